@@ -46,6 +46,7 @@ linters:
           - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook}/**"
           - "!${base-path}/internal/{runner,install,mount,pipeline,pool,script,shim,krm,podspec,wrapper}/**"
           deny:
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/dial$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/process$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/yamledit$
@@ -54,7 +55,7 @@ linters:
           files:
           - "!$test"
           - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook,templating}/**"
-          - "!${base-path}/internal/{runner,install,mount,pipeline,pool,script,shim,krm,podspec,wrapper,dial,process,yamledit}/**"
+          - "!${base-path}/internal/{runner,install,mount,pipeline,pool,script,shim,krm,podspec,wrapper,atomicwrite,dial,process,yamledit}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/bundle$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/cloudauth$

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,6 +17,7 @@ import (
 type evalOptions struct {
 	pods           podFlags
 	calls          callFlags
+	in             inputFlags
 	out            outputFlags
 	config         configFlags
 	match, exclude selectorFlags
@@ -55,6 +55,7 @@ The words after "--" become the function's config, a ConfigMap.`,
 	flags.StringVarP(&o.fn.Image, "image", "i", "", "The function's `IMAGE`")
 	flags.StringVar(&o.fn.Tag, "tag", "", "A `TAG` or semver range, in place of the image's own")
 	flags.StringVar(&o.fn.Exec, "exec", "", "Run a local `COMMAND` as the function")
+	flags.StringVar(&o.fn.When, "condition", "", "Run the function only if this CEL `EXPRESSION` holds for the selected resources")
 	// -s is kpt's --save here, so kubectl's --server gives its letter up.
 	server := pflag.NewFlagSet("", pflag.ContinueOnError)
 	server.StringVar(s.flags.APIServer, "server", "", "The address and port of the Kubernetes API server")
@@ -65,6 +66,7 @@ The words after "--" become the function's config, a ConfigMap.`,
 	o.config.add(cmd)
 	o.match.add(flags, "match", "Select only")
 	o.exclude.add(flags, "exclude", "Leave out")
+	o.in.add(cmd)
 	o.out.add(cmd)
 	o.calls.add(cmd)
 	o.pods.add(cmd)
@@ -114,31 +116,37 @@ func (o *evalOptions) run(ctx context.Context, s *session, source string) error 
 	return o.out.watchFiles(ctx, s, append(o.script.localFiles(), source, o.config.file), func() error { return o.once(ctx, s, runtime, source) })
 }
 
-func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRuntime, source string) (err error) {
-	step := pipeline.Step{Function: o.fn}
-	if step.Config, err = o.config.load(); err == nil {
-		step.Config, err = o.script.addTo(ctx, s, step.Config)
-	}
+func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRuntime, source string) error {
+	config, err := o.config.load()
 	if err != nil {
 		return err
 	}
-	if o.fn.Image != "" && o.fn.Tag == "" && source != "-" {
+	config, err = o.script.addTo(ctx, s, config)
+	if err != nil {
+		return err
+	}
+	if o.fn.Image != "" && o.fn.Tag == "" && o.fn.When == "" && source != "-" {
 		runtime.guess(image.WithPrefix(o.fn.Image, runtime.prefix))
 	}
 	tree, resources, err := o.read(ctx, s, source)
 	if err != nil {
 		return err
 	}
-	if step.Evaluator, step.Image, err = runtime.Open(ctx, o.fn); err != nil {
+	step := pipeline.Step{Function: o.fn, Runtime: runtime, Config: config}
+	if err := step.Prepare(ctx); err != nil {
 		return err
 	}
 	result, report, err := step.Run(ctx, resources, s.ErrOut)
-	if err == nil && tree == nil && o.out.diff {
+	switch {
+	case err != nil:
+	case tree == nil && o.out.diff:
 		err = o.out.diffStream(s, resources, result)
-	} else if err == nil {
-		err = o.write(ctx, s, tree, result, runtime.prefix)
+	case o.save:
+		err = o.writeAndSave(ctx, s, tree, result, runtime.prefix)
+	default:
+		err = o.out.write(ctx, s, tree, result)
 	}
-	return o.out.writeResults(s, []pipeline.Report{report}, err, "\n")
+	return o.out.writeResults(ctx, s, []pipeline.Report{report}, err, "\n")
 }
 
 func (o *evalOptions) read(ctx context.Context, s *session, source string) (*krm.Tree, []*krm.Resource, error) {
@@ -146,30 +154,28 @@ func (o *evalOptions) read(ctx context.Context, s *session, source string) (*krm
 		resources, err := s.readResources(ctx)
 		return nil, resources, err
 	}
-	tree, err := krm.ReadTree(source)
+	options := o.in.options(s)
+	options.ToWrite = o.out.inPlace() || (o.save && !o.out.diff)
+	tree, err := krm.ReadTree(ctx, source, options)
 	if err != nil {
 		return nil, nil, err
 	}
-	s.console.warn(tree.Warnings...)
 	if o.config.file == "" {
 		return tree, tree.Resources, nil
 	}
-	// A function is not given its own config to change.
-	if o.fn.ConfigPath = tree.Rel(o.config.file); o.fn.ConfigPath == "" && o.save {
+	o.fn.ConfigPath = tree.Rel(o.config.file)
+	if o.fn.ConfigPath == "" && o.save {
 		return nil, nil, fmt.Errorf("--save needs the function config inside the package, and %s is not", o.config.file)
-	}
-	for _, r := range tree.Resources {
-		r.Withheld = r.File() == o.fn.ConfigPath
 	}
 	return tree, tree.Resources, nil
 }
 
-func (o *evalOptions) write(ctx context.Context, s *session, tree *krm.Tree, resources []*krm.Resource, prefix string) error {
-	if !o.save {
-		return o.out.write(ctx, s, tree, resources)
-	}
+func (o *evalOptions) writeAndSave(
+	ctx context.Context, s *session, tree *krm.Tree, resources []*krm.Resource, prefix string,
+) error {
 	fn := o.fn
-	if fn.ConfigMap = o.config.data; fn.Image != "" {
+	fn.ConfigMap = o.config.data
+	if fn.Image != "" {
 		fn.Image = image.WithPrefix(fn.Image, prefix)
 	}
 	// With -o, the source's Kptfile is all that changes there.
@@ -177,17 +183,26 @@ func (o *evalOptions) write(ctx context.Context, s *session, tree *krm.Tree, res
 	if o.out.output != "" {
 		target = tree.Resources
 	}
-	target, found, err := pipeline.Save(target, fn, o.kind == "validator")
-	if err == nil && o.out.output != "" {
-		err = o.out.write(ctx, s, tree, resources)
+	target, replaced, err := pipeline.Save(target, fn, o.kind == "validator")
+	if errors.Is(err, pipeline.ErrNoKptfile) {
+		fmt.Fprintf(s.ErrOut, "function not added: there is no %s\n", tree.Show(krm.Kptfile))
+		return o.out.write(ctx, s, tree, resources)
 	}
-	if err == nil {
-		err = o.out.writeBack(ctx, s, tree, target, true)
+	if err != nil {
+		return err
 	}
-	if name := filepath.Clean(tree.Show(krm.Kptfile)); err == nil && !found {
-		fmt.Fprintf(s.ErrOut, "function not added: there is no %s\n", name)
-	} else if err == nil && !o.out.diff {
-		fmt.Fprintf(s.ErrOut, "Added %q as %s in the Kptfile.\n", fn.Image+fn.Exec, o.kind)
+	if o.out.output != "" {
+		if err := o.out.write(ctx, s, tree, resources); err != nil {
+			return err
+		}
 	}
-	return err
+	if err := o.out.writeBack(ctx, s, tree, target, true); err != nil || o.out.diff {
+		return err
+	}
+	verb := "Added"
+	if replaced {
+		verb = "Updated"
+	}
+	fmt.Fprintf(s.ErrOut, "%s %q as %s in the Kptfile.\n", verb, cmp.Or(fn.Image, fn.Exec), o.kind)
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
@@ -57,13 +58,16 @@ func (f *outputFlags) check() error {
 	case "yaml", "json", "-":
 		errs = append(errs, fmt.Errorf("-o %s would name a directory; write -o unwrap or -o stdout, or ./%[1]s if you mean it", f.output))
 	default:
-		errs = append(errs, krm.CheckNewDir(f.output))
+		errs = append(errs, atomicwrite.CheckNewDir(f.output))
 	}
 	if f.resultsDir != "" {
 		errs = append(errs, flagError("results-dir", os.MkdirAll(f.resultsDir, 0o777)))
 	}
 	return errors.Join(errs...)
 }
+
+// inPlace reports whether the source is to be changed.
+func (f *outputFlags) inPlace() bool { return f.output == "" && !f.diff }
 
 // write puts the resources where -o says, or back into their tree, which is nil for stdin.
 func (f *outputFlags) write(ctx context.Context, s *session, tree *krm.Tree, resources []*krm.Resource) error {
@@ -100,7 +104,7 @@ func (f *outputFlags) writeBack(ctx context.Context, s *session, tree *krm.Tree,
 // errWouldChange is --exit-code's verdict. The run itself has succeeded.
 const errWouldChange = exitStatus(1)
 
-func (f *outputFlags) printDiff(s *session, changes []krm.Change) error {
+func (f *outputFlags) printDiff(s *session, changes []atomicwrite.Change) error {
 	side := func(prefix, path string, content []byte) (string, []byte) {
 		if text, err := krm.DecodeText(content); content == nil {
 			return "/dev/null", nil
@@ -125,11 +129,11 @@ func (f *outputFlags) printDiff(s *session, changes []krm.Change) error {
 }
 
 // writeResults returns the run's failure, or its own.
-func (f *outputFlags) writeResults(s *session, reports []pipeline.Report, failure error, lead string) error {
+func (f *outputFlags) writeResults(ctx context.Context, s *session, reports []pipeline.Report, failure error, lead string) error {
 	if f.resultsDir == "" {
 		return failure
 	}
-	name, err := pipeline.WriteResults(f.resultsDir, reports, failure != nil && !errors.Is(failure, errWouldChange))
+	name, err := pipeline.WriteResults(ctx, f.resultsDir, reports, failure != nil && !errors.Is(failure, errWouldChange))
 	if err == nil {
 		fmt.Fprintf(s.ErrOut, "%sFor complete results, see %s\n", lead, name)
 	}
@@ -152,5 +156,5 @@ func (f *outputFlags) diffStream(s *session, before, after []*krm.Resource) erro
 	} else if bytes.Equal(old, next) {
 		return f.printDiff(s, nil)
 	}
-	return f.printDiff(s, []krm.Change{{Path: "stdin", Before: old, After: next}})
+	return f.printDiff(s, []atomicwrite.Change{{Path: "stdin", Before: old, After: next}})
 }

@@ -138,7 +138,7 @@ func TestArgumentsStayStrings(t *testing.T) {
 	seen, err := os.ReadFile("seen")
 	w.must(err)
 	_, config, _ := strings.Cut(string(seen), "functionConfig:\n")
-	equal(t, config, "  apiVersion: v1\n  kind: Kind\n  metadata:\n    name: function-input\n  data:\n    a: \"on\"\n    b: \"0755\"\n    c: \"\"\n    d: \"x=y: z\"\n")
+	equal(t, config, "  apiVersion: v1\n  kind: Kind\n  metadata:\n    name: function-input\n  data:\n    a: \"on\"\n    b: \"0755\"\n    c: \"\"\n    d: 'x=y: z'\n")
 }
 
 func TestSelectorsAndConfigInThePackage(t *testing.T) {
@@ -279,7 +279,7 @@ func TestInvalidKptfiles(t *testing.T) {
 	for step, want := range map[string]string{
 		"{image: a, exec: b}":                          "exactly one of `image` and `exec`",
 		"{image: a, configmap: {}}":                    "Field: `pipeline.mutators[0].configmap` (line 5)\nReason: there is no such field",
-		"{image: a, condition: x}":                     "condition is not supported",
+		"{image: a, condition: x}":                     "condition is called `when`",
 		"{image: a, configPath: ../c.yaml}":            "stay inside the package",
 		"{image: a, configPath: sub/c.yaml}":           "must exist in the current package",
 		"{image: a, configMap: {k: [1]}}":              "must be a single value",

@@ -15,6 +15,7 @@ import (
 type renderOptions struct {
 	pods                   podFlags
 	calls                  callFlags
+	in                     inputFlags
 	out                    outputFlags
 	allowExec, writeStatus bool
 }
@@ -38,6 +39,7 @@ func newRender(s *session) *cobra.Command {
 	flags.BoolVar(&o.allowExec, "allow-exec", false, "Let the pipelines run local commands")
 	flags.BoolVar(&o.calls.network, "allow-network", false, "Let every function use the cluster's network")
 	flags.BoolVar(&o.writeStatus, "write-status", false, "Record the outcome in the Kptfile's status, even if it has none yet")
+	o.in.add(cmd)
 	o.out.add(cmd)
 	o.calls.addSettings(cmd)
 	o.pods.add(cmd)
@@ -56,18 +58,20 @@ func (o *renderOptions) run(ctx context.Context, s *session, dir string) error {
 }
 
 func (o *renderOptions) once(ctx context.Context, s *session, runtime *functionRuntime, dir string) error {
-	tree, err := krm.ReadPackages(dir)
+	options := o.in.options(s)
+	options.ByPackage = true
+	options.ToWrite = o.out.inPlace()
+	tree, err := krm.ReadTree(ctx, dir, options)
 	if err != nil {
 		return err
 	}
-	s.console.warn(tree.Warnings...)
 	result, err := pipeline.Renderer{Runtime: runtime, Progress: s.ErrOut, AllowExec: o.allowExec, Pure: !o.calls.network && o.calls.runner.address == ""}.Render(ctx, tree)
 	if o.out.output == "" && ctx.Err() == nil {
 		err = o.writeInPlace(ctx, s, tree, result, err)
 	} else if err == nil {
 		err = o.out.write(ctx, s, tree, result.Resources)
 	}
-	return o.out.writeResults(s, result.Reports, err, "")
+	return o.out.writeResults(ctx, s, result.Reports, err, "")
 }
 
 // writeInPlace returns the render's failure, or its own.

@@ -43,8 +43,8 @@ type functionRuntime struct {
 	template *podspec.Template
 	pool     *pool.Pool
 	runner   func() (*grpc.ClientConn, error)
-	// scripts is held to open one, which happens during calls that may overlap.
-	scripts sync.Mutex
+	// opening is held to open a function, which steps that overlap do for a script or after a condition.
+	opening sync.Mutex
 	opened  map[[2]string]opened
 }
 
@@ -92,6 +92,8 @@ func (r *functionRuntime) Open(ctx context.Context, fn pipeline.Function) (evalu
 		runtime, err := script.ParseImage(fn.Image, fn.Tag)
 		return script.Function{Runtime: runtime, Open: r.openScript}, runtime.Image(), err
 	}
+	r.opening.Lock()
+	defer r.opening.Unlock()
 	key := [2]string{fn.Image, fn.Tag}
 	if _, ok := r.opened[key]; !ok {
 		function, ref, err := r.function(ctx, fn)
@@ -104,9 +106,28 @@ func (r *functionRuntime) Open(ctx context.Context, fn pipeline.Function) (evalu
 	return r.opened[key].evaluator, r.opened[key].image, nil
 }
 
+// Image implements pipeline.Runtime.
+func (r *functionRuntime) Image(fn pipeline.Function) string {
+	if fn.Exec != "" {
+		return ""
+	}
+	if r.calls.pod != "" {
+		return "pod/" + r.calls.pod
+	}
+	ref := image.WithPrefix(fn.Image, r.prefix)
+	if fn.Tag != "" {
+		repository, _, _ := image.Split(ref)
+		return repository + ":" + fn.Tag
+	}
+	if r.spellLatest && !script.Is(ref) {
+		return image.WithLatest(ref)
+	}
+	return ref
+}
+
 func (r *functionRuntime) openScript(ctx context.Context, env script.Environment) (evaluator.Evaluator, error) {
-	r.scripts.Lock()
-	defer r.scripts.Unlock()
+	r.opening.Lock()
+	defer r.opening.Unlock()
 	spec, err := r.scriptSpec(ctx, env)
 	if err == nil {
 		err = r.openPool()

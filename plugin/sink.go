@@ -3,6 +3,7 @@ package plugin
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
@@ -13,7 +14,7 @@ func newSink(s *session) *cobra.Command {
 		Example: `  kubectl fnrunner render shop -o stdout | kubectl fnrunner sink out`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := krm.CheckNewDir(args[0]); err != nil {
+			if err := atomicwrite.CheckNewDir(args[0]); err != nil {
 				return err
 			}
 			resources, err := s.readResources(cmd.Context())

@@ -11,6 +11,7 @@ import (
 
 func newSource(s *session) *cobra.Command {
 	var config configFlags
+	var in inputFlags
 	var output string
 	cmd := &cobra.Command{
 		Use:     "source [DIR]",
@@ -29,11 +30,10 @@ func newSource(s *session) *cobra.Command {
 					return err
 				}
 			}
-			tree, err := krm.ReadTree(dir)
+			tree, err := krm.ReadTree(cmd.Context(), dir, in.options(s))
 			if err != nil {
 				return err
 			}
-			s.console.warn(tree.Warnings...)
 			var text []byte
 			if output == toUnwrap {
 				text, err = krm.Unwrap(tree.Resources)
@@ -47,6 +47,7 @@ func newSource(s *session) *cobra.Command {
 		},
 	}
 	config.add(cmd)
+	in.add(cmd)
 	cmd.Flags().StringVarP(&output, "output", "o", toStdout, "The `FORM`: stdout (a ResourceList) or unwrap (plain YAML)")
 	return cmd
 }

@@ -197,7 +197,9 @@ func (t tags) Tags(context.Context, string, ...Credential) ([]string, error) { r
 
 func TestWithTag(t *testing.T) {
 	available := tags{"latest", "v0.4", "v0.4.0", "v0.3.9", "v0.4.7-git-abc", "sha256-1.sig", "v1.0.0-rc.1"}
-	for tag, want := range map[string]string{"": "r.test:5/fn:old@sha256:1", "v9.9.9": "r.test:5/fn:v9.9.9", "dev": "r.test:5/fn:dev", "~0.4": "r.test:5/fn:v0.4.0", "<0.4": "r.test:5/fn:v0.3.9"} {
+	for tag, want := range map[string]string{"": "r.test:5/fn:old@sha256:1", "v9.9.9": "r.test:5/fn:v9.9.9", "dev": "r.test:5/fn:dev",
+		"v0.3": "r.test:5/fn:v0.3", "1": "r.test:5/fn:1", "1.2-alpine": "r.test:5/fn:1.2-alpine", "0.3.x": "r.test:5/fn:v0.3.9",
+		"~0.4": "r.test:5/fn:v0.4.0", "<0.4": "r.test:5/fn:v0.3.9"} {
 		if got := must(WithTag(t.Context(), "r.test:5/fn:old@sha256:1", tag, available)); got != want {
 			t.Errorf("%q: got %s, want %s", tag, got, want)
 		}

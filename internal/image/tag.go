@@ -37,6 +37,16 @@ type TagLister interface {
 	Tags(ctx context.Context, repository string, credentials ...Credential) ([]string, error)
 }
 
+// IsRange reports whether a tag is a semver range. One that is a version, even in part as v0.4 is, is literal.
+func IsRange(tag string) bool {
+	if _, err := semver.NewVersion(tag); err == nil || exactVersion.MatchString(tag) {
+		return false
+	}
+	_, err := semver.NewConstraint(tag)
+	return err == nil
+}
+
+// exactVersion also holds for tags that semver refuses, such as 1.2.3-rc.01.
 var exactVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+].*)?$`)
 
 // WithTag gives a reference the tag in place of its own tag and digest. A
@@ -46,9 +56,12 @@ func WithTag(ctx context.Context, ref, tag string, registry TagLister) (string, 
 		return ref, nil
 	}
 	repository, _, _ := Split(ref)
+	if !IsRange(tag) {
+		return repository + ":" + tag, nil
+	}
 	wanted, err := semver.NewConstraint(tag)
-	if err != nil || exactVersion.MatchString(tag) {
-		return repository + ":" + tag, nil //nolint:nilerr // what is no range is a tag
+	if err != nil {
+		return "", err
 	}
 	tags, err := registry.Tags(ctx, repository)
 	if err != nil {

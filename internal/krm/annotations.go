@@ -36,12 +36,40 @@ func isPlaceKey(key string) bool {
 }
 
 // A place is what those annotations say, as text.
-type place struct{ path, legacyPath, index, legacyIndex, id, seqIndent, pkg string }
+type place struct {
+	path        string
+	legacyPath  string
+	index       string
+	legacyIndex string
+	id          string
+	seqIndent   string
+	pkg         string
+}
 
 func placeOf(n *yaml.Node) place {
 	annotations := yamlnode.Get(n, "metadata", "annotations")
 	get := func(key string) string { return yamlnode.Text(annotations, key) }
-	return place{get(pathKey), get(legacyPathKey), get(indexKey), get(legacyIndexKey), cmp.Or(get(idKey), get(legacyIDKey)), get(seqIndentKey), get(packageKey)}
+	return place{
+		path:        get(pathKey),
+		legacyPath:  get(legacyPathKey),
+		index:       get(indexKey),
+		legacyIndex: get(legacyIndexKey),
+		id:          cmp.Or(get(idKey), get(legacyIDKey)),
+		seqIndent:   get(seqIndentKey),
+		pkg:         get(packageKey),
+	}
+}
+
+func (p place) anyPath() string { return cmp.Or(p.path, p.legacyPath) }
+
+// fidelityOf tells how a function treats spelling, by an annotation that we send
+// in quotes that it does not need: a library that writes from plain data drops them.
+func fidelityOf(returned *yaml.Node) yamledit.Fidelity {
+	probe := yamlnode.Get(returned, "metadata", "annotations", seqIndentKey)
+	if probe != nil && probe.Style != yaml.SingleQuotedStyle {
+		return yamledit.Reserialized
+	}
+	return yamledit.Verbatim
 }
 
 func (r *Resource) indexText() string {
@@ -54,39 +82,56 @@ func (r *Resource) indexText() string {
 // annotated returns the resource as it travels. Its id and package may be empty.
 func (r *Resource) annotated(id, pkg string) *yaml.Node {
 	root := r.Node
+	metadata := yamlnode.Get(root, "metadata")
 	// An annotation added to an anchored mapping would show wherever it is aliased.
-	for n, keys := root, []string{"metadata", "annotations", ""}; n != nil; n, keys = yamlnode.Get(n, keys[0]), keys[1:] {
-		if n.Anchor != "" || slices.ContainsFunc(n.Content, yamlnode.IsMerge) {
-			root = yamlnode.Expand(root)
-			break
-		} else if len(keys) == 1 {
-			break
-		}
+	if isShared(root) || isShared(metadata) || isShared(yamlnode.Get(metadata, "annotations")) {
+		root = yamlnode.Expand(root)
 	}
 	old := yamlnode.Get(root, "metadata", "annotations")
 	annotations := withoutPlace(old, nil)
 	annotations.Style &^= yaml.FlowStyle
-	seqIndent := "compact"
-	if r.style.WideLists {
-		seqIndent = "wide"
-	}
-	for _, pair := range [][2]string{
-		{legacyIndexKey, r.indexText()}, {legacyPathKey, r.Path}, {indexKey, r.indexText()}, {pathKey, r.Path},
-		{seqIndentKey, seqIndent}, {packageKey, pkg}, {idKey, id}, {legacyIDKey, id},
-	} {
-		if pair[1] != "" {
-			annotations.Content = append(annotations.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: pair[0]},
-				&yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Style: yaml.SingleQuotedStyle, Value: pair[1]})
+	add := func(key, value string) {
+		if value != "" {
+			quoted := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Style: yaml.SingleQuotedStyle, Value: value}
+			annotations.Content = append(annotations.Content, yamlnode.String(key), quoted)
 		}
 	}
-	root = Set(root, annotations, "metadata", "annotations")
-	if metadata := yamlnode.Get(root, "metadata"); old == nil && r.origin != nil {
+	add(legacyIndexKey, r.indexText())
+	add(legacyPathKey, r.Path)
+	add(indexKey, r.indexText())
+	add(pathKey, r.Path)
+	add(seqIndentKey, r.seqIndent())
+	add(packageKey, pkg)
+	add(idKey, id)
+	add(legacyIDKey, id)
+	root = yamlnode.Set(root, annotations, "metadata", "annotations")
+	if old == nil && r.origin != nil {
 		// As in kpt's output, they come before the keys that functions have added.
-		last := len(metadata.Content) - 2
-		at := min(len(yamlnode.Entries(yamlnode.Get(r.origin.root, "metadata"))), last)
-		metadata.Content = slices.Concat(metadata.Content[:at], metadata.Content[last:], metadata.Content[at:last])
+		entries := yamlnode.Get(root, "metadata").Content
+		last := len(entries) - 2
+		at := min(len(yamlnode.Entries(yamlnode.Get(r.asRead(), "metadata"))), last)
+		copy(entries[at:], slices.Concat(entries[last:], entries[at:last]))
 	}
 	return root
+}
+
+func isShared(n *yaml.Node) bool {
+	return n != nil && (n.Anchor != "" || slices.ContainsFunc(n.Content, yamlnode.IsMerge))
+}
+
+func (r *Resource) seqIndent() string {
+	if r.style.WideLists {
+		return "wide"
+	}
+	return "compact"
+}
+
+// asRead returns the tree in the text of a resource that has an origin.
+func (r *Resource) asRead() *yaml.Node {
+	if r.item != nil {
+		return r.item.node
+	}
+	return r.origin.root
 }
 
 // withoutPlace copies a mapping of annotations less ours, and adds those of ours that keep has.
@@ -120,15 +165,17 @@ func stripped(n, before *yaml.Node) *yaml.Node {
 	had := yamlnode.Get(before, "metadata", "annotations")
 	rest := withoutPlace(annotations, had)
 	if len(rest.Content) == 0 {
-		if rest = nil; had != nil && len(yamlnode.Entries(had)) == 0 {
+		rest = nil
+		if len(yamlnode.Entries(had)) == 0 {
 			rest = had
 		}
 	}
-	result := Set(n, rest, "metadata", "annotations")
-	if metadata := yamlnode.Get(result, "metadata"); metadata != nil && len(metadata.Content) == 0 { // a kustomization needs none
-		if had := yamlnode.Get(before, "metadata"); len(yamlnode.Entries(had)) == 0 {
-			result = Set(result, had, "metadata")
-		}
+	result := yamlnode.Set(n, rest, "metadata", "annotations")
+	// A kustomization needs no metadata.
+	metadata := yamlnode.Get(result, "metadata")
+	hadMetadata := yamlnode.Get(before, "metadata")
+	if metadata != nil && len(metadata.Content) == 0 && len(yamlnode.Entries(hadMetadata)) == 0 {
+		return yamlnode.Set(result, hadMetadata, "metadata")
 	}
 	return result
 }
@@ -136,42 +183,51 @@ func stripped(n, before *yaml.Node) *yaml.Node {
 // edited returns the value of whichever spelling of an annotation was changed from sent.
 func edited(key, sent, current, legacy string) (string, error) {
 	switch {
-	case current == legacy || legacy == "" || legacy == sent && current != "":
+	case current == legacy || legacy == "" || (legacy == sent && current != ""):
 		return current, nil
 	case current == "" || current == sent:
 		return legacy, nil
 	}
-	return "", fmt.Errorf("the annotation %s is %q, but its legacy spelling is %q; change only one", key, current, legacy)
+	return "", fmt.Errorf("the annotation %s is %q, but its legacy spelling is %q; change only one",
+		key, current, legacy)
 }
 
 // locate sets the resource's path and index from annotations. It was sent with the ones that it has.
-func (r *Resource) locate(p place) (err error) {
+func (r *Resource) locate(p place) error {
+	var err error
 	if r.Path, err = edited(pathKey, r.Path, p.path, p.legacyPath); err != nil {
 		return err
 	}
 	index, err := edited(indexKey, r.indexText(), p.index, p.legacyIndex)
-	if r.index = noIndex; err == nil && index != "" {
-		if r.index, err = strconv.Atoi(index); err != nil || r.index < 0 {
-			return fmt.Errorf("the annotation %s is %q, which is no position in a file", indexKey, index)
-		}
+	if err != nil {
+		return err
 	}
 	if p.seqIndent != "" {
 		r.style.WideLists = strings.EqualFold(p.seqIndent, "wide")
 	}
-	return err
+	if index == "" {
+		r.index = noIndex
+		return nil
+	}
+	r.index, err = strconv.Atoi(index)
+	if err != nil || r.index < 0 {
+		return fmt.Errorf("the annotation %s is %q, which is no position in a file", indexKey, index)
+	}
+	return nil
 }
 
 // takeAnnotations moves what a stream's annotations say into the resource's fields.
 func (r *Resource) takeAnnotations() error {
 	p := placeOf(r.Node)
-	if err := checkKRM(r.Node, cmp.Or(p.path, p.legacyPath)); err != nil {
-		return err
-	}
-	if r.style = yamledit.StyleOf(r.Node); p == (place{}) {
+	if p == (place{}) {
 		return nil
 	}
-	r.Node, r.index = stripped(r.Node, nil), noIndex
-	return r.locate(p)
+	r.Node = stripped(r.Node, nil)
+	r.index = noIndex
+	if err := r.locate(p); err != nil {
+		return yamlnode.Errorf(r.Node, "%v", err)
+	}
+	return nil
 }
 
 // Annotation returns an annotation as a function would see it, the path included.

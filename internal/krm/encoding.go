@@ -1,86 +1,80 @@
 package krm
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
-// An encoding is how a file's text was stored, and is stored again.
-type encoding struct {
-	bom bool
-	// order is nil for UTF-8.
-	order interface {
-		binary.ByteOrder
-		binary.AppendByteOrder
-	}
+// encodingsByBOM are the encodings that a file can declare. With no BOM it is UTF-8.
+var encodingsByBOM = map[string]encoding.Encoding{
+	"\xef\xbb\xbf": unicode.UTF8BOM,
+	"\xff\xfe":     unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+	"\xfe\xff":     unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
 }
 
-const bom = "\ufeff"
+// A text is a file's content in UTF-8, without a BOM.
+type text struct {
+	content string
+	// encoding is how it was stored, and is stored again. It is nil for plain UTF-8.
+	encoding encoding.Encoding
+}
 
 // DecodeText returns a file's text in UTF-8, without a BOM.
 func DecodeText(raw []byte) ([]byte, error) {
-	text, _, err := decodeText(raw)
-	return text, err
+	decoded, err := decodeText(string(raw))
+	return []byte(decoded.content), err
 }
 
-func decodeText(raw []byte) (text []byte, enc encoding, err error) {
-	switch {
-	case bytes.HasPrefix(raw, []byte("\xff\xfe\x00\x00")) || bytes.HasPrefix(raw, []byte("\x00\x00")):
-		return nil, enc, errors.New("it is in UTF-32, or no text; save it as UTF-8")
-	case bytes.HasPrefix(raw, []byte("\xff\xfe")) || len(raw) > 1 && raw[1] == 0:
-		enc.order = binary.LittleEndian
-	case bytes.HasPrefix(raw, []byte("\xfe\xff")) || len(raw) > 1 && raw[0] == 0:
-		enc.order = binary.BigEndian
-	}
-	if text = raw; enc.order != nil {
-		units := make([]uint16, len(raw)/2)
-		for i := range units {
-			units[i] = enc.order.Uint16(raw[2*i:])
-		}
-		if text = []byte(string(utf16.Decode(units))); !bytes.Equal(enc.encode(string(text)), raw) {
-			return nil, enc, errors.New("it begins as UTF-16 but does not go on so; save it as UTF-8")
+func decodeText(raw string) (text, error) {
+	for bom, declared := range encodingsByBOM {
+		if strings.HasPrefix(raw, bom) {
+			return decodeAs(declared, raw)
 		}
 	}
-	text, enc.bom = bytes.CutPrefix(text, []byte(bom))
-	if !utf8.Valid(text) {
-		line := 1
-		for l := range bytes.Lines(text) {
-			if !utf8.Valid(l) {
-				break
-			}
-			line++
+	number := 0
+	for line := range strings.Lines(raw) {
+		number++
+		if !utf8.ValidString(line) {
+			problem := "this is not UTF-8, but perhaps Windows-1252; save the file as UTF-8"
+			return text{}, &yamlnode.Error{Line: number, Problem: problem}
 		}
-		return nil, enc, &yamlnode.Error{Line: line, Problem: "this is not UTF-8, but perhaps Windows-1252; save the file as UTF-8"}
 	}
-	return text, enc, nil
+	return text{content: raw}, nil
 }
 
-func (e encoding) encode(text string) []byte {
-	if e.bom {
-		text = bom + text
+func decodeAs(declared encoding.Encoding, raw string) (text, error) {
+	content, err := declared.NewDecoder().String(raw)
+	if err != nil {
+		return text{}, err
 	}
-	if e.order == nil {
-		return []byte(text)
+	// The decoder replaces what is invalid, which writing the file back would lose.
+	if again, err := declared.NewEncoder().String(content); err != nil || again != raw {
+		return text{}, errors.New("it is not in the encoding that its BOM declares; save it as UTF-8")
 	}
-	var raw []byte
-	for _, unit := range utf16.Encode([]rune(text)) {
-		raw = e.order.AppendUint16(raw, unit)
+	return text{content: content, encoding: declared}, nil
+}
+
+// bytes returns the text as it is stored.
+func (t text) bytes() ([]byte, error) {
+	if t.encoding == nil {
+		return []byte(t.content), nil
 	}
-	return raw
+	return t.encoding.NewEncoder().Bytes([]byte(t.content))
 }
 
 // lineEnd returns the ending that most of a text's lines have.
-func lineEnd(text string) string {
-	switch lf := strings.Count(text, "\n"); {
-	case lf == 0 && strings.Contains(text, "\r"):
+func lineEnd(content string) string {
+	lineFeeds := strings.Count(content, "\n")
+	if lineFeeds == 0 && strings.Contains(content, "\r") {
 		return "\r"
-	case 2*strings.Count(text, "\r\n") > lf:
+	}
+	if 2*strings.Count(content, "\r\n") > lineFeeds {
 		return "\r\n"
 	}
 	return "\n"

@@ -1,9 +1,12 @@
 package krm
 
 import (
-	"fmt"
+	"cmp"
+	"errors"
 	"io/fs"
+	"slices"
 	"strings"
+	"unicode"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -13,45 +16,56 @@ import (
 
 // A file is a file or a stream as it was read.
 type file struct {
-	raw      []byte
-	mode     fs.FileMode
-	encoding encoding
+	text
 	eol      string
-	// json is set if the text is one JSON object.
-	json *yamledit.JSON
+	mode     fs.FileMode
+	isLink   bool
+	isStream bool
+	// onlyJSON is set if the text is JSON objects and nothing else.
+	onlyJSON bool
 	// docs holds all of the text, in pieces.
-	docs []*document
+	docs      []*document
+	resources []*Resource
 }
 
-// A document is the text from one "---" to the next. One with no root holds only comments.
+// A document is the text from one "---" to the next, or one of several JSON
+// objects in a row. One with no root holds only comments.
 type document struct {
 	file      *file
 	position  int
 	text      string
 	firstLine int
 	root      *yaml.Node
+	// json is the part of the text that is a JSON object, if it is one.
+	json *span
+	// list is set if the root is a list of resources.
+	list *resourceList
+	// resources counts those that it holds.
+	resources int
+	// foreign is set if it has data, but is no resource.
+	foreign bool
 }
 
-func parseFile(raw []byte, parser *yamlnode.Parser) (*file, error) {
-	data, enc, err := decodeText(raw)
-	if err != nil {
-		return nil, err
-	}
-	text := string(data)
-	f := &file{raw: raw, mode: 0o666, encoding: enc, eol: lineEnd(text)}
-	if yamledit.IsJSON(data) {
-		f.json, err = yamledit.ParseJSON(data)
-		f.docs = []*document{{file: f, text: text, firstLine: 1, root: f.json.Root}}
-		return f, err
-	}
+type span struct{ start, end int }
+
+func parseFile(source text, parser *yamlnode.Parser) (*file, error) {
+	f := &file{text: source, mode: 0o666, eol: lineEnd(source.content)}
+	content := source.content
 	if f.eol == "\r" { // as classic Mac OS wrote it; undone in layout
-		text = strings.ReplaceAll(text, "\r", "\n")
+		content = strings.ReplaceAll(content, "\r", "\n")
 	}
-	f.split(text)
-	for _, doc := range f.docs {
-		if err := doc.parse(parser); err != nil {
+	for _, section := range splitAtMarkers(content) {
+		docs, err := section.parse(parser)
+		if err != nil {
 			return nil, err
 		}
+		f.docs = append(f.docs, docs...)
+	}
+	f.onlyJSON = len(f.docs) > 0
+	for i, doc := range f.docs {
+		f.onlyJSON = f.onlyJSON && doc.isBareJSON()
+		doc.file = f
+		doc.position = i
 	}
 	return f, nil
 }
@@ -64,81 +78,164 @@ func (f *file) textEOL() string {
 	return f.eol
 }
 
-func isMarker(line, marker string) bool {
-	rest, ok := strings.CutPrefix(line, marker)
-	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\r\n"))
+// isBareJSON reports whether the document is a JSON object, with no marker or comment.
+func (d *document) isBareJSON() bool {
+	return d.json != nil && strings.TrimSpace(d.text[:d.json.start]+d.text[d.json.end:]) == ""
 }
 
-func (f *file) split(text string) {
-	start, startLine, at, number := 0, 1, 0, 1
+// dataDocs returns the documents that hold more than comments.
+func (f *file) dataDocs() []*document {
+	return slices.DeleteFunc(slices.Clone(f.docs), func(d *document) bool { return d.root == nil })
+}
+
+func splitAtMarkers(content string) []*document {
+	var docs []*document
+	start := 0
+	startLine := 1
+	offset := 0
+	number := 1
 	cut := func() {
-		if at > start {
-			f.docs = append(f.docs, &document{file: f, position: len(f.docs), text: text[start:at], firstLine: startLine})
+		if offset > start {
+			docs = append(docs, &document{text: content[start:offset], firstLine: startLine})
 		}
-		start, startLine = at, number
+		start = offset
+		startLine = number
 	}
-	for line := range strings.Lines(text) {
-		if isMarker(line, "---") {
+	for line := range strings.Lines(content) {
+		if yamlnode.IsMarker(line, "---") {
 			cut()
 		}
-		if at, number = at+len(line), number+1; isMarker(line, "...") {
+		offset += len(line)
+		number++
+		if yamlnode.IsMarker(line, "...") {
 			cut()
 		}
 	}
 	cut()
+	return docs
 }
 
-func (d *document) parse(parser *yamlnode.Parser) error {
-	hasData := false
-	for line := range strings.Lines(d.text) {
-		if isMarker(line, "---") || isMarker(line, "...") {
-			line = line[3:]
+// dataStart returns the offset of the first thing that is no marker, directive or comment, or -1.
+func dataStart(content string) int {
+	end := 0
+	for line := range strings.Lines(content) {
+		end += len(line)
+		rest := line
+		if yamlnode.IsMarker(line, "---") || yamlnode.IsMarker(line, "...") {
+			rest = line[len("---"):]
 		}
-		if rest := strings.TrimSpace(line); rest != "" && rest[0] != '#' && line[0] != '%' {
-			hasData = true
-			break
+		rest = strings.TrimLeftFunc(rest, unicode.IsSpace)
+		if rest != "" && rest[0] != '#' && line[0] != '%' {
+			return end - len(rest)
 		}
 	}
-	if !hasData {
-		return nil
+	return -1
+}
+
+// parse returns the document with its root, or the JSON objects that it turns out to be.
+func (d *document) parse(parser *yamlnode.Parser) ([]*document, error) {
+	if dataStart(d.text) < 0 {
+		return []*document{d}, nil
+	}
+	objects, err := d.parseJSON(parser)
+	if !errors.Is(err, yamlnode.ErrNotJSON) {
+		return objects, err
 	}
 	// The parser takes the CR of a comment's line for a blank line of its own.
-	docs, err := parser.Parse([]byte(strings.ReplaceAll(d.text, "\r\n", "\n")), d.firstLine)
-	switch {
-	case err != nil:
-		return err
-	case len(docs) > 1:
-		return yamlnode.Errorf(docs[1], `"---" must stand at the start of a line that ends as the file's others do`)
-	case len(docs) == 1 && !yamlnode.IsNull(docs[0].Content[0]):
+	docs, err := parser.Parse(strings.ReplaceAll(d.text, "\r\n", "\n"), d.firstLine)
+	if err != nil {
+		return nil, err
+	}
+	if len(docs) > 1 {
+		return nil, yamlnode.Errorf(docs[1], `"---" must stand at the start of a line that ends as the file's others do`)
+	}
+	if len(docs) == 1 && !yamlnode.IsNull(docs[0].Content[0]) {
 		d.root = yamledit.Root(docs[0], d.text, d.firstLine)
 	}
-	return nil
+	return []*document{d}, nil
 }
 
-func (f *file) roots() (roots []*yaml.Node) {
-	for _, doc := range f.docs {
-		if doc.root != nil {
-			roots = append(roots, doc.root)
+// parseJSON reads one JSON object, or several in a row as jq writes them.
+func (d *document) parseJSON(parser *yamlnode.Parser) ([]*document, error) {
+	var objects []*document
+	rest := d.text
+	line := d.firstLine
+	for rest != "" {
+		start := dataStart(rest)
+		root, length, err := parser.ParseJSON(rest[start:], line+strings.Count(rest[:start], "\n"))
+		if err != nil {
+			return nil, err
+		}
+		end := start + length
+		cut := len(rest) - len(strings.TrimLeft(rest[end:], " \t\r\n"))
+		if dataStart(rest[end:]) < 0 {
+			cut = len(rest)
+		}
+		root.HeadComment = commentsIn(rest[:start])
+		root.FootComment = commentsIn(rest[end:cut])
+		objects = append(objects, &document{
+			text: rest[:cut], firstLine: line, root: root, json: &span{start: start, end: end},
+		})
+		line += strings.Count(rest[:cut], "\n")
+		rest = rest[cut:]
+	}
+	return objects, nil
+}
+
+// commentsIn returns the comments of lines that hold no data.
+func commentsIn(lines string) string {
+	var comments []string
+	for line := range strings.Lines(lines) {
+		if i := strings.IndexByte(line, '#'); i >= 0 {
+			comments = append(comments, strings.TrimSpace(line[i:]))
 		}
 	}
-	return roots
+	return strings.Join(comments, "\n")
 }
 
-// resources returns the file's documents, which must all be resources.
-func (f *file) resources(pkg, path string) ([]*Resource, error) {
-	var resources []*Resource
-	for _, doc := range f.docs {
-		if doc.root == nil {
+// readResources fills in the file's resources. It returns, for each document
+// that is none and has been marked foreign, why not.
+func (f *file) readResources(pkg, path string) []error {
+	var problems []error
+	for _, doc := range f.dataDocs() {
+		resources, err := doc.readResources(path)
+		if err != nil {
+			doc.foreign = true
+			doc.list = nil
+			problems = append(problems, err)
 			continue
 		}
-		if err := checkKRM(doc.root, path); err != nil {
-			return nil, notKRMError{fmt.Errorf("line %d: %w", doc.root.Line, err)}
+		doc.resources = len(resources)
+		for _, r := range resources {
+			r.Package = pkg
+			r.Path = path
+			r.index = len(f.resources)
+			f.resources = append(f.resources, r)
 		}
-		resources = append(resources, &Resource{
-			Node: doc.root, Package: pkg, Path: path, index: len(resources), style: yamledit.StyleOf(doc.root), origin: doc,
-		})
+	}
+	return problems
+}
+
+func (d *document) readResources(path string) ([]*Resource, error) {
+	style := yamledit.StyleOf(d.root)
+	if !isList(d.root) {
+		if err := checkKRM(d.root, cmp.Or(path, placeOf(d.root).anyPath())); err != nil {
+			return nil, yamlnode.Errorf(d.root, "%v", err)
+		}
+		return []*Resource{{Node: d.root, style: style, origin: d}}, nil
+	}
+	d.list = &resourceList{node: d.root}
+	items, err := d.list.flatten()
+	if err != nil {
+		return nil, err
+	}
+	resources := make([]*Resource, len(items))
+	for i, item := range items {
+		node := item.resource()
+		if err := checkKRM(node, placeOf(node).anyPath()); err != nil {
+			return nil, yamlnode.Errorf(item.node, "%v", err)
+		}
+		resources[i] = &Resource{Node: node, style: style, origin: d, item: item}
 	}
 	return resources, nil
 }
-
-type notKRMError struct{ error }

@@ -7,161 +7,168 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamledit"
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
-// layout returns the bytes of a file that holds the resources, in the order of
+// layout returns the text of a file that holds the resources, in the order of
 // their indexes. The file as it was read is old, or nil.
-func layout(name string, old *file, resources []*Resource) ([]byte, error) {
-	slices.SortStableFunc(resources, func(a, b *Resource) int { return cmp.Compare(uint(a.index), uint(b.index)) }) // noIndex goes last
+func layout(name string, old *file, resources []*Resource) (text, error) {
+	slices.SortStableFunc(resources, func(a, b *Resource) int {
+		return cmp.Compare(uint(a.index), uint(b.index)) // noIndex goes last
+	})
+	if old != nil && slices.EqualFunc(old.resources, resources, isUnchanged) {
+		return old.text, nil
+	}
 	form := cmp.Or(old, &file{eol: "\n"})
-	if first := resources[0].origin; old == nil && first != nil { // a file that moved
-		form = &file{eol: first.file.eol, encoding: first.file.encoding}
+	if old == nil && resources[0].origin != nil { // a file that moved
+		moved := resources[0].origin.file
+		form = &file{eol: moved.eol, text: text{encoding: moved.encoding}}
 	}
-	if len(resources) == 1 && (form.json != nil || len(form.docs) == 0 && path.Ext(name) == ".json") {
-		text, err := resources[0].asJSON(form.eol)
-		return form.encoding.encode(text), err
+	drafts := draftFile(old, resources)
+	j := joiner{eol: form.textEOL(), home: old}
+	if len(form.docs) == 0 {
+		j.asJSON = len(drafts) == 1 && path.Ext(name) == ".json"
+	} else {
+		j.asJSON = form.onlyJSON && (len(drafts) <= 1 || len(form.docs) > 1)
 	}
-	j := joiner{eol: form.textEOL(), home: old, passed: map[*file]int{}}
-	text, err := j.join(resources)
+	content, err := j.join(drafts)
 	if form.eol == "\r" {
-		text = strings.ReplaceAll(text, "\n", "\r")
+		content = strings.ReplaceAll(content, "\n", "\r")
 	}
-	return form.encoding.encode(text), err
+	return text{content: content, encoding: form.encoding}, err
 }
+
+func isUnchanged(read, now *Resource) bool { return read.Node == now.Node && read.origin == now.origin }
 
 // Unwrap returns the resources as a plain stream, with no annotations of ours.
+// The items of a list become documents of their own.
 func Unwrap(resources []*Resource) ([]byte, error) {
+	drafts := make([]*draft, len(resources))
+	for i, r := range resources {
+		drafts[i] = draftOf(r)
+	}
 	if len(resources) == 1 && path.Ext(resources[0].Path) == ".json" {
-		text, err := resources[0].asJSON("\n")
-		return []byte(text), err
+		content, err := drafts[0].asJSON("\n")
+		return []byte(content), err
 	}
-	text, err := (&joiner{eol: "\n", stream: true, passed: map[*file]int{}}).join(resources)
-	return []byte(text), err
+	content, err := (&joiner{eol: "\n", stream: true}).join(drafts)
+	return []byte(content), err
 }
 
-func (r *Resource) asJSON(eol string) (string, error) {
-	if r.origin == nil || r.origin.file.json == nil {
-		return (*yamledit.JSON)(nil).Rewrite(r.Node, eol)
-	}
-	merged := yamledit.Merge(r.origin.root, r.Node)
-	if yamledit.Equal(merged, r.origin.root) { // JSON has no place for a new comment
-		return r.origin.text, nil
-	}
-	return r.origin.file.json.Rewrite(merged, eol)
-}
-
-// asYAML returns the resource's document. One that is followed by more must end in a line end.
-func (r *Resource) asYAML(eol string, followed bool) (string, error) {
-	doc := r.origin
-	if doc == nil || doc.file.json != nil {
-		return yamledit.Write(r.Node, r.style, eol)
-	}
-	own := doc.file.textEOL()
-	// Merging with the text's own tree again lets two steps undo each other.
-	merged, text := yamledit.Merge(doc.root, r.Node), doc.text
-	if merged != doc.root {
-		var err error
-		if text, err = (yamledit.Source{Text: text, FirstLine: doc.firstLine, Root: doc.root, EOL: own}).Rewrite(merged); err != nil {
-			return "", err
-		}
-	}
-	if followed && !strings.HasSuffix(text, "\n") {
-		// A line end would become part of a block scalar.
-		if text += own; !yamledit.Says(text, merged, false) {
-			return yamledit.Write(merged, r.style, eol)
-		}
-	}
-	if own != eol {
-		text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\n", eol)
-	}
-	return text, nil
-}
-
-// A joiner strings documents together, with the comment-only ones of their files between them.
+// A joiner strings drafts together. Between them it keeps the documents of their
+// files that hold no resource.
 type joiner struct {
-	out strings.Builder
 	eol string
 	// home is the file being written. A stream takes comments from every file.
 	home   *file
 	stream bool
+	// asJSON has the drafts written as JSON objects in a row.
+	asJSON bool
+
+	out strings.Builder
+	// drafted holds the documents that some draft starts from.
+	drafted map[*document]bool
 	// passed counts, for each file, the documents that have been dealt with.
 	passed map[*file]int
 	last   *document
 }
 
-func (j *joiner) join(resources []*Resource) (string, error) {
-	remaining := map[*file]int{}
-	for _, r := range resources {
-		if r.origin != nil {
-			remaining[r.origin.file]++
+func (j *joiner) join(drafts []*draft) (string, error) {
+	j.passed = map[*file]int{}
+	j.drafted = map[*document]bool{}
+	lastOfFile := map[*file]*draft{}
+	for _, d := range drafts {
+		j.drafted[d.source] = true
+		if d.first.origin != nil {
+			lastOfFile[d.first.origin.file] = d
 		}
 	}
 	if j.home != nil {
-		j.top()
+		j.keepTop()
 	}
-	for i, r := range resources {
-		doc := r.origin
-		own := doc != nil && (j.stream || doc.file == j.home)
-		if own {
-			j.commentsBefore(doc.file, doc.position)
+	for i, d := range drafts {
+		if err := j.addDraft(d, i == len(drafts)-1); err != nil {
+			return "", fmt.Errorf("%s: %w", identityOf(d.first.Node), err)
 		}
-		isLast := i == len(resources)-1 && !j.stream && own && doc.position == len(doc.file.docs)-1
-		text, err := r.asYAML(j.eol, !isLast)
-		if err != nil {
-			return "", fmt.Errorf("%s: %w", identityOf(r.Node), err)
-		}
-		j.add(text, doc)
-		if own {
-			if remaining[doc.file]--; remaining[doc.file] == 0 && j.stream {
-				j.commentsBefore(doc.file, len(doc.file.docs))
-			}
+		if origin := d.first.origin; j.stream && origin != nil && lastOfFile[origin.file] == d {
+			j.keepBefore(origin.file, len(origin.file.docs))
 		}
 	}
 	if j.home != nil {
-		j.commentsBefore(j.home, len(j.home.docs))
+		j.keepBefore(j.home, len(j.home.docs))
 	}
 	return j.out.String(), nil
 }
 
-// top keeps the comments that head the file there, whichever resource comes first.
-func (j *joiner) top() {
+func (j *joiner) addDraft(d *draft, isLast bool) error {
+	doc := cmp.Or(d.source, d.first.origin)
+	isAtHome := doc != nil && doc.file == j.home
+	var listComments string
+	if j.stream && doc != nil && doc.list != nil && j.passed[doc.file] <= doc.position {
+		listComments = commentsIn(strings.Join(doc.listComments(), "\n"))
+	}
+	if isAtHome || (j.stream && doc != nil) {
+		j.keepBefore(doc.file, doc.position+1)
+	}
+	var content string
+	var err error
+	if j.asJSON {
+		content, err = d.asJSON(j.eol)
+	} else {
+		endsFile := isLast && isAtHome && doc.position == len(doc.file.docs)-1
+		content, err = d.asYAML(j.home, j.eol, !endsFile)
+	}
+	if err != nil {
+		return err
+	}
+	if listComments != "" {
+		content = listComments + j.eol + content
+	}
+	j.add(content, d.source)
+	return nil
+}
+
+// keepTop keeps the comments that head the file there, whichever resource comes first.
+func (j *joiner) keepTop() {
 	first := slices.IndexFunc(j.home.docs, func(d *document) bool { return d.root != nil })
 	if first < 0 {
 		first = len(j.home.docs)
 	}
-	j.commentsBefore(j.home, first)
+	j.keepBefore(j.home, first)
 }
 
-func (j *joiner) commentsBefore(f *file, position int) {
+// keepBefore adds the documents with no resource that come before a position.
+func (j *joiner) keepBefore(f *file, position int) {
 	for ; j.passed[f] < position; j.passed[f]++ {
 		doc := f.docs[j.passed[f]]
+		switch {
+		case doc.resources > 0 || j.drafted[doc]:
+		case !j.stream:
+			j.add(doc.text, doc)
 		// A stream has no use for empty documents, nor for directives in its middle.
-		if doc.root == nil && (!j.stream || strings.Contains(doc.text, "#") && !strings.Contains("\n"+doc.text, "\n%")) {
-			text := doc.text
-			if j.stream {
-				text = strings.TrimSuffix(strings.ReplaceAll(text, "\r\n", "\n"), "\n") + "\n"
-			}
-			j.add(text, doc)
+		case doc.root == nil && strings.Contains(doc.text, "#") && !strings.Contains("\n"+doc.text, "\n%"):
+			j.add(strings.TrimSuffix(doc.withEOL(doc.text, "\n"), "\n")+"\n", doc)
 		}
 	}
 }
 
-func (j *joiner) add(text string, doc *document) {
-	switch successor := doc != nil && j.last != nil && doc.file == j.last.file && doc.position == j.last.position+1; {
+func (j *joiner) add(content string, doc *document) {
+	isSuccessor := doc != nil && j.last != nil && doc.file == j.last.file && doc.position == j.last.position+1
+	switch {
 	case j.out.Len() == 0:
 		if doc != nil && (doc.position > 0 || j.stream) {
-			text = strings.TrimPrefix(text, "---"+j.eol)
+			content = strings.TrimPrefix(content, "---"+j.eol)
 		}
-	case successor && text == doc.text:
+	case isSuccessor && j.asJSON:
+	case isSuccessor && content == doc.text && (doc.json == nil || !j.stream):
 	default:
 		if !strings.HasSuffix(j.out.String(), "\n") {
 			j.out.WriteString(j.eol)
 		}
-		if !isMarker(text, "---") {
+		if !j.asJSON && !yamlnode.IsMarker(content, "---") {
 			j.out.WriteString("---" + j.eol)
 		}
 	}
-	j.out.WriteString(text)
+	j.out.WriteString(content)
 	j.last = doc
 }

@@ -3,67 +3,88 @@ package krm
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 )
 
-// A Change is what happens to one file. Before is nil for a new file, and After for a deleted one.
-type Change struct {
-	// Path is from the root, with slashes.
-	Path          string
-	Before, After []byte
-
-	mode fs.FileMode
+// A plannedFile is what a path is to hold.
+type plannedFile struct {
+	path string
+	// old is the file as it was read, or nil.
+	old       *file
+	resources []*Resource
+	text      text
+	deleted   bool
 }
 
-// cleanPath refuses a path that leads out of its package.
-func cleanPath(name string, rooted bool) (string, error) {
-	clean := path.Clean(filepath.ToSlash(name))
-	if rooted { // kpt's render takes an absolute path from the package's directory
-		clean = strings.TrimPrefix(clean, "/")
+// Plan returns the changes that make the tree hold the resources. With prune,
+// a file whose resources have all gone is deleted.
+func (t *Tree) Plan(resources []*Resource, prune bool) ([]atomicwrite.Change, error) {
+	paths := &pathResolver{dir: t.Dir, names: map[string][]string{}}
+	byFile, err := groupByFile(resources, func(name string) (string, error) {
+		if t.files[name] != nil {
+			return name, nil
+		}
+		return paths.resolveEntry(name)
+	})
+	if err != nil {
+		return nil, err
 	}
-	switch {
-	case clean == "." || clean == "" || strings.HasSuffix(name, "/"):
-		return "", fmt.Errorf("the path %q names a directory, not a file", name)
-	case !filepath.IsLocal(filepath.FromSlash(clean)):
-		return "", fmt.Errorf("function must not modify resources outside of package: resource has path %s", name)
-	case slices.Contains(strings.Split(strings.ToLower(clean), "/"), ".git"):
-		return "", fmt.Errorf("the path %q leads into .git", name)
-	}
-	return clean, nil
-}
-
-// Number gives an index to each resource that has none, after the others of its file.
-func Number(resources []*Resource) {
-	next := map[string]int{}
-	if !slices.ContainsFunc(resources, func(r *Resource) bool { return r.index == noIndex }) {
-		return
-	}
-	for _, r := range resources {
-		next[r.File()] = max(next[r.File()], r.index+1)
-	}
-	for i, r := range resources {
-		if r.index == noIndex {
-			numbered := *r
-			numbered.index, resources[i] = next[r.File()], &numbered
-			next[r.File()]++
+	for name, f := range t.files {
+		if prune && byFile[name] == nil && len(f.resources) > 0 {
+			byFile[name] = []*Resource{}
 		}
 	}
+	planned, err := planFiles(byFile, t.files)
+	if err != nil {
+		return nil, err
+	}
+	planned, err = t.throughLinks(planned, paths)
+	if err != nil {
+		return nil, err
+	}
+	return t.changes(planned)
 }
 
-// files returns a Change for each file that the resources make, sorted. The
-// files as they were read are in old.
-func files(resources []*Resource, old map[string]*file) ([]Change, error) {
+// changes puts the deletions last, so that no resource is ever in no file.
+func (t *Tree) changes(planned []*plannedFile) ([]atomicwrite.Change, error) {
+	var writes, deletions []atomicwrite.Change
+	for _, p := range planned {
+		if p.isUnchanged() {
+			continue
+		}
+		change, err := p.change()
+		if err != nil {
+			return nil, err
+		}
+		if p.deleted {
+			deletions = append(deletions, change)
+			continue
+		}
+		needed, err := t.checkVacant(p, change.After)
+		if err != nil {
+			return nil, err
+		}
+		if needed {
+			writes = append(writes, change)
+		}
+	}
+	return append(writes, deletions...), nil
+}
+
+// groupByFile sorts resources by the name that resolve gives their file.
+func groupByFile(resources []*Resource, resolve func(string) (string, error)) (map[string][]*Resource, error) {
 	byFile := map[string][]*Resource{}
 	for _, r := range resources {
 		name := r.Path
@@ -74,127 +95,171 @@ func files(resources []*Resource, old map[string]*file) ([]Change, error) {
 		if err != nil {
 			return nil, err
 		}
-		name = path.Join(r.Package, name)
+		name, err = resolve(path.Join(r.Package, name))
+		if err != nil {
+			return nil, err
+		}
 		byFile[name] = append(byFile[name], r)
 	}
-	var changes []Change
+	return byFile, nil
+}
+
+// planFiles lays out each file, and returns them sorted. The files as they were read are in old.
+func planFiles(byFile map[string][]*Resource, old map[string]*file) ([]*plannedFile, error) {
+	var planned []*plannedFile
 	for _, name := range slices.Sorted(maps.Keys(byFile)) {
 		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 			if byFile[dir] != nil {
 				return nil, fmt.Errorf("%s is to be both a file and a directory", dir)
 			}
 		}
-		change := Change{Path: name, mode: 0o666}
-		if f := old[name]; f != nil {
-			change.Before, change.mode = f.raw, f.mode
-		} else if origin := byFile[name][0].origin; origin != nil { // a Secret that moves stays private
-			change.mode = origin.file.mode
-		}
-		changes = append(changes, change)
+		planned = append(planned, &plannedFile{path: name, old: old[name], resources: byFile[name]})
 	}
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
-	errs := make([]error, len(changes))
-	for i := range changes {
-		workers.Go(func() (err error) {
-			c := &changes[i]
-			if c.After, err = layout(c.Path, old[c.Path], byFile[c.Path]); err != nil {
-				errs[i] = fmt.Errorf("%s: %w", c.Path, err)
-			}
-			return err
+	errs := make([]error, len(planned))
+	for i, p := range planned {
+		workers.Go(func() error {
+			errs[i] = p.layOut()
+			return errs[i]
 		})
 	}
 	if workers.Wait() != nil {
 		return nil, cmp.Or(errs...) // the first in the files' order
 	}
-	return changes, nil
+	return planned, nil
 }
 
-// Plan returns the changes that make the tree hold the resources. With prune,
-// a file whose resources have all gone is deleted.
-func (t *Tree) Plan(resources []*Resource, prune bool) ([]Change, error) {
-	all, err := files(resources, t.files)
-	if err != nil {
-		return nil, err
+func (p *plannedFile) layOut() error {
+	isForeign := func(d *document) bool { return d.foreign }
+	if len(p.resources) == 0 && !slices.ContainsFunc(p.old.docs, isForeign) {
+		p.deleted = true
+		return nil
 	}
-	var changes []Change
-	kept := map[string]bool{}
-	for _, c := range all {
-		if kept[c.Path] = true; t.files[c.Path] == nil {
-			if c.Before, err = t.occupant(c); err != nil {
-				return nil, err
-			}
-		}
-		if c.Before == nil || !bytes.Equal(c.Before, c.After) {
-			changes = append(changes, c)
-		}
+	var err error
+	if p.text, err = layout(p.path, p.old, p.resources); err != nil {
+		return fmt.Errorf("%s: %w", p.path, err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.files)) {
-		if f := t.files[name]; prune && !kept[name] && slices.ContainsFunc(f.docs, func(d *document) bool { return d.root != nil }) {
-			changes = append(changes, Change{Path: name, Before: f.raw, mode: f.mode})
-		}
-	}
-	return t.followLinks(changes)
+	return nil
 }
 
-// occupant returns what is at the path of a new file. Anything but that very
-// content was not read as resources, and would be lost.
-func (t *Tree) occupant(c Change) ([]byte, error) {
-	info, err := os.Lstat(t.abs(c.Path))
+func (p *plannedFile) isUnchanged() bool { return p.old != nil && !p.deleted && p.text == p.old.text }
+
+func (p *plannedFile) change() (atomicwrite.Change, error) {
+	change := atomicwrite.Change{Path: p.path, Mode: p.mode(), Removes: p.removesResources()}
+	var beforeErr, afterErr error
+	if p.old != nil {
+		change.Before, beforeErr = p.old.bytes()
+	}
+	if !p.deleted {
+		change.After, afterErr = p.text.bytes()
+	}
+	return change, errors.Join(beforeErr, afterErr)
+}
+
+func (p *plannedFile) mode() fs.FileMode {
+	if p.old != nil {
+		return p.old.mode
+	}
+	if origin := p.resources[0].origin; origin != nil { // a Secret that moves stays private
+		return origin.file.mode
+	}
+	return 0o666
+}
+
+func (p *plannedFile) removesResources() bool {
+	staying := 0
+	for _, r := range p.resources {
+		if r.origin != nil && r.origin.file == p.old {
+			staying++
+		}
+	}
+	return p.old != nil && staying < len(p.old.resources)
+}
+
+// checkVacant reports whether a file needs writing. At the path of a new one, anything
+// but that very content was not read as resources, and would be lost.
+func (t *Tree) checkVacant(p *plannedFile, content []byte) (needed bool, err error) {
+	if p.old != nil {
+		return true, nil
+	}
+	info, err := os.Lstat(t.Abs(p.path))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil
+		return true, nil
 	case err != nil:
-		return nil, fmt.Errorf("cannot write %s: %w", t.Show(c.Path), err)
+		return false, fmt.Errorf("cannot write %s: %w", t.Show(p.path), err)
 	case info.IsDir():
-		return nil, fmt.Errorf("cannot write a resource to %s: it is a directory", t.Show(c.Path))
-	case info.Mode().IsRegular() && info.Size() == int64(len(c.After)):
-		if content, err := os.ReadFile(t.abs(c.Path)); err != nil || bytes.Equal(content, c.After) {
-			return content, err
+		return false, fmt.Errorf("cannot write a resource to %s: it is a directory", t.Show(p.path))
+	case info.Mode().IsRegular() && info.Size() == int64(len(content)):
+		if present, err := os.ReadFile(t.Abs(p.path)); err != nil || bytes.Equal(present, content) {
+			return false, err
 		}
 	}
-	return nil, fmt.Errorf("a resource is to go to %s, which exists but was not read (.krmignore, or its name) and would be lost; move or delete that file", t.Show(c.Path))
+	return false, fmt.Errorf("a resource is to go to %s, which exists but was not read "+
+		"(.krmignore, --skip-non-krm, or its name) and would be lost; move or delete that file", t.Show(p.path))
 }
 
-// followLinks turns a change to a link into one to its target, which must be in the tree.
-func (t *Tree) followLinks(changes []Change) ([]Change, error) {
-	var direct []Change
-	byPath := map[string]Change{}
-	for _, c := range changes {
-		name := c.Path
-		if c.After != nil { // deleting a link harms nothing behind it
-			real, err := t.resolve(c.Path)
+// throughLinks turns what is planned for a link into a plan for its target, which
+// must be in the tree if it changes. An edit under one name of a file shows under
+// the others, but no resource is removed while another name is to keep it.
+func (t *Tree) throughLinks(planned []*plannedFile, paths *pathResolver) ([]*plannedFile, error) {
+	var direct []*plannedFile
+	byTarget := map[string]*plannedFile{}
+	for _, p := range planned {
+		target := p.path
+		// Deleting a link harms nothing behind it.
+		if p.old != nil && p.old.isLink && !p.deleted {
+			var err error
+			target, err = paths.resolveTarget(p.path)
+			if err != nil && p.isUnchanged() {
+				continue
+			}
 			if err != nil {
 				return nil, err
 			}
-			c.Path = real
 		}
-		if other, ok := byPath[c.Path]; !ok {
-			byPath[c.Path], direct = c, append(direct, c)
-		} else if !bytes.Equal(other.After, c.After) {
-			return nil, fmt.Errorf("%s is linked with another file of the package, and the two would now differ; list the link in .krmignore", t.Show(name))
+		resolved := *p
+		resolved.path = target
+		other := byTarget[target]
+		switch {
+		case other == nil:
+			byTarget[target] = &resolved
+			direct = append(direct, &resolved)
+		case other.deleted == p.deleted && other.text == p.text:
+		case p.isUnchanged() && !other.removesResources():
+		case other.isUnchanged() && !p.removesResources():
+			*other = resolved
+		default:
+			return nil, fmt.Errorf("%s is linked with another file of the package, and the two would now differ; "+
+				"list the link in .krmignore", t.Show(p.path))
 		}
 	}
 	return direct, nil
 }
 
-func (t *Tree) resolve(rel string) (string, error) {
-	existing, rest := rel, ""
-	for {
-		if _, err := os.Lstat(t.abs(existing)); err == nil || existing == "." {
-			break
-		}
-		existing, rest = path.Dir(existing), path.Join(path.Base(existing), rest)
+// WriteDir writes the resources to a new directory, whole or not at all. They
+// were read from source, which may be nil.
+func WriteDir(ctx context.Context, dir string, resources []*Resource, source *Tree) error {
+	var old map[string]*file
+	if source != nil {
+		old = source.files
 	}
-	real, err := filepath.EvalSymlinks(t.abs(existing))
-	if err == nil {
-		real, err = filepath.Rel(t.Root, filepath.Join(real, rest))
-	}
-	if err == nil {
-		real, err = cleanPath(real, false)
-	}
+	byFile, err := groupByFile(resources, func(name string) (string, error) { return name, nil })
 	if err != nil {
-		return "", fmt.Errorf("%s would change, but a symbolic link leads it out of the package; list it in .krmignore, or replace the link with a copy", t.Show(rel))
+		return err
 	}
-	return real, nil
+	planned, err := planFiles(byFile, old)
+	if err != nil {
+		return err
+	}
+	files := make([]atomicwrite.Change, len(planned))
+	for i, p := range planned {
+		content, err := p.text.bytes()
+		if err != nil {
+			return err
+		}
+		files[i] = atomicwrite.Change{Path: p.path, After: content, Mode: p.mode()}
+	}
+	return atomicwrite.CreateDir(ctx, dir, files)
 }

@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -15,6 +16,9 @@ import (
 // Kptfile is the name of the file that makes a directory a package.
 const Kptfile = "Kptfile"
 
+// LocalConfigKey is the annotation of a resource that is for tools, and not for a cluster.
+const LocalConfigKey = "config.kubernetes.io/local-config"
+
 // noIndex is the index of a resource that has no place in its file yet.
 const noIndex = -1
 
@@ -28,11 +32,14 @@ type Resource struct {
 	Path string
 	// A Withheld resource is shown to no function. An Ignored one, a Kptfile
 	// that .krmignore lists, is left out of any output as well.
-	Withheld, Ignored bool
+	Withheld bool
+	Ignored  bool
 
-	index  int
-	style  yamledit.Style
+	index int
+	style yamledit.Style
+	// origin is the document that it was read from, if any, and item its place if that is a list.
 	origin *document
+	item   *listItem
 }
 
 // NewResource returns a resource that goes to the end of a file.
@@ -43,7 +50,7 @@ func NewResource(node *yaml.Node, pkg, file string) *Resource {
 // With returns the resource with other data, in its own form.
 func (r *Resource) With(data *yaml.Node) *Resource {
 	changed := *r
-	changed.Node = yamledit.Merge(r.Node, data)
+	changed.Node = yamledit.Verbatim.Merge(r.Node, data)
 	return &changed
 }
 
@@ -55,37 +62,60 @@ func (r *Resource) Text(keys ...string) string { return yamlnode.Text(r.Node, ke
 
 // IsLocalConfig reports whether the resource is for tools, and not for a cluster.
 func (r *Resource) IsLocalConfig() bool {
-	if value, marked := r.Annotation("config.kubernetes.io/local-config"); marked {
+	if value, marked := r.Annotation(LocalConfigKey); marked {
 		return value != "false"
 	}
 	id := identityOf(r.Node)
-	return id.kind == Kptfile && strings.HasPrefix(id.apiVersion, "kpt.dev/") || isKustomization(id, r.Path)
+	isKptfile := id.kind == Kptfile && strings.HasPrefix(id.apiVersion, "kpt.dev/")
+	return isKptfile || isKustomization(id, r.Path)
 }
 
 func isKustomization(id identity, file string) bool {
-	return strings.HasPrefix(id.apiVersion, "kustomize.config.k8s.io/") || id.apiVersion == "" && (id.kind == "Kustomization" || hasKustomizationName(file))
+	if id.apiVersion == "" {
+		return id.kind == "Kustomization" || hasKustomizationName(file)
+	}
+	return strings.HasPrefix(id.apiVersion, "kustomize.config.k8s.io/")
 }
 
 func hasKustomizationName(file string) bool {
 	return slices.Contains([]string{"kustomization.yaml", "kustomization.yml", "Kustomization"}, path.Base(file))
 }
 
-// identity is what names an object in a cluster.
-type identity struct{ apiVersion, kind, namespace, name string }
+// identity is what names an object in a cluster. It has a generateName only if it has no name.
+type identity struct {
+	apiVersion   string
+	kind         string
+	namespace    string
+	name         string
+	generateName string
+}
 
 func identityOf(n *yaml.Node) identity {
 	metadata := yamlnode.Get(n, "metadata")
-	return identity{yamlnode.Text(n, "apiVersion"), yamlnode.Text(n, "kind"), yamlnode.Text(metadata, "namespace"), yamlnode.Text(metadata, "name")}
+	id := identity{
+		apiVersion: yamlnode.Text(n, "apiVersion"),
+		kind:       yamlnode.Text(n, "kind"),
+		namespace:  yamlnode.Text(metadata, "namespace"),
+		name:       yamlnode.Text(metadata, "name"),
+	}
+	if id.name == "" {
+		id.generateName = yamlnode.Text(metadata, "generateName")
+	}
+	return id
 }
 
 func (id identity) String() string {
-	return strings.Join(slices.DeleteFunc([]string{id.kind, id.namespace, id.name}, func(s string) bool { return s == "" }), "/")
+	return joinNonEmpty("/", id.kind, id.namespace, id.name, id.generateName)
+}
+
+func joinNonEmpty(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }
 
 // checkKRM says why a document of the named file is no resource.
 func checkKRM(n *yaml.Node, file string) error {
 	if n.Kind != yaml.MappingNode {
-		return fmt.Errorf("it is no mapping with `apiVersion`, `kind` and `metadata.name`")
+		return errors.New("it is no mapping with `apiVersion`, `kind` and `metadata.name`")
 	}
 	for _, keys := range [][]string{{"metadata"}, {"metadata", "annotations"}} {
 		if v := yamlnode.Get(n, keys...); !yamlnode.IsNull(v) && v.Kind != yaml.MappingNode {
@@ -93,39 +123,34 @@ func checkKRM(n *yaml.Node, file string) error {
 		}
 	}
 	id := identityOf(n)
-	if hasKustomizationName(file) || isKustomization(id, file) {
+	switch {
+	case hasKustomizationName(file) || isKustomization(id, file):
 		return nil
-	}
-	for _, field := range [][2]string{{"apiVersion", id.apiVersion}, {"kind", id.kind}, {"metadata.name", id.name}} {
-		if field[1] == "" {
-			return fmt.Errorf("resource must have `%s`", field[0])
-		}
+	case id.apiVersion == "":
+		return errors.New("resource must have `apiVersion`")
+	case id.kind == "":
+		return errors.New("resource must have `kind`")
+	case id.name == "" && id.generateName == "":
+		return errors.New("resource must have `metadata.name` or `metadata.generateName`")
 	}
 	return nil
 }
 
-// Set returns a mapping with a value at a path of keys, or without that key if
-// the value is nil. It copies only the mappings on the way.
-func Set(n, value *yaml.Node, keys ...string) *yaml.Node {
-	if len(keys) == 0 {
-		return value
+// Number gives an index to each resource that has none, after the others of its file.
+func Number(resources []*Resource) {
+	if !slices.ContainsFunc(resources, func(r *Resource) bool { return r.index == noIndex }) {
+		return
 	}
-	changed := yamlnode.Mapping()
-	if n = yamlnode.Target(n); n != nil && n.Kind == yaml.MappingNode {
-		*changed = *n
-		changed.Anchor, changed.Content = "", slices.Clone(yamlnode.Entries(n))
+	next := map[string]int{}
+	for _, r := range resources {
+		next[r.File()] = max(next[r.File()], r.index+1)
 	}
-	for i := 0; i < len(changed.Content); i += 2 {
-		if yamlnode.Target(changed.Content[i]).Value != keys[0] {
-			continue
+	for i, r := range resources {
+		if r.index == noIndex {
+			numbered := *r
+			numbered.index = next[r.File()]
+			resources[i] = &numbered
+			next[r.File()]++
 		}
-		if changed.Content[i+1] = Set(changed.Content[i+1], value, keys[1:]...); changed.Content[i+1] == nil {
-			changed.Content = slices.Delete(changed.Content, i, i+2)
-		}
-		return changed
 	}
-	if value != nil {
-		changed.Content = append(changed.Content, yamlnode.String(keys[0]), Set(nil, value, keys[1:]...))
-	}
-	return changed
 }

@@ -14,39 +14,39 @@ import (
 
 // A Result is one thing that a function has to say.
 type Result struct {
-	Message     string            `yaml:"message,omitempty"`
-	Severity    string            `yaml:"severity,omitempty"`
-	ResourceRef ResourceRef       `yaml:"resourceRef,omitempty"`
-	Field       Field             `yaml:"field,omitempty"`
-	File        FileRef           `yaml:"file,omitempty"`
-	Tags        map[string]string `yaml:"tags,omitempty"`
+	Message     string            `json:"message,omitempty"`
+	Severity    string            `json:"severity,omitempty"`
+	ResourceRef ResourceRef       `json:"resourceRef,omitzero"`
+	Field       Field             `json:"field,omitzero"`
+	File        FileRef           `json:"file,omitzero"`
+	Tags        map[string]string `json:"tags,omitempty"`
 }
 
 // A ResourceRef names the resource that a Result is about.
 type ResourceRef struct {
-	APIVersion string `yaml:"apiVersion,omitempty"`
-	Kind       string `yaml:"kind,omitempty"`
-	Name       string `yaml:"name,omitempty"`
-	Namespace  string `yaml:"namespace,omitempty"`
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind,omitempty"`
+	Name       string `json:"name,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
 }
 
 // A Field names the field that a Result is about.
 type Field struct {
-	Path          string `yaml:"path,omitempty"`
-	CurrentValue  string `yaml:"currentValue,omitempty"`
-	ProposedValue string `yaml:"proposedValue,omitempty"`
+	Path          string `json:"path,omitempty"`
+	CurrentValue  string `json:"currentValue,omitempty"`
+	ProposedValue string `json:"proposedValue,omitempty"`
 }
 
 // A FileRef names the file that a Result is about.
 type FileRef struct {
-	Path  string `yaml:"path,omitempty"`
-	Index int    `yaml:"index,omitempty"`
+	Path  string `json:"path,omitempty"`
+	Index int    `json:"index,omitempty"`
 }
 
 // String gives the line that kpt prints.
 func (r Result) String() string {
 	ref := r.ResourceRef
-	about := strings.Join(slices.DeleteFunc([]string{ref.APIVersion, ref.Kind, ref.Namespace, ref.Name}, func(s string) bool { return s == "" }), "/")
+	about := joinNonEmpty("/", ref.APIVersion, ref.Kind, ref.Namespace, ref.Name)
 	line := strings.Join(strings.Fields("["+cmp.Or(r.Severity, "info")+"] "+about+" "+r.Field.Path), " ")
 	return line + ": " + strings.ReplaceAll(strings.TrimSpace(r.Message), "\n", " ")
 }
@@ -65,11 +65,15 @@ func parseResults(list *yaml.Node) (results []Result) {
 		items = []*yaml.Node{list}
 	}
 	for _, item := range items {
-		if item = yamlnode.Expand(item); item.Kind != yaml.MappingNode {
+		item = yamlnode.Expand(item)
+		// A name with no message is the older shape's header, with no items.
+		isHeader := yamlnode.Get(item, "name") != nil && yamlnode.Get(item, "message") == nil
+		switch {
+		case item.Kind != yaml.MappingNode:
 			results = append(results, Result{Message: asText(item)})
-		} else if yamlnode.Get(item, "items") != nil {
+		case yamlnode.Get(item, "items") != nil:
 			results = append(results, parseResults(item)...)
-		} else if len(item.Content) > 0 && yamlnode.Get(item, "name") == nil || yamlnode.Get(item, "message") != nil {
+		case len(item.Content) > 0 && !isHeader:
 			results = append(results, parseResult(item))
 		}
 	}
@@ -79,14 +83,20 @@ func parseResults(list *yaml.Node) (results []Result) {
 func parseResult(n *yaml.Node) Result {
 	get := func(keys ...string) string { return asText(yamlnode.Get(n, keys...)) }
 	r := Result{
-		Message: get("message"), Severity: get("severity"),
+		Message:  get("message"),
+		Severity: get("severity"),
 		ResourceRef: ResourceRef{
-			get("resourceRef", "apiVersion"), get("resourceRef", "kind"),
-			cmp.Or(get("resourceRef", "name"), get("resourceRef", "metadata", "name")),
-			cmp.Or(get("resourceRef", "namespace"), get("resourceRef", "metadata", "namespace")),
+			APIVersion: get("resourceRef", "apiVersion"),
+			Kind:       get("resourceRef", "kind"),
+			Name:       cmp.Or(get("resourceRef", "name"), get("resourceRef", "metadata", "name")),
+			Namespace:  cmp.Or(get("resourceRef", "namespace"), get("resourceRef", "metadata", "namespace")),
 		},
-		Field: Field{get("field", "path"), get("field", "currentValue"), cmp.Or(get("field", "proposedValue"), get("field", "suggestedValue"))},
-		File:  FileRef{Path: get("file", "path")},
+		Field: Field{
+			Path:          get("field", "path"),
+			CurrentValue:  get("field", "currentValue"),
+			ProposedValue: cmp.Or(get("field", "proposedValue"), get("field", "suggestedValue")),
+		},
+		File: FileRef{Path: get("file", "path")},
 	}
 	r.File.Index, _ = strconv.Atoi(get("file", "index"))
 	for pair := range slices.Chunk(yamlnode.Entries(yamlnode.Get(n, "tags")), 2) {
@@ -101,7 +111,8 @@ func parseResult(n *yaml.Node) Result {
 func asText(n *yaml.Node) string {
 	if yamlnode.IsNull(n) {
 		return ""
-	} else if n.Kind == yaml.ScalarNode {
+	}
+	if n.Kind == yaml.ScalarNode {
 		return n.Value
 	}
 	text, _ := yamledit.Encode(n, yamledit.Style{})

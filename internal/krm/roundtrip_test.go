@@ -2,6 +2,7 @@ package krm_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	sigsyaml "sigs.k8s.io/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
@@ -62,8 +64,12 @@ func (f function) then(next function) function {
 	return func(list []byte) []byte { return next(f(list)) }
 }
 
-func plan(dir string, f function) (*krm.Tree, []krm.Change, error) {
-	tree, err := krm.ReadTree(dir)
+func read(dir string) (*krm.Tree, error) {
+	return krm.ReadTree(context.Background(), dir, krm.ReadOptions{})
+}
+
+func plan(dir string, f function) (*krm.Tree, []atomicwrite.Change, error) {
+	tree, err := read(dir)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -150,7 +156,7 @@ func (w *writer) value(margin string, depth int) {
 	case kind == 5 && len(w.anchors) > 0 && anchor == "":
 		w.WriteString(" *" + w.pick(w.anchors...) + "\n")
 	default:
-		w.WriteString(w.pick(" ", " ", "   ") + w.pick("TARGET", `"TARGET"`, "'TARGET'", "plain text", `"on"`, "yes", "0755", "1.0", "~", "''", "2001-12-14", "12345678901234567890",
+		w.WriteString(w.pick(" ", " ", "   ") + w.pick("TARGET", `"TARGET"`, "'TARGET'", "plain text", `"on"`, `"y"`, `'1e3'`, "0755", "1.0", "~", "''", "12345678901234567890",
 			`"tab\t\u00e9\n"`, "größe 🙂", "{}", "[]", "{ a: 1,  b: [x, z] }", "[ 1, '2' ]", "!!str 5", "http://x/#y"))
 		w.comment(4, w.pick(" ", "    ")+"# line %d")
 		w.WriteString("\n")
@@ -276,7 +282,7 @@ func TestJSONKeepsItsForm(t *testing.T) {
 func TestCommentsSurviveAPipe(t *testing.T) {
 	for seed := range uint64(200) {
 		text := (&writer{Rand: rand.New(rand.NewPCG(seed, 1))}).file()
-		list := must(krm.Wrap(must(krm.ReadTree(create(t, files{"a.yaml": text}))).Resources, nil))
+		list := must(krm.Wrap(must(read(create(t, files{"a.yaml": text}))).Resources, nil))
 		out := filepath.Join(t.TempDir(), "out")
 		must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
 		for line := range strings.Lines(text) {

@@ -9,8 +9,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
 func refused(t *testing.T, err error, want string) {
@@ -47,12 +45,12 @@ func TestBadInputIsNamed(t *testing.T) {
 		head + "a: " + strings.Repeat("[", 600) + strings.Repeat("]", 600): "nesting is over the limit of 512",
 		strings.Repeat(`{"a":`, 600) + "1" + strings.Repeat("}", 600):      "nesting is over the limit of 512",
 	} {
-		_, err := krm.ReadTree(create(t, files{"x.yaml": text}))
+		_, err := read(create(t, files{"x.yaml": text}))
 		refused(t, err, want)
 	}
 	dir := create(t, files{"x.yaml": ""})
 	must(0, os.Truncate(filepath.Join(dir, "x.yaml"), 512<<20+1))
-	_, err := krm.ReadTree(dir)
+	_, err := read(dir)
 	refused(t, err, "over the limit of 512 MiB")
 }
 

@@ -17,10 +17,11 @@ const (
 
 // generateContexts gives each package a ConfigMap with its name. It edits one
 // that exists, since users keep keys of their own there.
-func generateContexts(resources []*krm.Resource) []*krm.Resource {
-	resources = slices.Clone(resources)
+func generateContexts(resources []*krm.Resource) []krm.Item {
+	output := make([]krm.Item, len(resources))
 	existing := map[string]int{}
 	for i, r := range resources {
+		output[i] = krm.Item{Resource: r, From: i}
 		if r.Text("kind") == "ConfigMap" && r.Text("metadata", "name") == packageContextName {
 			existing[path.Dir(r.File())] = i
 		}
@@ -31,14 +32,17 @@ func generateContexts(resources []*krm.Resource) []*krm.Resource {
 		}
 		name := yamlnode.String(r.Text("metadata", "name"))
 		if i, ok := existing[path.Dir(r.File())]; ok {
-			resources[i] = resources[i].With(krm.Set(resources[i].Node, name, "data", "name"))
+			output[i].Resource = resources[i].With(yamlnode.Set(resources[i].Node, name, "data", "name"))
 			continue
 		}
-		context := krm.Set(ConfigMap("ConfigMap", nil), yamlnode.String(packageContextName), "metadata", "name")
-		context = krm.Set(context, yamlnode.String("true"), "metadata", "annotations", "config.kubernetes.io/local-config")
-		resources = append(resources, krm.NewResource(krm.Set(context, name, "data", "name"), r.Package, path.Join(path.Dir(r.Path), "package-context.yaml")))
+		context := ConfigMap("ConfigMap", nil)
+		context = yamlnode.Set(context, yamlnode.String(packageContextName), "metadata", "name")
+		context = yamlnode.Set(context, yamlnode.String("true"), "metadata", "annotations", krm.LocalConfigKey)
+		context = yamlnode.Set(context, name, "data", "name")
+		file := path.Join(path.Dir(r.Path), "package-context.yaml")
+		output = append(output, krm.Item{Resource: krm.NewResource(context, r.Package, file), From: -1})
 	}
-	return resources
+	return output
 }
 
 // attribute marks Config Connector resources as having been through a function, as kpt does.
@@ -52,13 +56,16 @@ func attribute(resources []*krm.Resource) []*krm.Resource {
 			continue
 		}
 		marks := strings.FieldsFunc(r.Text("metadata", "annotations", key), func(c rune) bool { return c == ',' })
-		at := slices.IndexFunc(marks, func(mark string) bool { return strings.HasPrefix(mark, "krm-") || strings.HasPrefix(mark, "kpt-") })
+		at := slices.IndexFunc(marks, func(mark string) bool {
+			return strings.HasPrefix(mark, "krm-") || strings.HasPrefix(mark, "kpt-")
+		})
 		if at < 0 {
 			marks = append(marks, "krm-fn")
 		} else if !strings.Contains(marks[at], "-fn") { // the order is pkg, fn, live
 			marks[at] = strings.Replace(marks[at]+"-fn", "-live-fn", "-fn-live", 1)
 		}
-		resources[i] = r.With(krm.Set(r.Node, yamlnode.String(strings.Join(marks, ",")), "metadata", "annotations", key))
+		value := yamlnode.String(strings.Join(marks, ","))
+		resources[i] = r.With(yamlnode.Set(r.Node, value, "metadata", "annotations", key))
 	}
 	return resources
 }

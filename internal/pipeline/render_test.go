@@ -30,6 +30,8 @@ func (s stamp) Open(_ context.Context, fn pipeline.Function) (evaluator.Evaluato
 	return s, fn.Image, nil
 }
 
+func (stamp) Image(fn pipeline.Function) string { return fn.Image }
+
 func (s stamp) Evaluate(_ context.Context, call evaluator.Call) (out evaluator.Outcome, err error) {
 	if s.meet != nil && s.name == "a" {
 		<-s.meet
@@ -46,7 +48,7 @@ func (s stamp) Evaluate(_ context.Context, call evaluator.Call) (out evaluator.O
 }
 
 func render(t *testing.T, dir string, runtime stamp) string {
-	tree, err := krm.ReadPackages(dir)
+	tree, err := krm.ReadTree(t.Context(), dir, krm.ReadOptions{ByPackage: true})
 	if err != nil {
 		t.Fatal(err)
 	}

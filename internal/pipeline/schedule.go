@@ -36,7 +36,8 @@ func (t *task) Write(text []byte) (int, error) {
 func (t *task) goLive(progress io.Writer) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.live = progress; t.held.Len() > 0 {
+	t.live = progress
+	if t.held.Len() > 0 {
 		_, _ = t.held.WriteTo(progress)
 	}
 }
@@ -56,26 +57,34 @@ func runInOrder(ctx context.Context, tasks []*task, progress io.Writer) (reports
 		for _, t := range tasks {
 			turns <- struct{}{}
 			all.Go(func() {
-				defer func() { close(t.done); <-turns }()
-				for _, earlier := range t.after {
-					if <-earlier.done; earlier.err != nil {
-						t.err = earlier.err
-					}
-				}
-				if t.err == nil {
-					if t.err = context.Cause(ctx); t.err == nil {
-						t.reports, t.err = t.run(ctx, t)
-					}
-				}
+				t.runAfterEarlier(ctx)
+				close(t.done)
+				<-turns
 			})
 		}
 	})
 	for _, t := range tasks {
 		t.goLive(progress)
 		<-t.done
-		if reports = append(reports, t.reports...); t.err != nil {
+		reports = append(reports, t.reports...)
+		if t.err != nil {
 			return reports, t.err
 		}
 	}
 	return reports, nil
+}
+
+func (t *task) runAfterEarlier(ctx context.Context) {
+	for _, earlier := range t.after {
+		<-earlier.done
+		if earlier.err != nil {
+			t.err = earlier.err
+			return
+		}
+	}
+	t.err = context.Cause(ctx)
+	if t.err != nil {
+		return
+	}
+	t.reports, t.err = t.run(ctx, t)
 }

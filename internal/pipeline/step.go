@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,102 +20,151 @@ import (
 // ErrReported means that a function failed, and that the progress lines say how.
 var ErrReported = errors.New("a function failed")
 
-// A Step is a Function that is ready to run.
+// A Step is one run of a Function. Its ConfigPath is clean, and from its package.
 type Step struct {
-	// Function's Image has its prefix and tag.
 	Function
-	Evaluator evaluator.Evaluator
-	Config    *yaml.Node
+	Runtime Runtime
+	Config  *yaml.Node
 
-	validator, builtin bool
+	// evaluator and image are set by Prepare.
+	evaluator evaluator.Evaluator
+	image     string
+	validator bool
+	builtin   bool
 	// exchange and where are set in a render.
 	exchange krm.Exchange
 	where    string
 }
 
-// A Report is what became of one step.
-type Report struct {
-	Name           string       `yaml:"name,omitempty"`
-	Image          string       `yaml:"image,omitempty"`
-	Exec           string       `yaml:"exec,omitempty"`
-	ExecutionError string       `yaml:"executionError,omitempty"`
-	Stderr         string       `yaml:"stderr,omitempty"`
-	ExitCode       int          `yaml:"exitCode"`
-	Results        []krm.Result `yaml:"results,omitempty"`
-	ErrorResults   []krm.Result `yaml:"errorResults,omitempty"`
-
-	validator bool
+// A preparer is an Evaluator whose pod depends on the function's config.
+type preparer interface {
+	Prepare(ctx context.Context, config *yaml.Node)
 }
 
-func (r Report) failed() bool { return r.ExitCode != 0 || r.ExecutionError != "" }
+// Prepare starts the step's pod, and must come before Run. A step with a condition
+// gets its pod only once that holds: if it is skipped, its image need not even exist.
+func (s *Step) Prepare(ctx context.Context) error {
+	switch {
+	case s.builtin:
+		s.image = s.Image
+	case s.When != "":
+		s.image = s.Runtime.Image(s.Function)
+	default:
+		return s.open(ctx)
+	}
+	return nil
+}
 
-// Run calls the function once and prints kpt's progress lines.
-func (s Step) Run(ctx context.Context, resources []*krm.Resource, progress io.Writer) ([]*krm.Resource, Report, error) {
+func (s *Step) open(ctx context.Context) error {
+	opened, image, err := s.Runtime.Open(ctx, s.Function)
+	if err != nil {
+		return err
+	}
+	s.evaluator = opened
+	s.image = image
+	if p, ok := opened.(preparer); ok {
+		p.Prepare(ctx, s.Config)
+	}
+	return nil
+}
+
+// Run calls the function once, unless its condition is false, and prints kpt's progress lines.
+func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer) ([]*krm.Resource, Report, error) {
+	begun := time.Now()
 	exchange := s.exchange
-	exchange.Config = s.Config
 	var positions []int
-	for i, r := range resources {
-		if s.selects(r) {
-			exchange.Items, positions = append(exchange.Items, r), append(positions, i)
+	for i, r := range all {
+		if !r.Withheld && !s.isOwnConfig(r) && s.selects(r) {
+			exchange.Items = append(exchange.Items, r)
+			positions = append(positions, i)
 		}
 	}
-	label, scope := cmp.Or(s.Image, s.Exec), s.where
+	runs, err := s.getReady(ctx, exchange, all)
+	report := Report{Name: s.Name, Image: s.image, Exec: s.Exec, validator: s.validator}
+	label := cmp.Or(s.image, s.Exec)
+	if err == nil && !runs {
+		report.When = s.When
+		report.Skipped = true
+		fmt.Fprintf(progress, "[SKIPPED] %q (celCondition not met)\n", label)
+		return all, report, nil
+	}
+	scope := s.where
 	if s.hasSelectors() {
-		scope = fmt.Sprintf(" on %d resource(s)", len(positions)) + scope
+		scope = fmt.Sprintf(" on %d resource(s)%s", len(positions), scope)
 	}
 	fmt.Fprintf(progress, "[RUNNING] %q%s\n", label, scope)
-
-	begun := time.Now()
-	report := Report{Name: s.Name, Image: s.Image, Exec: s.Exec, validator: s.validator}
+	if err != nil {
+		return all, report.finish(progress, begun, err), err
+	}
+	exchange.Config = s.Config
 	output, err := s.call(ctx, exchange, &report)
-	if err != nil && !errors.Is(err, ErrReported) {
-		report.ExecutionError = err.Error()
-	}
-	printReport(progress, label, time.Since(begun), report)
+	report = report.finish(progress, begun, err)
 	if err != nil || s.validator {
-		return resources, report, err
+		return all, report, err
 	}
-	return mergeBack(resources, positions, output), report, nil
+	keepOrder := s.hasSelectors() && len(positions) < len(all)
+	return mergeBack(all, positions, output, keepOrder), report, nil
 }
 
-func (s Step) call(ctx context.Context, exchange krm.Exchange, report *Report) ([]krm.Item, error) {
-	if s.builtin {
-		var output []krm.Item
-		for i, r := range generateContexts(exchange.Items) {
-			if i >= len(exchange.Items) {
-				i = -1
-			}
-			output = append(output, krm.Item{Resource: r, From: i})
+// isOwnConfig holds for the resource in the step's configPath, which the function is not given to change.
+func (s *Step) isOwnConfig(r *krm.Resource) bool {
+	return s.ConfigPath != "" && r.Package == s.exchange.Package && r.Path == s.ConfigPath
+}
+
+// getReady reports whether the step is to run, and if so gives it its config and its evaluator.
+func (s *Step) getReady(ctx context.Context, exchange krm.Exchange, all []*krm.Resource) (bool, error) {
+	if s.When != "" {
+		if holds, err := evaluateWhen(ctx, s.When, exchange); !holds {
+			return false, err
 		}
-		return output, nil
 	}
-	input, err := exchange.Send()
+	if err := s.refreshConfig(all); err != nil {
+		return false, err
+	}
+	if s.evaluator == nil && !s.builtin {
+		return true, s.open(ctx)
+	}
+	return true, nil
+}
+
+// refreshConfig takes the config from a package's resources, since an earlier step may have edited or made it.
+func (s *Step) refreshConfig(all []*krm.Resource) error {
+	if s.ConfigRef != nil {
+		var err error
+		s.Config, err = s.ConfigRef.resolve(all, s.exchange.Package)
+		return err
+	}
+	if i := slices.IndexFunc(all, s.isOwnConfig); i >= 0 && s.exchange.InPackage {
+		s.Config = all[i].Node
+	}
+	return nil
+}
+
+func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report) ([]krm.Item, error) {
+	if s.builtin {
+		return generateContexts(exchange.Items), nil
+	}
+	out, err := s.evaluate(ctx, exchange)
+	report.Stderr = strings.ToValidUTF8(string(out.Stderr), "\ufffd")
+	if s.Exec == "" {
+		report.Stderr = strings.TrimSuffix(report.Stderr, "\n")
+	}
 	if err != nil {
 		return nil, err
 	}
-	out, err := s.Evaluator.Evaluate(ctx, evaluator.Call{Stdin: input})
-	if e, ok := errors.AsType[*evaluator.Error](err); ok {
-		out.Stderr = e.Outcome.Stderr
-	}
-	if report.Stderr = strings.ToValidUTF8(string(out.Stderr), "\ufffd"); s.Exec == "" {
-		report.Stderr = strings.TrimSuffix(report.Stderr, "\n")
-	}
-	if evaluator.KindOf(err) == evaluator.TimedOut {
-		return nil, fmt.Errorf("%w; raise --timeout if it needs longer", err)
-	} else if err != nil {
-		return nil, err
-	}
+	report.ExitCode = out.ExitCode
+	silent := len(bytes.TrimSpace(out.Stdout)) == 0
 	reply, err := krm.ParseReply(out.Stdout)
-	if report.ExitCode = out.ExitCode; err == nil {
+	parsed := err == nil
+	if parsed {
 		report.Results = reply.Results
 	}
-	silent := len(bytes.TrimSpace(out.Stdout)) == 0
 	switch {
 	case out.OutOfMemory:
 		return nil, evaluator.ErrOutOfMemory
-	case out.ExitCode != 0 && (err == nil || silent):
+	case report.ExitCode != 0 && (parsed || silent):
 		return nil, ErrReported
-	case s.validator && (silent || err == nil && !reply.HasItems()): // only its verdict counts
+	case s.validator && (silent || (parsed && !reply.HasItems())): // only its verdict counts
 		return nil, nil
 	case err != nil:
 		return nil, err
@@ -122,27 +172,18 @@ func (s Step) call(ctx context.Context, exchange krm.Exchange, report *Report) (
 	return exchange.Receive(reply)
 }
 
-func printReport(to io.Writer, label string, took time.Duration, r Report) {
-	var text strings.Builder
-	verdict := "PASS"
-	if r.failed() {
-		verdict = "FAIL"
+// evaluate returns the function's stderr even with an error.
+func (s *Step) evaluate(ctx context.Context, exchange krm.Exchange) (evaluator.Outcome, error) {
+	input, err := exchange.Send()
+	if err != nil {
+		return evaluator.Outcome{}, err
 	}
-	fmt.Fprintf(&text, "[%s] %q in %s\n", verdict, label, took.Round(time.Millisecond))
-	if len(r.Results) > 0 {
-		text.WriteString("  [Results]:\n")
-		for _, result := range r.Results {
-			fmt.Fprintf(&text, "    %s\n", result)
-		}
+	out, err := s.evaluator.Evaluate(ctx, evaluator.Call{Stdin: input})
+	if e, ok := errors.AsType[*evaluator.Error](err); ok {
+		out.Stderr = e.Outcome.Stderr
 	}
-	if strings.TrimSpace(r.Stderr) != "" {
-		text.WriteString("  Stderr:\n")
-		for line := range strings.Lines(r.Stderr) {
-			fmt.Fprintf(&text, "    %s\n", strings.TrimSuffix(line, "\n"))
-		}
+	if evaluator.KindOf(err) == evaluator.TimedOut {
+		return out, fmt.Errorf("%w; raise --timeout if it needs longer", err)
 	}
-	if r.ExitCode != 0 {
-		fmt.Fprintf(&text, "  Exit code: %d\n", r.ExitCode)
-	}
-	_, _ = io.WriteString(to, text.String())
+	return out, err
 }

@@ -90,17 +90,18 @@ func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node) []b
 // kpt's SDKs, a result of severity error makes the function fail.
 func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err error) {
 	if bytes.HasPrefix(reply, []byte("[")) { // main may return just the items
-		reply = slices.Concat([]byte(`{"items":`), reply, []byte("}"))
+		reply = slices.Concat([]byte(`{"kind":"ResourceList","items":`), reply, []byte("}"))
 	}
-	if !yamledit.IsJSON(reply) {
+	root, _, err := new(yamlnode.Parser).ParseJSON(string(reply), 1)
+	if errors.Is(err, yamlnode.ErrNotJSON) {
 		return nil, 0, fmt.Errorf("main must return the resource list, its items, or nothing; not %.80s", reply)
 	}
-	parsed, err := yamledit.ParseJSON(reply)
 	if err != nil {
 		return nil, 0, err
 	}
-	restoreNumbers(parsed.Root)
-	items, results := yamlnode.Get(parsed.Root, "items"), yamlnode.Get(parsed.Root, "results")
+	restoreNumbers(root)
+	items := yamlnode.Get(root, "items")
+	results := yamlnode.Get(root, "results")
 	if items == nil || items.Kind != yaml.SequenceNode {
 		return nil, 0, errors.New(`the resource list must keep a list of "items"`)
 	}
@@ -116,7 +117,7 @@ func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err 
 			before = cmp.Or(before, known[key])
 		}
 		if before != nil {
-			items.Content[i] = yamledit.Merge(before, item)
+			items.Content[i] = yamledit.ViaJSON.Merge(before, item)
 		}
 	}
 	if results != nil && slices.ContainsFunc(results.Content, func(r *yaml.Node) bool { return yamlnode.Text(r, "severity") == "error" }) {

@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
@@ -94,7 +93,7 @@ func (s Script) AddTo(config *yaml.Node) *yaml.Node {
 	encode := base64.StdEncoding.EncodeToString
 	for _, pair := range [][2]string{{nameKey, s.Name}, {sourceKey, encode(s.Source)}, {dependenciesKey, encode(s.Dependencies)}} {
 		value := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Style: yaml.DoubleQuotedStyle, Value: pair[1]}
-		config = krm.Set(yamlnode.Expand(config), value, "metadata", "annotations", pair[0])
+		config = yamlnode.Set(yamlnode.Expand(config), value, "metadata", "annotations", pair[0])
 	}
 	return config
 }
@@ -107,7 +106,7 @@ func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err er
 		s.Source, err = base64.StdEncoding.DecodeString(yamlnode.Text(annotations, sourceKey))
 		s.Dependencies, dependenciesErr = base64.StdEncoding.DecodeString(yamlnode.Text(annotations, dependenciesKey))
 		for _, key := range []string{nameKey, sourceKey, dependenciesKey} {
-			config = krm.Set(config, nil, "metadata", "annotations", key)
+			config = yamlnode.Set(config, nil, "metadata", "annotations", key)
 		}
 		err = errors.Join(err, dependenciesErr)
 	} else {

@@ -31,7 +31,8 @@ func countComments(n *yaml.Node) comments {
 // pieces cuts a comment at each "#", since two comments can end up on one line.
 func pieces(comment string) (all []string) {
 	for piece := range strings.FieldsFuncSeq(comment, func(c rune) bool { return c == '#' || c == '\n' }) {
-		if piece = strings.TrimSpace(piece); piece != "" {
+		piece = strings.TrimSpace(piece)
+		if piece != "" {
 			all = append(all, piece)
 		}
 	}
@@ -40,7 +41,8 @@ func pieces(comment string) (all []string) {
 
 func commentLines(comment string) (lines []string) {
 	for line := range strings.Lines(comment) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}
@@ -56,11 +58,14 @@ func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 	added := func(own, theirs string, mayRepeat bool) []string {
 		known := pieces(own)
 		isNew := func(piece string) bool {
-			return m.had[piece] == 0 || mayRepeat && m.has[piece] > m.had[piece] && !slices.Contains(known, piece)
+			isRepeat := m.has[piece] > m.had[piece] && !slices.Contains(known, piece)
+			return m.had[piece] == 0 || (mayRepeat && isRepeat)
 		}
-		return slices.DeleteFunc(commentLines(theirs), func(line string) bool { return !slices.ContainsFunc(pieces(line), isNew) })
+		isOld := func(line string) bool { return !slices.ContainsFunc(pieces(line), isNew) }
+		return slices.DeleteFunc(commentLines(theirs), isOld)
 	}
-	head, foot := added(n.HeadComment, next.HeadComment, false), added(n.FootComment, next.FootComment, false)
+	head := added(n.HeadComment, next.HeadComment, false)
+	foot := added(n.FootComment, next.FootComment, false)
 	line := added(n.LineComment, next.LineComment, n.Kind == yaml.ScalarNode)
 	if len(head)+len(line)+len(foot) == 0 {
 		return n
@@ -92,7 +97,8 @@ func Root(doc *yaml.Node, text string, firstLine int) *yaml.Node {
 		root.HeadComment = joinComments(doc.HeadComment, root.HeadComment)
 	}
 	root.FootComment = joinComments(root.FootComment, doc.FootComment)
-	doc.HeadComment, doc.FootComment = "", ""
+	doc.HeadComment = ""
+	doc.FootComment = ""
 	return root
 }
 
@@ -111,10 +117,13 @@ func reclaimComments(n *yaml.Node, lines []string, firstLine int) {
 	}
 }
 
+// dropFirst takes a comment off the first scalar of a block, if it is there.
 func dropFirst(n *yaml.Node, comment string) bool {
-	if rest, ok := strings.CutPrefix(n.LineComment, comment); ok && strings.TrimLeft(rest[:min(len(rest), 1)], " \n") == "" {
+	rest, ok := strings.CutPrefix(n.LineComment, comment)
+	if ok && (rest == "" || rest[0] == ' ' || rest[0] == '\n') {
 		n.LineComment = strings.TrimSpace(rest)
 		return true
 	}
-	return slices.ContainsFunc(n.Content[:min(len(n.Content), 2)], func(child *yaml.Node) bool { return dropFirst(child, comment) })
+	firstEntry := n.Content[:min(len(n.Content), 2)]
+	return slices.ContainsFunc(firstEntry, func(child *yaml.Node) bool { return dropFirst(child, comment) })
 }

@@ -2,15 +2,20 @@ package yamledit
 
 import (
 	"bytes"
+	"encoding/json"
 	"slices"
 	"strings"
+	"unicode"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
-var quoted, blockText = yaml.SingleQuotedStyle | yaml.DoubleQuotedStyle, yaml.LiteralStyle | yaml.FoldedStyle
+var (
+	quoted    = yaml.SingleQuotedStyle | yaml.DoubleQuotedStyle
+	blockText = yaml.LiteralStyle | yaml.FoldedStyle
+)
 
 // Style is how a document is indented. The zero value is kubectl's.
 type Style struct {
@@ -31,9 +36,11 @@ func StyleOf(root *yaml.Node) Style {
 				return
 			}
 			if n.Kind == yaml.MappingNode && i%2 == 1 && isBlock(child) {
-				step := child.Content[0].Column - n.Content[i-1].Column
+				keyColumn := n.Content[i-1].Column
+				step := child.Content[0].Column - keyColumn
 				if child.Kind == yaml.SequenceNode && !listSeen {
-					listSeen, style.WideLists = true, step > 2 && (child.Anchor != "" || child.Column > n.Content[i-1].Column)
+					listSeen = true
+					style.WideLists = step > 2 && (child.Anchor != "" || child.Column > keyColumn)
 				} else if child.Kind == yaml.MappingNode && style.Indent == 0 {
 					style.Indent = min(max(step, 2), 8)
 				}
@@ -51,89 +58,117 @@ func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.Flow
 func Encode(n *yaml.Node, style Style) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
-	if encoder.SetIndent(max(style.Indent, 2)); style.WideLists {
+	encoder.SetIndent(max(style.Indent, 2))
+	if style.WideLists {
 		encoder.DefaultSeqIndent()
 	}
 	if err := encoder.Encode(encodable(n, false)); err != nil {
 		return nil, err
 	}
-	err := encoder.Close()
-	return out.Bytes(), err
+	if err := encoder.Close(); err != nil {
+		return nil, err
+	}
+	return unmask(out.Bytes())
 }
 
-// encodable steers round the cases that the encoder gets wrong.
+// encodable steers round the cases that the encoder gets wrong. It copies only what it changes.
 func encodable(n *yaml.Node, inFlow bool) *yaml.Node {
 	fixed := *n
+	fixed.HeadComment = mask(n.HeadComment, maskOptions{})
+	fixed.LineComment = mask(n.LineComment, maskOptions{})
+	fixed.FootComment = mask(n.FootComment, maskOptions{})
 	switch n.Kind {
 	case yaml.ScalarNode:
 		fixScalar(&fixed, inFlow)
 	case yaml.MappingNode, yaml.SequenceNode:
-		inFlow = inFlow || n.Style&yaml.FlowStyle != 0
-		own := false
-		put := func(i int, child *yaml.Node) {
-			if child != fixed.Content[i] {
-				if !own {
-					own, fixed.Content = true, slices.Clone(n.Content)
-				}
-				fixed.Content[i] = child
-			}
-		}
-		for i, child := range n.Content {
-			put(i, encodable(child, inFlow))
-			if n.Kind == yaml.MappingNode && i%2 == 1 {
-				key, value := placeLineComment(fixed.Content[i-1], fixed.Content[i])
-				put(i-1, key)
-				put(i, value)
-			}
-		}
-		if n.Anchor != "" && isBlock(n) && n.LineComment != "" { // the encoder has no place for it after the anchor
-			first := *fixed.Content[0]
-			first.HeadComment, fixed.LineComment = joinComments(n.LineComment, first.HeadComment), ""
-			put(0, &first)
-		}
-		if own {
-			return &fixed
-		}
+		fixCollection(&fixed, inFlow || n.Style&yaml.FlowStyle != 0)
 	}
-	if fixed.Style == n.Style && fixed.Tag == n.Tag && fixed.Value == n.Value {
+	sameComments := fixed.HeadComment == n.HeadComment && fixed.LineComment == n.LineComment &&
+		fixed.FootComment == n.FootComment
+	sameScalar := fixed.Style == n.Style && fixed.Tag == n.Tag && fixed.Value == n.Value
+	if sameComments && sameScalar && slices.Equal(fixed.Content, n.Content) {
 		return n
 	}
 	return new(fixed)
 }
 
+func fixCollection(n *yaml.Node, inFlow bool) {
+	n.Content = slices.Clone(n.Content)
+	for i, child := range n.Content {
+		n.Content[i] = encodable(child, inFlow)
+		if n.Kind == yaml.MappingNode && i%2 == 1 {
+			n.Content[i-1], n.Content[i] = placeLineComment(n.Content[i-1], n.Content[i])
+		}
+	}
+	// The encoder has no place for a comment after an anchor.
+	if n.Anchor != "" && isBlock(n) && n.LineComment != "" {
+		first := *n.Content[0]
+		first.HeadComment = joinComments(n.LineComment, first.HeadComment)
+		n.LineComment = ""
+		n.Content[0] = &first
+	}
+}
+
 func fixScalar(n *yaml.Node, inFlow bool) {
+	var masked maskOptions
 	body := strings.TrimRight(n.Value, "\n")
 	switch {
 	case yamlnode.IsMerge(n):
 		n.Tag = "" // or it is written "!!merge <<"
 	case inFlow && n.Value == "" && n.ShortTag() == yaml.NodeTagNull:
 		n.Value = "null" // or it becomes ''
+	case inFlow && !yamlnode.TypesOf(n).Agree():
+		n.Tag = ""
+		masked.colons = true
+	case strings.ContainsFunc(n.Value, needsEscape):
+		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
 	case n.Style&blockText == 0 && !strings.Contains(n.Value, "\n"):
-	case body == "" || strings.ContainsAny(body[:1], " \t\n") || strings.HasSuffix(n.Value, "\n\n") || strings.ContainsAny(body, "\u0085\u2028\u2029"):
+	case body == "" || strings.ContainsAny(body[:1], " \t\n") || strings.HasSuffix(n.Value, "\n\n"):
 		// Indentation and chomping indicators come out wrong in some places.
 		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
 	case n.Style&yaml.FoldedStyle != 0 && strings.Contains(body, "\n"):
 		n.Style = n.Style&yaml.TaggedStyle | yaml.LiteralStyle // folding adds lines
+		masked.trailingSpaces = true
+	default:
+		masked.trailingSpaces = n.Style&quoted == 0
 	}
+	n.Value = mask(n.Value, masked)
+}
+
+// needsEscape holds for the characters that YAML forbids, or that end a line in YAML 1.1 but not in 1.2.
+func needsEscape(char rune) bool {
+	switch char {
+	case '\n', '\t':
+		return false
+	case '\u2028', '\u2029', '\ufeff', '\ufffe', '\uffff':
+		return true
+	}
+	return unicode.IsControl(char)
 }
 
 // placeLineComment puts an entry's comment where the encoder expects it: on
 // the key before a block, and on the value otherwise.
-func placeLineComment(key, value *yaml.Node) (_, _ *yaml.Node) {
-	if isBlock(value) && value.LineComment == "" && (key.LineComment == "" || value.Anchor == "") || !isBlock(value) && key.LineComment == "" {
+func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node) {
+	if !isBlock(value) && key.LineComment == "" {
 		return key, value
 	}
-	k, v := *key, *value
-	comment := strings.TrimSpace(key.LineComment + " " + value.LineComment)
-	switch k.LineComment, v.LineComment = "", ""; {
-	case !isBlock(value):
-		v.LineComment = comment
-	case value.Anchor == "":
-		k.LineComment = comment
-	default: // the anchor would be written after the comment
-		k.HeadComment = joinComments(k.HeadComment, comment)
+	if isBlock(value) && value.LineComment == "" && (key.LineComment == "" || value.Anchor == "") {
+		return key, value
 	}
-	return &k, &v
+	comment := strings.TrimSpace(key.LineComment + " " + value.LineComment)
+	key = new(*key)
+	value = new(*value)
+	key.LineComment = ""
+	value.LineComment = ""
+	switch {
+	case !isBlock(value):
+		value.LineComment = comment
+	case value.Anchor == "":
+		key.LineComment = comment
+	default: // the anchor would be written after the comment
+		key.HeadComment = joinComments(key.HeadComment, comment)
+	}
+	return key, value
 }
 
 // EncodeItem is Encode for a tree that is sent on rather than stored. Comments
@@ -147,9 +182,25 @@ func EncodeItem(n *yaml.Node) ([]byte, error) {
 }
 
 func hasFlowComment(n *yaml.Node, inFlow bool) bool {
-	flow := n.Style&yaml.FlowStyle != 0
-	if inFlow && n.LineComment != "" || (inFlow || flow) && n.HeadComment+n.FootComment != "" {
+	if inFlow && n.LineComment != "" {
 		return true
 	}
-	return slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return hasFlowComment(child, inFlow || flow) })
+	inFlow = inFlow || n.Style&yaml.FlowStyle != 0
+	if inFlow && (n.HeadComment != "" || n.FootComment != "") {
+		return true
+	}
+	return slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return hasFlowComment(child, inFlow) })
+}
+
+// FromValue returns a Go value as a tree whose strings are strings to every reader.
+func FromValue[T any](value T) (*yaml.Node, error) {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	root, _, err := new(yamlnode.Parser).ParseJSON(string(text), 1)
+	if err != nil {
+		return nil, err
+	}
+	return Verbatim.Adopt(root), nil
 }

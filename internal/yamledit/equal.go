@@ -1,96 +1,45 @@
 package yamledit
 
 import (
-	"cmp"
 	"hash/maphash"
-	"math/big"
 	"slices"
-	"strings"
-	"time"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
-// Equal reports whether two trees hold the same data, however it is written.
-func Equal(a, b *yaml.Node) bool {
-	if a, b = yamlnode.Target(a), yamlnode.Target(b); a == b {
+// Equal reports whether after holds the same data as before, however it is written.
+func (f Fidelity) Equal(before, after *yaml.Node) bool {
+	before = yamlnode.Target(before)
+	after = yamlnode.Target(after)
+	if before == after {
 		return true
-	} else if a.Kind != b.Kind {
+	}
+	if before.Kind != after.Kind {
 		return false
 	}
-	switch a.Kind {
+	switch before.Kind {
 	case yaml.ScalarNode:
-		return equalScalars(a, b)
+		return f.sameScalar(before, after)
 	case yaml.MappingNode:
-		left, right := yamlnode.Entries(a), newIndex(yamlnode.Entries(b))
-		if len(left) != len(right.entries) {
+		return f.equalEntries(yamlnode.Entries(before), yamlnode.Entries(after))
+	}
+	return slices.EqualFunc(before.Content, after.Content, f.Equal)
+}
+
+func (f Fidelity) equalEntries(before, after []*yaml.Node) bool {
+	if len(before) != len(after) {
+		return false
+	}
+	keys := newIndex(after)
+	for i := 0; i < len(before); i += 2 {
+		j := keys.find(before[i], i)
+		if j < 0 || !f.Equal(before[i], after[j]) || !f.Equal(before[i+1], after[j+1]) {
 			return false
 		}
-		for i := 0; i < len(left); i += 2 {
-			if j := right.find(left[i], i); j < 0 || !Equal(left[i+1], right.entries[j+1]) {
-				return false
-			}
-		}
-		return true
 	}
-	return slices.EqualFunc(a.Content, b.Content, Equal)
-}
-
-// equalScalars sees through what a function's own YAML library does to a value
-// on its way through: 0755 to 493, ~ to null, 1.0 to 1, yes to true.
-func equalScalars(a, b *yaml.Node) bool {
-	tagA, tagB := a.ShortTag(), b.ShortTag()
-	if isText(tagA) && isText(tagB) && a.Value == b.Value || tagA == tagB && (a.Value == b.Value || tagA == yaml.NodeTagNull) {
-		return true
-	}
-	if truthA, ok := truth(a); ok && (tagA == yaml.NodeTagBool || tagB == yaml.NodeTagBool) {
-		truthB, ok := truth(b)
-		return ok && truthA == truthB
-	}
-	if tagA == timestampTag && tagB == timestampTag {
-		var timeA, timeB time.Time
-		return a.Decode(&timeA) == nil && b.Decode(&timeB) == nil && timeA.Equal(timeB)
-	}
-	wholeA, okA := integer(a)
-	wholeB, okB := integer(b)
-	if okA && okB {
-		return wholeA.Cmp(wholeB) == 0
-	}
-	var floatA, floatB float64
-	return isNumber(tagA) && isNumber(tagB) && a.Decode(&floatA) == nil && b.Decode(&floatB) == nil && cmp.Compare(floatA, floatB) == 0
-}
-
-const timestampTag = "!!timestamp"
-
-func isNumber(tag string) bool { return tag == yaml.NodeTagInt || tag == yaml.NodeTagFloat }
-
-// isText holds for dates and for values with a tag of their own too, which JSON turns into strings.
-func isText(tag string) bool {
-	return !isNumber(tag) && tag != yaml.NodeTagBool && tag != yaml.NodeTagNull
-}
-
-// truth reads a boolean as Kubernetes does, by YAML 1.1.
-func truth(n *yaml.Node) (value, ok bool) {
-	if n.Style != 0 && n.ShortTag() != yaml.NodeTagBool {
-		return false, false
-	}
-	switch strings.ToLower(n.Value) {
-	case "true", "yes", "y", "on":
-		return true, true
-	case "false", "no", "n", "off":
-		return false, true
-	}
-	return false, false
-}
-
-// integer also reads one past 64 bits, which the parser takes for a float.
-func integer(n *yaml.Node) (*big.Int, bool) {
-	if !isNumber(n.ShortTag()) {
-		return nil, false
-	}
-	return new(big.Int).SetString(n.Value, 0)
+	return true
 }
 
 // An index finds the keys of a mapping in constant time.

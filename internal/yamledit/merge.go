@@ -12,57 +12,87 @@ import (
 // Merge returns after's data in before's form, and before itself if nothing
 // changed. A comment that only after has counts as a change. In the result, a
 // node that stems from before keeps its position, and a new one has none.
-func Merge(before, after *yaml.Node) *yaml.Node {
+func (f Fidelity) Merge(before, after *yaml.Node) *yaml.Node {
+	return f.MergeAligned(before, after, nil)
+}
+
+// An Alignment names, for a list of the later tree, the item of the earlier one
+// that each of its items continues, or nil for one that is new.
+type Alignment map[*yaml.Node][]*yaml.Node
+
+// MergeAligned is Merge for a caller that knows how some lists' items pair up.
+// Those lists must hold no anchors or aliases.
+func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.Node {
 	if before == after {
 		return before
 	}
 	after = yamlnode.Expand(after)
-	m := merger{had: countComments(yamlnode.Expand(before)), has: countComments(after), fromJSON: after.Style&yaml.FlowStyle != 0}
+	m := f.newMerger(after)
+	m.known = known
+	m.had = countComments(yamlnode.Expand(before))
+	m.has = countComments(after)
 	merged := m.merge(before, after)
-	// A library may have moved a comment onto a new node, while its old place kept it.
-	if len(m.carried) > 0 {
-		now := countComments(yamlnode.Expand(merged))
-		for _, comment := range m.carried {
-			lines := pieces(*comment)
-			if !slices.ContainsFunc(lines, func(line string) bool { return now[line] <= max(m.had[line], m.has[line]) }) {
-				for _, line := range lines {
-					now[line]--
-				}
-				*comment = ""
-			}
-		}
-	}
+	m.dropRepeatedComments(merged)
 	return merged
 }
 
 // Adopt returns a new tree as it should be written: without aliases, which may
 // point outside it, and in block style if it came as JSON.
-func Adopt(n *yaml.Node) *yaml.Node {
+func (f Fidelity) Adopt(n *yaml.Node) *yaml.Node {
 	n = yamlnode.Expand(n)
-	return (&merger{fromJSON: n.Style&yaml.FlowStyle != 0}).fresh(n)
+	return f.newMerger(n).fresh(n)
 }
 
 type merger struct {
-	had, has comments
-	fromJSON bool
+	fidelity Fidelity
+	known    Alignment
+	// had and has are the comments of the earlier and of the later tree.
+	had comments
+	has comments
+	// toBlock is set if the later tree is all in flow style, which says nothing of its author's wishes.
+	toBlock bool
 	// anchors maps the anchored nodes that were passed so far to what became of them.
 	anchors map[*yaml.Node]*yaml.Node
+	// carried are the comments that came along with new nodes.
 	carried []*string
+}
+
+func (f Fidelity) newMerger(after *yaml.Node) *merger {
+	return &merger{fidelity: f, toBlock: after.Style&yaml.FlowStyle != 0}
+}
+
+// dropRepeatedComments mends a comment that a library moved onto a new node, while its old place kept it.
+func (m *merger) dropRepeatedComments(merged *yaml.Node) {
+	if len(m.carried) == 0 {
+		return
+	}
+	now := countComments(yamlnode.Expand(merged))
+	isNeeded := func(piece string) bool { return now[piece] <= max(m.had[piece], m.has[piece]) }
+	for _, comment := range m.carried {
+		own := pieces(*comment)
+		if slices.ContainsFunc(own, isNeeded) {
+			continue
+		}
+		for _, piece := range own {
+			now[piece]--
+		}
+		*comment = ""
+	}
 }
 
 func (m *merger) merge(old, next *yaml.Node) *yaml.Node {
 	result := old
 	switch {
 	case old.Kind == yaml.AliasNode:
-		if result = m.follow(old); result == nil || !Equal(result, next) {
+		result = m.follow(old)
+		if result == nil || !m.fidelity.Equal(result, next) {
 			result = m.replace(old, next)
 		}
 	case old.Kind != next.Kind:
 		result = m.replace(old, next)
-	case old.Kind == yaml.ScalarNode && !equalScalars(old, next):
+	case old.Kind == yaml.ScalarNode && !m.fidelity.sameScalar(old, next):
 		result = m.replace(old, next)
-		multiline := strings.Contains(next.Value, "\n")
-		if next.ShortTag() == yaml.NodeTagString && (old.Style&blockText != 0 || old.Style&quoted != 0 && (!multiline || strings.Contains(old.Value, "\n"))) {
+		if keepsStyle(old, result) {
 			result.Style = old.Style &^ yaml.TaggedStyle
 		}
 	case old.Kind == yaml.MappingNode:
@@ -78,6 +108,18 @@ func (m *merger) merge(old, next *yaml.Node) *yaml.Node {
 		m.anchors[old] = result
 	}
 	return result
+}
+
+// keepsStyle reports whether a new value is written in the old one's block or quotes.
+func keepsStyle(old, next *yaml.Node) bool {
+	if next.ShortTag() != yaml.NodeTagString || !yamlnode.TypesOf(next).IsString() {
+		return false
+	}
+	if old.Style&blockText != 0 {
+		return true
+	}
+	gainsLines := strings.Contains(next.Value, "\n") && !strings.Contains(old.Value, "\n")
+	return old.Style&quoted != 0 && !gainsLines
 }
 
 // follow returns an alias that points to its anchor's new value, or nil if the anchor is gone.
@@ -99,7 +141,8 @@ func withContent(old *yaml.Node, content []*yaml.Node) *yaml.Node {
 		return old
 	}
 	changed := *old
-	if changed.Content = content; len(old.Content) == 0 { // {} and [] say nothing about style
+	changed.Content = content
+	if len(old.Content) == 0 { // {} and [] say nothing about style
 		changed.Style &^= yaml.FlowStyle
 	}
 	return &changed
@@ -107,23 +150,37 @@ func withContent(old *yaml.Node, content []*yaml.Node) *yaml.Node {
 
 func (m *merger) replace(old, next *yaml.Node) *yaml.Node {
 	bare := *next
-	bare.HeadComment, bare.LineComment, bare.FootComment = "", "", ""
+	copyComments(&bare, &yaml.Node{})
 	n := m.fresh(&bare)
-	n.Anchor, n.Line, n.Column = old.Anchor, old.Line, old.Column
-	n.HeadComment, n.LineComment, n.FootComment = old.HeadComment, old.LineComment, old.FootComment
+	n.Anchor = old.Anchor
+	n.Line = old.Line
+	n.Column = old.Column
+	copyComments(n, old)
 	return n
+}
+
+func copyComments(to, from *yaml.Node) {
+	to.HeadComment = from.HeadComment
+	to.LineComment = from.LineComment
+	to.FootComment = from.FootComment
 }
 
 func (m *merger) fresh(source *yaml.Node) *yaml.Node {
 	n := *source
-	n.Line, n.Column, n.Content = 0, 0, make([]*yaml.Node, len(source.Content))
+	n.Line = 0
+	n.Column = 0
+	n.Content = make([]*yaml.Node, len(source.Content))
 	for i, child := range source.Content {
 		n.Content[i] = m.fresh(child)
 	}
-	if m.fromJSON {
-		if n.Style = 0; n.Kind == yaml.ScalarNode && source.ShortTag() == yaml.NodeTagString {
-			n.Style = yamlnode.String(n.Value).Style
-		}
+	if m.toBlock {
+		n.Style &^= yaml.FlowStyle
+	}
+	if m.toBlock && n.Style&quoted != 0 && n.ShortTag() == yaml.NodeTagString {
+		n.Style = yamlnode.String(n.Value).Style
+	}
+	if m.fidelity == Reserialized && yamlnode.IsPlain(&n) {
+		disambiguate(&n)
 	}
 	for _, comment := range []*string{&n.HeadComment, &n.LineComment, &n.FootComment} {
 		if *comment != "" {
@@ -134,21 +191,23 @@ func (m *merger) fresh(source *yaml.Node) *yaml.Node {
 }
 
 func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
-	wanted, used := newIndex(next.Content), make([]bool, len(next.Content))
+	wanted := newIndex(next.Content)
+	used := make([]bool, len(next.Content))
 	content := make([]*yaml.Node, 0, len(next.Content))
 	var inherited []*yaml.Node
 	for i := 0; i < len(old.Content); i += 2 {
-		key, value := old.Content[i], old.Content[i+1]
+		key := old.Content[i]
+		value := old.Content[i+1]
 		if yamlnode.IsMerge(key) {
 			if source, entries := m.mergeKey(key, value, wanted); source != nil {
-				content, inherited = append(content, key, source), append(inherited, entries...)
+				content = append(content, key, source)
+				inherited = append(inherited, entries...)
 			}
-		} else if j := wanted.find(key, i); j >= 0 {
+			continue
+		}
+		if j := wanted.find(key, i); j >= 0 {
 			used[j] = true
-			if key.Kind == yaml.AliasNode || key.Anchor != "" {
-				key = m.merge(key, next.Content[j])
-			}
-			content = append(content, m.adoptComments(key, next.Content[j]), m.merge(value, next.Content[j+1]))
+			content = append(content, m.merge(key, next.Content[j]), m.merge(value, next.Content[j+1]))
 		}
 	}
 	given := newIndex(inherited)
@@ -156,7 +215,7 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 		if used[j] {
 			continue
 		}
-		if k := given.find(next.Content[j], 0); k < 0 || !Equal(inherited[k+1], next.Content[j+1]) {
+		if k := given.find(next.Content[j], 0); k < 0 || !m.fidelity.Equal(inherited[k+1], next.Content[j+1]) {
 			content = append(content, m.fresh(next.Content[j]), m.fresh(next.Content[j+1]))
 		}
 	}
@@ -166,19 +225,7 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 // mergeKey returns the value of a "<<" and what it brings, or nil if it would
 // bring back a key that was removed.
 func (m *merger) mergeKey(key, value *yaml.Node, wanted *index) (source *yaml.Node, entries []*yaml.Node) {
-	if value.Kind == yaml.AliasNode {
-		source = m.follow(value)
-	} else if value.Kind == yaml.SequenceNode && !slices.ContainsFunc(value.Content, func(n *yaml.Node) bool { return n.Kind != yaml.AliasNode }) {
-		items := make([]*yaml.Node, len(value.Content))
-		for i, alias := range value.Content {
-			if items[i] = m.follow(alias); items[i] == nil {
-				return nil, nil
-			}
-		}
-		source = withContent(value, items)
-	} else { // written in place, and perhaps with an anchor of its own
-		source = m.merge(value, yamlnode.Expand(value))
-	}
+	source = m.mergeSource(value)
 	if source == nil {
 		return nil, nil
 	}
@@ -191,9 +238,33 @@ func (m *merger) mergeKey(key, value *yaml.Node, wanted *index) (source *yaml.No
 	return source, entries
 }
 
+// mergeSource returns the value of a "<<", or nil if one of its anchors is gone.
+func (m *merger) mergeSource(value *yaml.Node) *yaml.Node {
+	if value.Kind == yaml.AliasNode {
+		return m.follow(value)
+	}
+	isInline := func(n *yaml.Node) bool { return n.Kind != yaml.AliasNode }
+	if value.Kind != yaml.SequenceNode || slices.ContainsFunc(value.Content, isInline) {
+		// It is written in place, and perhaps has an anchor of its own.
+		return m.merge(value, yamlnode.Expand(value))
+	}
+	items := make([]*yaml.Node, len(value.Content))
+	for i, alias := range value.Content {
+		items[i] = m.follow(alias)
+		if items[i] == nil {
+			return nil
+		}
+	}
+	return withContent(value, items)
+}
+
 func (m *merger) sequence(old, next *yaml.Node) []*yaml.Node {
 	content := make([]*yaml.Node, len(next.Content))
-	for j, before := range align(old.Content, next.Content) {
+	paired, ok := m.known[next]
+	if !ok {
+		paired = m.align(old.Content, next.Content)
+	}
+	for j, before := range paired {
 		if before == nil {
 			content[j] = m.fresh(next.Content[j])
 		} else {
@@ -205,11 +276,12 @@ func (m *merger) sequence(old, next *yaml.Node) []*yaml.Node {
 
 // align returns, for each new item, the old one that it continues, or nil:
 // an equal one, else one of the same name, else the next that is left over.
-func align(old, next []*yaml.Node) []*yaml.Node {
-	if len(old) == len(next) && (len(old) == 1 || slices.EqualFunc(old, next, Equal)) {
+func (m *merger) align(old, next []*yaml.Node) []*yaml.Node {
+	if len(old) == len(next) && (len(old) == 1 || slices.EqualFunc(old, next, m.fidelity.Equal)) {
 		return old
 	}
-	paired, taken := make([]*yaml.Node, len(next)), make([]bool, len(old))
+	paired := make([]*yaml.Node, len(next))
+	taken := make([]bool, len(old))
 	pairBy := func(key func(*yaml.Node) (uint64, bool)) {
 		waiting := map[uint64][]int{}
 		for i, item := range old {
@@ -220,7 +292,9 @@ func align(old, next []*yaml.Node) []*yaml.Node {
 		for j, item := range next {
 			if k, ok := key(item); ok && paired[j] == nil && len(waiting[k]) > 0 {
 				i := waiting[k][0]
-				paired[j], taken[i], waiting[k] = old[i], true, waiting[k][1:]
+				waiting[k] = waiting[k][1:]
+				paired[j] = old[i]
+				taken[i] = true
 			}
 		}
 	}
@@ -234,7 +308,8 @@ func align(old, next []*yaml.Node) []*yaml.Node {
 	// An item with another name is the same one only if it is in the same place.
 	for i := 0; len(old) == len(next) && i < len(old); i++ {
 		if paired[i] == nil && !taken[i] {
-			paired[i], taken[i] = old[i], true
+			paired[i] = old[i]
+			taken[i] = true
 		}
 	}
 	pairBy(func(n *yaml.Node) (uint64, bool) {

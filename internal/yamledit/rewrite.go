@@ -1,7 +1,6 @@
 package yamledit
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -27,8 +26,9 @@ func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 	style := StyleOf(s.Root)
 	// The parser counts these as line ends too.
 	if !strings.ContainsAny(strings.ReplaceAll(s.Text, "\r\n", ""), "\r\u0085\u2028\u2029") {
-		sp := splicer{lines: slices.Collect(strings.Lines(s.Text)), first: s.FirstLine, eol: s.EOL, style: style}
-		if text, ok := sp.document(s.Root, merged); ok && Says(text, merged, true) {
+		lines := slices.Collect(strings.Lines(s.Text))
+		sp := splicer{lines: lines, first: s.FirstLine, eol: s.EOL, style: style}
+		if text, ok := sp.document(s.Root, merged); ok && Says(text, merged) && hasComments(text, merged) {
 			return text, nil
 		}
 	}
@@ -37,35 +37,37 @@ func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 
 // Write encodes a tree that has no text to start from.
 func Write(root *yaml.Node, style Style, eol string) (string, error) {
-	for _, candidate := range []func() *yaml.Node{
-		func() *yaml.Node { return root },
-		func() *yaml.Node { return hoistComments(yamlnode.Expand(root)) },
-	} {
-		if text, err := Encode(candidate(), style); err == nil && Says(string(text), root, false) {
-			return string(bytes.ReplaceAll(text, []byte("\n"), []byte(eol))), nil
-		}
+	text, ok := encodeChecked(root, style)
+	if !ok {
+		text, ok = encodeChecked(hoistComments(yamlnode.Expand(root)), style)
 	}
-	return "", errors.New("it cannot be written as YAML without changing its data")
+	if !ok {
+		return "", errors.New("it cannot be written as YAML without changing its data")
+	}
+	return strings.ReplaceAll(text, "\n", eol), nil
 }
 
-// Says reports whether a text holds a tree's data and, if asked, its comments.
-func Says(text string, want *yaml.Node, withComments bool) bool {
-	docs, err := yamlnode.Parse([]byte(strings.ReplaceAll(text, "\r\n", "\n")))
-	if err != nil || len(docs) != 1 || !Equal(docs[0].Content[0], want) {
-		return false
+func encodeChecked(root *yaml.Node, style Style) (string, bool) {
+	encoded, err := Encode(root, style)
+	text := string(encoded)
+	return text, err == nil && Says(text, root)
+}
+
+// Says reports whether a YAML text holds a tree's data.
+func Says(text string, want *yaml.Node) bool {
+	docs, err := new(yamlnode.Parser).Parse(strings.ReplaceAll(text, "\r\n", "\n"), 1)
+	return err == nil && len(docs) == 1 && Verbatim.Equal(want, docs[0].Content[0])
+}
+
+func hasComments(text string, want *yaml.Node) bool {
+	missing := countComments(want)
+	if len(missing) == 0 {
+		return true
 	}
-	if withComments {
-		present := map[string]bool{}
-		for _, piece := range pieces(text) {
-			present[piece] = true
-		}
-		for piece := range countComments(want) {
-			if !present[piece] {
-				return false
-			}
-		}
+	for _, piece := range pieces(text) {
+		delete(missing, piece)
 	}
-	return true
+	return len(missing) == 0
 }
 
 // hoistComments moves all comments to the top, where they cannot confuse the encoder.

@@ -16,14 +16,6 @@ type splicer struct {
 	style Style
 }
 
-// An entry is the lines of a mapping's key and value, or of a list's item.
-type entry struct {
-	key, value *yaml.Node
-	// Comments directly above start at head. What follows end, up to the next
-	// entry's head, is blank lines and comments.
-	head, start, end, next int
-}
-
 func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 	if !isBlock(old) || !isBlock(next) || old.Kind != yaml.MappingNode {
 		return "", false
@@ -34,7 +26,8 @@ func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 		s.lines[last] += s.eol
 	}
 	// What stands above the first key is the document's, not that key's.
-	top, bottom := old.Content[0].Line-s.first, len(s.lines)
+	top := old.Content[0].Line - s.first
+	bottom := len(s.lines)
 	if strings.HasPrefix(s.lines[last], "...") {
 		bottom--
 	}
@@ -43,7 +36,7 @@ func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 	}
 	body, ok := s.block(old, next, top, bottom)
 	text := strings.Join(slices.Concat(s.lines[:top], s.newComments(old, next, 0), body, s.lines[bottom:]), "")
-	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && Says(trimmed, next, false) {
+	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && Says(trimmed, next) {
 		text = trimmed
 	}
 	return text, ok
@@ -59,7 +52,7 @@ func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool
 	at := make(map[position]int, len(entries))
 	for i, e := range entries {
 		lead := leader(e.key, e.value)
-		at[position{lead.Line, lead.Column}] = i
+		at[position{line: lead.Line, column: lead.Column}] = i
 	}
 	out = append(out, s.lines[lo:entries[0].head]...)
 	// Gaps stay where they were, whatever becomes of the entries between them.
@@ -67,7 +60,8 @@ func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool
 	gapsBefore := func(i int) {
 		for ; passed < i; passed++ {
 			gap := s.lines[entries[passed].end:entries[passed].next]
-			if len(out) > 0 && !isBlank(out[len(out)-1]) || slices.ContainsFunc(gap, isComment) {
+			followsText := len(out) > 0 && !isBlank(out[len(out)-1])
+			if followsText || slices.ContainsFunc(gap, isComment) {
 				out = append(out, gap...)
 			}
 		}
@@ -75,10 +69,11 @@ func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool
 	for key, value := range pairs(next) {
 		lead := leader(key, value)
 		var lines []string
-		if i, known := at[position{lead.Line, lead.Column}]; known {
+		if i, known := at[position{line: lead.Line, column: lead.Column}]; known {
 			gapsBefore(i)
 			e := entries[i]
-			out = append(append(out, s.lines[e.head:e.start]...), s.newComments(leader(e.key, e.value), lead, column)...)
+			out = append(out, s.lines[e.head:e.start]...)
+			out = append(out, s.newComments(leader(e.key, e.value), lead, column)...)
 			lines, ok = s.entry(e, key, value, column)
 		} else {
 			lines, ok = s.encode(key, value, column)
@@ -98,7 +93,8 @@ func pairs(n *yaml.Node) func(func(key, value *yaml.Node) bool) {
 		for i := 0; i < len(n.Content); i++ {
 			var key *yaml.Node
 			if n.Kind == yaml.MappingNode {
-				key, i = n.Content[i], i+1
+				key = n.Content[i]
+				i++
 			}
 			if !yield(key, n.Content[i]) {
 				return
@@ -114,92 +110,78 @@ func leader(key, value *yaml.Node) *yaml.Node {
 	return value
 }
 
-func (s *splicer) entries(n *yaml.Node, lo, hi int) (entries []entry, column int, ok bool) {
-	column = -1
-	line := lo
-	for key, value := range pairs(n) {
-		if key != nil {
-			line = key.Line - s.first
-		}
-		for key == nil && line < hi && (!isItem(s.lines[line]) || column >= 0 && indent(s.lines[line]) != column) {
-			line++
-		}
-		if line < lo || line >= hi || key != nil && indent(s.lines[line]) != key.Column-1 || len(entries) > 0 && line <= entries[len(entries)-1].start {
-			return nil, 0, false
-		}
-		column = indent(s.lines[line])
-		entries = append(entries, entry{key: key, value: value, start: line})
-		line++
-	}
-	floor := lo
-	for i := range entries {
-		e := &entries[i]
-		for e.head = e.start; e.head > floor && isComment(s.lines[e.head-1]) && indent(s.lines[e.head-1]) <= column; {
-			e.head--
-		}
-		if e.end, e.next = hi, hi; i+1 < len(entries) {
-			e.end = entries[i+1].start
-		}
-		for e.end > e.start+1 && isFiller(s.lines[e.end-1], e.value, column) {
-			e.end--
-		}
-		if floor = e.end; i > 0 {
-			entries[i-1].next = e.head
-		}
-	}
-	return entries, column, true
-}
-
-// isFiller reports whether a line after a value is no part of it.
-func isFiller(line string, value *yaml.Node, column int) bool {
-	for isBlock(value) {
-		value = value.Content[len(value.Content)-1]
-	}
-	text := value.Style&blockText != 0
-	if isBlank(line) {
-		return !text || !strings.HasSuffix(value.Value, "\n\n")
-	}
-	return isComment(line) && (indent(line) <= column || !text && !strings.Contains(value.Value, strings.TrimSpace(line)))
-}
-
-func indent(line string) int     { return len(line) - len(strings.TrimLeft(line, " ")) }
-func isBlank(line string) bool   { return strings.TrimSpace(line) == "" }
-func isComment(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "#") }
-func isItem(line string) bool {
-	line = strings.TrimSpace(line)
-	return line == "-" || strings.HasPrefix(line, "- ") || strings.HasPrefix(line, "-\t")
-}
-
 // entry rewrites the lines of one entry that is still there.
 func (s *splicer) entry(e entry, key, value *yaml.Node, column int) ([]string, bool) {
-	old, own := e.value, s.lines[e.start:e.end]
-	if key == nil || key.LineComment == e.key.LineComment {
-		if value.LineComment == old.LineComment && (value == old || value.Kind == yaml.AliasNode && old.Kind == yaml.AliasNode) {
-			return own, true
-		}
-		if isBlock(old) && isBlock(value) && old.Kind == value.Kind {
-			if lines, ok := s.nested(e, value, column); ok {
-				return lines, true
-			}
-		}
+	if lines, ok := s.editValue(e, key, value, column); ok {
+		return lines, true
 	}
 	// The comments above and below stay in the text.
-	if value = withoutFoot(value); key != nil {
+	value = withoutFoot(value)
+	if key != nil {
 		key = withoutFoot(key)
-		key.HeadComment = ""
-	} else {
-		value.HeadComment = ""
 	}
+	leader(key, value).HeadComment = ""
 	lines, ok := s.encode(key, value, column)
-	if ok && len(own) == 1 && len(lines) == 1 {
-		lines[0] = keepSpacing(own[0], lines[0], old, value.LineComment)
+	if ok && e.end == e.start+1 && len(lines) == 1 {
+		lines[0] = keepSpacing(s.lines[e.start], lines[0], e.value, value.LineComment)
 	}
 	return lines, ok
 }
 
+// editValue keeps an entry's first line, and as much of the rest as it can.
+func (s *splicer) editValue(e entry, key, value *yaml.Node, column int) ([]string, bool) {
+	old := e.value
+	if key != nil && (key.LineComment != e.key.LineComment || !Verbatim.Equal(e.key, key)) {
+		return nil, false
+	}
+	bothAliases := value.Kind == yaml.AliasNode && old.Kind == yaml.AliasNode
+	sameComment := value.LineComment == old.LineComment
+	switch {
+	case sameComment && (value == old || bothAliases):
+		return s.lines[e.start:e.end], true
+	case sameComment && old.Style == yaml.LiteralStyle && value.Style == yaml.LiteralStyle:
+		return s.literal(e, value.Value)
+	case isBlock(old) && isBlock(value) && old.Kind == value.Kind:
+		return s.nested(e, value, column)
+	}
+	return nil, false
+}
+
+// literal puts new text below a literal block's header, if the header fits that text too.
+func (s *splicer) literal(e entry, text string) ([]string, bool) {
+	old := e.value.Value
+	lead := leadingSpace(old)
+	firstText := e.start + 1 + strings.Count(lead, "\n")
+	headerFits := lead == leadingSpace(text) && trailingBreaks(old) == trailingBreaks(text)
+	if !headerFits || e.value.Line-s.first != e.start || firstText >= e.end || strings.ContainsFunc(text, needsEscape) {
+		return nil, false
+	}
+	ownIndent := indent(lead[strings.LastIndexByte(lead, '\n')+1:])
+	margin := strings.Repeat(" ", max(indent(s.lines[firstText])-ownIndent, 0))
+	lines := []string{s.lines[e.start]}
+	for line := range strings.Lines(text) {
+		lines = append(lines, s.indented(margin, line))
+	}
+	return lines, true
+}
+
+func leadingSpace(text string) string { return text[:len(text)-len(strings.TrimLeft(text, " \t\n"))] }
+
+func trailingBreaks(text string) int { return len(text) - len(strings.TrimRight(text, "\n")) }
+
+// indented gives a line the margin, unless it is empty, and the document's line end.
+func (s *splicer) indented(margin, line string) string {
+	line = strings.TrimSuffix(line, "\n")
+	if line == "" {
+		return s.eol
+	}
+	return margin + line + s.eol
+}
+
 func (s *splicer) nested(e entry, value *yaml.Node, column int) ([]string, bool) {
 	opening := s.lines[e.start]
-	if e.key != nil || e.value.Content[0].Line-s.first > e.start && !isItem(opening[column+1:]) {
+	beginsBelow := e.value.Content[0].Line-s.first > e.start
+	if e.key != nil || (beginsBelow && !isItem(opening[column+1:])) {
 		lines, ok := s.block(e.value, value, e.start+1, e.end)
 		return append([]string{opening}, lines...), ok
 	}
@@ -217,10 +199,12 @@ func (s *splicer) nested(e entry, value *yaml.Node, column int) ([]string, bool)
 // withoutFoot copies a node, less the comments that follow its last line.
 func withoutFoot(n *yaml.Node) *yaml.Node {
 	bare := *n
-	bare.FootComment, bare.Content = "", slices.Clone(n.Content)
+	bare.FootComment = ""
+	bare.Content = slices.Clone(n.Content)
 	last := len(bare.Content) - 1
 	if isBlock(n) {
-		if bare.Content[last] = withoutFoot(n.Content[last]); n.Kind == yaml.MappingNode {
+		bare.Content[last] = withoutFoot(n.Content[last])
+		if n.Kind == yaml.MappingNode {
 			bare.Content[last-1] = withoutFoot(n.Content[last-1])
 		}
 	}
@@ -235,10 +219,12 @@ func keepSpacing(before, after string, old *yaml.Node, comment string) string {
 			after = lead + rest
 		}
 		if value, anchored := strings.CutPrefix(before, lead+"&"+old.Anchor+" "); anchored {
-			after = strings.Replace(after, lead+"&"+old.Anchor+" ", before[:len(before)-len(strings.TrimLeft(value, " "))], 1)
+			upToValue := before[:len(before)-len(strings.TrimLeft(value, " "))]
+			after = strings.Replace(after, lead+"&"+old.Anchor+" ", upToValue, 1)
 		}
 	}
-	value, ending := strings.TrimRight(after, "\r\n"), before[len(strings.TrimRight(before, "\r\n")):]
+	value := strings.TrimRight(after, "\r\n")
+	ending := before[len(strings.TrimRight(before, "\r\n")):]
 	if i := strings.LastIndex(before, comment); comment != "" && i > 0 {
 		if bare, ok := strings.CutSuffix(value, " "+comment); ok {
 			return bare + before[len(strings.TrimRight(before[:i], " \t")):]
@@ -262,10 +248,7 @@ func (s *splicer) encode(key, value *yaml.Node, column int) (lines []string, ok 
 	}
 	text, err := Encode(holder, s.style)
 	for line := range strings.Lines(string(text)) {
-		if line = strings.TrimSuffix(line, "\n"); line != "" {
-			line = strings.Repeat(" ", column) + line
-		}
-		lines = append(lines, line+s.eol)
+		lines = append(lines, s.indented(strings.Repeat(" ", column), line))
 	}
 	return lines, err == nil
 }

@@ -1,10 +1,8 @@
 package yamlnode
 
 import (
-	"bytes"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,32 +10,50 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
+const (
+	// maxDepth bounds nesting.
+	maxDepth = 512
+	// listDepth is how much deeper an object lies as an item of a List or ResourceList.
+	listDepth = 2
+	// Expanded aliases may add baseAliased bytes, plus aliasFactor for each byte of
+	// text, up to maxAliased. A node counts as nodeCost on top of its value.
+	baseAliased = 32 << 20
+	maxAliased  = 256 << 20
+	aliasFactor = 16
+	nodeCost    = 32
+)
+
+var tooDeep = "the nesting is over the limit of " + strconv.Itoa(maxDepth) + " levels"
+
 // Parse returns the documents of a stream that stands alone.
-func Parse(text []byte) ([]*yaml.Node, error) { return new(Parser).Parse(text, 1) }
+func Parse(text []byte) ([]*yaml.Node, error) { return new(Parser).Parse(string(text), 1) }
 
 // A Parser reads texts that share one limit on aliases.
 type Parser struct {
-	read, aliased int
-	anchors       map[*yaml.Node]extent
+	read    int
+	aliased int
+	anchors map[*yaml.Node]extent
 }
 
 // Parse returns the document nodes of a text whose first line has the number
 // firstLine. It refuses a mapping with a key twice, and anything past the limits.
-func (p *Parser) Parse(text []byte, firstLine int) ([]*yaml.Node, error) {
+func (p *Parser) Parse(text string, firstLine int) ([]*yaml.Node, error) {
 	p.read += len(text)
 	var docs []*yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		doc := new(yaml.Node)
-		if err := decoder.Decode(doc); errors.Is(err, io.EOF) {
+		err := decoder.Decode(doc)
+		if errors.Is(err, io.EOF) {
 			return docs, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, syntaxError(err, text, firstLine)
 		}
 		if firstLine != 1 {
 			shift(doc, firstLine-1)
 		}
-		if err := p.Validate(doc); err != nil {
+		if err := p.validate(doc.Content[0]); err != nil {
 			return nil, err
 		}
 		docs = append(docs, doc)
@@ -51,88 +67,27 @@ func shift(n *yaml.Node, lines int) {
 	}
 }
 
-var libraryError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
-
-// syntaxError finds the line of a fault. The library names the line where the
-// enclosing block began, or the one before it, or none; so this looks for the
-// shortest run of lines from there on that fails in the same way.
-func syntaxError(err error, text []byte, firstLine int) error {
-	parts := libraryError.FindStringSubmatch(err.Error())
-	if parts == nil {
-		return &Error{firstLine, err.Error()}
-	}
-	line, _ := strconv.Atoi(parts[1])
-	line, problem := max(line, 1), parts[2]
-	var ends []int
-	if len(text) < 4<<20 {
-		end := 0
-		for l := range bytes.Lines(text) {
-			end += len(l)
-			ends = append(ends, end)
-		}
-	}
-	if line <= len(ends) {
-		i, _ := slices.BinarySearchFunc(ends[line-1:], err.Error(), func(end int, want string) int {
-			if firstError(text[:end]) == want {
-				return 1
-			}
-			return -1
-		})
-		line = min(line+i, len(ends))
-		problem += hint(strings.Split(string(text[:ends[line-1]]), "\n"), line)
-	}
-	if strings.Contains(problem, "max depth") {
-		problem = tooDeep
-	}
-	return &Error{firstLine + line - 1, "invalid YAML: " + problem}
-}
-
-// hint names a cause that an editor does not show, or that pasting brings along.
-func hint(lines []string, line int) string {
-	switch own := strings.TrimLeft(lines[line-1], " "); {
-	case strings.HasPrefix(own, "\t"):
-		return " (YAML is indented with spaces, not tabs)"
-	case strings.HasPrefix(own, "```"):
-		return " (remove the Markdown fence)"
-	case strings.Contains(own+lines[max(line-2, 0)], "\u00a0"):
-		return " (this line or the one before has a no-break space; type a plain one)"
-	}
-	return ""
-}
-
-func firstError(text []byte) string {
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for {
-		if err := decoder.Decode(new(yaml.Node)); err != nil {
-			return err.Error()
-		}
-	}
-}
-
-var tooDeep = "the nesting is over the limit of " + strconv.Itoa(maxDepth) + " levels"
-
-// Validate makes Parse's checks on a tree from elsewhere.
-func (p *Parser) Validate(n *yaml.Node) error {
+func (p *Parser) validate(root *yaml.Node) error {
 	p.anchors = nil
-	_, err := p.measure(n, 0)
+	level := 0
+	// The limit is each object's own, so that what is accepted alone is accepted in a list.
+	for pair := range slices.Chunk(root.Content, 2) {
+		if root.Kind == yaml.MappingNode && pair[0].Value == "kind" && isListKind(pair[1].Value) {
+			level = -listDepth
+		}
+	}
+	_, err := p.measure(root, level)
 	return err
 }
+
+func isListKind(kind string) bool { return kind == "List" || kind == "ResourceList" }
 
 // An extent is the size and the depth of a tree with its aliases expanded.
 type extent struct{ size, depth int }
 
 func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
 	if n.Kind == yaml.AliasNode {
-		e, ok := p.anchors[n.Alias]
-		switch p.aliased += e.size; {
-		case !ok:
-			return e, Errorf(n, "the alias *%s refers to a value that contains it, or to another document", n.Value)
-		case p.aliased > maxAliased+aliasFactor*p.read:
-			return e, Errorf(n, "aliases expand to more than the limit of %d MiB plus %d times the text", maxAliased>>20, aliasFactor)
-		case level+e.depth > maxDepth:
-			return e, Errorf(n, "%s", tooDeep)
-		}
-		return e, nil
+		return p.measureAlias(n, level)
 	}
 	if level > maxDepth {
 		return extent{}, Errorf(n, "%s", tooDeep)
@@ -141,9 +96,10 @@ func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
 	for _, child := range n.Content {
 		e, err := p.measure(child, level+1)
 		if err != nil {
-			return e, err
+			return extent{}, err
 		}
-		total = extent{total.size + e.size, max(total.depth, e.depth+1)}
+		total.size += e.size
+		total.depth = max(total.depth, e.depth+1)
 	}
 	if n.Anchor != "" {
 		if p.anchors == nil {
@@ -157,12 +113,29 @@ func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
 	return total, nil
 }
 
+func (p *Parser) measureAlias(n *yaml.Node, level int) (extent, error) {
+	e, ok := p.anchors[n.Alias]
+	if !ok {
+		return e, Errorf(n, "the alias *%s refers to a value that contains it, or to another document", n.Value)
+	}
+	p.aliased += e.size
+	if p.aliased > min(baseAliased+aliasFactor*p.read, maxAliased) {
+		return e, Errorf(n, "aliases expand to more than the limit of %d MiB plus %d times the text, or %d MiB in all",
+			baseAliased>>20, aliasFactor, maxAliased>>20)
+	}
+	if level+e.depth > maxDepth {
+		return e, Errorf(n, "%s", tooDeep)
+	}
+	return e, nil
+}
+
 func checkKeys(n *yaml.Node) error {
+	isNoMapping := func(source *yaml.Node) bool { return Target(source).Kind != yaml.MappingNode }
 	seen := make(map[string]*yaml.Node, min(len(n.Content)/2, 8))
 	for i := 0; i < len(n.Content); i += 2 {
 		key := Target(n.Content[i])
 		if IsMerge(key) {
-			if slices.ContainsFunc(mergeSources(n.Content[i+1]), func(s *yaml.Node) bool { return Target(s).Kind != yaml.MappingNode }) {
+			if slices.ContainsFunc(mergeSources(n.Content[i+1]), isNoMapping) {
 				return Errorf(key, `"<<" must be followed by a mapping or a list of mappings`)
 			}
 			continue
@@ -171,7 +144,8 @@ func checkKeys(n *yaml.Node) error {
 			return Errorf(key, "a key is itself a mapping or a list; if this is a {{ template }}, quote it")
 		}
 		if first, ok := seen[key.Value]; ok {
-			return Errorf(n.Content[i], "the key %q is already on line %d; remove one, or put --- between two resources", key.Value, first.Line)
+			return Errorf(n.Content[i], "the key %q is already on line %d; remove one, or put --- between two resources",
+				key.Value, first.Line)
 		}
 		seen[key.Value] = key
 	}

@@ -1,51 +1,22 @@
 // Package yamlnode holds what packages and templates both need of YAML trees:
-// parsing with true line numbers, limits on nesting and aliases, and look-ups
-// that see through aliases and merge keys.
+// parsing with true line numbers, limits on nesting and aliases, look-ups that
+// see through aliases and merge keys, and what a scalar is to YAML 1.1 and 1.2.
 package yamlnode
 
 import (
-	"fmt"
 	"slices"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-const (
-	// maxDepth bounds nesting.
-	maxDepth = 512
-	// Expanded aliases may add maxAliased bytes, plus aliasFactor for each byte
-	// of text. A node counts as nodeCost on top of its value.
-	maxAliased  = 32 << 20
-	aliasFactor = 16
-	nodeCost    = 32
-)
-
-// An Error is a fault at a line of a document.
-type Error struct {
-	Line    int
-	Problem string
-}
-
-func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Problem) }
-
-// Errorf returns an Error at a node.
-func Errorf(at *yaml.Node, format string, args ...any) error {
-	return &Error{at.Line, fmt.Sprintf(format, args...)}
-}
-
-// String returns a string scalar.
-func String(value string) *yaml.Node {
-	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Value: value}
-	// Kubernetes reads YAML 1.1, where on, no and 1:30 are no strings.
-	if yaml.IsYaml1_1NonString(node) {
-		node.Style = yaml.DoubleQuotedStyle
-	}
-	return node
-}
-
 // Mapping returns a mapping of alternating keys and values.
 func Mapping(content ...*yaml.Node) *yaml.Node {
 	return &yaml.Node{Kind: yaml.MappingNode, Tag: yaml.NodeTagMap, Content: content}
+}
+
+// Sequence returns a list.
+func Sequence(items ...*yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.SequenceNode, Tag: yaml.NodeTagSeq, Content: items}
 }
 
 // Target follows an alias.
@@ -59,16 +30,17 @@ func Target(n *yaml.Node) *yaml.Node {
 // IsNull reports whether a value is absent or null.
 func IsNull(n *yaml.Node) bool {
 	n = Target(n)
-	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == yaml.NodeTagNull
+	return n == nil || (n.Kind == yaml.ScalarNode && n.ShortTag() == yaml.NodeTagNull)
 }
 
 // IsMerge reports whether a key is "<<".
-func IsMerge(key *yaml.Node) bool { return key.Kind == yaml.ScalarNode && key.Tag == "!!merge" }
+func IsMerge(key *yaml.Node) bool { return key.Kind == yaml.ScalarNode && key.Tag == mergeTag }
 
 // Entries returns a mapping's alternating keys and values, with merge keys
 // replaced by what they bring. It is nil for anything but a mapping.
 func Entries(n *yaml.Node) []*yaml.Node {
-	if n = Target(n); n == nil || n.Kind != yaml.MappingNode {
+	n = Target(n)
+	if n == nil || n.Kind != yaml.MappingNode {
 		return nil
 	}
 	if !slices.ContainsFunc(n.Content, IsMerge) {
@@ -87,7 +59,8 @@ func Entries(n *yaml.Node) []*yaml.Node {
 		for _, source := range mergeSources(n.Content[i+1]) {
 			for pair := range slices.Chunk(Entries(source), 2) {
 				if key := Target(pair[0]).Value; !taken[key] {
-					taken[key], entries = true, append(entries, pair...)
+					taken[key] = true
+					entries = append(entries, pair...)
 				}
 			}
 		}
@@ -96,7 +69,8 @@ func Entries(n *yaml.Node) []*yaml.Node {
 }
 
 func mergeSources(value *yaml.Node) []*yaml.Node {
-	if value = Target(value); value.Kind == yaml.SequenceNode {
+	value = Target(value)
+	if value.Kind == yaml.SequenceNode {
 		return value.Content
 	}
 	return []*yaml.Node{value}
@@ -119,7 +93,8 @@ func Get(n *yaml.Node, path ...string) *yaml.Node {
 
 // Text returns the scalar at a path of keys, or "".
 func Text(n *yaml.Node, path ...string) string {
-	if n = Get(n, path...); IsNull(n) {
+	n = Get(n, path...)
+	if IsNull(n) {
 		return ""
 	}
 	return n.Value
@@ -149,7 +124,8 @@ func Expand(n *yaml.Node) *yaml.Node {
 		return n
 	}
 	plain := *n
-	if plain.Anchor = ""; changed != nil {
+	plain.Anchor = ""
+	if changed != nil {
 		plain.Content = changed
 	}
 	return &plain
@@ -163,7 +139,44 @@ func SelfContained(n *yaml.Node) bool {
 		if n.Anchor != "" {
 			anchors[n] = true
 		}
-		return (n.Kind != yaml.AliasNode || anchors[n.Alias]) && !slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return !walk(child) })
+		if n.Kind == yaml.AliasNode {
+			return anchors[n.Alias]
+		}
+		for _, child := range n.Content {
+			if !walk(child) {
+				return false
+			}
+		}
+		return true
 	}
 	return walk(n)
+}
+
+// Set returns a mapping with a value at a path of keys, or without that key if
+// the value is nil. It copies only the mappings on the way.
+func Set(n, value *yaml.Node, keys ...string) *yaml.Node {
+	if len(keys) == 0 {
+		return value
+	}
+	changed := Mapping()
+	n = Target(n)
+	if n != nil && n.Kind == yaml.MappingNode {
+		*changed = *n
+		changed.Anchor = ""
+		changed.Content = slices.Clone(Entries(n))
+	}
+	for i := 0; i < len(changed.Content); i += 2 {
+		if Target(changed.Content[i]).Value != keys[0] {
+			continue
+		}
+		changed.Content[i+1] = Set(changed.Content[i+1], value, keys[1:]...)
+		if changed.Content[i+1] == nil {
+			changed.Content = slices.Delete(changed.Content, i, i+2)
+		}
+		return changed
+	}
+	if value != nil {
+		changed.Content = append(changed.Content, String(keys[0]), Set(nil, value, keys[1:]...))
+	}
+	return changed
 }

@@ -1,0 +1,237 @@
+package atomicwrite
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// A Dir is a directory to write in.
+type Dir struct {
+	// Path is absolute, with links resolved.
+	Path string
+	// Shown is the path as the user wrote it.
+	Shown string
+}
+
+// Abs returns the absolute form of a slash path below the directory.
+func (d Dir) Abs(rel string) string { return filepath.Join(d.Path, filepath.FromSlash(rel)) }
+
+// Show returns a slash path below the directory as the user would write it.
+func (d Dir) Show(rel string) string { return filepath.Join(d.Shown, filepath.FromSlash(rel)) }
+
+// A Change is what happens to one file. Before is nil for a new file, and After for a deleted one.
+type Change struct {
+	// Path is from the directory, with slashes, and leads through no link.
+	Path   string
+	Before []byte
+	After  []byte
+	// Mode is for a new file. One that exists keeps its own.
+	Mode fs.FileMode
+	// Removes says that Before holds data which After does not, and which may have
+	// moved to another file. If an edit keeps Recover from restoring it, it saves a copy.
+	Removes bool
+}
+
+// parallelFiles is how many files are written at once, since each waits for the disk.
+const parallelFiles = 16
+
+// Apply makes all of the changes or none. It fails if a file is no longer as
+// Before has it. Once the first file is in place, ctx is not heeded.
+func (d Dir) Apply(ctx context.Context, changes []Change) error {
+	if len(changes) == 0 {
+		return context.Cause(ctx)
+	}
+	unlock, err := d.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	root, err := os.OpenRoot(d.Path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	// One rename is atomic by itself.
+	w := &write{dir: d, root: root, changes: changes, journaled: len(changes) > 1}
+	defer w.clean()
+	if err := w.stage(ctx); err != nil {
+		return err
+	}
+	if err := w.checkUnchanged(); err != nil {
+		return err
+	}
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	return w.commit()
+}
+
+// A write is one Apply.
+type write struct {
+	dir       Dir
+	root      *os.Root
+	changes   []Change
+	journaled bool
+	// staged names each change's new content, and is "" for a deletion.
+	staged        []string
+	stagedJournal string
+	// madeDirs are the directories that did not exist, outermost first.
+	madeDirs []string
+}
+
+func (w *write) stage(ctx context.Context) error {
+	w.staged = make([]string, len(w.changes))
+	for i, c := range w.changes {
+		if c.After == nil {
+			continue
+		}
+		w.staged[i] = stagedName(path.Dir(c.Path))
+		if err := w.makeDir(path.Dir(c.Path)); err != nil {
+			return w.stagingError(c.Path, err)
+		}
+	}
+	files, staging := errgroup.WithContext(ctx)
+	files.SetLimit(parallelFiles)
+	if w.journaled {
+		w.stagedJournal = stagedName(".")
+		files.Go(func() error { return w.stagingError(journalName, w.stageJournal()) })
+	}
+	for i, c := range w.changes {
+		if c.After != nil && staging.Err() == nil {
+			files.Go(func() error { return w.stagingError(c.Path, w.stageChange(w.staged[i], c)) })
+		}
+	}
+	if err := files.Wait(); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+func (w *write) stagingError(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot write %s, so no file was changed: %w", w.dir.Show(name), withoutPath(err))
+}
+
+func (w *write) stageChange(staged string, c Change) error {
+	attrs := attributes{mode: c.Mode, owner: noOwner}
+	if old, err := w.root.Stat(c.Path); err == nil {
+		attrs = attributes{mode: old.Mode(), owner: ownerOf(old), exact: true}
+	}
+	return createFile(w.root, staged, attrs, withContent(c.After))
+}
+
+func (w *write) makeDir(dir string) error {
+	if _, err := w.root.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := w.makeDir(path.Dir(dir)); err != nil {
+		return err
+	}
+	w.madeDirs = append(w.madeDirs, dir)
+	return w.root.Mkdir(dir, 0o777)
+}
+
+func (w *write) checkUnchanged() error {
+	if w.journaled && exists(w.root, journalName) {
+		return fmt.Errorf("another command was interrupted while it wrote to %s, so no file was written; try again",
+			w.dir.Shown)
+	}
+	for _, c := range w.changes {
+		now, err := os.ReadFile(w.dir.Abs(c.Path))
+		gone := errors.Is(err, fs.ErrNotExist)
+		if gone != (c.Before == nil) || !bytes.Equal(now, c.Before) {
+			return fmt.Errorf("%s was changed by something else meanwhile, so no file was written; try again",
+				w.dir.Show(c.Path))
+		}
+	}
+	return nil
+}
+
+func (w *write) commit() error {
+	if w.journaled {
+		if err := w.root.Rename(w.stagedJournal, journalName); err != nil {
+			return w.stagingError(journalName, err)
+		}
+		syncDirs(w.root, []string{journalName})
+	}
+	var written []string
+	for i, c := range w.changes {
+		if err := w.replace(w.staged[i], c); err != nil {
+			return w.abort(c, withoutPath(err))
+		}
+		written = append(written, c.Path)
+	}
+	made := w.madeDirs
+	w.staged = nil
+	w.madeDirs = nil
+	if !w.journaled {
+		return nil
+	}
+	return closeJournal(w.root, append(written, made...))
+}
+
+// errSameFile is for a file system that takes two names for one, as macOS and Windows do with letter case.
+var errSameFile = errors.New("on this file system it is the same file as another new one; give each a name of its own")
+
+func (w *write) replace(staged string, c Change) error {
+	if c.After == nil {
+		return w.root.Remove(c.Path)
+	}
+	if c.Before == nil && exists(w.root, c.Path) {
+		return errSameFile
+	}
+	return w.root.Rename(staged, c.Path)
+}
+
+// abort undoes the changes before one that failed.
+func (w *write) abort(failed Change, cause error) error {
+	if w.journaled {
+		if _, err := w.dir.undo(); err != nil {
+			return fmt.Errorf("cannot write %s: %w; and the files before it are not restored until the next write: %w",
+				w.dir.Show(failed.Path), cause, err)
+		}
+	}
+	return w.stagingError(failed.Path, cause)
+}
+
+func (w *write) clean() {
+	for _, staged := range append(w.staged, w.stagedJournal) {
+		if staged != "" {
+			_ = w.root.Remove(staged)
+		}
+	}
+	removeEmptyDirs(w.root, w.madeDirs)
+}
+
+// WriteFile replaces one file, whole or not at all.
+func WriteFile(ctx context.Context, name string, content []byte) error {
+	before, err := os.ReadFile(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	dir, err := Resolve(filepath.Dir(name))
+	if err != nil {
+		return err
+	}
+	return dir.Apply(ctx, []Change{{Path: filepath.Base(name), Before: before, After: content, Mode: 0o666}})
+}
+
+// Resolve returns the Dir for a path that exists.
+func Resolve(name string) (Dir, error) {
+	abs, err := filepath.Abs(name)
+	if err != nil {
+		return Dir{}, err
+	}
+	resolved, err := filepath.EvalSymlinks(abs)
+	return Dir{Path: resolved, Shown: name}, err
+}

@@ -1,0 +1,129 @@
+package atomicwrite
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// None of these names is a resource file's, so nothing reads a leftover as one.
+const (
+	namePrefix   = ".fnrunner-"
+	journalName  = namePrefix + "journal"
+	stagedSuffix = ".staged"
+	// savedSuffix ends the copy of a file that Recover could not restore.
+	savedSuffix = ".fnrunner-orig"
+)
+
+func stagedName(dir string) string { return path.Join(dir, namePrefix+rand.Text()[:12]+stagedSuffix) }
+
+// IsLeftover reports whether a file or directory of that name belongs to a
+// write, which is either under way or was interrupted.
+func IsLeftover(name string) bool {
+	return name == journalName || isStaged(name) || isUnjournaled(name)
+}
+
+func isStaged(name string) bool {
+	return strings.HasPrefix(name, namePrefix) && strings.HasSuffix(name, stagedSuffix)
+}
+
+// isUnjournaled holds for the temporary files of releases with no journal. One may be a resource's only copy.
+func isUnjournaled(name string) bool {
+	return strings.HasPrefix(name, namePrefix) && strings.HasSuffix(name, ".tmp")
+}
+
+type owner struct{ uid, gid int }
+
+// noOwner makes chown change nothing.
+var noOwner = owner{uid: -1, gid: -1}
+
+type attributes struct {
+	mode  fs.FileMode
+	owner owner
+	// exact is set for the attributes of a file that is replaced, to which the umask does not apply.
+	exact bool
+}
+
+// createFile returns once the file's content is on the disk.
+func createFile(root *os.Root, name string, attrs attributes, fill func(io.Writer) error) error {
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, attrs.mode.Perm())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := fill(file); err != nil {
+		return err
+	}
+	if attrs.exact {
+		// Only root can, and it matters when root, as in a CI container, renders a user's files.
+		_ = file.Chown(attrs.owner.uid, attrs.owner.gid)
+		if err := file.Chmod(attrs.mode); err != nil {
+			return err
+		}
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// syncDirs makes the renames and removals of these files outlast a power cut,
+// where the system can: Windows and some file systems cannot sync a directory.
+func syncDirs(root *os.Root, files []string) {
+	synced := map[string]bool{}
+	for _, name := range files {
+		dir := path.Dir(name)
+		if synced[dir] {
+			continue
+		}
+		synced[dir] = true
+		if file, err := root.Open(dir); err == nil {
+			_ = file.Sync()
+			_ = file.Close()
+		}
+	}
+}
+
+// removeEmptyDirs takes directories with the outermost first.
+func removeEmptyDirs(root *os.Root, dirs []string) {
+	for _, dir := range slices.Backward(dirs) {
+		if info, err := root.Lstat(dir); err == nil && info.IsDir() {
+			_ = root.Remove(dir)
+		}
+	}
+}
+
+func exists(root *os.Root, name string) bool {
+	_, err := root.Lstat(name)
+	return err == nil
+}
+
+func digest(content []byte) string {
+	sum := sha256.Sum256(content)
+	return hex.EncodeToString(sum[:])
+}
+
+// withoutPath drops the name of a temporary file from an error.
+func withoutPath(err error) error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return e.Err
+	}
+	if e, ok := errors.AsType[*os.LinkError](err); ok {
+		return e.Err
+	}
+	return err
+}
+
+func withContent(content []byte) func(io.Writer) error {
+	return func(out io.Writer) error {
+		_, err := out.Write(content)
+		return err
+	}
+}

@@ -1,0 +1,193 @@
+package atomicwrite
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The journal is a tar archive of the files as they were, so that a user can
+// get them out by hand. It also lists the directories that the write made.
+// These PAX records say the rest.
+const (
+	versionRecord = "FNRUNNER.version"
+	stagedRecord  = "FNRUNNER.staged"
+	afterRecord   = "FNRUNNER.after"
+	createdRecord = "FNRUNNER.created"
+	removesRecord = "FNRUNNER.removes"
+
+	journalVersion = "1"
+)
+
+// An entry is what the journal says of one path.
+type entry struct {
+	path   string
+	before []byte
+	attrs  attributes
+	// link is the target of a link that is deleted.
+	link  string
+	isDir bool
+	// staged and afterDigest are empty for a deletion.
+	staged      string
+	afterDigest string
+	created     bool
+	removes     bool
+}
+
+func (w *write) stageJournal() error {
+	// It may hold Secrets.
+	private := attributes{mode: 0o600, owner: noOwner}
+	return createFile(w.root, w.stagedJournal, private, func(file io.Writer) error {
+		buffer := bufio.NewWriter(file)
+		archive := tar.NewWriter(buffer)
+		if err := w.writeEntries(archive); err != nil {
+			return err
+		}
+		if err := archive.Close(); err != nil {
+			return err
+		}
+		return buffer.Flush()
+	})
+}
+
+func (w *write) writeEntries(archive *tar.Writer) error {
+	for _, dir := range w.madeDirs {
+		header := newHeader(dir)
+		header.Typeflag = tar.TypeDir
+		header.Mode = 0o755
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+	}
+	for i, c := range w.changes {
+		header, err := w.headerOf(c, w.staged[i])
+		if err != nil {
+			return err
+		}
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := archive.Write(c.Before[:header.Size]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func newHeader(name string) *tar.Header {
+	return &tar.Header{
+		Name:       name,
+		Typeflag:   tar.TypeReg,
+		Mode:       0o600,
+		PAXRecords: map[string]string{versionRecord: journalVersion},
+	}
+}
+
+func (w *write) headerOf(c Change, staged string) (*tar.Header, error) {
+	header := newHeader(c.Path)
+	header.Size = int64(len(c.Before))
+	header.PAXRecords[createdRecord] = strconv.FormatBool(c.Before == nil)
+	header.PAXRecords[removesRecord] = strconv.FormatBool(c.Removes)
+	if c.After != nil {
+		header.PAXRecords[stagedRecord] = path.Base(staged)
+		header.PAXRecords[afterRecord] = digest(c.After)
+	}
+	info, err := w.root.Lstat(c.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return header, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	header.Mode = int64(info.Mode().Perm())
+	if owner := ownerOf(info); owner != noOwner {
+		header.Uid = owner.uid
+		header.Gid = owner.gid
+	}
+	if info.Mode()&fs.ModeSymlink != 0 {
+		header.Typeflag = tar.TypeSymlink
+		header.Size = 0
+		header.Linkname, err = w.root.Readlink(c.Path)
+	}
+	return header, err
+}
+
+// readJournal returns the entries of the directory's journal.
+func (d Dir) readJournal() ([]entry, error) {
+	file, err := os.Open(d.Abs(journalName))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	archive := tar.NewReader(bufio.NewReader(file))
+	var entries []entry
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return entries, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		e, err := d.readEntry(header, archive)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+}
+
+func (d Dir) readEntry(header *tar.Header, content io.Reader) (entry, error) {
+	records := header.PAXRecords
+	if records[versionRecord] != journalVersion {
+		return entry{}, fmt.Errorf("it has the format %q, and this release knows only %q",
+			records[versionRecord], journalVersion)
+	}
+	// A journal may have come with a checkout, and so is not trusted.
+	name := path.Clean(header.Name)
+	inGit := slices.Contains(strings.Split(strings.ToLower(filepath.ToSlash(name)), "/"), ".git")
+	if inGit || !filepath.IsLocal(name) {
+		return entry{}, fmt.Errorf("it names %q, which is no file of a package", header.Name)
+	}
+	before, err := io.ReadAll(content)
+	if err != nil {
+		return entry{}, err
+	}
+	e := entry{
+		path:   name,
+		before: before,
+		attrs: attributes{
+			mode:  fs.FileMode(header.Mode).Perm(),
+			owner: owner{uid: header.Uid, gid: header.Gid},
+			exact: true,
+		},
+		link:        header.Linkname,
+		isDir:       header.Typeflag == tar.TypeDir,
+		afterDigest: records[afterRecord],
+		created:     records[createdRecord] == "true",
+		removes:     records[removesRecord] == "true",
+	}
+	if staged := filepath.Base(records[stagedRecord]); isStaged(staged) {
+		e.staged = path.Join(path.Dir(name), staged)
+	}
+	return e, nil
+}
+
+// closeJournal removes the journal, once what was done to these files is on the disk.
+func closeJournal(root *os.Root, files []string) error {
+	syncDirs(root, files)
+	if err := root.Remove(journalName); err != nil {
+		return err
+	}
+	syncDirs(root, []string{journalName})
+	return nil
+}

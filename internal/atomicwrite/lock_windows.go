@@ -1,0 +1,22 @@
+package atomicwrite
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// lockFor locks a file in the user's cache that stands for the directory, which Windows cannot lock.
+func lockFor(dir string) (*flock.Flock, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
+	locks := filepath.Join(cache, "fnrunner", "locks")
+	if err := os.MkdirAll(locks, 0o700); err != nil {
+		return nil, err
+	}
+	return flock.New(filepath.Join(locks, digest([]byte(strings.ToLower(dir))))), nil
+}

@@ -1,0 +1,5 @@
+package atomicwrite
+
+import "io/fs"
+
+func ownerOf(fs.FileInfo) owner { return noOwner }

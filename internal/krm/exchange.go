@@ -1,0 +1,162 @@
+package krm
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+)
+
+// An Exchange is one call of a function: what it is sent, and how its answer is read.
+type Exchange struct {
+	Items  []*Resource
+	Config *yaml.Node
+	// InPackage is set in a pipeline, whose package is Package. New resources land
+	// in its directory Dir.
+	InPackage bool
+	Package   string
+	Dir       string
+}
+
+// Sent returns the item at an index as the function gets it.
+func (e Exchange) Sent(i int) *yaml.Node {
+	r := e.Items[i]
+	pkg := ""
+	if e.InPackage { // from the root, since the local path is nothing to the cluster
+		pkg = "/" + r.Package
+	}
+	return r.annotated(strconv.Itoa(i+1), pkg)
+}
+
+// Send returns the function's input.
+func (e Exchange) Send() ([]byte, error) {
+	items := func(yield func(*yaml.Node) bool) {
+		for i := range e.Items {
+			if !yield(e.Sent(i)) {
+				return
+			}
+		}
+	}
+	return encodeList(items, e.Config, nil)
+}
+
+// An Item is a resource that a function returned.
+type Item struct {
+	*Resource
+	// From is the index of the item that was sent and became this one, or -1.
+	From int
+}
+
+// Receive pairs the reply's items with those sent, and restores their form.
+func (e Exchange) Receive(reply *Reply) ([]Item, error) {
+	// kpt's Go SDK leaves an empty `items` out, but always echoes the functionConfig.
+	if !reply.HasItems() && len(e.Items) > 0 && yamlnode.Get(reply.stream.envelope, "functionConfig") == nil {
+		return nil, errors.New("the function's output has no `items`; to delete every resource it must say `items: []`")
+	}
+	r := receiver{Exchange: e, taken: make(map[slot]*Resource, len(e.Items))}
+	err := reply.stream.eachItem(r.add)
+	if _, isParseError := errors.AsType[*yamlnode.Error](err); isParseError {
+		return nil, outputError(reply.stream.source.content, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.received, nil
+}
+
+// A slot is a position in a file.
+type slot struct {
+	pkg   string
+	path  string
+	index int
+}
+
+type receiver struct {
+	Exchange
+	received []Item
+	taken    map[slot]*Resource
+	// byIdentity lists the sent items, for a function that drops their ids.
+	byIdentity map[identity][]int
+}
+
+func (r *receiver) add(node *yaml.Node) error {
+	p := placeOf(node)
+	id := identityOf(node)
+	from := r.sourceOf(p, id)
+	resource, err := r.restore(node, p, from)
+	if err != nil {
+		return fmt.Errorf("the function's output, item %d (%s): %w", len(r.received)+1, id, err)
+	}
+	r.received = append(r.received, Item{Resource: resource, From: from})
+	// With no index, only a new resource's name tells that it was made twice.
+	if resource.index == noIndex && (from >= 0 || id.name == "") {
+		return nil
+	}
+	at := slot{pkg: resource.Package, path: resource.Path, index: resource.index}
+	if other := r.taken[at]; other != nil {
+		return fmt.Errorf("resource at path %q and index %q already exists: "+
+			"the function put both %s and %s there; each needs its own %s",
+			resource.File(), resource.indexText(), identityOf(other.Node), id, indexKey)
+	}
+	r.taken[at] = resource
+	return nil
+}
+
+// sourceOf returns the index of the sent item that a returned one continues, or -1.
+func (r *receiver) sourceOf(p place, id identity) int {
+	if number, err := strconv.Atoi(p.id); err == nil && number >= 1 && number <= len(r.Items) {
+		return number - 1
+	}
+	if r.byIdentity == nil {
+		r.byIdentity = make(map[identity][]int, len(r.Items))
+		for i, sent := range r.Items {
+			key := identityOf(sent.Node)
+			r.byIdentity[key] = append(r.byIdentity[key], i)
+		}
+	}
+	candidates := r.byIdentity[id]
+	if len(candidates) == 0 {
+		return -1
+	}
+	// Several of one identity, such as Jobs with the same generateName, pair up in order.
+	if len(candidates) > 1 || id.name == "" {
+		r.byIdentity[id] = candidates[1:]
+	}
+	return candidates[0]
+}
+
+func (e Exchange) restore(node *yaml.Node, p place, from int) (*Resource, error) {
+	r := &Resource{Package: e.Package, index: noIndex}
+	if from >= 0 {
+		*r = *e.Items[from]
+	}
+	if err := r.locate(p); err != nil {
+		return nil, err
+	}
+	if err := checkKRM(node, r.Path); err != nil {
+		return nil, err
+	}
+	fidelity := fidelityOf(node)
+	if from >= 0 {
+		r.Node = fidelity.Merge(r.Node, stripped(yamlnode.Expand(node), yamlnode.Expand(r.Node)))
+	} else {
+		r.Node = fidelity.Adopt(stripped(yamlnode.Expand(node), nil))
+	}
+	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")
+	if e.InPackage && p.pkg != "" && isWithin(e.Package, pkg) {
+		r.Package = pkg
+	} else if p.id == "" || r.Path == "" {
+		r.Package = e.Package
+	}
+	if r.Path == "" {
+		r.Path = path.Join(e.Dir, defaultPath(node))
+	}
+	var err error
+	r.Path, err = cleanPath(r.Path, e.InPackage)
+	return r, err
+}

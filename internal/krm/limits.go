@@ -1,0 +1,56 @@
+package krm
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+)
+
+// Memory goes with the number of keys and values, each of which is a node of a
+// tree, and with the size of the text. Both are checked before anything is parsed.
+const (
+	// maxBytes bounds all of a package's resource files, or a stream.
+	maxBytes = 512 << 20
+	// maxNodes bounds the keys and values in them.
+	maxNodes = 5_000_000
+	// maxListNodes bounds those of a ResourceList. Our annotations can triple the smallest resources.
+	maxListNodes = 3 * maxNodes
+)
+
+const limitRemedy = "split it, or list what is no resource in .krmignore"
+
+var (
+	errTooManyBytes = fmt.Errorf("the input is over the limit of %d MiB; %s", maxBytes>>20, limitRemedy)
+	errTooManyNodes = fmt.Errorf("the input is over the limit of %d million keys and values; %s",
+		maxNodes/1_000_000, limitRemedy)
+	errListTooLarge = fmt.Errorf("it is over a ResourceList's limit of %d million keys and values",
+		maxListNodes/1_000_000)
+)
+
+func (t text) countNodes() int {
+	if lineEnd(t.content) == "\r" {
+		return yamlnode.CountNodes(strings.ReplaceAll(t.content, "\r", "\n"))
+	}
+	return yamlnode.CountNodes(t.content)
+}
+
+// ReadAll reads up to the limit on input.
+func ReadAll(in io.Reader) ([]byte, error) {
+	// In chunks, so that a refusal has not cost twice the limit.
+	var chunks [][]byte
+	for total := 0; total <= maxBytes; {
+		chunk, err := io.ReadAll(io.LimitReader(in, 8<<20))
+		if err != nil {
+			return nil, err
+		}
+		if len(chunk) == 0 {
+			return slices.Concat(chunks...), nil
+		}
+		chunks = append(chunks, chunk)
+		total += len(chunk)
+	}
+	return nil, errTooManyBytes
+}

@@ -1,0 +1,149 @@
+package krm
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+)
+
+// isWithin reports whether a slash path is dir or lies below it. The root is "".
+func isWithin(dir, other string) bool {
+	return dir == "" || other == dir || strings.HasPrefix(other, dir+"/")
+}
+
+// defaultPath is the file that kpt gives a resource which names none.
+func defaultPath(n *yaml.Node) string {
+	id := identityOf(n)
+	name := cmp.Or(id.name, strings.TrimRight(id.generateName, "-"))
+	return path.Join(id.namespace, strings.ToLower(id.kind)+"_"+name+".yaml")
+}
+
+// cleanPath refuses a path that leads out of its package.
+func cleanPath(name string, rooted bool) (string, error) {
+	clean := path.Clean(filepath.ToSlash(name))
+	if rooted { // kpt's render takes an absolute path from the package's directory
+		clean = strings.TrimPrefix(clean, "/")
+	}
+	switch {
+	case clean == "." || clean == "" || strings.HasSuffix(name, "/"):
+		return "", fmt.Errorf("the path %q names a directory, not a file", name)
+	case !filepath.IsLocal(filepath.FromSlash(clean)):
+		return "", fmt.Errorf("function must not modify resources outside of package: resource has path %s", name)
+	case slices.Contains(strings.Split(strings.ToLower(clean), "/"), ".git"):
+		return "", fmt.Errorf("the path %q leads into .git", name)
+	}
+	return clean, nil
+}
+
+// A pathResolver gives all the paths that are one file the same name: the one
+// that walking the tree finds it under.
+type pathResolver struct {
+	dir atomicwrite.Dir
+	// names holds the sorted entries of the directories that were listed.
+	names map[string][]string
+}
+
+// resolveEntry follows the links among a path's directories, but not one at its end.
+func (r *pathResolver) resolveEntry(rel string) (string, error) {
+	dir, err := r.followLinks(path.Dir(rel))
+	if err != nil {
+		return "", r.leadsOut(rel)
+	}
+	return r.checked(rel, path.Join(dir, path.Base(rel)))
+}
+
+// resolveTarget follows every link of a path.
+func (r *pathResolver) resolveTarget(rel string) (string, error) {
+	target, err := r.followLinks(rel)
+	if err != nil {
+		return "", r.leadsOut(rel)
+	}
+	return r.checked(rel, target)
+}
+
+func (r *pathResolver) checked(rel, resolved string) (string, error) {
+	if _, err := cleanPath(resolved, false); err != nil {
+		return "", r.leadsOut(rel)
+	}
+	return r.storedSpelling(resolved)
+}
+
+func (r *pathResolver) leadsOut(rel string) error {
+	return fmt.Errorf("%s would change, but a symbolic link leads it out of the package; "+
+		"list it in .krmignore, or replace the link with a copy", r.dir.Show(rel))
+}
+
+// followLinks resolves as much of a path as exists.
+func (r *pathResolver) followLinks(rel string) (string, error) {
+	if _, err := os.Lstat(r.dir.Abs(rel)); err != nil && rel != "." {
+		parent, err := r.followLinks(path.Dir(rel))
+		return path.Join(parent, path.Base(rel)), err
+	}
+	target, err := filepath.EvalSymlinks(r.dir.Abs(rel))
+	if err != nil {
+		return "", err
+	}
+	target, err = filepath.Rel(r.dir.Path, target)
+	return filepath.ToSlash(target), err
+}
+
+// storedSpelling returns a path as its directories list it. A file system may
+// find a file by other spellings too: in another letter case, or Unicode form.
+func (r *pathResolver) storedSpelling(rel string) (string, error) {
+	if rel == "." {
+		return rel, nil
+	}
+	dir, err := r.storedSpelling(path.Dir(rel))
+	if err != nil {
+		return "", err
+	}
+	name := path.Base(rel)
+	info, err := os.Lstat(r.dir.Abs(path.Join(dir, name)))
+	if err != nil {
+		return path.Join(dir, name), nil //nolint:nilerr // it is new
+	}
+	names, err := r.list(dir)
+	if err != nil {
+		return "", err
+	}
+	if _, listed := slices.BinarySearch(names, name); listed {
+		return path.Join(dir, name), nil
+	}
+	// Letter case goes first, since hard links are the same file too.
+	stored := slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+	if stored < 0 {
+		stored = slices.IndexFunc(names, func(other string) bool { return r.isFile(path.Join(dir, other), info) })
+	}
+	if stored < 0 {
+		return "", fmt.Errorf("%s is another name for a file of its directory; use that file's own", r.dir.Show(rel))
+	}
+	return path.Join(dir, names[stored]), nil
+}
+
+func (r *pathResolver) isFile(rel string, want fs.FileInfo) bool {
+	info, err := os.Lstat(r.dir.Abs(rel))
+	return err == nil && os.SameFile(info, want)
+}
+
+func (r *pathResolver) list(dir string) ([]string, error) {
+	if names, ok := r.names[dir]; ok {
+		return names, nil
+	}
+	entries, err := os.ReadDir(r.dir.Abs(dir))
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		r.names[dir] = append(r.names[dir], entry.Name())
+	}
+	return r.names[dir], nil
+}

@@ -1,0 +1,209 @@
+package krm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamledit"
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+)
+
+// A stream is stdin or a function's output: one ResourceList, or plain documents.
+type stream struct {
+	source text
+	file   *file
+	// envelope is the ResourceList or List, if the stream is that and nothing else.
+	// Its first items may be in batches.
+	envelope *yaml.Node
+	batches  []batch
+}
+
+// parseStream refuses plain documents with more than limit keys and values.
+func parseStream(raw string, limit int) (*stream, error) {
+	source, err := decodeText(raw)
+	if err != nil {
+		return nil, err
+	}
+	nodes := source.countNodes()
+	isResourceList := strings.Contains(source.content, "\nkind: "+resourceListKind+"\n")
+	if nodes > limit && limit < maxListNodes && !isResourceList {
+		return nil, errTooManyNodes
+	}
+	if nodes > maxListNodes {
+		return nil, errListTooLarge
+	}
+	s := &stream{source: source}
+	if cut, ok := cutItems(source.content); ok && isResourceList {
+		if s.parse(text{content: cut.rest}) == nil && cut.fits(s.envelope) {
+			s.batches = cut.batches
+			return s, nil
+		}
+	}
+	return s, s.parse(source)
+}
+
+func (s *stream) parse(source text) error {
+	f, err := parseFile(source, new(yamlnode.Parser))
+	if err != nil {
+		return err
+	}
+	f.isStream = true
+	s.file = f
+	s.envelope = nil
+	s.batches = nil
+	if docs := f.dataDocs(); len(docs) == 1 && isEnvelope(docs[0].root) {
+		s.envelope = docs[0].root
+		moveFootComments(s.envelope)
+	}
+	return nil
+}
+
+func isEnvelope(n *yaml.Node) bool {
+	kind := yamlnode.Text(n, "kind")
+	return kind == resourceListKind || (kind == "List" && isList(n))
+}
+
+// moveFootComments gives the last item the comments after it, which the parser gives to whatever encloses it.
+func moveFootComments(list *yaml.Node) {
+	items := yamlnode.Get(list, "items")
+	at := slices.Index(list.Content, items)
+	if at < 1 || len(items.Content) == 0 {
+		return
+	}
+	last := yamlnode.Target(items.Content[len(items.Content)-1])
+	for _, outer := range []*yaml.Node{items, list.Content[at-1], list} {
+		last.FootComment = strings.TrimSpace(last.FootComment + "\n" + outer.FootComment)
+		outer.FootComment = ""
+	}
+}
+
+// eachItem visits the envelope's items, and in place of a list among them, its own.
+func (s *stream) eachItem(visit func(*yaml.Node) error) error {
+	var parser yamlnode.Parser
+	visited := 0
+	for _, b := range s.batches {
+		items, ok := b.parse(&parser)
+		if !ok {
+			return s.eachItemAfter(visited, visit)
+		}
+		if err := visitItems(items, visit); err != nil {
+			return err
+		}
+		visited += len(items)
+	}
+	items, err := itemsOf(s.envelope)
+	if err != nil {
+		return err
+	}
+	return visitItems(items, visit)
+}
+
+// eachItemAfter parses the stream in one piece, and goes on after the items that were visited.
+func (s *stream) eachItemAfter(visited int, visit func(*yaml.Node) error) error {
+	if err := s.parse(s.source); err != nil {
+		return err
+	}
+	items, err := itemsOf(s.envelope)
+	if err != nil {
+		return err
+	}
+	if len(items) < visited {
+		return errors.New("it is no ResourceList")
+	}
+	return visitItems(items[visited:], visit)
+}
+
+func visitItems(nodes []*yaml.Node, visit func(*yaml.Node) error) error {
+	items, err := (&resourceList{node: yamlnode.Set(nil, yamlnode.Sequence(nodes...), "items")}).flatten()
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
+		if err := visit(item.resource()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReadStream reads documents, any of which may be a list, or one ResourceList,
+// whose functionConfig and results are dropped.
+func ReadStream(in io.Reader) ([]*Resource, error) {
+	raw, err := ReadAll(in)
+	if err != nil {
+		return nil, err
+	}
+	content := string(raw)
+	// In a pipe, that is what a failed command leaves.
+	if strings.TrimSpace(content) == "" {
+		return nil, errors.New("it is empty; for no resources, give a ResourceList with `items: []`")
+	}
+	s, err := parseStream(content, maxNodes)
+	if err != nil {
+		return nil, err
+	}
+	if yamlnode.Text(s.envelope, "kind") == resourceListKind {
+		return s.readItems()
+	}
+	if problems := s.file.readResources("", ""); len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	for _, r := range s.file.resources {
+		if err := r.takeAnnotations(); err != nil {
+			return nil, err
+		}
+	}
+	return s.file.resources, nil
+}
+
+func (s *stream) readItems() ([]*Resource, error) {
+	var resources []*Resource
+	err := s.eachItem(func(item *yaml.Node) error {
+		if err := checkKRM(item, placeOf(item).anyPath()); err != nil {
+			return yamlnode.Errorf(item, "%v", err)
+		}
+		r := &Resource{Node: item, index: noIndex, style: yamledit.StyleOf(item)}
+		resources = append(resources, r)
+		return r.takeAnnotations()
+	})
+	return resources, err
+}
+
+// ReadConfig reads a function's configuration: a file with exactly one resource.
+func ReadConfig(name string) (*Resource, error) {
+	in, err := os.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the function config: %w", err)
+	}
+	defer in.Close()
+	config, err := readConfig(in, filepath.Base(name))
+	if err != nil {
+		return nil, fmt.Errorf("function config %s: %w", name, err)
+	}
+	return config, nil
+}
+
+func readConfig(in io.Reader, name string) (*Resource, error) {
+	raw, err := ReadAll(in)
+	if err != nil {
+		return nil, err
+	}
+	s, err := parseStream(string(raw), maxNodes)
+	if err != nil {
+		return nil, err
+	}
+	if problems := s.file.readResources("", name); len(problems) > 0 {
+		return nil, problems[0]
+	}
+	if count := len(s.file.resources); count != 1 {
+		return nil, fmt.Errorf("it must hold exactly one resource, and holds %d", count)
+	}
+	return s.file.resources[0], nil
+}

@@ -1,0 +1,142 @@
+package krm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	gitignore "github.com/monochromegane/go-gitignore"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+)
+
+const ignoreFile = ".krmignore"
+
+// IsInput reports whether a file of that name bears on what a tree holds.
+func IsInput(name string) bool {
+	return isResourceFile(filepath.Base(name)) || filepath.Base(name) == ignoreFile
+}
+
+func isResourceFile(name string) bool {
+	ext := path.Ext(name)
+	return name == Kptfile || ext == ".yaml" || ext == ".yml" || ext == ".json"
+}
+
+// A foundFile has not been read yet, so that the limit is checked first.
+type foundFile struct {
+	pkg     string
+	path    string
+	info    fs.FileInfo
+	isLink  bool
+	ignored bool
+}
+
+// A walker finds a tree's files. All its paths are from the root, with slashes.
+type walker struct {
+	dir       atomicwrite.Dir
+	byPackage bool
+
+	files     []foundFile
+	size      int64
+	packages  []string
+	leftovers []string
+	warnings  []string
+}
+
+// A walkScope is what a directory inherits.
+type walkScope struct {
+	pkg    string
+	ignore gitignore.IgnoreMatcher
+	// ignored is set in an ignored directory, where only packages are looked for.
+	ignored bool
+}
+
+func (w *walker) walk(dir string, scope walkScope) error {
+	entries, err := os.ReadDir(w.dir.Abs(dir))
+	if err != nil && !scope.ignored {
+		return err
+	}
+	isPackage := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == Kptfile && !e.IsDir() })
+	if isPackage || dir == "" {
+		scope.ignored = false
+		if scope.ignore, err = w.readIgnore(dir); err != nil {
+			return err
+		}
+	}
+	if isPackage && w.byPackage {
+		scope.pkg = dir
+		w.packages = append(w.packages, dir)
+	}
+	for _, entry := range entries {
+		if err := w.visit(path.Join(dir, entry.Name()), entry, scope); err != nil && !scope.ignored {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
+	name := entry.Name()
+	scope.ignored = scope.ignored || scope.ignore.Match(w.dir.Abs(rel), entry.IsDir())
+	mayBePackage := w.byPackage && (entry.IsDir() || name == Kptfile)
+	switch {
+	case atomicwrite.IsLeftover(name):
+		w.leftovers = append(w.leftovers, rel)
+	case name == ".git" || (scope.ignored && !mayBePackage):
+	case entry.IsDir():
+		return w.walk(rel, scope)
+	case isResourceFile(name):
+		return w.add(foundFile{pkg: scope.pkg, path: rel, ignored: scope.ignored, isLink: !entry.Type().IsRegular()})
+	}
+	return nil
+}
+
+// walkFile finds one file of the root, and the leftovers beside it.
+func (w *walker) walkFile(name string) error {
+	entries, _ := os.ReadDir(w.dir.Path) // a file can be read where its directory cannot
+	for _, entry := range entries {
+		if atomicwrite.IsLeftover(entry.Name()) {
+			w.leftovers = append(w.leftovers, entry.Name())
+		}
+	}
+	return w.add(foundFile{path: name})
+}
+
+func (w *walker) readIgnore(dir string) (gitignore.IgnoreMatcher, error) {
+	name := path.Join(dir, ignoreFile)
+	raw, err := os.ReadFile(w.dir.Abs(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return gitignore.DummyIgnoreMatcher(false), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	patterns, err := decodeText(string(raw))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", w.dir.Show(name), err)
+	}
+	return gitignore.NewGitIgnoreFromReader(w.dir.Abs(dir), strings.NewReader(patterns.content)), nil
+}
+
+func (w *walker) add(found foundFile) error {
+	info, err := os.Stat(w.dir.Abs(found.path))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err != nil || !info.Mode().IsRegular() { // such as an editor's lock
+		w.warnings = append(w.warnings, w.dir.Show(found.path)+" was skipped: it is no regular file, nor a link to one")
+		return nil //nolint:nilerr // a link to nothing
+	}
+	w.size += info.Size()
+	if w.size > maxBytes {
+		return fmt.Errorf("%s: %w", w.dir.Show(found.path), errTooManyBytes)
+	}
+	found.info = info
+	w.files = append(w.files, found)
+	return nil
+}

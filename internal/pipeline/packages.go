@@ -1,0 +1,109 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+)
+
+// A pkg is a package while it is rendered.
+type pkg struct {
+	kptfile
+	dir      string
+	shown    string
+	children []*pkg
+	steps    []*Step
+	task     task
+	// resources are the package's own and, once it has run depth-first, its descendants'.
+	resources []*krm.Resource
+}
+
+// loadPackages returns the packages by directory, as far as their Kptfiles are valid.
+func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
+	own := map[string][]*krm.Resource{}
+	packages := map[string]*pkg{}
+	for _, r := range tree.Resources {
+		own[r.Package] = append(own[r.Package], r)
+	}
+	for _, dir := range slices.Sorted(slices.Values(tree.Packages)) { // so parents come first
+		p := &pkg{dir: dir, shown: path.Join(filepath.Base(tree.Path), dir), resources: own[dir]}
+		err := errors.New("it must hold exactly one Kptfile resource")
+		if file := findKptfile(p.resources); file != nil && len(inFile(p.resources, dir, krm.Kptfile)) == 1 {
+			p.kptfile, err = parseKptfile(file.Node)
+		}
+		if err != nil {
+			return packages, fmt.Errorf("%s: %w", tree.Show(path.Join(dir, krm.Kptfile)), err)
+		}
+		if dir != "" {
+			parent := nearest(packages, dir)
+			parent.children = append(parent.children, p)
+		}
+		packages[dir] = p
+	}
+	return packages, nil
+}
+
+func nearest(packages map[string]*pkg, dir string) *pkg {
+	for packages[dir] == nil {
+		dir = dir[:max(strings.LastIndexByte(dir, '/'), 0)]
+	}
+	return packages[dir]
+}
+
+// findKptfile returns the outermost package's Kptfile.
+func findKptfile(resources []*krm.Resource) (found *krm.Resource) {
+	for _, r := range resources {
+		if r.Path == krm.Kptfile && (found == nil || len(r.Package) < len(found.Package)) {
+			found = r
+		}
+	}
+	return found
+}
+
+func inFile(resources []*krm.Resource, dir, file string) (found []*krm.Resource) {
+	for _, r := range resources {
+		if r.Package == dir && r.Path == file {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+func (p *pkg) postorder() (order []*pkg) {
+	for _, child := range p.children {
+		order = append(order, child.postorder()...)
+	}
+	return append(order, p)
+}
+
+func (p *pkg) levelOrder() []*pkg {
+	order := []*pkg{p}
+	for i := 0; i < len(order); i++ {
+		order = append(order, order[i].children...)
+	}
+	return order
+}
+
+// gather moves the descendants' resources to the package, after its own.
+func (p *pkg) gather() []*krm.Resource {
+	for _, child := range p.children {
+		p.resources = append(p.resources, child.gather()...)
+		child.resources = nil
+	}
+	return p.resources
+}
+
+// handBack undoes gather.
+func (p *pkg) handBack(packages map[string]*pkg) {
+	all := p.resources
+	p.resources = nil
+	for _, r := range all {
+		owner := nearest(packages, r.Package)
+		owner.resources = append(owner.resources, r)
+	}
+}

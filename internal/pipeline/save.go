@@ -1,0 +1,48 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamledit"
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+)
+
+// ErrNoKptfile means that there is no root Kptfile to save a function in.
+var ErrNoKptfile = errors.New("there is no Kptfile")
+
+// Save returns the resources with a function in the root Kptfile's pipeline. It
+// takes the place of any with the same image or command, and reports whether it did.
+func Save(resources []*krm.Resource, fn Function, validator bool) (saved []*krm.Resource, replaced bool, err error) {
+	i := rootKptfile(resources)
+	if i < 0 {
+		return nil, false, ErrNoKptfile
+	}
+	file := resources[i]
+	if _, err := parseKptfile(file.Node); err != nil {
+		return nil, false, fmt.Errorf("cannot save the function: %w", err)
+	}
+	entry, err := yamledit.FromValue(fn)
+	if err != nil {
+		return nil, false, err
+	}
+	key := "mutators"
+	if validator {
+		key = "validators"
+	}
+	steps := items(file.Node, "pipeline", key)
+	for j, step := range steps {
+		if yamlnode.Text(step, "image") == fn.Image && yamlnode.Text(step, "exec") == fn.Exec {
+			steps[j] = yamlnode.Set(entry, yamlnode.Get(step, "name"), "name")
+			replaced = true
+		}
+	}
+	if !replaced {
+		steps = append(steps, entry)
+	}
+	saved = slices.Clone(resources)
+	saved[i] = file.With(yamlnode.Set(file.Node, yamlnode.Sequence(steps...), "pipeline", key))
+	return saved, replaced, nil
+}

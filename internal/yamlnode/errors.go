@@ -1,0 +1,94 @@
+package yamlnode
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+)
+
+// An Error is a fault at a line of a document.
+type Error struct {
+	Line    int
+	Problem string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Problem) }
+
+// Errorf returns an Error at a node.
+func Errorf(at *yaml.Node, format string, args ...any) error {
+	return &Error{Line: at.Line, Problem: fmt.Sprintf(format, args...)}
+}
+
+// maxSearched is the longest text in which a fault's line is looked for, by parsing it many times.
+const maxSearched = 4 << 20
+
+var libraryError = lazyPattern(`(?s)yaml: (?:line (\d+): )?(.*)`)
+
+// syntaxError finds the line of a fault. The library names the line where the
+// enclosing block began, or the one before it, or none; so this looks for the
+// shortest run of lines from there on that fails in the same way.
+func syntaxError(err error, text string, firstLine int) error {
+	parts := libraryError().FindStringSubmatch(err.Error())
+	if parts == nil {
+		return &Error{Line: firstLine, Problem: err.Error()}
+	}
+	line, _ := strconv.Atoi(parts[1])
+	line = max(line, 1)
+	problem := parts[2]
+	if ends := lineEnds(text); line <= len(ends) {
+		offset, _ := slices.BinarySearchFunc(ends[line-1:], err.Error(), func(end int, want string) int {
+			if firstError(text[:end]) == want {
+				return 1
+			}
+			return -1
+		})
+		line = min(line+offset, len(ends))
+		problem += hint(strings.Split(text[:ends[line-1]], "\n"), line)
+	}
+	if strings.Contains(problem, "max depth") {
+		problem = tooDeep
+	}
+	return &Error{Line: firstLine + line - 1, Problem: "invalid YAML: " + problem}
+}
+
+func lineEnds(text string) []int {
+	if len(text) > maxSearched {
+		return nil
+	}
+	var ends []int
+	end := 0
+	for line := range strings.Lines(text) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	return ends
+}
+
+// hint names a cause that an editor does not show, or that pasting brings along.
+func hint(lines []string, line int) string {
+	own := strings.TrimLeft(lines[line-1], " ")
+	previous := lines[max(line-2, 0)]
+	switch {
+	case strings.Contains(own, "\x00"):
+		return " (it may be UTF-32, or UTF-16 with no BOM; save it as UTF-8)"
+	case strings.HasPrefix(own, "\t"):
+		return " (YAML is indented with spaces, not tabs)"
+	case strings.HasPrefix(own, "```"):
+		return " (remove the Markdown fence)"
+	case strings.Contains(own+previous, "\u00a0"):
+		return " (this line or the one before has a no-break space; type a plain one)"
+	}
+	return ""
+}
+
+func firstError(text string) string {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		if err := decoder.Decode(new(yaml.Node)); err != nil {
+			return err.Error()
+		}
+	}
+}

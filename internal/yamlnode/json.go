@@ -1,0 +1,122 @@
+package yamlnode
+
+import (
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+)
+
+// ErrNotJSON means that a text does not begin with a JSON object. It may still be YAML.
+var ErrNotJSON = errors.New("it is no JSON object")
+
+// ParseJSON reads the JSON object that begins a text, and returns it in YAML's
+// block style, with the length of its text. The YAML parser would do, but for
+// surrogate pairs, long keys and tabs.
+func (p *Parser) ParseJSON(text string, firstLine int) (root *yaml.Node, length int, err error) {
+	if !strings.HasPrefix(strings.TrimLeft(text, jsonSpace), "{") {
+		return nil, 0, ErrNotJSON
+	}
+	reader := newJSONReader(text, firstLine)
+	root, err = reader.value(0)
+	if err != nil {
+		return nil, 0, err
+	}
+	return root, int(reader.decoder.InputOffset()), p.validate(root)
+}
+
+// JSONSpans returns each node's own text, for the tree that ParseJSON made of a text.
+func JSONSpans(text string, root *yaml.Node) (map[*yaml.Node]string, error) {
+	reader := newJSONReader(text, 1)
+	reader.spans = map[*yaml.Node]string{}
+	twin, err := reader.value(0)
+	if err != nil {
+		return nil, err
+	}
+	spans := make(map[*yaml.Node]string, len(reader.spans))
+	var pair func(original, twin *yaml.Node)
+	pair = func(original, twin *yaml.Node) {
+		spans[original] = reader.spans[twin]
+		for i, child := range original.Content {
+			pair(child, twin.Content[i])
+		}
+	}
+	pair(root, twin)
+	return spans, nil
+}
+
+const jsonSpace = " \t\r\n"
+
+type jsonReader struct {
+	text    string
+	decoder *json.Decoder
+	// line is the number of the line at the offset counted.
+	line    int
+	counted int
+	// spans is filled only if it is not nil, since most texts are never rewritten.
+	spans map[*yaml.Node]string
+}
+
+func newJSONReader(text string, firstLine int) *jsonReader {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	return &jsonReader{text: text, decoder: decoder, line: firstLine}
+}
+
+func (r *jsonReader) value(level int) (*yaml.Node, error) {
+	start := len(r.text) - len(strings.TrimLeft(r.text[r.decoder.InputOffset():], jsonSpace+",:"))
+	r.line += strings.Count(r.text[r.counted:start], "\n")
+	r.counted = start
+	if level > maxDepth+listDepth {
+		return nil, &Error{Line: r.line, Problem: tooDeep}
+	}
+	token, err := r.decoder.Token()
+	if err != nil {
+		return nil, ErrNotJSON
+	}
+	n := tokenNode(token)
+	n.Line = r.line
+	if n.Kind != yaml.ScalarNode {
+		if err := r.content(n, level); err != nil {
+			return nil, err
+		}
+	}
+	if r.spans != nil {
+		r.spans[n] = r.text[start:r.decoder.InputOffset()]
+	}
+	return n, nil
+}
+
+// content reads a collection's children and its closing bracket.
+func (r *jsonReader) content(n *yaml.Node, level int) error {
+	for r.decoder.More() {
+		child, err := r.value(level + 1)
+		if err != nil {
+			return err
+		}
+		n.Content = append(n.Content, child)
+	}
+	if _, err := r.decoder.Token(); err != nil {
+		return ErrNotJSON
+	}
+	return nil
+}
+
+func tokenNode(token json.Token) *yaml.Node {
+	switch token := token.(type) {
+	case json.Delim:
+		if token == '[' {
+			return Sequence()
+		}
+		return Mapping()
+	case string:
+		return String(token)
+	case json.Number:
+		return Number(token.String())
+	case bool:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagBool, Value: strconv.FormatBool(token)}
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull, Value: "null"}
+}
