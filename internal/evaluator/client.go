@@ -84,6 +84,9 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 		return out, false, FromStatus(err)
 	}
 	go c.send(stream, call)
+	// Joined at the end, since a slice that grows leaves several times its size as garbage.
+	var chunks [][]byte
+	size := 0
 	for {
 		reply, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -93,13 +96,16 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 			return out, started, FromStatus(err)
 		}
 		started = true
-		out.Stdout = append(out.Stdout, reply.GetStdout()...)
+		chunks = append(chunks, reply.GetStdout())
+		size += len(reply.GetStdout())
 		out.Stderr = append(out.Stderr, reply.GetStderr()...)
-		if len(out.Stdout) > MaxStream || len(out.Stderr) > MaxStream {
+		if size > MaxStream || len(out.Stderr) > MaxStream {
 			return out, true, Errorf(Failed, "the function wrote more than the limit of %d bytes", MaxStream)
 		}
 		if exit := reply.GetExit(); exit != nil {
-			out.ExitCode, out.OutOfMemory = int(exit.GetCode()), exit.GetOutOfMemory()
+			out.Stdout = slices.Concat(chunks...)
+			out.ExitCode = int(exit.GetCode())
+			out.OutOfMemory = exit.GetOutOfMemory()
 			return out, true, nil
 		}
 	}

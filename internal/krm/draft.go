@@ -99,7 +99,7 @@ func (d *draft) asJSON(eol string) (string, error) {
 		object, err := yamledit.WriteJSON(merged, eol)
 		return object + eol, err
 	}
-	object := doc.text[doc.json.start:doc.json.end]
+	object := doc.text[doc.json.Start:doc.json.End]
 	// JSON has no place for a new comment.
 	if !yamledit.ViaJSON.Equal(doc.root, merged) {
 		var err error
@@ -108,7 +108,7 @@ func (d *draft) asJSON(eol string) (string, error) {
 			return "", err
 		}
 	}
-	return doc.withEOL(doc.text[:doc.json.start]+object+doc.text[doc.json.end:], eol), nil
+	return doc.withEOL(doc.text[:doc.json.Start]+object+doc.text[doc.json.End:], eol), nil
 }
 
 // asYAML returns the draft as a document of the YAML file home, which is nil for

@@ -37,7 +37,7 @@ type document struct {
 	firstLine int
 	root      *yaml.Node
 	// json is the part of the text that is a JSON object, if it is one.
-	json *span
+	json *yamlnode.Span
 	// list is set if the root is a list of resources.
 	list *resourceList
 	// resources counts those that it holds.
@@ -45,8 +45,6 @@ type document struct {
 	// foreign is set if it has data, but is no resource.
 	foreign bool
 }
-
-type span struct{ start, end int }
 
 func parseFile(source text, parser *yamlnode.Parser) (*file, error) {
 	f := &file{text: source, mode: 0o666, eol: lineEnd(source.content)}
@@ -80,7 +78,7 @@ func (f *file) textEOL() string {
 
 // isBareJSON reports whether the document is a JSON object, with no marker or comment.
 func (d *document) isBareJSON() bool {
-	return d.json != nil && strings.TrimSpace(d.text[:d.json.start]+d.text[d.json.end:]) == ""
+	return d.json != nil && strings.TrimSpace(d.text[:d.json.Start]+d.text[d.json.End:]) == ""
 }
 
 // dataDocs returns the documents that hold more than comments.
@@ -174,7 +172,7 @@ func (d *document) parseJSON(parser *yamlnode.Parser) ([]*document, error) {
 		root.HeadComment = commentsIn(rest[:start])
 		root.FootComment = commentsIn(rest[end:cut])
 		objects = append(objects, &document{
-			text: rest[:cut], firstLine: line, root: root, json: &span{start: start, end: end},
+			text: rest[:cut], firstLine: line, root: root, json: &yamlnode.Span{Start: start, End: end},
 		})
 		line += strings.Count(rest[:cut], "\n")
 		rest = rest[cut:]

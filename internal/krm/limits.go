@@ -13,7 +13,9 @@ import (
 // tree, and with the size of the text. Both are checked before anything is parsed.
 const (
 	// maxBytes bounds all of a package's resource files, or a stream.
-	maxBytes = 512 << 20
+	maxBytes = 256 << 20
+	// maxUnparsed bounds input that is only passed on.
+	maxUnparsed = 512 << 20
 	// maxNodes bounds the keys and values in them.
 	maxNodes = 5_000_000
 	// maxListNodes bounds those of a ResourceList. Our annotations can triple the smallest resources.
@@ -23,12 +25,15 @@ const (
 const limitRemedy = "split it, or list what is no resource in .krmignore"
 
 var (
-	errTooManyBytes = fmt.Errorf("the input is over the limit of %d MiB; %s", maxBytes>>20, limitRemedy)
 	errTooManyNodes = fmt.Errorf("the input is over the limit of %d million keys and values; %s",
 		maxNodes/1_000_000, limitRemedy)
 	errListTooLarge = fmt.Errorf("it is over a ResourceList's limit of %d million keys and values",
 		maxListNodes/1_000_000)
 )
+
+func tooManyBytes(limit int) error {
+	return fmt.Errorf("the input is over the limit of %d MiB; %s", limit>>20, limitRemedy)
+}
 
 func (t text) countNodes() int {
 	if lineEnd(t.content) == "\r" {
@@ -37,11 +42,13 @@ func (t text) countNodes() int {
 	return yamlnode.CountNodes(t.content)
 }
 
-// ReadAll reads up to the limit on input.
-func ReadAll(in io.Reader) ([]byte, error) {
+// ReadAll reads input that is to be passed on unparsed.
+func ReadAll(in io.Reader) ([]byte, error) { return readUpTo(in, maxUnparsed) }
+
+func readUpTo(in io.Reader, limit int) ([]byte, error) {
 	// In chunks, so that a refusal has not cost twice the limit.
 	var chunks [][]byte
-	for total := 0; total <= maxBytes; {
+	for total := 0; total <= limit; {
 		chunk, err := io.ReadAll(io.LimitReader(in, 8<<20))
 		if err != nil {
 			return nil, err
@@ -52,5 +59,5 @@ func ReadAll(in io.Reader) ([]byte, error) {
 		chunks = append(chunks, chunk)
 		total += len(chunk)
 	}
-	return nil, errTooManyBytes
+	return nil, tooManyBytes(limit)
 }

@@ -66,7 +66,7 @@ func readFile(name string, size int64) (string, error) {
 	content.Grow(int(size))
 	_, err = io.CopyBuffer(&content, io.LimitReader(in, maxBytes+1), make([]byte, min(size+1, 32<<10)))
 	if content.Len() > maxBytes {
-		return "", fmt.Errorf("%s: %w", name, errTooManyBytes)
+		return "", fmt.Errorf("%s: %w", name, tooManyBytes(maxBytes))
 	}
 	return content.String(), err
 }

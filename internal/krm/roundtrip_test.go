@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -106,6 +107,14 @@ func utf16LE(text string) string {
 	return string(raw)
 }
 
+func utf16BE(text string) string {
+	raw := []byte(utf16LE(text))
+	for pair := range slices.Chunk(raw, 2) {
+		slices.Reverse(pair)
+	}
+	return string(raw)
+}
+
 // A writer makes YAML as people do. The word TARGET marks values to be changed.
 type writer struct {
 	*rand.Rand
@@ -199,15 +208,34 @@ var forms = []func(string) string{
 	func(text string) string { return text },
 	func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
 	func(text string) string { return "\ufeff" + text },
+	utf16BE,
 	func(text string) string { return utf16LE(strings.ReplaceAll(text, "\n", "\r\n")) },
+}
+
+// list is like file, with the resources as the items of a List. They share their anchors.
+func (w *writer) list() string {
+	w.Reset()
+	w.comment(3, "# Licence %d\n"+w.pick("", "\n", "---\n"))
+	w.WriteString("apiVersion: v1\nitems:\n")
+	w.step, w.anchors = 2+w.IntN(3), nil
+	dashes := w.pick("", "  ", "    ")
+	for range 1 + w.IntN(4) {
+		w.comment(3, w.pick("", "\n")+dashes+"# resource %d\n")
+		fmt.Fprintf(w, "%s- apiVersion: v1\n%[1]s  kind: Thing\n%[1]s  metadata:\n%[1]s    name: n%d\n", dashes, w.serial)
+		w.mapping(dashes+"  ", dashes+"  ", 0)
+	}
+	w.comment(4, "# the kind %d\n")
+	w.WriteString(w.pick("kind: List\n", "kind: ThingList\n"))
+	return w.String()
 }
 
 func TestGeneratedPackagesKeepTheirBytes(t *testing.T) {
 	for seed := range uint64(300) {
 		w := &writer{Rand: rand.New(rand.NewPCG(seed, 0))}
 		before, after := files{}, files{}
-		for _, name := range []string{"a.yaml", "sub/b.yml"} {
-			text, form := w.file(), forms[w.IntN(len(forms))]
+		for i, generate := range []func() string{w.file, w.file, w.list} {
+			name := []string{"a.yaml", "sub/b.yml", "list.yaml"}[i]
+			text, form := generate(), forms[w.IntN(len(forms))]
 			before[name], after[name] = form(text), form(strings.ReplaceAll(text, "TARGET", "changed"))
 		}
 		dir := create(t, before)
@@ -258,7 +286,24 @@ func TestEdits(t *testing.T) {
 		},
 		"a function's comment is taken": {"a: 1\n\nb: 2\n", replacing("a: 1", "a: 1 # kpt-set: ${a}"), "a: 1 # kpt-set: ${a}\n\nb: 2\n"},
 		"a block scalar stays one":      {"a: |\n  one\n  two\n\nb: 2\n", function(viaJSON).then(replacing("two", "three")), "a: |\n  one\n  three\n\nb: 2\n"},
-		"a type changes":                {"a: '1'\nb: 2\n", replacing("a: '1'", "a: 1", "b: 2", `b: "2"`), "a: 1\nb: \"2\"\n"},
+		"a type changes for one reader": {
+			"a: no\nb: 'no'\nc: yes\nd: [12:30, 1:00]\ne: 2001-12-14\nf: 1e3\non: 1 # key\n",
+			replacing("a: no", `a: "no"`, "b: 'no'", "b: no", "yes", "true", "12:30", `"12:30"`, "2001-12-14", "'2001-12-14'", "1e3", "1000", " on:", ` "on":`),
+			"a: \"no\"\nb: no\nc: true\nd: [\"12:30\", 1:00]\ne: '2001-12-14'\nf: 1000\n\"on\": 1 # key\n",
+		},
+		"what readers disagree on passes through": {
+			"a: {b: 22:22, c: 2001-12-14T21:59:43Z, y: n}\nv: 1\n", replacing("v: 1", "v: 2"), "a: {b: 22:22, c: 2001-12-14T21:59:43Z, y: n}\nv: 2\n",
+		},
+		"emoji stay": {
+			"a: {b: \"🎉\", c: old} # 🎈\nd: 🙂 old\ne: >\n  🚀 old\n🔑: '\ue000 old'\n", function(viaJSON).then(replacing("old", "new")),
+			"a: {b: \"🎉\", c: new} # 🎈\nd: 🙂 new\ne: >\n  🚀 new\n🔑: '\ue000 new'\n",
+		},
+		"unusual blocks stay blocks": {
+			"a: |\n      🚀 \n      old\nb: |+ # all\n  old\n\nc: |2-\n    old\n  x\n", function(viaJSON).then(replacing("old", "new")),
+			"a: |\n      🚀 \n      new\nb: |+ # all\n  new\n\nc: |2-\n    new\n  x\n",
+		},
+		"a new block has its emoji": {"a: 1\n", function(viaJSON).then(replacing(`"a":1`, `"a":1,"b":"\ud83d\ude80 \nup\n"`)), "a: 1\nb: |\n  🚀 \n  up\n"},
+		"a type changes":            {"a: '1'\nb: 2\n", replacing("a: '1'", "a: 1", "b: 2", `b: "2"`), "a: 1\nb: \"2\"\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := create(t, files{"a.yaml": head + c.before})

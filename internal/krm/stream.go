@@ -136,7 +136,7 @@ func visitItems(nodes []*yaml.Node, visit func(*yaml.Node) error) error {
 // ReadStream reads documents, any of which may be a list, or one ResourceList,
 // whose functionConfig and results are dropped.
 func ReadStream(in io.Reader) ([]*Resource, error) {
-	raw, err := ReadAll(in)
+	raw, err := readUpTo(in, maxBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -191,7 +191,7 @@ func ReadConfig(name string) (*Resource, error) {
 }
 
 func readConfig(in io.Reader, name string) (*Resource, error) {
-	raw, err := ReadAll(in)
+	raw, err := readUpTo(in, maxBytes)
 	if err != nil {
 		return nil, err
 	}

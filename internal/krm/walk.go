@@ -134,7 +134,7 @@ func (w *walker) add(found foundFile) error {
 	}
 	w.size += info.Size()
 	if w.size > maxBytes {
-		return fmt.Errorf("%s: %w", w.dir.Show(found.path), errTooManyBytes)
+		return fmt.Errorf("%s: %w", w.dir.Show(found.path), tooManyBytes(maxBytes))
 	}
 	found.info = info
 	w.files = append(w.files, found)

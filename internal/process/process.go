@@ -6,7 +6,6 @@
 package process
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -54,7 +53,7 @@ type Process struct {
 	cmd    *exec.Cmd
 	stdin  *os.File
 	output [2]*os.File
-	stdout bytes.Buffer
+	stdout []byte
 	stderr clippedBuffer
 	// exited is closed when the function and its group are gone, drained when
 	// both outputs have ended, and flooded when stdout passes its limit.
@@ -106,7 +105,8 @@ func (c Command) Start() (*Process, error) {
 func (p *Process) collect() {
 	var readers sync.WaitGroup
 	readers.Go(func() { _, _ = io.Copy(&p.stderr, p.output[1]) })
-	if n, _ := p.stdout.ReadFrom(io.LimitReader(p.output[0], int64(p.maxStdout)+1)); n > int64(p.maxStdout) {
+	p.stdout, _ = io.ReadAll(io.LimitReader(p.output[0], int64(p.maxStdout)+1))
+	if len(p.stdout) > p.maxStdout {
 		close(p.flooded)
 	}
 	readers.Wait()
@@ -135,12 +135,12 @@ func (p *Process) Finish(ctx context.Context, call evaluator.Call) (evaluator.Ou
 	out := evaluator.Outcome{Stderr: p.stderr.bytes()}
 	switch {
 	case failure != nil:
-	case p.stdout.Len() > p.maxStdout:
+	case len(p.stdout) > p.maxStdout:
 		failure = evaluator.Errorf(evaluator.Failed, "%w of %d bytes", ErrTooMuchOutput, p.maxStdout)
 	case !complete:
 		failure = evaluator.Errorf(evaluator.Failed, "the function exited but left a process that holds its output open")
 	default:
-		out.Stdout, out.ExitCode = p.stdout.Bytes(), ExitCode(p.cmd.ProcessState)
+		out.Stdout, out.ExitCode = p.stdout, ExitCode(p.cmd.ProcessState)
 		return out, nil
 	}
 	failure.Outcome = out

@@ -57,6 +57,8 @@ func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.Flow
 // Encode writes a tree so that it reads back as the same data.
 func Encode(n *yaml.Node, style Style) ([]byte, error) {
 	var out bytes.Buffer
+	// Doubling would waste as much again as a very long value takes.
+	out.Grow(textSize(n) * 9 / 8)
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(max(style.Indent, 2))
 	if style.WideLists {
@@ -69,6 +71,14 @@ func Encode(n *yaml.Node, style Style) ([]byte, error) {
 		return nil, err
 	}
 	return unmask(out.Bytes())
+}
+
+func textSize(n *yaml.Node) int {
+	size := len(n.Value)
+	for _, child := range n.Content {
+		size += textSize(child)
+	}
+	return size
 }
 
 // encodable steers round the cases that the encoder gets wrong. It copies only what it changes.
@@ -120,6 +130,8 @@ func fixScalar(n *yaml.Node, inFlow bool) {
 	case inFlow && !yamlnode.TypesOf(n).Agree():
 		n.Tag = ""
 		masked.colons = true
+	case strings.HasPrefix(n.Value, "\ufeff"):
+		return // the encoder escapes all that follows, which would be the masks too
 	case strings.ContainsFunc(n.Value, needsEscape):
 		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
 	case n.Style&blockText == 0 && !strings.Contains(n.Value, "\n"):

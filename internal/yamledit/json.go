@@ -16,7 +16,7 @@ import (
 // WriteJSON writes a tree that has no text to start from.
 func WriteJSON(root *yaml.Node, eol string) (string, error) {
 	w := jsonWriter{step: "  ", eol: eol}
-	err := w.write(yamlnode.Expand(root), "")
+	err := w.write(nil, yamlnode.Expand(root), "")
 	return w.out.String(), err
 }
 
@@ -27,31 +27,69 @@ func (s Source) RewriteJSON(merged *yaml.Node) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	w := jsonWriter{spans: spans}
+	w := jsonWriter{source: s.Text, spans: spans}
 	if _, second, ok := strings.Cut(s.Text, "\n"); ok {
 		w.step = second[:len(second)-len(strings.TrimLeft(second, " \t"))]
 		w.eol = s.EOL
 	}
-	err = w.write(yamlnode.Expand(merged), "")
+	err = w.write(s.Root, yamlnode.Expand(merged), "")
 	return w.out.String(), err
 }
 
 type jsonWriter struct {
-	out   strings.Builder
-	spans map[*yaml.Node]string
+	out    strings.Builder
+	source string
+	spans  map[*yaml.Node]yamlnode.Span
 	// step and eol are empty for JSON on one line.
 	step string
 	eol  string
 }
 
-func (w *jsonWriter) write(n *yaml.Node, margin string) error {
-	if text, ok := w.spans[n]; ok {
-		w.out.WriteString(text)
+// write writes a node. What stood in its place in the source is old, or nil.
+func (w *jsonWriter) write(old, n *yaml.Node, margin string) error {
+	if span, ok := w.spans[n]; ok {
+		w.out.WriteString(w.source[span.Start:span.End])
 		return nil
 	}
 	if n.Kind == yaml.ScalarNode {
 		return w.scalar(n)
 	}
+	if hasSameSlots(old, n) {
+		return w.fillSlots(old, n, margin)
+	}
+	return w.collection(old, n, margin)
+}
+
+// hasSameSlots reports whether two collections have the same keys, or as many items.
+func hasSameSlots(old, n *yaml.Node) bool {
+	if old == nil || old.Kind != n.Kind || len(old.Content) != len(n.Content) {
+		return false
+	}
+	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		if old.Content[i] != n.Content[i] {
+			return false
+		}
+	}
+	return true
+}
+
+// fillSlots keeps all of a collection's text that lies between its children.
+func (w *jsonWriter) fillSlots(old, n *yaml.Node, margin string) error {
+	copied := w.spans[old].Start
+	for i, child := range n.Content {
+		slot := w.spans[old.Content[i]]
+		w.out.WriteString(w.source[copied:slot.Start])
+		if err := w.write(old.Content[i], child, margin+w.step); err != nil {
+			return err
+		}
+		copied = slot.End
+	}
+	w.out.WriteString(w.source[copied:w.spans[old].End])
+	return nil
+}
+
+func (w *jsonWriter) collection(old, n *yaml.Node, margin string) error {
+	oldEntries := newIndex(yamlnode.Entries(old))
 	brackets := "[]"
 	if n.Kind == yaml.MappingNode {
 		brackets = "{}"
@@ -61,10 +99,14 @@ func (w *jsonWriter) write(n *yaml.Node, margin string) error {
 	for key, value := range pairs(n) {
 		w.out.WriteString(separator + w.eol + margin + w.step)
 		separator = ","
+		var oldValue *yaml.Node
 		if key != nil {
 			w.key(key)
+			if i := oldEntries.find(key, 0); i >= 0 {
+				oldValue = oldEntries.entries[i+1]
+			}
 		}
-		if err := w.write(value, margin+w.step); err != nil {
+		if err := w.write(oldValue, value, margin+w.step); err != nil {
 			return err
 		}
 	}
@@ -75,8 +117,8 @@ func (w *jsonWriter) write(n *yaml.Node, margin string) error {
 }
 
 func (w *jsonWriter) key(key *yaml.Node) {
-	if text, ok := w.spans[key]; ok {
-		w.out.WriteString(text)
+	if span, ok := w.spans[key]; ok {
+		w.out.WriteString(w.source[span.Start:span.End])
 	} else {
 		w.quote(key.Value)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
-	"strings"
 	"unicode/utf8"
 )
 
@@ -24,7 +23,7 @@ type maskOptions struct {
 }
 
 func mask(text string, options maskOptions) string {
-	var out strings.Builder
+	var out []byte
 	copied := 0
 	for i, char := range text {
 		endsLine := i+1 == len(text) || text[i+1] == '\n'
@@ -35,15 +34,14 @@ func mask(text string, options maskOptions) string {
 		default:
 			continue
 		}
-		out.WriteString(text[copied:i])
-		fmt.Fprintf(&out, "%c%0*x", maskRune, maskDigits, char)
+		out = append(out, text[copied:i]...)
+		out = fmt.Appendf(out, "%c%0*x", maskRune, maskDigits, char)
 		copied = i + utf8.RuneLen(char)
 	}
 	if copied == 0 {
 		return text
 	}
-	out.WriteString(text[copied:])
-	return out.String()
+	return string(out) + text[copied:]
 }
 
 func unmask(text []byte) ([]byte, error) {

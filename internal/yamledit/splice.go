@@ -139,16 +139,22 @@ func (s *splicer) editValue(e entry, key, value *yaml.Node, column int) ([]strin
 	switch {
 	case sameComment && (value == old || bothAliases):
 		return s.lines[e.start:e.end], true
-	case sameComment && old.Style == yaml.LiteralStyle && value.Style == yaml.LiteralStyle:
-		return s.literal(e, value.Value)
+	case sameComment && old.Style == value.Style && isWrittenAsItIs(value):
+		return s.blockScalar(e, value.Value)
 	case isBlock(old) && isBlock(value) && old.Kind == value.Kind:
 		return s.nested(e, value, column)
 	}
 	return nil, false
 }
 
-// literal puts new text below a literal block's header, if the header fits that text too.
-func (s *splicer) literal(e entry, text string) ([]string, bool) {
+// isWrittenAsItIs holds for a block scalar whose lines are those of its text.
+func isWrittenAsItIs(n *yaml.Node) bool {
+	oneLine := !strings.Contains(strings.TrimRight(n.Value, "\n"), "\n")
+	return n.Style == yaml.LiteralStyle || (n.Style == yaml.FoldedStyle && oneLine)
+}
+
+// blockScalar puts new text below a block's header, if the header fits that text too.
+func (s *splicer) blockScalar(e entry, text string) ([]string, bool) {
 	old := e.value.Value
 	lead := leadingSpace(old)
 	firstText := e.start + 1 + strings.Count(lead, "\n")

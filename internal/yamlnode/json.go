@@ -27,15 +27,18 @@ func (p *Parser) ParseJSON(text string, firstLine int) (root *yaml.Node, length 
 	return root, int(reader.decoder.InputOffset()), p.validate(root)
 }
 
-// JSONSpans returns each node's own text, for the tree that ParseJSON made of a text.
-func JSONSpans(text string, root *yaml.Node) (map[*yaml.Node]string, error) {
+// A Span is a part of a text, in bytes.
+type Span struct{ Start, End int }
+
+// JSONSpans returns where each node stands, for the tree that ParseJSON made of a text.
+func JSONSpans(text string, root *yaml.Node) (map[*yaml.Node]Span, error) {
 	reader := newJSONReader(text, 1)
-	reader.spans = map[*yaml.Node]string{}
+	reader.spans = map[*yaml.Node]Span{}
 	twin, err := reader.value(0)
 	if err != nil {
 		return nil, err
 	}
-	spans := make(map[*yaml.Node]string, len(reader.spans))
+	spans := make(map[*yaml.Node]Span, len(reader.spans))
 	var pair func(original, twin *yaml.Node)
 	pair = func(original, twin *yaml.Node) {
 		spans[original] = reader.spans[twin]
@@ -56,7 +59,7 @@ type jsonReader struct {
 	line    int
 	counted int
 	// spans is filled only if it is not nil, since most texts are never rewritten.
-	spans map[*yaml.Node]string
+	spans map[*yaml.Node]Span
 }
 
 func newJSONReader(text string, firstLine int) *jsonReader {
@@ -84,7 +87,7 @@ func (r *jsonReader) value(level int) (*yaml.Node, error) {
 		}
 	}
 	if r.spans != nil {
-		r.spans[n] = r.text[start:r.decoder.InputOffset()]
+		r.spans[n] = Span{Start: start, End: int(r.decoder.InputOffset())}
 	}
 	return n, nil
 }
