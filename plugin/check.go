@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -42,22 +44,11 @@ has placeholders for what the webhook would look up.`,
 			}
 			var all []checked
 			for _, name := range files {
-				text, err := readSmallFile(name)
-				if name == "-" {
-					name = "standard input"
-					text, err = s.readInput(cmd.Context())
-				}
-				var subjects []podspec.Subject
-				if err == nil {
-					subjects, err = podspec.ReadSubjects(name, text)
-				}
+				verdicts, err := checkFile(cmd.Context(), s, name)
 				if err != nil {
 					return err
 				}
-				for _, subject := range subjects {
-					s.console.warn(subject.Warnings...)
-					all = append(all, check(name, subject))
-				}
+				all = append(all, verdicts...)
 			}
 			return printChecked(s, all, output)
 		},
@@ -67,6 +58,31 @@ has placeholders for what the webhook would look up.`,
 	_ = cmd.MarkFlagRequired("filename")
 	completeWords(cmd, "output", "json", "yaml")
 	return cmd
+}
+
+func checkFile(ctx context.Context, s *session, name string) ([]checked, error) {
+	text, err := readSmallFile(name)
+	if name == "-" {
+		name = "standard input"
+		text, err = s.readInput(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	objects, err := krm.ParseObjects(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	subjects, err := podspec.ReadSubjects(name, objects)
+	if err != nil {
+		return nil, err
+	}
+	var all []checked
+	for _, subject := range subjects {
+		s.console.warn(subject.Warnings...)
+		all = append(all, check(name, subject))
+	}
+	return all, nil
 }
 
 func check(source string, subject podspec.Subject) checked {

@@ -303,6 +303,8 @@ func TestCheck(t *testing.T) {
 	w.says(1, `"verdict": "violated"`, "check", "-f", "bad.yaml", "-o", "json")
 	w.stdin = thing("ConfigMap", "t", "data:\n  overlays: |\n    images: [r.test/a]\n    volumes:\n    - {name: wrapper-server-tools, secret: {}}\n")
 	w.says(1, "standard input, key overlays: line 9: point 3", "check", "-f", "-")
+	w.stdin = thing("Service", "s", "") + "---\n" + `{"apiVersion":"v1","kind":"PodList","items":[{"metadata":{"name":"\ud83d\ude42"},"spec":{"containers":[{"name":"a","image":"a"}]}}]}`
+	w.says(0, "standard input: Pod 🙂", "check", "-f", "-")
 	w.stdin = thing("Service", "s", "")
 	w.says(1, "holds no pod", "check", "-f", "-")
 }

@@ -28,17 +28,16 @@ func ParseReply(stdout []byte) (*Reply, error) {
 		return &Reply{Results: parseResults(yamlnode.Get(s.envelope, "results")), stream: s}, nil
 	}
 	// kpt takes bare resources too, which is what a generator such as `helm template` writes.
-	items := yamlnode.Sequence()
-	for _, doc := range s.file.dataDocs() {
+	docs := s.file.dataDocs()
+	if len(docs) == 0 {
+		return nil, notAList(output)
+	}
+	for _, doc := range docs {
 		if !isList(doc.root) && checkKRM(doc.root, placeOf(doc.root).anyPath()) != nil {
 			return nil, notAList(doc.text)
 		}
-		items.Content = append(items.Content, doc.root)
 	}
-	if len(items.Content) == 0 {
-		return nil, notAList(output)
-	}
-	s.envelope = yamlnode.Set(nil, items, "items")
+	s.wrapDocuments()
 	return &Reply{stream: s}, nil
 }
 

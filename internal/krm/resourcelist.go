@@ -31,12 +31,8 @@ func ParseList(input []byte) (List, error) {
 	if s.envelope == nil {
 		return List{}, errors.New("it is no ResourceList")
 	}
-	list := List{Config: yamlnode.Get(s.envelope, "functionConfig")}
-	err = s.eachItem(func(item *yaml.Node) error {
-		list.Items = append(list.Items, item)
-		return nil
-	})
-	return list, err
+	items, err := s.items()
+	return List{Items: items, Config: yamlnode.Get(s.envelope, "functionConfig")}, err
 }
 
 // Encode returns the list as YAML.

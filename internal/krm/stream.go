@@ -176,6 +176,36 @@ func (s *stream) readItems() ([]*Resource, error) {
 	return resources, err
 }
 
+// ParseObjects returns a text's documents, whether or not they are resources, and in place of a list its items.
+func ParseObjects(raw []byte) ([]*yaml.Node, error) {
+	s, err := parseStream(string(raw), maxNodes)
+	if err != nil {
+		return nil, err
+	}
+	if s.envelope == nil {
+		s.wrapDocuments()
+	}
+	return s.items()
+}
+
+// wrapDocuments makes plain documents the items of an envelope.
+func (s *stream) wrapDocuments() {
+	items := yamlnode.Sequence()
+	for _, doc := range s.file.dataDocs() {
+		items.Content = append(items.Content, doc.root)
+	}
+	s.envelope = yamlnode.Set(nil, items, "items")
+}
+
+func (s *stream) items() ([]*yaml.Node, error) {
+	var items []*yaml.Node
+	err := s.eachItem(func(item *yaml.Node) error {
+		items = append(items, item)
+		return nil
+	})
+	return items, err
+}
+
 // ReadConfig reads a function's configuration: a file with exactly one resource.
 func ReadConfig(name string) (*Resource, error) {
 	in, err := os.Open(name)

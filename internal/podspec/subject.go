@@ -35,21 +35,11 @@ var podPaths = map[string]string{
 
 // ReadSubjects returns a file's pods, workloads and templates. If some are
 // labelled as evaluators, the other pods and workloads are taken for unrelated.
-func ReadSubjects(source string, text []byte) ([]Subject, error) {
-	docs, err := yamlnode.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", source, err)
-	}
+func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
 	var subjects []Subject
-	for _, doc := range docs {
-		objects := doc.Content
-		if items := yamlnode.Get(objects[0], "items"); items != nil && strings.HasSuffix(yamlnode.Text(objects[0], "kind"), "List") {
-			objects = items.Content
-		}
-		for _, object := range objects {
-			if subject, ok := readSubject(source, yamlnode.Expand(object)); ok {
-				subjects = append(subjects, subject)
-			}
+	for _, object := range objects {
+		if subject, ok := readSubject(source, yamlnode.Expand(object)); ok {
+			subjects = append(subjects, subject)
 		}
 	}
 	if len(subjects) == 0 {

@@ -251,7 +251,7 @@ func BenchmarkScale(b *testing.B) {
 			return timed(func() {
 				job := u.start(argv...)
 				job.wait().ok()
-				memory[dir] = max(memory[dir], float64(job.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)*1024/1e6)
+				memory[dir] = max(memory[dir], job.peakMB())
 			})
 		}
 	}

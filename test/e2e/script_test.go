@@ -26,6 +26,7 @@ date: 2001-12-14
 odd: [1.0, .inf, yes, ~, 0.1234567890123456789, größe 🙂]
 10: &ten {b: 1, a: 2}
 2: *ten
+on: {at: 22:22, y: 1e3}
 `
 
 func TestScripts(t *testing.T) {
@@ -61,7 +62,7 @@ export async function main({items: [first, ...rest], functionConfig}) {
 			u.write("pkg/a.yaml", awkward)
 			u.write(file, c.source+strings.Repeat("\n", 2<<20))
 			u.fn("eval", "pkg", "--script", file, "--", "source=off").ok("    printed\n    raw\n", "[info]: done")
-			equal(u, u.read("pkg/a.yaml"), awkward+"next: 9007199254740994\ntext: \"% \\\\ $$ $(FNRUNNER_CONCURRENCY) ü\\U0001F642\"\ngiven: \"off\"\nuid: 65534\n")
+			equal(u, u.read("pkg/a.yaml"), awkward+"next: 9007199254740994\ntext: '% \\ $$ $(FNRUNNER_CONCURRENCY) ü🙂'\ngiven: \"off\"\nuid: 65534\n")
 			equal(u, u.read("pkg/cm.yaml"), configMap)
 			u.write(file, c.failing)
 			u.fn("eval", "pkg", "--script", file).fails(c.trace, "Exit code: 1")

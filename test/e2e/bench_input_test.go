@@ -1,0 +1,54 @@
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// peakMB is for a job that has ended.
+func (j job) peakMB() float64 {
+	return float64(j.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+}
+
+func BenchmarkMemory(b *testing.B) {
+	u := newUser(b)
+	u.write("many/a.yaml", smallResources(100_000))
+	u.write("scalar/a.yaml", configMap+"  long: "+strings.Repeat("x", 50e6)+"\n")
+	for _, c := range []struct {
+		work, dir string
+		goalMB    float64
+	}{{"100,000 small resources", "many", 900}, {"one scalar of 50 MB", "scalar", 550}} {
+		for _, function := range [][]string{{"--exec", "cat"}, {"-i", busyboxImage}} {
+			job := u.start(append([]string{plugin, "eval", c.dir}, function...)...)
+			job.wait().ok()
+			row(fmt.Sprintf("%s, %s, peak memory / its limit", c.work, function[0]), "MB", job.peakMB(), c.goalMB, goal{atMost: 1})
+		}
+	}
+}
+
+// BenchmarkCELStart compares the plugin's start with that of a build without cel-go.
+func BenchmarkCELStart(b *testing.B) {
+	u := newUser(b)
+	u.write("when.go", `package pipeline
+
+import (
+	"context"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+)
+
+func evaluateWhen(context.Context, string, krm.Exchange) (bool, error) { return true, nil }
+`)
+	u.write("overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, filepath.Join(root, "internal/pipeline/when.go"), filepath.Join(u.dir, "when.go")))
+	start := func(name string, flags ...string) func(int) float64 {
+		program := filepath.Join(u.dir, name)
+		u.run(append(append([]string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}, flags...), "./cmd/kubectl-fnrunner")...).ok()
+		return func(int) float64 { return timed(func() { u.run(program, "--help").ok() }) }
+	}
+	m := medians(501, start("with"), start("without", "-overlay", filepath.Join(u.dir, "overlay.json")))
+	row("the plugin's start / without cel-go", "ms", m[0], m[1], goal{})
+	row("what cel-go adds to it / its limit", "ms", m[0]-m[1], 3, goal{atMost: 1})
+}
