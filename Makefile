@@ -15,7 +15,7 @@ PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .ca
 RACE := ./internal/process/... ./internal/wrapper/... ./internal/image/... ./internal/pipeline/... ./internal/krm/...
 EXE := $(shell go env GOEXE)
 
-.PHONY: build linux install dist functions demo demo-down test unit e2e e2e-release bench soak lint generate clean
+.PHONY: build linux install dist functions demo demo-down test unit compat e2e e2e-release bench soak lint generate clean
 
 build: linux ## The programs in bin/, and their images beside them
 	$(BUILD) -o bin/ ./cmd/...
@@ -54,11 +54,15 @@ demo: ## Run set-namespace in a pod: on a new local cluster, or with REGISTRY=..
 demo-down: ## Remove the demo's local cluster
 	test/cluster/cluster.sh down
 
-test: unit e2e e2e-release ## All tests
+test: unit compat e2e e2e-release ## All tests
 
 unit:
 	go test ./...
 	CGO_ENABLED=1 go test -race $(RACE)
+
+compat: ## The last release's Go API, commands, flags and variables
+	@test/compat/api.sh
+	@RELEASED=$$(test/compat/released.sh) go test -count=1 ./plugin -run TestReleased
 
 e2e: ## The tests that need a cluster; ARGS='-run Name' narrows them
 	@test/cluster/with.sh test/e2e/run.sh $(ARGS)

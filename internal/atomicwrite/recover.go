@@ -144,7 +144,7 @@ func (d Dir) ifJournaled(ctx context.Context, do func(Dir) error) error {
 	}
 	defer unlock()
 	if _, err := os.Lstat(d.Abs(journalName)); err != nil {
-		return nil //nolint:nilerr // its write has ended meanwhile
+		return nil // its write has ended meanwhile
 	}
 	return do(d)
 }

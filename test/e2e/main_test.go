@@ -8,6 +8,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -48,13 +49,20 @@ var (
 
 func TestMain(m *testing.M) {
 	if os.Getenv("E2E") == "" {
-		fmt.Println("The end-to-end tests run with `make e2e`.")
-		return
-	}
-	if err := setUp(); err != nil {
+		flag.Parse()
+		_ = flag.Set("test.run", "^TestCluster$") // the flag exists
+	} else if err := setUp(); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()
+}
+
+// TestCluster stands for all of the tests where there is no cluster.
+func TestCluster(t *testing.T) {
+	if client == nil {
+		t.Skip("the end-to-end tests run with `make e2e`")
+	}
+	newUser(t).fn("version").ok().lacks("not installed")
 }
 
 func setUp() (err error) {
@@ -64,13 +72,11 @@ func setUp() (err error) {
 	config.QPS = -1
 	client = kubernetes.NewForConfigOrDie(config)
 	ctx := context.Background()
-	for _, argv := range [][]string{
-		{plugin, "install", "--registry", registry},
-		{filepath.Join(root, ".cache", "push"), catalog, filepath.Dir(functions), runtime.GOARCH},
-	} {
-		if out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", argv[0], err, out)
-		}
+	if err := install(); err != nil {
+		return err
+	}
+	if err := execute(filepath.Join(root, ".cache", "push"), catalog, filepath.Dir(functions), runtime.GOARCH); err != nil {
+		return err
 	}
 	webhook, err := client.AppsV1().Deployments("fnrunner-system").Get(ctx, "fnrunner-webhook", metav1.GetOptions{})
 	if err != nil {
@@ -78,6 +84,15 @@ func setUp() (err error) {
 	}
 	wrapperImage = webhook.Spec.Template.Spec.Containers[0].Env[0].Value
 	return pushSharedImages()
+}
+
+func install() error { return execute(plugin, "install", "--registry", registry) }
+
+func execute(argv ...string) error {
+	if out, err := exec.CommandContext(context.Background(), argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", argv[0], err, out)
+	}
+	return nil
 }
 
 // A user is one test's namespace and working directory.

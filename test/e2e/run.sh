@@ -4,4 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 make -s build functions
+RELEASED=$(test/compat/released.sh)
+export RELEASED
 E2E=1 go test -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"
