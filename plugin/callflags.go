@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -52,35 +53,54 @@ func (f *callFlags) add(cmd *cobra.Command) {
 }
 
 // apply returns what every call carries, and adds to the settings what shapes the pod.
-func (f *callFlags) apply(settings *podspec.Settings) (call evaluator.Call, err error) {
-	var errs []error
-	if call.Timeout = f.timeout; f.timeout < 0 {
+func (f *callFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
+	env, envErr := parseEnv(f.env)
+	user, userErr := f.podUser()
+	mounts, files, mountErr := mount.Pack(f.mounts)
+	settings.Network = f.network
+	settings.User = user
+	settings.Mounts = mounts
+
+	errs := []error{envErr, userErr, flagError("mount", mountErr)}
+	if f.timeout < 0 {
 		errs = append(errs, fmt.Errorf("--timeout: %s must be positive", f.timeout))
 	}
-	for _, text := range f.env {
-		switch key, _, valued := strings.Cut(text, "="); {
-		case key == "" || strings.ToValidUTF8(text, "") != text:
+	shapesPod := f.network || f.fresh || user != nil || len(f.mounts) > 0
+	if f.pod != "" && shapesPod {
+		errs = append(errs, errors.New("--pod uses a pod as it is, "+
+			"and so rules out --network, --fresh, --as-current-user and --mount"))
+	}
+	if f.runner.address != "" && (shapesPod || len(env) > 0 || f.pod != "") {
+		errs = append(errs, errors.New("--runner leaves the pods to the runner, "+
+			"and so rules out the network, --env, --mount, --as-current-user, --fresh and --pod"))
+	}
+	return evaluator.Call{Timeout: f.timeout, Env: env, Files: files}, errors.Join(errs...)
+}
+
+func (f *callFlags) podUser() (*podspec.User, error) {
+	if !f.asCurrentUser {
+		return f.user, nil
+	}
+	if os.Getuid() < 0 {
+		return nil, errors.New("--as-current-user: this system has no numeric user ids")
+	}
+	return &podspec.User{UID: int64(os.Getuid()), GID: int64(os.Getgid())}, nil
+}
+
+func parseEnv(texts []string) ([]string, error) {
+	var env []string
+	var errs []error
+	for _, text := range texts {
+		key, _, hasValue := strings.Cut(text, "=")
+		own, isSet := os.LookupEnv(key)
+		switch {
+		case key == "" || !utf8.ValidString(text):
 			errs = append(errs, fmt.Errorf("--env: %q must be KEY=VALUE or KEY, in UTF-8", text))
-		case valued:
-			call.Env = append(call.Env, text)
-		default:
-			if value, ok := os.LookupEnv(key); ok {
-				call.Env = append(call.Env, key+"="+value)
-			}
+		case hasValue:
+			env = append(env, text)
+		case isSet:
+			env = append(env, key+"="+own)
 		}
 	}
-	settings.Network, settings.User = f.network, f.user
-	if f.asCurrentUser {
-		if settings.User = (&podspec.User{UID: int64(os.Getuid()), GID: int64(os.Getgid())}); os.Getuid() < 0 {
-			errs = append(errs, errors.New("--as-current-user: this system has no numeric user ids"))
-		}
-	}
-	settings.Mounts, call.Files, err = mount.Pack(f.mounts)
-	if f.pod != "" && (f.network || f.fresh || settings.User != nil || len(f.mounts) > 0) {
-		errs = append(errs, errors.New("--pod uses a pod as it is, and so rules out --network, --fresh, --as-current-user and --mount"))
-	}
-	if f.runner.address != "" && (f.network || f.fresh || settings.User != nil || len(f.mounts)+len(call.Env) > 0 || f.pod != "") {
-		errs = append(errs, errors.New("--runner leaves the pods to the runner, and so rules out the network, --env, --mount, --as-current-user, --fresh and --pod"))
-	}
-	return call, errors.Join(append(errs, flagError("mount", err))...)
+	return env, errors.Join(errs...)
 }

@@ -11,11 +11,14 @@ import (
 )
 
 func completeWords(cmd *cobra.Command, flag string, words ...string) {
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	complete := cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // the flag exists
 }
 
 // complete offers names from the cluster, and nothing if it is slow or refuses.
-func (s *session) complete(cmd *cobra.Command, prefix string, list func(context.Context, *cluster) []string) ([]string, cobra.ShellCompDirective) {
+func (s *session) complete(
+	cmd *cobra.Command, prefix string, list func(context.Context, *cluster) []string,
+) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 	defer cancel()
 	var names []string

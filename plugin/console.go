@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -11,6 +12,8 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 )
 
@@ -23,21 +26,26 @@ type console struct {
 	// quiet is set when stderr belongs to the function.
 	quiet bool
 	// stages holds the pods on the last line, which is there while drawn.
-	stages map[string]pool.Stage
+	stages map[string]podstate.Stage
 	drawn  bool
 	said   map[string]bool
 }
 
 func newConsole(out io.Writer) *console {
-	c := &console{out: out, stages: map[string]pool.Stage{}, said: map[string]bool{}}
-	if file, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
-		if width, _, err := term.GetSize(int(file.Fd())); err == nil {
-			if c.width = width; width == 0 { // a terminal that was never given a size
-				c.width = 80
-			}
-		}
+	return &console{out: out, width: terminalWidth(out), stages: map[string]podstate.Stage{}, said: map[string]bool{}}
+}
+
+// terminalWidth is zero for anything but a terminal.
+func terminalWidth(out io.Writer) int {
+	file, ok := out.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return 0
 	}
-	return c
+	width, _, err := term.GetSize(int(file.Fd()))
+	if err != nil {
+		return 0
+	}
+	return cmp.Or(width, 80) // a terminal may never have been given a size
 }
 
 func (c *console) Write(text []byte) (int, error) {
@@ -65,34 +73,52 @@ func (c *console) draw() {
 	}
 	line := strings.Join(parts, ", ")
 	if len(line) >= c.width {
-		line = fmt.Sprintf("%d pod(s): %s", len(parts), strings.ToLower(slices.Min(slices.Collect(maps.Values(c.stages))).String()))
+		earliest := slices.Min(slices.Collect(maps.Values(c.stages)))
+		line = fmt.Sprintf("%d pod(s): %s", len(parts), strings.ToLower(earliest.String()))
 	}
 	_, _ = io.WriteString(c.out, line)
 	c.drawn = true
 }
 
-func (c *console) observe(p pool.Progress) {
-	c.mu.Lock()
-	c.erase()
-	if c.stages[p.Pod] = p.Stage; p.Stage >= pool.Ready {
-		delete(c.stages, p.Pod)
+func (c *console) observe(event pool.Event) {
+	switch event.Kind {
+	case pool.Progress:
+		c.redraw(func() { c.stages[event.Pod] = event.Stage })
+		if event.Obstacle != "" {
+			c.notice("Waiting for pod " + event.Pod + ": " + event.Obstacle)
+		}
+	case pool.StartEnded:
+		c.redraw(func() { delete(c.stages, event.Pod) })
+	case pool.Busy:
+		c.notice("Waiting for " + event.Image + ": its pods are busy with other calls; --max-pods allows more")
+	case pool.Created:
 	}
+}
+
+func (c *console) redraw(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	change()
 	c.draw()
-	c.mu.Unlock()
-	switch {
-	case p.Obstacle == "":
-	case p.Stage == pool.Ready: // the result may be wrong, which is never passed over
-		c.once("Warning: pod " + p.Pod + ": " + p.Obstacle)
-	case !c.quiet:
-		c.once("Waiting for pod " + p.Pod + ": " + p.Obstacle)
+}
+
+func (c *console) noteOutage(error) { c.notice("Waiting for the cluster, which does not answer") }
+
+// warnOfOldVersion is heard even when quiet, since the result may be wrong.
+func (c *console) warnOfOldVersion(ref image.Ref, err error) {
+	c.once(fmt.Sprintf("Warning: %s: it may run an old version, since the tag could not be checked: %v", ref, explain(err)))
+}
+
+func (c *console) notice(line string) {
+	if !c.quiet {
+		c.once(line)
 	}
 }
 
 func (c *console) warn(warnings ...string) {
 	for _, warning := range warnings {
-		if !c.quiet {
-			c.once("Warning: " + warning)
-		}
+		c.notice("Warning: " + warning)
 	}
 }
 

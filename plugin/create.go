@@ -11,16 +11,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 )
 
 // maxReplicas is far past any use, and stops a slip of the finger.
 const maxReplicas = 100
 
 type createOptions struct {
-	pods     podFlags
-	calls    callFlags
+	runtimeFlags
 	print    printFlags
 	replicas int
 	dryRun   dryRunFlag
@@ -48,7 +46,8 @@ func newCreate(s *session) *cobra.Command {
 }
 
 func (o *createOptions) run(ctx context.Context, s *session, images []string) error {
-	rt, err := s.newRuntime(&o.pods, &o.calls)
+	o.keepsPods = true
+	rt, err := s.newRuntime(&o.runtimeFlags)
 	printer, printErr := o.print.printer()
 	errs := []error{err, printErr}
 	if o.replicas < 1 || o.replicas > maxReplicas {
@@ -57,65 +56,90 @@ func (o *createOptions) run(ctx context.Context, s *session, images []string) er
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
+	if pullsOnlyAtStart(rt.settings) {
+		s.console.warn("with --entrypoint, a call with --image-pull-policy Always makes a pod of its own; " +
+			"only --pod uses these")
+	}
 	// Every template is checked before any pod is created.
-	var specs []*podspec.Spec
-	for _, written := range images {
-		ref, err := rt.name(ctx, pipeline.Function{Image: written})
+	var functions []host.Pods
+	for _, name := range images {
+		function, err := rt.engine.Pods(ctx, name)
 		if err != nil {
 			return err
 		}
-		spec, err := rt.spec(ctx, ref)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(specs, func(other *podspec.Spec) bool { return other.Hash == spec.Hash }) {
-			specs = append(specs, spec)
+		isSame := func(other host.Pods) bool { return other.Spec().Hash == function.Spec().Hash }
+		if !slices.ContainsFunc(functions, isSame) {
+			functions = append(functions, function)
 		}
 	}
-	if err := rt.openPool(); err != nil {
-		return err
-	}
-	objects, err := o.create(ctx, rt, specs)
+	objects, err := o.createAll(ctx, rt, functions)
 	if printer != nil && len(objects) > 0 {
 		return errors.Join(err, printObjects(printer, s.Out, objects, false))
 	}
-	outcome := map[dryRunMode]string{forReal: "ready", onClient: "created (dry run)", onServer: "created (server dry run)"}[o.dryRun.mode]
 	for _, object := range objects {
 		switch object := object.(type) {
 		case *corev1.Pod:
-			fmt.Fprintf(s.Out, "pod/%s %s\n", object.Name, outcome)
+			fmt.Fprintf(s.Out, "pod/%s %s\n", object.Name, o.outcome())
 		case *corev1.Service:
-			fmt.Fprintf(s.Out, "service/%s %s\n", object.Name, outcome)
+			fmt.Fprintf(s.Out, "service/%s %s\n", object.Name, o.outcome())
 		}
 	}
 	return err
 }
 
-// create returns what succeeded along with what did not.
-func (o *createOptions) create(ctx context.Context, rt *functionRuntime, specs []*podspec.Spec) (objects []runtime.Object, err error) {
-	pods, errs := make([][]*corev1.Pod, len(specs)), make([]error, len(specs))
+func (o *createOptions) outcome() string {
+	switch o.dryRun.mode {
+	case onClient:
+		return "created (dry run)"
+	case onServer:
+		return "created (server dry run)"
+	default:
+		return "ready"
+	}
+}
+
+// createAll returns what succeeded along with what did not.
+func (o *createOptions) createAll(
+	ctx context.Context, rt *functionRuntime, functions []host.Pods,
+) ([]runtime.Object, error) {
+	pods := make([][]*corev1.Pod, len(functions))
+	errs := make([]error, len(functions))
 	var all sync.WaitGroup
-	for i, spec := range specs {
+	for i, function := range functions {
 		all.Go(func() {
-			if !o.dryRun.on() {
-				pods[i], errs[i] = rt.pool.Function(spec, rt.policy(spec.Image)).Warm(ctx, o.replicas)
-				return
-			}
-			for slot := 0; slot < o.replicas && errs[i] == nil; slot++ {
-				var pod *corev1.Pod
-				if pod, errs[i] = rt.pool.Preview(ctx, spec, slot, o.dryRun.mode == onServer); errs[i] == nil {
-					pods[i] = append(pods[i], pod)
-				}
-			}
+			created, err := o.create(ctx, rt, function)
+			pods[i] = created
+			errs[i] = explain(err)
 		})
 	}
 	all.Wait()
-	for i, spec := range specs {
+	var objects []runtime.Object
+	for i, function := range functions {
 		for _, pod := range pods[i] {
-			if objects = append(objects, pod); spec.Service(pod) != nil {
-				objects = append(objects, spec.Service(pod))
+			objects = append(objects, pod)
+			if service := function.Spec().Service(pod); service != nil {
+				objects = append(objects, service)
 			}
 		}
 	}
 	return objects, errors.Join(errs...)
+}
+
+func (o *createOptions) create(ctx context.Context, rt *functionRuntime, function host.Pods) ([]*corev1.Pod, error) {
+	if !o.dryRun.on() {
+		return function.Warm(ctx, o.replicas)
+	}
+	pool, err := rt.config.Pool()
+	if err != nil {
+		return nil, err
+	}
+	var pods []*corev1.Pod
+	for slot := range o.replicas {
+		pod, err := pool.Preview(ctx, function.Spec(), slot, o.dryRun.mode == onServer)
+		if err != nil {
+			return pods, err
+		}
+		pods = append(pods, pod)
+	}
+	return pods, nil
 }

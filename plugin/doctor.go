@@ -3,9 +3,10 @@ package plugin
 import (
 	"context"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,14 +15,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/trial"
 )
 
 func newDoctor(s *session) *cobra.Command {
-	var pods podFlags
+	var flags runtimeFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that functions can run here, and say what to fix",
@@ -30,7 +33,7 @@ call to a trial pod. The exit status is 1 if a check fails.`,
 		Example: `  kubectl fnrunner doctor -n ci --as system:serviceaccount:ci:builder`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			runtime, err := s.newRuntime(&pods, new(callFlags))
+			runtime, err := s.newRuntime(&flags)
 			if err != nil {
 				return err
 			}
@@ -38,19 +41,21 @@ call to a trial pod. The exit status is 1 if a check fails.`,
 			if err != nil {
 				return err
 			}
-			d := doctor{functionRuntime: runtime, cluster: c, client: target.Client}
-			if d.examine(cmd.Context()); d.failed > 0 {
+			d := doctor{out: s.Out, runtime: runtime, cluster: c, client: target.Client}
+			d.examine(cmd.Context())
+			if d.failed > 0 {
 				return fmt.Errorf("%d check(s) failed", d.failed)
 			}
 			return nil
 		},
 	}
-	pods.add(cmd)
+	flags.pods.add(cmd)
 	return cmd
 }
 
 type doctor struct {
-	*functionRuntime
+	out     io.Writer
+	runtime *functionRuntime
 	cluster *cluster
 	client  kubernetes.Interface
 	failed  int
@@ -66,11 +71,14 @@ func (d *doctor) check(ctx context.Context, name string, run func(context.Contex
 	detail, err := run(ctx)
 	verdict := "ok"
 	if _, ok := errors.AsType[skipped](err); ok {
-		verdict, detail = "skip", err.Error()
+		verdict = "skip"
+		detail = err.Error()
 	} else if err != nil {
-		verdict, detail, d.failed = "FAIL", kube.Explain(err).Error(), d.failed+1
+		verdict = "FAIL"
+		detail = explain(kube.Explain(err)).Error()
+		d.failed++
 	}
-	fmt.Fprintf(d.Out, "%-5s %-12s %s\n", verdict, name, strings.ReplaceAll(detail, "\n", "\n"+strings.Repeat(" ", 19)))
+	fmt.Fprintf(d.out, "%-5s %-12s %s\n", verdict, name, strings.ReplaceAll(detail, "\n", "\n"+strings.Repeat(" ", 19)))
 	return verdict != "FAIL"
 }
 
@@ -78,29 +86,32 @@ func (d *doctor) examine(ctx context.Context) {
 	if !d.check(ctx, "cluster", d.reach) {
 		return
 	}
-	var t tester
-	ready := d.check(ctx, "rights", d.rights)
-	ready = d.check(ctx, "template", func(ctx context.Context) (_ string, err error) {
-		t.template, err = d.pods.loadTemplate(ctx, d.session)
-		d.console.warn(t.template.Warnings...)
-		return t.template.Source, errors.Join(err, d.openPool())
-	}) && ready
-	t.pool, t.settings = d.pool, d.settings
-	if d.settings.WrapperImage == "" {
+	t := trial.Trial{Settings: d.runtime.settings}
+	hasRights := d.check(ctx, "rights", d.rights)
+	hasTemplate := d.check(ctx, "template", func(ctx context.Context) (string, error) {
+		template, err := d.runtime.engine.Template(ctx)
+		if err != nil {
+			return "", err
+		}
+		t.Template = *template
+		t.Pool, err = d.runtime.config.Pool()
+		return template.Source, err
+	})
+	if t.Settings.WrapperImage == "" {
 		d.check(ctx, "webhook", d.webhook)
 		d.check(ctx, "certificate", d.certificate)
 	}
 	var wrapperImage string
-	ready = ready && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
-		wrapperImage, err = t.admit(ctx)
+	admitted := hasRights && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
+		wrapperImage, err = t.Admit(ctx)
 		return "a new pod gets " + wrapperImage, err
 	})
 	d.check(ctx, "round trip", func(ctx context.Context) (string, error) {
-		if !ready {
+		if !admitted {
 			return "", skipped("a check before it failed")
 		}
 		begun := time.Now()
-		err := t.roundTrip(ctx, wrapperImage)
+		err := t.RoundTrip(ctx, wrapperImage)
 		return fmt.Sprintf("a new pod answered after %s", time.Since(begun).Round(100*time.Millisecond)), err
 	})
 }
@@ -111,70 +122,103 @@ func (d *doctor) reach(ctx context.Context) (string, error) {
 }
 
 func (d *doctor) rights(ctx context.Context) (string, error) {
-	wanted := []string{"create pods", "get pods", "list pods", "watch pods", "delete pods", "get pods/portforward", "create pods/portforward"}
-	if d.settings.Service {
+	wanted := []string{
+		"create pods", "get pods", "list pods", "watch pods", "delete pods",
+		"get pods/portforward", "create pods/portforward",
+	}
+	if d.runtime.settings.Service {
 		wanted = append(wanted, "get services", "create services")
 	}
 	var missing []string
 	for _, right := range wanted {
-		verb, resource, _ := strings.Cut(right, " ")
-		resource, subresource, _ := strings.Cut(resource, "/")
-		attributes := &authorizationv1.ResourceAttributes{Namespace: d.cluster.namespace, Verb: verb, Resource: resource, Subresource: subresource}
-		review, err := d.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
-			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}, metav1.CreateOptions{})
+		allowed, err := d.hasRight(ctx, right)
 		if err != nil {
 			return "", err
-		} else if !review.Status.Allowed {
+		}
+		if !allowed {
 			missing = append(missing, right)
 		}
 	}
 	if len(missing) > 0 {
-		return "", fmt.Errorf("you may not: %s\nask for: kubectl create rolebinding fnrunner --clusterrole fnrunner-user --user YOU -n %s", strings.Join(missing, ", "), d.cluster.namespace)
+		return "", fmt.Errorf("you may not: %s\n"+
+			"ask for: kubectl create rolebinding fnrunner --clusterrole fnrunner-user --user YOU -n %s",
+			strings.Join(missing, ", "), d.cluster.namespace)
 	}
 	return "you may create, call and delete pods", nil
 }
 
-func absent(err error) error {
-	if apierrors.IsForbidden(err) {
-		return skipped("you may not read it; the admission check stands in")
-	} else if apierrors.IsNotFound(err) {
-		return errors.New("it is not installed; run `kubectl fnrunner install --registry REPO`, or pass --wrapper-image")
+// hasRight takes "VERB RESOURCE[/SUBRESOURCE]".
+func (d *doctor) hasRight(ctx context.Context, right string) (bool, error) {
+	verb, resource, _ := strings.Cut(right, " ")
+	resource, subresource, _ := strings.Cut(resource, "/")
+	review := new(authorizationv1.SelfSubjectAccessReview)
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Namespace:   d.cluster.namespace,
+		Verb:        verb,
+		Resource:    resource,
+		Subresource: subresource,
 	}
-	return err
+	review, err := d.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	if err != nil {
+		return false, err
+	}
+	return review.Status.Allowed, nil
+}
+
+// explainUnread is for a part of the installation that could not be read.
+func explainUnread(err error) error {
+	switch {
+	case apierrors.IsForbidden(err):
+		return skipped("you may not read it; the admission check stands in")
+	case apierrors.IsNotFound(err):
+		return errors.New("it is not installed; run `kubectl fnrunner install --registry REPO`, or pass --wrapper-image")
+	default:
+		return err
+	}
 }
 
 func (d *doctor) webhook(ctx context.Context) (string, error) {
 	deployment, err := d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
-		return "", absent(err)
+		return "", explainUnread(err)
 	}
-	detail := fmt.Sprintf("%d of %d replicas are available", deployment.Status.AvailableReplicas, *deployment.Spec.Replicas)
-	if deployment.Status.AvailableReplicas > 0 {
+	available := deployment.Status.AvailableReplicas
+	detail := fmt.Sprintf("%d of %d replicas are available", available, *deployment.Spec.Replicas)
+	if available > 0 {
 		return detail, nil
 	}
-	if pods, err := d.cluster.core.Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)}); err == nil && len(pods.Items) > 0 {
-		detail = strings.TrimSuffix(detail+": "+pool.Diagnose(&pods.Items[0]).Cause, ": ")
+	selector := metav1.FormatLabelSelector(deployment.Spec.Selector)
+	pods, err := d.cluster.core.Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err == nil && len(pods.Items) > 0 {
+		detail = strings.TrimSuffix(detail+": "+podstate.Diagnose(&pods.Items[0]).Cause, ": ")
 	}
-	return "", fmt.Errorf("%s; see `kubectl get pods -n %s`, or run `kubectl fnrunner install` again", detail, kube.SystemNamespace)
+	return "", fmt.Errorf("%s; see `kubectl get pods -n %s`, or run `kubectl fnrunner install` again",
+		detail, kube.SystemNamespace)
 }
 
 func (d *doctor) certificate(ctx context.Context) (string, error) {
-	config, err := d.client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, install.WebhookName, metav1.GetOptions{})
+	configs := d.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	config, err := configs.Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
-		return "", absent(err)
+		return "", explainUnread(err)
 	}
 	var expiry time.Time
-	for i := range config.Webhooks {
-		expiry = time.Time{}
-		for block, rest := pem.Decode(config.Webhooks[i].ClientConfig.CABundle); block != nil; block, rest = pem.Decode(rest) {
-			if cert, err := x509.ParseCertificate(block.Bytes); err == nil && cert.NotAfter.After(expiry) {
-				expiry = cert.NotAfter
-			}
-		}
+	for _, webhook := range config.Webhooks {
+		expiry = lastExpiry(webhook.ClientConfig.CABundle)
 		if expiry.Before(time.Now()) {
-			return "", fmt.Errorf("the caBundle of %s has no valid certificate; a running webhook renews it, so see `kubectl logs -n %s deployment/%s`",
-				config.Webhooks[i].Name, kube.SystemNamespace, install.WebhookName)
+			return "", fmt.Errorf("the caBundle of %s has no valid certificate; "+
+				"a running webhook renews it, so see `kubectl logs -n %s deployment/%s`",
+				webhook.Name, kube.SystemNamespace, install.WebhookName)
 		}
 	}
 	return "the caBundle is valid until " + expiry.Format(time.DateOnly), nil
+}
+
+// lastExpiry is zero for a bundle that cannot be read.
+func lastExpiry(bundle []byte) time.Time {
+	certs, err := certutil.ParseCertsPEM(bundle)
+	if err != nil {
+		return time.Time{}
+	}
+	return slices.MaxFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 }

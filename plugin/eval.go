@@ -9,14 +9,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
 
 type evalOptions struct {
-	pods           podFlags
-	calls          callFlags
+	runtimeFlags
 	in             inputFlags
 	out            outputFlags
 	config         configFlags
@@ -75,28 +75,39 @@ The words after "--" become the function's config, a ConfigMap.`,
 	return cmd
 }
 
-func (o *evalOptions) validate(source string) error {
+// complete reports every bad flag, and fills in the function from the others.
+func (o *evalOptions) complete(source string) error {
 	var errs []error
-	fail := func(failed bool, text string) {
-		if failed {
+	refuse := func(isWrong bool, text string) {
+		if isWrong {
 			errs = append(errs, errors.New(text))
 		}
 	}
-	fail(o.fn.Image+o.fn.Exec+o.calls.pod+o.script.file == "", "name the function with --image, --script, --exec or --pod")
-	fail(o.script.file != "" && (o.fn.Image+o.fn.Exec+o.fn.Tag+o.calls.pod != "" || o.save), "--script names the function, and so rules out --image, --tag, --exec, --pod and --save")
-	fail(source == "-" && o.out.watch, "--watch needs a directory")
-	runtime, err := o.script.image()
-	o.fn.Image, errs = cmp.Or(runtime, o.fn.Image), append(errs, err)
-	fail(o.calls.pod != "" && o.fn.Image+o.fn.Exec+o.fn.Tag != "", "--pod names the function, and so rules out --image, --tag and --exec")
-	fail(o.fn.Exec != "" && (len(o.calls.env)+len(o.calls.mounts) > 0 || o.calls.network || o.calls.asCurrentUser || o.calls.fresh),
+	hasPod := o.calls.pod != ""
+	hasScript := o.script.file != ""
+	refuse(o.fn.Image == "" && o.fn.Exec == "" && !hasPod && !hasScript,
+		"name the function with --image, --script, --exec or --pod")
+	isNamed := o.fn.Image != "" || o.fn.Exec != "" || o.fn.Tag != ""
+	refuse(hasScript && (isNamed || hasPod || o.save),
+		"--script names the function, and so rules out --image, --tag, --exec, --pod and --save")
+	refuse(hasPod && isNamed, "--pod names the function, and so rules out --image, --tag and --exec")
+	refuse(source == "-" && o.out.watch, "--watch needs a directory")
+	needsImage := len(o.calls.env) > 0 || len(o.calls.mounts) > 0 || o.calls.network || o.calls.asCurrentUser || o.calls.fresh
+	refuse(o.fn.Exec != "" && needsImage,
 		"--env, --mount, --network, --as-current-user and --fresh can only be used with an image")
-	fail(o.save && o.kind == "", "--save needs --type mutator or --type validator")
-	fail(o.kind != "" && o.kind != "mutator" && o.kind != "validator", fmt.Sprintf("--type: %q must be mutator or validator", o.kind))
-	fail(o.save && (source == "-" || o.calls.pod != ""), "--save needs a directory, and --image or --exec")
-	o.fn.Selectors, err = o.match.selectors()
-	errs = append(errs, err)
-	o.fn.Exclude, err = o.exclude.selectors()
-	return errors.Join(append(errs, err)...)
+	refuse(o.save && o.kind == "", "--save needs --type mutator or --type validator")
+	refuse(o.kind != "" && o.kind != "mutator" && o.kind != "validator",
+		fmt.Sprintf("--type: %q must be mutator or validator", o.kind))
+	refuse(o.save && (source == "-" || hasPod), "--save needs a directory, and --image or --exec")
+
+	scriptImage, scriptErr := o.script.image()
+	selectors, matchErr := o.match.selectors()
+	exclude, excludeErr := o.exclude.selectors()
+	o.fn.Image = cmp.Or(scriptImage, o.fn.Image)
+	o.fn.Selectors = selectors
+	o.fn.Exclude = exclude
+	errs = append(errs, scriptErr, matchErr, excludeErr)
+	return errors.Join(errs...)
 }
 
 func (o *evalOptions) run(ctx context.Context, s *session, source string) error {
@@ -104,16 +115,21 @@ func (o *evalOptions) run(ctx context.Context, s *session, source string) error 
 		s.console.warn("--exec is ignored, since --image is given")
 		o.fn.Exec = ""
 	}
-	runtime, err := s.newRuntime(&o.pods, &o.calls)
-	if err := errors.Join(o.validate(source), err); err != nil {
+	o.repeats = o.out.watch
+	runtime, err := s.newRuntime(&o.runtimeFlags)
+	if err := errors.Join(o.complete(source), err); err != nil {
 		return err
 	}
 	if err := o.out.check(); err != nil {
 		return err
-	} else if o.out.watch {
-		runtime.backoff = 0 // the next edit may be the cure
 	}
-	return o.out.watchFiles(ctx, s, append(o.script.localFiles(), source, o.config.file), func() error { return o.once(ctx, s, runtime, source) })
+	once := func(runtime *functionRuntime) error { return o.once(ctx, s, runtime, source) }
+	if !o.out.watch {
+		return once(runtime)
+	}
+	w := watcher{session: s, flags: &o.runtimeFlags, resultsDir: o.out.resultsDir}
+	w.watch(ctx, append(o.script.localFiles(), source, o.config.file), once)
+	return nil
 }
 
 func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRuntime, source string) error {
@@ -125,8 +141,8 @@ func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRun
 	if err != nil {
 		return err
 	}
-	if o.fn.Image != "" && o.fn.Tag == "" && o.fn.When == "" && source != "-" {
-		runtime.guess(image.WithPrefix(o.fn.Image, runtime.prefix))
+	if o.fn.Image != "" && o.fn.When == "" && source != "-" {
+		runtime.engine.ConnectEarly(host.Name{Image: o.fn.Image, Tag: o.fn.Tag})
 	}
 	tree, resources, err := o.read(ctx, s, source)
 	if err != nil {
@@ -142,7 +158,7 @@ func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRun
 	case tree == nil && o.out.diff:
 		err = o.out.diffStream(s, resources, result)
 	case o.save:
-		err = o.writeAndSave(ctx, s, tree, result, runtime.prefix)
+		err = o.writeAndSave(ctx, s, tree, result, runtime.config.Prefix)
 	default:
 		err = o.out.write(ctx, s, tree, result)
 	}

@@ -29,7 +29,8 @@ func (f *configFlags) add(cmd *cobra.Command) {
 func (f *configFlags) parseArgs(cmd *cobra.Command, args []string) (source string, err error) {
 	var words []string
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-		args, words = args[:dash], args[dash:]
+		words = args[dash:]
+		args = args[:dash]
 	}
 	switch {
 	case len(args) > 1:
@@ -38,7 +39,15 @@ func (f *configFlags) parseArgs(cmd *cobra.Command, args []string) (source strin
 		return "", errors.New("--fn-config and arguments after -- both give the function's config; use one")
 	}
 	f.kind, f.data, err = pipeline.ParseArgs(words)
-	return cmp.Or(append(args[:len(args):len(args)], ".")...), err
+	return directoryIn(args), err
+}
+
+// directoryIn returns the one argument, or the current directory for none.
+func directoryIn(args []string) string {
+	if len(args) == 0 {
+		return "."
+	}
+	return cmp.Or(args[0], ".")
 }
 
 func (f *configFlags) load() (*yaml.Node, error) {

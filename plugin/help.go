@@ -10,7 +10,8 @@ import (
 
 // ownFlags splits a command's flags into those that it alone has, and the settings that commands share.
 func ownFlags(cmd *cobra.Command) (own, settings *pflag.FlagSet) {
-	own, settings = pflag.NewFlagSet("", pflag.ContinueOnError), pflag.NewFlagSet("", pflag.ContinueOnError)
+	own = pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings = pflag.NewFlagSet("", pflag.ContinueOnError)
 	cmd.LocalNonPersistentFlags().VisitAll(func(f *pflag.Flag) {
 		if _, ok := f.Annotations[settingAnnotation]; !ok {
 			own.AddFlag(f)

@@ -11,12 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -41,50 +41,59 @@ type inspection struct {
 	Remedy          string   `json:"remedy,omitempty"`
 }
 
+type inspectOptions struct {
+	scope scopeFlags
+	print printFlags
+}
+
 func newInspect(s *session) *cobra.Command {
-	var scope scopeFlags
-	var output printFlags
+	o := new(inspectOptions)
 	cmd := &cobra.Command{
 		Use:   "inspect POD|IMAGE",
 		Short: "Show what an evaluator pod runs, and why it does not work",
 		Example: `  kubectl fnrunner inspect set-namespace
   kubectl fnrunner inspect my-pod -o jsonpath='{.digest}'`,
-		Args: cobra.ExactArgs(1), ValidArgsFunction: s.completePods,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			printer, err := output.printer()
-			if err != nil {
-				return err
-			}
-			c, err := s.connect()
-			if err != nil {
-				return err
-			}
-			pods, err := c.find(cmd.Context(), args[0], scope)
-			if err != nil {
-				return err
-			}
-			var objects []*unstructured.Unstructured
-			for i, pod := range pods {
-				report := c.inspect(cmd.Context(), pod)
-				if printer == nil {
-					fmt.Fprint(s.Out, strings.Repeat("\n", min(i, 1)))
-					report.print(s.Out)
-					continue
-				}
-				content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&report.inspection)
-				if objects = append(objects, &unstructured.Unstructured{Object: content}); err != nil {
-					return err
-				}
-			}
-			if printer == nil {
-				return nil
-			}
-			return printObjects(printer, s.Out, objects, false)
-		},
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: s.completePods,
+		RunE:              func(cmd *cobra.Command, args []string) error { return o.run(cmd.Context(), s, args[0]) },
 	}
-	scope.add(cmd)
-	output.add(cmd, "")
+	o.scope.add(cmd)
+	o.print.add(cmd, "")
 	return cmd
+}
+
+func (o *inspectOptions) run(ctx context.Context, s *session, podOrImage string) error {
+	printer, err := o.print.printer()
+	if err != nil {
+		return err
+	}
+	c, err := s.connect()
+	if err != nil {
+		return err
+	}
+	pods, err := c.find(ctx, podOrImage, o.scope)
+	if err != nil {
+		return err
+	}
+	if printer == nil {
+		for i, pod := range pods {
+			if i > 0 {
+				fmt.Fprintln(s.Out)
+			}
+			c.inspect(ctx, pod).print(s.Out)
+		}
+		return nil
+	}
+	var objects []*unstructured.Unstructured
+	for _, pod := range pods {
+		report := c.inspect(ctx, pod)
+		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&report.inspection)
+		if err != nil {
+			return err
+		}
+		objects = append(objects, &unstructured.Unstructured{Object: content})
+	}
+	return printObjects(printer, s.Out, objects, false)
 }
 
 // A podReport is an inspection, and why it may lack the Services.
@@ -94,57 +103,65 @@ type podReport struct {
 }
 
 func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
-	findings, state := templating.Check(pod), pool.Investigate(ctx, c.core, pod)
-	r := podReport{inspection: inspection{
-		TypeMeta: metav1.TypeMeta{APIVersion: "fnrunner.dev/v1", Kind: "Inspection"},
-		Image:    podspec.Image(pod), Digest: podspec.Digest(pod), Contract: verdicts(findings, templating.Function(pod) != nil),
-		Template:        pod.Annotations[podspec.TemplateAnnotation],
-		TemplateVersion: cmp.Or(pod.Annotations[podspec.TemplateVersionAnnotation], pod.Annotations["fn.kpt.dev/template-version"]),
-		Cause:           state.Cause, Remedy: state.Remedy,
-	}}
-	r.Metadata.Name, r.Metadata.Namespace = pod.Name, pod.Namespace
+	findings := templating.Check(pod)
+	state := podstate.Investigate(ctx, c.core, pod)
+	status, probeErr := c.inventory().Probe(ctx, pod)
+	services, servicesErr := c.inventory().Services(ctx, pod)
 	_, argv := templating.Argv(pod)
+	r := inspection{
+		TypeMeta:        metav1.TypeMeta{APIVersion: "fnrunner.dev/v1", Kind: "Inspection"},
+		Image:           podspec.Image(pod),
+		Digest:          cmp.Or(podspec.Digest(pod), pulledDigest(pod)),
+		Contract:        verdicts(findings, templating.Function(pod) != nil),
+		Template:        pod.Annotations[podspec.TemplateAnnotation],
+		TemplateVersion: cmp.Or(pod.Annotations[podspec.TemplateVersionAnnotation], pod.Annotations[porchTemplateVersion]),
+		Services:        services,
+		State:           stateOf(pod, status),
+		Health:          healthOf(status, probeErr),
+		Cause:           state.Cause,
+		Remedy:          cmp.Or(state.Remedy, remedies[state.Reason]),
+	}
+	r.Metadata.Name = pod.Name
+	r.Metadata.Namespace = pod.Namespace
 	for _, word := range argv {
-		r.Argv = append(r.Argv, strings.ReplaceAll(word, "$$", "$")) // as the function gets it
-	}
-	for _, status := range pod.Status.ContainerStatuses {
-		if _, digest, ok := strings.Cut(status.ImageID, "@"); ok && status.Name == templating.FunctionContainer {
-			r.Digest = cmp.Or(r.Digest, digest)
-		}
-	}
-	r.Services, r.servicesErr = c.servicesOf(ctx, pod)
-
-	status, err := c.probe(ctx, pod)
-	switch r.State = stateOf(pod, status); {
-	case err != nil:
-		r.Health = "no answer: " + err.Error()
-	case status == nil:
-		r.Health = "serving Porch's protocol only"
-	default:
-		r.Health = fmt.Sprintf("serving; wrapper %s; calls served: %d; retires in: %s", status.GetVersion(), status.GetCallsServed(), retiresIn(status))
+		r.Argv = append(r.Argv, expansion.Unescape(word))
 	}
 	if len(findings) > 0 {
-		r.Cause, r.Remedy = "the pod does not keep the contract", "create it anew with the label "+templating.EvaluatorLabel+"=true, where the webhook is installed"
-	} else if state.Stage == pool.Broken {
+		r.Cause = "the pod does not keep the contract"
+		r.Remedy = "create it anew with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
+	} else if state.Stage == podstate.Broken {
 		r.State = state.Stage.String()
 	}
-	return r
+	return podReport{inspection: r, servicesErr: explain(servicesErr)}
 }
 
-func (c *cluster) servicesOf(ctx context.Context, pod *corev1.Pod) (names []string, err error) {
-	list, err := kube.Request(ctx, func(ctx context.Context) (*corev1.ServiceList, error) {
-		return c.core.Services(pod.Namespace).List(ctx, metav1.ListOptions{})
-	})
-	for i := 0; err == nil && i < len(list.Items); i++ {
-		if service := &list.Items[i]; len(service.Spec.Selector) > 0 && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels)) {
-			names = append(names, service.Name)
+// porchTemplateVersion is the annotation in which Porch's own runner records it.
+const porchTemplateVersion = "fn.kpt.dev/template-version"
+
+func pulledDigest(pod *corev1.Pod) string {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == templating.FunctionContainer {
+			_, digest, _ := strings.Cut(status.ImageID, "@")
+			return digest
 		}
 	}
-	return names, err
+	return ""
+}
+
+func healthOf(status *wrapperpb.StatusResponse, probeErr error) string {
+	switch {
+	case probeErr != nil:
+		return "no answer: " + explain(probeErr).Error()
+	case status == nil:
+		return "serving Porch's protocol only"
+	default:
+		return fmt.Sprintf("serving; wrapper %s; calls served: %d; retires in: %s",
+			status.GetVersion(), status.GetCallsServed(), retiresIn(status))
+	}
 }
 
 func (r podReport) print(out io.Writer) {
-	field := func(name, value string) { fmt.Fprintf(out, "%-11s%s\n", name+":", cmp.Or(value, "<none>")) }
+	field := func(name, value string) { fmt.Fprintf(out, "%-11s%s\n", name+":", cmp.Or(value, none)) }
 	field("Name", r.Metadata.Name)
 	field("Namespace", r.Metadata.Namespace)
 	field("Image", r.Image)
@@ -153,7 +170,7 @@ func (r podReport) print(out io.Writer) {
 	if r.TemplateVersion == "" {
 		field("Template", "")
 	} else {
-		field("Template", strings.TrimSpace(fmt.Sprintf("%s version %s (as its creator recorded)", r.Template, r.TemplateVersion)))
+		field("Template", strings.TrimSpace(r.Template+" version "+r.TemplateVersion+" (as its creator recorded)"))
 	}
 	if r.servicesErr != nil {
 		field("Service", unknown+": "+r.servicesErr.Error())

@@ -21,6 +21,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/trial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
@@ -57,14 +58,20 @@ filled in answers a call. Running it again upgrades, to the flags given then.`,
 	return cmd
 }
 
-func (s *session) connectInstaller() (c *cluster, target install.Cluster, err error) {
-	if c, err = s.connect(); err == nil {
-		target.Client, err = kubernetes.NewForConfig(c.config)
+func (s *session) connectInstaller() (*cluster, install.Cluster, error) {
+	c, err := s.connect()
+	if err != nil {
+		return nil, install.Cluster{}, err
 	}
-	if err == nil {
-		target.Dynamic, err = dynamic.NewForConfig(c.config)
+	client, err := kubernetes.NewForConfig(c.config)
+	if err != nil {
+		return nil, install.Cluster{}, err
 	}
-	return c, target, err
+	dynamicClient, err := dynamic.NewForConfig(c.config)
+	if err != nil {
+		return nil, install.Cluster{}, err
+	}
+	return c, install.Cluster{Client: client, Dynamic: dynamicClient}, nil
 }
 
 func (o *installOptions) run(ctx context.Context, s *session) error {
@@ -74,10 +81,17 @@ func (o *installOptions) run(ctx context.Context, s *session) error {
 	if err := errors.Join(flagError("registry", repositoryErr), registriesErr, imagesErr, o.complete()); err != nil {
 		return err
 	}
+	architectures, err := images.Architectures()
+	if err != nil {
+		return err
+	}
+	o.config.Architectures = architectures
 	var hosting install.Hosting
-	var err error
-	if o.config.Architectures, err = images.Architectures(); err == nil && !o.dryRun.on() && !o.pushOnly {
+	if !o.dryRun.on() && !o.pushOnly {
 		hosting, err = o.survey(ctx, s)
+		if err != nil {
+			return err
+		}
 	}
 	if len(registries.Mirrors) == 0 {
 		registries.Mirrors = hosting.Mirrors()
@@ -88,25 +102,29 @@ func (o *installOptions) run(ctx context.Context, s *session) error {
 	tag := strings.ReplaceAll(version.Version, "+", "_")
 	refs := map[string]string{}
 	for _, name := range bundle.Names {
-		digest, digestErr := images[name].Digest()
-		refs[name], err = fmt.Sprintf("%s:%s@%s", repository.Name(hosting.ForNodes(repository.Host()), name), tag, digest), errors.Join(err, digestErr)
+		digest, err := images[name].Digest()
+		if err != nil {
+			return err
+		}
+		refs[name] = fmt.Sprintf("%s:%s@%s", repository.Name(hosting.ForNodes(repository.Host()), name), tag, digest)
 	}
-	if err != nil {
-		return err
-	}
-	o.config.WebhookImage, o.config.WrapperImage, o.config.RunnerImage = refs[bundle.Webhook], refs[bundle.Wrapper], refs[bundle.Runner]
+	o.config.WebhookImage = refs[bundle.Webhook]
+	o.config.WrapperImage = refs[bundle.Wrapper]
+	o.config.RunnerImage = refs[bundle.Runner]
 	objects, err := install.Render(o.config)
 	if err != nil {
 		return fmt.Errorf("cannot build the manifests; check --patch: %w", err)
-	} else if o.dryRun.on() {
+	}
+	if o.dryRun.on() {
 		o.namePullSecret(s.ErrOut)
-		return printYAML(s, objects)
+		return printYAML(s.Out, objects)
 	}
 	for _, name := range bundle.Names {
 		fmt.Fprintf(s.ErrOut, "Pushing %s:%s\n", repository.Name(repository.Host(), name), tag)
 		if err := repository.Push(ctx, name, tag, images[name]); err != nil {
 			return err
-		} else if o.pushOnly {
+		}
+		if o.pushOnly {
 			fmt.Fprintln(s.Out, refs[name])
 		}
 	}
@@ -118,53 +136,65 @@ func (o *installOptions) run(ctx context.Context, s *session) error {
 
 // survey reads what the cluster has to say, before anything is pushed.
 func (o *installOptions) survey(ctx context.Context, s *session) (hosting install.Hosting, err error) {
-	if o.cluster, o.target, err = s.connectInstaller(); err == nil {
-		hosting, err = install.ReadHosting(ctx, o.cluster.core)
-	}
-	if err == nil {
-		o.config.Nodes, err = o.target.CheckNodes(ctx, o.config.Architectures)
-	}
-	if err == nil && !o.runnerChosen { // an upgrade never takes Porch's runner away unasked
-		o.config.WithRunner, err = o.target.HasRunner(ctx)
-	}
+	o.cluster, o.target, err = s.connectInstaller()
 	if err != nil {
 		return hosting, err
+	}
+	hosting, err = install.ReadHosting(ctx, o.cluster.core)
+	if err != nil {
+		return hosting, err
+	}
+	o.config.Nodes, err = o.target.CheckNodes(ctx, o.config.Architectures)
+	if err != nil {
+		return hosting, err
+	}
+	// An upgrade never takes Porch's runner away unasked.
+	if !o.runnerChosen {
+		o.config.WithRunner, err = o.target.HasRunner(ctx)
+		if err != nil {
+			return hosting, err
+		}
 	}
 	// The trial pod must be where the webhook sees it.
 	if c := o.cluster; c.namespace == metav1.NamespaceSystem || c.namespace == kube.SystemNamespace {
 		c.namespace = metav1.NamespaceDefault
 	}
-	if o.config.PullSecret != "" {
-		err = flagError("image-pull-secret", o.target.CheckPullSecret(ctx, o.config.PullSecret, kube.SystemNamespace, o.cluster.namespace))
+	if o.config.PullSecret == "" {
+		return hosting, nil
 	}
-	return hosting, err
+	err = o.target.CheckPullSecret(ctx, o.config.PullSecret, kube.SystemNamespace, o.cluster.namespace)
+	return hosting, flagError("image-pull-secret", err)
 }
 
-func printYAML(s *session, objects []*unstructured.Unstructured) (err error) {
+func printYAML(out io.Writer, objects []*unstructured.Unstructured) error {
 	printer := new(printers.YAMLPrinter)
 	for _, object := range objects {
-		err = errors.Join(err, printer.PrintObj(object, s.Out))
+		if err := printer.PrintObj(object, out); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 func (o *installOptions) deploy(ctx context.Context, s *session, objects []*unstructured.Unstructured) error {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	fmt.Fprintf(s.ErrOut, "Applying %d objects, and waiting for their pods\n", len(objects))
-	err := o.target.Apply(ctx, objects)
+	if err := o.target.Apply(ctx, objects); err != nil {
+		return err
+	}
 	for _, object := range objects {
-		if err == nil && object.GetKind() == "Deployment" {
-			err = o.target.AwaitRollout(ctx, object.GetName())
+		if object.GetKind() != "Deployment" {
+			continue
+		}
+		if err := o.target.AwaitRollout(ctx, object.GetName()); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		err = o.target.Prune(ctx, objects)
+	if err := o.target.Prune(ctx, objects); err != nil {
+		return err
 	}
-	if err == nil {
-		err = o.try(ctx, s)
-	}
-	if err != nil {
+	if err := o.try(ctx, s); err != nil {
 		return err
 	}
 	fmt.Fprintf(s.Out, "fnrunner %s is installed.\n", version.Version)
@@ -177,7 +207,8 @@ func (o *installOptions) deploy(ctx context.Context, s *session, objects []*unst
 
 func (o *installOptions) namePullSecret(out io.Writer) {
 	if o.config.PullSecret != "" {
-		fmt.Fprintf(out, "Like %s, each namespace that runs functions needs the pull secret %q; name it on the service account there, or with --image-pull-secret.\n",
+		fmt.Fprintf(out, "Like %s, each namespace that runs functions needs the pull secret %q; "+
+			"name it on the service account there, or with --image-pull-secret.\n",
 			kube.SystemNamespace, o.config.PullSecret)
 	}
 }
@@ -185,24 +216,35 @@ func (o *installOptions) namePullSecret(out io.Writer) {
 func (o *installOptions) try(ctx context.Context, s *session) error {
 	c := o.cluster
 	fmt.Fprintf(s.ErrOut, "Trying a pod in the namespace %s\n", c.namespace)
-	template, err := c.defaultTemplate(ctx, c.namespace)
+	template, err := podspec.Load(ctx, c.core, c.namespace, "")
 	if err != nil {
 		return err
 	}
-	t := tester{s.newPool(c, pool.Options{ReadyTimeout: o.timeout + time.Second}), template, podspec.Settings{}}
-	if o.config.PullSecret != "" {
-		t.settings.PullSecrets = []string{o.config.PullSecret}
-	}
-	if err := t.awaitAdmission(ctx, o.config.WrapperImage); err != nil {
+	pods, err := s.openPool(pool.Options{ReadyTimeout: o.timeout + time.Second})
+	if err != nil {
 		return err
 	}
-	if err := t.roundTrip(ctx, o.config.WrapperImage); err != nil {
+	t := trial.Trial{Pool: pods, Template: template}
+	if o.config.PullSecret != "" {
+		t.Settings.PullSecrets = []string{o.config.PullSecret}
+	}
+	err = t.AwaitAdmission(ctx, o.config.WrapperImage)
+	if errors.Is(err, trial.ErrNoAdmission) {
+		return fmt.Errorf("after --timeout: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	if err := t.RoundTrip(ctx, o.config.WrapperImage); err != nil {
 		return fmt.Errorf("the webhook is installed, but a trial pod in the namespace %s failed: %w", c.namespace, err)
 	}
-	if err := t.lookUp(ctx, o.config.WrapperImage); err != nil && strings.Contains(err.Error(), image.ErrDenied.Error()) {
-		s.console.warn("the webhook has no login for this registry. For functions that are kept there, the plugin uses your Docker credentials; " +
-			"other pods need `install --pull-secrets-from NAMESPACE`")
-	} else if err != nil {
+	err = t.LookUp(ctx, o.config.WrapperImage)
+	switch {
+	case err == nil:
+	case image.IsDenied(err):
+		s.console.warn("the webhook has no login for this registry. For functions that are kept there, " +
+			"the plugin uses your Docker credentials; other pods need `install --pull-secrets-from NAMESPACE`")
+	default:
 		s.console.warn(fmt.Sprintf("the nodes can pull from this registry, but the webhook cannot read it: %v", err))
 	}
 	return nil

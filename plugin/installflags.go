@@ -77,9 +77,11 @@ func (f *installFlags) complete() error {
 	errs = append(errs, flagError("env", err))
 	for _, name := range f.patches {
 		text, err := readSmallFile(name)
-		c.Patches, errs = append(c.Patches, string(text)), append(errs, flagError("patch", err))
+		errs = append(errs, flagError("patch", err))
+		c.Patches = append(c.Patches, string(text))
 	}
-	c.RegistryCA, c.PullSecretsFrom = f.registry.ca, slices.Compact(slices.Sorted(slices.Values(c.PullSecretsFrom)))
+	c.RegistryCA = f.registry.ca
+	c.PullSecretsFrom = slices.Compact(slices.Sorted(slices.Values(c.PullSecretsFrom)))
 	if c.WebhookPort < 1024 || c.WebhookPort > 65534 {
 		errs = append(errs, fmt.Errorf("--webhook-port: %d must be from 1024 to 65534", c.WebhookPort))
 	} else if c.HostNetwork && c.WebhookPort == install.DefaultWebhookPort {

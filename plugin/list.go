@@ -18,11 +18,20 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-const unknown = "<unknown>"
+const (
+	unknown = "<unknown>"
+	none    = "<none>"
+)
+
+// columns with a priority are for -o wide.
+var columns = []metav1.TableColumnDefinition{
+	{Name: "Name"}, {Name: "Image"}, {Name: "State"}, {Name: "Age"}, {Name: "Calls"}, {Name: "Retires in"},
+	{Name: "Node", Priority: 1}, {Name: "Digest", Priority: 1}, {Name: "Template", Priority: 1},
+}
 
 type listOptions struct {
 	scope scopeFlags
@@ -67,21 +76,19 @@ func (o *listOptions) run(ctx context.Context, s *session) error {
 		fmt.Fprintf(s.ErrOut, "No evaluator pods found%s.\n", c.within(o.scope))
 		return nil
 	}
-	table := &metav1.Table{Rows: make([]metav1.TableRow, len(pods))}
-	for i, name := range []string{"Name", "Image", "State", "Age", "Calls", "Retires in", "Node", "Digest", "Template"} {
-		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: name, Type: "string", Priority: int32(i / 6)})
-	}
+	table := &metav1.Table{ColumnDefinitions: columns, Rows: make([]metav1.TableRow, len(pods))}
 	var probes errgroup.Group
 	probes.SetLimit(16)
 	for i, pod := range pods {
 		probes.Go(func() error {
-			status, _ := c.probe(ctx, pod) // inspect tells why there is none
+			status, _ := c.inventory().Probe(ctx, pod) // inspect tells why there is none
 			table.Rows[i] = row(pod, status)
 			return nil
 		})
 	}
 	_ = probes.Wait()
-	o.table.Wide, o.table.WithNamespace = o.print.format() == "wide", o.scope.allNamespaces
+	o.table.Wide = o.print.format() == "wide"
+	o.table.WithNamespace = o.scope.allNamespaces
 	return printers.NewTablePrinter(o.table).PrintObj(table, s.Out)
 }
 
@@ -95,29 +102,37 @@ func row(pod *corev1.Pod, status *wrapperpb.StatusResponse) metav1.TableRow {
 		calls = strconv.FormatInt(status.GetCallsServed(), 10)
 	}
 	return metav1.TableRow{Object: runtime.RawExtension{Object: pod}, Cells: []any{
-		pod.Name, ref, stateOf(pod, status), duration.HumanDuration(time.Since(pod.CreationTimestamp.Time)), calls, retiresIn(status),
-		cmp.Or(pod.Spec.NodeName, "<none>"), cmp.Or(digest, "<none>"), cmp.Or(pod.Annotations[podspec.TemplateAnnotation], "<none>"),
+		pod.Name,
+		ref,
+		stateOf(pod, status),
+		duration.HumanDuration(time.Since(pod.CreationTimestamp.Time)),
+		calls,
+		retiresIn(status),
+		cmp.Or(pod.Spec.NodeName, none),
+		cmp.Or(digest, none),
+		cmp.Or(pod.Annotations[podspec.TemplateAnnotation], none),
 	}}
 }
 
 // stateOf believes a wrapper that answers over a status that lags.
 func stateOf(pod *corev1.Pod, status *wrapperpb.StatusResponse) string {
-	switch state := pool.Diagnose(pod); {
+	switch {
 	case len(templating.Check(pod)) > 0:
 		return "Nonconforming"
 	case status.GetCallsActive() > 0:
 		return "Busy"
-	case status != nil && !pool.NeedsReady(pod):
-		return pool.Ready.String()
+	case status != nil && !podspec.NeedsReady(pod):
+		return podstate.Ready.String()
 	default:
-		return state.Stage.String()
+		return podstate.Diagnose(pod).Stage.String()
 	}
 }
 
 func retiresIn(status *wrapperpb.StatusResponse) string {
 	if status == nil {
 		return unknown
-	} else if status.RetiresInMs == nil {
+	}
+	if status.RetiresInMs == nil {
 		return "never"
 	}
 	return duration.HumanDuration(time.Duration(status.GetRetiresInMs()) * time.Millisecond)

@@ -44,7 +44,8 @@ func (f *outputFlags) add(cmd *cobra.Command) {
 // check fails before anything runs if the output could not be written.
 func (f *outputFlags) check() error {
 	var errs []error
-	if f.diff = f.diff || f.watch; f.diff && f.output != "" {
+	f.diff = f.diff || f.watch
+	if f.diff && f.output != "" {
 		errs = append(errs, errors.New("--diff and --watch write nothing, and so rule out -o"))
 	}
 	if f.exitCode && (!f.diff || f.watch) {
@@ -74,7 +75,9 @@ func (f *outputFlags) write(ctx context.Context, s *session, tree *krm.Tree, res
 	if f.output == "" && tree != nil {
 		return f.writeBack(ctx, s, tree, resources, true)
 	}
-	resources = slices.DeleteFunc(slices.Clone(resources), func(r *krm.Resource) bool { return r.Ignored || f.dropLocal && r.IsLocalConfig() })
+	resources = slices.DeleteFunc(slices.Clone(resources), func(r *krm.Resource) bool {
+		return r.Ignored || (f.dropLocal && r.IsLocalConfig())
+	})
 	var text []byte
 	var err error
 	switch f.output {
@@ -85,9 +88,10 @@ func (f *outputFlags) write(ctx context.Context, s *session, tree *krm.Tree, res
 	default:
 		return krm.WriteDir(ctx, f.output, resources, tree)
 	}
-	if err == nil {
-		_, err = s.Out.Write(text)
+	if err != nil {
+		return err
 	}
+	_, err = s.Out.Write(text)
 	return err
 }
 
@@ -95,7 +99,8 @@ func (f *outputFlags) writeBack(ctx context.Context, s *session, tree *krm.Tree,
 	changes, err := tree.Plan(resources, prune)
 	if err != nil {
 		return err
-	} else if f.diff {
+	}
+	if f.diff {
 		return f.printDiff(s, changes)
 	}
 	return tree.Apply(ctx, changes)
@@ -105,17 +110,9 @@ func (f *outputFlags) writeBack(ctx context.Context, s *session, tree *krm.Tree,
 const errWouldChange = exitStatus(1)
 
 func (f *outputFlags) printDiff(s *session, changes []atomicwrite.Change) error {
-	side := func(prefix, path string, content []byte) (string, []byte) {
-		if text, err := krm.DecodeText(content); content == nil {
-			return "/dev/null", nil
-		} else if err == nil && !utf8.Valid(content) { // UTF-16
-			content = text
-		}
-		return prefix + path, content
-	}
 	for _, c := range changes {
-		oldName, before := side("a/", c.Path, c.Before)
-		newName, after := side("b/", c.Path, c.After)
+		oldName, before := diffSide("a/", c.Path, c.Before)
+		newName, after := diffSide("b/", c.Path, c.After)
 		if _, err := s.Out.Write(diff.Diff(oldName, before, newName, after)); err != nil {
 			return err
 		}
@@ -128,12 +125,24 @@ func (f *outputFlags) printDiff(s *session, changes []atomicwrite.Change) error 
 	return nil
 }
 
+// diffSide returns a file's name and text as a diff shows them. Content is nil for a file that is not there.
+func diffSide(prefix, path string, content []byte) (string, []byte) {
+	if content == nil {
+		return "/dev/null", nil
+	}
+	if text, err := krm.DecodeText(content); err == nil && !utf8.Valid(content) { // UTF-16
+		return prefix + path, text
+	}
+	return prefix + path, content
+}
+
 // writeResults returns the run's failure, or its own.
 func (f *outputFlags) writeResults(ctx context.Context, s *session, reports []pipeline.Report, failure error, lead string) error {
 	if f.resultsDir == "" {
 		return failure
 	}
-	name, err := pipeline.WriteResults(ctx, f.resultsDir, reports, failure != nil && !errors.Is(failure, errWouldChange))
+	failed := failure != nil && !errors.Is(failure, errWouldChange)
+	name, err := pipeline.WriteResults(ctx, f.resultsDir, reports, failed)
 	if err == nil {
 		fmt.Fprintf(s.ErrOut, "%sFor complete results, see %s\n", lead, name)
 	}
@@ -153,7 +162,8 @@ func (f *outputFlags) diffStream(s *session, before, after []*krm.Resource) erro
 	next, err := krm.Unwrap(after)
 	if err := errors.Join(oldErr, err); err != nil {
 		return err
-	} else if bytes.Equal(old, next) {
+	}
+	if bytes.Equal(old, next) {
 		return f.printDiff(s, nil)
 	}
 	return f.printDiff(s, []atomicwrite.Change{{Path: "stdin", Before: old, After: next}})

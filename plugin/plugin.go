@@ -30,7 +30,8 @@ func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string)
 	failure := 1
 	switch name := strings.TrimSuffix(filepath.Base(args[0]), ".exe"); {
 	case shim.IsRuntime(name):
-		err, failure = standIn(ctx, s, args[1:]), shim.FailureStatus
+		err = standIn(ctx, s, args[1:])
+		failure = shim.FailureStatus
 	case name == "kubectl_complete-fnrunner":
 		err = execute(ctx, s, append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
 	default:
@@ -46,7 +47,7 @@ func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string)
 	case ctx.Err() != nil:
 		fmt.Fprintln(s.ErrOut, "error: interrupted")
 	case !errors.Is(err, pipeline.ErrReported):
-		fmt.Fprintln(s.ErrOut, "error:", err)
+		fmt.Fprintln(s.ErrOut, "error:", explain(err))
 	}
 	return failure
 }
@@ -64,10 +65,11 @@ func execute(ctx context.Context, s *session, args []string) error {
 
 func newRoot(s *session) *cobra.Command {
 	root := &cobra.Command{
-		Use:           "kubectl-fnrunner",
-		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl fnrunner"},
-		Short:         "Run kpt (KRM) functions in warm Kubernetes pods",
-		SilenceErrors: true, SilenceUsage: true,
+		Use:               "kubectl-fnrunner",
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl fnrunner"},
+		Short:             "Run kpt (KRM) functions in warm Kubernetes pods",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags(), nil) },
 	}
 	root.SetIn(s.In)

@@ -1,9 +1,11 @@
 package plugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -39,40 +41,9 @@ type podFlags struct {
 	scripts                     script.Policy
 }
 
-// registryFlags say how the plugin, or the webhook, reaches registries.
-type registryFlags struct {
-	mirrors, plainHTTP []string
-	caFile             string
-	// ca is that file's content, once options has read it.
-	ca []byte
-}
-
-func (f *registryFlags) add(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil, "Look up the images named FROM at TO (`FROM=TO`; http://TO needs no TLS)")
-	flags.StringSliceVar(&f.plainHTTP, "plain-http", nil, "A registry (`HOST[:PORT]`) that needs no TLS")
-	flags.StringVar(&f.caFile, "registry-ca-file", "", "Trust the certificates in `FILE` for registries, beside the system's")
-}
-
-func (f *registryFlags) options() (image.Options, error) {
-	options := image.Options{PlainHTTP: f.plainHTTP}
-	var errs []error
-	if f.caFile != "" {
-		var err error
-		if f.ca, err = readSmallFile(f.caFile); err == nil {
-			options.Transport, err = image.NewTransport(f.ca)
-		}
-		errs = append(errs, flagError("registry-ca-file", err))
-	}
-	for _, text := range f.mirrors {
-		mirror, err := image.ParseMirror(text)
-		options.Mirrors, errs = append(options.Mirrors, mirror), append(errs, flagError("registry-mirror", err))
-	}
-	return options, errors.Join(errs...)
-}
-
 func (f *podFlags) add(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&f.template, "function-pod-template", "", "The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) that shapes the pods (default "+defaultTemplate+", if it can be read)")
+	flags.StringVar(&f.template, "function-pod-template", "", "The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) that shapes the pods (default "+podspec.DefaultTemplate+", if it can be read)")
 	flags.StringVar(&f.templateFile, "template-file", "", "A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the cluster's template")
 	flags.StringArrayVar(&f.podSpecs, "pod-spec", nil, "A `FILE` of overlays, laid over the template")
 	flags.StringVar(&f.wrapperImage, "wrapper-image", "", "Fill in the contract here, with this wrapper `IMAGE`, and need no webhook")
@@ -90,7 +61,7 @@ func (f *podFlags) add(cmd *cobra.Command) {
 	flags.DurationVar(&f.ttl, "ttl", 0, "How long an idle pod waits before it retires (default "+podspec.DefaultTTL.String()+")")
 	flags.IntVar(&f.concurrency, "pod-concurrency", 0, "How many calls a pod runs at once (default 1)")
 	flags.IntVar(&f.maxPods, "max-pods", 1, "How many pods a busy function may grow to")
-	flags.DurationVar(&f.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "How long a pod may take to start")
+	flags.DurationVar(&f.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "How long a call may wait for a pod to start, or for a busy one")
 	flags.BoolVar(&f.service, "service", false, "Give each pod a Service, and let the cluster call it")
 	flags.StringArrayVar(&f.scripts.Images, "runtime-image", nil, "Run scripts in this image, not the stock one (`[LANGUAGE[:VERSION]=]IMAGE`)")
 	flags.StringVar(&f.scripts.Secret, "package-secret", "", "The `NAME` of a Secret with the pip.conf or .npmrc for scripts' dependencies")
@@ -114,8 +85,12 @@ func (f *podFlags) settings() (s podspec.Settings, warnings []string, err error)
 	var errs []error
 	check := func(name string, err error) { errs = append(errs, flagError(name, err)) }
 	s = podspec.Settings{
-		WrapperImage: f.wrapperImage, ServiceAccount: f.serviceAccount, PullSecrets: f.pullSecrets,
-		TTL: f.ttl, Concurrency: f.concurrency, Service: f.service,
+		WrapperImage:   f.wrapperImage,
+		ServiceAccount: f.serviceAccount,
+		PullSecrets:    f.pullSecrets,
+		TTL:            f.ttl,
+		Concurrency:    f.concurrency,
+		Service:        f.service,
 	}
 	if f.wrapperImage != "" {
 		_, err := image.Parse(f.wrapperImage)
@@ -141,19 +116,39 @@ func (f *podFlags) settings() (s podspec.Settings, warnings []string, err error)
 	s.Annotations, err = parsePairs(f.annotations)
 	check("pod-annotation", err)
 	for _, text := range f.secrets {
-		name, target, _ := strings.Cut(text, ":")
-		if s.Secrets = append(s.Secrets, podspec.SecretMount{Name: name, Path: target}); len(validation.IsDNS1123Subdomain(name)) > 0 || !path.IsAbs(target) {
-			check("secret-mount", fmt.Errorf("%q must be a Secret's name, a colon and an absolute path", text))
-		}
+		secret, err := parseSecretMount(text)
+		check("secret-mount", err)
+		s.Secrets = append(s.Secrets, secret)
 	}
 	for _, name := range f.podSpecs {
 		text, err := readSmallFile(name)
-		if check("pod-spec", err); err == nil {
-			overlays, own, err := templating.ParseOverlays(name, text)
-			s.Overlays, warnings, errs = append(s.Overlays, overlays...), append(warnings, own...), append(errs, err)
+		if err != nil {
+			check("pod-spec", err)
+			continue
 		}
+		overlays, overlayWarnings, err := templating.ParseOverlays(name, text)
+		errs = append(errs, err)
+		warnings = append(warnings, overlayWarnings...)
+		s.Overlays = append(s.Overlays, overlays...)
 	}
-	return s, warnings, errors.Join(append(errs, f.checkFigures())...)
+	errs = append(errs, f.checkFigures())
+	return s, warnings, errors.Join(errs...)
+}
+
+func (f *podFlags) imagePrefix() (string, error) {
+	prefix := cmp.Or(f.prefix, os.Getenv("KPT_IMAGE_PREFIX"), image.DefaultPrefix)
+	if strings.Contains(prefix, "://") || strings.ContainsAny(prefix, "?#") {
+		return "", fmt.Errorf("the image prefix %q must be REGISTRY/PATH, with no scheme, ? or #", prefix)
+	}
+	return prefix, nil
+}
+
+func parseSecretMount(text string) (podspec.SecretMount, error) {
+	name, target, _ := strings.Cut(text, ":")
+	if len(validation.IsDNS1123Subdomain(name)) > 0 || !path.IsAbs(target) {
+		return podspec.SecretMount{}, fmt.Errorf("%q must be a Secret's name, a colon and an absolute path", text)
+	}
+	return podspec.SecretMount{Name: name, Path: target}, nil
 }
 
 func (f *podFlags) checkFigures() error {

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,7 @@ import (
 )
 
 type renderOptions struct {
-	pods                   podFlags
-	calls                  callFlags
+	runtimeFlags
 	in                     inputFlags
 	out                    outputFlags
 	allowExec, writeStatus bool
@@ -32,7 +30,7 @@ func newRender(s *session) *cobra.Command {
   kubectl fnrunner render shop -o unwrap --drop-local-config | kubectl apply -f -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return o.run(cmd.Context(), s, cmp.Or(append(args, ".")...))
+			return o.run(cmd.Context(), s, directoryIn(args))
 		},
 	}
 	flags := cmd.Flags()
@@ -47,14 +45,19 @@ func newRender(s *session) *cobra.Command {
 }
 
 func (o *renderOptions) run(ctx context.Context, s *session, dir string) error {
-	runtime, err := s.newRuntime(&o.pods, &o.calls)
+	o.spellLatest = true
+	o.repeats = o.out.watch
+	runtime, err := s.newRuntime(&o.runtimeFlags)
 	if err := errors.Join(err, o.out.check()); err != nil {
 		return err
 	}
-	if runtime.spellLatest = true; o.out.watch {
-		runtime.backoff = 0 // the next edit may be the cure
+	once := func(runtime *functionRuntime) error { return o.once(ctx, s, runtime, dir) }
+	if !o.out.watch {
+		return once(runtime)
 	}
-	return o.out.watchFiles(ctx, s, []string{dir}, func() error { return o.once(ctx, s, runtime, dir) })
+	w := watcher{session: s, flags: &o.runtimeFlags, resultsDir: o.out.resultsDir}
+	w.watch(ctx, []string{dir}, once)
+	return nil
 }
 
 func (o *renderOptions) once(ctx context.Context, s *session, runtime *functionRuntime, dir string) error {
@@ -65,7 +68,13 @@ func (o *renderOptions) once(ctx context.Context, s *session, runtime *functionR
 	if err != nil {
 		return err
 	}
-	result, err := pipeline.Renderer{Runtime: runtime, Progress: s.ErrOut, AllowExec: o.allowExec, Pure: !o.calls.network && o.calls.runner.address == ""}.Render(ctx, tree)
+	renderer := pipeline.Renderer{
+		Runtime:   runtime,
+		Progress:  s.ErrOut,
+		AllowExec: o.allowExec,
+		Pure:      !o.calls.network && o.calls.runner.address == "",
+	}
+	result, err := renderer.Render(ctx, tree)
 	if o.out.output == "" && ctx.Err() == nil {
 		err = o.writeInPlace(ctx, s, tree, result, err)
 	} else if err == nil {
@@ -75,24 +84,33 @@ func (o *renderOptions) once(ctx context.Context, s *session, runtime *functionR
 }
 
 // writeInPlace returns the render's failure, or its own.
-func (o *renderOptions) writeInPlace(ctx context.Context, s *session, tree *krm.Tree, result pipeline.Rendering, failure error) (err error) {
-	resources, saved := result.Resources, failure == nil || result.SaveOnFailure
+func (o *renderOptions) writeInPlace(
+	ctx context.Context, s *session, tree *krm.Tree, result pipeline.Rendering, failure error,
+) error {
 	if failure != nil && o.out.diff {
 		return failure
 	}
-	if !saved {
-		resources = tree.Resources
-	}
-	if result.Valid && (o.writeStatus || pipeline.HasStatus(tree.Resources)) {
-		resources, err = pipeline.WithStatus(resources, result.Reports, failure)
-	} else if !saved {
+	savesResult := failure == nil || result.SaveOnFailure
+	savesStatus := result.Valid && (o.writeStatus || pipeline.HasStatus(tree.Resources))
+	if !savesResult && !savesStatus {
 		return failure
 	}
-	if err == nil {
-		err = o.out.writeBack(ctx, s, tree, resources, failure == nil)
+	resources := tree.Resources
+	if savesResult {
+		resources = result.Resources
 	}
-	if err == nil && saved && !o.out.diff {
+	if savesStatus {
+		var err error
+		resources, err = pipeline.WithStatus(resources, result.Reports, failure)
+		if err != nil {
+			return worst(failure, err)
+		}
+	}
+	if err := o.out.writeBack(ctx, s, tree, resources, failure == nil); err != nil {
+		return worst(failure, err)
+	}
+	if savesResult && !o.out.diff {
 		fmt.Fprintln(s.ErrOut, result.Summary(failure))
 	}
-	return worst(failure, err)
+	return failure
 }

@@ -13,9 +13,8 @@ import (
 )
 
 type runOptions struct {
-	pods  podFlags
-	calls callFlags
-	fn    pipeline.Function
+	runtimeFlags
+	fn pipeline.Function
 }
 
 func newRun(s *session) *cobra.Command {
@@ -30,7 +29,8 @@ func newRun(s *session) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if (len(args) == 0) == (o.calls.pod == "") {
 				return errors.New("name the function with either an image or --pod")
-			} else if len(args) > 0 {
+			}
+			if len(args) > 0 {
 				o.fn.Image = args[0]
 			}
 			return o.run(cmd.Context(), s)
@@ -46,12 +46,16 @@ func newRun(s *session) *cobra.Command {
 func (o *runOptions) run(ctx context.Context, s *session) error {
 	// kpt copies stderr into results and the Kptfile.
 	s.console.quiet = true
-	runtime, err := s.newRuntime(&o.pods, &o.calls)
+	runtime, err := s.newRuntime(&o.runtimeFlags)
 	if err != nil {
 		return err
 	}
-	function, _, err := runtime.Open(ctx, o.fn)
+	function, err := runtime.open(ctx, o.fn)
 	if err != nil {
+		return err
+	}
+	// The pod starts while the input is on its way.
+	if err := function.Prepare(ctx, nil); err != nil {
 		return err
 	}
 	input, err := s.readInput(ctx)
@@ -63,7 +67,8 @@ func (o *runOptions) run(ctx context.Context, s *session) error {
 	if e, ok := errors.AsType[*evaluator.Error](err); ok {
 		out.Stderr = e.Outcome.Stderr
 	}
-	if _, _ = s.ErrOut.Write(out.Stderr); err != nil {
+	_, _ = s.ErrOut.Write(out.Stderr)
+	if err != nil {
 		return err
 	}
 	if out.ExitCode == 0 && len(bytes.TrimSpace(out.Stdout)) == 0 && evaluator.IsResourceList(input) {
@@ -73,7 +78,7 @@ func (o *runOptions) run(ctx context.Context, s *session) error {
 		return err
 	}
 	if out.OutOfMemory {
-		fmt.Fprintln(s.ErrOut, "error:", evaluator.ErrOutOfMemory)
+		fmt.Fprintln(s.ErrOut, "error:", explain(evaluator.ErrOutOfMemory))
 	}
 	return exitStatus(out.ExitCode)
 }

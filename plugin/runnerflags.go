@@ -1,22 +1,17 @@
 package plugin
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 )
 
 // runnerFlags send functions to a runner, in place of pods of the plugin's own.
@@ -32,37 +27,39 @@ func (f *runnerFlags) add(cmd *cobra.Command) {
 	addSettings(cmd.Flags(), flags)
 }
 
-func (f *runnerFlags) connect() (*grpc.ClientConn, error) {
-	security := insecure.NewCredentials()
-	if f.ca+f.cert+f.key != "" {
-		config := new(tls.Config)
-		if f.ca != "" {
-			text, err := os.ReadFile(f.ca)
-			if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(text) {
-				return nil, errors.Join(fmt.Errorf("--runner-ca-file: there is no PEM certificate in %s", f.ca), err)
-			}
-		}
-		if f.cert+f.key != "" {
-			cert, err := tls.LoadX509KeyPair(f.cert, f.key)
-			if config.Certificates = append(config.Certificates, cert); err != nil {
-				return nil, fmt.Errorf("--runner-cert-file, --runner-key-file: %w", err)
-			}
-		}
-		security = credentials.NewTLS(config)
+// runner returns nil without --runner.
+func (f *runnerFlags) runner() (*host.Runner, error) {
+	if f.address == "" {
+		return nil, nil //nolint:nilnil // see above
 	}
-	return grpc.NewClient(f.address, grpc.WithTransportCredentials(security), grpc.WithDisableServiceConfig())
+	if f.ca == "" && f.cert == "" && f.key == "" {
+		return &host.Runner{Address: f.address, Credentials: insecure.NewCredentials()}, nil
+	}
+	config, err := f.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	return &host.Runner{Address: f.address, Credentials: credentials.NewTLS(config)}, nil
 }
 
-// viaRunner names the runner in the errors of the connection to it.
-type viaRunner struct {
-	evaluator.Porch
-	address string
-}
-
-func (r viaRunner) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	out, err := r.Porch.Evaluate(ctx, call)
-	if status.Code(err) == codes.Unavailable {
-		err = fmt.Errorf("the runner at %s: %w", r.address, err)
+func (f *runnerFlags) tlsConfig() (*tls.Config, error) {
+	config := new(tls.Config)
+	if f.ca != "" {
+		text, err := os.ReadFile(f.ca)
+		if err != nil {
+			return nil, flagError("runner-ca-file", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("--runner-ca-file: there is no PEM certificate in %s", f.ca)
+		}
 	}
-	return out, err
+	if f.cert != "" || f.key != "" {
+		cert, err := tls.LoadX509KeyPair(f.cert, f.key)
+		if err != nil {
+			return nil, fmt.Errorf("--runner-cert-file, --runner-key-file: %w", err)
+		}
+		config.Certificates = []tls.Certificate{cert}
+	}
+	return config, nil
 }

@@ -65,20 +65,36 @@ func (f *scriptFlags) addTo(ctx context.Context, s *session, config *yaml.Node) 
 		fmt.Fprintf(s.ErrOut, "Using %s at commit %s\n", f.file, commit.ID)
 		read = func(name string) ([]byte, error) { return commit.Read(ctx, name) }
 	}
-	source, err := read(f.file)
-	if err == nil && len(source) == 0 {
-		err = fmt.Errorf("%s is empty", f.file)
+	source, sourceErr := readSource(read, f.file)
+	dependencies, dependenciesErr := readDependencies(read, f.dependencies)
+	if err := errors.Join(flagError("script", sourceErr), flagError("dependencies", dependenciesErr)); err != nil {
+		return nil, err
 	}
-	var dependencies []byte
-	var dependenciesErr error
-	if f.dependencies != "" {
-		if dependencies, dependenciesErr = read(f.dependencies); dependenciesErr == nil {
-			dependencies, dependenciesErr = krm.DecodeText(dependencies) // PowerShell's `pip freeze >` writes UTF-16
-		}
+	return script.Script{Name: filepath.ToSlash(f.file), Source: source, Dependencies: dependencies}.AddTo(config), nil
+}
+
+func readSource(read func(string) ([]byte, error), name string) ([]byte, error) {
+	source, err := read(name)
+	if err != nil {
+		return nil, err
 	}
-	if text, textErr := krm.DecodeText(source); textErr == nil { // otherwise the language decides
-		source = text
+	if len(source) == 0 {
+		return nil, fmt.Errorf("%s is empty", name)
 	}
-	config = script.Script{Name: filepath.ToSlash(f.file), Source: source, Dependencies: dependencies}.AddTo(config)
-	return config, errors.Join(flagError("script", err), flagError("dependencies", dependenciesErr))
+	// Python has a declaration for other encodings, so those are left to it.
+	if text, err := krm.DecodeText(source); err == nil {
+		return text, nil
+	}
+	return source, nil
+}
+
+func readDependencies(read func(string) ([]byte, error), name string) ([]byte, error) {
+	if name == "" {
+		return nil, nil
+	}
+	content, err := read(name)
+	if err != nil {
+		return nil, err
+	}
+	return krm.DecodeText(content) // PowerShell's `pip freeze >` writes UTF-16
 }

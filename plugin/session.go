@@ -16,7 +16,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
@@ -31,20 +33,24 @@ type session struct {
 	console *console
 	flags   *genericclioptions.ConfigFlags
 	connect func() (*cluster, error)
-	pools   []*pool.Pool
+	// runtimes are closed with the session. They share the one pool, which is nil until a pod is needed.
+	runtimes []host.Runtime
+	poolMu   sync.Mutex
+	pool     *pool.Pool
 }
 
 // A cluster is the way to the API server.
 type cluster struct {
 	config    *rest.Config
-	core      corev1client.CoreV1Interface
+	core      *kube.Client
 	namespace string
 	router    *pool.PortForward
 }
 
 func newSession(streams genericiooptions.IOStreams) *session {
 	s := &session{IOStreams: streams, console: newConsole(streams.ErrOut), flags: genericclioptions.NewConfigFlags(true)}
-	s.ErrOut, s.connect = s.console, sync.OnceValues(s.newCluster)
+	s.ErrOut = s.console
+	s.connect = sync.OnceValues(s.newCluster)
 	return s
 }
 
@@ -62,7 +68,7 @@ func (s *session) newCluster() (*cluster, error) {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	// With no kubeconfig at all, client-go would try localhost:8080.
-	if raw, err := loader.RawConfig(); err == nil && raw.CurrentContext == "" && *s.flags.Context+*s.flags.APIServer == "" && config.Host == clientcmd.ClusterDefaults.Server {
+	if config.Host == clientcmd.ClusterDefaults.Server && !s.namesCluster() {
 		return nil, errors.New("no cluster is configured; set KUBECONFIG, or pass --kubeconfig or --context")
 	}
 	namespace, _, err := loader.Namespace()
@@ -70,31 +76,65 @@ func (s *session) newCluster() (*cluster, error) {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	config.UserAgent = "kubectl-fnrunner/" + version.Version
-	config.QPS, config.Burst = 100, 200
+	config.QPS = 100
+	config.Burst = 200
 	config.Dial = (&net.Dialer{Timeout: connectLimit, KeepAlive: 30 * time.Second}).DialContext
 	config.WarningHandler = s.console
 	typed := rest.CopyConfig(config)
-	typed.ContentType, typed.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	typed.ContentType = runtime.ContentTypeProtobuf
+	typed.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	core, err := corev1client.NewForConfig(typed)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-	return &cluster{config, core, namespace, &pool.PortForward{Config: config, Client: core}}, nil
+	return &cluster{
+		config:    config,
+		core:      &kube.Client{CoreV1Interface: core, OnOutage: s.console.noteOutage},
+		namespace: namespace,
+		router:    &pool.PortForward{Config: config, Client: core},
+	}, nil
 }
 
-// newPool returns a pool that the session closes.
-func (s *session) newPool(c *cluster, options pool.Options) *pool.Pool {
-	options.Client, options.Namespace, options.Router, options.Observe = c.core, c.namespace, c.router, s.console.observe
-	options.Retries = 2
-	p := pool.New(options)
-	s.pools = append(s.pools, p)
-	return p
+func (s *session) namesCluster() bool {
+	raw, err := s.flags.ToRawKubeConfigLoader().RawConfig()
+	return err != nil || raw.CurrentContext != "" || *s.flags.Context != "" || *s.flags.APIServer != ""
+}
+
+// openPool returns the session's pool. The options are those of the first call.
+func (s *session) openPool(options pool.Options) (*pool.Pool, error) {
+	c, err := s.connect()
+	if err != nil {
+		return nil, err
+	}
+	s.poolMu.Lock()
+	defer s.poolMu.Unlock()
+	if s.pool == nil {
+		options.Client = c.core
+		options.Namespace = c.namespace
+		options.Router = c.router
+		options.Observe = s.console.observe
+		options.Retries = pool.DefaultRetries
+		s.pool = pool.New(options)
+	}
+	return s.pool, nil
+}
+
+// endRun lets go of all that one run of a command had, but for the connections to pods that stay.
+func (s *session) endRun() {
+	for _, runtime := range s.runtimes {
+		runtime.Close()
+	}
+	s.runtimes = nil
+	if s.pool != nil {
+		s.pool.DeleteDisposable()
+	}
 }
 
 func (s *session) close() {
-	for _, p := range s.pools {
-		p.Close()
+	if s.pool != nil {
+		s.pool.Close()
 	}
+	s.endRun()
 }
 
 // interruptibly reads stdin, which no signal would otherwise cut short.
@@ -106,7 +146,7 @@ func interruptibly[T any](ctx context.Context, read func() (T, error)) (value T,
 	done := make(chan result, 1)
 	go func() {
 		value, err := read()
-		done <- result{value, err}
+		done <- result{value: value, err: err}
 	}()
 	select {
 	case r := <-done:

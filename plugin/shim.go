@@ -30,7 +30,7 @@ func newShim(s *session) *cobra.Command {
 				return errors.New("give either a command after --, or --install DIR")
 			}
 			// Bad flags are reported here, and not from deep inside the command.
-			_, err := s.newRuntime(&o.pods, &o.calls)
+			_, err := s.newRuntime(&o.runtimeFlags)
 			settings, settingsErr := environmentOf(cmd.Flags())
 			if err := errors.Join(err, settingsErr); err != nil {
 				return err
@@ -45,7 +45,8 @@ func newShim(s *session) *cobra.Command {
 				}
 				settings["KUBECONFIG"] = strings.Join(list, string(filepath.ListSeparator))
 			}
-			status, err := shim.Run(cmd.Context(), shim.Command{Argv: args, Settings: settings, Stdin: s.In, Stdout: s.Out, Stderr: s.console.out})
+			command := shim.Command{Argv: args, Settings: settings, Stdin: s.In, Stdout: s.Out, Stderr: s.console.out}
+			status, err := shim.Run(cmd.Context(), command)
 			if err != nil {
 				return err
 			}
@@ -64,11 +65,13 @@ func standIn(ctx context.Context, s *session, args []string) error {
 	request, err := shim.Parse(args)
 	if err != nil {
 		return err
-	} else if request.Image == "" {
+	}
+	if request.Image == "" {
 		_, err := fmt.Fprint(s.Out, request.Answer)
 		return err
 	}
-	o, cmd := new(runOptions), new(cobra.Command)
+	o := new(runOptions)
+	cmd := new(cobra.Command)
 	s.addFlags(cmd.Flags())
 	o.calls.addSettings(cmd)
 	o.pods.add(cmd)
@@ -76,7 +79,11 @@ func standIn(ctx context.Context, s *session, args []string) error {
 	if err := errors.Join(err, readEnvironment(cmd.Flags(), recorded)); err != nil {
 		return err
 	}
-	o.fn.Image, o.calls.env, o.calls.mounts, o.calls.network, o.calls.user = request.Image, request.Env, request.Mounts, request.Network, request.User
+	o.fn.Image = request.Image
+	o.calls.env = request.Env
+	o.calls.mounts = request.Mounts
+	o.calls.network = request.Network
+	o.calls.user = request.User
 	if request.PullPolicy != "" {
 		o.pods.pullPolicy = string(request.PullPolicy)
 	}

@@ -21,7 +21,8 @@ func newSource(s *session) *cobra.Command {
 			dir, err := config.parseArgs(cmd, args)
 			if err != nil {
 				return err
-			} else if output != toStdout && output != toUnwrap {
+			}
+			if output != toStdout && output != toUnwrap {
 				return fmt.Errorf("-o: %q must be stdout or unwrap", output)
 			}
 			var node *yaml.Node
@@ -40,9 +41,10 @@ func newSource(s *session) *cobra.Command {
 			} else {
 				text, err = krm.Wrap(tree.Resources, node)
 			}
-			if err == nil {
-				_, err = s.Out.Write(text)
+			if err != nil {
+				return err
 			}
+			_, err = s.Out.Write(text)
 			return err
 		},
 	}

@@ -25,12 +25,15 @@ that fnrunner created in any namespace. Evaluator pods of your own keep running.
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
 			found, err := target.Remove(ctx)
-			if err == nil && found {
+			if err != nil {
+				return err
+			}
+			if found {
 				fmt.Fprintln(s.Out, "fnrunner is uninstalled.")
-			} else if err == nil {
+			} else {
 				fmt.Fprintln(s.Out, "fnrunner was not installed.")
 			}
-			return err
+			return nil
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 3*time.Minute, "How long to wait until everything is gone")

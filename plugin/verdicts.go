@@ -27,13 +27,15 @@ type verdict struct {
 func verdicts(findings templating.Findings, hasFunction bool) []verdict {
 	all := make([]verdict, len(pointNames))
 	for i, name := range pointNames {
-		if all[i] = (verdict{Point: i + 1, Rule: name, Verdict: "ok"}); !hasFunction {
+		all[i] = verdict{Point: i + 1, Rule: name, Verdict: "ok"}
+		if !hasFunction {
 			all[i].Verdict = "unknown"
 		}
 	}
 	for _, f := range findings {
 		v := &all[f.Point-1]
-		if v.Findings = append(v.Findings, f); len(v.Findings.Violations()) > 0 {
+		v.Findings = append(v.Findings, f)
+		if len(v.Findings.Violations()) > 0 {
 			v.Verdict = "violated"
 		} else {
 			v.Verdict = "missing"

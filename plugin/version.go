@@ -23,14 +23,16 @@ func newVersion(s *session) *cobra.Command {
 		Example: `  kubectl fnrunner version --client`,
 		Args:    cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			if fmt.Fprintln(s.Out, "Plugin: ", version.Version); !clientOnly {
-				installed, err := s.webhookVersion(cmd.Context())
-				if err != nil {
-					installed = unknown
-					s.console.warn(err.Error())
-				}
-				fmt.Fprintln(s.Out, "Webhook:", installed)
+			fmt.Fprintln(s.Out, "Plugin: ", version.Version)
+			if clientOnly {
+				return
 			}
+			installed, err := s.webhookVersion(cmd.Context())
+			if err != nil {
+				installed = unknown
+				s.console.warn(explain(err).Error())
+			}
+			fmt.Fprintln(s.Out, "Webhook:", installed)
 		},
 	}
 	cmd.Flags().BoolVar(&clientOnly, "client", false, "Do not ask the cluster")
@@ -44,12 +46,14 @@ func (s *session) webhookVersion(ctx context.Context) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	deployment, err := target.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
+	deployments := target.Client.AppsV1().Deployments(kube.SystemNamespace)
+	deployment, err := deployments.Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return "not installed", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", kube.Explain(err)
 	}
-	_, tag, _ := image.Split(image.WithLatest(deployment.Spec.Template.Spec.Containers[0].Image))
+	_, tag, _ := image.Split(withLatest(deployment.Spec.Template.Spec.Containers[0].Image))
 	return tag, nil
 }

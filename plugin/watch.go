@@ -7,46 +7,60 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/mount"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
 
-// watchFiles runs once, and again after each change to the files, until ctx ends.
+// A watcher runs a command again after each change to its files.
 // It polls, which sees every editor's way of saving on every file system.
-func (f *outputFlags) watchFiles(ctx context.Context, s *session, paths []string, run func() error) error {
-	if !f.watch {
-		return run()
-	}
-	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
-	results := ""
-	if f.resultsDir != "" {
-		results = filepath.Join(realPath(f.resultsDir), "results.yaml")
-	}
-	for seen, pending := "", ""; ctx.Err() == nil; {
+type watcher struct {
+	session    *session
+	flags      *runtimeFlags
+	resultsDir string
+}
+
+// watch goes on until ctx ends. Beside the inputs, it follows the files that the flags name.
+func (w watcher) watch(ctx context.Context, inputs []string, run func(*functionRuntime) error) {
+	inputs = append(inputs, w.flags.pods.templateFile)
+	inputs = append(inputs, w.flags.pods.podSpecs...)
+	mounts := mount.Sources(w.flags.calls.mounts)
+	var ranOn, previous string
+	for ctx.Err() == nil {
 		begun := time.Now()
-		now := fingerprint(paths, results)
-		pause := max(15*time.Millisecond, 10*time.Since(begun))
+		current := "files\n" + w.fingerprint(inputs, krm.IsInput) + w.fingerprint(mounts, isAnyFile)
 		// A state that two looks agree on is not half saved.
-		if now != seen && now == pending {
-			seen = now
-			if err := run(); err != nil && !errors.Is(err, pipeline.ErrReported) && ctx.Err() == nil {
-				fmt.Fprintln(s.ErrOut, "error:", err)
-			}
-			fmt.Fprintln(s.ErrOut, "Watching for changes; Ctrl-C ends it.")
+		if current != ranOn && current == previous {
+			ranOn = current
+			w.runOnce(ctx, run)
 			continue
 		}
-		pending = now
+		previous = current
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause):
+		case <-time.After(max(15*time.Millisecond, 10*time.Since(begun))):
 		}
 	}
-	return nil
 }
+
+// runOnce makes a new runtime, which reads the mounts, the template and the tags anew.
+func (w watcher) runOnce(ctx context.Context, run func(*functionRuntime) error) {
+	s := w.session
+	runtime, err := s.newRuntime(w.flags)
+	if err == nil {
+		err = run(runtime)
+	}
+	if err != nil && !errors.Is(err, pipeline.ErrReported) && ctx.Err() == nil {
+		fmt.Fprintln(s.ErrOut, "error:", explain(err))
+	}
+	s.endRun()
+	fmt.Fprintln(s.ErrOut, "Watching for changes; Ctrl-C ends it.")
+}
+
+func isAnyFile(string) bool { return true }
 
 // realPath is "" for a file that is not there just now.
 func realPath(path string) string {
@@ -55,18 +69,28 @@ func realPath(path string) string {
 	return path
 }
 
-// fingerprint leaves out our own results file, and what editors and git keep beside the files.
-func fingerprint(paths []string, results string) string {
+// fingerprint describes the paths, and the files below them that matter, but for our own results file.
+func (w watcher) fingerprint(paths []string, matters func(name string) bool) string {
+	var results string
+	if w.resultsDir != "" {
+		results = filepath.Join(realPath(w.resultsDir), "results.yaml")
+	}
 	var state strings.Builder
-	state.WriteString("files\n")
-	for _, root := range paths {
-		root = realPath(root)
+	for _, path := range paths {
+		if path == "" {
+			continue
+		}
+		root := realPath(path)
+		// What cannot be read is left to the run, which says why.
 		_ = filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() && entry.Name() == ".git" {
 				return filepath.SkipDir
 			}
-			if info, statErr := os.Stat(name); statErr == nil && !info.IsDir() && name != results && (name == root || krm.IsInput(name)) {
-				fmt.Fprintln(&state, name, info.Size(), info.ModTime().UnixNano())
+			if name == results || (name != root && !matters(name)) {
+				return nil
+			}
+			if info, err := os.Stat(name); err == nil && !info.IsDir() {
+				fmt.Fprintln(&state, name, info.Size(), info.Mode(), info.ModTime().UnixNano())
 			}
 			return nil
 		})

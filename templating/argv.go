@@ -2,9 +2,10 @@ package templating
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
 )
 
 // An Image is what the contract needs to know of a function's image.
@@ -51,26 +52,16 @@ func split(c *corev1.Container) (flags, argv []string) {
 }
 
 // functionArgv follows Kubernetes: command replaces both ENTRYPOINT and CMD,
-// and args replace CMD.
+// and args replace CMD. Text from an image was not written for the kubelet's expansion.
 func functionArgv(command, args []string, image Image) []string {
 	if len(command) > 0 {
 		return slices.Concat(command, args)
 	}
 	if len(args) == 0 {
-		args = escape(image.Cmd)
+		args = expansion.EscapeAll(image.Cmd)
 	}
 	if slices.Equal(image.Entrypoint, []string{""}) { // how a Dockerfile clears it
 		return args
 	}
-	return slices.Concat(escape(image.Entrypoint), args)
-}
-
-// escape doubles every $, which the kubelet undoes. Text from an image was not
-// written for its expansion.
-func escape(words []string) []string {
-	escaped := make([]string, len(words))
-	for i, word := range words {
-		escaped[i] = strings.ReplaceAll(word, "$", "$$")
-	}
-	return escaped
+	return slices.Concat(expansion.EscapeAll(image.Entrypoint), args)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/repopattern"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
@@ -30,8 +31,8 @@ type Layer struct {
 	// node is the text's tree, in the shape of patch.
 	node  *yaml.Node
 	patch object
-	// repositories limits an overlay to some images. An entry may end in "/*".
-	repositories []string
+	// repositories limits an overlay to some images.
+	repositories []repopattern.Pattern
 }
 
 // ParseTemplate reads a Pod or a PodTemplate. The source is how messages name
@@ -237,7 +238,7 @@ func (d *decoder) overlay(root *yaml.Node) Layer {
 	return layer
 }
 
-func (d *decoder) repositories(list *yaml.Node) (names []string) {
+func (d *decoder) repositories(list *yaml.Node) (patterns []repopattern.Pattern) {
 	items := list.Content
 	if list.Kind != yaml.SequenceNode {
 		items = []*yaml.Node{list}
@@ -246,30 +247,22 @@ func (d *decoder) repositories(list *yaml.Node) (names []string) {
 		d.fail(list, "images", "the list is empty; remove it to choose every image")
 	}
 	for _, item := range items {
-		text, wildcard := strings.CutSuffix(item.Value, "/*")
-		if wildcard {
-			text += "/any/image"
+		pattern, ok := repopattern.Parse(item.Value)
+		if !ok {
+			d.fail(item, "images", fmt.Sprintf("%q is no whole repository name; "+
+				"write REGISTRY/PATH or REGISTRY/PATH/*, with no tag or digest", item.Value))
+			continue
 		}
-		repository, err := name.NewRepository(text)
-		if err != nil || !strings.Contains(text, "/") {
-			d.fail(item, "images", fmt.Sprintf("%q is no whole repository name; write REGISTRY/PATH or REGISTRY/PATH/*, with no tag or digest", item.Value))
-		} else if wildcard {
-			names = append(names, strings.TrimSuffix(repository.Name(), "any/image")+"*")
-		} else {
-			names = append(names, repository.Name())
-		}
+		patterns = append(patterns, pattern)
 	}
-	return names
+	return patterns
 }
 
 // For returns the layers that apply to an image.
 func For(image string, layers []Layer) []Layer {
 	ref, err := name.ParseReference(image)
 	return slices.DeleteFunc(slices.Clone(layers), func(l Layer) bool {
-		return l.repositories != nil && (err != nil || !slices.ContainsFunc(l.repositories, func(repository string) bool {
-			prefix, wildcard := strings.CutSuffix(repository, "*")
-			return ref.Context().Name() == repository || wildcard && strings.HasPrefix(ref.Context().Name(), prefix)
-		}))
+		return l.repositories != nil && (err != nil || !repopattern.MatchAny(l.repositories, ref))
 	})
 }
 
@@ -277,7 +270,7 @@ func For(image string, layers []Layer) []Layer {
 func Repositories(layers []Layer) (names []string) {
 	for _, layer := range layers {
 		for _, repository := range layer.repositories {
-			names = append(names, strings.Replace(repository, "*", "function", 1))
+			names = append(names, repository.Example())
 		}
 	}
 	return names

@@ -3,9 +3,6 @@ package templating
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -103,28 +100,17 @@ func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged object) {
 	check("initContainers", pod.Spec.InitContainers)
 }
 
-var pathStep = regexp.MustCompile(`\[(\d+)\]|[^.\[]+`)
-
 // locate returns the deepest node of a layer on the way to a field. With merged
 // set, the path's indexes count in that object, and items are matched by name.
 func locate(node *yaml.Node, merged any, path string) *yaml.Node {
-	for _, step := range pathStep.FindAllStringSubmatch(path, -1) {
-		var next *yaml.Node
-		if index, err := strconv.Atoi(step[1]); err != nil {
-			_, _, next = cut(node, step[0])
+	for _, step := range yamlnode.ParsePath(path) {
+		next := step.Child(node)
+		if items := objects(merged); step.Key == "" && step.Index < len(items) {
+			merged = items[step.Index]
+			next = sameItem(node, items[step.Index])
+		} else {
 			fields, _ := merged.(object)
-			merged = fields[step[0]]
-		} else if items := objects(merged); index < len(items) {
-			merged = items[index]
-			key := "name"
-			if _, ok := items[index]["mountPath"]; ok {
-				key = "mountPath"
-			}
-			if i := slices.IndexFunc(node.Content, func(n *yaml.Node) bool { return yamlnode.Text(n, key) == items[index][key] }); i >= 0 {
-				next = node.Content[i]
-			}
-		} else if node.Kind == yaml.SequenceNode && index < len(node.Content) {
-			next = node.Content[index]
+			merged = fields[step.Key]
 		}
 		if next == nil {
 			break
@@ -132,4 +118,17 @@ func locate(node *yaml.Node, merged any, path string) *yaml.Node {
 		node = next
 	}
 	return node
+}
+
+func sameItem(list *yaml.Node, item object) *yaml.Node {
+	key := "name"
+	if _, ok := item["mountPath"]; ok {
+		key = "mountPath"
+	}
+	for _, n := range list.Content {
+		if yamlnode.Text(n, key) == item[key] {
+			return n
+		}
+	}
+	return nil
 }

@@ -41,17 +41,14 @@ func (a *admitter) handler(name string, judge step) admission.HandlerFunc {
 		if err := kjson.Unmarshal(req.Object.Raw, pod); err != nil {
 			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the object is no pod: %w", err))
 		}
-		if _, porchs := pod.Labels[templating.PorchLabel]; !porchs && pod.Labels[templating.EvaluatorLabel] != "true" {
+		if !podspec.IsLabelled(pod) {
 			return admission.Allowed("")
 		}
-		var response admission.Response
-		err := a.checkImage(req, pod)
-		if err == nil {
-			response, err = judge(ctx, req, pod)
-		}
+		response, err := a.admit(ctx, req, pod, judge)
 		if err != nil {
 			a.verdicts.WithLabelValues(name, "refused").Inc()
-			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName, "reason", err.Error())
+			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
+				"reason", err.Error())
 			return admission.Denied(err.Error())
 		}
 		a.verdicts.WithLabelValues(name, "admitted").Inc()
@@ -59,11 +56,25 @@ func (a *admitter) handler(name string, judge step) admission.HandlerFunc {
 	}
 }
 
+func (a *admitter) admit(
+	ctx context.Context, req admission.Request, pod *corev1.Pod, judge step,
+) (admission.Response, error) {
+	if err := a.checkImage(req, pod); err != nil {
+		return admission.Response{}, err
+	}
+	return judge(ctx, req, pod)
+}
+
 // checkImage makes room for the trials of install and doctor, which run no function.
 func (a *admitter) checkImage(req admission.Request, pod *corev1.Pod) error {
-	ref := podspec.Image(pod)
-	if ref == "" || ref == a.wrapperImage || ref == podspec.TrialImage && req.DryRun != nil && *req.DryRun {
+	name := podspec.Image(pod)
+	isTrial := name == podspec.TrialImage && req.DryRun != nil && *req.DryRun
+	if len(a.allowed) == 0 || name == "" || name == a.wrapperImage || isTrial {
 		return nil
+	}
+	ref, err := image.Parse(name)
+	if err != nil {
+		return err
 	}
 	return a.allowed.Check(ref)
 }
@@ -71,7 +82,8 @@ func (a *admitter) checkImage(req admission.Request, pod *corev1.Pod) error {
 // validate sees the pod after every mutating webhook.
 func (*admitter) validate(_ context.Context, _ admission.Request, pod *corev1.Pod) (admission.Response, error) {
 	if found := templating.Check(pod); len(found) > 0 {
-		return admission.Response{}, fmt.Errorf("another webhook changed the pod after fnrunner's, or that one was not reached: %w", found)
+		return admission.Response{}, fmt.Errorf(
+			"another webhook changed the pod after fnrunner's, or that one was not reached: %w", found)
 	}
 	return admission.Allowed(""), nil
 }

@@ -24,22 +24,20 @@ type lookup struct {
 }
 
 func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
-	req, secrets := podspec.ImageRequest(pod), pod.Spec.ImagePullSecrets
+	req, err := podspec.ImageRequest(pod)
+	if err != nil {
+		return image.Config{}, err
+	}
+	secrets := pod.Spec.ImagePullSecrets
 	var secretsErr error
 	req.Credentials, secretsErr = podspec.PullCredentials(ctx, l.core, namespace, secrets)
 	config, err := l.images.Resolve(ctx, req)
 	if !errors.Is(err, image.ErrDenied) {
 		return config, err
 	}
-	// The API server has copied the account's secrets only into a pod that had none.
-	if len(secrets) > 0 {
-		if account, getErr := l.core.ServiceAccounts(namespace).Get(ctx, cmp.Or(pod.Spec.ServiceAccountName, "default"), metav1.GetOptions{}); getErr == nil {
-			others := slices.DeleteFunc(account.ImagePullSecrets, func(s corev1.LocalObjectReference) bool { return slices.Contains(secrets, s) })
-			if more, _ := podspec.PullCredentials(ctx, l.core, namespace, others); len(more) > 0 {
-				req.Credentials = more
-				config, err = l.images.Resolve(ctx, req)
-			}
-		}
+	if more := l.accountCredentials(ctx, namespace, pod); len(more) > 0 {
+		req.Credentials = more
+		config, err = l.images.Resolve(ctx, req)
 	}
 	grant := "`kubectl fnrunner install --pull-secrets-from " + namespace + "`"
 	switch {
@@ -53,4 +51,23 @@ func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (i
 		return config, fmt.Errorf("%w; %w", err, secretsErr)
 	}
 	return config, fmt.Errorf("%w; none of the pod's pull secrets was accepted", err)
+}
+
+// accountCredentials returns the logins of the ServiceAccount's pull secrets that the pod lacks.
+// The API server copies those only into a pod that has none.
+func (l lookup) accountCredentials(ctx context.Context, namespace string, pod *corev1.Pod) []image.Credential {
+	own := pod.Spec.ImagePullSecrets
+	if len(own) == 0 {
+		return nil
+	}
+	name := cmp.Or(pod.Spec.ServiceAccountName, "default")
+	account, err := l.core.ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil
+	}
+	others := slices.DeleteFunc(account.ImagePullSecrets, func(secret corev1.LocalObjectReference) bool {
+		return slices.Contains(own, secret)
+	})
+	credentials, _ := podspec.PullCredentials(ctx, l.core, namespace, others)
+	return credentials
 }

@@ -44,8 +44,6 @@ type Target struct {
 // A Conn is a connection to a wrapper.
 type Conn struct {
 	evaluator.Client
-	// Greeting is the wrapper's Status from Greet, and nil for Porch's wrapper.
-	Greeting *wrapperpb.StatusResponse
 
 	grpc     *grpc.ClientConn
 	first    net.Conn
@@ -64,7 +62,7 @@ func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := conn.Greet(ctx); err != nil {
+	if _, err := conn.Greet(ctx); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -93,27 +91,34 @@ func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(),
 	}
 	if target.Ours { // a node that dies sends no reset
-		options = append(options, grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 20 * time.Second}))
+		pings := keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 20 * time.Second}
+		options = append(options, grpc.WithKeepaliveParams(pings))
 	}
 	client, err := grpc.NewClient("passthrough:///"+authority(route), options...)
 	if err != nil {
 		return nil, errors.Join(err, first.Close())
 	}
+	client.Connect()
 	_, inCluster := route.(Address)
-	return &Conn{
-		Client: evaluator.Client{Conn: client, PodUID: target.PodUID, Token: target.Token, Image: target.Image, Compress: !inCluster},
-		grpc:   client, first: first, keepWarm: target.KeepWarm,
-	}, nil
+	calls := evaluator.Client{
+		Conn:     client,
+		PodUID:   target.PodUID,
+		Token:    target.Token,
+		Image:    target.Image,
+		Compress: !inCluster,
+	}
+	return &Conn{Client: calls, grpc: client, first: first, keepWarm: target.KeepWarm}, nil
 }
 
-// Greet is the second half: it returns when the wrapper has answered.
-func (c *Conn) Greet(ctx context.Context) (err error) {
+// Greet is the second half: it returns the wrapper's status, which is nil for Porch's wrapper.
+func (c *Conn) Greet(ctx context.Context) (*wrapperpb.StatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
-	if c.Greeting, err = c.Status(ctx, &wrapperpb.StatusRequest{KeepWarm: c.keepWarm}); err != nil && status.Code(err) != codes.Unimplemented {
-		return evaluator.FromStatus(err)
+	greeting, err := c.Status(ctx, &wrapperpb.StatusRequest{KeepWarm: c.keepWarm})
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		return nil, evaluator.FromStatus(err)
 	}
-	return nil
+	return greeting, nil
 }
 
 // authority is what a mesh's proxy routes by.

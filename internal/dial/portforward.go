@@ -18,10 +18,14 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
+// skipServerPreface lets the first connection to a pod that is ready send at once. That saves
+// a round trip: over a tenth of a warm eval at 30 ms. If it fails, its tunnel is not used again.
+const skipServerPreface = true
+
 // PortForward returns the Route through a pod's portforward subresource. With
 // listening set, the first connection is expected to succeed.
 func PortForward(config *rest.Config, subresource *url.URL, port int, listening bool) Route {
-	return &portForward{config: config, url: subresource, port: port, hopeful: listening}
+	return &portForward{config: config, url: subresource, port: port, listening: listening}
 }
 
 // A portForward keeps its tunnel between attempts, since a stream is far
@@ -29,13 +33,13 @@ func PortForward(config *rest.Config, subresource *url.URL, port int, listening 
 //
 // Data sent on a stream that the node could not connect is never read, and
 // jams the tunnel. So a connection waits for the server's greeting, which gRPC
-// sends unasked; only a hopeful first one saves that round trip.
+// sends unasked; see skipServerPreface for the exception.
 type portForward struct {
 	config *rest.Config
 	url    *url.URL
 	port   int
-	// hopeful applies to the first connection alone.
-	hopeful bool
+	// listening applies to the first connection alone.
+	listening bool
 
 	mu       sync.Mutex
 	tunnel   httpstream.Connection
@@ -53,7 +57,7 @@ func (p *portForward) Open(ctx context.Context) (net.Conn, error) {
 	go func() {
 		conn, err := p.open()
 		select {
-		case result <- opened{conn, err}:
+		case result <- opened{conn: conn, err: err}:
 		case <-ctx.Done():
 			if conn != nil {
 				_ = conn.Close()
@@ -111,11 +115,13 @@ func (p *portForward) open() (net.Conn, error) {
 	}
 	go func() {
 		text, _ := io.ReadAll(io.LimitReader(conn.errors, 4<<10))
-		if conn.refusal <- string(text); len(text) > 0 {
+		conn.refusal <- string(text)
+		if len(text) > 0 {
 			_ = conn.Reset()
 		}
 	}()
-	if conn.reader = bufio.NewReaderSize(conn.Stream, 16); !p.hopeful || id > 1 {
+	conn.reader = bufio.NewReaderSize(conn.Stream, 16)
+	if !skipServerPreface || !p.listening || id > 1 {
 		if _, err := conn.reader.Peek(1); err != nil {
 			defer conn.Close()
 			return nil, conn.explain(err, time.Second)
@@ -126,10 +132,12 @@ func (p *portForward) open() (net.Conn, error) {
 
 func (p *portForward) currentTunnel() (tunnel httpstream.Connection, requestID int, err error) {
 	p.mu.Lock()
-	if p.requests++; p.hopeful && p.requests == 2 {
+	p.requests++
+	if p.listening && p.requests == 2 {
 		p.dropTunnel()
 	}
-	tunnel, requestID = p.tunnel, p.requests
+	tunnel = p.tunnel
+	requestID = p.requests
 	p.mu.Unlock()
 	if tunnel != nil {
 		select {
@@ -144,7 +152,8 @@ func (p *portForward) currentTunnel() (tunnel httpstream.Connection, requestID i
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.dropTunnel()
-	if p.tunnel = tunnel; p.closed {
+	p.tunnel = tunnel
+	if p.closed {
 		p.dropTunnel()
 		return nil, 0, net.ErrClosed
 	}
@@ -176,7 +185,8 @@ func (c *streamConn) explain(err error, patience time.Duration) error {
 	case text := <-c.refusal:
 		if strings.Contains(text, "connection refused") {
 			return errors.New("connection refused")
-		} else if text != "" {
+		}
+		if text != "" {
 			return errors.New(text)
 		}
 	case <-time.After(patience):
@@ -187,7 +197,8 @@ func (c *streamConn) explain(err error, patience time.Duration) error {
 func (c *streamConn) Close() error {
 	c.closing.Do(func() {
 		go func() { // a reset is a write, and the peer may be gone
-			_, _ = c.Reset(), c.errors.Reset()
+			_ = c.Reset()
+			_ = c.errors.Reset()
 			c.tunnel.RemoveStreams(c.Stream, c.errors)
 		}()
 	})

@@ -24,8 +24,8 @@ func upgrade(config *rest.Config, subresource *url.URL) (httpstream.Connection, 
 	if err != nil {
 		return nil, err
 	}
-	tunnel, _, err = spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, subresource).
-		Dial(portforward.PortForwardProtocolV1Name)
+	dialer := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, subresource)
+	tunnel, _, err = dialer.Dial(portforward.PortForwardProtocolV1Name)
 	return tunnel, err
 }
 
@@ -45,5 +45,6 @@ func overWebSocket(config *rest.Config, subresource *url.URL) (httpstream.Connec
 	if err != nil {
 		return nil, err
 	}
-	return streams.NewClientConnectionWithPings(newBatching(portforward.NewTunnelingConnection("fnrunner", socket)), portforward.PingPeriod)
+	conn := newBatching(portforward.NewTunnelingConnection("fnrunner", socket))
+	return streams.NewClientConnectionWithPings(conn, portforward.PingPeriod)
 }

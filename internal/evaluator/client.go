@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // ErrBusy means that a pod had no turn for the call in time. Nothing ran.
@@ -32,6 +32,12 @@ func (e *LostError) Error() string {
 }
 func (e *LostError) Unwrap() error { return e.Err }
 
+// errSilent is the cause of a call whose next message is overdue.
+var errSilent = errors.New("the pod has stopped answering")
+
+// replySlack is how late an answer may be after the wrapper's own time limit, on a busy node.
+const replySlack = 6 * time.Second
+
 // A Client calls the wrapper in one pod.
 type Client struct {
 	Conn          grpc.ClientConnInterface
@@ -40,6 +46,8 @@ type Client struct {
 	Image string
 	// MaxWait bounds the wait for a busy pod. Zero means no bound.
 	MaxWait time.Duration
+	// ExpectBusy holds the input back until the call has its turn, so that a refusal wastes no upload.
+	ExpectBusy bool
 	// Compress is for a connection that may be slow.
 	Compress bool
 }
@@ -53,6 +61,9 @@ func (c Client) Status(ctx context.Context, req *wrapperpb.StatusRequest) (*wrap
 // Evaluate runs the function, by Porch's protocol if the pod has no other.
 func (c Client) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 	out, started, err := c.run(ctx, call)
+	if status.Code(err) == codes.ResourceExhausted && started {
+		return Outcome{}, &problem.Error{Reason: problem.OutOfMemory, Err: err}
+	}
 	if status.Code(err) == codes.Unimplemented {
 		started = true
 		out, err = Porch{Conn: c.Conn, Image: c.Image}.Evaluate(ctx, call)
@@ -62,6 +73,11 @@ func (c Client) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 		return out, nil
 	case ctx.Err() != nil:
 		return Outcome{}, context.Cause(ctx)
+	case errors.Is(err, errSilent) && started:
+		return Outcome{}, problem.Errorf(problem.ConnectionStalled, "the connection to the pod has stalled: "+
+			"its answer is overdue, and a function that ran past its %s would have been reported", call.Limit())
+	case errors.Is(err, errSilent):
+		return Outcome{}, &LostError{Err: err}
 	case KindOf(err) != Infrastructure:
 		return Outcome{}, err
 	}
@@ -76,49 +92,103 @@ func (c Client) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 	return Outcome{}, err
 }
 
+// run knows when each of the wrapper's messages is due at the latest, and gives errSilent for one that is not.
 func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := wrapperpb.NewWrapperClient(c.Conn).Run(ctx, c.compression(call)...)
-	if err != nil {
-		return out, false, FromStatus(err)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	overdue := time.AfterFunc(c.MaxWait+MaxSilence, func() { cancel(errSilent) })
+	defer overdue.Stop()
+	if c.MaxWait == 0 {
+		overdue.Stop()
 	}
-	go c.send(stream, call)
-	// Joined at the end, since a slice that grows leaves several times its size as garbage.
-	var chunks [][]byte
-	size := 0
-	for {
-		reply, err := stream.Recv()
+	failure := func(err error) error {
+		if errors.Is(context.Cause(ctx), errSilent) {
+			return errSilent
+		}
 		if errors.Is(err, io.EOF) {
 			err = status.Error(codes.Unavailable, "no exit code arrived")
 		}
+		return FromStatus(err)
+	}
+	stream, err := wrapperpb.NewWrapperClient(c.Conn).Run(ctx, c.compression(call)...)
+	if err != nil {
+		return out, false, failure(err)
+	}
+	accepted := make(chan struct{})
+	go c.send(stream, call, accepted)
+	var reply response
+	for reply.exit == nil {
+		message, err := stream.Recv()
 		if err != nil {
-			return out, started, FromStatus(err)
+			return out, started, failure(err)
 		}
-		started = true
-		chunks = append(chunks, reply.GetStdout())
-		size += len(reply.GetStdout())
-		out.Stderr = append(out.Stderr, reply.GetStderr()...)
-		if size > MaxStream || len(out.Stderr) > MaxStream {
-			return out, true, Errorf(Failed, "the function wrote more than the limit of %d bytes", MaxStream)
+		if started {
+			overdue.Reset(MaxSilence + TransferTime(ChunkSize))
+		} else {
+			started = true
+			close(accepted)
+			overdue.Reset(uploadTime(call) + call.Limit() + replySlack)
 		}
-		if exit := reply.GetExit(); exit != nil {
-			out.Stdout = slices.Concat(chunks...)
-			out.ExitCode = int(exit.GetCode())
-			out.OutOfMemory = exit.GetOutOfMemory()
-			return out, true, nil
+		if err := reply.add(message); err != nil {
+			return out, true, err
 		}
+	}
+	return reply.outcome(), true, nil
+}
+
+// uploadTime allows for a slow link, but only so far that a stall is still noticed near the time limit.
+func uploadTime(call Call) time.Duration {
+	size := len(call.Stdin) + len(call.Files)
+	return max(min(TransferTime(size), MaxSilence), TransferTime(size)/8)
+}
+
+// A response collects the wrapper's messages.
+type response struct {
+	// stdout is joined at the end, since a slice that grows leaves several times its size as garbage.
+	stdout     [][]byte
+	stdoutSize int
+	stderr     []byte
+	exit       *wrapperpb.Exit
+}
+
+func (r *response) add(message *wrapperpb.RunResponse) error {
+	r.stdout = append(r.stdout, message.GetStdout())
+	r.stdoutSize += len(message.GetStdout())
+	r.stderr = append(r.stderr, message.GetStderr()...)
+	r.exit = message.GetExit()
+	if r.stdoutSize > MaxStream || len(r.stderr) > MaxStream {
+		return Errorf(Failed, "the function wrote more than the limit of %d bytes", MaxStream)
+	}
+	return nil
+}
+
+func (r *response) outcome() Outcome {
+	return Outcome{
+		Stdout:      slices.Concat(r.stdout...),
+		Stderr:      r.stderr,
+		ExitCode:    int(r.exit.GetCode()),
+		OutOfMemory: r.exit.GetOutOfMemory(),
 	}
 }
 
 // send stops at the first error, whose cause gRPC hands to Recv.
-func (c Client) send(stream wrapperpb.Wrapper_RunClient, call Call) {
+func (c Client) send(stream wrapperpb.Wrapper_RunClient, call Call, accepted <-chan struct{}) {
 	begin := &wrapperpb.Begin{
-		PodUid: c.PodUID, Token: c.Token, Env: call.Env,
-		TimeoutMs: max(1, call.Limit().Milliseconds()), MaxWaitMs: c.MaxWait.Milliseconds(),
+		PodUid:    c.PodUID,
+		Token:     c.Token,
+		Env:       call.Env,
+		TimeoutMs: max(1, call.Limit().Milliseconds()),
+		MaxWaitMs: c.MaxWait.Milliseconds(),
 	}
 	if stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Begin{Begin: begin}}) != nil {
 		return
+	}
+	if c.ExpectBusy {
+		select {
+		case <-accepted:
+		case <-stream.Context().Done():
+			return
+		}
 	}
 	for chunk := range slices.Chunk(call.Files, ChunkSize) {
 		if stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Files{Files: chunk}}) != nil {
@@ -131,29 +201,4 @@ func (c Client) send(stream wrapperpb.Wrapper_RunClient, call Call) {
 		}
 	}
 	_ = stream.CloseSend()
-}
-
-// Porch is a function behind Porch's protocol, in a pod or a runner.
-type Porch struct {
-	Conn       grpc.ClientConnInterface
-	Image, Tag string
-}
-
-// Evaluate runs the function.
-func (p Porch) Evaluate(ctx context.Context, call Call) (Outcome, error) {
-	if len(call.Env) > 0 || len(call.Files) > 0 {
-		return Outcome{}, errors.New("the server speaks only Porch's protocol, which carries neither environment variables nor mounts")
-	}
-	ctx, cancel := context.WithTimeout(ctx, call.Limit())
-	defer cancel()
-	reply, err := porchpb.NewFunctionEvaluatorClient(p.Conn).EvaluateFunction(ctx,
-		&porchpb.EvaluateFunctionRequest{ResourceList: call.Stdin, Image: p.Image, Tag: p.Tag}, grpc.MaxCallRecvMsgSize(MaxStream))
-	if err == nil {
-		return Outcome{Stdout: reply.GetResourceList(), Stderr: reply.GetLog()}, nil
-	}
-	err = FromStatus(err)
-	if e, ok := errors.AsType[*Error](err); ok && e.Kind == Failed && e.Outcome.ExitCode != 0 {
-		return e.Outcome, nil
-	}
-	return Outcome{}, err
 }

@@ -64,7 +64,8 @@ func ToStatus(err error) error {
 		failure.ExitCode = int32(e.Outcome.ExitCode)
 		failure.Stderr = Clip(e.Outcome.Stderr, maxDetail)
 		if results := resultsOf(e.Outcome.Stdout); len(results) > 0 && len(results) <= 2*maxDetail {
-			failure.Results = append([]byte("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\n"), results...)
+			const emptyList = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\n"
+			failure.Results = append([]byte(emptyList), results...)
 		}
 	}
 	code := status.Code(err)
@@ -92,7 +93,8 @@ func FromStatus(err error) error {
 	message := errors.New(s.Message())
 	for _, detail := range s.Details() {
 		if f, ok := detail.(*wrapperpb.Failure); ok && f.GetKind() != Infrastructure {
-			return &Error{f.GetKind(), message, Outcome{Stdout: f.GetResults(), Stderr: f.GetStderr(), ExitCode: int(f.GetExitCode())}}
+			outcome := Outcome{Stdout: f.GetResults(), Stderr: f.GetStderr(), ExitCode: int(f.GetExitCode())}
+			return &Error{Kind: f.GetKind(), Err: message, Outcome: outcome}
 		}
 	}
 	switch s.Code() {
@@ -106,7 +108,7 @@ func FromStatus(err error) error {
 			return &Error{Kind: Failed, Err: message}
 		}
 	}
-	return statusError{s}
+	return statusError{s: s}
 }
 
 // statusError keeps a status's code and drops gRPC's prefix from its text.
@@ -120,5 +122,6 @@ func Clip(text []byte, limit int) []byte {
 	if len(text) <= limit {
 		return text
 	}
-	return fmt.Appendf(nil, "%s\n[%d bytes left out]\n%s", text[:limit/2], len(text)-limit/2*2, text[len(text)-limit/2:])
+	half := limit / 2
+	return fmt.Appendf(nil, "%s\n[%d bytes left out]\n%s", text[:half], len(text)-2*half, text[len(text)-half:])
 }

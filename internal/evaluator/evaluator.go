@@ -19,7 +19,12 @@ const (
 	MaxStream = 1 << 30
 	// ChunkSize is the most that one message of a stream carries.
 	ChunkSize = 256 << 10
+	// MaxSilence is how long either side of a call waits for a chunk that is due.
+	MaxSilence = 15 * time.Second
 )
+
+// TransferTime is how long so many bytes take on the slowest link that is put up with, of 16 KiB/s.
+func TransferTime(size int) time.Duration { return time.Duration(size) * time.Second / (16 << 10) }
 
 // An Evaluator runs one function.
 type Evaluator interface {

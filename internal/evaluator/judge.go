@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // ErrOutOfMemory describes an Outcome with OutOfMemory set.
-var ErrOutOfMemory = errors.New("the function ran out of memory; raise its limit with --profile or --limits, or in the pod template")
+var ErrOutOfMemory = problem.New(problem.OutOfMemory, "the function ran out of memory")
 
 // judge returns an error unless the outcome is a success: exit code 0 and a
 // ResourceList. It serves Porch's protocol, where a reply means success, and
@@ -19,13 +21,15 @@ func (o Outcome) judge(image string) error {
 	var text strings.Builder
 	switch {
 	case o.OutOfMemory:
-		fmt.Fprintf(&text, "failed to evaluate function %q: %v", image, ErrOutOfMemory)
+		fmt.Fprintf(&text, "failed to evaluate function %q: %v; raise its limit in the pod template",
+			image, ErrOutOfMemory)
 	case o.ExitCode != 0:
 		fmt.Fprintf(&text, "failed to evaluate function %q: exit code %d", image, o.ExitCode)
 	case len(bytes.TrimSpace(o.Stdout)) == 0:
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is empty", image)
 	case !IsResourceList(o.Stdout):
-		fmt.Fprintf(&text, "failed to parse the output of function %q: it is no ResourceList: %q", image, Clip(o.Stdout, 200))
+		fmt.Fprintf(&text, "failed to parse the output of function %q: it is no ResourceList: %q",
+			image, Clip(o.Stdout, 200))
 	default:
 		return nil
 	}
@@ -72,9 +76,11 @@ func resultsOf(out []byte) []byte {
 // topLevel returns the lines of one entry of a block mapping.
 func topLevel(doc []byte, key string) []byte {
 	doc = bytes.TrimPrefix(doc, []byte("\ufeff"))
-	start, at := -1, 0
+	start := -1
+	at := 0
 	for line := range bytes.Lines(doc) {
-		if line[0] == '#' || !strings.ContainsRune(" \t\r\n", rune(line[0])) && !bytes.HasPrefix(line, []byte("- ")) {
+		continuesEntry := strings.ContainsRune(" \t\r\n", rune(line[0])) || bytes.HasPrefix(line, []byte("- "))
+		if !continuesEntry {
 			if start >= 0 {
 				return doc[start:at]
 			}

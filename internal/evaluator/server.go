@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -12,12 +13,20 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 )
 
+// sizeSlack is how far past the limit a request is still read, so that the error can name the flag.
+// It also leaves room for the messages of our own protocol.
+const sizeSlack = 2 << 20
+
+// MaxRequestSize has a server refuse a request that is well over the limit by its header, unread.
+func MaxRequestSize(limit int) grpc.ServerOption { return grpc.MaxRecvMsgSize(limit + sizeSlack) }
+
 // CheckSize refuses a message of Porch's protocol that is over the limit.
 func CheckSize(what string, size, limit int) error {
 	if size <= limit {
 		return nil
 	}
-	return statusError{status.Newf(codes.ResourceExhausted, "the %s has %d bytes, over the limit of %d; raise --max-request-body-size", what, size, limit)}
+	return statusError{s: status.Newf(codes.ResourceExhausted,
+		"the %s has %d bytes, over the limit of %d; raise --max-request-body-size", what, size, limit)}
 }
 
 // CallOf returns the call in a request. A caller with a deadline is given all of it.
@@ -54,7 +63,9 @@ type Health struct {
 // Shutdown makes every later answer NOT_SERVING.
 func (h *Health) Shutdown() { h.down.Store(true) }
 
-func (h *Health) Check(context.Context, *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+func (h *Health) Check(
+	context.Context, *grpc_health_v1.HealthCheckRequest,
+) (*grpc_health_v1.HealthCheckResponse, error) {
 	if h.down.Load() {
 		return &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_NOT_SERVING}, nil
 	}

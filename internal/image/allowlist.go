@@ -3,47 +3,38 @@ package image
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/repopattern"
 )
 
 // ErrNotAllowed means that an image is outside an Allowlist.
 var ErrNotAllowed = errors.New("it is not among the --allowed-images")
 
-// An Allowlist holds whole repository names, and prefixes that end in "/*". An empty one allows all.
-type Allowlist []string
+// An Allowlist holds the repositories whose images may run. An empty one allows all.
+type Allowlist []repopattern.Pattern
 
-// ParseAllowlist gives each entry its canonical spelling.
-func ParseAllowlist(patterns []string) (Allowlist, error) {
+// ParseAllowlist reads whole repository names, and prefixes that end in "/*".
+func ParseAllowlist(texts []string) (Allowlist, error) {
 	var list Allowlist
-	for _, pattern := range patterns {
-		text, wildcard := strings.CutSuffix(pattern, "/*")
-		if wildcard {
-			text += "/any/image"
+	for _, text := range texts {
+		pattern, ok := repopattern.Parse(text)
+		if !ok {
+			return nil, fmt.Errorf("%q must be REGISTRY/PATH or REGISTRY[/PATH]/*, with no tag or digest", text)
 		}
-		ref, err := Parse(text)
-		if repository, _, _ := Split(text); err != nil || repository != text || !strings.Contains(text, "/") {
-			return nil, fmt.Errorf("%q must be REGISTRY/PATH or REGISTRY[/PATH]/*, with no tag or digest", pattern)
-		} else if wildcard {
-			list = append(list, strings.TrimSuffix(ref.Context().Name(), "any/image")+"*")
-		} else {
-			list = append(list, ref.Context().Name())
-		}
+		list = append(list, pattern)
 	}
 	return list, nil
 }
 
 // Check returns an error for an image that is not allowed.
-func (l Allowlist) Check(image string) error {
-	if len(l) == 0 {
+func (l Allowlist) Check(ref Ref) error {
+	if len(l) == 0 || repopattern.MatchAny(l, ref.Remote()) {
 		return nil
 	}
-	ref, err := Parse(image)
-	if err == nil && !slices.ContainsFunc(l, func(entry string) bool {
-		prefix, wildcard := strings.CutSuffix(entry, "*")
-		return ref.Context().Name() == entry || wildcard && strings.HasPrefix(ref.Context().Name(), prefix)
-	}) {
-		return fmt.Errorf("the image %s may not run here: %w (%s)", image, ErrNotAllowed, strings.Join(l, ", "))
+	names := make([]string, len(l))
+	for i, pattern := range l {
+		names[i] = string(pattern)
 	}
-	return err
+	return fmt.Errorf("the image %s may not run here: %w (%s)", ref, ErrNotAllowed, strings.Join(names, ", "))
 }

@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 // ErrDenied means that the registry wants credentials that were not at hand.
 var ErrDenied = errors.New("the image is private or does not exist")
+
+// IsDenied also knows ErrDenied in the webhook's refusal, which is only text. Released plugins match that sentence too.
+func IsDenied(err error) bool { return err != nil && strings.Contains(err.Error(), ErrDenied.Error()) }
 
 // A refusal is a reason in our own words, and so safe to show.
 type refusal string

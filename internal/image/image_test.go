@@ -48,7 +48,7 @@ func serve(t *testing.T, config v1.Config, front func(http.ResponseWriter, *http
 	}))
 	t.Cleanup(server.Close)
 	host = server.Listener.Addr().String()
-	must(0, remote.Write(must(Parse(host+"/fn:v1")), must(mutate.Config(empty.Image, config))))
+	must(0, remote.Write(must(Parse(host+"/fn:v1")).Remote(), must(mutate.Config(empty.Image, config))))
 	filled.Store(true)
 	return host
 }
@@ -63,7 +63,7 @@ func TestLookUpsAreMergedCachedAndOutliveTheirCaller(t *testing.T) {
 		}
 		return true
 	})
-	resolver, req := NewResolver(Options{TagTTL: time.Hour}), Request{Image: host + "/fn:v1"}
+	resolver, req := NewResolver(Options{TagTTL: time.Hour}), Request{Image: must(Parse(host + "/fn:v1"))}
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	var callers sync.WaitGroup
@@ -99,11 +99,11 @@ func TestCachedAnswersStayWithTheirCredentials(t *testing.T) {
 	login := func(scope, password string) Credential {
 		return Credential{scope, authn.AuthConfig{Username: "u", Password: password}}
 	}
-	config := must(resolver.Resolve(t.Context(), Request{Image: host + "/fn:v1", Credentials: []Credential{login(host, "wrong"), login(host, "right")}}))
-	must(resolver.Resolve(t.Context(), Request{Image: host + "/fn@" + config.Digest, Credentials: []Credential{login(host+"/fn", "right")}}))
+	config := must(resolver.Resolve(t.Context(), Request{Image: must(Parse(host + "/fn:v1")), Credentials: []Credential{login(host, "wrong"), login(host, "right")}}))
+	must(resolver.Resolve(t.Context(), Request{Image: must(Parse(host + "/fn@" + config.Digest)), Credentials: []Credential{login(host+"/fn", "right")}}))
 	for _, ref := range []string{"/fn:v1", "/fn@" + config.Digest} {
 		for _, credentials := range [][]Credential{nil, {login(host, "wrong")}, {login(host+"/f", "right"), login("other.test", "right")}} {
-			if _, err := resolver.Resolve(t.Context(), Request{Image: host + ref, Credentials: credentials}); !errors.Is(err, ErrDenied) || strings.Contains(err.Error(), "own words") {
+			if _, err := resolver.Resolve(t.Context(), Request{Image: must(Parse(host + ref)), Credentials: credentials}); !errors.Is(err, ErrDenied) || strings.Contains(err.Error(), "own words") {
 				t.Errorf("%v: got %v", credentials, err)
 			}
 		}
@@ -133,7 +133,7 @@ func TestSizesAreCapped(t *testing.T) {
 		"config is over the limit":   {Env: []string{strings.Repeat("x", maxBody)}},
 		"and CMD are over the limit": {Cmd: []string{strings.Repeat("x", maxArgv+1)}},
 	} {
-		_, err := NewResolver(Options{}).Resolve(t.Context(), Request{Image: serve(t, config, nil) + "/fn:v1"})
+		_, err := NewResolver(Options{}).Resolve(t.Context(), Request{Image: must(Parse(serve(t, config, nil) + "/fn:v1"))})
 		refused(t, err, want)
 	}
 }
@@ -157,7 +157,7 @@ func TestGuardChecksEveryHop(t *testing.T) {
 	resolve := func(host string, allowed ...netip.Prefix) error {
 		options := Options{PlainHTTP: []string{redirecting, withRealm}}
 		options.Transport = must(options.guardedTransport(nil, allowed))
-		_, err := NewResolver(options).Resolve(t.Context(), Request{Image: host + "/fn:v1"})
+		_, err := NewResolver(options).Resolve(t.Context(), Request{Image: must(Parse(host + "/fn:v1"))})
 		return err
 	}
 	for _, host := range []string{inner, byName, redirecting, withRealm} {
@@ -183,7 +183,7 @@ func TestGuardedAddresses(t *testing.T) {
 func TestAllowlist(t *testing.T) {
 	list := must(ParseAllowlist([]string{"r.test/team/*", "docker.io/library/fn"}))
 	for ref, want := range map[string]bool{"r.test/team/a/b:v1": true, "fn": true, "r.test/teams/a": false, "r.test/team": false, "other.test/library/fn": false} {
-		if got := list.Check(ref) == nil; got != want {
+		if got := list.Check(must(Parse(ref))) == nil; got != want {
 			t.Errorf("%s allowed: %t", ref, got)
 		}
 	}
@@ -193,15 +193,40 @@ func TestAllowlist(t *testing.T) {
 
 type tags []string
 
-func (t tags) Tags(context.Context, string, ...Credential) ([]string, error) { return t, nil }
+func (t tags) Tags(context.Context, Ref, ...Credential) ([]string, error) { return t, nil }
 
-func TestWithTag(t *testing.T) {
+func TestResolveTag(t *testing.T) {
+	pinned := "r.test:5/fn:old@sha256:" + strings.Repeat("1", 64)
 	available := tags{"latest", "v0.4", "v0.4.0", "v0.3.9", "v0.4.7-git-abc", "sha256-1.sig", "v1.0.0-rc.1"}
-	for tag, want := range map[string]string{"": "r.test:5/fn:old@sha256:1", "v9.9.9": "r.test:5/fn:v9.9.9", "dev": "r.test:5/fn:dev",
+	for tag, want := range map[string]string{"": pinned, "v9.9.9": "r.test:5/fn:v9.9.9", "dev": "r.test:5/fn:dev",
 		"v0.3": "r.test:5/fn:v0.3", "1": "r.test:5/fn:1", "1.2-alpine": "r.test:5/fn:1.2-alpine", "0.3.x": "r.test:5/fn:v0.3.9",
 		"~0.4": "r.test:5/fn:v0.4.0", "<0.4": "r.test:5/fn:v0.3.9"} {
-		if got := must(WithTag(t.Context(), "r.test:5/fn:old@sha256:1", tag, available)); got != want {
+		if got := must(ResolveTag(t.Context(), must(Parse(pinned)), tag, available)).String(); got != want {
 			t.Errorf("%q: got %s, want %s", tag, got, want)
+		}
+	}
+}
+
+func TestWhenATagIsCheckedAgain(t *testing.T) {
+	now := time.Now()
+	for _, c := range []struct {
+		scope RecheckScope
+		name  string
+		age   time.Duration
+		want  bool
+	}{
+		{FloatingTags, "fn:dev", 3 * time.Second, true},
+		{FloatingTags, "fn", 3 * time.Second, true},
+		{FloatingTags, "fn:v1.2", 3 * time.Second, true},
+		{FloatingTags, "fn:dev", time.Second, false},
+		{FloatingTags, "fn:v1.2.3", time.Hour, false},
+		{AllTags, "fn:v1.2.3", time.Hour, true},
+		{AllTags, "fn:dev@sha256:" + strings.Repeat("1", 64), time.Hour, false},
+		{NoTags, "fn:dev", time.Hour, false},
+	} {
+		policy := RecheckPolicy{Scope: c.scope, MaxAge: 2 * time.Second}
+		if got := policy.IsDue(must(Parse(c.name)), now.Add(-c.age), now); got != c.want {
+			t.Errorf("%+v: got %t", c, got)
 		}
 	}
 }

@@ -1,36 +1,88 @@
 package image
 
 import (
-	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// Parse reads a reference as the kubelet does: Docker Hub and "latest" are the defaults.
-func Parse(ref string) (name.Reference, error) {
-	parsed, err := name.ParseReference(ref)
-	if err != nil || strings.Contains(ref, "://") {
-		return nil, fmt.Errorf("%q is no image name; write [REGISTRY/]PATH[:TAG][@sha256:DIGEST], with the path in lower case", ref)
-	}
-	return parsed, nil
+// DefaultPrefix is where kpt's catalog of functions lives.
+const DefaultPrefix = "ghcr.io/kptdev/krm-functions-catalog"
+
+// A Ref is a valid name of an image, in its author's spelling. Refs can be compared.
+type Ref struct {
+	text string
+	// parsed has the kubelet's defaults: Docker Hub, and "latest".
+	parsed name.Reference
 }
 
-// Split cuts a reference into its parts, keeping the author's spelling.
-func Split(ref string) (repository, tag, digest string) {
-	repository, digest, _ = strings.Cut(ref, "@")
-	if i := strings.LastIndexByte(repository, ':'); i > strings.LastIndexByte(repository, '/') {
-		repository, tag = repository[:i], repository[i+1:]
+// Parse reads a reference as the kubelet does.
+func Parse(text string) (Ref, error) {
+	parsed, err := name.ParseReference(text)
+	if err != nil || strings.Contains(text, "://") {
+		return Ref{}, problem.Errorf(problem.InvalidImage,
+			"%q is no image name; write [REGISTRY/]PATH[:TAG][@sha256:DIGEST], with the path in lower case", text)
 	}
-	return repository, tag, digest
+	return Ref{text: text, parsed: parsed}, nil
 }
+
+// WithPrefix completes a name that has no slash.
+func WithPrefix(text, prefix string) string {
+	if strings.Contains(text, "/") {
+		return text
+	}
+	return strings.TrimSuffix(prefix, "/") + "/" + text
+}
+
+// Split cuts any text into the parts of a reference, for names that are only shown or matched.
+func Split(text string) (repository, tag, digest string) {
+	repository, digest, _ = strings.Cut(text, "@")
+	if i := strings.LastIndexByte(repository, ':'); i > strings.LastIndexByte(repository, '/') {
+		return repository[:i], repository[i+1:], digest
+	}
+	return repository, "", digest
+}
+
+func (r Ref) String() string { return r.text }
+
+// Remote returns the reference for go-containerregistry.
+func (r Ref) Remote() name.Reference { return r.parsed }
+
+// Repository returns the name without its tag and digest.
+func (r Ref) Repository() string {
+	repository, _, _ := Split(r.text)
+	return repository
+}
+
+// Tag returns the tag as written, or "".
+func (r Ref) Tag() string {
+	_, tag, _ := Split(r.text)
+	return tag
+}
+
+// Digest returns the digest, or "".
+func (r Ref) Digest() string {
+	_, _, digest := Split(r.text)
+	return digest
+}
+
+// WithLatest spells out the tag of a reference that has neither tag nor digest.
+func (r Ref) WithLatest() Ref {
+	if r.Tag() != "" || r.Digest() != "" {
+		return r
+	}
+	latest, _ := r.WithTag("latest") // a valid name stays valid
+	return latest
+}
+
+// WithTag returns the reference with a tag in place of its own tag and digest.
+func (r Ref) WithTag(tag string) (Ref, error) { return Parse(r.Repository() + ":" + tag) }
 
 var fullVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+$`)
 
 // Floats reports whether a reference is expected to move: it has no digest,
 // and its tag is not a full version such as v1.2.3.
-func Floats(ref string) bool {
-	_, tag, digest := Split(ref)
-	return digest == "" && !fullVersion.MatchString(tag)
-}
+func (r Ref) Floats() bool { return r.Digest() == "" && !fullVersion.MatchString(r.Tag()) }

@@ -45,10 +45,10 @@ type Options struct {
 
 // A Request names an image.
 type Request struct {
-	Image string
+	Image Ref
 	// Architecture narrows a multi-platform image to one, if set.
 	Architecture string
-	// Fresh passes the cache by.
+	// Fresh bypasses the cache.
 	Fresh bool
 	// Credentials are tried in turn, before the Keychain's or none.
 	Credentials []Credential
@@ -78,10 +78,7 @@ func NewResolver(options Options) *Resolver {
 // Resolve returns an image's Config. Failures are not cached, so a retry after
 // the cause is fixed works at once.
 func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
-	ref, err := Parse(req.Image)
-	if err != nil {
-		return Config{}, err
-	}
+	ref := req.Image.Remote()
 	source := r.options.locate(ref)
 	logins := logins(req.Credentials, ref, source)
 	// An answer is shared only among callers with the same credentials.
@@ -90,7 +87,8 @@ func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 	_, pinned := ref.(name.Digest)
 	pinned = pinned && len(logins) == 0
 	if cached, ok := r.cache.Get(key); ok {
-		if a := cached.(answer); pinned || !req.Fresh && time.Since(a.at) < r.options.TagTTL {
+		a := cached.(answer)
+		if pinned || (!req.Fresh && time.Since(a.at) < r.options.TagTTL) {
 			return a.config, nil
 		}
 	}
@@ -104,29 +102,30 @@ func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fetchLimit)
 		defer cancel()
 		begun := time.Now()
-		config, err := withEach(ctx, r, logins, func(options []remote.Option) (Config, error) { return fetch(source, req, options) })
-		if err == nil {
-			r.cache.Add(key, answer{config, begun})
+		config, err := withEach(ctx, r, logins, func(options []remote.Option) (Config, error) {
+			return fetch(source, req, options)
+		})
+		if err != nil {
+			return Config{}, err
 		}
-		return config, err
+		r.cache.Add(key, answer{config: config, at: begun})
+		return config, nil
 	})
 	select {
 	case done := <-result:
 		if done.Err != nil {
-			return Config{}, explain(req.Image, source.Context().RegistryStr(), done.Err)
+			return Config{}, explain(req.Image.String(), source.Context().RegistryStr(), done.Err)
 		}
 		return done.Val.(Config), nil
 	case <-ctx.Done():
-		return Config{}, fmt.Errorf("cannot read the image %s: %s has not answered in time; the look-up goes on, so try again", req.Image, source.Context().RegistryStr())
+		return Config{}, fmt.Errorf("cannot read the image %s: %s has not answered in time; the look-up goes on, so try again",
+			req.Image, source.Context().RegistryStr())
 	}
 }
 
 // Tags lists a repository's tags.
-func (r *Resolver) Tags(ctx context.Context, repository string, credentials ...Credential) ([]string, error) {
-	ref, err := Parse(repository)
-	if err != nil {
-		return nil, err
-	}
+func (r *Resolver) Tags(ctx context.Context, image Ref, credentials ...Credential) ([]string, error) {
+	ref := image.Remote()
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
 	source := r.options.locate(ref)
@@ -134,7 +133,7 @@ func (r *Resolver) Tags(ctx context.Context, repository string, credentials ...C
 		return remote.List(source.Context(), options...)
 	})
 	if err != nil {
-		return nil, explain(repository, source.Context().RegistryStr(), err)
+		return nil, explain(image.Repository(), source.Context().RegistryStr(), err)
 	}
 	return tags, nil
 }

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 )
 
@@ -87,7 +88,7 @@ func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured
 	// A pod left broken by an earlier attempt would sit out the kubelet's back-off.
 	pods, err := c.Client.CoreV1().Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{})
 	for i := 0; err == nil && i < len(pods.Items); i++ {
-		if pod := &pods.Items[i]; pool.Diagnose(pod).Stage == pool.Broken && len(pod.OwnerReferences) > 0 {
+		if pod := &pods.Items[i]; podstate.Diagnose(pod).Stage == podstate.Broken && len(pod.OwnerReferences) > 0 {
 			err = pool.Retire(ctx, c.Client.CoreV1(), pod)
 		}
 	}
@@ -113,10 +114,10 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 		}
 		running := 0
 		for i := range pods.Items {
-			state := pool.Investigate(ctx, c.Client.CoreV1(), &pods.Items[i])
+			state := podstate.Investigate(ctx, c.Client.CoreV1(), &pods.Items[i])
 			if phase := pods.Items[i].Status.Phase; phase == corev1.PodFailed || phase == corev1.PodSucceeded {
 				continue
-			} else if state.Stage == pool.Broken && isCurrent(&pods.Items[i], deployment) {
+			} else if state.Stage == podstate.Broken && isCurrent(&pods.Items[i], deployment) {
 				return false, fmt.Errorf("pod %s/%s cannot start: %s", kube.SystemNamespace, pods.Items[i].Name, state)
 			}
 			running, obstacle = running+1, cmp.Or(state.Cause, obstacle)

@@ -3,12 +3,13 @@ package install
 import (
 	"crypto/sha256"
 	"fmt"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
 )
 
 // DefaultWebhookPort is one that the control planes of private GKE clusters can reach.
@@ -46,7 +47,7 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 		server.Image, server.Env[0].Value = image, c.WrapperImage
 		server.Args = append(server.Args, c.Args...)
 		for _, env := range c.Env {
-			server.Env = append(server.Env, corev1.EnvVar{Name: env.Name, Value: strings.ReplaceAll(env.Value, "$", "$$")}) // the kubelet undoes this
+			server.Env = append(server.Env, corev1.EnvVar{Name: env.Name, Value: expansion.Escape(env.Value)}) // the kubelet undoes this
 		}
 		if c.PullSecret != "" {
 			pod.ImagePullSecrets = []corev1.LocalObjectReference{{Name: c.PullSecret}}

@@ -1,16 +1,22 @@
-// Package kube makes requests to the API server, with bounded retries, and turns
-// its errors into causes and remedies.
+// Package kube makes requests to the API server, with bounded retries, and
+// gives its errors a cause and a problem.Reason.
+//
+// The API server tells much only in English, so this is where errors are read as text.
 package kube
 
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // SystemNamespace is where fnrunner is installed.
@@ -26,76 +32,118 @@ func (e explained) Error() string { return e.text }
 func (e explained) Unwrap() error { return e.cause }
 
 var (
-	denial  = regexp.MustCompile(`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "[^"]*"( in the namespace "[^"]+")?`)
-	refusal = regexp.MustCompile(`(?s)admission webhook "\w+\.fnrunner\.dev" denied the request: (.*)`)
+	rbacDenial = regexp.MustCompile(
+		`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "[^"]*"( in the namespace "[^"]+")?`)
+	webhookDenial = regexp.MustCompile(`(?s)admission webhook "\w+\.fnrunner\.dev" denied the request: (.*)`)
+	// The quota plugin lists only the resources that are exceeded.
+	podCountExceeded = regexp.MustCompile(`exceeded quota: .*requested: (\S+,)?(count/)?pods=`)
 )
+
+func mentions(err error, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
+}
 
 // IsDenied reports whether a port-forward was refused for who asked. Its errors are only text.
 func IsDenied(err error) bool {
-	return strings.Contains(err.Error(), " is forbidden: ") || strings.HasSuffix(err.Error(), ": Unauthorized")
+	return mentions(err, " is forbidden: ") || strings.HasSuffix(err.Error(), ": Unauthorized")
 }
 
-// IsWebhookDown reports whether the API server got no answer from our webhook.
-func IsWebhookDown(err error) bool {
-	return err != nil && strings.Contains(err.Error(), `failed calling webhook "evaluator.fnrunner.dev"`)
-}
-
-// IsWebhookUnreachable reports whether that was for want of any reply, not even a refusal.
-func IsWebhookUnreachable(err error) bool {
-	return IsWebhookDown(err) && (strings.Contains(err.Error(), "deadline exceeded") || strings.Contains(strings.ToLower(err.Error()), "timeout exceeded") ||
-		strings.Contains(err.Error(), "i/o timeout") || strings.Contains(err.Error(), "Address is not allowed"))
+// IsQuotaExceeded reports whether a quota has no room for an object.
+func IsQuotaExceeded(err error) bool {
+	return apierrors.IsForbidden(err) && mentions(err, "exceeded quota")
 }
 
 // isTransient reports whether the same request may succeed in a moment.
 func isTransient(err error) bool {
+	// A new namespace gets its service account, and a new quota its status, a moment late.
+	if apierrors.IsForbidden(err) {
+		return mentions(err, `serviceaccount "default" not found`, "status unknown for quota")
+	}
 	return apierrors.IsInternalError(err) || apierrors.IsServerTimeout(err) || apierrors.IsTimeout(err) ||
-		apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsConflict(err) ||
-		utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) ||
-		// A new namespace gets its service account, and a new quota its status, a moment late.
-		apierrors.IsForbidden(err) && (strings.Contains(err.Error(), `serviceaccount "default" not found`) || strings.Contains(err.Error(), "status unknown for quota"))
+		apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err) || isConnectionLost(err) ||
+		apierrors.IsServiceUnavailable(err)
 }
 
-// Explain rewords an error where there is something to add. It keeps nil.
+func isConnectionLost(err error) bool {
+	return utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
+}
+
+// isOutage reports whether the API server, or the way to it, is gone.
+func isOutage(err error) bool {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		code := status.Status().Code
+		// These two are also a load balancer's answers while it has no server.
+		return code == 502 || code == 503
+	}
+	operation, ok := errors.AsType[*net.OpError](err)
+	return (ok && operation.Op != "remote error") || isConnectionLost(err)
+}
+
+// Explain rewords an error where there is something to add, and gives it its Reason. It keeps nil.
 func Explain(err error) error {
-	if _, done := errors.AsType[explained](err); err == nil || done {
+	if _, done := errors.AsType[explained](err); err == nil || done || problem.ReasonOf(err) != "" {
 		return err
 	}
-	if text := explanation(err); text != "" {
-		return explained{text, err}
+	text, reason := explanation(err)
+	if text != "" {
+		err = explained{text: text, cause: err}
 	}
-	return err
+	if reason == "" {
+		return err
+	}
+	return &problem.Error{Reason: reason, Err: err}
 }
 
-func explanation(err error) string {
-	text := err.Error()
-	if m := denial.FindStringSubmatch(text); m != nil {
-		remedy := "ask the cluster's administrator for that right"
+// explanation returns "" for a text or a reason that it has nothing to say about.
+func explanation(err error) (string, problem.Reason) {
+	if m := rbacDenial.FindStringSubmatch(err.Error()); m != nil {
+		text := fmt.Sprintf("the user %q lacks the RBAC verb %q on %s%s", m[1], m[2], m[3], m[4])
 		if strings.HasPrefix(m[3], "pods") && m[4] != "" {
-			remedy = "a RoleBinding to the ClusterRole fnrunner-user grants it"
+			return text, problem.PodsForbidden
 		}
-		return fmt.Sprintf("the user %q lacks the RBAC verb %q on %s%s; %s", m[1], m[2], m[3], m[4], remedy)
+		return text, problem.Forbidden
 	}
-	if m := refusal.FindStringSubmatch(text); m != nil {
-		return m[1]
+	if m := webhookDenial.FindStringSubmatch(err.Error()); m != nil {
+		return m[1], ""
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
-		server, _ := url.Parse(request.URL)
-		if server == nil {
-			return ""
+		server, parseErr := url.Parse(request.URL)
+		if parseErr != nil {
+			return "", problem.ClusterUnreachable
 		}
-		return fmt.Sprintf("cannot reach the cluster at %s: %v; check that it is running, and --kubeconfig and --context", server.Host, request.Err)
+		return fmt.Sprintf("cannot reach the cluster at %s: %v", server.Host, request.Err), problem.ClusterUnreachable
 	}
+	if apierrors.IsUnauthorized(err) {
+		return "the cluster does not accept your credentials", problem.Unauthorized
+	}
+	return "", reasonOf(err)
+}
+
+func reasonOf(err error) problem.Reason {
+	webhookFailed := mentions(err, `failed calling webhook "evaluator.fnrunner.dev"`)
+	noReply := mentions(err, "deadline exceeded", "imeout exceeded", "i/o timeout", "Address is not allowed")
 	switch {
-	case IsWebhookUnreachable(err):
-		return text + "; a firewall may stand between the API server and the pods: open the webhook's port (10250 by default), or install with --webhook-port or --host-network"
-	case IsWebhookDown(err):
-		return text + "; the fnrunner webhook does not answer: run `kubectl fnrunner doctor`, or do without it by passing --wrapper-image"
-	case apierrors.IsUnauthorized(err):
-		return "the cluster does not accept your credentials; log in again, or check --kubeconfig and --context"
-	case apierrors.IsNotFound(err) && strings.HasPrefix(text, "namespaces "):
-		return text + "; create it, or choose another with -n"
-	case apierrors.IsForbidden(err) && (strings.Contains(text, " quota") || strings.Contains(text, "usage per ")):
-		return text + "; change the pod's size with --profile, --requests or --limits"
+	case webhookFailed && noReply:
+		return problem.WebhookUnreachable
+	case webhookFailed:
+		return problem.WebhookDown
+	case isNamespaceNotFound(err):
+		return problem.NamespaceNotFound
+	case IsQuotaExceeded(err) && podCountExceeded.MatchString(err.Error()):
+		return problem.PodCountQuota
+	case IsQuotaExceeded(err) && mentions(err, "services="):
+		return ""
+	case apierrors.IsForbidden(err) && mentions(err, " quota", "usage per "):
+		return problem.PodSizeQuota
 	}
 	return ""
+}
+
+func isNamespaceNotFound(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !apierrors.IsNotFound(err) {
+		return false
+	}
+	details := status.Status().Details
+	return details != nil && details.Kind == "namespaces"
 }

@@ -22,43 +22,48 @@ import (
 // maxSize bounds the files of one call.
 const maxSize = 256 << 20
 
+const tarHeaderSize = 512
+
 // Pack reads mounts as kpt and Docker write them. It returns the places that a
 // pod needs for them, and the archive that fills those.
 func Pack(specs []string) ([]podspec.Mount, []byte, error) {
 	if len(specs) == 0 {
 		return nil, nil, nil
-	} else if len(specs) > evaluator.MaxFileMounts {
+	}
+	if len(specs) > evaluator.MaxFileMounts {
 		return nil, nil, fmt.Errorf("%d mounts are over the limit of %d", len(specs), evaluator.MaxFileMounts)
 	}
 	var mounts []podspec.Mount
 	var packed bytes.Buffer
 	p := packer{archive: tar.NewWriter(&packed)}
 	for i, spec := range specs {
-		source, target, err := parse(spec)
-		if err == nil {
-			source, err = filepath.EvalSymlinks(source)
-		}
-		var info fs.FileInfo
-		if err == nil {
-			info, err = os.Stat(source)
-		}
-		if err == nil {
-			mounts = append(mounts, podspec.Mount{Target: target, File: !info.IsDir()})
-			err = p.add(source, evaluator.MountName(i, !info.IsDir()))
-		}
+		mount, err := p.addMount(i, spec)
 		if err != nil {
 			return nil, nil, fmt.Errorf("%q: %w", spec, err)
 		}
+		mounts = append(mounts, mount)
 	}
 	err := p.archive.Close()
 	return mounts, packed.Bytes(), err
+}
+
+// Sources returns the local paths of the mounts that are well written.
+func Sources(specs []string) []string {
+	var sources []string
+	for _, spec := range specs {
+		if source, _, err := parse(spec); err == nil {
+			sources = append(sources, source)
+		}
+	}
+	return sources
 }
 
 func parse(spec string) (source, target string, err error) {
 	for field := range strings.SplitSeq(spec, ",") {
 		key, value, valued := strings.Cut(field, "=")
 		on, _ := strconv.ParseBool(value)
-		switch on = on || !valued; key {
+		on = on || !valued
+		switch key {
 		case "type":
 			if value != "bind" {
 				return "", "", fmt.Errorf("type=%s is not supported, only type=bind; add other volumes with --pod-spec", value)
@@ -84,40 +89,73 @@ type packer struct {
 	size    int64
 }
 
-func (p *packer) add(source, name string) error {
-	return filepath.WalkDir(source, func(local string, entry fs.DirEntry, err error) error {
+func (p *packer) addMount(index int, spec string) (podspec.Mount, error) {
+	source, target, err := parse(spec)
+	if err != nil {
+		return podspec.Mount{}, err
+	}
+	source, err = filepath.EvalSymlinks(source)
+	if err != nil {
+		return podspec.Mount{}, err
+	}
+	info, err := os.Stat(source)
+	if err != nil {
+		return podspec.Mount{}, err
+	}
+	mount := podspec.Mount{Target: target, File: !info.IsDir()}
+	return mount, filepath.WalkDir(source, func(local string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		info, infoErr := entry.Info()
-		rel, relErr := filepath.Rel(source, local)
-		if err := errors.Join(infoErr, relErr); err != nil {
-			return err
-		}
-		header := &tar.Header{Name: path.Join(name, filepath.ToSlash(rel)), Mode: int64(info.Mode().Perm())}
-		switch {
-		case info.IsDir():
-			header.Typeflag = tar.TypeDir
-		case info.Mode()&fs.ModeSymlink != 0: // as under Docker, it is resolved in the container
-			header.Typeflag = tar.TypeSymlink
-			header.Linkname, err = os.Readlink(local)
-		case info.Mode().IsRegular():
-			header.Size = info.Size()
-		default:
-			return fmt.Errorf("%s is a socket, a pipe or a device, which cannot be uploaded", local)
-		}
-		if p.size += 512 + header.Size; p.size > maxSize {
-			return fmt.Errorf("the mounted files are over the limit of %d MiB", maxSize>>20)
-		}
-		if err := errors.Join(err, p.archive.WriteHeader(header)); err != nil || header.Size == 0 {
-			return err
-		}
-		file, err := os.Open(local)
+		rel, err := filepath.Rel(source, local)
 		if err != nil {
 			return err
 		}
-		defer file.Close()
-		_, err = io.CopyN(p.archive, file, header.Size)
-		return err
+		return p.addEntry(local, entry, path.Join(evaluator.MountName(index, mount.File), filepath.ToSlash(rel)))
 	})
+}
+
+func (p *packer) addEntry(local string, entry fs.DirEntry, name string) error {
+	header, err := headerOf(local, entry)
+	if err != nil {
+		return err
+	}
+	header.Name = name
+	p.size += tarHeaderSize + header.Size
+	if p.size > maxSize {
+		return fmt.Errorf("the mounted files are over the limit of %d MiB", maxSize>>20)
+	}
+	if err := p.archive.WriteHeader(header); err != nil {
+		return err
+	}
+	if header.Size == 0 {
+		return nil
+	}
+	file, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.CopyN(p.archive, file, header.Size)
+	return err
+}
+
+func headerOf(local string, entry fs.DirEntry) (*tar.Header, error) {
+	info, err := entry.Info()
+	if err != nil {
+		return nil, err
+	}
+	header := &tar.Header{Mode: int64(info.Mode().Perm())}
+	switch {
+	case info.IsDir():
+		header.Typeflag = tar.TypeDir
+	case info.Mode()&fs.ModeSymlink != 0: // as under Docker, it is resolved in the container
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname, err = os.Readlink(local)
+	case info.Mode().IsRegular():
+		header.Size = info.Size()
+	default:
+		err = fmt.Errorf("%s is a socket, a pipe or a device, which cannot be uploaded", local)
+	}
+	return header, err
 }

@@ -31,6 +31,8 @@ type Runtime interface {
 	Open(ctx context.Context, fn Function) (e evaluator.Evaluator, image string, err error)
 	// Image returns as much of that image as is known without asking a registry.
 	Image(fn Function) string
+	// Explain adds the remedy to an error that goes into a Report. It keeps nil.
+	Explain(err error) error
 }
 
 // SplitExec cuts an exec string into words, with a shell's quotes and nothing else of it.

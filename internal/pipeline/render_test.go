@@ -82,3 +82,5 @@ func TestOverlappingPackagesGiveTheSameAsOneByOne(t *testing.T) {
 		}
 	}
 }
+
+func (stamp) Explain(err error) error { return err }

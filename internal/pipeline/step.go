@@ -36,9 +36,9 @@ type Step struct {
 	where    string
 }
 
-// A preparer is an Evaluator whose pod depends on the function's config.
+// A preparer is an Evaluator that has a pod to start, which may depend on the function's config.
 type preparer interface {
-	Prepare(ctx context.Context, config *yaml.Node)
+	Prepare(ctx context.Context, config *yaml.Node) error
 }
 
 // Prepare starts the step's pod, and must come before Run. A step with a condition
@@ -63,7 +63,7 @@ func (s *Step) open(ctx context.Context) error {
 	s.evaluator = opened
 	s.image = image
 	if p, ok := opened.(preparer); ok {
-		p.Prepare(ctx, s.Config)
+		return p.Prepare(ctx, s.Config)
 	}
 	return nil
 }
@@ -122,7 +122,7 @@ func (s *Step) getReady(ctx context.Context, exchange krm.Exchange, all []*krm.R
 		return false, err
 	}
 	if s.evaluator == nil && !s.builtin {
-		return true, s.open(ctx)
+		return true, s.Runtime.Explain(s.open(ctx))
 	}
 	return true, nil
 }
@@ -161,7 +161,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report) 
 	}
 	switch {
 	case out.OutOfMemory:
-		return nil, evaluator.ErrOutOfMemory
+		return nil, s.Runtime.Explain(evaluator.ErrOutOfMemory)
 	case report.ExitCode != 0 && (parsed || silent):
 		return nil, ErrReported
 	case s.validator && (silent || (parsed && !reply.HasItems())): // only its verdict counts
@@ -182,8 +182,5 @@ func (s *Step) evaluate(ctx context.Context, exchange krm.Exchange) (evaluator.O
 	if e, ok := errors.AsType[*evaluator.Error](err); ok {
 		out.Stderr = e.Outcome.Stderr
 	}
-	if evaluator.KindOf(err) == evaluator.TimedOut {
-		return out, fmt.Errorf("%w; raise --timeout if it needs longer", err)
-	}
-	return out, err
+	return out, s.Runtime.Explain(err)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,14 +39,14 @@ func IsOurs(pod *corev1.Pod) bool {
 	return len(hash) > 12 && pod.Labels[podLabel] == pod.Name && strings.Contains(pod.Name, "-"+hash[:12]+"-")
 }
 
-// IsEvaluator reports whether a pod is labelled as an evaluator, by anyone.
-func IsEvaluator(pod *corev1.Pod) bool {
+// IsLabelled reports whether a pod has a label that makes the webhook treat it as an evaluator.
+func IsLabelled(pod *corev1.Pod) bool {
 	_, porchs := pod.Labels[templating.PorchLabel]
-	return porchs || pod.Labels[templating.EvaluatorLabel] == "true" || IsOurs(pod)
+	return porchs || pod.Labels[templating.EvaluatorLabel] == "true"
 }
 
-// RequestedImage returns the image that a pod of ours was created for.
-func RequestedImage(pod *corev1.Pod) string { return pod.Annotations[imageAnnotation] }
+// IsEvaluator also holds for our own pods that were filled in without the webhook.
+func IsEvaluator(pod *corev1.Pod) bool { return IsLabelled(pod) || IsOurs(pod) }
 
 // Image returns the function's image as the spec has it.
 func Image(pod *corev1.Pod) string {
@@ -88,6 +89,12 @@ func HasNetwork(pod *corev1.Pod) bool {
 	return !cut
 }
 
+// TTL returns how long a pod of ours waits for a call before it retires.
+func TTL(pod *corev1.Pod) time.Duration {
+	ttl, _ := time.ParseDuration(setting(pod, evaluator.EnvIdleTimeout))
+	return cmp.Or(ttl, DefaultTTL)
+}
+
 // Token returns what a pod's callers must know, if anything.
 func Token(pod *corev1.Pod) string { return setting(pod, evaluator.EnvToken) }
 
@@ -106,8 +113,8 @@ func setting(pod *corev1.Pod, name string) string {
 // container beside those that the Spec asks for.
 func (s *Spec) HasInjectedSidecar(pod *corev1.Pod) bool { return sidecars(pod) > sidecars(s.pod) }
 
-// HasSidecar reports whether anything runs beside the function.
-func HasSidecar(pod *corev1.Pod) bool { return sidecars(pod) > 0 }
+// NeedsReady holds for a pod whose function may depend on something beside it.
+func NeedsReady(pod *corev1.Pod) bool { return len(pod.Spec.ReadinessGates) > 0 || sidecars(pod) > 0 }
 
 func sidecars(pod *corev1.Pod) int {
 	n := len(pod.Spec.Containers) - 1

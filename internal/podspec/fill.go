@@ -12,12 +12,13 @@ import (
 )
 
 // ImageRequest returns the look-up that filling in a pod needs, less its credentials.
-func ImageRequest(pod *corev1.Pod) image.Request {
+func ImageRequest(pod *corev1.Pod) (image.Request, error) {
+	ref, err := image.Parse(Image(pod))
 	return image.Request{
-		Image:        Image(pod),
+		Image:        ref,
 		Architecture: pod.Spec.NodeSelector[corev1.LabelArchStable],
 		Fresh:        pod.Annotations[refreshAnnotation] == "true",
-	}
+	}, err
 }
 
 // Patch is the contract's patch, from what was looked up. For a pod of ours it

@@ -29,7 +29,7 @@ import (
 // A Spec is all that shapes the pods of one function.
 type Spec struct {
 	// Image is the function's, as the caller wrote it.
-	Image string
+	Image image.Ref
 	Hash  string
 	// WrapperImage is empty when the contract is left to the webhook.
 	WrapperImage string
@@ -40,12 +40,9 @@ type Spec struct {
 }
 
 // Build returns the Spec for an image, and warnings about the template.
-func Build(ref string, template Template, settings Settings) (*Spec, []string, error) {
-	if _, err := image.Parse(ref); err != nil {
-		return nil, nil, err
-	}
-	layers := templating.For(ref, template.layers)
-	pod, warnings, err := templating.Merge(defaultPod(ref, settings.AsPorch), slices.Concat(layers, templating.For(ref, settings.Overlays)))
+func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string, error) {
+	layers := templating.For(ref.String(), slices.Concat(template.layers, settings.Overlays))
+	pod, warnings, err := templating.Merge(defaultPod(ref.String(), settings.AsPorch), layers)
 	if err != nil {
 		return nil, warnings, err
 	}
@@ -57,13 +54,14 @@ func Build(ref string, template Template, settings Settings) (*Spec, []string, e
 
 	// Only pods that are left to the webhook carry a label that it, or Porch, selects.
 	delete(pod.Labels, templating.PorchLabel)
-	if delete(pod.Labels, templating.EvaluatorLabel); settings.WrapperImage == "" {
+	delete(pod.Labels, templating.EvaluatorLabel)
+	if settings.WrapperImage == "" {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, templating.EvaluatorLabel, "true")
 	}
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, managedByLabel, managedBy)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, imageAnnotation, ref)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, imageAnnotation, ref.String())
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateAnnotation, template.Source)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateVersionAnnotation, template.Version(ref))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateVersionAnnotation, template.Version(ref.String()))
 
 	spec := &Spec{Image: ref, WrapperImage: settings.WrapperImage, pod: pod, token: settings.Token && settings.Service}
 	if settings.Service {
@@ -94,12 +92,14 @@ func (s *Spec) Pinned(config image.Config) (*Spec, error) {
 }
 
 // Pod returns the pod for a slot, with the contract still to be filled in.
-// Refresh makes its creation pass the cache of images by.
+// Refresh makes its creation bypass the cache of images.
 func (s *Spec) Pod(namespace string, slot int, refresh bool) *corev1.Pod {
 	pod := s.pod.DeepCopy()
 	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
-	pod.Namespace, pod.Name = namespace, s.Name(slot)
-	pod.Labels[HashLabel], pod.Labels[podLabel] = s.Hash, pod.Name
+	pod.Namespace = namespace
+	pod.Name = s.Name(slot)
+	pod.Labels[HashLabel] = s.Hash
+	pod.Labels[podLabel] = pod.Name
 	if s.token { // no part of the identity: whoever adopts the pod reads it there
 		setEnv(templating.Function(pod), evaluator.EnvToken, rand.Text())
 	}
@@ -113,10 +113,11 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // Name returns the name of a slot's pod: a DNS-1035 label with room for a Service's suffix.
 func (s *Spec) Name(slot int) string {
-	repository, _, _ := image.Split(s.Image)
-	slug := strings.Trim(notInName.ReplaceAllString(strings.ToLower(path.Base(repository)), "-"), "-")
-	if slug = cmp.Or(slug, "fn"); slug[0] < 'a' {
+	slug := strings.Trim(notInName.ReplaceAllString(strings.ToLower(path.Base(s.Image.Repository())), "-"), "-")
+	slug = cmp.Or(slug, "fn")
+	if slug[0] < 'a' {
 		slug = "fn-" + slug
 	}
-	return fmt.Sprintf("%s-%s-%d", strings.TrimRight(slug[:min(len(slug), 32)], "-"), s.Hash[:min(len(s.Hash), 12)], slot)
+	slug = strings.TrimRight(slug[:min(len(slug), 32)], "-")
+	return fmt.Sprintf("%s-%s-%d", slug, s.Hash[:min(len(s.Hash), 12)], slot)
 }

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -121,10 +122,7 @@ func (s Settings) apply(pod *corev1.Pod) {
 
 func (s Settings) applyEntrypoint(pod *corev1.Pod, fn *corev1.Container) {
 	if len(s.Entrypoint) > 0 {
-		argv := make([]string, len(s.Entrypoint))
-		for i, word := range s.Entrypoint {
-			argv[i] = strings.ReplaceAll(word, "$", "$$") // the kubelet undoes this
-		}
+		argv := expansion.EscapeAll(s.Entrypoint)
 		if flags, _ := templating.Argv(pod); len(flags) > 0 { // keep the template's wrapper flags
 			fn.Command, fn.Args = fn.Command[:1], slices.Concat(flags, []string{"--"}, argv)
 		} else {

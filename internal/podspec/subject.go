@@ -3,12 +3,12 @@ package podspec
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -80,23 +80,31 @@ func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
 	default:
 		return s, false
 	}
-	if s.Warnings = template.Warnings; s.Err == nil {
-		s.build(template)
+	s.Warnings = template.Warnings
+	if s.Err == nil {
+		s.Err = s.build(template)
 	}
 	return s, true
 }
 
 // build tries the template for any image, and then with each overlay.
-func (s *Subject) build(template Template) {
-	for _, ref := range append([]string{"example.test/function"}, templating.Repositories(template.layers)...) {
+func (s *Subject) build(template Template) error {
+	for _, name := range append([]string{"example.test/function"}, templating.Repositories(template.layers)...) {
+		ref, err := image.Parse(name)
+		if err != nil {
+			return err
+		}
 		spec, warnings, err := Build(ref, template, Settings{Service: true})
-		if s.Warnings, s.Err = append(s.Warnings, warnings...), err; err != nil {
+		s.Warnings = append(s.Warnings, warnings...)
+		if err != nil {
 			s.Pod = nil
-			return
-		} else if s.Pod == nil {
+			return err
+		}
+		if s.Pod == nil {
 			s.Pod = spec.Pod("", 0, false)
 		}
 	}
+	return nil
 }
 
 // Locate turns a field of the pod into one of the object, with its line.
@@ -104,16 +112,6 @@ func (s Subject) Locate(field string) string {
 	if s.node == nil {
 		return field
 	}
-	node := s.node
-	for step := range strings.FieldsFuncSeq(field, func(c rune) bool { return strings.ContainsRune(".[]", c) }) {
-		next := yamlnode.Get(node, step)
-		if i, err := strconv.Atoi(step); err == nil && i < len(node.Content) {
-			next = node.Content[i]
-		}
-		if next == nil {
-			break
-		}
-		node = next
-	}
+	node := yamlnode.Nearest(s.node, yamlnode.ParsePath(field))
 	return fmt.Sprintf("%s%s (line %d)", s.path, field, node.Line)
 }

@@ -37,15 +37,15 @@ func (t Template) Version(image string) string {
 	return templating.Version(append(templating.For(image, t.layers), t.service))
 }
 
-// FromConfigMap reads the keys template, serviceTemplate and overlays.
-func FromConfigMap(cm *corev1.ConfigMap) (Template, error) {
-	t := Template{Source: "configmap/" + cm.Namespace + "/" + cm.Name}
+// fromConfigMap reads the keys template, serviceTemplate and overlays.
+func fromConfigMap(cm *corev1.ConfigMap) (Template, error) {
+	t := Template{Source: configMapKind + "/" + cm.Namespace + "/" + cm.Name}
 	err := t.readKeys("ConfigMap "+cm.Namespace+"/"+cm.Name, cm.Data)
 	return t, err
 }
 
-// FromPodTemplate reads a core/v1 PodTemplate.
-func FromPodTemplate(pt *corev1.PodTemplate) (Template, error) {
+// fromPodTemplate reads a core/v1 PodTemplate.
+func fromPodTemplate(pt *corev1.PodTemplate) (Template, error) {
 	// The API server gives every PodTemplate this policy.
 	pt = pt.DeepCopy()
 	if pt.Template.Spec.RestartPolicy == corev1.RestartPolicyAlways {
@@ -57,7 +57,7 @@ func FromPodTemplate(pt *corev1.PodTemplate) (Template, error) {
 	if err != nil {
 		return Template{}, err
 	}
-	t := Template{Source: "podtemplate/" + pt.Namespace + "/" + pt.Name}
+	t := Template{Source: podTemplateKind + "/" + pt.Namespace + "/" + pt.Name}
 	err = t.readPod("PodTemplate "+pt.Namespace+"/"+pt.Name, text)
 	return t, err
 }

@@ -7,15 +7,11 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/watch"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 const (
@@ -25,28 +21,22 @@ const (
 	unreachableLimit = 10 * time.Second
 )
 
-// A start is the wait for one pod to answer. It dials without waiting for the
+// A podWait is the wait for one pod to answer. It dials without waiting for the
 // pod's status, which lags by a second, and watches that status only for failure.
-type start struct {
-	*Function
-	pod   *corev1.Pod
+type podWait struct {
+	*start
 	route dial.Route
-	shown Progress
-	// event and dialErr are the latest that is known of why there is no answer.
-	event   string
-	dialErr error
-	// dialedAt is when the last try ended, and initializedAt when the init containers were seen to be done.
-	dialedAt, initializedAt time.Time
-	// adopted is set for a pod that was there before this start.
-	adopted bool
-	// stage is the pod's, since the time since.
-	stage Stage
-	since time.Time
-}
-
-type podUpdate struct {
-	pod *corev1.Pod
-	err error
+	// dialing is set while a try is under way. dialErr is the last one's error, and dialEnded its time.
+	dialing   bool
+	dialErr   error
+	dialEnded time.Time
+	// warning is the pod's latest warning event.
+	warning string
+	// initialized is when the init containers were seen to be done.
+	initialized time.Time
+	// state is the pod's current state, and stageEntered is when its stage began.
+	state        podstate.State
+	stageEntered time.Time
 }
 
 type dialResult struct {
@@ -54,243 +44,174 @@ type dialResult struct {
 	err  error
 }
 
-func (f *Function) await(ctx context.Context, pod *corev1.Pod, adopted bool) (m *member, err error) {
+func (s *start) await(ctx context.Context) (*Connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := &start{Function: f, pod: pod, adopted: adopted}
-	conn, err := s.run(ctx)
-	if s.shown.Pod != "" {
-		if err == nil { // the wrapper answers before its status says that it runs
-			s.report(State{Stage: Starting})
-		}
-		f.pool.Observe(Progress{Image: f.image, Pod: pod.Name, Stage: Ready})
-	}
+	w := &podWait{start: s}
+	conn, err := w.run(ctx)
 	if err != nil {
-		if s.route != nil {
-			s.route.Close()
+		if w.route != nil {
+			w.route.Close()
 		}
 		return nil, err
 	}
-	return newMember(s.pod, s.route, conn), nil
+	if s.reported.Pod != "" { // the wrapper answers before its status says that it runs
+		s.report(s.pod.Name, podstate.Starting, "")
+	}
+	return &Connection{Conn: conn, Pod: s.pod, route: w.route}, nil
 }
 
-// presume returns a member that has yet to be greeted, or nil. That saves the
-// first call a round trip, and is tried once: a failure leads to await.
-func (f *Function) presume(ctx context.Context, pod *corev1.Pod) *member {
-	if !f.policy.Presume || Diagnose(pod).Stage != Ready || f.presumed.Swap(true) {
-		return nil
-	}
-	route := f.pool.Router.Route(pod, f.spec)
-	conn, err := dial.Open(ctx, route, f.target(pod))
-	if err != nil {
-		route.Close()
-		return nil
-	}
-	return newMember(pod, route, conn)
-}
-
-func (s *start) run(ctx context.Context) (*dial.Conn, error) {
+func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 	var updates <-chan podUpdate
-	dialed, dialing := make(chan dialResult), false
+	dialed := make(chan dialResult)
 	events := time.NewTicker(eventPeriod)
 	defer events.Stop()
 	for {
-		state := Diagnose(s.pod)
-		if err := s.judge(state); err != nil {
+		w.notePod()
+		if err := w.check(); err != nil {
 			return nil, err
 		}
-		if s.route == nil && (state.Stage == Ready || !NeedsReady(s.pod)) {
-			s.route = s.pool.Router.Route(s.pod, s.spec)
-		}
-		var due <-chan time.Time
-		if s.route != nil && !dialing {
-			due = time.After(time.Until(s.dialedAt.Add(s.delay())))
-		}
 		// A warm pod answers the first dial, and needs neither a watch nor a report.
-		if state.Stage != Ready || s.dialErr != nil {
-			if s.report(state); updates == nil {
-				updates = s.pool.watch(ctx, s.pod)
+		if w.state.Stage != podstate.Ready || w.dialErr != nil {
+			// One that is listed as ready and does not answer is on its way out or in.
+			w.report(w.pod.Name, min(w.state.Stage, podstate.Starting), w.obstacle())
+			if updates == nil {
+				updates = w.function.pool.watch(ctx, w.pod)
 			}
 		}
+		var err error
 		select {
-		case <-due:
-			dialing = true
-			go dialOnce(ctx, s.route, s.target(s.pod), dialed)
+		case <-w.nextDial():
+			w.dialing = true
+			go dialOnce(ctx, w.route, w.target(), dialed)
 		case result := <-dialed:
-			if dialing, s.dialErr, s.dialedAt = false, result.err, time.Now(); result.err == nil {
+			if result.err == nil {
 				return result.conn, nil
-			} else if kube.IsDenied(result.err) {
-				return nil, kube.Explain(result.err)
 			}
+			err = w.noteDialError(result.err)
 		case update := <-updates:
-			if s.pod = update.pod; update.err != nil {
-				return nil, update.err
-			}
+			w.pod = update.pod
+			err = update.err
 		case <-events.C:
-			if err := s.readEvents(ctx, state); err != nil {
-				return nil, err
-			}
+			err = w.readEvents(ctx)
 		case <-ctx.Done():
-			return nil, s.giveUp(ctx, state)
+			err = w.giveUp(context.Cause(ctx))
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 }
 
-// NeedsReady is set for a pod whose function may depend on something beside it.
-func NeedsReady(pod *corev1.Pod) bool {
-	return len(pod.Spec.ReadinessGates) > 0 || podspec.HasSidecar(pod)
-}
-
-func (f *Function) target(pod *corev1.Pod) dial.Target {
-	return dial.Target{PodUID: string(pod.UID), Token: podspec.Token(pod), Image: f.image, Ours: podspec.IsOurs(pod), KeepWarm: true}
-}
-
-// delay is short only when an answer is due: the kubelet reports the init containers'
-// end just before it starts the function's. Tries cost the node time that the start needs.
-func (s *start) delay() time.Duration {
-	if s.initializedAt.IsZero() {
-		return 500 * time.Millisecond
+func (w *podWait) notePod() {
+	state := podstate.Diagnose(w.pod)
+	if state.Stage != w.state.Stage {
+		w.stageEntered = time.Now()
 	}
-	return min(max(time.Since(s.initializedAt)/10, 20*time.Millisecond), time.Second)
+	w.state = state
+	if w.initialized.IsZero() && podstate.IsInitialized(w.pod) {
+		w.initialized = time.Now()
+	}
+	if w.route == nil && (state.Stage == podstate.Ready || !podspec.NeedsReady(w.pod)) {
+		w.route = w.function.pool.options.Router.Route(w.pod, w.function.spec)
+	}
+}
+
+// check returns an error if there is no use in waiting.
+func (w *podWait) check() error {
+	stage := w.state.Stage
+	silent := stage >= podstate.Starting && w.dialErr != nil && time.Since(w.stageEntered) > unreachableLimit
+	switch {
+	case stage == podstate.Broken:
+		return w.abandon(w.state)
+	case stage == podstate.Finished || stage == podstate.Terminating:
+		return errGone
+	case silent && w.mayPassOver:
+		return errUnreachable
+	case silent && stage == podstate.Ready:
+		return fmt.Errorf("pod %s is ready, but its port %d cannot be reached: %w",
+			w.pod.Name, podspec.Port(w.pod), w.dialErr)
+	}
+	return nil
+}
+
+// nextDial comes soon only when an answer is due: the kubelet reports the init containers'
+// end just before it starts the function's. Tries cost the node time that the start needs.
+func (w *podWait) nextDial() <-chan time.Time {
+	if w.route == nil || w.dialing {
+		return nil
+	}
+	delay := 500 * time.Millisecond
+	if !w.initialized.IsZero() {
+		delay = min(max(time.Since(w.initialized)/10, 20*time.Millisecond), time.Second)
+	}
+	return time.After(time.Until(w.dialEnded.Add(delay)))
 }
 
 func dialOnce(ctx context.Context, route dial.Route, target dial.Target, result chan<- dialResult) {
 	conn, err := dial.Connect(ctx, route, target)
 	select {
-	case result <- dialResult{conn, err}:
+	case result <- dialResult{conn: conn, err: err}:
 	case <-ctx.Done():
-		if err == nil {
+		if conn != nil {
 			conn.Close()
 		}
 	}
 }
 
-func (s *start) judge(state State) error {
-	if state.Stage != s.stage {
-		s.stage, s.since = state.Stage, time.Now()
-	}
-	if s.initializedAt.IsZero() && condition(s.pod, corev1.PodInitialized).Status == corev1.ConditionTrue {
-		s.initializedAt = time.Now()
-	}
-	silent := state.Stage >= Starting && s.dialErr != nil && time.Since(s.since) > unreachableLimit
-	switch {
-	case state.Stage == Broken:
-		return s.abandon(state)
-	case state.Stage == Finished || state.Stage == Terminating:
-		return errGone
-	case silent && s.adopted && s.shun(s.pod):
-		return errGone
-	case silent && state.Stage == Ready:
-		return fmt.Errorf("pod %s is ready, but its port %d cannot be reached: %w", s.pod.Name, podspec.Port(s.pod), s.dialErr)
+func (w *podWait) noteDialError(err error) error {
+	w.dialing = false
+	w.dialErr = err
+	w.dialEnded = time.Now()
+	if kube.IsDenied(err) {
+		return kube.Explain(err)
 	}
 	return nil
 }
 
 // abandon deletes a pod that cannot start, so that the next try is not held by the kubelet's back-off.
-func (s *start) abandon(state State) error {
-	if s.attached == "" {
-		s.pool.discard(s.pod)
+func (w *podWait) abandon(state podstate.State) error {
+	if w.function.attached == "" {
+		w.function.pool.discard(w.pod)
 	}
-	return fmt.Errorf("pod %s cannot start: %s", s.pod.Name, state)
+	return fmt.Errorf("pod %s cannot start: %w", w.pod.Name, state.Err())
 }
 
-func (s *start) giveUp(ctx context.Context, state State) error {
-	if !errors.Is(context.Cause(ctx), errNotInTime) {
-		return context.Cause(ctx)
+func (w *podWait) giveUp(cause error) error {
+	if !errors.Is(cause, errNotInTime) {
+		return cause
 	}
-	why := strings.ToLower(state.Stage.String())
-	if obstacle := s.obstacle(state); obstacle != "" {
-		why = obstacle
-	} else if s.dialErr != nil {
-		why += ", and the last try to connect gave: " + s.dialErr.Error()
+	why := strings.ToLower(w.state.Stage.String())
+	if w.obstacle() != "" {
+		why = w.obstacle()
+	} else if w.dialErr != nil {
+		why += ", and the last try to connect gave: " + w.dialErr.Error()
 	}
 	// One that is pulling goes on warming. One without a node would never retire.
-	if s.pod.Spec.NodeName == "" && s.attached == "" {
-		s.pool.discard(s.pod)
+	p := w.function.pool
+	if w.pod.Spec.NodeName == "" && w.function.attached == "" {
+		p.discard(w.pod)
 	}
-	return fmt.Errorf("pod %s was not ready after %s (--pod-ready-timeout): %s", s.pod.Name, s.pool.ReadyTimeout, why)
+	return problem.Errorf(problem.PodNotReady, "pod %s was not ready after %s: %s",
+		w.pod.Name, p.options.ReadyTimeout, why)
 }
 
-func (s *start) obstacle(state State) string {
-	if state.Cause != "" {
-		return state.String()
+func (w *podWait) obstacle() string {
+	if w.state.Cause != "" {
+		return w.state.String()
 	}
-	return s.event
+	return w.warning
 }
 
-func (s *start) report(state State) {
-	// A pod that is listed as ready and does not answer is on its way out or in.
-	now := Progress{Image: s.image, Pod: s.pod.Name, Stage: min(state.Stage, Starting), Obstacle: s.obstacle(state)}
-	if now != s.shown {
-		s.shown = now
-		s.pool.Observe(now)
-	}
-}
-
-func (s *start) readEvents(ctx context.Context, state State) error {
-	if state.Stage != Pulling {
-		s.event = ""
+func (w *podWait) readEvents(ctx context.Context) error {
+	w.warning = ""
+	if w.state.Stage != podstate.Pulling {
 		return nil
 	}
-	if state = Investigate(ctx, s.pool.Client, s.pod); state.Stage == Broken {
-		return s.abandon(state)
+	state := podstate.Investigate(ctx, w.function.pool.options.Client, w.pod)
+	if state.Stage == podstate.Broken {
+		return w.abandon(state)
 	}
-	s.event = state.Cause
+	w.warning = state.Cause
 	return nil
-}
-
-// watch sends each new version of a pod, and errGone when it is no more.
-func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
-	updates := make(chan podUpdate)
-	send := func(next *corev1.Pod, err error) bool {
-		if apierrors.IsNotFound(err) || err == nil && next.UID != pod.UID {
-			err = errGone
-		}
-		if err == nil {
-			pod = next
-		}
-		select {
-		case updates <- podUpdate{pod, err}:
-			return err == nil
-		case <-ctx.Done():
-			return false
-		}
-	}
-	go func() {
-		for ctx.Err() == nil {
-			w, err := p.Client.Pods(p.Namespace).Watch(ctx, metav1.ListOptions{
-				FieldSelector: fields.OneTermEqualSelector("metadata.name", pod.Name).String(), ResourceVersion: pod.ResourceVersion,
-			})
-			if apierrors.IsForbidden(err) {
-				send(nil, kube.Explain(err))
-				return
-			}
-			if err == nil && !relay(w, send) {
-				return
-			}
-			// The watch ended, perhaps because its version was too old.
-			pause(ctx, 200*time.Millisecond)
-			if next, err := p.get(ctx, pod.Name); ctx.Err() != nil || !send(next, err) {
-				return
-			}
-		}
-	}()
-	return updates
-}
-
-// relay reports whether the watch should be opened again.
-func relay(w watch.Interface, send func(*corev1.Pod, error) bool) bool {
-	defer w.Stop()
-	for event := range w.ResultChan() {
-		pod, ok := event.Object.(*corev1.Pod)
-		if !ok {
-			break
-		}
-		if event.Type == watch.Deleted {
-			return send(nil, errGone)
-		} else if !send(pod, nil) {
-			return false
-		}
-	}
-	return true
 }

@@ -7,22 +7,20 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 )
 
-const (
-	// maxMisses bounds the tries of a call that end before the function has begun.
-	maxMisses = 32
-	// firstPatience is how long a call waits at a busy pod when there may be another.
-	firstPatience = 100 * time.Millisecond
-)
+// ErrOverloaded means that a Function's queue is full.
+var ErrOverloaded = errors.New("the function is overloaded")
+
+var errClosed = errors.New("the pool is closed")
+
+// maxVanished bounds how often in a row a start begins anew because its pod went away.
+const maxVanished = 8
 
 // Policy says how a Function's pods are used. It is no part of their identity.
 type Policy struct {
@@ -33,142 +31,274 @@ type Policy struct {
 	GrowAt int
 	// MaxQueue bounds the calls that wait. Zero means no bound but the callers' own.
 	MaxQueue int
-	Recheck  Recheck
-	// Presume sends the first call to a pod that is listed as ready before it has answered.
-	Presume bool
-	// Disposable has the pods deleted when the Pool is closed.
+	// RefreshImage has the image of a new pod looked up anew, bypassing the webhook's cache.
+	RefreshImage bool
+	// Disposable has the pods deleted when the Pool is closed. Nobody else may know their Spec.
 	Disposable bool
 }
 
 // A Function is the pods of one Spec. It is safe for concurrent use.
 type Function struct {
-	pool   *Pool
-	image  string
-	policy Policy
+	pool *Pool
+	// image names the function in messages.
+	image string
 	// One of spec and attached is set.
 	spec     *podspec.Spec
 	attached string
-	presumed atomic.Bool
 
-	mu       sync.Mutex
-	members  []*member
-	waiters  []chan grant
-	starting int
-	// claimed holds the names of the pods that are members or on their way.
-	claimed map[string]bool
-	shunned []types.UID
-	// existing is the number of live pods in the cluster at the last look.
-	existing int
-	failure  error
-	failures int
-	failedAt time.Time
+	mu     sync.Mutex
+	ledger ledger
+	// starts counts those that were begun, and vanished those in a row whose pod went away.
+	starts   int
+	vanished int
+	// turn is the Function's place in the order of creation, until its first start has a pod.
+	turn *turn
 	// wantedAt is when a caller last asked the Pool for this Function.
 	wantedAt time.Time
 }
 
-// Evaluate runs the function in one of its pods, starting one if need be.
-func (f *Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	patience := firstPatience
-	for losses, misses := 0, 0; ; {
-		g := f.acquire(ctx)
-		if g.err != nil {
-			return evaluator.Outcome{}, g.err
-		}
-		m := g.member
-		client := m.conn.Client
-		if g.alternatives {
-			client.MaxWait = patience
-		}
-		out, err := m.evaluate(ctx, client, call)
-		f.release(m, err)
-
-		lost, isLost := errors.AsType[*evaluator.LostError](err)
-		switch {
-		case errors.Is(err, evaluator.ErrBusy) && g.alternatives:
-			// Waiting ever longer keeps a call from being passed over for good.
-			patience = min(2*patience, 5*time.Second)
-		case (errors.Is(err, errStale) || isLost && !lost.Started) && misses < maxMisses:
-			misses++
-		case !isLost:
-			return out, err
-		case lost.Started && f.pool.ranOutOfMemory(ctx, m.pod):
-			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
-		case lost.Started && podspec.HasNetwork(m.pod):
-			return evaluator.Outcome{}, fmt.Errorf("pod %s was lost in mid-call, and a function with network access is not run twice: %w", m.pod.Name, err)
-		case losses >= f.pool.Retries || !lost.Started:
-			return evaluator.Outcome{}, fmt.Errorf("pod %s was lost in mid-call, on try %d: %w", m.pod.Name, losses+misses+1, err)
-		default:
-			losses++
-		}
-	}
+// A grant is the answer to a waiter.
+type grant struct {
+	assignment
+	err error
 }
 
-// Prepare begins to start a pod, unless there is one. It does not wait.
-func (f *Function) Prepare() {
+// update changes the ledger, and then does what follows from it.
+func (f *Function) update(change func(l *ledger)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.members) == 0 {
-		f.grow()
+	change(&f.ledger)
+	if f.pool.life.Err() == nil {
+		f.carryOut(decide(&f.ledger, time.Now()))
 	}
 }
 
-// Warm returns when n pods answer.
-func (f *Function) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
-	f.mu.Lock()
-	f.policy.MaxPods = max(f.policy.MaxPods, n)
-	var starts []<-chan error
-	for len(f.members)+f.starting < n {
-		starts = append(starts, f.start())
+// carryOut needs the mutex. What takes time is done in the background, and ends in an update.
+func (f *Function) carryOut(d decision) {
+	l := &f.ledger
+	for _, r := range d.disconnect {
+		l.remove(r)
+		go r.conn.close()
 	}
-	f.mu.Unlock()
-	for _, done := range starts {
+	for _, a := range d.assign {
+		a.pod.calls++
+		f.answer(a.waiter, grant{assignment: a})
+	}
+	for _, w := range d.satisfy {
+		f.answer(w, grant{})
+	}
+	for _, w := range d.fail {
+		l.failure.reported = l.failure.reported || w.result != nil
+		f.answer(w, grant{err: l.failure.err})
+	}
+	if d.list {
+		l.listing = true
+		f.pool.background(f.list)
+	}
+	for _, r := range d.connect {
+		f.begin(r, 0)
+	}
+	for _, slot := range d.create {
+		r := &record{name: f.spec.Name(slot)}
+		l.pods = append(l.pods, r)
+		f.begin(r, slot)
+	}
+	if !l.listing {
+		f.turn.end()
+		f.turn = nil
+	}
+}
+
+func (f *Function) answer(w *waiter, g grant) {
+	f.ledger.removeWaiter(w)
+	if w.result != nil {
+		w.result <- g
+	}
+}
+
+func (f *Function) list() {
+	begun := time.Now()
+	pods, err := f.findPods(f.pool.life)
+	f.update(func(l *ledger) {
+		l.listing = false
+		switch {
+		case err != nil:
+			l.noteFailure(err, time.Now())
+		case f.attached != "":
+			l.pods = append(l.pods, &record{name: f.attached, pod: pods[0], state: listed})
+		default:
+			l.noteListing(pods, begun)
+			l.listedAt = time.Now()
+		}
+	})
+}
+
+// begin starts a record's pod, which is created in the slot if it does not exist.
+func (f *Function) begin(r *record, slot int) {
+	l := &f.ledger
+	r.state = starting
+	s := &start{
+		function:     f,
+		pod:          r.pod,
+		slot:         slot,
+		refreshImage: l.policy.RefreshImage,
+		turn:         f.turn,
+		isFirst:      f.starts == 0,
+		// Only so many are passed over, since new pods would then fare no better.
+		mayPassOver: r.pod != nil && f.attached == "" && len(l.inState(unreachable)) < max(l.policy.MaxPods, 1),
+	}
+	f.turn = nil
+	f.starts++
+	f.pool.background(func() {
+		conn, err := s.run(f.pool.life)
+		f.update(func(*ledger) { f.noteStart(r, conn, err) })
+	})
+}
+
+func (f *Function) noteStart(r *record, conn *Connection, err error) {
+	l := &f.ledger
+	if err == nil {
+		r.state = ready
+		r.conn = conn
+		r.pod = conn.Pod
+		r.capacity = podspec.Concurrency(conn.Pod)
+		l.failure = startFailure{}
+		f.vanished = 0
+		return
+	}
+	if errors.Is(err, errUnreachable) {
+		r.state = unreachable
+		return
+	}
+	l.remove(r)
+	l.listedAt = time.Time{}
+	if errors.Is(err, errGone) && f.vanished < maxVanished {
+		f.vanished++
+		return
+	}
+	f.vanished = 0
+	l.noteFailure(err, time.Now())
+}
+
+// wait adds a waiter to the Function's one queue, so no call is tied to a pod early.
+func (f *Function) wait(ctx context.Context, w *waiter) (assignment, error) {
+	w.result = make(chan grant, 1)
+	f.update(func(l *ledger) {
+		if limit := l.policy.MaxQueue; limit > 0 && !w.turnedAway && l.waitingCalls() >= limit {
+			w.result <- grant{err: fmt.Errorf("%w: %d calls are waiting", ErrOverloaded, limit)}
+			return
+		}
+		l.addWaiter(w)
+	})
+	notice := time.NewTimer(busyNoticeAfter)
+	defer notice.Stop()
+	for {
 		select {
-		case err := <-done:
-			if err != nil {
-				return nil, err
-			}
+		case g := <-w.result:
+			return g.assignment, g.err
+		case <-notice.C:
+			f.noticeQueue(w)
+		case <-f.pool.life.Done():
+			return assignment{}, errClosed
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			f.withdraw(w)
+			return assignment{}, context.Cause(ctx)
 		}
 	}
+}
+
+// noticeQueue tells of a call that waits behind this caller's own.
+func (f *Function) noticeQueue(w *waiter) {
 	f.mu.Lock()
-	members := slices.Clone(f.members)
+	pods := f.ledger.inState(ready)
 	f.mu.Unlock()
-	var pods []*corev1.Pod
-	for _, m := range members {
-		if err := m.verified(ctx); errors.Is(err, errStale) {
-			f.mu.Lock()
-			f.evict(m)
-			f.mu.Unlock()
-			return f.Warm(ctx, n)
-		} else if err != nil {
+	if w.pods == 0 && len(pods) > 0 {
+		f.noticeBusy(pods[0].name)
+	}
+}
+
+func (f *Function) noticeBusy(pod string) {
+	f.pool.options.Observe(Event{Kind: Busy, Image: f.image, Pod: pod})
+}
+
+func (f *Function) withdraw(w *waiter) {
+	f.update(func(l *ledger) {
+		l.removeWaiter(w)
+		select {
+		case g := <-w.result:
+			if g.pod != nil {
+				g.pod.calls--
+			}
+		default:
+		}
+	})
+}
+
+// Prepare begins to start a pod, unless there is one. It does not wait. Functions
+// get new pods in the order in which they were prepared, since a quota may not have room for all.
+func (f *Function) Prepare() {
+	f.update(func(l *ledger) {
+		if len(l.inState(ready)) > 0 || len(l.inState(starting)) > 0 || l.listing {
+			return
+		}
+		if l.backoff == 0 {
+			l.failure = startFailure{}
+		}
+		f.turn = f.pool.order.take()
+		l.addWaiter(&waiter{pods: 1, since: time.Now()})
+	})
+}
+
+// Warm returns, by name, when n pods answer. The verifier may be nil.
+func (f *Function) Warm(ctx context.Context, n int, verify Verifier) ([]*corev1.Pod, error) {
+	begun := time.Now()
+	for range maxMisses {
+		if _, err := f.wait(ctx, &waiter{pods: n, since: begun}); err != nil {
 			return nil, err
 		}
-		pods = append(pods, m.pod)
+		pods, err := f.verifyReady(ctx, verify, begun)
+		if err != nil {
+			return nil, err
+		}
+		if len(pods) >= n {
+			slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+			return pods, nil
+		}
 	}
-	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	return nil, ErrOutdated
+}
+
+// verifyReady returns the pods that answer and are current, and drains the others.
+func (f *Function) verifyReady(ctx context.Context, verify Verifier, begun time.Time) ([]*corev1.Pod, error) {
+	f.mu.Lock()
+	records := f.ledger.inState(ready)
+	f.mu.Unlock()
+	var pods []*corev1.Pod
+	for _, r := range records {
+		if _, err := r.conn.Greet(ctx); err != nil {
+			f.update(func(l *ledger) { l.drain(r) })
+			continue
+		}
+		err := f.verify(ctx, verify, r.conn, begun)
+		switch {
+		case errors.Is(err, ErrOutdated):
+			f.update(func(l *ledger) { l.drain(r) })
+		case err != nil:
+			return nil, err
+		default:
+			pods = append(pods, r.conn.Pod)
+		}
+	}
 	return pods, nil
 }
 
-func (f *Function) close() {
+func (f *Function) disconnect() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, m := range f.members {
-		go m.close() // it says goodbye over the network, which nobody need wait for
-	}
-	if f.policy.Disposable {
-		pods, _ := f.pool.list(context.WithoutCancel(f.pool.life), f.spec)
-		for _, pod := range pods {
-			f.pool.discard(pod)
+	for _, r := range f.ledger.pods {
+		if r.conn != nil {
+			go r.conn.close() // it says goodbye over the network, which nobody need wait for
 		}
 	}
-}
-
-// Await returns when one pod answers.
-func (f *Function) Await(ctx context.Context) error {
-	g := f.acquire(ctx)
-	if g.err == nil {
-		f.release(g.member, nil)
-	}
-	return g.err
+	f.ledger.pods = nil
 }

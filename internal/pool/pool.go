@@ -1,34 +1,26 @@
-// Package pool finds, creates and retires evaluator pods, and gives calls to them.
-//
-// A pod's name is its identity, so creating or adopting that name is all the
-// coordination between callers. Nobody deletes a working pod to make room: a pod
-// retires itself when idle, and whoever meets a finished or broken one deletes it.
-// Once a pod is connected, a call makes no request to the API server.
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // DefaultReadyTimeout leaves an autoscaler time to add a node.
 const DefaultReadyTimeout = 5 * time.Minute
 
-// A Router finds the way to a pod.
-type Router interface {
-	// Route returns nil while the pod cannot be reached yet. The Spec is nil for a pod that is not ours.
-	Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route
-}
+// DefaultRetries is the usual Options.Retries.
+const DefaultRetries = 2
 
 // An ImageResolver looks images up, for Specs that are not left to the webhook.
 type ImageResolver interface {
@@ -37,38 +29,56 @@ type ImageResolver interface {
 
 // Options configure a Pool.
 type Options struct {
-	Client    corev1client.CoreV1Interface
+	Client    *kube.Client
 	Namespace string
 	Router    Router
 	Images    ImageResolver
-	// ReadyTimeout bounds the start of one pod. Zero means DefaultReadyTimeout.
+	// ReadyTimeout bounds the start of one pod, and a call's wait for pods that are
+	// busy with other callers' calls. Zero means DefaultReadyTimeout.
 	ReadyTimeout time.Duration
-	// Backoff is how long a failed start answers for the calls after it. It
-	// doubles with each failure in a row, four times at most.
+	// Backoff is how long a failed start answers for the calls after it. It doubles
+	// with each failure in a row, four times at most. With zero, a failure is reported once.
 	Backoff time.Duration
-	// Observe, if set, hears how starts get on. It must not block.
-	Observe func(Progress)
+	// Observe, if set, hears how starts get on, and of calls that wait. It must not block.
+	Observe func(Event)
 	// Retries is how often a call is run again after its pod was lost under it.
 	Retries int
 }
 
-// Progress is a step in the start of a pod.
-type Progress struct {
-	Image, Pod string
-	Stage      Stage
-	// Created is set once, by the caller that made the pod.
-	Created bool
-	// Obstacle is what holds the pod up or went wrong on the way, if anything.
+// An Event is something that a caller may want to show.
+type Event struct {
+	Kind  EventKind
+	Image string
+	Pod   string
+	// Stage and Obstacle, which is what holds the pod up if anything, are set for Progress.
+	Stage    podstate.Stage
 	Obstacle string
 }
 
+// An EventKind says what an Event is about.
+type EventKind int
+
+const (
+	// Progress is a step in the start of a pod.
+	Progress EventKind = iota
+	// Created comes once, to the caller that made the pod.
+	Created
+	// StartEnded follows a pod's last Progress, whether or not it is ready.
+	StartEnded
+	// Busy means that a call has been waiting for its turn at a pod.
+	Busy
+)
+
 // A Pool holds the Functions of one namespace.
 type Pool struct {
-	Options
+	options Options
 	// life outlasts any one caller, so that a pod goes on warming without it.
-	life context.Context
-	end  context.CancelFunc
-	work sync.WaitGroup
+	life  context.Context
+	end   context.CancelFunc
+	order creationOrder
+	// closing keeps work from being added while Close waits for it.
+	closing sync.RWMutex
+	work    sync.WaitGroup
 
 	mu        sync.Mutex
 	functions map[string]*Function
@@ -76,34 +86,36 @@ type Pool struct {
 
 // New returns an empty Pool, which must be closed.
 func New(options Options) *Pool {
-	if options.ReadyTimeout <= 0 {
-		options.ReadyTimeout = DefaultReadyTimeout
-	}
+	options.ReadyTimeout = cmp.Or(options.ReadyTimeout, DefaultReadyTimeout)
 	if options.Observe == nil {
-		options.Observe = func(Progress) {}
+		options.Observe = func(Event) {}
 	}
-	p := &Pool{Options: options, functions: map[string]*Function{}}
+	p := &Pool{options: options, functions: map[string]*Function{}}
 	p.life, p.end = context.WithCancel(context.Background())
 	return p
 }
 
-// Function returns the one Function for a Spec. Its limits are those given last.
+// Namespace returns the pods'.
+func (p *Pool) Namespace() string { return p.options.Namespace }
+
+// Client returns the way to the API server.
+func (p *Pool) Client() *kube.Client { return p.options.Client }
+
+func (p *Pool) background(task func()) {
+	p.closing.RLock()
+	defer p.closing.RUnlock()
+	if p.life.Err() == nil {
+		p.work.Go(task)
+	}
+}
+
+// Function returns the one Function for a Spec. Its policy is the one given last.
 func (p *Pool) Function(spec *podspec.Spec, policy Policy) *Function {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	f, ok := p.functions[spec.Hash]
-	if !ok {
-		f = &Function{pool: p, spec: spec, image: spec.Image, claimed: map[string]bool{}}
-		p.functions[spec.Hash] = f
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !ok {
-		f.policy = policy
-	}
-	f.policy.MaxPods, f.policy.GrowAt, f.policy.MaxQueue = max(policy.MaxPods, 1), policy.GrowAt, policy.MaxQueue
-	f.wantedAt = time.Now()
-	return f
+	return p.function(spec.Hash, policy, func(f *Function) {
+		f.spec = spec
+		f.image = spec.Image.String()
+		f.ledger.podName = spec.Name
+	})
 }
 
 // Attach returns a Function that uses one existing pod, whoever made it, and never deletes it.
@@ -113,22 +125,82 @@ func (p *Pool) Attach(ctx context.Context, name string) (*Function, error) {
 		return nil, err
 	}
 	if found := templating.Check(pod); len(found) > 0 {
-		return nil, fmt.Errorf("pod %s is no evaluator; create it anew with the label %s=true: %w", name, templating.EvaluatorLabel, found)
+		return nil, fmt.Errorf("pod %s is no evaluator; create it anew with the label %s=true: %w",
+			name, templating.EvaluatorLabel, found)
 	}
-	f := &Function{pool: p, attached: name, image: podspec.Image(pod), policy: Policy{MaxPods: 1}}
+	return p.function("pod/"+name, Policy{MaxPods: 1}, func(f *Function) {
+		f.attached = name
+		f.image = podspec.Image(pod)
+	}), nil
+}
+
+func (p *Pool) function(key string, policy Policy, initialize func(*Function)) *Function {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.functions["pod/"+name] = f
-	return f, nil
+	f := p.functions[key]
+	if f == nil {
+		f = &Function{pool: p, ledger: ledger{backoff: p.options.Backoff, waitLimit: p.options.ReadyTimeout}}
+		initialize(f)
+		p.functions[key] = f
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ledger.policy = policy
+	f.wantedAt = time.Now()
+	return f
+}
+
+func (p *Pool) allFunctions() []*Function {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Values(p.functions))
+}
+
+// Load returns the number of pods that are connected, and of calls that wait for one.
+func (p *Pool) Load() (pods, waiting int) {
+	for _, f := range p.allFunctions() {
+		f.mu.Lock()
+		pods += len(f.ledger.inState(ready))
+		waiting += f.ledger.waitingCalls()
+		f.mu.Unlock()
+	}
+	return pods, waiting
+}
+
+// DeleteDisposable deletes the pods of the Disposable Functions, which must have no calls, and forgets those.
+func (p *Pool) DeleteDisposable() {
+	for _, f := range p.allFunctions() {
+		f.mu.Lock()
+		disposable := f.ledger.policy.Disposable
+		if disposable {
+			f.ledger.waiters = nil
+		}
+		f.mu.Unlock()
+		if !disposable {
+			continue
+		}
+		p.mu.Lock()
+		delete(p.functions, f.spec.Hash)
+		p.mu.Unlock()
+		f.disconnect()
+		// This goes through even when the caller has been interrupted.
+		ctx, cancel := cleanUpContext()
+		pods, _ := p.list(ctx, podspec.HashLabel+"="+f.spec.Hash) // their short TTL does the rest
+		for _, pod := range pods {
+			_ = deletePod(ctx, p.options.Client, pod, 0)
+		}
+		cancel()
+	}
 }
 
 // Close ends all connections. Pods stay, but for those of a Disposable Function.
 func (p *Pool) Close() {
+	p.closing.Lock()
 	p.end()
+	p.closing.Unlock()
 	p.work.Wait()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, f := range p.functions {
-		f.close()
+	p.DeleteDisposable()
+	for _, f := range p.allFunctions() {
+		f.disconnect()
 	}
 }

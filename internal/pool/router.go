@@ -13,47 +13,36 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 )
 
-// guessLife is how long a connection that was opened on a guess waits to be wanted.
-const guessLife = 5 * time.Second
+// A Router finds the way to a pod.
+type Router interface {
+	// Route returns nil while the pod cannot be reached yet. The Spec is nil for a pod that is not ours.
+	Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route
+}
 
 // PortForward is the Router for a caller that can reach only the API server.
 type PortForward struct {
 	Config *rest.Config
 	Client corev1client.CoreV1Interface
-	// guesses holds a dial.Route for each endpoint that is anticipated.
-	guesses sync.Map
+	// early holds a dial.Route for each endpoint that was connected to ahead of time.
+	early sync.Map
 }
 
 type endpoint struct {
-	namespace, pod string
-	port           int
+	namespace string
+	pod       string
+	port      int
 }
 
 func endpointOf(pod *corev1.Pod) endpoint {
-	return endpoint{pod.Namespace, pod.Name, podspec.Port(pod)}
+	return endpoint{namespace: pod.Namespace, pod: pod.Name, port: podspec.Port(pod)}
 }
 
 func (r *PortForward) to(e endpoint, listening bool) dial.Route {
-	url := r.Client.RESTClient().Post().Namespace(e.namespace).Resource("pods").Name(e.pod).SubResource("portforward").URL()
-	return dial.PortForward(r.Config, url, e.port, listening)
-}
-
-// Anticipate begins to connect to a pod that may exist, since that takes longer than finding
-// out whether it does. Nothing is sent to it until Route is asked for that very pod.
-func (r *PortForward) Anticipate(pod *corev1.Pod) {
-	e := endpointOf(pod)
-	if _, known := r.guesses.Load(e); known {
-		return
-	}
-	guess := dial.Early(r.to(e, true))
-	r.guesses.Store(e, guess)
-	time.AfterFunc(guessLife, func() {
-		if r.guesses.CompareAndDelete(e, guess) {
-			guess.Close()
-		}
-	})
+	request := r.Client.RESTClient().Post().Namespace(e.namespace).Resource("pods").Name(e.pod)
+	return dial.PortForward(r.Config, request.SubResource("portforward").URL(), e.port, listening)
 }
 
 // Route needs only a node: port-forward reaches a pod that is still Pending.
@@ -61,13 +50,43 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 	if pod.Spec.NodeName == "" {
 		return nil
 	}
-	ready := Diagnose(pod).Stage == Ready
-	if ready {
-		if guess, ok := r.guesses.LoadAndDelete(endpointOf(pod)); ok {
-			return guess.(dial.Route)
-		}
+	if podstate.Diagnose(pod).Stage != podstate.Ready {
+		return r.to(endpointOf(pod), false)
 	}
-	return r.to(endpointOf(pod), ready)
+	if route, ok := r.early.LoadAndDelete(endpointOf(pod)); ok {
+		return route.(dial.Route)
+	}
+	return r.to(endpointOf(pod), true)
+}
+
+const (
+	// connectEarly opens the tunnel to a Spec's first pod while its existence is still being asked
+	// about. That saves two round trips or more: over a tenth of a warm eval at 30 ms.
+	connectEarly = true
+	// earlyLife is how long such a connection waits to be wanted.
+	earlyLife = 5 * time.Second
+)
+
+// ConnectEarly begins to connect to the pod that a Spec is likely to have. Nothing is sent to it until it is listed.
+func (p *Pool) ConnectEarly(spec *podspec.Spec) {
+	router, ok := p.options.Router.(*PortForward)
+	p.mu.Lock()
+	known := p.functions[spec.Hash] != nil
+	p.mu.Unlock()
+	if !connectEarly || !ok || known {
+		return
+	}
+	e := endpointOf(spec.Pod(p.Namespace(), 0, false))
+	if _, begun := router.early.Load(e); begun {
+		return
+	}
+	route := dial.Early(router.to(e, true))
+	router.early.Store(e, route)
+	time.AfterFunc(earlyLife, func() {
+		if router.early.CompareAndDelete(e, route) {
+			route.Close()
+		}
+	})
 }
 
 // Direct is the Router for a caller inside the cluster.
@@ -83,8 +102,8 @@ const (
 
 // Route needs an address, or for a Service a pod that is ready.
 func (d Direct) Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route {
-	if d == ToService || d == Auto && spec.HasInjectedSidecar(pod) {
-		if Diagnose(pod).Stage != Ready {
+	if d == ToService || (d == Auto && spec.HasInjectedSidecar(pod)) {
+		if podstate.Diagnose(pod).Stage != podstate.Ready {
 			return nil
 		}
 		// The resolver's search path supplies the cluster's domain.

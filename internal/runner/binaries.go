@@ -33,31 +33,52 @@ type binaries struct {
 	turns chan struct{}
 }
 
+// outputSlack is how far past the limit a binary's output is still read, so that the error can name its size.
+const outputSlack = 64 << 20
+
+// A binariesFile is what --config holds.
+type binariesFile struct {
+	Functions []struct {
+		Function string
+		Images   []string
+	}
+}
+
 func newBinaries(opts *options) (*binaries, error) {
 	dir, err := filepath.Abs(opts.functionsDir)
-	b := &binaries{dir: dir, maxOutput: opts.maxMessage + sizeSlack, fromFile: map[string]string{}, turns: make(chan struct{}, 4*runtime.GOMAXPROCS(0))}
-	var config struct {
-		Functions []struct {
-			Function string
-			Images   []string
-		}
+	if err != nil {
+		return nil, err
 	}
-	var text []byte
-	if opts.config != "" && err == nil {
-		if text, err = os.ReadFile(opts.config); errors.Is(err, fs.ErrNotExist) && !opts.configRequired {
-			err = nil
-		}
-	}
-	if err := errors.Join(err, yaml.Unmarshal(text, &config)); err != nil {
+	file, err := readBinariesFile(opts)
+	if err != nil {
 		return nil, fmt.Errorf("--config %s: %w", opts.config, err)
 	}
-	for _, entry := range slices.Backward(config.Functions) { // the first for an image wins
-		for _, ref := range entry.Images {
-			b.fromFile[image.WithPrefix(ref, opts.prefix)] = entry.Function
+	b := &binaries{
+		dir:       dir,
+		maxOutput: opts.maxMessage + outputSlack,
+		fromFile:  map[string]string{},
+		turns:     make(chan struct{}, 4*runtime.GOMAXPROCS(0)),
+	}
+	for _, entry := range slices.Backward(file.Functions) { // the first for an image wins
+		for _, name := range entry.Images {
+			b.fromFile[image.WithPrefix(name, opts.prefix)] = entry.Function
 		}
 	}
 	b.update(nil)
 	return b, nil
+}
+
+func readBinariesFile(opts *options) (binariesFile, error) {
+	var file binariesFile
+	text, err := os.ReadFile(opts.config)
+	if opts.config == "" || (errors.Is(err, fs.ErrNotExist) && !opts.configRequired) {
+		return file, nil
+	}
+	if err != nil {
+		return file, err
+	}
+	err = yaml.Unmarshal(text, &file)
+	return file, err
 }
 
 // update replaces the mappings that come from FunctionConfigs.
@@ -74,10 +95,22 @@ func (b *binaries) abs(path string) string {
 	return filepath.Join(b.dir, path)
 }
 
-// find returns the binary for an image, if one is configured and present.
-func (b *binaries) find(ref string) (string, bool) {
-	path, ok := (*b.paths.Load())[ref]
-	return b.abs(path), ok && isFile(b.abs(path))
+// Find returns the binary for an image, if one is configured and present.
+func (b *binaries) Find(ref image.Ref) (evaluator.Evaluator, bool) {
+	path, ok := (*b.paths.Load())[ref.String()]
+	return binary{binaries: b, path: b.abs(path)}, ok && isFile(b.abs(path))
+}
+
+// atPath returns the binary that a request's exec_path names.
+func (b *binaries) atPath(execPath string) (evaluator.Evaluator, error) {
+	path := b.abs(execPath)
+	if !strings.HasPrefix(path, b.dir+string(filepath.Separator)) {
+		return nil, status.Errorf(codes.InvalidArgument, "exec_path %q is not below --functions", execPath)
+	}
+	if !isFile(path) {
+		return nil, evaluator.Errorf(evaluator.NotFound, "there is no binary at exec_path %q", execPath)
+	}
+	return binary{binaries: b, path: path}, nil
 }
 
 func isFile(path string) bool {
@@ -86,31 +119,28 @@ func isFile(path string) bool {
 }
 
 // Tags lists the tags for which there are binaries.
-func (b *binaries) Tags(_ context.Context, repository string, _ ...image.Credential) (tags []string, err error) {
-	for ref := range *b.paths.Load() {
-		if its, tag, _ := image.Split(ref); its == repository {
+func (b *binaries) Tags(_ context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
+	var tags []string
+	for name := range *b.paths.Load() {
+		if repository, tag, _ := image.Split(name); repository == ref.Repository() {
 			tags = append(tags, tag)
 		}
 	}
 	return tags, nil
 }
 
-func (b *binaries) evaluate(ctx context.Context, ref, execPath string, call evaluator.Call) (evaluator.Outcome, error) {
-	path, found := b.find(ref)
-	if execPath != "" {
-		if path = b.abs(execPath); !strings.HasPrefix(path, b.dir+string(filepath.Separator)) {
-			return evaluator.Outcome{}, status.Errorf(codes.InvalidArgument, "exec_path %q is not below --functions", execPath)
-		}
-		found = isFile(path)
-	}
-	if !found {
-		return evaluator.Outcome{}, evaluator.Errorf(evaluator.NotFound, "there is no binary for the function %q", ref)
-	}
+// A binary is one of them.
+type binary struct {
+	*binaries
+	path string
+}
+
+func (b binary) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
 	select {
 	case b.turns <- struct{}{}:
 		defer func() { <-b.turns }()
 	case <-ctx.Done():
 		return evaluator.Outcome{}, ctx.Err()
 	}
-	return process.Command{Argv: []string{path}, Env: os.Environ(), MaxStdout: b.maxOutput}.Evaluate(ctx, call)
+	return process.Command{Argv: []string{b.path}, Env: os.Environ(), MaxStdout: b.maxOutput}.Evaluate(ctx, call)
 }

@@ -58,67 +58,75 @@ func (p *pods) reload(ctx context.Context) {
 	defer cancel()
 	before := cmp.Or(p.config.Load(), &config{err: errors.New("the pod template has not been read")})
 	next := *before
-	kept := func(what string, err error) bool {
-		if err != nil {
-			p.log.Error("cannot read "+what, "error", kube.Explain(err).Error())
-		}
-		return err != nil
-	}
-	if template, err := p.readTemplate(ctx, before.template); !kept("the pod template", err) {
-		next.template, next.err = template, nil
-	} else if next.err != nil {
-		next.err = fmt.Errorf("the pod template: %w", kube.Explain(err))
-	}
-	text, err := os.ReadFile(p.opts.podCache)
-	var entries []podCacheEntry
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		entries, err = parsePodCache(text)
-	}
-	if !kept("--pod-cache-config", err) {
+	p.reloadTemplate(ctx, &next)
+	if entries, err := readPodCache(p.opts.podCache); err != nil {
+		p.logError("cannot read --pod-cache-config", err)
+	} else {
 		next.podCache = entries
 	}
-	if functions, err := p.readFunctionConfigs(ctx, len(before.functions) > 0); !kept("the FunctionConfigs", err) {
+	if functions, err := p.readFunctionConfigs(ctx, len(before.functions) > 0); err != nil {
+		p.logError("cannot read the FunctionConfigs", err)
+	} else {
 		next.functions = functions
 	}
-	kept("the pull secret", p.copyPullSecret(ctx))
-	if !reflect.DeepEqual(before, &next) {
-		for _, warning := range next.template.Warnings {
-			p.log.Warn(warning)
-		}
-		if p.config.Store(&next); p.binaries != nil {
-			p.binaries.update(next.binaries(p.opts.prefix))
-		}
+	if err := p.copyPullSecret(ctx); err != nil {
+		p.logError("cannot read the pull secret", err)
 	}
+	if reflect.DeepEqual(before, &next) {
+		return
+	}
+	for _, warning := range next.template.Warnings {
+		p.log.Warn(warning)
+	}
+	p.config.Store(&next)
+	if p.binaries != nil {
+		p.binaries.update(next.binaries(p.opts.prefix))
+	}
+}
+
+func (p *pods) reloadTemplate(ctx context.Context, next *config) {
+	template, err := p.readTemplate(ctx, next.template)
+	if err == nil {
+		next.template = template
+		next.err = nil
+		return
+	}
+	p.logError("cannot read the pod template", err)
+	if next.err != nil {
+		next.err = fmt.Errorf("the pod template: %w", kube.Explain(err))
+	}
+}
+
+func readPodCache(name string) ([]podCacheEntry, error) {
+	text, err := os.ReadFile(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return parsePodCache(text)
 }
 
 // isAbsent reports whether an optional object is not there. Older Roles may not read
 // the newer objects at all; but a right that was lost is no sign that the object has gone.
 func isAbsent(err error, hadIt bool) bool {
-	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !hadIt
+	return apierrors.IsNotFound(err) || (apierrors.IsForbidden(err) && !hadIt)
 }
 
-func (p *pods) readTemplate(ctx context.Context, before podspec.Template) (template podspec.Template, err error) {
+func (p *pods) readTemplate(ctx context.Context, before podspec.Template) (podspec.Template, error) {
 	if p.opts.template != "" {
-		cm, err := p.core.ConfigMaps(p.home).Get(ctx, p.opts.template, metav1.GetOptions{})
-		if err != nil {
-			return template, err
-		}
-		return podspec.FromConfigMap(cm)
+		return podspec.LoadConfigMap(ctx, p.core, p.home, p.opts.template)
 	}
-	hadIt := strings.HasPrefix(before.Source, "podtemplate/")
-	base, err := p.core.PodTemplates(p.opts.namespace).Get(ctx, "base-pod-template", metav1.GetOptions{})
-	if template.Source = "runner"; err == nil {
-		template, err = podspec.FromPodTemplate(base)
-	} else if isAbsent(err, hadIt) {
-		err = nil
-	}
-	if err != nil {
+	template, err := podspec.LoadPodTemplate(ctx, p.core, p.opts.namespace, "base-pod-template")
+	if isAbsent(err, before.IsPodTemplate()) {
+		template = podspec.Template{Source: "runner"}
+	} else if err != nil {
 		return template, err
 	}
-	service, err := p.dynamic.Resource(porchGroup.WithResource("servicetemplates")).Namespace(p.opts.namespace).Get(ctx, "base-service-template", metav1.GetOptions{})
+	services := p.dynamic.Resource(porchGroup.WithResource("servicetemplates")).Namespace(p.opts.namespace)
+	service, err := services.Get(ctx, "base-service-template", metav1.GetOptions{})
 	if isAbsent(err, false) {
 		return template, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return template, err
 	}
 	text, err := yaml.Marshal(service.Object["template"])
@@ -131,26 +139,38 @@ func (p *pods) readTemplate(ctx context.Context, before podspec.Template) (templ
 // publicPrefixes are where Porch takes images to need no pull secret.
 var publicPrefixes = []string{"gcr.io/kpt-fn/", image.DefaultPrefix + "/"}
 
-func (c *config) settingsFor(ref string, o *options) (podspec.Settings, pool.Policy) {
-	settings := podspec.Settings{WrapperImage: o.wrapperImage, Service: true, AsPorch: !o.harden, Network: !o.harden, TTL: o.ttl}
+func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.Policy) {
+	settings := podspec.Settings{
+		WrapperImage: o.wrapperImage,
+		Service:      true,
+		AsPorch:      !o.harden,
+		Network:      !o.harden,
+		TTL:          o.ttl,
+	}
 	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
-	if o.private && !slices.ContainsFunc(publicPrefixes, func(prefix string) bool { return strings.HasPrefix(ref, prefix) }) {
+	isPublic := slices.ContainsFunc(publicPrefixes, func(prefix string) bool {
+		return strings.HasPrefix(ref.Repository(), prefix)
+	})
+	if o.private && !isPublic {
 		settings.PullSecrets = []string{o.authSecret}
 	}
 	override := func(ttl string, maxPods, growAt int) {
 		if d, err := time.ParseDuration(ttl); err == nil && d > 0 {
 			settings.TTL = d
 		}
-		policy.MaxPods, policy.GrowAt = cmp.Or(max(maxPods, 0), policy.MaxPods), cmp.Or(max(growAt, 0), policy.GrowAt)
+		policy.MaxPods = cmp.Or(max(maxPods, 0), policy.MaxPods)
+		policy.GrowAt = cmp.Or(max(growAt, 0), policy.GrowAt)
 	}
-	if i := slices.IndexFunc(c.podCache, func(e podCacheEntry) bool { return image.WithLatest(image.WithPrefix(e.Name, o.prefix)) == ref }); i >= 0 {
-		entry := c.podCache[i]
-		override(entry.TimeToLive, entry.MaxParallelPodsPerFunction, entry.MaxWaitlistLength)
-		settings.Requests, settings.Limits = entry.Resources.Requests, entry.Resources.Limits
+	for _, entry := range c.podCache {
+		if named, err := image.Parse(image.WithPrefix(entry.Name, o.prefix)); err == nil && named.WithLatest() == ref {
+			override(entry.TimeToLive, entry.MaxParallelPodsPerFunction, entry.MaxWaitlistLength)
+			settings.Requests = entry.Resources.Requests
+			settings.Limits = entry.Resources.Limits
+			break
+		}
 	}
-	repository, _, _ := image.Split(ref)
 	for _, f := range c.functions {
-		if e := f.PodExecutor; e != nil && slices.Contains(f.repositories(o.prefix), repository) {
+		if e := f.PodExecutor; e != nil && slices.Contains(f.repositories(o.prefix), ref.Repository()) {
 			override(e.TimeToLive, e.MaxParallelExecutions, e.PreferredMaxQueueLength)
 			settings.Edit = e.TemplateOverrides.apply
 			break

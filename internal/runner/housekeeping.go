@@ -24,40 +24,52 @@ func (p *pods) scan(ctx context.Context) {
 		err = errors.Join(err, p.removePorchPods(ctx), p.removePorchServices(ctx))
 	}
 	if err != nil {
-		p.log.Error("cannot scan the pods", "error", kube.Explain(err).Error())
+		p.logError("cannot scan the pods", err)
 	}
 }
 
 func (p *pods) removePorchPods(ctx context.Context) error {
 	list, err := p.core.Pods(p.opts.namespace).List(ctx, metav1.ListOptions{LabelSelector: templating.PorchLabel})
-	for i := 0; err == nil && i < len(list.Items); i++ {
+	if err != nil {
+		return err
+	}
+	for i := range list.Items {
 		pod := &list.Items[i]
-		_, versioned := pod.Annotations["fn.kpt.dev/template-version"]
-		_, expiring := pod.Annotations["fn.kpt.dev/reclaim-after"]
-		if (versioned || expiring || madeByPorch(pod.ManagedFields)) && len(pod.OwnerReferences) == 0 && pod.DeletionTimestamp == nil {
-			p.log.Info("deleting a pod of Porch's runner", "pod", pod.Name)
-			err = pool.Retire(ctx, p.core, pod)
+		if !madeByPorch(pod) || len(pod.OwnerReferences) > 0 || pod.DeletionTimestamp != nil {
+			continue
+		}
+		p.log.Info("deleting a pod of Porch's runner", "pod", pod.Name)
+		if err := pool.Retire(ctx, p.core, pod); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func madeByPorch(fields []metav1.ManagedFieldsEntry) bool {
-	return len(fields) > 0 && fields[0].Manager == "krm-function-runner"
+func madeByPorch(pod *corev1.Pod) bool {
+	_, versioned := pod.Annotations["fn.kpt.dev/template-version"]
+	_, expiring := pod.Annotations["fn.kpt.dev/reclaim-after"]
+	managed := len(pod.ManagedFields) > 0 && pod.ManagedFields[0].Manager == "krm-function-runner"
+	return versioned || expiring || managed
 }
 
 // removePorchServices knows them by their name, which is the label that they select.
 func (p *pods) removePorchServices(ctx context.Context) error {
 	services := p.core.Services(p.opts.namespace)
 	list, err := services.List(ctx, metav1.ListOptions{})
-	for i := 0; err == nil && i < len(list.Items); i++ {
-		if s := &list.Items[i]; s.Spec.Selector[templating.PorchLabel] == s.Name && len(s.OwnerReferences) == 0 {
-			if err = services.Delete(ctx, s.Name, *metav1.NewPreconditionDeleteOptions(string(s.UID))); apierrors.IsNotFound(err) {
-				err = nil
-			}
+	if err != nil {
+		return err
+	}
+	for _, s := range list.Items {
+		if s.Spec.Selector[templating.PorchLabel] != s.Name || len(s.OwnerReferences) > 0 {
+			continue
+		}
+		err := services.Delete(ctx, s.Name, *metav1.NewPreconditionDeleteOptions(string(s.UID)))
+		if err != nil && !apierrors.IsNotFound(err) {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // copyPullSecret keeps the pods' pull secret equal to the mounted Docker config.
@@ -66,10 +78,15 @@ func (p *pods) copyPullSecret(ctx context.Context) error {
 	if text == nil {
 		return err
 	}
-	secrets, data := p.core.Secrets(p.opts.namespace), map[string][]byte{corev1.DockerConfigJsonKey: text}
+	secrets := p.core.Secrets(p.opts.namespace)
+	data := map[string][]byte{corev1.DockerConfigJsonKey: text}
 	secret, err := secrets.Get(ctx, p.opts.authSecret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: p.opts.authSecret}, Type: corev1.SecretTypeDockerConfigJson, Data: data}
+		secret = &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: p.opts.authSecret},
+			Type:       corev1.SecretTypeDockerConfigJson,
+			Data:       data,
+		}
 		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
 	} else if err == nil && !bytes.Equal(secret.Data[corev1.DockerConfigJsonKey], text) {
 		secret.Data = data

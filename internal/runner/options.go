@@ -21,25 +21,25 @@ import (
 const logContents = 4
 
 type options struct {
-	port, logLevel, maxMessage     int
-	useExec, usePods               bool
-	functionsDir, config           string
-	configRequired                 bool
-	prefix, wrapperImage           string
-	namespace, template, podCache  string
-	warmUp, harden, removePorchs   bool
-	ttl, scanInterval              time.Duration
-	growAt, maxPods, retries       int
-	private, privateTLS            bool
-	authPath, authSecret, caDir    string
-	dial                           string
-	maxQueue                       int
-	readyTimeout, shutdownDelay    time.Duration
-	reloadInterval, recheckTagsAge time.Duration
-	registries                     image.ServerFlags
-	tls                            tlsOptions
-	allowScripts                   bool
-	scripts                        script.Policy
+	port, logLevel, maxMessage    int
+	useExec, usePods              bool
+	functionsDir, config          string
+	configRequired                bool
+	prefix, wrapperImage          string
+	namespace, template, podCache string
+	warmUp, harden, removePorchs  bool
+	ttl, scanInterval             time.Duration
+	growAt, maxPods, retries      int
+	private, privateTLS           bool
+	authPath, authSecret, caDir   string
+	dial                          string
+	maxQueue                      int
+	readyTimeout, shutdownDelay   time.Duration
+	reloadInterval, tagTTL        time.Duration
+	registries                    image.ServerFlags
+	tls                           tlsOptions
+	allowScripts                  bool
+	scripts                       script.Policy
 }
 
 func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
@@ -75,7 +75,7 @@ func (o *options) addOwnFlags(flags *flag.FlagSet) {
 	flags.DurationVar(&o.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "how long a pod may take to start")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on accepting calls after SIGTERM")
 	flags.DurationVar(&o.reloadInterval, "reload-interval", 10*time.Second, "how often templates and FunctionConfigs are read")
-	flags.DurationVar(&o.recheckTagsAge, "tag-ttl", time.Minute, "how long a tag's digest is used before it is looked up again")
+	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute, "how long a tag's digest is used before it is looked up again")
 	flags.BoolVar(&o.removePorchs, "remove-porch-pods", true, "delete the pods and Services that Porch's runner left in --pod-namespace")
 	flags.StringVar(&o.tls.cert, "tls-cert-file", "", "serve TLS with this certificate")
 	flags.StringVar(&o.tls.key, "tls-key-file", "", "and this key")

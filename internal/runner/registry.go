@@ -4,24 +4,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
-	"strings"
+	"slices"
 
+	"github.com/google/go-containerregistry/pkg/authn"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/cloudauth"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 )
 
-// registry is the runner's memory of what registries said.
+// A registry reads images with the runner's own credentials too. It implements host.Registry.
 type registry struct {
 	opts     *options
 	resolver *image.Resolver
-	configs  *cache[image.Config]
-	tags     *cache[[]string]
 }
 
-func newRegistry(life context.Context, opts *options, log *slog.Logger, resolver *image.Resolver) *registry {
-	stale := func(key string, err error) { log.Warn("keeping the last answer", "image", key, "error", err.Error()) }
-	return &registry{opts, resolver, newCache[image.Config](life, opts.recheckTagsAge, stale), newCache[[]string](life, opts.recheckTagsAge, stale)}
+func newRegistry(opts *options) (*registry, error) {
+	images, err := opts.registries.Options()
+	if err != nil {
+		return nil, err
+	}
+	images.Keychain = authn.DefaultKeychain
+	if opts.registries.CloudCredentials {
+		images.Keychain = authn.NewMultiKeychain(images.Keychain, cloudauth.Keychain())
+	}
+	return &registry{opts: opts, resolver: image.NewResolver(images)}, nil
 }
 
 // dockerConfig reads the mounted file anew, since the kubelet replaces it.
@@ -29,9 +36,11 @@ func (r *registry) dockerConfig() (text []byte, credentials []image.Credential, 
 	if !r.opts.private {
 		return nil, nil, nil
 	}
-	if text, err = os.ReadFile(r.opts.authPath); err == nil {
-		credentials, err = image.ParseDockerConfig(text)
+	text, err = os.ReadFile(r.opts.authPath)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--registry-auth-secret-path: %w", err)
 	}
+	credentials, err = image.ParseDockerConfig(text)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--registry-auth-secret-path: %w", err)
 	}
@@ -50,25 +59,16 @@ func authorized[T any](r *registry, read func([]image.Credential) (T, error)) (r
 	return result, err
 }
 
-// Tags implements image.TagLister.
-func (r *registry) Tags(ctx context.Context, repository string, _ ...image.Credential) ([]string, error) {
-	return r.tags.get(ctx, repository, func(ctx context.Context) ([]string, error) {
-		return authorized(r, func(credentials []image.Credential) ([]string, error) {
-			return r.resolver.Tags(ctx, repository, credentials...)
-		})
+func (r *registry) Tags(ctx context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
+	return authorized(r, func(credentials []image.Credential) ([]string, error) {
+		return r.resolver.Tags(ctx, ref, credentials...)
 	})
 }
 
-// resolve looks an image up with the pod's own pull secrets too, which are read only if it comes to that.
-func (r *registry) resolve(ctx context.Context, req image.Request, pullSecrets func(context.Context) []image.Credential, resolved func(image.Config)) (image.Config, error) {
-	return r.configs.get(ctx, strings.TrimSpace(req.Image+" "+req.Architecture), func(ctx context.Context) (image.Config, error) {
-		config, err := authorized(r, func(credentials []image.Credential) (image.Config, error) {
-			req.Fresh, req.Credentials = true, append(credentials, pullSecrets(ctx)...)
-			return r.resolver.Resolve(ctx, req)
-		})
-		if err == nil {
-			resolved(config)
-		}
-		return config, err
+func (r *registry) Resolve(ctx context.Context, req image.Request) (image.Config, error) {
+	pullSecrets := req.Credentials
+	return authorized(r, func(credentials []image.Credential) (image.Config, error) {
+		req.Credentials = slices.Concat(credentials, pullSecrets)
+		return r.resolver.Resolve(ctx, req)
 	})
 }

@@ -1,7 +1,7 @@
 // Package runner is the gRPC service that stands in for Porch's function runner.
 //
 // A call goes to a local binary if one is configured for its image, and else to
-// a pod from the same pool that the plugin uses. All that comes from outside
+// a pod through the same runtime that the plugin uses. All that comes from outside
 // (templates, FunctionConfigs, what tags name) is read in the background, so a
 // warm call touches neither the API server nor a registry. Replicas share pods
 // by name, and need no more rights than Porch's own runner has.
@@ -30,15 +30,13 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// sizeSlack is how far past the limit a request is still read, so that the error can name the flag.
-const sizeSlack = 64 << 20
-
 // Run serves until ctx ends, and then finishes the calls that it has accepted.
 func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	opts, err := parseOptions(args, stderr)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	log := slog.New(slog.NewJSONHandler(stderr, &slog.HandlerOptions{Level: opts.level()}))
@@ -60,10 +58,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
-	if s.pods != nil {
-		defer s.pods.pool.Close()
-		s.pods.warmUp(ctx)
-	}
+	defer s.close()
+	s.warmUp(ctx)
 	return serve(ctx, s)
 }
 
@@ -73,8 +69,10 @@ func serve(ctx context.Context, s *service) error {
 		return err
 	}
 	server := grpc.NewServer(append(security,
-		grpc.MaxRecvMsgSize(s.opts.maxMessage+sizeSlack),
-		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20), grpc.NumStreamWorkers(16),
+		evaluator.MaxRequestSize(s.opts.maxMessage),
+		grpc.StaticStreamWindowSize(4<<20),
+		grpc.StaticConnWindowSize(16<<20),
+		grpc.NumStreamWorkers(16),
 	)...)
 	health := new(evaluator.Health)
 	grpc_health_v1.RegisterHealthServer(server, health)

@@ -33,10 +33,11 @@ func (f Function) environment(s Script) Environment {
 }
 
 // Prepare starts the pod for a config, ahead of its call. That call reports any fault.
-func (f Function) Prepare(ctx context.Context, config *yaml.Node) {
+func (f Function) Prepare(ctx context.Context, config *yaml.Node) error {
 	if s, _, err := fromConfig(f.Runtime, config); err == nil {
 		_, _ = f.Open(ctx, f.environment(s))
 	}
+	return nil
 }
 
 // Evaluate implements evaluator.Evaluator.

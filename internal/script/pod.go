@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -102,13 +103,10 @@ func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Setti
 func (p Policy) addInstaller(pod *corev1.Pod, argv []string, dependencies string) {
 	fn := templating.Function(pod)
 	installer := corev1.Container{
-		Name: "install-dependencies", Image: fn.Image, ImagePullPolicy: fn.ImagePullPolicy, WorkingDir: "/tmp",
+		Name: "install-dependencies", Image: fn.Image, ImagePullPolicy: fn.ImagePullPolicy, Command: expansion.EscapeAll(argv), WorkingDir: "/tmp",
 		Env:       []corev1.EnvVar{{Name: "DEPENDENCIES", Value: base64.StdEncoding.EncodeToString([]byte(dependencies))}, {Name: "HOME", Value: "/tmp"}},
 		Resources: *fn.Resources.DeepCopy(), SecurityContext: fn.SecurityContext.DeepCopy(),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-	}
-	for _, word := range argv {
-		installer.Command = append(installer.Command, strings.ReplaceAll(word, "$", "$$")) // the kubelet undoes this
 	}
 	mount := func(name, path string, source corev1.VolumeSource) {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})

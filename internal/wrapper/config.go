@@ -36,7 +36,8 @@ func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
 	if err := flags.Parse(args); err != nil {
 		return c, err
 	}
-	if c.argv = flags.Args(); len(c.argv) == 0 {
+	c.argv = flags.Args()
+	if len(c.argv) == 0 {
 		return c, errors.New(`no function to run: its argv must follow "--"`)
 	}
 	var errs []error
@@ -52,7 +53,8 @@ func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
 		errs = append(errs, fmt.Errorf("%s: %d is negative", evaluator.EnvConcurrency, c.concurrency))
 	}
 	if c.mountsDir != "" && c.concurrency != 1 {
-		errs = append(errs, fmt.Errorf("%s needs %s=1, since calls would share the files", evaluator.EnvMountsDir, evaluator.EnvConcurrency))
+		errs = append(errs, fmt.Errorf("%s needs %s=1, since calls would share the files",
+			evaluator.EnvMountsDir, evaluator.EnvConcurrency))
 	}
 	c.prestart = c.prestart && c.noNetwork && c.concurrency == 1 && c.mountsDir == ""
 	return c, errors.Join(errs...)

@@ -1,13 +1,10 @@
 package wrapper
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,35 +25,56 @@ type function struct {
 }
 
 func newFunction(c config, log *slog.Logger) *function {
-	return &function{config: c, gate: newGate(c.concurrency, c.idleTimeout), workspace: newWorkspace(c), log: log}
+	f := &function{config: c, gate: newGate(c.concurrency, c.idleTimeout), workspace: newWorkspace(c), log: log}
+	// The volumes outlive a restart of the container.
+	f.cleanUp(f.workspace.clean)
+	return f
+}
+
+// cleanUp retires the pod if a call's files cannot be removed, since the next call would find them.
+func (f *function) cleanUp(remove func() error) (ok bool) {
+	err := remove()
+	if err != nil {
+		f.log.Error("cannot remove a call's files", "error", string(evaluator.Clip([]byte(err.Error()), 400)))
+		f.gate.retire()
+	}
+	return err == nil
 }
 
 // run needs a turn from the gate.
-func (f *function) run(ctx context.Context, call evaluator.Call, maxStdout int) (out evaluator.Outcome, err error) {
+func (f *function) run(ctx context.Context, call evaluator.Call, maxStdout int) (evaluator.Outcome, error) {
 	begun := time.Now()
-	defer func() {
-		f.served.Add(1)
-		switch took := time.Since(begun); {
-		case err != nil:
-			f.log.Warn("call failed", "took", took, "error", err)
-		case out.ExitCode != 0:
-			f.log.Warn("call failed", "took", took, "exitCode", out.ExitCode, "outOfMemory", out.OutOfMemory)
-		default:
-			f.log.Info("call served", "took", took, "bytesIn", len(call.Stdin), "bytesOut", len(out.Stdout))
-		}
-	}()
+	out, err := f.runProcess(ctx, call, maxStdout)
+	f.served.Add(1)
+	switch took := time.Since(begun); {
+	case err != nil:
+		f.log.Warn("call failed", "took", took, "error", err)
+	case out.ExitCode != 0:
+		f.log.Warn("call failed", "took", took, "exitCode", out.ExitCode, "outOfMemory", out.OutOfMemory)
+	default:
+		f.log.Info("call served", "took", took, "bytesIn", len(call.Stdin), "bytesOut", len(out.Stdout))
+	}
+	return out, err
+}
+
+func (f *function) runProcess(ctx context.Context, call evaluator.Call, maxStdout int) (evaluator.Outcome, error) {
 	kills := memoryKills()
 	// The spare was started with neither a call's own settings nor a lower limit.
-	plain := len(call.Env)+len(call.Files) == 0 && maxStdout == evaluator.MaxStream
-	p, release := f.spare.take(plain), f.workspace.release
+	plain := len(call.Env) == 0 && len(call.Files) == 0 && maxStdout == evaluator.MaxStream
+	p, dropped := f.spare.take(plain)
+	if dropped && !f.cleanUp(f.workspace.clean) {
+		return evaluator.Outcome{}, errClosing
+	}
+	remove := f.workspace.clean
 	if p == nil {
-		if p, release, err = f.start(call, maxStdout); err != nil {
-			return out, err
+		var err error
+		if p, remove, err = f.start(call, maxStdout); err != nil {
+			return evaluator.Outcome{}, err
 		}
 	}
-	out, err = p.Finish(ctx, call)
+	out, err := p.Finish(ctx, call)
 	out.OutOfMemory = out.ExitCode != 0 && memoryKills() != kills
-	if release(); f.prestart && plain {
+	if f.cleanUp(remove) && f.prestart && plain {
 		f.spare.fill(func() (*process.Process, error) {
 			p, _, err := f.start(evaluator.Call{}, maxStdout)
 			return p, err
@@ -65,38 +83,24 @@ func (f *function) run(ctx context.Context, call evaluator.Call, maxStdout int) 
 	return out, err
 }
 
-func (f *function) start(call evaluator.Call, maxStdout int) (p *process.Process, release func(), err error) {
-	env, release, err := f.workspace.prepare(call.Files)
+// start also returns what removes the process's files.
+func (f *function) start(call evaluator.Call, maxStdout int) (*process.Process, func() error, error) {
+	env, remove, err := f.workspace.prepare(call.Files)
 	if err != nil {
+		f.cleanUp(f.workspace.clean)
 		return nil, nil, fmt.Errorf("preparing the function's files: %w", err)
 	}
 	command := process.Command{
-		Argv: f.argv, Env: slices.Concat(f.env, env, call.Env),
-		MaxStdout: maxStdout, NoNetwork: f.noNetwork, Alone: f.concurrency == 1,
+		Argv:      f.argv,
+		Env:       slices.Concat(f.env, env, call.Env),
+		MaxStdout: maxStdout,
+		NoNetwork: f.noNetwork,
+		Alone:     f.concurrency == 1,
 	}
-	if p, err = command.Start(); err != nil {
-		release()
-	}
-	return p, release, err
-}
-
-// memoryEvents is the container's file, from cgroup v2 or v1, or nil. It is read twice for each call.
-var memoryEvents = sync.OnceValue(func() *os.File {
-	file, err := os.Open("/sys/fs/cgroup/memory.events")
+	p, err := command.Start()
 	if err != nil {
-		file, _ = os.Open("/sys/fs/cgroup/memory/memory.oom_control")
+		f.cleanUp(remove)
+		return nil, nil, err
 	}
-	return file
-})
-
-// memoryKills returns the count of processes killed for memory, as the kernel wrote it.
-func memoryKills() string {
-	var events [512]byte
-	n, _ := memoryEvents().ReadAt(events[:], 0)
-	for line := range bytes.Lines(events[:n]) {
-		if bytes.HasPrefix(line, []byte("oom_kill ")) {
-			return string(line)
-		}
-	}
-	return ""
+	return p, remove, nil
 }

@@ -22,8 +22,9 @@ var (
 type gate struct {
 	turns chan struct{} // nil when any number may run
 	idle  time.Duration // zero when the pod never retires
-	// retired is closed when the idle time has passed.
-	retired chan struct{}
+	// retired is closed when the pod is to start no more calls, not even those that wait.
+	retired    chan struct{}
+	retireOnce sync.Once
 
 	mu       sync.Mutex
 	active   int
@@ -51,20 +52,36 @@ func (g *gate) enter(ctx context.Context, maxWait time.Duration) (leave func(), 
 	if g.turns == nil {
 		return g.dismiss, nil
 	}
+	if err := g.awaitTurn(ctx, maxWait); err != nil {
+		g.dismiss()
+		return nil, err
+	}
+	leave = func() {
+		<-g.turns
+		g.dismiss()
+	}
+	select {
+	case <-g.retired:
+		leave()
+		return nil, errClosing
+	default:
+		return leave, nil
+	}
+}
+
+func (g *gate) awaitTurn(ctx context.Context, maxWait time.Duration) error {
 	var giveUp <-chan time.Time
 	if maxWait > 0 {
 		giveUp = time.After(maxWait)
 	}
 	select {
 	case g.turns <- struct{}{}:
-		return func() { <-g.turns; g.dismiss() }, nil
+		return nil
 	case <-giveUp:
-		err = errBusy
+		return errBusy
 	case <-ctx.Done():
-		err = status.FromContextError(ctx.Err()).Err()
+		return status.FromContextError(ctx.Err()).Err()
 	}
-	g.dismiss()
-	return nil, err
 }
 
 func (g *gate) admit() error {
@@ -111,7 +128,15 @@ func (g *gate) retireIfIdle() {
 		return
 	}
 	g.closed = true
-	close(g.retired)
+	g.retireOnce.Do(func() { close(g.retired) })
+}
+
+// retire turns away the calls that wait, so that they go to another pod, and has the wrapper exit.
+func (g *gate) retire() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed = true
+	g.retireOnce.Do(func() { close(g.retired) })
 }
 
 // close refuses new calls. The channel is closed when the others have left.
@@ -120,6 +145,9 @@ func (g *gate) close() <-chan struct{} {
 	defer g.mu.Unlock()
 	g.closed = true
 	empty := make(chan struct{})
-	go func() { g.calls.Wait(); close(empty) }()
+	go func() {
+		g.calls.Wait()
+		close(empty)
+	}()
 	return empty
 }

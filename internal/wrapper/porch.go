@@ -18,7 +18,9 @@ type porchService struct {
 	fn *function
 }
 
-func (s porchService) EvaluateFunction(ctx context.Context, req *porchpb.EvaluateFunctionRequest) (*porchpb.EvaluateFunctionResponse, error) {
+func (s porchService) EvaluateFunction(
+	ctx context.Context, req *porchpb.EvaluateFunctionRequest,
+) (*porchpb.EvaluateFunctionResponse, error) {
 	limit := s.fn.maxMessage
 	if err := evaluator.CheckSize("request", len(req.GetResourceList()), limit); err != nil {
 		return nil, err
@@ -35,7 +37,8 @@ func (s porchService) EvaluateFunction(ctx context.Context, req *porchpb.Evaluat
 	out, err := s.fn.run(ctx, evaluator.CallOf(ctx, req), 4*limit)
 	if errors.Is(err, process.ErrTooMuchOutput) {
 		return nil, status.Errorf(codes.ResourceExhausted, "%v; raise --max-request-body-size", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, evaluator.ToStatus(err)
 	}
 	reply, err := out.Reply(req.GetImage(), limit)

@@ -18,12 +18,15 @@ const probeName = "grpc-health-probe"
 func probe(ctx context.Context, stderr io.Writer, args []string) error {
 	flags := flag.NewFlagSet(probeName, flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	address, service := flags.String("addr", "", "HOST:PORT of the server"), flags.String("service", "", "service to ask about")
-	connect, call := flags.Duration("connect-timeout", time.Second, "time to connect"), flags.Duration("rpc-timeout", time.Second, "time to answer")
+	address := flags.String("addr", "", "HOST:PORT of the server")
+	service := flags.String("service", "", "service to ask about")
+	connect := flags.Duration("connect-timeout", time.Second, "time to connect")
+	call := flags.Duration("rpc-timeout", time.Second, "time to answer")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	conn, err := grpc.NewClient("passthrough:///"+*address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := grpc.NewClient("passthrough:///"+*address,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,6 @@ package wrapper
 import (
 	"context"
 	"crypto/subtle"
-	"errors"
-	"io"
 	"net"
 	"slices"
 	"time"
@@ -77,7 +75,8 @@ func (s runService) Run(stream pb.Wrapper_RunServer) error {
 			return err
 		}
 	}
-	return stream.Send(&pb.RunResponse{Part: &pb.RunResponse_Exit{Exit: &pb.Exit{Code: int32(out.ExitCode), OutOfMemory: out.OutOfMemory}}})
+	exit := &pb.Exit{Code: int32(out.ExitCode), OutOfMemory: out.OutOfMemory}
+	return stream.Send(&pb.RunResponse{Part: &pb.RunResponse_Exit{Exit: exit}})
 }
 
 // takeTurn reads the input only once the call has its turn, so that waiting
@@ -92,14 +91,7 @@ func (s runService) takeTurn(stream pb.Wrapper_RunServer, begin *pb.Begin) (out 
 		return out, err
 	}
 	call := evaluator.Call{Env: begin.GetEnv(), Timeout: time.Duration(begin.GetTimeoutMs()) * time.Millisecond}
-	limit := max(call.Limit(), evaluator.DefaultTimeout)
-	received := make(chan error, 1)
-	go func() { received <- receive(stream, &call) }()
-	select {
-	case err = <-received:
-	case <-time.After(limit):
-		err = status.Errorf(codes.DeadlineExceeded, "the input did not arrive within %s", limit)
-	}
+	call.Stdin, call.Files, err = receive(stream)
 	if err != nil {
 		return out, err
 	}
@@ -107,22 +99,6 @@ func (s runService) takeTurn(stream pb.Wrapper_RunServer, begin *pb.Begin) (out 
 		return out, evaluator.ToStatus(err)
 	}
 	return out, nil
-}
-
-func receive(stream pb.Wrapper_RunServer, call *evaluator.Call) error {
-	var stdin, files [][]byte
-	for size := 0; size <= evaluator.MaxStream; {
-		req, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			call.Stdin, call.Files = slices.Concat(stdin...), slices.Concat(files...)
-			return nil
-		} else if err != nil {
-			return err
-		}
-		stdin, files = append(stdin, req.GetStdin()), append(files, req.GetFiles())
-		size += 1 + len(req.GetStdin()) + len(req.GetFiles())
-	}
-	return status.Errorf(codes.ResourceExhausted, "the input is over the limit of %d bytes", evaluator.MaxStream)
 }
 
 func (s runService) checkPod(uid string) error {
@@ -136,10 +112,12 @@ func (s runService) checkPod(uid string) error {
 // token, such as a script's, and those with an environment (LD_PRELOAD).
 func (f *function) authorize(ctx context.Context, begin *pb.Begin) error {
 	knowsToken := f.token != "" && subtle.ConstantTimeCompare([]byte(begin.GetToken()), []byte(f.token)) == 1
-	if f.token == "" && len(begin.GetEnv()) == 0 || knowsToken || throughPortForward(ctx) {
+	choosesCode := f.token != "" || len(begin.GetEnv()) > 0
+	if !choosesCode || knowsToken || throughPortForward(ctx) {
 		return nil
 	}
-	return status.Error(codes.PermissionDenied, "scripts and environment variables are accepted only through port-forward, or with the pod's token")
+	return status.Error(codes.PermissionDenied,
+		"scripts and environment variables are accepted only through port-forward, or with the pod's token")
 }
 
 // throughPortForward does not count 127.0.0.6, from which Istio relays other pods' traffic.

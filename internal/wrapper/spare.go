@@ -10,9 +10,9 @@ import (
 const (
 	// spareLife bounds how old anything can be that a function noted at its start, such as the time.
 	spareLife = 3 * time.Second
-	// lull is how long the start waits after a call that came alone, so as not
-	// to take the node's processors from its reply and its caller's next steps.
-	lull = 150 * time.Millisecond
+	// backToBackGap is how long the start waits after a call that came alone, so as
+	// not to take the node's CPU from its reply and its caller's next steps.
+	backToBackGap = 150 * time.Millisecond
 )
 
 // A spare is the next call's process, started early and waiting on its stdin.
@@ -22,32 +22,39 @@ type spare struct {
 	waiting *process.Process
 	expiry  *time.Timer
 	// calls counts the takes, so that a timer can tell that it is too late.
-	calls   int
-	endedAt time.Time
-	// hurried is set when the last call came right after another.
-	hurried bool
-	// useless is set for a function that does not wait for its input.
-	useless bool
+	calls         int
+	lastCallEnded time.Time
+	// backToBack is set when the last call came right after another.
+	backToBack bool
+	// disabled is set for a function that does not wait for its input.
+	disabled bool
+	// dropped is set when a process was stopped unused, and may have left files.
+	dropped bool
 }
 
 // fill has a process started, in the background. A take waits for a start that is under way.
 func (s *spare) fill(start func() (*process.Process, error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	calls, delay := s.calls, lull
-	if s.endedAt = time.Now(); s.hurried {
+	s.lastCallEnded = time.Now()
+	calls := s.calls
+	delay := backToBackGap
+	if s.backToBack {
 		delay = 0
 	}
 	time.AfterFunc(delay, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.useless || s.calls != calls {
+		if s.disabled || s.calls != calls {
 			return
 		}
 		p, err := start()
-		if s.useless = err != nil; err == nil {
-			s.waiting, s.expiry = p, time.AfterFunc(spareLife, func() { s.expire(p) })
+		if err != nil {
+			s.disabled = true
+			return
 		}
+		s.waiting = p
+		s.expiry = time.AfterFunc(spareLife, func() { s.expire(p) })
 	})
 }
 
@@ -60,21 +67,28 @@ func (s *spare) expire(p *process.Process) {
 }
 
 func (s *spare) drop() {
-	s.useless = s.waiting.Exited()
+	s.disabled = s.waiting.Exited()
 	s.waiting.Stop()
 	s.waiting = nil
+	s.dropped = true
 }
 
-// take returns the process if it is wanted and still there. Otherwise none is left running.
-func (s *spare) take(wanted bool) (p *process.Process) {
+// take returns the process if it is wanted and still there. Otherwise none is
+// left running, and it reports whether one was dropped since the last call.
+func (s *spare) take(wanted bool) (p *process.Process, dropped bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.calls, s.hurried = s.calls+1, time.Since(s.endedAt) < lull; s.waiting == nil {
-		return nil
+	s.calls++
+	s.backToBack = time.Since(s.lastCallEnded) < backToBackGap
+	if s.waiting != nil {
+		s.expiry.Stop()
+		if !wanted || s.waiting.Exited() {
+			s.drop()
+		}
 	}
-	if s.expiry.Stop(); !wanted || s.waiting.Exited() {
-		s.drop()
-	}
-	p, s.waiting = s.waiting, nil
-	return p
+	p = s.waiting
+	dropped = s.dropped
+	s.waiting = nil
+	s.dropped = false
+	return p, dropped
 }

@@ -16,19 +16,17 @@ import (
 // A workspace is the places where a function can write, which no call may find
 // as an earlier one left them.
 type workspace struct {
-	scratch, mounts string
-	shared          bool
+	scratch string
+	mounts  string
+	shared  bool
 	// keepHome is set when the image has a home directory of its own.
 	keepHome bool
 	// foreign holds the mount points of other volumes, which are never emptied.
 	foreign map[string]bool
-	// dirty is set while an earlier call's files may be there. It starts set,
-	// since the volumes outlive a restart of the container.
-	dirty bool
 }
 
 func newWorkspace(c config) *workspace {
-	w := &workspace{scratch: c.scratchDir, mounts: c.mountsDir, shared: c.concurrency != 1, foreign: mountPoints(), dirty: true}
+	w := &workspace{scratch: c.scratchDir, mounts: c.mountsDir, shared: c.concurrency != 1, foreign: mountPoints()}
 	// The runtime makes HOME "/" or "/nonexistent" for a user who has none.
 	if home := os.Getenv("HOME"); home != "/" {
 		_, err := os.Stat(home)
@@ -37,48 +35,48 @@ func newWorkspace(c config) *workspace {
 	return w
 }
 
-// prepare readies the workspace for one call and returns the environment that leads to it.
-func (w *workspace) prepare(files []byte) (env []string, release func(), err error) {
+// prepare readies a clean workspace for one call. It returns the environment that
+// leads to it, and what removes the call's files.
+func (w *workspace) prepare(files []byte) (env []string, remove func() error, err error) {
 	if len(files) > 0 && w.mounts == "" {
 		return nil, nil, errors.New("this pod was not created with mounts")
 	}
-	if w.shared {
-		return w.prepareShared()
-	}
-	if w.dirty {
-		if err := w.clean(); err != nil {
-			return nil, nil, err
-		}
-	}
-	w.dirty = true
 	if len(files) > 0 {
 		if err := unpack(files, w.mounts); err != nil {
 			return nil, nil, err
 		}
 	}
-	if w.scratch != "" {
-		if env = []string{"TMPDIR=" + w.scratch}; !w.keepHome {
-			env = append(env, "HOME="+w.scratch)
-		}
+	if w.scratch == "" {
+		return nil, w.clean, nil
 	}
-	return env, w.release, nil
+	if w.shared {
+		return w.prepareOwnDir()
+	}
+	env = []string{"TMPDIR=" + w.scratch}
+	if !w.keepHome {
+		env = append(env, "HOME="+w.scratch)
+	}
+	return env, w.clean, nil
 }
 
-func (w *workspace) release() { w.dirty = w.clean() != nil }
-
-func (w *workspace) prepareShared() (env []string, release func(), err error) {
-	if w.scratch == "" {
-		return nil, func() {}, nil
-	}
+func (w *workspace) prepareOwnDir() (env []string, remove func() error, err error) {
 	dir, err := os.MkdirTemp(w.scratch, "call-")
 	if err != nil {
 		return nil, nil, err
 	}
-	return []string{"TMPDIR=" + dir, "HOME=" + dir}, func() { _, _ = w.empty(dir); _ = os.Remove(dir) }, nil
+	remove = func() error {
+		_, err := w.remove(dir, true)
+		if errors.Is(err, fs.ErrNotExist) { // the function did that itself
+			return nil
+		}
+		return err
+	}
+	return []string{"TMPDIR=" + dir, "HOME=" + dir}, remove, nil
 }
 
+// clean empties the workspace, unless calls share it.
 func (w *workspace) clean() error {
-	if w.scratch != "" {
+	if w.scratch != "" && !w.shared {
 		if _, err := w.empty(w.scratch); err != nil {
 			return err
 		}
@@ -86,20 +84,29 @@ func (w *workspace) clean() error {
 	if w.mounts == "" {
 		return nil
 	}
-	// Each entry here is mounted elsewhere, so it must stay the same inode.
 	entries, err := os.ReadDir(w.mounts)
+	if err != nil {
+		return err
+	}
 	for _, entry := range entries {
-		if path := filepath.Join(w.mounts, entry.Name()); err != nil {
-			break
-		} else if entry.IsDir() {
-			_, err = w.empty(path)
-		} else if entry.Type().IsRegular() {
-			err = os.Truncate(path, 0)
-		} else {
-			err = os.Remove(path)
+		if err := w.emptyMount(entry); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// emptyMount keeps the entry's inode, which is mounted elsewhere.
+func (w *workspace) emptyMount(entry fs.DirEntry) error {
+	path := filepath.Join(w.mounts, entry.Name())
+	switch {
+	case entry.IsDir():
+		_, err := w.empty(path)
+		return err
+	case entry.Type().IsRegular():
+		return os.Truncate(path, 0)
+	}
+	return os.Remove(path)
 }
 
 // empty removes all below dir but other volumes, and reports whether it met one.
@@ -109,21 +116,27 @@ func (w *workspace) empty(dir string) (kept bool, err error) {
 		return false, err
 	}
 	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		keep := w.foreign[path]
-		if !keep && entry.IsDir() {
-			_ = os.Chmod(path, 0o700) // a function may have made it read-only
-			if keep, err = w.empty(path); err != nil {
-				return false, err
-			}
-		}
-		if keep {
-			kept = true
-		} else if err := os.Remove(path); err != nil {
+		keptEntry, err := w.remove(filepath.Join(dir, entry.Name()), entry.IsDir())
+		if err != nil {
 			return false, err
 		}
+		kept = kept || keptEntry
 	}
 	return kept, nil
+}
+
+// remove is empty, and removes the path too.
+func (w *workspace) remove(path string, isDir bool) (kept bool, err error) {
+	if w.foreign[path] {
+		return true, nil
+	}
+	if isDir {
+		_ = os.Chmod(path, 0o700) // a function may have made it read-only
+		if kept, err := w.empty(path); kept || err != nil {
+			return kept, err
+		}
+	}
+	return false, os.Remove(path)
 }
 
 func mountPoints() map[string]bool {
@@ -150,7 +163,8 @@ func unpack(archive []byte, dir string) error {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		switch header.Typeflag {

@@ -36,7 +36,8 @@ import (
 // finishes the calls that it has accepted. The name in args[0] may ask for one of
 // the two programs that Porch's manifests expect beside the wrapper.
 func Run(ctx context.Context, stderr io.Writer, args []string) error {
-	name, args := filepath.Base(args[0]), args[1:]
+	name := filepath.Base(args[0])
+	args = args[1:]
 	switch name {
 	case probeName:
 		return probe(ctx, stderr, args)
@@ -53,7 +54,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	cfg, err := parseConfig(args, os.Environ(), stderr)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if err := process.BecomeInit(); err != nil {
@@ -62,12 +64,24 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if cfg.concurrency == 1 { // more threads would only wake each other
 		runtime.GOMAXPROCS(1)
 	}
+	return serve(ctx, stderr, cfg)
+}
+
+// Serve is Run for a wrapper inside another program. It changes nothing that is process-wide.
+func Serve(ctx context.Context, stderr io.Writer, args, environ []string) error {
+	cfg, err := parseConfig(args, environ, stderr)
+	if err != nil {
+		return err
+	}
+	return serve(ctx, stderr, cfg)
+}
+
+func serve(ctx context.Context, stderr io.Writer, cfg config) error {
 	log := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: cfg.logLevel()}))
 	fn := newFunction(cfg, log)
-
 	checks := new(evaluator.Health)
 	calls := grpc.NewServer(
-		grpc.MaxRecvMsgSize(evaluator.MaxStream),
+		evaluator.MaxRequestSize(cfg.maxMessage),
 		// A fixed window spares each call the pings that would size one.
 		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20),
 		// A caller that vanished must not keep its turn.
@@ -84,14 +98,14 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if cfg.loopbackOnly {
 		host = "127.0.0.1"
 	}
-	if err := serve(ctx, calls, host, cfg.port, failed); err != nil {
+	if err := listen(ctx, calls, host, cfg.port, failed); err != nil {
 		return err
 	}
 	if cfg.healthPort != 0 {
 		probes := grpc.NewServer()
 		defer probes.Stop()
 		grpc_health_v1.RegisterHealthServer(probes, checks)
-		if err := serve(ctx, probes, "", cfg.healthPort, failed); err != nil {
+		if err := listen(ctx, probes, "", cfg.healthPort, failed); err != nil {
 			return err
 		}
 	}
@@ -103,14 +117,14 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	case <-ctx.Done():
 		log.Info("draining")
 	case <-fn.gate.retired:
-		log.Info("retiring", "idle", cfg.idleTimeout)
+		log.Info("retiring")
 	}
 	checks.Shutdown()
 	drain(calls, fn.gate)
 	return nil
 }
 
-func serve(ctx context.Context, server *grpc.Server, host string, port int, failed chan<- error) error {
+func listen(ctx context.Context, server *grpc.Server, host string, port int, failed chan<- error) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 	if err != nil {
 		return fmt.Errorf("cannot serve: %w", err)
@@ -122,7 +136,10 @@ func serve(ctx context.Context, server *grpc.Server, host string, port int, fail
 // drain waits for the calls, and then briefly for their replies to leave.
 func drain(server *grpc.Server, gate *gate) {
 	stopped := make(chan struct{})
-	go func() { server.GracefulStop(); close(stopped) }()
+	go func() {
+		server.GracefulStop()
+		close(stopped)
+	}()
 	<-gate.close()
 	select {
 	case <-stopped:

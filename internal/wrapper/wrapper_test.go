@@ -3,6 +3,7 @@
 package wrapper_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -74,8 +75,16 @@ func start(t *testing.T, env ...string) *server {
 	s.cmd = command(t, "--port", strconv.Itoa(address.Port), "-max-request-body-size=1000", "--verbosity", "0", "--", "sh")
 	s.cmd.Dir, s.cmd.Env = s.dir, append(append(s.cmd.Env, "FNRUNNER_LOOPBACK_ONLY=true"), env...)
 	s.cmd.Path, _ = filepath.Abs(s.cmd.Path)
+	// The race detector reports on stderr, and a killed process has no exit code to tell of it.
+	var stderr bytes.Buffer
+	s.cmd.Stderr, s.cmd.WaitDelay = &stderr, time.Second
 	s.must(s.cmd.Start())
-	t.Cleanup(func() { _ = s.cmd.Wait() })
+	t.Cleanup(func() {
+		_ = s.cmd.Wait()
+		if strings.Contains(stderr.String(), "DATA RACE") {
+			t.Errorf("in the wrapper: %s", &stderr)
+		}
+	})
 	s.await("the port", func() bool {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address.String())
 		return err == nil && conn.Close() == nil
@@ -277,4 +286,55 @@ func TestSpareProcessChangesNothingThatACallSees(t *testing.T) {
 		t.Errorf("the call after it saw %q", seen)
 	}
 	s.await("the spare to expire", func() bool { return len(children()) == 0 })
+}
+
+func TestAPodThatCannotBeEmptiedRetires(t *testing.T) {
+	s := start(t, "FNRUNNER_CONCURRENCY=1", "FNRUNNER_SCRATCH_DIR="+t.TempDir())
+	done := make(chan error)
+	go func() {
+		// No system call takes a path this long.
+		_, err := s.run(`echo $$ >pid; until [ -e go ]; do sleep 0.05; done
+			cd $TMPDIR; mkdir t; for i in $(seq 25); do mkdir u; mv t u/$(printf %0200d 0); mv u t; done`)
+		done <- err
+	}()
+	s.pid()
+	go func() { _, err := s.run("true"); done <- err }()
+	s.await("the second call", func() bool {
+		reply, _ := s.Status(t.Context(), new(wrapperpb.StatusRequest))
+		return reply.GetCallsActive() == 2
+	})
+	s.must(os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600))
+	first, second := <-done, <-done
+	if lost, ok := errors.AsType[*evaluator.LostError](errors.Join(first, second)); !ok || lost.Started || (first != nil && second != nil) {
+		t.Errorf("got %v and %v, want one success, and one call that never began", first, second)
+	}
+	s.must(s.cmd.Wait())
+}
+
+func TestAStalledUploadLosesItsTurn(t *testing.T) {
+	s := start(t, "FNRUNNER_CONCURRENCY=1")
+	stream, err := wrapperpb.NewWrapperClient(s.Conn).Run(t.Context())
+	s.must(err)
+	s.must(stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Begin{Begin: new(wrapperpb.Begin)}}))
+	_, err = stream.Recv()
+	s.must(err)
+	go func() { // a trickle does not help it
+		for stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Stdin{Stdin: []byte("#")}}) == nil {
+			time.Sleep(time.Second)
+		}
+	}()
+	_, err = s.run("true")
+	s.must(err)
+	if _, err := stream.Recv(); !strings.Contains(fmt.Sprint(err), "stopped arriving") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnOversizeRequestIsRefusedByItsHeader(t *testing.T) {
+	s := start(t)
+	_, err := porchpb.NewFunctionEvaluatorClient(s.Conn).EvaluateFunction(t.Context(), &porchpb.EvaluateFunctionRequest{ResourceList: make([]byte, 8<<20)})
+	// These are gRPC's words, from before it reads the message.
+	if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "larger than max") {
+		t.Errorf("got %v", err)
+	}
 }

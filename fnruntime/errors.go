@@ -1,0 +1,79 @@
+package fnruntime
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+)
+
+// An error of this package wraps one of these, where one applies.
+var (
+	ErrInvalidImage = errors.New("the image's name is invalid")
+	// ErrImagePull means that a node, or this process, cannot read the image.
+	ErrImagePull = errors.New("the image cannot be pulled")
+	// ErrNoWebhook means that the webhook is not installed, does not answer, or does not act in the namespace.
+	ErrNoWebhook = errors.New("no webhook fills in the pod")
+	// ErrUnreachable means that the API server, or the connection to the pod, is gone.
+	ErrUnreachable = errors.New("the cluster cannot be reached")
+	// ErrForbidden means that the credentials were refused, or lack a right.
+	ErrForbidden = errors.New("the request is forbidden")
+	ErrQuota     = errors.New("a quota has no room for the pod")
+	// ErrNoPodInTime means that no pod became ready, or free, within five minutes.
+	ErrNoPodInTime = errors.New("no pod was available in time")
+	ErrTimeout     = errors.New("the function ran out of time")
+	ErrOutOfMemory = errors.New("the function ran out of memory")
+	ErrNoOutput    = errors.New("the function wrote nothing, where a ResourceList was due")
+)
+
+// An ExitError means that the function ran, and exited with a code other than 0.
+type ExitError struct {
+	Code   int
+	Stderr string
+}
+
+func (e *ExitError) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("the function exited with code %d: %s", e.Code, strings.TrimSpace(e.Stderr)), ": ")
+}
+
+// A classifiedError keeps its text, and also is one of the exported errors.
+type classifiedError struct {
+	error
+	class error
+}
+
+func (e classifiedError) Unwrap() []error { return []error{e.error, e.class} }
+
+func publicError(err error) error {
+	if class := classOf(err); class != nil {
+		return classifiedError{error: err, class: class}
+	}
+	return err
+}
+
+func classOf(err error) error {
+	switch problem.ReasonOf(err) {
+	case problem.InvalidImage:
+		return ErrInvalidImage
+	case problem.ImageLookup, problem.ImagePull, problem.WrapperImagePull, problem.ImageNeverPull:
+		return ErrImagePull
+	case problem.WebhookMissing, problem.WebhookSkipsNamespace, problem.WebhookDown, problem.WebhookUnreachable:
+		return ErrNoWebhook
+	case problem.ClusterUnreachable, problem.ConnectionStalled:
+		return ErrUnreachable
+	case problem.Unauthorized, problem.Forbidden, problem.PodsForbidden:
+		return ErrForbidden
+	case problem.PodCountQuota, problem.PodSizeQuota:
+		return ErrQuota
+	case problem.PodNotReady, problem.PodBusy:
+		return ErrNoPodInTime
+	case problem.OutOfMemory:
+		return ErrOutOfMemory
+	}
+	if failure, ok := errors.AsType[*evaluator.Error](err); ok && failure.Kind == evaluator.TimedOut {
+		return ErrTimeout
+	}
+	return nil
+}

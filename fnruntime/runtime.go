@@ -1,0 +1,93 @@
+package fnruntime
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+)
+
+// Options configure a Runtime. The zero value of each is the kubectl plugin's default.
+type Options struct {
+	// Namespace is where the pods run. The default is "default".
+	Namespace string
+	// ImagePrefix completes an image name that has no slash. The default is kpt's catalog.
+	ImagePrefix string
+	// WrapperImage, if set, is put into the pods here, so that no webhook is needed.
+	WrapperImage string
+	// Network lets functions use the cluster's network. A call is then never run twice.
+	Network bool
+	// MaxPods is how many pods a busy function may grow to. The default is 1.
+	MaxPods int
+	// Timeout is how long a function may run. The default is five minutes.
+	Timeout time.Duration
+	// Warn, if set, is told of what does not fail a call, such as a tag that could not be checked.
+	Warn func(message string)
+}
+
+// A Runtime runs functions in one namespace. It is safe for concurrent use.
+type Runtime struct {
+	engine  host.Runtime
+	pool    *pool.Pool
+	timeout time.Duration
+}
+
+// New returns a Runtime, which must be closed. It makes no request yet.
+func New(config *rest.Config, options Options) (*Runtime, error) {
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return newRuntime(core, &pool.PortForward{Config: config, Client: core}, options), nil
+}
+
+func newRuntime(core corev1client.CoreV1Interface, router pool.Router, options Options) *Runtime {
+	registry := image.NewResolver(image.Options{Keychain: authn.DefaultKeychain})
+	pods := pool.New(pool.Options{
+		Client:    &kube.Client{CoreV1Interface: core},
+		Namespace: cmp.Or(options.Namespace, metav1.NamespaceDefault),
+		Router:    router,
+		Images:    registry,
+		Retries:   pool.DefaultRetries,
+	})
+	engine := NewHosted(host.Config{
+		Prefix:   cmp.Or(options.ImagePrefix, image.DefaultPrefix),
+		Registry: registry,
+		Recheck:  image.DefaultRecheck,
+		Pool:     func() (*pool.Pool, error) { return pods, nil },
+		Settings: func(image.Ref) (podspec.Settings, pool.Policy) {
+			settings := podspec.Settings{WrapperImage: options.WrapperImage, Network: options.Network}
+			return settings, pool.Policy{MaxPods: options.MaxPods}
+		},
+		Warn: options.Warn,
+	})
+	return &Runtime{engine: engine, pool: pods, timeout: options.Timeout}
+}
+
+// Function returns the function of an image, whose pod begins to start if it has none.
+func (r *Runtime) Function(ctx context.Context, image string) (*Function, error) {
+	function, err := r.engine.Open(ctx, host.Name{Image: image})
+	if err != nil {
+		return nil, publicError(err)
+	}
+	if err := function.Prepare(ctx, nil); err != nil {
+		return nil, publicError(err)
+	}
+	return &Function{function: function, timeout: r.timeout}, nil
+}
+
+// Close ends the connections. The pods stay warm for the next caller.
+func (r *Runtime) Close() {
+	r.engine.Close()
+	r.pool.Close()
+}

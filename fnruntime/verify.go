@@ -1,0 +1,124 @@
+package fnruntime
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+)
+
+// A tagVerifier compares a pod's digest with what its tag names now.
+type tagVerifier struct {
+	engine *engine
+	spec   *podspec.Spec
+	// checks merges the checks of one pod by calls that overlap.
+	checks singleflight.Group
+
+	mu sync.Mutex
+	// digest is what the tag named when it was last looked up, at checkedAt.
+	digest    string
+	checkedAt time.Time
+}
+
+// verify is a pool.Verifier.
+func (v *tagVerifier) verify(ctx context.Context, conn *pool.Connection, callBegan time.Time) error {
+	digest := podspec.Digest(conn.Pod)
+	if digest == "" { // its command was given, so it was never pinned
+		return nil
+	}
+	if conn.Created {
+		v.remember(digest, conn.Since)
+	}
+	// A check that was under way may have begun too early for this call.
+	for v.isDue(digest, callBegan) {
+		result := v.checks.DoChan(string(conn.Pod.UID), func() (any, error) {
+			return nil, v.check(context.WithoutCancel(ctx), conn, callBegan)
+		})
+		select {
+		case done := <-result:
+			if done.Err != nil {
+				return done.Err
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func (v *tagVerifier) isDue(digest string, callBegan time.Time) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	// A pod with another digest may be newer than what we know, so that takes a look-up too.
+	return digest != v.digest || v.engine.config.Recheck.IsDue(v.spec.Image, v.checkedAt, callBegan)
+}
+
+func (v *tagVerifier) remember(digest string, at time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if at.After(v.checkedAt) {
+		v.digest = digest
+		v.checkedAt = at
+	}
+}
+
+func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBegan time.Time) error {
+	policy := v.engine.config.Recheck
+	digest := podspec.Digest(conn.Pod)
+	if last, ok := lastCheckByAnyone(ctx, conn); ok && !policy.IsDue(v.spec.Image, last, callBegan) {
+		v.remember(digest, last)
+		if !v.isDue(digest, callBegan) {
+			return nil
+		}
+	}
+	begun := time.Now()
+	current, err := v.lookUp(ctx)
+	switch {
+	case err != nil && policy.Required:
+		return err
+	case err != nil:
+		v.engine.config.OnRecheckFailed(v.spec.Image, err)
+		v.remember(digest, time.Now())
+		return nil
+	case current != digest:
+		v.remember(current, begun)
+		return pool.ErrOutdated
+	}
+	v.remember(digest, begun)
+	ctx, cancel := context.WithTimeout(ctx, statusLimit)
+	defer cancel()
+	_, _ = conn.Status(ctx, &wrapperpb.StatusRequest{ImageChecked: true}) // or the next caller checks again
+	return nil
+}
+
+const statusLimit = 5 * time.Second
+
+// lastCheckByAnyone asks the wrapper, which keeps that time for all of its callers.
+func lastCheckByAnyone(ctx context.Context, conn *pool.Connection) (time.Time, bool) {
+	ctx, cancel := context.WithTimeout(ctx, statusLimit)
+	defer cancel()
+	asked := time.Now()
+	status, err := conn.Status(ctx, new(wrapperpb.StatusRequest))
+	if err != nil || status.ImageCheckedMsAgo == nil {
+		return time.Time{}, false
+	}
+	return asked.Add(-time.Duration(status.GetImageCheckedMsAgo()+1) * time.Millisecond), true
+}
+
+// lookUp returns the digest that a new pod would get. A dry run has the webhook look, with its own credentials.
+func (v *tagVerifier) lookUp(ctx context.Context) (string, error) {
+	pods, err := v.engine.config.Pool()
+	if err != nil {
+		return "", err
+	}
+	pod, err := pods.Preview(ctx, v.spec, 0, v.spec.WrapperImage == "")
+	if err != nil {
+		return "", err
+	}
+	return podspec.Digest(pod), nil
+}

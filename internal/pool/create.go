@@ -1,0 +1,191 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+const fieldManager = "fnrunner"
+
+// create returns the slot's pod, whether this caller or another made it.
+func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
+	p := s.function.pool
+	spec := s.function.spec
+	s.report(spec.Name(s.slot), podstate.Scheduling, "")
+	wanted, err := p.fillIn(ctx, spec, spec.Pod(p.Namespace(), s.slot, s.refreshImage))
+	if err != nil {
+		return nil, err
+	}
+	s.turn.await(ctx)
+	pod, created, err := p.createOrGet(ctx, wanted)
+	if err != nil {
+		return nil, err
+	}
+	if created {
+		p.options.Observe(Event{Kind: Created, Image: s.function.image, Pod: pod.Name})
+	}
+	if pod.Labels[podspec.HashLabel] != spec.Hash {
+		return nil, fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
+			"delete it, or use another namespace", pod.Name)
+	}
+	found := templating.Check(pod)
+	if len(found) == 0 {
+		return pod, nil
+	}
+	p.discard(pod)
+	if _, argv := templating.Argv(pod); len(argv) > 0 || spec.WrapperImage != "" {
+		return nil, fmt.Errorf("another admission webhook changed the pod: %w", found)
+	}
+	return nil, p.noWebhook()
+}
+
+func (p *Pool) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
+	pod, err = p.submit(ctx, wanted, false)
+	if kube.IsQuotaExceeded(err) {
+		return p.awaitQuota(ctx, wanted, err)
+	}
+	if !apierrors.IsAlreadyExists(err) {
+		return pod, err == nil, err
+	}
+	pod, err = p.get(ctx, wanted.Name)
+	if apierrors.IsNotFound(err) {
+		return nil, false, errGone
+	}
+	return pod, false, err
+}
+
+// submit creates a pod. If the webhook is refused the image, as where only the
+// nodes have credentials, it looks the argv up with the caller's own.
+func (p *Pool) submit(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
+	created, refusal := p.createPod(ctx, pod, dryRun)
+	if refusal == nil || p.options.Images == nil || !image.IsDenied(refusal) {
+		return created, refusal
+	}
+	config, err := p.resolve(ctx, pod)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nand with your own Docker credentials: %w", refusal, err)
+	}
+	pod, err = podspec.WithArgv(pod, config)
+	if err != nil {
+		return nil, err
+	}
+	return p.createPod(ctx, pod, dryRun)
+}
+
+func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
+	options := metav1.CreateOptions{FieldManager: fieldManager}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	created, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
+		return p.options.Client.Pods(p.Namespace()).Create(ctx, pod, options)
+	})
+	if lacksWebhooksPart(pod, err) {
+		return nil, p.noWebhook()
+	}
+	return created, err
+}
+
+// lacksWebhooksPart reports whether a pod is invalid for want of what the webhook adds: the
+// image of a template's copy container, or the volume that a mount names.
+func lacksWebhooksPart(pod *corev1.Pod, err error) bool {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !apierrors.IsInvalid(err) || refusal.Status().Details == nil {
+		return false
+	}
+	copier := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.Name == templating.CopyContainer
+	})
+	return slices.ContainsFunc(refusal.Status().Details.Causes, func(cause metav1.StatusCause) bool {
+		if cause.Type == metav1.CauseTypeFieldValueRequired {
+			return cause.Field == fmt.Sprintf("spec.initContainers[%d].image", copier)
+		}
+		return cause.Type == metav1.CauseTypeFieldValueNotFound && strings.Contains(cause.Message, templating.ToolsVolume)
+	})
+}
+
+func (p *Pool) noWebhook() error {
+	const text = "no fnrunner webhook filled in the pod"
+	if namespace := p.Namespace(); namespace == metav1.NamespaceSystem || namespace == kube.SystemNamespace {
+		return problem.Errorf(problem.WebhookSkipsNamespace, "%s, since it never acts in %s", text, namespace)
+	}
+	return problem.New(problem.WebhookMissing, text)
+}
+
+// fillIn fills in the contract, unless the Spec leaves that to the webhook.
+func (p *Pool) fillIn(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
+	if spec.WrapperImage == "" {
+		return pod, nil
+	}
+	if !templating.NeedsImage(pod) {
+		return podspec.Fill(pod, spec.WrapperImage, image.Config{})
+	}
+	config, err := p.resolve(ctx, pod)
+	if err != nil {
+		return nil, &problem.Error{Reason: problem.ImageLookup, Err: err}
+	}
+	return podspec.Fill(pod, spec.WrapperImage, config)
+}
+
+func (p *Pool) resolve(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
+	request, err := podspec.ImageRequest(pod)
+	if err != nil {
+		return image.Config{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
+	defer cancel()
+	return p.options.Images.Resolve(ctx, request)
+}
+
+// Preview returns a slot's pod as it would be sent or, with onServer set, as it would be stored.
+func (p *Pool) Preview(ctx context.Context, spec *podspec.Spec, slot int, onServer bool) (*corev1.Pod, error) {
+	pod, err := p.fillIn(ctx, spec, spec.Pod(p.Namespace(), slot, onServer || spec.WrapperImage != ""))
+	if err != nil || !onServer {
+		return pod, err
+	}
+	// The slot may be in use, and a dry run checks that too.
+	name := pod.Name
+	pod.Name = ""
+	pod.GenerateName = name + "-"
+	pod, err = p.submit(ctx, pod, true)
+	if err != nil {
+		return nil, err
+	}
+	if len(templating.Check(pod)) > 0 {
+		return nil, p.noWebhook()
+	}
+	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
+	pod.Name = name
+	pod.GenerateName = ""
+	pod.UID = ""
+	return pod, nil
+}
+
+func (p *Pool) createService(ctx context.Context, service *corev1.Service) error {
+	services := p.options.Client.Services(p.Namespace())
+	_, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Service, error) {
+		// Creating first would take an address and a share of the quota each time.
+		if found, err := services.Get(ctx, service.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return found, err
+		}
+		return services.Create(ctx, service, metav1.CreateOptions{FieldManager: fieldManager})
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,201 @@
+package pool
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// maxShared bounds our calls in a pod that sets no limit of its own.
+	maxShared = 32
+	// minPatience is how long a new call waits at a busy pod when there may be another.
+	minPatience = 100 * time.Millisecond
+	// busyNoticeAfter is how long a call waits for a busy pod before it says so.
+	busyNoticeAfter = time.Second
+	// recently is how long a listing, or a pod's refusal, is grounds to add a pod.
+	recently = time.Second
+	// maxDoublings bounds the growth of the backoff.
+	maxDoublings = 4
+)
+
+// A decision is what a Function does next.
+type decision struct {
+	assign []assignment
+	// satisfy and fail are waiters that get no pod: theirs are ready, or cannot be had.
+	satisfy []*waiter
+	fail    []*waiter
+	// list asks the API server which pods exist.
+	list    bool
+	connect []*record
+	// create holds slots.
+	create     []int
+	disconnect []*record
+}
+
+// An assignment gives a call to a pod.
+type assignment struct {
+	waiter *waiter
+	pod    *record
+	// maxWait is how long the call waits there behind other callers' calls.
+	maxWait time.Duration
+}
+
+// decide changes nothing, and does no I/O.
+func decide(l *ledger, now time.Time) decision {
+	var d decision
+	for _, r := range l.inState(draining) {
+		if r.calls == 0 {
+			d.disconnect = append(d.disconnect, r)
+		}
+	}
+	load := load{}
+	for _, r := range l.inState(ready) {
+		load = append(load, podLoad{record: r, calls: r.calls})
+	}
+	var unserved []*waiter
+	for _, w := range l.waiters {
+		best := load.leastLoaded()
+		switch {
+		case w.pods > 0 && w.pods <= len(load):
+			d.satisfy = append(d.satisfy, w)
+		case w.pods == 0 && best != nil:
+			best.calls++
+			d.assign = append(d.assign, assignment{waiter: w, pod: best.record, maxWait: l.maxWait(w, now)})
+		default:
+			unserved = append(unserved, w)
+		}
+	}
+	if l.listing {
+		return d
+	}
+	pending := len(l.inState(starting))
+	if !l.isBackingOff(now) {
+		d.addPods(l, l.shortfall(load, unserved, now), limitFor(l.policy, unserved), now)
+	} else if pending == 0 {
+		// A call goes on waiting for the pods that there are.
+		d.fail = slices.DeleteFunc(unserved, func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
+	}
+	return d
+}
+
+// A load is the ready pods, with the calls that they will have after this decision.
+type load []podLoad
+
+type podLoad struct {
+	*record
+	calls int
+}
+
+func (p podLoad) isFull() bool { return p.calls >= cmp.Or(p.capacity, maxShared) }
+
+// leastLoaded returns nil if every pod is full of our own calls. It takes pods that other
+// callers keep busy in turn. Otherwise it prefers the first, so that the rest can go idle and retire.
+func (l load) leastLoaded() *podLoad {
+	var best *podLoad
+	for i := range l {
+		p := &l[i]
+		if p.isFull() {
+			continue
+		}
+		if best == nil || cmp.Or(p.busyAt.Compare(best.busyAt), cmp.Compare(p.calls, best.calls)) < 0 {
+			best = p
+		}
+	}
+	return best
+}
+
+// isSaturated reports whether no pod has room, and one has more to do than it should.
+func (l load) isSaturated(growAt int, now time.Time) bool {
+	overloaded := false
+	for _, p := range l {
+		shared := p.capacity == 0
+		hasRoom := p.busyAt.IsZero() && !p.isFull() && (!shared || p.calls < growAt)
+		if hasRoom {
+			return false
+		}
+		overloaded = overloaded || now.Sub(p.busyAt) < recently || (shared && p.calls > growAt)
+	}
+	return overloaded
+}
+
+// maxWait keeps a call moving among the pods if there may be several. The longer
+// it has waited the longer it stays, so that newer calls cannot pass it for good.
+func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
+	waited := now.Sub(w.since)
+	usable := len(l.inState(listed)) + len(l.inState(starting)) + len(l.inState(ready))
+	switch {
+	case usable > 1 || l.policy.MaxPods > 1:
+		return max(waited/10, minPatience)
+	case !w.turnedAway:
+		return busyNoticeAfter
+	}
+	return max(l.waitLimit-waited, minPatience)
+}
+
+// isBackingOff reports whether the last failure still stands for the next try.
+func (l *ledger) isBackingOff(now time.Time) bool {
+	if l.failure.err == nil {
+		return false
+	}
+	if l.backoff == 0 && len(l.inState(ready)) == 0 {
+		return !l.failure.reported
+	}
+	backoff := max(l.backoff, time.Second) << min(l.failure.count-1, maxDoublings)
+	return now.Sub(l.failure.at) < backoff
+}
+
+// shortfall returns how many more pods are wanted now.
+func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
+	pending := len(l.inState(starting))
+	growAt := max(l.policy.GrowAt, 1)
+	wanted := 0
+	calls := 0
+	for _, w := range unserved {
+		wanted = max(wanted, w.pods)
+		if w.pods == 0 {
+			calls++
+		}
+	}
+	switch {
+	case wanted > len(load)+pending:
+		return wanted - len(load) - pending
+	case len(load) == 0 && pending == 0 && calls > 0: // however many wait for a cold function
+		return 1
+	case len(load) > 0 && calls >= (pending+1)*growAt:
+		return 1
+	case pending == 0 && load.isSaturated(growAt, now):
+		return 1
+	}
+	return 0
+}
+
+func limitFor(policy Policy, waiters []*waiter) int {
+	limit := max(policy.MaxPods, 1)
+	for _, w := range waiters {
+		limit = max(limit, w.pods)
+	}
+	return limit
+}
+
+// addPods uses the pods that exist, whatever the limit, before it creates any.
+func (d *decision) addPods(l *ledger, count, limit int, now time.Time) {
+	existing := l.inState(listed)
+	d.connect = existing[:min(count, len(existing))]
+	inUse := len(l.inState(ready)) + len(l.inState(starting)) + len(d.connect)
+	count = min(count-len(d.connect), limit-inUse)
+	if count <= 0 {
+		return
+	}
+	// Another caller may have created one meanwhile.
+	if now.Sub(l.listedAt) > recently {
+		d.list = true
+		return
+	}
+	for slot := 0; len(d.create) < count; slot++ {
+		name := l.podName(slot)
+		if !slices.ContainsFunc(l.pods, func(r *record) bool { return r.name == name && r.state != draining }) {
+			d.create = append(d.create, slot)
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package pool
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// maxTurnWait keeps one slow registry from holding up every other function's pod.
+const maxTurnWait = 3 * time.Second
+
+// A creationOrder has pods created in the order in which they were asked for.
+type creationOrder struct {
+	mu   sync.Mutex
+	open []*turn
+}
+
+// A turn is a place in that order. A nil one waits for nobody.
+type turn struct {
+	earlier []*turn
+	done    chan struct{}
+	// finish may be called more than once.
+	finish func()
+}
+
+func (o *creationOrder) take() *turn {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	t := &turn{earlier: slices.Clone(o.open), done: make(chan struct{})}
+	t.finish = sync.OnceFunc(func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.open = slices.DeleteFunc(o.open, func(other *turn) bool { return other == t })
+		close(t.done)
+	})
+	o.open = append(o.open, t)
+	return t
+}
+
+// await returns when the earlier turns have ended.
+func (t *turn) await(ctx context.Context) {
+	if t == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxTurnWait)
+	defer cancel()
+	for _, earlier := range t.earlier {
+		select {
+		case <-earlier.done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (t *turn) end() {
+	if t != nil {
+		t.finish()
+	}
+}

@@ -1,0 +1,89 @@
+// Package problem gives errors a type where their remedy depends on who reads them.
+//
+// A lower package says what went wrong, and gives it a Reason. The program at
+// the top adds what to do: the plugin names its flags, and the runner its own.
+package problem
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Reason is a kind of failure.
+type Reason string
+
+// The reasons. The zero value is for an error that has none.
+const (
+	ClusterUnreachable Reason = "ClusterUnreachable"
+	ConnectionStalled  Reason = "ConnectionStalled"
+	Unauthorized       Reason = "Unauthorized"
+	// PodsForbidden is a missing right on pods, and Forbidden any other.
+	PodsForbidden     Reason = "PodsForbidden"
+	Forbidden         Reason = "Forbidden"
+	NamespaceNotFound Reason = "NamespaceNotFound"
+
+	WebhookMissing Reason = "WebhookMissing"
+	// WebhookSkipsNamespace is for kube-system and our own namespace.
+	WebhookSkipsNamespace Reason = "WebhookSkipsNamespace"
+	// WebhookUnreachable means that there was no reply at all, and WebhookDown any other failure to call it.
+	WebhookUnreachable Reason = "WebhookUnreachable"
+	WebhookDown        Reason = "WebhookDown"
+
+	// PodCountQuota is a quota on the number of pods, and PodSizeQuota a quota or LimitRange on CPU or memory.
+	PodCountQuota Reason = "PodCountQuota"
+	PodSizeQuota  Reason = "PodSizeQuota"
+
+	InvalidImage     Reason = "InvalidImage"
+	ImageLookup      Reason = "ImageLookup"
+	ImagePull        Reason = "ImagePull"
+	WrapperImagePull Reason = "WrapperImagePull"
+	ImageNeverPull   Reason = "ImageNeverPull"
+
+	PodNotReady     Reason = "PodNotReady"
+	PodBusy         Reason = "PodBusy"
+	OutOfMemory     Reason = "OutOfMemory"
+	RunnerTimeout   Reason = "RunnerTimeout"
+	FunctionTimeout Reason = "FunctionTimeout"
+)
+
+// An Error is an error with a Reason.
+type Error struct {
+	Reason Reason
+	Err    error
+}
+
+// New returns an Error with a text.
+func New(reason Reason, text string) error { return &Error{Reason: reason, Err: errors.New(text)} }
+
+// Errorf returns an Error, as fmt.Errorf does.
+func Errorf(reason Reason, format string, args ...any) error {
+	return &Error{Reason: reason, Err: fmt.Errorf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// ReasonOf returns the Reason of the first Error that an error wraps.
+func ReasonOf(err error) Reason {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Reason
+	}
+	return ""
+}
+
+// Remedies say what to do about each Reason, in one program's terms.
+type Remedies map[Reason]string
+
+// A remedied error has its remedy already.
+type remedied struct{ error }
+
+func (r remedied) Unwrap() error { return r.error }
+
+// Add returns an error with its remedy, if it has a Reason with one. It keeps nil.
+func (r Remedies) Add(err error) error {
+	remedy := r[ReasonOf(err)]
+	if _, done := errors.AsType[remedied](err); done || remedy == "" {
+		return err
+	}
+	return remedied{fmt.Errorf("%w; %s", err, remedy)}
+}

@@ -1,0 +1,120 @@
+// Package trial tries a cluster out, for install and doctor. Its function is the
+// wrapper's own image, the one image that every installation has.
+package trial
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// A Trial makes pods as a caller with this template and these settings would.
+type Trial struct {
+	Pool     *pool.Pool
+	Template podspec.Template
+	Settings podspec.Settings
+}
+
+var echoArgv = []string{"/wrapper-server/wrapper-server", "echo"}
+
+func (t Trial) spec(name string, argv []string) (*podspec.Spec, error) {
+	ref, err := image.Parse(name)
+	if err != nil {
+		return nil, err
+	}
+	t.Settings.Entrypoint = argv
+	t.Settings.Salt = rand.Text()
+	t.Settings.TTL = time.Minute
+	spec, _, err := podspec.Build(ref, t.Template, t.Settings)
+	return spec, err
+}
+
+func (t Trial) dryRun(ctx context.Context, name string, argv []string) (*corev1.Pod, error) {
+	spec, err := t.spec(name, argv)
+	if err != nil {
+		return nil, err
+	}
+	return t.Pool.Preview(ctx, spec, 0, true)
+}
+
+// Admit returns the wrapper image that a new pod would get. It needs no registry.
+func (t Trial) Admit(ctx context.Context) (string, error) {
+	pod, err := t.dryRun(ctx, podspec.TrialImage, echoArgv)
+	if err != nil {
+		return "", err
+	}
+	containers := pod.Spec.InitContainers
+	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == templating.CopyContainer })
+	return containers[i].Image, nil // a preview keeps the contract
+}
+
+// LookUp has an image's argv read from its registry.
+func (t Trial) LookUp(ctx context.Context, name string) error {
+	_, err := t.dryRun(ctx, name, nil)
+	return err
+}
+
+// RoundTrip makes one call to a pod of its own.
+func (t Trial) RoundTrip(ctx context.Context, wrapperImage string) error {
+	spec, err := t.spec(wrapperImage, echoArgv)
+	if err != nil {
+		return err
+	}
+	call := evaluator.Call{Stdin: []byte(rand.Text()), Timeout: 30 * time.Second}
+	out, err := t.Pool.Function(spec, pool.Policy{Disposable: true}).Evaluate(ctx, call, nil)
+	if err != nil {
+		return err
+	}
+	if out.ExitCode != 0 || !bytes.Equal(out.Stdout, call.Stdin) {
+		return fmt.Errorf("the answer was not what was sent: exit code %d, stderr %q", out.ExitCode, out.Stderr)
+	}
+	return nil
+}
+
+// ErrNoAdmission means that the time ran out in AwaitAdmission.
+var ErrNoAdmission = errors.New("admission did not begin to work in time")
+
+// AwaitAdmission sits out the seconds in which the API server does not know the
+// configuration yet, or its connections are refused.
+func (t Trial) AwaitAdmission(ctx context.Context, wrapperImage string) error {
+	// Another webhook may have changed the image's registry.
+	_, _, digest := image.Split(wrapperImage)
+	var last error
+	timeouts := 0
+	err := wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		injected, err := t.Admit(ctx)
+		if ctx.Err() == nil {
+			last = err
+		}
+		switch problem.ReasonOf(err) {
+		case problem.WebhookMissing, problem.WebhookDown:
+			return false, nil
+		case problem.WebhookUnreachable:
+			// Connections that time out twice are not about to work.
+			timeouts++
+			if timeouts < 2 {
+				return false, nil
+			}
+		}
+		return strings.HasSuffix(injected, digest), err
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.Join(ErrNoAdmission, last)
+	}
+	return err
+}

@@ -1,0 +1,49 @@
+package plugin
+
+import (
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+)
+
+const (
+	withoutWebhook = "do without it by passing --wrapper-image"
+	raiseTimeout   = "raise --timeout if it needs longer"
+)
+
+// remedies name what the plugin's user can change.
+var remedies = problem.Remedies{
+	problem.ClusterUnreachable: "check that it is running, and --kubeconfig and --context",
+	problem.ConnectionStalled:  "check your network or VPN, and try again",
+	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
+	problem.PodsForbidden:      "a RoleBinding to the ClusterRole fnrunner-user grants it",
+	problem.Forbidden:          "ask the cluster's administrator for that right",
+	problem.NamespaceNotFound:  "create it, or choose another with -n",
+
+	problem.WebhookMissing:        "install it with `kubectl fnrunner install --registry REPO`, or " + withoutWebhook + " IMAGE",
+	problem.WebhookSkipsNamespace: "choose another namespace with -n, or pass --wrapper-image",
+	problem.WebhookUnreachable: "a firewall may stand between the API server and the pods: " +
+		"open the webhook's port (10250 by default), or install with --webhook-port or --host-network",
+	problem.WebhookDown: "the fnrunner webhook does not answer: run `kubectl fnrunner doctor`, or " + withoutWebhook,
+
+	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner delete`, or raise the quota",
+	problem.PodSizeQuota:  "change the pod's size with --profile, --requests or --limits",
+
+	problem.ImageLookup:      "an image that only the nodes can reach needs --entrypoint",
+	problem.ImagePull:        "check the image's name and platform; for a private one add --image-pull-secret",
+	problem.WrapperImagePull: "the nodes must be able to pull the wrapper's image; for a private one add --image-pull-secret",
+	problem.ImageNeverPull:   "load the image onto the node, or change --image-pull-policy",
+
+	problem.PodNotReady:     "the limit is --pod-ready-timeout",
+	problem.PodBusy:         "add pods with --max-pods, or wait longer with --pod-ready-timeout",
+	problem.OutOfMemory:     "raise its limit with --profile or --limits, or in the pod template",
+	problem.RunnerTimeout:   raiseTimeout,
+	problem.FunctionTimeout: raiseTimeout,
+}
+
+// explain adds an error's remedy, once. It keeps nil.
+func explain(err error) error {
+	if evaluator.KindOf(err) == evaluator.TimedOut && problem.ReasonOf(err) == "" {
+		err = &problem.Error{Reason: problem.FunctionTimeout, Err: err}
+	}
+	return remedies.Add(err)
+}
