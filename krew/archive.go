@@ -45,7 +45,8 @@ func addTree(archive *tar.Writer, prefix, dir string) error {
 	return fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
-		} else if entry.IsDir() {
+		}
+		if entry.IsDir() {
 			return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path.Join(prefix, name) + "/", Mode: 0o755, ModTime: stamp})
 		}
 		return addFile(archive, path.Join(prefix, name), filepath.Join(dir, name), 0o644)
@@ -62,8 +63,9 @@ func addFile(archive *tar.Writer, name, source string, mode int64) error {
 
 func addContent(archive *tar.Writer, name string, content []byte, mode int64) error {
 	err := archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(content)), Mode: mode, ModTime: stamp})
-	if err == nil {
-		_, err = archive.Write(content)
+	if err != nil {
+		return err
 	}
+	_, err = archive.Write(content)
 	return err
 }

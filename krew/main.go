@@ -53,7 +53,7 @@ func (r release) check() error {
 	if _, err := semver.StrictNewVersion(number); err != nil || !prefixed {
 		errs = append(errs, fmt.Errorf("VERSION: krew wants a semantic version with a leading v, such as v1.2.3, not %q", r.version))
 	}
-	if base, err := url.Parse(r.baseURL); err != nil || base.Host == "" || base.Scheme != "https" && base.Scheme != "http" {
+	if base, err := url.Parse(r.baseURL); err != nil || base.Host == "" || (base.Scheme != "https" && base.Scheme != "http") {
 		errs = append(errs, fmt.Errorf("BASE_URL: %q must start with https:// or http://", r.baseURL))
 	}
 	return errors.Join(errs...)

@@ -59,7 +59,7 @@ func parsePlatforms(words []string) (platforms []platform, err error) {
 	}
 	for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
 		system, arch, _ := strings.Cut(word, "/")
-		if !slices.Contains([]string{"linux", "darwin", "windows"}, system) || arch != "amd64" && arch != "arm64" {
+		if !slices.Contains([]string{"linux", "darwin", "windows"}, system) || (arch != "amd64" && arch != "arm64") {
 			return nil, fmt.Errorf("PLATFORMS: %q must be OS/ARCH: linux, darwin or windows, and amd64 or arm64", word)
 		}
 		platforms = append(platforms, platform{system, arch})
@@ -72,6 +72,7 @@ func manifestFor(version string, downloads []download) ([]byte, error) {
 	if err := yaml.UnmarshalStrict(baseManifest, &m); err != nil {
 		return nil, fmt.Errorf("krew/fnrunner.yaml: %w", err)
 	}
-	m.Spec.Version, m.Spec.Platforms = version, downloads
+	m.Spec.Version = version
+	m.Spec.Platforms = downloads
 	return yaml.Marshal(m)
 }

@@ -36,7 +36,8 @@ func notices(p platform) ([]byte, error) {
 	var linked []linkedPackage
 	for _, target := range []platform{p, {"linux", "amd64"}, {"linux", "arm64"}} {
 		list := exec.CommandContext(context.Background(), "go", "list", "-deps", "-json=Dir,Standard,Module", programs)
-		list.Env, list.Stderr = append(os.Environ(), "GOOS="+target.OS, "GOARCH="+target.Arch), os.Stderr
+		list.Env = append(os.Environ(), "GOOS="+target.OS, "GOARCH="+target.Arch)
+		list.Stderr = os.Stderr
 		output, err := list.Output()
 		if err != nil {
 			return nil, fmt.Errorf("listing the packages of %s: %w", programs, err)
@@ -62,7 +63,8 @@ func licencesOf(linked []linkedPackage) ([]byte, error) {
 		names, err := pkg.legalFiles()
 		if err != nil {
 			return nil, err
-		} else if len(names) == 0 {
+		}
+		if len(names) == 0 {
 			return nil, fmt.Errorf("%s has no licence file in %s, so it cannot be passed on: do without it", owner, pkg.Module.Dir)
 		}
 		for _, name := range names {

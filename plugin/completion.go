@@ -21,10 +21,11 @@ func (s *session) complete(
 ) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 	defer cancel()
-	var names []string
-	if c, err := s.connect(); err == nil {
-		names = slices.DeleteFunc(list(ctx, c), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	c, err := s.connect()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
+	names := slices.DeleteFunc(list(ctx, c), func(name string) bool { return !strings.HasPrefix(name, prefix) })
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
@@ -40,10 +41,12 @@ func (s *session) completePods(cmd *cobra.Command, _ []string, prefix string) ([
 
 func (s *session) completeNamespaces(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return s.complete(cmd, prefix, func(ctx context.Context, c *cluster) (names []string) {
-		if list, err := c.core.Namespaces().List(ctx, metav1.ListOptions{}); err == nil {
-			for i := range list.Items {
-				names = append(names, list.Items[i].Name)
-			}
+		list, err := c.core.Namespaces().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil
+		}
+		for _, namespace := range list.Items {
+			names = append(names, namespace.Name)
 		}
 		return names
 	})

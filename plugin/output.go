@@ -143,10 +143,11 @@ func (f *outputFlags) writeResults(ctx context.Context, s *session, reports []pi
 	}
 	failed := failure != nil && !errors.Is(failure, errWouldChange)
 	name, err := pipeline.WriteResults(ctx, f.resultsDir, reports, failed)
-	if err == nil {
-		fmt.Fprintf(s.ErrOut, "%sFor complete results, see %s\n", lead, name)
+	if err != nil {
+		return worst(failure, err)
 	}
-	return worst(failure, err)
+	fmt.Fprintf(s.ErrOut, "%sFor complete results, see %s\n", lead, name)
+	return failure
 }
 
 // worst joins two errors so that neither goes unprinted.

@@ -142,7 +142,9 @@ func TestArgumentsStayStrings(t *testing.T) {
 }
 
 func TestSelectorsAndConfigInThePackage(t *testing.T) {
-	a, b, c := thing("A", "a", "  labels: {k: x=y}\nv: old\n"), thing("A", "b", "v: old\n"), thing("C", "c", "v: old\n")
+	a := thing("A", "a", "  labels: {k: x=y}\nv: old\n")
+	b := thing("A", "b", "v: old\n")
+	c := thing("C", "c", "v: old\n")
 	changed := func(text string) string { return strings.Replace(text, "old", "new", 1) }
 	for args, want := range map[string]string{
 		"--match-kind A":                     changed(a) + "---\n" + changed(b) + "---\n" + c,

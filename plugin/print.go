@@ -27,7 +27,7 @@ func (f *printFlags) format() string { return *f.OutputFormat }
 
 // isHuman reports whether the command's own layout is wanted.
 func (f *printFlags) isHuman() bool {
-	return f.format() == "wide" || f.format() == "" && *f.TemplatePrinterFlags.TemplateArgument == ""
+	return f.format() == "wide" || (f.format() == "" && *f.TemplatePrinterFlags.TemplateArgument == "")
 }
 
 // printer returns nil for the command's own layout.

@@ -36,7 +36,8 @@ func reference(root *cobra.Command) string {
 		"Every command takes kubectl's connection flags, such as `--context` and `-n`. Those and [the settings](#settings) can also be\n" +
 		"given in [the environment](integrations.md#environment-variables).\n")
 	// Settings are listed once, under the commands that take them.
-	settings, takers := pflag.NewFlagSet("", pflag.ContinueOnError), map[string][]string{}
+	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
+	takers := map[string][]string{}
 	for _, group := range root.Groups() {
 		for _, cmd := range root.Commands() {
 			if cmd.GroupID != group.ID {

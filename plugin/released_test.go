@@ -24,11 +24,13 @@ func TestReleasedCommandsStillExist(t *testing.T) {
 		t.Fatal(err)
 	}
 	var commands []string
-	isSetting, rows := false, 0
+	isSetting := false
+	rows := 0
 	for line := range strings.Lines(string(reference)) {
 		line = strings.TrimSpace(line)
 		if heading, ok := strings.CutPrefix(line, "## "); ok {
-			commands, isSetting = []string{heading}, heading == "Settings"
+			commands = []string{heading}
+			isSetting = heading == "Settings"
 			if !isSetting {
 				flagsOf(t, heading)
 			}
@@ -64,7 +66,9 @@ func flagsOf(t *testing.T, command string) *pflag.FlagSet {
 }
 
 func checkFlag(t *testing.T, command string, row []string, isSetting bool) {
-	shorthand, name, needsValue := row[1], row[2], row[4] != ""
+	shorthand := row[1]
+	name := row[2]
+	needsValue := row[4] != ""
 	f := flagsOf(t, command).Lookup(name)
 	switch {
 	case f == nil:

@@ -179,7 +179,8 @@ func (c *checker) checkCopyContainer() {
 		c.add(3, "spec.initContainers", "there is no init container "+CopyContainer, "")
 		return
 	}
-	copier, field := &c.spec.InitContainers[i], fmt.Sprintf("spec.initContainers[%d].", i)
+	copier := &c.spec.InitContainers[i]
+	field := fmt.Sprintf("spec.initContainers[%d].", i)
 	writable := func(m corev1.VolumeMount) bool { return isWholeToolsVolume(m) && !m.ReadOnly }
 	if copier.RestartPolicy != nil && *copier.RestartPolicy == corev1.ContainerRestartPolicyAlways {
 		c.add(3, field+"restartPolicy", CopyContainer+" is a sidecar, so the function would start before the copy is made", "remove restartPolicy")

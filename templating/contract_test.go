@@ -118,7 +118,8 @@ func TestViolations(t *testing.T) {
 		findings, _ := err.(templating.Findings) //nolint:errorlint // Patch returns them bare
 		var got []string
 		for _, f := range findings {
-			if got = append(got, fmt.Sprint(f.Point, " ", f.Field)); f.Remedy == "" || !strings.Contains(err.Error(), f.Remedy) {
+			got = append(got, fmt.Sprint(f.Point, " ", f.Field))
+			if f.Remedy == "" || !strings.Contains(err.Error(), f.Remedy) {
 				t.Errorf("no remedy in %q", err)
 			}
 		}

@@ -30,7 +30,8 @@ func (p *patcher) addCopyContainer(wrapperImage string) {
 		push(p, "/spec/initContainers", existing, ours)
 		return
 	}
-	stub, at := &existing[i], fmt.Sprintf("/spec/initContainers/%d", i)
+	stub := &existing[i]
+	at := fmt.Sprintf("/spec/initContainers/%d", i)
 	set(p, at+"/image", ours.Image)
 	set(p, at+"/command", ours.Command)
 	if toolsMountIndex(stub) < 0 {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
@@ -52,20 +53,17 @@ func (d *decoder) decode(n *yaml.Node, typ reflect.Type, path string) any {
 		typ = typ.Elem()
 	}
 	if target, ok := reflect.New(typ).Interface().(json.Unmarshaler); ok { // quantities, ports, times
-		var value any
-		err := n.Decode(&value)
-		text, _ := json.Marshal(value)
-		if err != nil || target.UnmarshalJSON(text) != nil {
-			d.fail(n, path, fmt.Sprintf("%q is no valid %s", n.Value, strings.ToLower(typ.Name())))
-		}
-		return value
+		return d.custom(n, target, typ, path)
 	}
-	want, wanted := yaml.ScalarNode, "a single value"
+	want := yaml.ScalarNode
+	wanted := "a single value"
 	switch typ.Kind() {
 	case reflect.Struct, reflect.Map:
-		want, wanted = yaml.MappingNode, "a mapping (key: value)"
+		want = yaml.MappingNode
+		wanted = "a mapping (key: value)"
 	case reflect.Slice:
-		want, wanted = yaml.SequenceNode, "a list (- item)"
+		want = yaml.SequenceNode
+		wanted = "a list (- item)"
 	}
 	switch {
 	case n.Kind != want:
@@ -83,6 +81,18 @@ func (d *decoder) decode(n *yaml.Node, typ reflect.Type, path string) any {
 		return items
 	}
 	return d.scalar(n, typ, path)
+}
+
+// custom decodes a type that reads its own JSON. The value has only JSON's types, as a patch must.
+func (d *decoder) custom(n *yaml.Node, target json.Unmarshaler, typ reflect.Type, path string) any {
+	var value any
+	err := n.Decode(&value)
+	text, _ := json.Marshal(value) // the target refuses an empty text
+	if err != nil || target.UnmarshalJSON(text) != nil || utiljson.Unmarshal(text, &value) != nil {
+		d.fail(n, path, fmt.Sprintf("%q is no valid %s", n.Value, strings.ToLower(typ.Name())))
+		return nil
+	}
+	return value
 }
 
 func (d *decoder) scalar(n *yaml.Node, typ reflect.Type, path string) any {
@@ -107,9 +117,11 @@ func (d *decoder) scalar(n *yaml.Node, typ reflect.Type, path string) any {
 }
 
 func (d *decoder) mapping(n *yaml.Node, typ reflect.Type, path string) object {
-	result, fields := object{}, jsonFields(typ)
+	result := object{}
+	fields := jsonFields(typ)
 	for pair := range slices.Chunk(n.Content, 2) {
-		key, value := pair[0].Value, pair[1]
+		key := pair[0].Value
+		value := pair[1]
 		at := strings.TrimPrefix(path+"."+key, ".")
 		field, known := fields[key]
 		switch {
@@ -125,7 +137,8 @@ func (d *decoder) mapping(n *yaml.Node, typ reflect.Type, path string) object {
 				d.warn(pair[0], at, "there is no such field, so it has no effect"+suggestion(key, names))
 				continue
 			}
-			key, field = names[i], fields[names[i]]
+			key = names[i]
+			field = fields[names[i]]
 			d.warn(pair[0], at, fmt.Sprintf("the field is spelt %q, and was taken as that", key))
 			if _, twice := result[key]; twice || yamlnode.Get(n, key) != nil {
 				d.fail(pair[0], at, fmt.Sprintf("%q is given twice; remove one", key))
@@ -158,10 +171,12 @@ func jsonFields(typ reflect.Type) map[string]reflect.Type {
 }
 
 func suggestion(word string, names []string) string {
-	best, least := "", 3
+	best := ""
+	least := 3
 	for _, name := range names {
 		if n := distance(strings.ToLower(word), strings.ToLower(name)); n < least {
-			best, least = fmt.Sprintf("; did you mean %q?", name), n
+			best = fmt.Sprintf("; did you mean %q?", name)
+			least = n
 		}
 	}
 	return best
@@ -180,7 +195,9 @@ func distance(a, b string) int {
 			if a[i] != b[j] {
 				diagonal++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			above := row[j+1]
+			row[j+1] = min(diagonal, row[j]+1, above+1)
+			diagonal = above
 		}
 	}
 	return row[len(b)]

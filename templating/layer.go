@@ -49,7 +49,8 @@ func DecodeTemplate(source string, root *yaml.Node) (Layer, []string, error) {
 
 // DecodePod reads a pod, or a workload's template for one, as it stands.
 func DecodePod(source string, root *yaml.Node) (*corev1.Pod, []string, error) {
-	d, pod := &decoder{source: source}, new(corev1.Pod)
+	d := &decoder{source: source}
+	pod := new(corev1.Pod)
 	content, _ := d.decode(yamlnode.Expand(root), reflect.TypeFor[corev1.Pod](), "").(object)
 	if err := d.err(); err != nil {
 		return nil, d.warnings, err
@@ -59,7 +60,8 @@ func DecodePod(source string, root *yaml.Node) (*corev1.Pod, []string, error) {
 
 func (d *decoder) template(root *yaml.Node) (Layer, []string, error) {
 	if yamlnode.Text(root, "kind") == "PodTemplate" {
-		if root = yamlnode.Get(root, "template"); root == nil {
+		root = yamlnode.Get(root, "template")
+		if root == nil {
 			d.fail(yamlnode.Mapping(), "", `the PodTemplate has no "template"`)
 		}
 	}
@@ -170,12 +172,14 @@ func (d *decoder) moveMetadata(root *yaml.Node) *yaml.Node {
 
 // cut returns a copy of a mapping without one entry, and that entry.
 func cut(n *yaml.Node, field string) (rest, key, value *yaml.Node) {
-	if rest = yamlnode.Mapping(); n != nil {
+	rest = yamlnode.Mapping()
+	if n != nil {
 		rest.Line = n.Line
 	}
 	for pair := range slices.Chunk(yamlnode.Entries(n), 2) {
 		if key == nil && strings.EqualFold(pair[0].Value, field) {
-			key, value = pair[0], pair[1]
+			key = pair[0]
+			value = pair[1]
 		} else {
 			rest.Content = append(rest.Content, pair...)
 		}
@@ -217,7 +221,8 @@ func (d *decoder) overlay(root *yaml.Node) Layer {
 		pod := yamlnode.Mapping()
 		for _, field := range []string{"apiVersion", "kind", "metadata", "labels", "annotations"} {
 			if rest, key, value := cut(root, field); key != nil {
-				root, pod.Content = rest, append(pod.Content, key, value)
+				root = rest
+				pod.Content = append(pod.Content, key, value)
 			}
 		}
 		pod.Content = append(pod.Content, yamlnode.String("spec"), root)

@@ -88,7 +88,8 @@ func TestNoPodSpecFieldIsLost(t *testing.T) {
 			func(s *string, c randfill.Continue) { *s = fmt.Sprint("s", c.Intn(1000)) },
 			func(f *corev1.PersistentVolumeClaimTemplate, _ randfill.Continue) { f.Spec.VolumeName = "v" },
 		).Fill(&want)
-		want.Containers[0].Name, want.Containers[0].Image = "function", "fn"
+		want.Containers[0].Name = "function"
+		want.Containers[0].Image = "fn"
 		text := must(yaml.Marshal(corev1.Pod{Spec: want}))
 		got, warnings, err := template(string(text))
 		equal(t, must(warnings, err), nil)

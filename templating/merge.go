@@ -16,7 +16,8 @@ import (
 // contract. The function's image stays the base's, and a copy-wrapper-server
 // container loses its image and command, which Patch supplies.
 func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
-	pod, d := base.DeepCopy(), new(decoder)
+	pod := base.DeepCopy()
+	d := new(decoder)
 	// A later layer may mend what an earlier one broke.
 	faults := map[Finding]error{}
 	var violations Findings
@@ -60,12 +61,13 @@ func (l Layer) apply(base, result runtime.Object) (object, error) {
 	}
 	merged, err := strategicMerge(original, l.patch, base)
 	if keyless, ok := errors.AsType[*keylessError](err); ok {
-		return nil, errors.New((&decoder{source: l.source}).describe(locate(l.node, nil, keyless.path), keyless.path, keyless.Error()))
-	}
-	if err == nil {
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(merged, result)
+		d := &decoder{source: l.source}
+		return nil, errors.New(d.describe(locate(l.node, nil, keyless.path), keyless.path, keyless.Error()))
 	}
 	if err != nil {
+		return nil, fmt.Errorf("%s: %w", l.source, err)
+	}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(merged, result); err != nil {
 		return nil, fmt.Errorf("%s: %w", l.source, err)
 	}
 	return merged, nil
@@ -82,7 +84,9 @@ func (d *decoder) reserveCopyContainer(pod *corev1.Pod, layer Layer, merged obje
 		d.warn(locate(layer.node, merged, field), field, strings.TrimSuffix(
 			fmt.Sprintf("%s runs fnrunner's own image and command, not %s", CopyContainer, copier.Image), ", not "))
 	}
-	copier.Image, copier.Command, copier.Args = "", nil, nil
+	copier.Image = ""
+	copier.Command = nil
+	copier.Args = nil
 }
 
 func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged object) {

@@ -101,9 +101,11 @@ func (p *patcher) wrap(image Image) bool {
 	if _, argv := split(p.fn); len(argv) > 0 {
 		return true
 	}
-	command, args := p.fn.Command, p.fn.Args
+	command := p.fn.Command
+	args := p.fn.Args
 	if isWrapped(p.fn) { // then the args are the wrapper's
-		command, args = nil, nil
+		command = nil
+		args = nil
 	}
 	argv := functionArgv(command, args, image)
 	if len(argv) == 0 || argv[0] == "" {

@@ -26,11 +26,12 @@ func strategicMerge(original, patch object, typed runtime.Object) (object, error
 	if err != nil || patch == nil {
 		return original, err
 	}
-	base, patch := clone(original), clone(patch)
+	base := runtime.DeepCopyJSON(original)
+	patch = runtime.DeepCopyJSON(patch)
 	if err := prepare(base, patch, schema, ""); err != nil {
 		return nil, err
 	}
-	merged, err := strategicpatch.StrategicMergeMapPatchUsingLookupPatchMeta(base, clone(patch), schema)
+	merged, err := strategicpatch.StrategicMergeMapPatchUsingLookupPatchMeta(base, runtime.DeepCopyJSON(patch), schema)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +125,9 @@ func reorder(merged, original, patch object, schema strategicpatch.LookupPatchMe
 			}
 		case []any:
 			inner, meta, err := schema.LookupPatchMetadataForSlice(field)
-			key, before, added := meta.GetPatchMergeKey(), objects(original[field]), objects(patch[field])
+			key := meta.GetPatchMergeKey()
+			before := objects(original[field])
+			added := objects(patch[field])
 			if err != nil || key == "" || findItem(added, "$patch", "replace") != nil {
 				continue
 			}
@@ -156,26 +159,4 @@ func findItem(items []object, key string, value any) object {
 		return items[i]
 	}
 	return nil
-}
-
-func clone(o object) object {
-	var copyValue func(any) any
-	copyValue = func(value any) any {
-		switch value := value.(type) {
-		case object:
-			return clone(value)
-		case []any:
-			items := make([]any, len(value))
-			for i, item := range value {
-				items[i] = copyValue(item)
-			}
-			return items
-		}
-		return value
-	}
-	copied := make(object, len(o))
-	for key, value := range o {
-		copied[key] = copyValue(value)
-	}
-	return copied
 }

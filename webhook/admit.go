@@ -27,11 +27,11 @@ type admitter struct {
 	verdicts     *prometheus.CounterVec
 }
 
-// A step judges a new evaluator pod. Its error is the refusal.
+// A step mutates or validates a new evaluator pod. Its error is the refusal.
 type step func(ctx context.Context, req admission.Request, pod *corev1.Pod) (admission.Response, error)
 
 // handler lets all but the creation of an evaluator pass, whatever the configuration sends.
-func (a *admitter) handler(name string, judge step) admission.HandlerFunc {
+func (a *admitter) handler(name string, run step) admission.HandlerFunc {
 	return func(ctx context.Context, req admission.Request) admission.Response {
 		// Most of a pod is immutable, so a patch would make any update fail.
 		if req.Operation != admissionv1.Create || req.SubResource != "" {
@@ -44,7 +44,7 @@ func (a *admitter) handler(name string, judge step) admission.HandlerFunc {
 		if !podspec.IsLabelled(pod) {
 			return admission.Allowed("")
 		}
-		response, err := a.admit(ctx, req, pod, judge)
+		response, err := a.admit(ctx, req, pod, run)
 		if err != nil {
 			a.verdicts.WithLabelValues(name, "refused").Inc()
 			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
@@ -57,12 +57,12 @@ func (a *admitter) handler(name string, judge step) admission.HandlerFunc {
 }
 
 func (a *admitter) admit(
-	ctx context.Context, req admission.Request, pod *corev1.Pod, judge step,
+	ctx context.Context, req admission.Request, pod *corev1.Pod, run step,
 ) (admission.Response, error) {
 	if err := a.checkImage(req, pod); err != nil {
 		return admission.Response{}, err
 	}
-	return judge(ctx, req, pod)
+	return run(ctx, req, pod)
 }
 
 // checkImage makes room for the trials of install and doctor, which run no function.

@@ -34,9 +34,9 @@ var testAdmitter = &admitter{
 	wrapperImage: "wrapper", log: slog.New(slog.DiscardHandler), verdicts: newVerdicts(),
 }
 
-func review(judge step, operation admissionv1.Operation, pod []byte) admission.Response {
+func review(run step, operation admissionv1.Operation, pod []byte) admission.Response {
 	req := admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{Operation: operation, Object: runtime.RawExtension{Raw: pod}}}
-	return testAdmitter.handler("test", judge)(context.Background(), req)
+	return testAdmitter.handler("test", run)(context.Background(), req)
 }
 
 // admit returns the patched pod, or nil for one that was refused. It checks
@@ -62,7 +62,8 @@ func generate(seed int64) *corev1.Pod {
 	words := []string{"function", "copy-wrapper-server", "wrapper-server-tools", "/wrapper-server-tools", "/wrapper-server-tools/wrapper-server", "--", "$(X)"}
 	pod := new(corev1.Pod)
 	randfill.NewWithSeed(seed).NilChance(0.5).NumElements(1, 2).Funcs(func(s *string, c randfill.Continue) {
-		if *s = fmt.Sprint("s", c.Intn(1000)); c.Intn(8) == 0 {
+		*s = fmt.Sprint("s", c.Intn(1000))
+		if c.Intn(8) == 0 {
 			*s = words[c.Intn(len(words))]
 		}
 	}, func(*corev1.PersistentVolumeClaimTemplate, randfill.Continue) {}).Fill(&pod.Spec)
@@ -86,14 +87,19 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 		must(0, json.Unmarshal(raw, &before))
 		must(0, json.Unmarshal(patched, &after))
 		// Take away what the webhook may add or rewrite; the rest must be the author's.
-		was, is := templating.Function(&before), templating.Function(&after)
+		was := templating.Function(&before)
+		is := templating.Function(&after)
 		own := slices.Concat(was.Command, was.Args)
 		if words := slices.Concat(is.Command, is.Args); !slices.ContainsFunc([]int{0, len(words) - len(own)}, func(at int) bool { return slices.Equal(words[at:at+len(own)], own) }) {
 			t.Fatalf("seed %d: %q became %q", seed, own, words)
 		}
-		is.Name, is.Image, is.Command, is.Args = was.Name, was.Image, was.Command, was.Args
+		is.Name = was.Name
+		is.Image = was.Image
+		is.Command = was.Command
+		is.Args = was.Args
 		is.VolumeMounts = is.VolumeMounts[:len(was.VolumeMounts)]
-		after.Spec.Volumes, after.Spec.InitContainers = after.Spec.Volumes[:len(before.Spec.Volumes)], after.Spec.InitContainers[:len(before.Spec.InitContainers)]
+		after.Spec.Volumes = after.Spec.Volumes[:len(before.Spec.Volumes)]
+		after.Spec.InitContainers = after.Spec.InitContainers[:len(before.Spec.InitContainers)]
 		ignoreRename := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".ContainerName" }, cmp.Ignore())
 		var got corev1.Pod
 		must(0, json.Unmarshal(must(json.Marshal(after)), &got))
@@ -108,8 +114,8 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 
 func TestOnlyCreationIsTouched(t *testing.T) {
 	pod := []byte(`{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}`)
-	for _, judge := range []step{testAdmitter.mutate, testAdmitter.validate} {
-		if response := review(judge, admissionv1.Update, pod); !response.Allowed || response.Patch != nil {
+	for _, run := range []step{testAdmitter.mutate, testAdmitter.validate} {
+		if response := review(run, admissionv1.Update, pod); !response.Allowed || response.Patch != nil {
 			t.Errorf("got %+v", response)
 		}
 	}

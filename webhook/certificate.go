@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,6 +14,7 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -24,7 +24,8 @@ const (
 	syncPeriod = 5 * time.Second
 	// settleTime lets every API server see a new bundle before it is relied on.
 	// A replica that serves nothing yet waits only for firstSettleTime.
-	settleTime, firstSettleTime = 3 * time.Second, 300 * time.Millisecond
+	settleTime      = 3 * time.Second
+	firstSettleTime = 300 * time.Millisecond
 )
 
 // certificates keeps the serving certificate, the Secret and the caBundle in
@@ -56,7 +57,8 @@ func (c *certificates) maintain(ctx context.Context) {
 	for {
 		pause := syncPeriod
 		if err := c.sync(ctx); err != nil && ctx.Err() == nil {
-			if pause = time.Second; apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+			pause = time.Second
+			if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 				pause = 100 * time.Millisecond // another replica was first
 			} else {
 				c.log.Error("cannot maintain the certificate", "error", err.Error())
@@ -89,10 +91,12 @@ func (c *certificates) sync(ctx context.Context) error {
 		return fmt.Errorf("the webhook configurations: %w", err)
 	}
 	if c.next == nil || !c.next.Leaf.Equal(cert.Leaf) {
-		c.next, c.published = cert, time.Now()
+		c.next = cert
+		c.published = time.Now()
 	}
-	serving, waited := c.serving.Load(), time.Since(c.published)
-	if serving == nil && waited >= firstSettleTime || serving != c.next && waited >= settleTime {
+	serving := c.serving.Load()
+	waited := time.Since(c.published)
+	if (serving == nil && waited >= firstSettleTime) || (serving != c.next && waited >= settleTime) {
 		c.serving.Store(c.next)
 		c.anchors = anchors
 		c.log.Info("serving a certificate", "notAfter", cert.Leaf.NotAfter)
@@ -122,7 +126,8 @@ func (c *certificates) loadSecret(ctx context.Context) (*tls.Certificate, []byte
 
 // load returns the Secret's certificate, after replacing one that is missing, broken or old.
 func (c *certificates) load(ctx context.Context) (*tls.Certificate, error) {
-	secrets, host := c.client.CoreV1().Secrets(c.namespace), objectName+"."+c.namespace+".svc"
+	secrets := c.client.CoreV1().Secrets(c.namespace)
+	host := objectName + "." + c.namespace + ".svc"
 	secret, err := secrets.Get(ctx, objectName, metav1.GetOptions{})
 	missing := apierrors.IsNotFound(err)
 	if missing {
@@ -152,29 +157,46 @@ func (c *certificates) load(ctx context.Context) (*tls.Certificate, error) {
 }
 
 func (c *certificates) publish(ctx context.Context, anchors []byte) error {
-	changed := false
-	trust := func(config *admissionregistrationv1.WebhookClientConfig) {
-		if wanted := withAnchors(config.CABundle, anchors, time.Now()); !bytes.Equal(wanted, config.CABundle) {
-			config.CABundle, changed = wanted, true
-		}
-	}
-	api := c.client.AdmissionregistrationV1()
-	mutating, err := api.MutatingWebhookConfigurations().Get(ctx, objectName, metav1.GetOptions{})
-	for i := 0; err == nil && i < len(mutating.Webhooks); i++ {
-		trust(&mutating.Webhooks[i].ClientConfig)
-	}
-	if changed {
-		_, err = api.MutatingWebhookConfigurations().Update(ctx, mutating, metav1.UpdateOptions{})
-	}
-	if changed = false; err != nil {
+	if err := c.publishMutating(ctx, anchors); err != nil {
 		return err
 	}
-	validating, err := api.ValidatingWebhookConfigurations().Get(ctx, objectName, metav1.GetOptions{})
-	for i := 0; err == nil && i < len(validating.Webhooks); i++ {
-		trust(&validating.Webhooks[i].ClientConfig)
+	return c.publishValidating(ctx, anchors)
+}
+
+func (c *certificates) publishMutating(ctx context.Context, anchors []byte) error {
+	configs := c.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	stored, err := configs.Get(ctx, objectName, metav1.GetOptions{})
+	if err != nil {
+		return err
 	}
-	if changed {
-		_, err = api.ValidatingWebhookConfigurations().Update(ctx, validating, metav1.UpdateOptions{})
+	wanted := stored.DeepCopy()
+	for i := range wanted.Webhooks {
+		trust(&wanted.Webhooks[i].ClientConfig, anchors)
 	}
+	if equality.Semantic.DeepEqual(wanted, stored) {
+		return nil
+	}
+	_, err = configs.Update(ctx, wanted, metav1.UpdateOptions{})
 	return err
+}
+
+func (c *certificates) publishValidating(ctx context.Context, anchors []byte) error {
+	configs := c.client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	stored, err := configs.Get(ctx, objectName, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	wanted := stored.DeepCopy()
+	for i := range wanted.Webhooks {
+		trust(&wanted.Webhooks[i].ClientConfig, anchors)
+	}
+	if equality.Semantic.DeepEqual(wanted, stored) {
+		return nil
+	}
+	_, err = configs.Update(ctx, wanted, metav1.UpdateOptions{})
+	return err
+}
+
+func trust(config *admissionregistrationv1.WebhookClientConfig, anchors []byte) {
+	config.CABundle = withAnchors(config.CABundle, anchors, time.Now())
 }

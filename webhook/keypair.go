@@ -50,7 +50,8 @@ func encodeCert(der []byte) []byte {
 
 // withAnchors returns a bundle that trusts the anchors, and the newest of those it trusted before.
 func withAnchors(bundle, anchors []byte, now time.Time) []byte {
-	have, wanted := split(bundle, now), split(anchors, now)
+	have := split(bundle, now)
+	wanted := split(anchors, now)
 	if !slices.ContainsFunc(wanted, func(cert string) bool { return !slices.Contains(have, cert) }) {
 		return bundle
 	}

@@ -32,7 +32,8 @@ func (a *admitter) mutate(ctx context.Context, req admission.Request, pod *corev
 		}
 	}
 	ops, warnings, err := podspec.Patch(pod, a.wrapperImage, config)
-	if response = admission.Allowed("").WithWarnings(warnings...); len(ops) > 0 && err == nil {
+	response = admission.Allowed("").WithWarnings(warnings...)
+	if len(ops) > 0 && err == nil {
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
 		response.Patch, err = json.Marshal(ops)
 	}

@@ -40,7 +40,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	opts, err := parseOptions(args, stderr)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	log := slog.New(slog.NewJSONHandler(stderr, nil))
@@ -54,7 +55,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
-	if registries.TagTTL = opts.tagTTL; opts.registries.CloudCredentials {
+	registries.TagTTL = opts.tagTTL
+	if opts.registries.CloudCredentials {
 		registries.Keychain = cloudauth.Keychain()
 	}
 	a := &admitter{
@@ -66,8 +68,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		Port:    opts.port,
 		TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certs.get }},
 	})
-	server.Register("/mutate", parting(ctx, &ctrlwebhook.Admission{Handler: a.handler("mutate", a.mutate), WithContextFunc: withDeadline}))
-	server.Register("/validate", parting(ctx, &ctrlwebhook.Admission{Handler: a.handler("validate", a.validate)}))
+	server.Register("/mutate", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("mutate", a.mutate), WithContextFunc: withDeadline}))
+	server.Register("/validate", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("validate", a.validate)}))
 
 	log.Info("starting", "version", version.Version, "wrapperImage", opts.wrapperImage)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -81,9 +83,9 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	return group.Wait()
 }
 
-// parting ends each connection with its reply once ctx is done. The API server
+// closeOnShutdown ends each connection with its reply once ctx is done. The API server
 // would otherwise still be using it at shutdown, and does not retry a request.
-func parting(ctx context.Context, next http.Handler) http.HandlerFunc {
+func closeOnShutdown(ctx context.Context, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		if ctx.Err() != nil {
 			w.Header().Set("Connection", "close")
@@ -98,7 +100,8 @@ func connect() (kubernetes.Interface, error) {
 		return nil, fmt.Errorf("the webhook must run in a pod: %w", err)
 	}
 	// The proxy variables are meant for registries, and the API server limits the rate itself.
-	config.Proxy, config.QPS = func(*http.Request) (*url.URL, error) { return nil, nil }, -1
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	config.QPS = -1
 	return kubernetes.NewForConfig(config)
 }
 

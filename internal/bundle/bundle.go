@@ -41,45 +41,60 @@ func (b Bundle) Write(dir string) error {
 		return err
 	}
 	path, err := layout.Write(dir, empty.Index)
+	if err != nil {
+		return err
+	}
 	for _, name := range Names {
-		if err == nil {
-			err = path.AppendIndex(b[name], layout.WithAnnotations(map[string]string{nameAnnotation: name}))
+		if err := path.AppendIndex(b[name], layout.WithAnnotations(map[string]string{nameAnnotation: name})); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Read opens the bundle in a directory, or beside the running program if that is "".
 func Read(dir string) (Bundle, error) {
 	if dir == "" {
 		self, err := os.Executable()
-		if err == nil {
-			self, err = filepath.EvalSymlinks(self) // krew installs a link
+		if err != nil {
+			return nil, err
 		}
+		self, err = filepath.EvalSymlinks(self) // krew installs a link
 		if err != nil {
 			return nil, err
 		}
 		dir = filepath.Join(filepath.Dir(self), DirName)
 	}
-	top, err := layout.ImageIndexFromPath(dir)
+	b, err := readLayout(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there are no images in %s, as after a plain `go install`; pass --images DIR, with the folder %s "+
-			"of this version's release archive, or with the one that `make build` leaves in bin/", dir, DirName)
-	}
-	var manifest *v1.IndexManifest
-	if err == nil {
-		manifest, err = top.IndexManifest()
-	}
-	b := Bundle{}
-	for i := 0; err == nil && i < len(manifest.Manifests); i++ {
-		entry := manifest.Manifests[i]
-		b[entry.Annotations[nameAnnotation]], err = top.ImageIndex(entry.Digest)
-	}
-	if err == nil && slices.ContainsFunc(Names, func(name string) bool { return b[name] == nil }) {
-		err = errors.New("an image is missing")
+		return nil, fmt.Errorf("there are no images in %s, as after a plain `go install`; "+
+			"pass --images DIR, with the folder %s of this version's release archive, "+
+			"or with the one that `make build` leaves in bin/", dir, DirName)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the images in %s: %w", dir, err)
+	}
+	return b, nil
+}
+
+func readLayout(dir string) (Bundle, error) {
+	top, err := layout.ImageIndexFromPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := top.IndexManifest()
+	if err != nil {
+		return nil, err
+	}
+	b := Bundle{}
+	for _, entry := range manifest.Manifests {
+		b[entry.Annotations[nameAnnotation]], err = top.ImageIndex(entry.Digest)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if slices.ContainsFunc(Names, func(name string) bool { return b[name] == nil }) {
+		return nil, errors.New("an image is missing")
 	}
 	return b, nil
 }

@@ -24,7 +24,8 @@ type File struct{ Path, Source, Link, Text string }
 func Image(architecture string, config v1.Config, files ...File) (v1.Image, error) {
 	var packed bytes.Buffer
 	zipper, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed) // the level is valid
-	archive, dirs := tar.NewWriter(zipper), map[string]bool{".": true}
+	archive := tar.NewWriter(zipper)
+	dirs := map[string]bool{".": true}
 	for _, file := range files {
 		if err := addFile(archive, dirs, file); err != nil {
 			return nil, err
@@ -56,19 +57,22 @@ func addFile(archive *tar.Writer, dirs map[string]bool, file File) error {
 	}
 	if strings.HasSuffix(name, "/") {
 		return nil
-	} else if file.Link != "" {
+	}
+	if file.Link != "" {
 		return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: file.Link, Mode: 0o777})
 	}
-	content, err := []byte(file.Text), error(nil)
+	content := []byte(file.Text)
 	if file.Source != "" {
+		var err error
 		content, err = os.ReadFile(file.Source)
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(content)), Mode: 0o555})
+	if err := archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(content)), Mode: 0o555}); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = archive.Write(content)
-	}
+	_, err := archive.Write(content)
 	return err
 }
 

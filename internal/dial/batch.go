@@ -37,7 +37,8 @@ func (b *batching) Write(data []byte) (int, error) {
 	if b.err != nil {
 		return 0, b.err
 	}
-	if b.pending = append(b.pending, data...); !b.sending {
+	b.pending = append(b.pending, data...)
+	if !b.sending {
 		b.sending = true
 		go b.send()
 	}

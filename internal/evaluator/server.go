@@ -40,7 +40,7 @@ func CallOf(ctx context.Context, req *porchpb.EvaluateFunctionRequest) Call {
 
 // Reply returns an outcome in Porch's protocol, where anything but success is an error.
 func (o Outcome) Reply(image string, limit int) (*porchpb.EvaluateFunctionResponse, error) {
-	if err := o.judge(image); err != nil {
+	if err := o.asError(image); err != nil {
 		return nil, err
 	}
 	if err := CheckSize("function's output", len(o.Stdout), limit); err != nil {

@@ -31,7 +31,8 @@ func ParseDockerConfig(text []byte) ([]Credential, error) {
 	var credentials []Credential
 	for _, key := range slices.Backward(slices.Sorted(maps.Keys(file.Auths))) {
 		host, rest, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://"), "/")
-		if rest = strings.Trim(rest, "/"); rest == "v1" || rest == "v2" {
+		rest = strings.Trim(rest, "/")
+		if rest == "v1" || rest == "v2" {
 			rest = ""
 		}
 		if host == "docker.io" || host == "registry-1.docker.io" {
@@ -49,7 +50,8 @@ func ParseDockerConfig(text []byte) ([]Credential, error) {
 func ParsePullSecret(secret *corev1.Secret) ([]Credential, error) {
 	if legacy, ok := secret.Data[corev1.DockerConfigKey]; ok && secret.Type == corev1.SecretTypeDockercfg {
 		return ParseDockerConfig(slices.Concat([]byte(`{"auths":`), legacy, []byte("}")))
-	} else if secret.Type != corev1.SecretTypeDockerConfigJson { // the kubelet would not use it
+	}
+	if secret.Type != corev1.SecretTypeDockerConfigJson { // the kubelet would not use it
 		return nil, errors.New("its type is not " + string(corev1.SecretTypeDockerConfigJson))
 	}
 	return ParseDockerConfig(secret.Data[corev1.DockerConfigJsonKey])

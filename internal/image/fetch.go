@@ -109,8 +109,7 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 			return nil, err
 		}
 		for _, entry := range manifest.Manifests {
-			// Attestations have the platform unknown/unknown, and signatures an artifact type.
-			if p := entry.Platform; entry.MediaType.IsImage() && (p == nil && !isArtifact(entry) || p != nil && suits(p.OS, p.Architecture, architecture)) {
+			if isImageFor(entry, architecture) {
 				images = append(images, func() (v1.Image, error) { return index.Image(entry.Digest) })
 			}
 		}
@@ -126,9 +125,10 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 	for i, open := range images {
 		group.Go(func() error {
 			image, err := open()
-			if err == nil {
-				files[i], err = image.ConfigFile()
+			if err != nil {
+				return err
 			}
+			files[i], err = image.ConfigFile()
 			return err
 		})
 	}
@@ -151,10 +151,11 @@ type cappedTransport struct{ next http.RoundTripper }
 
 func (t cappedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if err == nil {
-		resp.Body = &cappedBody{ReadCloser: resp.Body}
+	if err != nil {
+		return nil, err
 	}
-	return resp, err
+	resp.Body = &cappedBody{ReadCloser: resp.Body}
+	return resp, nil
 }
 
 type cappedBody struct {
@@ -164,8 +165,20 @@ type cappedBody struct {
 
 func (b *cappedBody) Read(data []byte) (int, error) {
 	n, err := b.ReadCloser.Read(data)
-	if b.read += n; b.read > maxBody {
+	b.read += n
+	if b.read > maxBody {
 		return 0, refusal(fmt.Sprintf("its manifest or config is over the limit of %d bytes", maxBody))
 	}
 	return n, err
+}
+
+func isImageFor(entry v1.Descriptor, architecture string) bool {
+	if !entry.MediaType.IsImage() {
+		return false
+	}
+	// Attestations have the platform unknown/unknown, and signatures an artifact type.
+	if entry.Platform == nil {
+		return !isArtifact(entry)
+	}
+	return suits(entry.Platform.OS, entry.Platform.Architecture, architecture)
 }

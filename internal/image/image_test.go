@@ -40,7 +40,8 @@ func refused(t *testing.T, err error, want string) {
 
 // serve starts a registry that holds fn:v1. From then on, front sees each request first.
 func serve(t *testing.T, config v1.Config, front func(http.ResponseWriter, *http.Request) (pass bool)) (host string) {
-	backend, filled := registry.New(registry.Logger(log.New(io.Discard, "", 0))), new(atomic.Bool)
+	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	filled := new(atomic.Bool)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !filled.Load() || front == nil || front(w, r) {
 			backend.ServeHTTP(w, r)
@@ -63,7 +64,8 @@ func TestLookUpsAreMergedCachedAndOutliveTheirCaller(t *testing.T) {
 		}
 		return true
 	})
-	resolver, req := NewResolver(Options{TagTTL: time.Hour}), Request{Image: must(Parse(host + "/fn:v1"))}
+	resolver := NewResolver(Options{TagTTL: time.Hour})
+	req := Request{Image: must(Parse(host + "/fn:v1"))}
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	var callers sync.WaitGroup
@@ -82,7 +84,8 @@ func TestLookUpsAreMergedCachedAndOutliveTheirCaller(t *testing.T) {
 	expect(1)
 	req.Fresh = true
 	expect(2)
-	req.Fresh, resolver.options.TagTTL = false, 0
+	req.Fresh = false
+	resolver.options.TagTTL = 0
 	expect(3)
 }
 

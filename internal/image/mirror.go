@@ -26,7 +26,7 @@ func ParseMirror(text string) (Mirror, error) {
 	if fromErr != nil || toErr != nil {
 		return Mirror{}, fmt.Errorf("%q is no mirror; write FROM=TO, such as localhost:5001=http://kind-registry:5000", text)
 	}
-	return Mirror{From: source.String(), To: target.String(), PlainHTTP: plain || !secure && source.registry.Scheme() == "http"}, nil
+	return Mirror{From: source.String(), To: target.String(), PlainHTTP: plain || (!secure && source.registry.Scheme() == "http")}, nil
 }
 
 func (m Mirror) String() string {
@@ -65,7 +65,8 @@ func (o *Options) locate(ref name.Reference) name.Reference {
 	repository := ref.Context().Name()
 	for _, m := range o.Mirrors {
 		if rest, ok := below(ref.Context().Name(), m.From); ok && len(m.From) > len(best.From) {
-			best, repository = m, m.To+rest
+			best = m
+			repository = m.To + rest
 		}
 	}
 	// Parsed apart, since a host without a dot or a port would pass for a path.

@@ -90,7 +90,8 @@ func (o *Options) guardedTransport(caPEM []byte, allowed []netip.Prefix) (http.R
 	for _, host := range o.PlainHTTP {
 		g.trust(host)
 	}
-	transport.Proxy, transport.DialContext = g.proxy, g.dial
+	transport.Proxy = g.proxy
+	transport.DialContext = g.dial
 	return transport, nil
 }
 

@@ -50,9 +50,10 @@ func (c Cluster) HasRunner(ctx context.Context) (bool, error) {
 // CheckNodes counts the nodes, if it may, and fails if none can run images of these architectures.
 func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, error) {
 	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 500})
-	if apierrors.IsForbidden(err) || err == nil && len(nodes.Items) == 0 {
+	if apierrors.IsForbidden(err) || (err == nil && len(nodes.Items) == 0) {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, kube.Explain(err)
 	}
 	if slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return slices.Contains(architectures, n.Status.NodeInfo.Architecture) }) {
@@ -120,9 +121,11 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 			} else if state.Stage == podstate.Broken && isCurrent(&pods.Items[i], deployment) {
 				return false, fmt.Errorf("pod %s/%s cannot start: %s", kube.SystemNamespace, pods.Items[i].Name, state)
 			}
-			running, obstacle = running+1, cmp.Or(state.Cause, obstacle)
+			running = running + 1
+			obstacle = cmp.Or(state.Cause, obstacle)
 		}
-		status, want := deployment.Status, *deployment.Spec.Replicas
+		status := deployment.Status
+		want := *deployment.Spec.Replicas
 		return status.ObservedGeneration >= deployment.Generation && status.UpdatedReplicas == want && status.AvailableReplicas == want && running == int(want), nil
 	})
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -133,6 +136,7 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 
 // isCurrent tells a Deployment's pods from those of an earlier, failed attempt.
 func isCurrent(pod *corev1.Pod, deployment *appsv1.Deployment) bool {
-	has, wants := pod.Spec.Containers[0], deployment.Spec.Template.Spec.Containers[0]
+	has := pod.Spec.Containers[0]
+	wants := deployment.Spec.Template.Spec.Containers[0]
 	return has.Image == wants.Image && slices.Equal(has.Args, wants.Args) && len(pod.Spec.ImagePullSecrets) >= len(deployment.Spec.Template.Spec.ImagePullSecrets)
 }

@@ -44,7 +44,8 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 	return func(d *appsv1.Deployment) {
 		pod := &d.Spec.Template.Spec
 		server := &pod.Containers[0]
-		server.Image, server.Env[0].Value = image, c.WrapperImage
+		server.Image = image
+		server.Env[0].Value = c.WrapperImage
 		server.Args = append(server.Args, c.Args...)
 		for _, env := range c.Env {
 			server.Env = append(server.Env, corev1.EnvVar{Name: env.Name, Value: expansion.Escape(env.Value)}) // the kubelet undoes this
@@ -70,12 +71,14 @@ func (c Config) shapeWebhook(d *appsv1.Deployment) {
 	pod := &d.Spec.Template.Spec
 	server := &pod.Containers[0]
 	if c.WebhookPort != 0 && c.WebhookPort != DefaultWebhookPort {
-		server.Ports[0].ContainerPort, server.Ports[1].ContainerPort = c.WebhookPort, c.WebhookPort+1
+		server.Ports[0].ContainerPort = c.WebhookPort
+		server.Ports[1].ContainerPort = c.WebhookPort + 1
 		server.Args = append(server.Args, fmt.Sprintf("--port=%d", c.WebhookPort), fmt.Sprintf("--metrics-port=%d", c.WebhookPort+1))
 	}
 	if c.HostNetwork {
 		// A node's ports serve one replica, so an old one must go before a new one comes.
-		pod.HostNetwork, pod.DNSPolicy = true, corev1.DNSClusterFirstWithHostNet
+		pod.HostNetwork = true
+		pod.DNSPolicy = corev1.DNSClusterFirstWithHostNet
 		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromInt32(0)), MaxUnavailable: new(intstr.FromInt32(1))}
 		if c.Nodes == 1 {
 			d.Spec.Replicas = new(int32(1))

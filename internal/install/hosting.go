@@ -30,7 +30,8 @@ func ReadHosting(ctx context.Context, client corev1client.ConfigMapsGetter) (Hos
 	cm, err := client.ConfigMaps(metav1.NamespacePublic).Get(ctx, "local-registry-hosting", metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return h, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return h, kube.Explain(err)
 	}
 	if err := yaml.Unmarshal([]byte(cm.Data["localRegistryHosting.v1"]), &h); err != nil {

@@ -35,7 +35,8 @@ func ParseRepository(text string, reach image.Options) (Repository, error) {
 		return Repository{}, fmt.Errorf("%q is no repository; write HOST[:PORT][/PATH] in lower case, with no scheme or tag", text)
 	}
 	if repository.RegistryStr() == name.DefaultRegistry {
-		host, path = "docker.io", strings.TrimSuffix(repository.RepositoryStr(), "/image")
+		host = "docker.io"
+		path = strings.TrimSuffix(repository.RepositoryStr(), "/image")
 	}
 	return Repository{host, path, repository.Registry, cmp.Or(reach.Transport, remote.DefaultTransport)}, nil
 }

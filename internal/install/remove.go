@@ -41,27 +41,47 @@ func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, er
 }
 
 // deleteAllBut returns what it deleted.
-func (c Cluster) deleteAllBut(ctx context.Context, keep []*unstructured.Unstructured) (deleted []*unstructured.Unstructured, err error) {
+func (c Cluster) deleteAllBut(ctx context.Context, keep []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
 	objects, err := c.possible(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var deleted []*unstructured.Unstructured
 	for _, object := range objects {
-		if slices.ContainsFunc(keep, func(o *unstructured.Unstructured) bool {
+		isSame := func(o *unstructured.Unstructured) bool {
 			return o.GetKind() == object.GetKind() && o.GetNamespace() == object.GetNamespace() && o.GetName() == object.GetName()
-		}) {
+		}
+		if slices.ContainsFunc(keep, isSame) {
 			continue
 		}
-		found, err := c.resource(object).Get(ctx, object.GetName(), metav1.GetOptions{})
-		if err == nil && found.GetLabels()[partOfLabel] != partOf { // someone else's, under our name
+		isOurs, err := c.deleteIfOurs(ctx, object)
+		if apierrors.IsNotFound(err) {
 			continue
-		} else if err == nil && found.GetDeletionTimestamp() == nil {
-			err = c.resource(object).Delete(ctx, object.GetName(), *metav1.NewPreconditionDeleteOptions(string(found.GetUID())))
 		}
-		if err == nil {
-			deleted = append(deleted, object)
-		} else if !apierrors.IsNotFound(err) {
+		if err != nil {
 			return deleted, fmt.Errorf("deleting %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
 		}
+		if isOurs {
+			deleted = append(deleted, object)
+		}
 	}
-	return deleted, err
+	return deleted, nil
+}
+
+// deleteIfOurs leaves alone what someone else has made under our name.
+func (c Cluster) deleteIfOurs(ctx context.Context, object *unstructured.Unstructured) (isOurs bool, err error) {
+	found, err := c.resource(object).Get(ctx, object.GetName(), metav1.GetOptions{})
+	if err != nil {
+		return false, err
+	}
+	if found.GetLabels()[partOfLabel] != partOf {
+		return false, nil
+	}
+	if found.GetDeletionTimestamp() != nil {
+		return true, nil
+	}
+	options := metav1.NewPreconditionDeleteOptions(string(found.GetUID()))
+	return true, c.resource(object).Delete(ctx, object.GetName(), *options)
 }
 
 // Prune deletes what an earlier installation had and this one has not, such as a grant.
@@ -76,17 +96,23 @@ func (c Cluster) Prune(ctx context.Context, objects []*unstructured.Unstructured
 // Remove deletes the installation and fnrunner's own pods. It reports whether there was anything to delete.
 func (c Cluster) Remove(ctx context.Context) (found bool, err error) {
 	deleted, err := c.deleteAllBut(ctx, nil)
-	if found = len(deleted) > 0; err != nil {
+	found = len(deleted) > 0
+	if err != nil {
 		return found, err
 	}
 	pods, err := c.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel})
-	for i := 0; err == nil && i < len(pods.Items); i++ {
-		if pod := &pods.Items[i]; podspec.IsOurs(pod) && pod.DeletionTimestamp == nil {
-			found, err = true, pool.Retire(ctx, c.Client.CoreV1(), pod)
-		}
-	}
 	if err != nil {
 		return found, kube.Explain(err)
+	}
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		if !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil {
+			continue
+		}
+		found = true
+		if err := pool.Retire(ctx, c.Client.CoreV1(), pod); err != nil {
+			return found, err
+		}
 	}
 	return found, c.awaitNamespaces(ctx, deleted)
 }
@@ -106,7 +132,8 @@ func (c Cluster) awaitNamespaces(ctx context.Context, deleted []*unstructured.Un
 		})
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return fmt.Errorf("the namespace %s is still being deleted; `kubectl describe namespace %[1]s` says why", object.GetName())
-		} else if err != nil {
+		}
+		if err != nil {
 			return kube.Explain(err)
 		}
 	}

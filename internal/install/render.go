@@ -35,7 +35,8 @@ const (
 // Render returns the objects to apply, in order.
 func Render(config Config) ([]*unstructured.Unstructured, error) {
 	o := overlay{files: filesys.MakeFsInMemory()}
-	o.Resources, o.Labels = []string{"../base"}, []types.Label{{Pairs: map[string]string{partOfLabel: partOf}}}
+	o.Resources = []string{"../base"}
+	o.Labels = []types.Label{{Pairs: map[string]string{partOfLabel: partOf}}}
 	o.errs = append(o.errs, fs.WalkDir(manifests.Files, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -116,7 +117,8 @@ func (o *overlay) build() (objects []*unstructured.Unstructured, err error) {
 			return nil, err
 		}
 		// Deployments come last, after all that their pods read.
-		if delete(object.Object, "status"); object.GetKind() == "Deployment" {
+		delete(object.Object, "status")
+		if object.GetKind() == "Deployment" {
 			workloads = append(workloads, object)
 		} else {
 			objects = append(objects, object)

@@ -42,7 +42,9 @@ func adding(text string) function {
 }
 
 func TestLists(t *testing.T) {
-	a, b, c := thing("a"), thing("b"), thing("c")
+	a := thing("a")
+	b := thing("b")
+	c := thing("c")
 	inFile := "  annotations: {config.kubernetes.io/path: a.yaml}\n"
 	other := strings.Replace(c, "Thing", "Other", 1)
 	for name, test := range map[string]struct {

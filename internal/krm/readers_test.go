@@ -23,7 +23,8 @@ func pyYAML(t *testing.T, program string) function {
 		return func(input []byte) []byte {
 			var stderr bytes.Buffer
 			cmd := exec.CommandContext(t.Context(), python, "-X", "utf8", "-c", "import json, sys, yaml\n"+program)
-			cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
+			cmd.Stdin = bytes.NewReader(input)
+			cmd.Stderr = &stderr
 			output, err := cmd.Output()
 			if err != nil {
 				t.Fatalf("%v\n%s", err, &stderr)

@@ -126,7 +126,8 @@ type writer struct {
 func (w *writer) pick(choices ...string) string { return choices[w.IntN(len(choices))] }
 
 func (w *writer) comment(chance int, format string) {
-	if w.serial++; w.IntN(chance) == 0 {
+	w.serial++
+	if w.IntN(chance) == 0 {
 		fmt.Fprintf(w, format, w.serial)
 	}
 }
@@ -134,7 +135,8 @@ func (w *writer) comment(chance int, format string) {
 func (w *writer) value(margin string, depth int) {
 	inner := margin + strings.Repeat(" ", w.step)
 	anchor := ""
-	if w.serial++; w.IntN(8) == 0 {
+	w.serial++
+	if w.IntN(8) == 0 {
 		anchor = fmt.Sprint("a", w.serial)
 		w.WriteString(" &" + anchor)
 	}
@@ -145,7 +147,8 @@ func (w *writer) value(margin string, depth int) {
 		if len(w.anchors) > 0 && w.IntN(3) == 0 {
 			w.WriteString(inner + "<<: *" + w.pick(w.anchors...) + "\n")
 		}
-		if w.mapping(inner, inner, depth+1); anchor != "" {
+		w.mapping(inner, inner, depth+1)
+		if anchor != "" {
 			w.anchors = append(w.anchors, anchor)
 		}
 	case kind < 4 && depth < 4:
@@ -192,7 +195,8 @@ func (w *writer) file() string {
 		if i > 0 {
 			w.WriteString(w.pick("---\n", "---\n", "--- # next\n", "---\n# nothing here\n---\n", "...\n---\n", "---\n---\n"))
 		}
-		w.step, w.anchors = 2+w.IntN(3), nil
+		w.step = 2 + w.IntN(3)
+		w.anchors = nil
 		w.serial++
 		fmt.Fprintf(w, "apiVersion: v1\nkind: Thing\nmetadata:\n  name: n%d\n%s", w.serial,
 			w.pick("", "", "  annotations: {}\n", "  annotations:\n", "  annotations: &notes\n    a: b\nnotes: *notes\n", "  annotations: {config.kubernetes.io/index: '7'}\n"))
@@ -217,7 +221,8 @@ func (w *writer) list() string {
 	w.Reset()
 	w.comment(3, "# Licence %d\n"+w.pick("", "\n", "---\n"))
 	w.WriteString("apiVersion: v1\nitems:\n")
-	w.step, w.anchors = 2+w.IntN(3), nil
+	w.step = 2 + w.IntN(3)
+	w.anchors = nil
 	dashes := w.pick("", "  ", "    ")
 	for range 1 + w.IntN(4) {
 		w.comment(3, w.pick("", "\n")+dashes+"# resource %d\n")
@@ -232,11 +237,14 @@ func (w *writer) list() string {
 func TestGeneratedPackagesKeepTheirBytes(t *testing.T) {
 	for seed := range uint64(300) {
 		w := &writer{Rand: rand.New(rand.NewPCG(seed, 0))}
-		before, after := files{}, files{}
+		before := files{}
+		after := files{}
 		for i, generate := range []func() string{w.file, w.file, w.list} {
 			name := []string{"a.yaml", "sub/b.yml", "list.yaml"}[i]
-			text, form := generate(), forms[w.IntN(len(forms))]
-			before[name], after[name] = form(text), form(strings.ReplaceAll(text, "TARGET", "changed"))
+			text := generate()
+			form := forms[w.IntN(len(forms))]
+			before[name] = form(text)
+			after[name] = form(strings.ReplaceAll(text, "TARGET", "changed"))
 		}
 		dir := create(t, before)
 		for name, f := range map[string]function{"cat": identity, "JSON": viaJSON} {

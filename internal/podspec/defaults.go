@@ -38,8 +38,13 @@ func defaultResources() corev1.ResourceRequirements {
 func defaultPod(image string, asPorch bool) *corev1.Pod {
 	pod := isolatedPod(image)
 	if fn := &pod.Spec.Containers[0]; asPorch {
-		pod.Spec.AutomountServiceAccountToken, pod.Spec.EnableServiceLinks, pod.Spec.SecurityContext, pod.Spec.Volumes = nil, nil, nil, nil
-		fn.SecurityContext, fn.VolumeMounts, fn.Resources = nil, nil, corev1.ResourceRequirements{}
+		pod.Spec.AutomountServiceAccountToken = nil
+		pod.Spec.EnableServiceLinks = nil
+		pod.Spec.SecurityContext = nil
+		pod.Spec.Volumes = nil
+		fn.SecurityContext = nil
+		fn.VolumeMounts = nil
+		fn.Resources = corev1.ResourceRequirements{}
 		setEnv(fn, evaluator.EnvConcurrency, "0")
 	}
 	return pod

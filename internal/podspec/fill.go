@@ -47,8 +47,12 @@ func WithArgv(pod *corev1.Pod, config image.Config) (*corev1.Pod, error) {
 		return nil, err
 	}
 	pod = pod.DeepCopy()
-	fn, from := templating.Function(pod), templating.Function(filled)
-	fn.Image, fn.Command, fn.Args, pod.Spec.Affinity = from.Image, from.Command, from.Args, filled.Spec.Affinity
+	fn := templating.Function(pod)
+	from := templating.Function(filled)
+	fn.Image = from.Image
+	fn.Command = from.Command
+	fn.Args = from.Args
+	pod.Spec.Affinity = filled.Spec.Affinity
 	return pod, nil
 }
 

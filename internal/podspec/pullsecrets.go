@@ -18,14 +18,19 @@ const maxPullSecrets = 16
 // the kubelet, one that cannot be used is passed over; the error tells of those.
 func PullCredentials(ctx context.Context, client corev1client.SecretsGetter, namespace string, secrets []corev1.LocalObjectReference) (all []image.Credential, err error) {
 	for _, ref := range secrets[:min(len(secrets), maxPullSecrets)] {
-		secret, readErr := client.Secrets(namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		var credentials []image.Credential
-		if readErr == nil {
-			credentials, readErr = image.ParsePullSecret(secret)
-		}
-		if all = append(all, credentials...); readErr != nil {
+		credentials, readErr := readPullSecret(ctx, client.Secrets(namespace), ref.Name)
+		if readErr != nil {
 			err = errors.Join(err, fmt.Errorf("the pull secret %q: %w", ref.Name, readErr))
 		}
+		all = append(all, credentials...)
 	}
 	return all, err
+}
+
+func readPullSecret(ctx context.Context, secrets corev1client.SecretInterface, name string) ([]image.Credential, error) {
+	secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return image.ParsePullSecret(secret)
 }

@@ -25,7 +25,8 @@ func (s *Spec) Service(pod *corev1.Pod) *corev1.Service {
 	}
 	service := s.service.DeepCopy()
 	service.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}
-	service.Namespace, service.Name = pod.Namespace, serviceName(pod)
+	service.Namespace = pod.Namespace
+	service.Name = serviceName(pod)
 	metav1.SetMetaDataLabel(&service.ObjectMeta, HashLabel, s.Hash)
 	service.Spec.Selector = map[string]string{podLabel: pod.Name}
 	if pod.UID != "" {
@@ -46,7 +47,7 @@ func serviceName(pod *corev1.Pod) string {
 // ServicePort returns the port of a Service that leads to a pod's wrapper.
 func ServicePort(service *corev1.Service, pod *corev1.Pod) int32 {
 	for _, port := range service.Spec.Ports {
-		if target := port.TargetPort.IntValue(); target == Port(pod) || target == 0 && int(port.Port) == Port(pod) {
+		if target := port.TargetPort.IntValue(); target == Port(pod) || (target == 0 && int(port.Port) == Port(pod)) {
 			return port.Port
 		}
 	}

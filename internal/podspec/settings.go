@@ -88,10 +88,13 @@ func (s Settings) apply(pod *corev1.Pod) {
 	for key, value := range s.Annotations {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value)
 	}
-	fn.Resources.Requests, fn.Resources.Limits = override(fn.Resources.Requests, s.Requests), override(fn.Resources.Limits, s.Limits)
+	fn.Resources.Requests = override(fn.Resources.Requests, s.Requests)
+	fn.Resources.Limits = override(fn.Resources.Limits, s.Limits)
 	if s.ServiceAccount != "" {
 		// The account's own setting then decides about its token.
-		pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount, pod.Spec.AutomountServiceAccountToken = s.ServiceAccount, "", nil
+		pod.Spec.ServiceAccountName = s.ServiceAccount
+		pod.Spec.DeprecatedServiceAccount = ""
+		pod.Spec.AutomountServiceAccountToken = nil
 	}
 	for _, name := range s.PullSecrets {
 		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(pod.Spec.ImagePullSecrets, secret) {
@@ -105,7 +108,8 @@ func (s Settings) apply(pod *corev1.Pod) {
 		mount(fn, corev1.VolumeMount{Name: name, MountPath: secret.Path, ReadOnly: true})
 	}
 	if s.User != nil {
-		security(fn).RunAsUser, security(fn).RunAsGroup = &s.User.UID, &s.User.GID
+		security(fn).RunAsUser = &s.User.UID
+		security(fn).RunAsGroup = &s.User.GID
 	}
 	if s.TTL > 0 {
 		setEnv(fn, evaluator.EnvIdleTimeout, s.TTL.String())
@@ -124,14 +128,16 @@ func (s Settings) applyEntrypoint(pod *corev1.Pod, fn *corev1.Container) {
 	if len(s.Entrypoint) > 0 {
 		argv := expansion.EscapeAll(s.Entrypoint)
 		if flags, _ := templating.Argv(pod); len(flags) > 0 { // keep the template's wrapper flags
-			fn.Command, fn.Args = fn.Command[:1], slices.Concat(flags, []string{"--"}, argv)
+			fn.Command = fn.Command[:1]
+			fn.Args = slices.Concat(flags, []string{"--"}, argv)
 		} else {
-			fn.Command, fn.Args = argv, nil
+			fn.Command = argv
+			fn.Args = nil
 		}
 		fn.ImagePullPolicy = corev1.PullIfNotPresent
 	}
 	// An image that is looked up gets pinned, and then Always would add nothing.
-	if s.PullPolicy == corev1.PullNever || s.PullPolicy == corev1.PullAlways && !templating.NeedsImage(pod) {
+	if s.PullPolicy == corev1.PullNever || (s.PullPolicy == corev1.PullAlways && !templating.NeedsImage(pod)) {
 		fn.ImagePullPolicy = s.PullPolicy
 	}
 }

@@ -67,10 +67,11 @@ func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
 	switch data := yamlnode.Get(object, "data"); {
 	case kind == "ConfigMap" && (yamlnode.Get(data, "template") != nil || yamlnode.Get(data, "serviceTemplate") != nil || yamlnode.Get(data, "overlays") != nil):
 		template, s.Err = fromConfigMapNode(source, object)
-	case kind == "PodTemplate" || kind == "Pod" && name == "":
+	case kind == "PodTemplate" || (kind == "Pod" && name == ""):
 		template, s.Err = fromPodNode(source, object)
 	case hasPod:
-		s.node, s.path = yamlnode.Get(object, strings.FieldsFunc(path, func(c rune) bool { return c == '.' })...), path
+		s.node = yamlnode.Get(object, strings.FieldsFunc(path, func(c rune) bool { return c == '.' })...)
+		s.path = path
 		if s.node == nil {
 			s.Err = fmt.Errorf("%s: line %d: there is no %s", source, object.Line, strings.TrimSuffix(path, "."))
 		} else {

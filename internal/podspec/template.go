@@ -52,7 +52,9 @@ func fromPodTemplate(pt *corev1.PodTemplate) (Template, error) {
 		pt.Template.Spec.RestartPolicy = ""
 	}
 	// Lines then count as in `kubectl get -o yaml`.
-	pt.APIVersion, pt.Kind, pt.ManagedFields = "v1", "PodTemplate", nil
+	pt.APIVersion = "v1"
+	pt.Kind = "PodTemplate"
+	pt.ManagedFields = nil
 	text, err := yaml.Marshal(pt)
 	if err != nil {
 		return Template{}, err
@@ -65,7 +67,8 @@ func fromPodTemplate(pt *corev1.PodTemplate) (Template, error) {
 // WithService returns the template with the Service in a JSON or YAML text.
 func (t Template) WithService(source string, text []byte) (Template, error) {
 	service, warnings, err := templating.ParseServiceTemplate(source, text)
-	t.service, t.Warnings = service, slices.Concat(t.Warnings, warnings)
+	t.service = service
+	t.Warnings = slices.Concat(t.Warnings, warnings)
 	return t, err
 }
 
@@ -90,7 +93,8 @@ func fromPodNode(name string, root *kyaml.Node) (Template, error) {
 }
 
 func fromConfigMapNode(name string, cm *kyaml.Node) (Template, error) {
-	t, data := Template{Source: fromFile}, map[string]string{}
+	t := Template{Source: fromFile}
+	data := map[string]string{}
 	for pair := range slices.Chunk(yamlnode.Entries(yamlnode.Get(cm, "data")), 2) {
 		value := yamlnode.Target(pair[1])
 		if value.Kind != kyaml.ScalarNode {
@@ -105,7 +109,8 @@ func fromConfigMapNode(name string, cm *kyaml.Node) (Template, error) {
 
 func (t *Template) readPod(source string, text []byte) error {
 	layer, warnings, err := templating.ParseTemplate(source, text)
-	t.layers, t.Warnings = append(t.layers, layer), append(t.Warnings, warnings...)
+	t.layers = append(t.layers, layer)
+	t.Warnings = append(t.Warnings, warnings...)
 	return err
 }
 
@@ -118,7 +123,8 @@ func (t *Template) readKeys(source string, data map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		var warnings []string
 		var err error
-		switch known++; key {
+		known++
+		switch key {
 		case "template":
 		case "serviceTemplate":
 			t.service, warnings, err = templating.ParseServiceTemplate(source+", key "+key, []byte(data[key]))
@@ -130,7 +136,8 @@ func (t *Template) readKeys(source string, data map[string]string) error {
 			known--
 			warnings = []string{fmt.Sprintf("%s: the key %q has no effect; the keys are template, serviceTemplate and overlays", source, key)}
 		}
-		t.Warnings, errs = append(t.Warnings, warnings...), append(errs, err)
+		t.Warnings = append(t.Warnings, warnings...)
+		errs = append(errs, err)
 	}
 	if known == 0 {
 		return fmt.Errorf("%s: it has none of the keys template, serviceTemplate and overlays, but %q", source, slices.Sorted(maps.Keys(data)))

@@ -71,7 +71,8 @@ func sweep(kill bool) (found bool) {
 	var info unix.Siginfo
 	if unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
 		return false // no children at all
-	} else if info.Signo == 0 && !kill {
+	}
+	if info.Signo == 0 && !kill {
 		return false // none that has ended
 	}
 	children.starting.Lock()

@@ -71,13 +71,19 @@ func (c Command) Start() (*Process, error) {
 			closeAll(ours[:])
 			return nil, err
 		}
-		if ours[i], theirs[i] = r, w; i == 0 {
-			ours[i], theirs[i] = w, r
+		ours[i] = r
+		theirs[i] = w
+		if i == 0 {
+			ours[i] = w
+			theirs[i] = r
 		}
 	}
 	cmd := exec.Command(c.Argv[0], c.Argv[1:]...) //nolint:noctx // Finish kills the whole group
-	cmd.Env, cmd.SysProcAttr = c.Env, ownGroup()
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
+	cmd.Env = c.Env
+	cmd.SysProcAttr = ownGroup()
+	cmd.Stdin = theirs[0]
+	cmd.Stdout = theirs[1]
+	cmd.Stderr = theirs[2]
 	if err := startChild(cmd, c.NoNetwork); err != nil {
 		closeAll(ours[:])
 		if errors.Is(err, errNoIsolation) {
@@ -140,7 +146,8 @@ func (p *Process) Finish(ctx context.Context, call evaluator.Call) (evaluator.Ou
 	case !complete:
 		failure = evaluator.Errorf(evaluator.Failed, "the function exited but left a process that holds its output open")
 	default:
-		out.Stdout, out.ExitCode = p.stdout, ExitCode(p.cmd.ProcessState)
+		out.Stdout = p.stdout
+		out.ExitCode = ExitCode(p.cmd.ProcessState)
 		return out, nil
 	}
 	failure.Outcome = out
@@ -197,7 +204,8 @@ func (b *clippedBuffer) Write(data []byte) (int, error) {
 	b.total += len(data)
 	n := min(len(data), half-len(b.head))
 	b.head = append(b.head, data[:n]...)
-	if b.tail = append(b.tail, data[n:]...); len(b.tail) > half {
+	b.tail = append(b.tail, data[n:]...)
+	if len(b.tail) > half {
 		b.tail = b.tail[len(b.tail)-half:]
 	}
 	return len(data), nil

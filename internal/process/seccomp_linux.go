@@ -23,12 +23,14 @@ func startWithoutNetwork(cmd *exec.Cmd) error {
 }
 
 var filteredThread = sync.OnceValues(func() (chan<- func(), error) {
-	jobs, ready := make(chan func()), make(chan error)
+	jobs := make(chan func())
+	ready := make(chan error)
 	go func() {
 		// Never unlocked. The runtime starts no thread from a locked one.
 		runtime.LockOSThread()
 		err := installFilter()
-		if ready <- err; err != nil {
+		ready <- err
+		if err != nil {
 			return
 		}
 		for job := range jobs {

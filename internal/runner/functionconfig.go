@@ -95,7 +95,8 @@ func (c *config) binaries(defaultPrefix string) map[string]string {
 // apply replaces, as Porch does, but finds the containers by name.
 func (o templateOverrides) apply(pod *corev1.Pod) {
 	if o.ServiceAccountName != "" {
-		pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount = o.ServiceAccountName, ""
+		pod.Spec.ServiceAccountName = o.ServiceAccountName
+		pod.Spec.DeprecatedServiceAccount = ""
 	}
 	if o.SecurityContext != nil {
 		pod.Spec.SecurityContext = o.SecurityContext.DeepCopy()
@@ -104,7 +105,8 @@ func (o templateOverrides) apply(pod *corev1.Pod) {
 	if o.InitContainer != nil {
 		i := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == templating.CopyContainer })
 		if i < 0 {
-			i, pod.Spec.InitContainers = 0, slices.Insert(pod.Spec.InitContainers, 0, corev1.Container{Name: templating.CopyContainer})
+			i = 0
+			pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, corev1.Container{Name: templating.CopyContainer})
 		}
 		o.InitContainer.apply(&pod.Spec.InitContainers[i])
 	}
@@ -130,7 +132,8 @@ func (p *pods) readFunctionConfigs(ctx context.Context, hadSome bool) (specs []f
 	list, err := client.List(ctx, metav1.ListOptions{})
 	if isAbsent(err, hadSome) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, item := range list.Items {

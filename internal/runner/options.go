@@ -101,7 +101,8 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	}
 	flags.Visit(func(f *flag.Flag) { o.configRequired = o.configRequired || f.Name == "config" })
 	off := strings.FieldsFunc(*disabled, func(c rune) bool { return c == ',' || c == ' ' })
-	o.useExec, o.usePods = !slices.Contains(off, "exec"), !slices.Contains(off, "pod")
+	o.useExec = !slices.Contains(off, "exec")
+	o.usePods = !slices.Contains(off, "pod")
 	if o.privateTLS && o.registries.CAFile == "" {
 		o.registries.CAFile = filepath.Join(o.caDir, "ca.crt")
 		if _, err := os.Stat(o.registries.CAFile); err != nil {
@@ -120,7 +121,7 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	fail(min(o.ttl, o.scanInterval, o.reloadInterval, o.readyTimeout) <= 0, "--pod-ttl, --scan-interval, --reload-interval and --pod-ready-timeout must be positive")
 	fail(o.maxMessage < 1 || o.maxMessage > 1<<30, "--max-request-body-size must be from 1 byte to 1 GiB")
 	fail(o.maxQueue < 1, "--max-queue-length must be at least 1")
-	fail((o.tls.cert == "") != (o.tls.key == "") || o.tls.cert == "" && o.tls.clientCA != "", "TLS needs both --tls-cert-file and --tls-key-file")
+	fail((o.tls.cert == "") != (o.tls.key == "") || (o.tls.cert == "" && o.tls.clientCA != ""), "TLS needs both --tls-cert-file and --tls-key-file")
 	return o, errors.Join(errs...)
 }
 

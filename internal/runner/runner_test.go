@@ -97,7 +97,8 @@ func TestTraceIsContinuedAndHandedOn(t *testing.T) {
 	client, stop := start(t)
 	must(client.EvaluateFunction(metadata.AppendToOutgoingContext(t.Context(), "traceparent", parent),
 		&porchpb.EvaluateFunctionRequest{Image: "sh:v1.2.0", ResourceList: []byte("echo kind: ResourceList")}))
-	if stop(); !exported.Load() {
+	stop()
+	if !exported.Load() {
 		t.Error("no span of the caller's trace was exported")
 	}
 }

@@ -79,14 +79,16 @@ func (t *telemetry) exportTraces(ctx context.Context) (err error) {
 		return fmt.Errorf("cannot export traces: %w", err)
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter))
-	t.tracer, t.stops = provider.Tracer("fnrunner"), append(t.stops, provider.Shutdown)
+	t.tracer = provider.Tracer("fnrunner")
+	t.stops = append(t.stops, provider.Shutdown)
 	return nil
 }
 
 // startSpan continues the caller's trace, and hands it on to the pod even when none is exported here.
 func (t *telemetry) startSpan(ctx context.Context, name string) (context.Context, trace.Span) {
 	propagator := propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
-	received, sent := propagation.MapCarrier{}, propagation.MapCarrier{}
+	received := propagation.MapCarrier{}
+	sent := propagation.MapCarrier{}
 	for _, key := range propagator.Fields() {
 		if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
 			received[key] = values[0]

@@ -30,7 +30,9 @@ func (o tlsOptions) load(*tls.ClientHelloInfo) (*tls.Config, error) {
 	config := &tls.Config{Certificates: []tls.Certificate{cert}}
 	if o.clientCA != "" {
 		text, err := os.ReadFile(o.clientCA)
-		if config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool(); err != nil || !config.ClientCAs.AppendCertsFromPEM(text) {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		config.ClientCAs = x509.NewCertPool()
+		if err != nil || !config.ClientCAs.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("--tls-client-ca-file: there is no PEM certificate in %s", o.clientCA)
 		}
 	}
@@ -48,7 +50,7 @@ func (o tlsOptions) serverOptions() ([]grpc.ServerOption, error) {
 		// The tap runs before a request's body is read.
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
 			caller, ok := peer.FromContext(ctx)
-			if ok && caller.AuthInfo != nil && caller.AuthInfo.AuthType() == "tls" || strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") {
+			if (ok && caller.AuthInfo != nil && caller.AuthInfo.AuthType() == "tls") || strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") {
 				return ctx, nil
 			}
 			return nil, status.Error(codes.Unauthenticated, "this runner takes calls only over TLS")
@@ -64,9 +66,11 @@ type eitherCredentials struct {
 func (c eitherCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	const tlsHandshake = 0x16
 	peeked := peekedConn{conn, bufio.NewReaderSize(conn, 16)}
-	if first, err := peeked.reader.Peek(1); err != nil {
+	first, err := peeked.reader.Peek(1)
+	if err != nil {
 		return nil, nil, err
-	} else if first[0] == tlsHandshake {
+	}
+	if first[0] == tlsHandshake {
 		return c.TransportCredentials.ServerHandshake(peeked)
 	}
 	return insecure.NewCredentials().ServerHandshake(peeked)

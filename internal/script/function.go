@@ -29,7 +29,8 @@ type Function struct {
 
 func (f Function) environment(s Script) Environment {
 	// The list is the pod's identity, which line ends and a BOM should not change.
-	return Environment{f.Runtime, strings.TrimSpace(strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(s.Dependencies)))}
+	list := strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(s.Dependencies))
+	return Environment{Runtime: f.Runtime, Dependencies: strings.TrimSpace(list)}
 }
 
 // Prepare starts the pod for a config, ahead of its call. That call reports any fault.
@@ -63,11 +64,15 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 	// Whatever else reached stdout, through a child process say, is part of the log.
 	before, rest, _ := bytes.Cut(out.Stdout, marker)
 	reply, after, complete := bytes.Cut(rest, marker)
-	if out.Stdout, out.Stderr = nil, slices.Concat(out.Stderr, evaluator.Clip(slices.Concat(before, after), 1<<20)); out.ExitCode != 0 {
+	out.Stdout = nil
+	out.Stderr = slices.Concat(out.Stderr, evaluator.Clip(slices.Concat(before, after), 1<<20))
+	if out.ExitCode != 0 {
 		return out, nil
 	}
-	if err = errors.New("it exited before main returned"); complete {
+	if complete {
 		out.Stdout, out.ExitCode, err = restore(list.Items, reply)
+	} else {
+		err = errors.New("it exited before main returned")
 	}
 	if err != nil {
 		return evaluator.Outcome{}, &evaluator.Error{Kind: evaluator.Failed, Err: fmt.Errorf("the script %s: %w", s.Name, err), Outcome: out}
@@ -76,15 +81,15 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 }
 
 func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node) []byte {
-	var out bytes.Buffer
-	fmt.Fprintf(&out, `{"marker":"%s","source":"%s","name":`, marker, base64.StdEncoding.EncodeToString(s.Source))
-	writeString(&out, s.Name)
-	out.WriteString(`,"list":{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","results":[],"items":`)
-	writeJSON(&out, yamlnode.Expand(&yaml.Node{Kind: yaml.SequenceNode, Content: items}))
-	out.WriteString(`,"functionConfig":`)
-	writeJSON(&out, yamlnode.Expand(config))
-	out.WriteString("}}")
-	return out.Bytes()
+	const format = `{"marker":"%s","source":"%s","name":%s,"list":{"apiVersion":"config.kubernetes.io/v1",` +
+		`"kind":"ResourceList","results":[],"items":%s,"functionConfig":%s}}`
+	return fmt.Appendf(nil, format,
+		marker,
+		base64.StdEncoding.EncodeToString(s.Source),
+		yamledit.CompactJSON(yamlnode.String(s.Name), spellNumber),
+		yamledit.CompactJSON(&yaml.Node{Kind: yaml.SequenceNode, Content: items}, spellNumber),
+		yamledit.CompactJSON(config, spellNumber),
+	)
 }
 
 // restore gives the script's items the form of those that it got. As with

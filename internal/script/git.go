@@ -49,14 +49,17 @@ func Fetch(ctx context.Context, url, ref string) (Commit, error) {
 		return c, err
 	}
 	temp, err := os.MkdirTemp(filepath.Dir(c.dir), "fetch-")
+	if err != nil {
+		return c, err
+	}
 	defer os.RemoveAll(temp)
-	if err == nil {
-		_, err = git(ctx, "init", "--quiet", "--bare", temp)
+	if _, err := git(ctx, "init", "--quiet", "--bare", temp); err != nil {
+		return c, err
 	}
-	if err == nil {
-		_, err = git(ctx, "--git-dir", temp, "fetch", "--quiet", "--depth=1", "--", url, c.ID)
+	if _, err := git(ctx, "--git-dir", temp, "fetch", "--quiet", "--depth=1", "--", url, c.ID); err != nil {
+		return c, err
 	}
-	if err == nil && os.Rename(temp, c.dir) != nil {
+	if os.Rename(temp, c.dir) != nil {
 		_, err = os.Stat(c.dir) // another process may have been first
 	}
 	return c, err
@@ -83,9 +86,10 @@ func resolve(ctx context.Context, url, ref string) (string, error) {
 func (c Commit) Read(ctx context.Context, file string) ([]byte, error) {
 	object := c.ID + ":" + strings.TrimPrefix(path.Clean("/"+filepath.ToSlash(file)), "/")
 	out, err := git(ctx, "--git-dir", c.dir, "cat-file", "-s", object)
-	if size, _ := strconv.Atoi(strings.TrimSpace(string(out))); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("there is no file %s in the commit %s", file, c.ID)
-	} else if size > maxSource {
+	}
+	if size, _ := strconv.Atoi(strings.TrimSpace(string(out))); size > maxSource {
 		return nil, fmt.Errorf("%s is over the limit of %d MiB", file, maxSource>>20)
 	}
 	return git(ctx, "--git-dir", c.dir, "cat-file", "blob", object)

@@ -1,7 +1,6 @@
 package script
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -18,61 +17,31 @@ import (
 // Numbers that JSON, or JavaScript, cannot hold travel as an object with one of these keys.
 const intKey, floatKey = "$fnrunner.int", "$fnrunner.float"
 
-// writeJSON writes an expanded tree, in its own order. Dates and tagged values are strings.
-func writeJSON(out *bytes.Buffer, n *yaml.Node) {
-	switch n.Kind {
-	case yaml.MappingNode, yaml.SequenceNode:
-		brackets, separators := "[]", ",,"
-		if n.Kind == yaml.MappingNode {
-			brackets, separators = "{}", ",:"
+// maxExactBits is the size of the whole numbers that JavaScript holds exactly.
+const maxExactBits = 53
+
+// spellNumber returns JSON from which a script gets the number back whole, and a float as a float.
+func spellNumber(n *yaml.Node) string {
+	// This goes by the text, since the parser takes an integer past 64 bits for a float.
+	if whole, ok := new(big.Int).SetString(n.Value, 0); ok {
+		if whole.BitLen() > maxExactBits {
+			return fmt.Sprintf(`{%q:"%s"}`, intKey, whole)
 		}
-		out.WriteByte(brackets[0])
-		for i, child := range n.Content {
-			if i > 0 {
-				out.WriteByte(separators[i%2])
-			}
-			if n.Kind == yaml.MappingNode && i%2 == 0 {
-				writeString(out, child.Value)
-			} else {
-				writeJSON(out, child)
-			}
-		}
-		out.WriteByte(brackets[1])
-	default:
-		writeScalar(out, n)
+		return whole.String()
 	}
-}
-
-func writeString(out *bytes.Buffer, text string) {
-	quoted, _ := json.Marshal(text) // a string always encodes
-	out.Write(quoted)
-}
-
-func writeScalar(out *bytes.Buffer, n *yaml.Node) {
 	var float float64
-	switch tag := n.ShortTag(); tag {
-	case yaml.NodeTagNull:
-		out.WriteString("null")
-	case yaml.NodeTagBool:
-		out.WriteString(strconv.FormatBool(strings.EqualFold(n.Value, "true")))
-	case yaml.NodeTagInt, yaml.NodeTagFloat:
-		// The parser takes an integer past 64 bits for a float.
-		if whole, ok := new(big.Int).SetString(n.Value, 0); ok && whole.BitLen() <= 53 {
-			out.WriteString(whole.String())
-		} else if ok {
-			fmt.Fprintf(out, `{%q:"%s"}`, intKey, whole)
-		} else if n.Decode(&float) != nil {
-			writeString(out, n.Value)
-		} else if math.IsInf(float, 0) || math.IsNaN(float) {
-			fmt.Fprintf(out, `{%q:"%v"}`, floatKey, float)
-		} else if text := strconv.FormatFloat(float, 'g', -1, 64); strings.ContainsAny(text, ".e") {
-			out.WriteString(text)
-		} else {
-			out.WriteString(text + ".0")
-		}
-	default:
-		writeString(out, n.Value)
+	if err := n.Decode(&float); err != nil {
+		quoted, _ := json.Marshal(n.Value) // a string always encodes
+		return string(quoted)
 	}
+	if math.IsInf(float, 0) || math.IsNaN(float) {
+		return fmt.Sprintf(`{%q:"%v"}`, floatKey, float)
+	}
+	text := strconv.FormatFloat(float, 'g', -1, 64)
+	if !strings.ContainsAny(text, ".e") {
+		return text + ".0"
+	}
+	return text
 }
 
 // restoreNumbers undoes those objects, in place.

@@ -75,11 +75,14 @@ func (p Policy) Image(r Runtime) string {
 
 // Shape returns the settings for an environment's pods.
 func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Settings, error) {
-	settings.Entrypoint, settings.Token = []string{"python3", "-c", pythonHarness}, true
-	installer, check := []string{"python3", "-c", pythonInstaller, "--only-binary=:all:"}, checkRequirements
+	settings.Entrypoint = []string{"python3", "-c", pythonHarness}
+	settings.Token = true
+	installer := []string{"python3", "-c", pythonInstaller, "--only-binary=:all:"}
+	check := checkRequirements
 	if env.Name == node {
 		settings.Entrypoint = []string{"node", "-e", nodeHarness}
-		installer, check = []string{"node", "-e", nodeInstaller, "--", "--ignore-scripts"}, checkPackage
+		installer = []string{"node", "-e", nodeInstaller, "--", "--ignore-scripts"}
+		check = checkPackage
 	}
 	if env.Dependencies == "" {
 		return settings, nil
@@ -132,7 +135,8 @@ var requirementComment = regexp.MustCompile(`(^|\s)#.*`)
 
 func checkRequirements(text string) error {
 	for line := range strings.Lines(strings.NewReplacer("\\\r\n", " ", "\\\n", " ").Replace(text)) {
-		if line = strings.TrimSpace(requirementComment.ReplaceAllString(line, "")); !requirement.MatchString(line) {
+		line = strings.TrimSpace(requirementComment.ReplaceAllString(line, ""))
+		if !requirement.MatchString(line) {
 			return fmt.Errorf(runsCode, line)
 		}
 	}

@@ -40,7 +40,8 @@ var version = regexp.MustCompile(`^(\d+(\.\d+){0,2})?$`)
 // ParseRuntime reads NAME[:VERSION].
 func ParseRuntime(text string) (Runtime, error) {
 	name, v, _ := strings.Cut(strings.TrimSuffix(text, ":latest"), ":")
-	if v = strings.TrimPrefix(v, "v"); name != python && name != node || !version.MatchString(v) {
+	v = strings.TrimPrefix(v, "v")
+	if (name != python && name != node) || !version.MatchString(v) {
 		return Runtime{}, fmt.Errorf("%q is no runtime; write python or node, with a version if you like: python:3.12, node:22", text)
 	}
 	return Runtime{name, v}, nil
@@ -117,9 +118,11 @@ func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err er
 		if n := yamlnode.Get(holder, "dependencies"); n != nil && n.Kind != yaml.ScalarNode {
 			err = errors.New("`dependencies` must be the text of a requirements.txt or a package.json; write `dependencies: |`")
 		}
-		s.Source, s.Dependencies = []byte(yamlnode.Text(holder, "source")), []byte(yamlnode.Text(holder, "dependencies"))
+		s.Source = []byte(yamlnode.Text(holder, "source"))
+		s.Dependencies = []byte(yamlnode.Text(holder, "dependencies"))
 	}
-	switch s.Name = cmp.Or(s.Name, map[string]string{python: "source.py", node: "source.js"}[r.Name]); {
+	s.Name = cmp.Or(s.Name, map[string]string{python: "source.py", node: "source.js"}[r.Name])
+	switch {
 	case len(s.Source) == 0:
 		err = fmt.Errorf("%s needs a script: the function config's `source` (in a ConfigMap, `data.source`) is missing or empty", r.Image())
 	case len(s.Source) > maxSource:

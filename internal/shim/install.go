@@ -63,7 +63,8 @@ func Install(dir string, settings map[string]string) error {
 			}
 			return copyProgram(self, temp)
 		})
-		if self = target; err != nil {
+		self = target
+		if err != nil {
 			return err
 		}
 	}
@@ -105,15 +106,19 @@ func Recorded() (map[string]string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var r record
-	if err == nil {
-		err = json.Unmarshal(text, &r)
-	}
-	if err == nil && r.Version != recordVersion {
-		err = fmt.Errorf("its version is %d, not %d", r.Version, recordVersion)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; run `kubectl fnrunner shim --install` again", name, err)
+		return nil, badRecord(name, err)
+	}
+	var r record
+	if err := json.Unmarshal(text, &r); err != nil {
+		return nil, badRecord(name, err)
+	}
+	if r.Version != recordVersion {
+		return nil, badRecord(name, fmt.Errorf("its version is %d, not %d", r.Version, recordVersion))
 	}
 	return r.Settings, nil
+}
+
+func badRecord(name string, err error) error {
+	return fmt.Errorf("%s: %w; run `kubectl fnrunner shim --install` again", name, err)
 }

@@ -70,8 +70,10 @@ func parseRun(args []string) (r Request, err error) {
 	flags.StringArrayP("attach", "a", nil, "")
 	flags.StringArrayVarP(&r.Env, "env", "e", nil, "")
 	flags.StringArrayVar(&r.Mounts, "mount", nil, "")
-	network, pull := flags.String("network", "none", ""), flags.String("pull", "missing", "")
-	user, security := flags.StringP("user", "u", "nobody", ""), flags.StringArray("security-opt", nil, "")
+	network := flags.String("network", "none", "")
+	pull := flags.String("pull", "missing", "")
+	user := flags.StringP("user", "u", "nobody", "")
+	security := flags.StringArray("security-opt", nil, "")
 	if err := flags.Parse(args); err != nil {
 		return r, fmt.Errorf("not supported: %w", err)
 	}
@@ -83,7 +85,8 @@ func parseRun(args []string) (r Request, err error) {
 	}
 	refuse(flags.NArg() == 0, "run needs an image")
 	refuse(flags.NArg() > 1, "arguments after the image are not supported: %q", flags.Args()[min(flags.NArg(), 1):])
-	r.Image, r.Network = flags.Arg(0), *network == "host"
+	r.Image = flags.Arg(0)
+	r.Network = *network == "host"
 	refuse(!r.Network && *network != "none", "--network %s is not supported, only none and host", *network)
 	var known bool
 	r.PullPolicy, known = map[string]corev1.PullPolicy{"missing": "", "always": corev1.PullAlways, "never": corev1.PullNever}[*pull]
@@ -102,7 +105,7 @@ func parseRun(args []string) (r Request, err error) {
 		uidText, gidText, grouped := strings.Cut(*user, ":")
 		uid, uidErr := strconv.ParseUint(uidText, 10, 31)
 		gid, gidErr := strconv.ParseUint(gidText, 10, 31)
-		refuse(uidErr != nil || grouped && gidErr != nil, "--user %s is not supported, only nobody and UID:GID", *user)
+		refuse(uidErr != nil || (grouped && gidErr != nil), "--user %s is not supported, only nobody and UID:GID", *user)
 		r.User = &podspec.User{UID: int64(uid), GID: int64(gid)}
 	}
 	return r, errors.Join(errs...)

@@ -46,11 +46,15 @@ func Run(ctx context.Context, command Command) (int, error) {
 		return 0, err
 	}
 	cmd := exec.CommandContext(ctx, command.Argv[0], command.Argv[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = command.Stdin, command.Stdout, command.Stderr, os.Environ()
+	cmd.Stdin = command.Stdin
+	cmd.Stdout = command.Stdout
+	cmd.Stderr = command.Stderr
+	cmd.Env = os.Environ()
 	for key, value := range command.Settings {
 		cmd.Env = append(cmd.Env, key+"="+value)
 	}
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 10 * time.Second
 	err = cmd.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return process.ExitCode(exit.ProcessState), nil

@@ -38,7 +38,8 @@ func TestMain(m *testing.M) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	err := wrapper.Run(ctx, os.Stderr, os.Args)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -73,11 +74,13 @@ func start(t *testing.T, env ...string) *server {
 	address := listener.Addr().(*net.TCPAddr)
 	s.must(listener.Close())
 	s.cmd = command(t, "--port", strconv.Itoa(address.Port), "-max-request-body-size=1000", "--verbosity", "0", "--", "sh")
-	s.cmd.Dir, s.cmd.Env = s.dir, append(append(s.cmd.Env, "FNRUNNER_LOOPBACK_ONLY=true"), env...)
+	s.cmd.Dir = s.dir
+	s.cmd.Env = append(append(s.cmd.Env, "FNRUNNER_LOOPBACK_ONLY=true"), env...)
 	s.cmd.Path, _ = filepath.Abs(s.cmd.Path)
 	// The race detector reports on stderr, and a killed process has no exit code to tell of it.
 	var stderr bytes.Buffer
-	s.cmd.Stderr, s.cmd.WaitDelay = &stderr, time.Second
+	s.cmd.Stderr = &stderr
+	s.cmd.WaitDelay = time.Second
 	s.must(s.cmd.Start())
 	t.Cleanup(func() {
 		_ = s.cmd.Wait()
@@ -124,7 +127,8 @@ func (s *server) awaitGone(pid string) {
 func TestRunCarriesEverything(t *testing.T) {
 	s := start(t)
 	out, err := s.Evaluate(t.Context(), evaluator.Call{Stdin: []byte(`head -c 9000000 /dev/zero; echo "$A$FNRUNNER_LOOPBACK_ONLY" >&2; kill -9 $$`), Env: []string{"A=a"}})
-	if s.must(err); len(out.Stdout) != 9000000 || string(out.Stderr) != "a\n" || out.ExitCode != 137 {
+	s.must(err)
+	if len(out.Stdout) != 9000000 || string(out.Stderr) != "a\n" || out.ExitCode != 137 {
 		t.Errorf("got %d bytes, %q, exit code %d", len(out.Stdout), out.Stderr, out.ExitCode)
 	}
 	out, err = s.run(`echo first >&2; head -c 9000000 /dev/zero >&2; echo last >&2`)
@@ -156,11 +160,13 @@ func TestPorchProtocol(t *testing.T) {
 		}
 	}
 	out, err := evaluator.Porch{Conn: s.Conn}.Evaluate(t.Context(), evaluator.Call{Stdin: []byte(`echo results: [x]; echo why >&2; exit 3`)})
-	if s.must(err); out.ExitCode != 3 || string(out.Stderr) != "why\n" || !strings.HasSuffix(string(out.Stdout), "results: [x]\n") {
+	s.must(err)
+	if out.ExitCode != 3 || string(out.Stderr) != "why\n" || !strings.HasSuffix(string(out.Stdout), "results: [x]\n") {
 		t.Errorf("the details give %+v", out)
 	}
 	health, err := grpc_health_v1.NewHealthClient(s.Conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{})
-	if s.must(err); health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
+	s.must(err)
+	if health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
 		t.Error(health)
 	}
 }
@@ -304,7 +310,8 @@ func TestAPodThatCannotBeEmptiedRetires(t *testing.T) {
 		return reply.GetCallsActive() == 2
 	})
 	s.must(os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600))
-	first, second := <-done, <-done
+	first := <-done
+	second := <-done
 	if lost, ok := errors.AsType[*evaluator.LostError](errors.Join(first, second)); !ok || lost.Started || (first != nil && second != nil) {
 		t.Errorf("got %v and %v, want one success, and one call that never began", first, second)
 	}

@@ -20,6 +20,13 @@ func WriteJSON(root *yaml.Node, eol string) (string, error) {
 	return w.out.String(), err
 }
 
+// CompactJSON writes a tree on one line, for a program to read. The caller spells the numbers.
+func CompactJSON(root *yaml.Node, number func(*yaml.Node) string) string {
+	w := jsonWriter{number: number}
+	_ = w.write(nil, yamlnode.Expand(root), "") // only our own spelling of a number can fail
+	return w.out.String()
+}
+
 // RewriteJSON is Rewrite for a source whose text is one JSON object. What did
 // not change keeps its text, and the rest follows the source's indentation.
 func (s Source) RewriteJSON(merged *yaml.Node) (string, error) {
@@ -43,6 +50,8 @@ type jsonWriter struct {
 	// step and eol are empty for JSON on one line.
 	step string
 	eol  string
+	// number, if set, returns the JSON for a number.
+	number func(*yaml.Node) string
 }
 
 // write writes a node. What stood in its place in the source is old, or nil.
@@ -135,6 +144,10 @@ func (w *jsonWriter) scalar(n *yaml.Node) error {
 	case yaml.NodeTagBool:
 		w.out.WriteString(strconv.FormatBool(isTrue(n)))
 	case yaml.NodeTagInt, yaml.NodeTagFloat:
+		if w.number != nil {
+			w.out.WriteString(w.number(n))
+			return nil
+		}
 		text, err := jsonNumber(n)
 		if err != nil {
 			return err

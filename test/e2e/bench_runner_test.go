@@ -46,7 +46,8 @@ func BenchmarkRunnerCall(b *testing.B) {
 	u := newUser(b)
 	conn, small := u.installRunner()
 	defer u.reinstall("--with-runner=false")
-	hardened, direct := u.viaRunner(conn, setNamespace, small), u.directly(small, functions+"/set-namespace")
+	hardened := u.viaRunner(conn, setNamespace, small)
+	direct := u.directly(small, functions+"/set-namespace")
 	loose := u.viaRunner(newRunner(u).deploy(deployment{}).conn, setNamespace, small)
 	spaced := func(do func()) func(int) float64 {
 		return func(int) float64 { time.Sleep(30 * time.Millisecond); return timed(do) }

@@ -28,7 +28,8 @@ func timed(do func()) float64 {
 }
 
 func medians(samples int, ways ...func(sample int) float64) []float64 {
-	all, result := make([][]float64, len(ways)), make([]float64, len(ways))
+	all := make([][]float64, len(ways))
+	result := make([]float64, len(ways))
 	for sample := range samples {
 		for i, way := range ways {
 			all[i] = append(all[i], way(sample))
@@ -45,7 +46,8 @@ func medians(samples int, ways ...func(sample int) float64) []float64 {
 type goal struct{ atMost, atLeast float64 }
 
 func row(work, unit string, ours, baseline float64, g goal) {
-	ratio, verdict := ours/baseline, ""
+	ratio := ours / baseline
+	verdict := ""
 	if g != (goal{}) {
 		verdict = fmt.Sprintf("goal ≤ %.3g: ", g.atMost)
 		if g.atLeast > 0 {
@@ -167,9 +169,12 @@ func (u *user) startPlainPods(name string, n int) float64 {
 		found, _ := filepath.Glob(filepath.Join(filepath.Dir(os.Getenv("KUBECONFIG")), "ipam", "pods", "10.*"))
 		return found
 	}
-	pod, known := new(corev1.Pod), leases()
+	pod := new(corev1.Pod)
+	known := leases()
 	u.must(yaml.Unmarshal([]byte(porchPod(probeImage, wrapperImage)), pod))
-	pod.Labels, pod.Spec.Containers[0].ReadinessProbe, pod.Spec.AutomountServiceAccountToken = nil, nil, new(false)
+	pod.Labels = nil
+	pod.Spec.Containers[0].ReadinessProbe = nil
+	pod.Spec.AutomountServiceAccountToken = new(false)
 	return timed(func() {
 		for i := range n {
 			pod.Name = fmt.Sprint(name, "-", i)
@@ -180,7 +185,8 @@ func (u *user) startPlainPods(name string, n int) float64 {
 			equal(u, time.Now().Before(deadline), true)
 			for _, lease := range slices.DeleteFunc(leases(), func(lease string) bool { return slices.Contains(known, lease) }) {
 				if conn, err := (&net.Dialer{Timeout: 20 * time.Millisecond}).DialContext(u.Context(), "tcp", filepath.Base(lease)+":9500"); err == nil {
-					n, known = n-1, append(known, lease)
+					n = n - 1
+					known = append(known, lease)
 					_ = conn.Close()
 				}
 			}
@@ -220,7 +226,8 @@ func BenchmarkAdmission(b *testing.B) {
 	u.must(yaml.Unmarshal([]byte(manifest), labelled))
 	filled := &corev1.Pod{Spec: u.admitted(manifest).Spec}
 	create := func(pod *corev1.Pod) func(int) float64 {
-		pod.Name, pod.GenerateName = "", "p-"
+		pod.Name = ""
+		pod.GenerateName = "p-"
 		return func(int) float64 {
 			time.Sleep(10 * time.Millisecond)
 			return timed(func() {

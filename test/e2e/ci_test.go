@@ -38,12 +38,15 @@ func (u *user) runJob(name string, pod corev1.PodSpec, uid int64, dir, file stri
 	}
 	steps := slices.Concat([]corev1.Container{busybox("checkout", "sh", "-c", "cp /origin/* /source")}, pod.Containers, []corev1.Container{busybox("show", "cat", file)})
 	for i := range steps {
-		steps[i].WorkingDir, steps[i].VolumeMounts = cmp.Or(steps[i].WorkingDir, "/source"), append(steps[i].VolumeMounts, corev1.VolumeMount{Name: "source", MountPath: "/source"})
+		steps[i].WorkingDir = cmp.Or(steps[i].WorkingDir, "/source")
+		steps[i].VolumeMounts = append(steps[i].VolumeMounts, corev1.VolumeMount{Name: "source", MountPath: "/source"})
 		steps[i].Env = append(steps[i].Env, corev1.EnvVar{Name: "KPT_IMAGE_PREFIX", Value: catalog})
 	}
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "source"},
 		corev1.Volume{Name: "origin", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}})
-	pod.InitContainers, pod.Containers, pod.RestartPolicy = steps[:len(steps)-1], steps[len(steps)-1:], corev1.RestartPolicyNever
+	pod.InitContainers = steps[:len(steps)-1]
+	pod.Containers = steps[len(steps)-1:]
+	pod.RestartPolicy = corev1.RestartPolicyNever
 	job, err := client.BatchV1().Jobs(u.ns).Create(u.Context(), &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{Spec: pod}},
 	}, metav1.CreateOptions{})
@@ -77,7 +80,8 @@ func TestArgoCDExample(t *testing.T) {
 
 	// The rest is what Argo CD's own Deployment has, and what its server would run.
 	pod := patch.Spec.Template.Spec
-	pod.ServiceAccountName, pod.AutomountServiceAccountToken = "argocd-repo-server", new(false)
+	pod.ServiceAccountName = "argocd-repo-server"
+	pod.AutomountServiceAccountToken = new(false)
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "var-files"}, corev1.Volume{Name: "plugins"})
 	pod.Containers[0].Command = config.Spec.Generate.Command
 	logs, source := u.runJob("argocd", pod, 999, example("shop"), "web.yaml")
@@ -105,14 +109,17 @@ func TestTektonExample(t *testing.T) {
 				Volumes      []corev1.Volume
 			}
 		}
-		if u.must(yaml.Unmarshal([]byte(document), &task)); task.Kind != "Task" {
+		u.must(yaml.Unmarshal([]byte(document), &task))
+		if task.Kind != "Task" {
 			u.apply(document)
 			continue
 		}
 		pod := corev1.PodSpec{ServiceAccountName: "fnrunner", Volumes: task.Spec.Volumes}
 		for _, step := range task.Spec.Steps {
 			container := *task.Spec.StepTemplate.DeepCopy()
-			container.Name, container.Image, container.Command = step.Name, step.Image, step.Command
+			container.Name = step.Name
+			container.Image = step.Image
+			container.Command = step.Command
 			pod.Containers = append(pod.Containers, container)
 		}
 		tasks[task.Metadata.Name] = pod

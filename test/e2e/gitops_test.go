@@ -36,7 +36,8 @@ func (u *user) awaitWebhook() {
 func TestOtherWaysToInstall(t *testing.T) {
 	u := newUser(t)
 	defer u.reinstall()
-	offline, repository := u.with("KUBECONFIG=absent"), registry+"/"+u.ns
+	offline := u.with("KUBECONFIG=absent")
+	repository := registry + "/" + u.ns
 	pushed := strings.Fields(offline.fn("install", "--registry", repository, "--push-only").ok().stdout)
 	equal(u, len(pushed), len(bundle.Names))
 	for i, name := range bundle.Names {
@@ -58,7 +59,8 @@ func TestOtherWaysToInstall(t *testing.T) {
 		state := func() string {
 			return u.kubectl("get", "pods", system, "-l", "team=ours", "-o", "jsonpath={.items[*].metadata.uid} {.items[0].spec}")
 		}
-		before, admissions := state(), u.admissionLoad()
+		before := state()
+		admissions := u.admissionLoad()
 		contains(u, before, `"key":"dedicated"`, `"memory":"300Mi"`)
 		for _, flags := range [][]string{nil, {"--server-side", "--force-conflicts"}, {"--server-side"}, nil} {
 			apply(flags...)

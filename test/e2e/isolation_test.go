@@ -46,7 +46,8 @@ func TestSimultaneousCallsShareNoFiles(t *testing.T) {
 				return u.startProbe(append(c.flags, "--", "1write="+c.file+"<"+word, "2sleep="+pause, "3read="+c.file)...)
 			}
 			u.probe(c.flags...).ok()
-			one, two := start("one", "2s"), start("two", "2s")
+			one := start("one", "2s")
+			two := start("two", "2s")
 			equal(u, []string{one.wait().said("read"), two.wait().said("read")}, []string{"one <nil>", "two <nil>"})
 			if c.flags != nil { // then a call that never ends holds nobody up
 				stuck := start("stuck", "1h")

@@ -162,8 +162,12 @@ func (u *user) start(argv ...string) job {
 	ctx, cancel := context.WithTimeout(u.Context(), patience)
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = u.dir, append(os.Environ(), u.env...), time.Second
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(u.stdin), &stdout, &stderr
+	cmd.Dir = u.dir
+	cmd.Env = append(os.Environ(), u.env...)
+	cmd.WaitDelay = time.Second
+	cmd.Stdin = strings.NewReader(u.stdin)
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	u.must(cmd.Start())
 	return job{cmd, func() result {
 		defer cancel()

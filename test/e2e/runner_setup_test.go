@@ -91,7 +91,8 @@ spec:
 	r.piping(r.kubectl("patch", "--local", "-f", "runner.yaml", "-o", "yaml", "-p", "spec: {template: {spec: {"+strings.ReplaceAll(d.patch, "\t", " ")+"}}}")).kubectl("apply", "-f", "-")
 	r.kubectl("expose", "deployment", "function-runner", "--port", "9445")
 	r.kubectl("rollout", "status", "deployment/function-runner")
-	r.address, r.lastPod = r.kubectl("get", "service", "function-runner", "-o", "jsonpath={.spec.clusterIP}:9445"), r.pods()[0].Name
+	r.address = r.kubectl("get", "service", "function-runner", "-o", "jsonpath={.spec.clusterIP}:9445")
+	r.lastPod = r.pods()[0].Name
 	r.await("the Service", func() bool {
 		r.conn = r.dial(r.address, grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(6<<20)))
 		_, err := grpc_health_v1.NewHealthClient(r.conn).Check(r.Context(), &grpc_health_v1.HealthCheckRequest{Service: "any name"})

@@ -39,12 +39,14 @@ type soak struct {
 
 // call returns an error only for a wrong answer. One call in 500 hangs, and must be cut off.
 func (s *soak) call(conn *grpc.ClientConn, n int32) error {
-	i, limit := rand.N(soakImages), soakDeadline
+	i := rand.N(soakImages)
+	limit := soakDeadline
 	req := request(s.images[i], "1env=EDITION", fmt.Sprint("2say=", n))
 	want := answer{codes.OK, fmt.Sprintf("%senv=%d\nsay=%d\n", req.GetResourceList(), i, n)}
 	hangs := n%500 == 0
 	if hangs {
-		req, limit = request(s.images[i], "sleep=1h"), time.Second
+		req = request(s.images[i], "sleep=1h")
+		limit = time.Second
 	}
 	ctx, cancel := context.WithTimeout(s.Context(), limit)
 	defer cancel()
@@ -52,7 +54,8 @@ func (s *soak) call(conn *grpc.ClientConn, n int32) error {
 	got := ask(ctx, conn, req)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch s.late = max(s.late, time.Since(begun)-limit); {
+	s.late = max(s.late, time.Since(begun)-limit)
+	switch {
 	case hangs && got.code == codes.DeadlineExceeded:
 	case got.code != codes.OK:
 		s.failures[fmt.Sprintf("%s: %.160s", got.code, strings.ReplaceAll(got.text, s.images[i], "IMAGE"))]++
@@ -67,7 +70,8 @@ func (s *soak) viaPlugin(u *user, n int32) error {
 	r := u.probe("--fresh", "--", fmt.Sprint("say=", n))
 	if r.status == 0 && !strings.Contains(r.stderr, fmt.Sprintf("say=%d\n", n)) {
 		return fmt.Errorf("wrong answer: %s", r)
-	} else if r.status != 0 {
+	}
+	if r.status != 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.failures[fmt.Sprintf("plugin: %.300s", r.stderr)]++
@@ -105,7 +109,8 @@ func (s *soak) metric(name string) (highest float64) {
 		_, rest, found := strings.Cut(s.fetch("http://"+pod.Status.PodIP+":9464/metrics"), "\n"+name+" ")
 		figure, _, _ := strings.Cut(rest, "\n")
 		value, err := strconv.ParseFloat(figure, 64)
-		if highest = max(highest, value); !found || err != nil {
+		highest = max(highest, value)
+		if !found || err != nil {
 			s.Fatalf("%s has no metric %s", pod.Name, name)
 		}
 	}
@@ -146,7 +151,8 @@ func TestSoak(t *testing.T) {
 	for range 8 {
 		conns = append(conns, s.dial(s.address))
 	}
-	begun, plugins := time.Now(), newUser(t)
+	begun := time.Now()
+	plugins := newUser(t)
 	calls := s.startLoad(soakCallers, func(caller int, n int32) error { return s.call(conns[caller%len(conns)], n) })
 	evals := s.startLoad(1, func(_ int, n int32) error { return s.viaPlugin(plugins, n) })
 	calls.awaitMore(2000)

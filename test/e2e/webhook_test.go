@@ -55,7 +55,8 @@ func (u *user) startInjector(patch func(*corev1.Pod) string) {
 	u.newCertificate("injector")
 	cert, err := tls.LoadX509KeyPair(filepath.Join(u.dir, "injector.crt"), filepath.Join(u.dir, "injector.key"))
 	u.must(err)
-	server.Listener, server.TLS = u.listen(), &tls.Config{Certificates: []tls.Certificate{cert}}
+	server.Listener = u.listen()
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
 	server.StartTLS()
 	u.Cleanup(server.Close)
 	u.apply(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: z-%s}, webhooks: [{
@@ -107,7 +108,9 @@ func TestPlatforms(t *testing.T) {
 		config, err := probeBase.ConfigFile()
 		u.must(err)
 		config = config.DeepCopy()
-		config.OS, config.Architecture, config.Config.Entrypoint = os, architecture, []string{entrypoint}
+		config.OS = os
+		config.Architecture = architecture
+		config.Config.Entrypoint = []string{entrypoint}
 		image, err := mutate.ConfigFile(probeBase, config)
 		u.must(err)
 		return image
@@ -206,7 +209,8 @@ func TestWebhookHasLeastRights(t *testing.T) {
 }
 
 func TestInstallOptions(t *testing.T) {
-	u, other := newUser(t), newUser(t)
+	u := newUser(t)
+	other := newUser(t)
 	private := u.startPrivateRegistry()
 	u.newCertificate("own", "fnrunner-webhook.fnrunner-system.svc")
 	u.kubectl("create", "secret", "generic", "own-tls", system, "--from-file", "tls.crt=own.crt,tls.key=own.key,ca.crt=own.crt")
@@ -264,7 +268,8 @@ func TestFirewallIsNamed(t *testing.T) {
 	u := newUser(t)
 	rule := []string{"OUTPUT", "-p", "tcp", "-d", "10.244.0.0/16", "--dport", "10250", "-j", "DROP"}
 	u.run(append([]string{"iptables", "-I"}, rule...)...).ok()
-	doctor, install := u.start(plugin, "doctor"), u.start(plugin, "install", "--registry", registry)
+	doctor := u.start(plugin, "doctor")
+	install := u.start(plugin, "install", "--registry", registry)
 	results := []result{doctor.wait(), install.wait()}
 	u.run(append([]string{"iptables", "-D"}, rule...)...).ok()
 	u.await("admission to recover", func() bool { return u.tryAdmit(evaluatorOf(probeImage, "")).status == 0 })

@@ -62,7 +62,8 @@ func publicRoots() string {
 }
 
 func main() {
-	if log.SetFlags(0); len(os.Args) < 4 {
+	log.SetFlags(0)
+	if len(os.Args) < 4 {
 		log.Fatal("usage: mkimages OUT BINARIES ARCH...")
 	}
 	if err := run(os.Args[1], os.Args[2], os.Args[3:]); err != nil {

@@ -24,7 +24,8 @@ import (
 )
 
 func main() {
-	if log.SetFlags(0); len(os.Args) < 4 {
+	log.SetFlags(0)
+	if len(os.Args) < 4 {
 		log.Fatal("usage: push REPOSITORY BINARIES ARCH...")
 	}
 	if err := run(context.Background(), os.Args[1], os.Args[2], os.Args[3:]); err != nil {
@@ -58,7 +59,8 @@ func push(ctx context.Context, repository install.Repository, name, binaries str
 	for _, architecture := range architectures {
 		platform, err := bundle.Image(architecture, config, bundle.File{Path: "/usr/local/bin/function", Source: filepath.Join(binaries, architecture, name)},
 			bundle.File{Path: "/etc/passwd", Text: "nobody:x:65534:65534::/nonexistent:\n"}) // Docker finds its user by name
-		if images = append(images, platform); err != nil {
+		images = append(images, platform)
+		if err != nil {
 			return err
 		}
 	}

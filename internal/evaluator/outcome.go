@@ -14,10 +14,10 @@ import (
 // ErrOutOfMemory describes an Outcome with OutOfMemory set.
 var ErrOutOfMemory = problem.New(problem.OutOfMemory, "the function ran out of memory")
 
-// judge returns an error unless the outcome is a success: exit code 0 and a
+// asError returns an error unless the outcome is a success: exit code 0 and a
 // ResourceList. It serves Porch's protocol, where a reply means success, and
 // so starts its messages with the words that Porch's users search for.
-func (o Outcome) judge(image string) error {
+func (o Outcome) asError(image string) error {
 	var text strings.Builder
 	switch {
 	case o.OutOfMemory:
