@@ -1,6 +1,6 @@
 version: "2"
 linters:
-  enable: [bodyclose, depguard, errorlint, misspell, nilerr, noctx, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, depguard, errorlint, lll, misspell, nilerr, noctx, nolintlint, revive, unconvert, unparam, usestdlibvars]
   settings:
     depguard:
       rules:
@@ -8,7 +8,8 @@ linters:
         layer-1:
           files:
           - "!$test"
-          - "!${base-path}/{cmd,krew,test/functions,tools}/**"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools}/**"
+          - "!${base-path}/internal/testcluster/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/plugin$
           - pkg: github.com/kubectl-fnrunner/fnrunner/webhook$
@@ -16,46 +17,57 @@ linters:
         layer-2:
           files:
           - "!$test"
-          - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook}/**"
-          - "!${base-path}/internal/runner/**"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook}/**"
+          - "!${base-path}/internal/{testcluster,runner}/**"
           deny:
+          - pkg: github.com/kubectl-fnrunner/fnrunner/fnruntime$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/install$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/inventory$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/trial$
         layer-3:
           files:
           - "!$test"
-          - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook}/**"
-          - "!${base-path}/internal/{runner,install}/**"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial}/**"
+          deny:
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/host$
+        layer-4:
+          files:
+          - "!$test"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/mount$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pipeline$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pool$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/script$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/shim$
-        layer-4:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook}/**"
-          - "!${base-path}/internal/{runner,install,mount,pipeline,pool,script,shim}/**"
-          deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/krm$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podspec$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/wrapper$
         layer-5:
           files:
           - "!$test"
-          - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook}/**"
-          - "!${base-path}/internal/{runner,install,mount,pipeline,pool,script,shim,krm,podspec,wrapper}/**"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim}/**"
+          deny:
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/krm$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podspec$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podstate$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/wrapper$
+        layer-6:
+          files:
+          - "!$test"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,krm,podspec,podstate,wrapper}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/dial$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/process$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/yamledit$
           - pkg: github.com/kubectl-fnrunner/fnrunner/templating$
-        layer-6:
+        layer-7:
           files:
           - "!$test"
-          - "!${base-path}/{cmd,krew,test/functions,tools,plugin,webhook,templating}/**"
-          - "!${base-path}/internal/{runner,install,mount,pipeline,pool,script,shim,krm,podspec,wrapper,atomicwrite,dial,process,yamledit}/**"
+          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime,templating}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,krm,podspec,podstate,wrapper,atomicwrite,dial,process,yamledit}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/bundle$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/cloudauth$
@@ -67,14 +79,18 @@ linters:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/yamlnode$
           - pkg: github.com/kubectl-fnrunner/fnrunner/manifests$
         wrapper:
-          files: ["**/internal/{evaluator,process,wrapper}/**"]
+          files: ["**/internal/{evaluator,problem,process,wrapper}/**"]
           deny:
           - {pkg: k8s.io, desc: the wrapper is judged by its size and start-up time}
           - {pkg: sigs.k8s.io, desc: the wrapper is judged by its size and start-up time}
         plugin:
-          files: ["!**/webhook/**"]
+          files: ["!**/webhook/**", "!**/internal/testcluster/**"]
           deny:
           - {pkg: sigs.k8s.io/controller-runtime, desc: only the webhook may pay for it at start-up}
+        testcluster:
+          files: ["!$test"]
+          deny:
+          - {pkg: github.com/kubectl-fnrunner/fnrunner/internal/testcluster, desc: it is for tests}
         pure:
           files: ["**/templating/**", "!$test"]
           deny:
@@ -85,12 +101,17 @@ linters:
           files: ["!$test", "!**/internal/process/**", "!**/internal/shim/run.go", "!**/internal/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
           deny:
           - {pkg: os/exec, desc: internal/process is the one way to run a function}
+    lll:
+      line-length: 130 # a tab counts as one; the aim is about 120
     revive:
       rules:
       - name: exported
         arguments: [disable-checks-on-methods]
       - name: package-comments
       - name: error-return
+      - name: indent-error-flow
+      - name: superfluous-else
+      - name: early-return
       - name: receiver-naming
       - name: unused-parameter
       - name: var-naming

@@ -12,7 +12,7 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 
 BUILD := go build -ldflags '-s -w -X github.com/kubectl-fnrunner/fnrunner/internal/version.Version=$(VERSION)'
 PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .cache -images .cache/dist/fnrunner-images -out '$(DIST)'
-RACE := ./internal/process/... ./internal/wrapper/... ./internal/image/... ./internal/pipeline/... ./internal/krm/...
+RACE := ./fnruntime ./webhook $(addprefix ./internal/,atomicwrite dial evaluator image krm pipeline pool process runner wrapper)
 EXE := $(shell go env GOEXE)
 
 .PHONY: build linux install dist functions demo demo-down test unit compat e2e e2e-release bench soak lint generate clean
@@ -46,7 +46,7 @@ functions: ## The functions that the demo and the tests push
 	  GOOS=linux GOARCH=$$arch go -C test/functions/catalog build -ldflags '-s -w' -o "$(CURDIR)/.cache/functions/$$arch/" tool || exit; \
 	  GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/functions/$$arch/ ./test/functions/probe || exit; \
 	done
-	$(BUILD) -o .cache/ ./test/functions/push
+	$(BUILD) -o .cache/ ./test/functions/push ./examples/filter
 
 demo: ## Run set-namespace in a pod: on a new local cluster, or with REGISTRY=... on the current one
 	@test/demo.sh
@@ -54,11 +54,12 @@ demo: ## Run set-namespace in a pod: on a new local cluster, or with REGISTRY=..
 demo-down: ## Remove the demo's local cluster
 	test/cluster/cluster.sh down
 
-test: unit compat e2e e2e-release ## All tests
+test: ## All tests, and then a list of those that were skipped
+	@test/all.sh
 
-unit:
-	go test ./...
-	CGO_ENABLED=1 go test -race $(RACE)
+unit: ## All that needs no root. It also runs the concurrent packages under the race detector.
+	@test/go-test.sh $$(go list ./... | grep -v test/e2e)
+	@test/go-test.sh -race $(RACE)
 
 compat: ## The last release's Go API, commands, flags and variables
 	@test/compat/api.sh
@@ -76,9 +77,13 @@ bench: ## Each speed goal beside its baseline; needs dockerd and kpt
 soak: ## 20,000 calls or more, under faults
 	@E2E_SOAK=1 test/cluster/with.sh test/e2e/run.sh -run Soak -v
 
-lint:
+lint: ## Needs golangci-lint, shellcheck, ruff, mypy and eslint
 	go vet ./...
 	golangci-lint run
+	shellcheck .ci/run $$(git ls-files '*.sh')
+	ruff check --no-cache --line-length 120 --extend-select E501 internal/script
+	mypy --strict --cache-dir .cache/mypy internal/script/*.py
+	eslint --config .ci/eslint.config.mjs internal/script examples
 
 generate: ## docs/commands.md, and the gRPC code, which needs protoc, protoc-gen-go and protoc-gen-go-grpc
 	go test ./plugin -run TestReferenceIsCurrent -update

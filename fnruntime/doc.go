@@ -10,6 +10,8 @@
 //	f, err := rt.Function(ctx, "set-namespace:v0.4.5")
 //	err = f.Run(ctx, stdin, stdout)
 //
+// The program in examples/filter uses a function as a kio.Filter.
+//
 // It reads no flag, prints nothing, and changes nothing that is process-wide.
 // The caller needs the rights of the ClusterRole fnrunner-user.
 package fnruntime

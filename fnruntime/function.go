@@ -50,6 +50,7 @@ func (f *Function) Run(ctx context.Context, stdin io.Reader, stdout io.Writer) e
 }
 
 // Filter returns the function as a step of a kio.Pipeline. The config may be nil.
+// Like kyaml's own function filters, it annotates a resource that has no path with one.
 func (f *Function) Filter(ctx context.Context, config *yaml.RNode) kio.Filter {
 	return kio.FilterFunc(func(resources []*yaml.RNode) ([]*yaml.RNode, error) {
 		filter := runtimeutil.FunctionFilter{

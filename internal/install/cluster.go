@@ -119,7 +119,7 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 			if phase := pods.Items[i].Status.Phase; phase == corev1.PodFailed || phase == corev1.PodSucceeded {
 				continue
 			} else if state.Stage == podstate.Broken && isCurrent(&pods.Items[i], deployment) {
-				return false, fmt.Errorf("pod %s/%s cannot start: %s", kube.SystemNamespace, pods.Items[i].Name, state)
+				return false, fmt.Errorf("pod %s/%s cannot start: %w", kube.SystemNamespace, pods.Items[i].Name, state.Err())
 			}
 			running = running + 1
 			obstacle = cmp.Or(state.Cause, obstacle)

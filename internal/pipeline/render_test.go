@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,6 +32,8 @@ func (s stamp) Open(_ context.Context, fn pipeline.Function) (evaluator.Evaluato
 }
 
 func (stamp) Image(fn pipeline.Function) string { return fn.Image }
+
+func (stamp) Explain(err error) error { return err }
 
 func (s stamp) Evaluate(_ context.Context, call evaluator.Call) (out evaluator.Outcome, err error) {
 	if s.meet != nil && s.name == "a" {
@@ -61,26 +64,72 @@ func render(t *testing.T, dir string, runtime stamp) string {
 	return fmt.Sprintln(regexp.MustCompile(` in \S+s\n`).ReplaceAllString(progress.String(), "\n"), result.Reports, string(text), err)
 }
 
-func TestOverlappingPackagesGiveTheSameAsOneByOne(t *testing.T) {
-	for _, breadthFirst := range []bool{false, true} {
-		dir := t.TempDir()
-		names := []string{"", "a", "a/a1", "b", "c"}
-		for i := range 30 {
-			names = append(names, fmt.Sprintf("d/e%d", i))
+// writePackages gives each package a Kptfile with a trail, and one step that has the package's name.
+func writePackages(t *testing.T, breadthFirst bool, names ...string) string {
+	const kptfile = `apiVersion: kpt.dev/v1
+kind: Kptfile
+metadata:
+  name: p
+  annotations: {kpt.dev/bfs-rendering: '%t'}
+info: {trail: x}
+pipeline: {mutators: [{image: %s}]}
+`
+	dir := t.TempDir()
+	for _, name := range names {
+		text := fmt.Appendf(nil, kptfile, breadthFirst, filepath.Base("r/"+name))
+		if err := os.MkdirAll(filepath.Join(dir, name), 0o755); err != nil {
+			t.Fatal(err)
 		}
-		for _, name := range names {
-			text := fmt.Sprintf("apiVersion: kpt.dev/v1\nkind: Kptfile\nmetadata:\n  name: p\n  annotations: {kpt.dev/bfs-rendering: '%t'}\ninfo: {trail: x}\npipeline: {mutators: [{image: %s}]}\n",
-				breadthFirst, filepath.Base("root/"+name))
-			if os.MkdirAll(filepath.Join(dir, name), 0o755) != nil || os.WriteFile(filepath.Join(dir, name, "Kptfile"), []byte(text), 0o644) != nil {
-				t.Fatal("cannot write ", name)
+		if err := os.WriteFile(filepath.Join(dir, name, "Kptfile"), text, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+// A trail lists the steps that saw a package, last first.
+func TestOrderOfPackages(t *testing.T) {
+	for _, c := range []struct {
+		breadthFirst  bool
+		failing       []string
+		steps, trails string
+	}{
+		{steps: "PASS d, PASS a, PASS b, PASS c, PASS r", trails: "xr xra xrad xrb xrc"},
+		{breadthFirst: true, steps: "PASS r, PASS a, PASS b, PASS c, PASS d", trails: "xar xbr xcr xdar xr"},
+		{failing: []string{"b"}, steps: "PASS d, PASS a, FAIL b"},
+		{breadthFirst: true, failing: []string{"b"}, steps: "PASS r, PASS a, FAIL b"},
+	} {
+		dir := writePackages(t, c.breadthFirst, "", "a", "a/d", "b", "c")
+		for _, meet := range []chan struct{}{nil, make(chan struct{})} {
+			got := render(t, dir, stamp{failing: c.failing, meet: meet})
+			var steps, trails []string
+			for _, match := range regexp.MustCompile(`\[(PASS|FAIL)\] "(\w+)"`).FindAllStringSubmatch(got, -1) {
+				steps = append(steps, match[1]+" "+match[2])
 			}
-		}
-		for _, failing := range [][]string{nil, {"b"}, {"a", "c"}, {"e20"}} {
-			if diff := cmp.Diff(render(t, dir, stamp{failing: failing}), render(t, dir, stamp{failing: failing, meet: make(chan struct{})})); diff != "" {
-				t.Errorf("breadth first %t, failing %v:\n%s", breadthFirst, failing, diff)
+			for _, match := range regexp.MustCompile(`trail: (\w+)`).FindAllStringSubmatch(got, -1) {
+				trails = append(trails, match[1])
+			}
+			slices.Sort(trails)
+			if strings.Join(steps, ", ") != c.steps || strings.Join(trails, " ") != c.trails {
+				t.Errorf("got %q and %q, want %+v", steps, trails, c)
 			}
 		}
 	}
 }
 
-func (stamp) Explain(err error) error { return err }
+func TestOverlappingPackagesGiveTheSameAsOneByOne(t *testing.T) {
+	names := []string{"", "a", "a/a1", "b", "c"}
+	for i := range 30 {
+		names = append(names, fmt.Sprintf("d/e%d", i))
+	}
+	for _, breadthFirst := range []bool{false, true} {
+		dir := writePackages(t, breadthFirst, names...)
+		for _, failing := range [][]string{nil, {"b"}, {"a", "c"}, {"e20"}} {
+			oneByOne := render(t, dir, stamp{failing: failing})
+			overlapping := render(t, dir, stamp{failing: failing, meet: make(chan struct{})})
+			if diff := cmp.Diff(oneByOne, overlapping); diff != "" {
+				t.Errorf("breadth first %t, failing %v:\n%s", breadthFirst, failing, diff)
+			}
+		}
+	}
+}

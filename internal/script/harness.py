@@ -1,45 +1,75 @@
 # Runs one script. The request is JSON on stdin; the reply goes between two copies of its marker.
-import base64, json, linecache, os, sys, traceback, types
+import base64
+import io
+import json
+import linecache
+import math
+import os
+import sys
+import traceback
+import types
 
-def revive(value):
-    return float(value["$fnrunner.float"]) if value.keys() == {"$fnrunner.float"} else int(value["$fnrunner.int"]) if value.keys() == {"$fnrunner.int"} else value
 
-def plain(value):
+def revive(value: "dict[str, str]") -> object:
+    if value.keys() == {"$fnrunner.float"}:
+        return float(value["$fnrunner.float"])
+    if value.keys() == {"$fnrunner.int"}:
+        return int(value["$fnrunner.int"])
+    return value
+
+
+def plain(value: object) -> object:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
-    if isinstance(value, float) and value - value != 0:
+    if isinstance(value, float) and not math.isfinite(value):
         return {"$fnrunner.float": repr(value)}
-    return value.isoformat() if hasattr(value, "isoformat") else value
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value
 
-def run():
-    request = json.loads(sys.stdin.buffer.read(), object_hook=revive)
-    reply = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.stdout = sys.stderr
-    name, source, resource_list = request["name"], base64.b64decode(request["source"]), request["list"]
-    linecache.cache[name] = (len(source), None, source.decode("utf-8-sig", "replace").splitlines(True), name)
-    sys.argv[:], sys.path[0] = [name], "/dependencies"
-    script = sys.modules["script"] = types.ModuleType("script")
+
+def call_main(name: str, source: bytes, resource_list: object) -> object:
+    lines = source.decode("utf-8-sig", "replace").splitlines(True)
+    linecache.cache[name] = (len(source), None, lines, name)
+    sys.argv[:] = [name]
+    sys.path[0] = "/dependencies"
+    script = types.ModuleType("script")
     script.__file__ = name
+    sys.modules["script"] = script
     try:
-        exec(compile(source, name, "exec"), script.__dict__)
+        exec(compile(source, name, "exec"), script.__dict__)  # noqa: S102 - that is the job
         if not callable(getattr(script, "main", None)):
-            sys.exit(name + " must define main(resource_list)")
+            sys.exit(f"{name} must define main(resource_list)")
         result = script.main(resource_list)
         if isinstance(result, types.CoroutineType):
-            import asyncio
+            import asyncio  # it is slow to load, and few scripts need it
+
             result = asyncio.run(result)
-    except Exception as error:
-        traceback.print_exception(type(error), error, error.__traceback__.tb_next)
+    except Exception as error:  # noqa: BLE001 - any failure of the script's
+        frames = error.__traceback__
+        traceback.print_exception(type(error), error, frames.tb_next if frames else None)
         sys.exit(1)
+    return resource_list if result is None else result
+
+
+def run() -> None:
+    request = json.loads(sys.stdin.buffer.read(), object_hook=revive)
+    # All that the script prints goes to stderr.
+    reply = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout = sys.stderr
+    name = request["name"]
+    result = call_main(name, base64.b64decode(request["source"]), request["list"])
     try:
-        text = json.dumps(plain(resource_list if result is None else result))
+        text = json.dumps(plain(result))
     except (TypeError, RecursionError) as error:
-        sys.exit("%s left a value that cannot be written as YAML: %s" % (name, error))
+        sys.exit(f"{name} left a value that cannot be written as YAML: {error}")
     reply.write((request["marker"] + text + request["marker"]).encode())
     reply.close()
+
 
 run()

@@ -64,19 +64,27 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if cfg.concurrency == 1 { // more threads would only wake each other
 		runtime.GOMAXPROCS(1)
 	}
-	return serve(ctx, stderr, cfg)
+	host := ""
+	if cfg.loopbackOnly {
+		host = "127.0.0.1"
+	}
+	listener, err := listen(ctx, host, cfg.port)
+	if err != nil {
+		return err
+	}
+	return serve(ctx, listener, stderr, cfg)
 }
 
 // Serve is Run for a wrapper inside another program. It changes nothing that is process-wide.
-func Serve(ctx context.Context, stderr io.Writer, args, environ []string) error {
+func Serve(ctx context.Context, listener net.Listener, stderr io.Writer, args, environ []string) error {
 	cfg, err := parseConfig(args, environ, stderr)
 	if err != nil {
 		return err
 	}
-	return serve(ctx, stderr, cfg)
+	return serve(ctx, listener, stderr, cfg)
 }
 
-func serve(ctx context.Context, stderr io.Writer, cfg config) error {
+func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg config) error {
 	log := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: cfg.logLevel()}))
 	fn := newFunction(cfg, log)
 	checks := new(evaluator.Health)
@@ -94,20 +102,16 @@ func serve(ctx context.Context, stderr io.Writer, cfg config) error {
 	wrapperpb.RegisterWrapperServer(calls, runService{fn: fn})
 
 	failed := make(chan error, 2)
-	host := ""
-	if cfg.loopbackOnly {
-		host = "127.0.0.1"
-	}
-	if err := listen(ctx, calls, host, cfg.port, failed); err != nil {
-		return err
-	}
+	go func() { failed <- calls.Serve(listener) }()
 	if cfg.healthPort != 0 {
 		probes := grpc.NewServer()
 		defer probes.Stop()
 		grpc_health_v1.RegisterHealthServer(probes, checks)
-		if err := listen(ctx, probes, "", cfg.healthPort, failed); err != nil {
+		healthListener, err := listen(ctx, "", cfg.healthPort)
+		if err != nil {
 			return err
 		}
+		go func() { failed <- probes.Serve(healthListener) }()
 	}
 	log.Info("serving", "version", version.Version, "port", cfg.port, "argv", cfg.argv)
 
@@ -124,13 +128,12 @@ func serve(ctx context.Context, stderr io.Writer, cfg config) error {
 	return nil
 }
 
-func listen(ctx context.Context, server *grpc.Server, host string, port int, failed chan<- error) error {
+func listen(ctx context.Context, host string, port int) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 	if err != nil {
-		return fmt.Errorf("cannot serve: %w", err)
+		return nil, fmt.Errorf("cannot serve: %w", err)
 	}
-	go func() { failed <- server.Serve(listener) }()
-	return nil
+	return listener, nil
 }
 
 // drain waits for the calls, and then briefly for their replies to leave.

@@ -35,11 +35,16 @@ func (f Fidelity) equalEntries(before, after []*yaml.Node) bool {
 	keys := newIndex(after)
 	for i := 0; i < len(before); i += 2 {
 		j := keys.find(before[i], i)
-		if j < 0 || !f.Equal(before[i], after[j]) || !f.Equal(before[i+1], after[j+1]) {
+		if j < 0 || !f.equalKeys(before[i], after[j]) || !f.Equal(before[i+1], after[j+1]) {
 			return false
 		}
 	}
 	return true
+}
+
+// equalKeys is for keys with the same text. JSON has only strings for keys, so its quotes mean nothing.
+func (f Fidelity) equalKeys(before, after *yaml.Node) bool {
+	return f == ViaJSON || f.Equal(before, after)
 }
 
 // An index finds the keys of a mapping in constant time.

@@ -207,7 +207,10 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 		}
 		if j := wanted.find(key, i); j >= 0 {
 			used[j] = true
-			content = append(content, m.merge(key, next.Content[j]), m.merge(value, next.Content[j+1]))
+			if m.fidelity != ViaJSON { // see equalKeys
+				key = m.merge(key, next.Content[j])
+			}
+			content = append(content, key, m.merge(value, next.Content[j+1]))
 		}
 	}
 	given := newIndex(inherited)

@@ -6,6 +6,7 @@
 #   cluster.sh up | down      start it, after installing what it needs; or remove it
 #   cluster.sh exec CMD...    run CMD on the node, with KUBECONFIG set and bin/ on PATH
 #   cluster.sh check          say what this machine lacks to run it
+#   cluster.sh tools          only install Kubernetes and etcd, which needs micromamba and no root
 #
 # Clusters with different CLUSTER_STATE folders run side by side. Tried on Debian 12 with cgroup v1 only.
 set -euo pipefail
@@ -52,6 +53,10 @@ install_tools() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${DEBS[@]}" >/dev/null
   fi
+  tools
+}
+
+tools() {
   if ! have_kubernetes; then
     echo "installing Kubernetes into $TOOLS" >&2
     micromamba create -y -q -p "$TOOLS" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
@@ -147,7 +152,7 @@ serve_dns() {
 node() {
   cd "$STATE"
   mount --make-rshared /
-  for d in /run /var/lib/{kubelet,cni} /var/log/containers; do mkdir -p $d; mount -t tmpfs tmpfs $d; done
+  for d in /run /var/lib/{kubelet,cni} /var/log/containers; do mkdir -p "$d"; mount -t tmpfs tmpfs "$d"; done
   cgroups | xargs mkdir -p
   echo "nameserver $NODE_IP" >resolv.conf
   mount --bind resolv.conf /etc/resolv.conf
@@ -216,12 +221,12 @@ down() {
     wait_for "the cluster to stop" test ! -e "/proc/$pid/ns/net"
   fi
   [ -e "$STATE/pid" ] || return 0
-  find $(cgroups) -depth -type d -delete 2>/dev/null || true
+  cgroups | xargs -I{} find {} -depth -type d -delete 2>/dev/null || true
   rm -rf "$STATE"
 }
 
 case ${1:-} in
-  up | down | check | node) "$1" ;;
+  up | down | check | tools | node) "$1" ;;
   exec) shift; [ "$(id -u)" = 0 ] || check; pid=$(node_pid); exec nsenter -t "$pid" -n -m -p --wdns="$PWD" setpriv --pdeathsig TERM "$@" ;;
-  *) echo "usage: $0 up | down | check | exec CMD..." >&2; exit 2 ;;
+  *) echo "usage: $0 up | down | check | tools | exec CMD..." >&2; exit 2 ;;
 esac

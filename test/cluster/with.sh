@@ -12,5 +12,5 @@ elif [ "${CI:-}" = true ]; then
   echo "FAIL: $1 needs the cluster, and CI=true forbids skipping it." >&2
   exit 1
 else
-  echo "SKIPPED: $1, since the cluster cannot start here." >&2
+  echo "SKIPPED: $1, since the cluster cannot start here." | tee -a "${SKIPPED:-/dev/null}" >&2
 fi

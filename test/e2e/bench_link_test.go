@@ -1,38 +1,15 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 )
-
-// overSlowLink reaches the API server at 10 Mbit/s each way.
-func (u *user) overSlowLink() *user {
-	listener := u.listen()
-	u.Cleanup(func() { _ = listener.Close() })
-	relay := func(to, from net.Conn) {
-		defer to.Close()
-		for chunk := make([]byte, 16<<10); ; {
-			n, err := from.Read(chunk)
-			time.Sleep(time.Duration(n) * 800 * time.Nanosecond)
-			if _, writeErr := to.Write(chunk[:n]); err != nil || writeErr != nil {
-				return
-			}
-		}
-	}
-	go func() {
-		for in, err := listener.Accept(); err == nil; in, err = listener.Accept() {
-			if out, err := new(net.Dialer).DialContext(u.Context(), "tcp", strings.TrimPrefix(config.Host, "https://")); err == nil {
-				go relay(in, out)
-				go relay(out, in)
-			}
-		}
-	}()
-	return u.with("FNRUNNER_SERVER=https://" + listener.Addr().String())
-}
 
 // BenchmarkSlowLink shows what compression saves: noise is the same load without it.
 func BenchmarkSlowLink(b *testing.B) {
@@ -44,8 +21,42 @@ func BenchmarkSlowLink(b *testing.B) {
 	through := func(u *user, input string) func(int) float64 {
 		return func(int) float64 { return timed(func() { u.piping(input).fn("run", busyboxImage).ok() }) }
 	}
-	slow := u.overSlowLink()
+	slow := u.over(&link{perByte: 800 * time.Nanosecond})
 	through(u, list)(0)
 	m := medians(5, through(slow, list), through(slow, string(noise)))
 	row("1,000 resources at 10 Mbit/s / as many bytes of noise", "ms", m[0], m[1], goal{})
+}
+
+// BenchmarkShortcuts weighs each shortcut of a warm eval against a build without it, over a link of 30 ms.
+func BenchmarkShortcuts(b *testing.B) {
+	u := newUser(b)
+	distant := u.over(&link{delay: 15 * time.Millisecond})
+	eval := func(name string, flags ...string) func(int) float64 {
+		program := filepath.Join(u.dir, name)
+		build := []string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}
+		u.run(slices.Concat(build, flags, []string{"./cmd/kubectl-fnrunner"})...).ok()
+		return func(int) float64 {
+			u.write("a/apps.yaml", tenDeployments())
+			return timed(func() { distant.run(program, "eval", "a", "-i", setNamespace, "--", "namespace=new").ok() })
+		}
+	}
+	shortcuts := []struct{ name, file string }{
+		{"connectEarly", "internal/pool/router.go"},
+		{"skipGreeting", "internal/pool/start.go"},
+		{"skipServerPreface", "internal/dial/portforward.go"},
+	}
+	ways := []func(int) float64{eval("all")}
+	for _, s := range shortcuts {
+		source := filepath.Join(root, s.file)
+		without := filepath.Join(u.dir, s.name+".go")
+		u.write(s.name+".go", strings.Replace(u.read(source), s.name+" = true", s.name+" = false", 1))
+		u.write("overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, without))
+		ways = append(ways, eval(s.name, "-overlay", filepath.Join(u.dir, "overlay.json")))
+	}
+	ways[0](0)
+	u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
+	m := medians(21, ways...)
+	for i, s := range shortcuts {
+		row("eval, warm, at 30 ms / without "+s.name, "ms", m[0], m[i+1], goal{atMost: 0.9})
+	}
 }

@@ -6,4 +6,4 @@ cd "$(dirname "$0")/../.."
 make -s build functions
 RELEASED=$(test/compat/released.sh)
 export RELEASED
-E2E=1 go test -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"
+E2E=1 test/go-test.sh -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"

@@ -1,0 +1,175 @@
+//go:build unix
+
+package fnruntime
+
+import (
+	"errors"
+	"io"
+	"log"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/kustomize/kyaml/kio"
+	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
+)
+
+func TestMain(m *testing.M) { testcluster.Main(m) }
+
+// A fixture is a namespace, and a registry of functions that are shell scripts.
+type fixture struct {
+	*testing.T
+	node     *testcluster.Node
+	registry *httptest.Server
+}
+
+func newFixture(t *testing.T) fixture {
+	t.Parallel()
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	t.Cleanup(server.Close)
+	return fixture{T: t, node: testcluster.NewNode(t), registry: server}
+}
+
+func (f fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f fixture) prefix() string { return f.registry.Listener.Addr().String() + "/fn" }
+
+func (f fixture) push(nameAndTag, script string) {
+	built, err := bundle.Image("amd64", v1.Config{Entrypoint: []string{"sh", "-c", script}})
+	f.must(err)
+	ref, err := name.ParseReference(f.prefix() + "/" + nameAndTag)
+	f.must(err)
+	f.must(remote.Write(ref, built))
+}
+
+func (f fixture) runtime(options Options) *Runtime {
+	options.Namespace = f.node.Namespace
+	options.ImagePrefix = f.prefix()
+	r := newRuntime(f.node.Client.CoreV1(), f.node, options)
+	f.Cleanup(r.Close)
+	return r
+}
+
+func (f fixture) function(image string, options Options) *Function {
+	options.WrapperImage = "registry.example/wrapper"
+	function, err := f.runtime(options).Function(f.Context(), image)
+	f.must(err)
+	return function
+}
+
+func (f fixture) run(function *Function) (string, error) {
+	var out strings.Builder
+	err := function.Run(f.Context(), strings.NewReader("kind: ResourceList\nitems: []\n"), &out)
+	return out.String(), err
+}
+
+func (f fixture) wantOutput(function *Function, want string) {
+	f.Helper()
+	if got, err := f.run(function); err != nil || got != want {
+		f.Errorf("got %q and the error %v, want %q", got, err, want)
+	}
+}
+
+func TestFilterInAPipeline(t *testing.T) {
+	f := newFixture(t)
+	f.push("paint:v1.0.0", "sed s/red/blue/")
+	const input = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  colour: red # for now\n"
+	var out strings.Builder
+	writer := kio.ByteWriter{Writer: &out, ClearAnnotations: []string{kioutil.PathAnnotation, "config.kubernetes.io/path"}}
+	f.must(kio.Pipeline{
+		Inputs:  []kio.Reader{&kio.ByteReader{Reader: strings.NewReader(input)}},
+		Filters: []kio.Filter{f.function("paint:v1.0.0", Options{}).Filter(t.Context(), nil)},
+		Outputs: []kio.Writer{writer},
+	}.Execute())
+	if want := strings.Replace(input, "red", "blue", 1); out.String() != want {
+		t.Errorf("got:\n%s\nwant:\n%s", &out, want)
+	}
+}
+
+func TestTagIsCheckedAtEachCall(t *testing.T) {
+	f := newFixture(t)
+	f.push("f:dev", "printf one")
+	f.push("f:v1.0.0", "printf one")
+	floating := f.function("f:dev", Options{})
+	fixed := f.function("f:v1.0.0", Options{})
+	f.wantOutput(floating, "one")
+	f.wantOutput(fixed, "one")
+	f.push("f:dev", "printf two")
+	f.push("f:v1.0.0", "printf two")
+	time.Sleep(image.DefaultRecheck.MaxAge + 100*time.Millisecond)
+	f.wantOutput(floating, "two")
+	f.wantOutput(fixed, "one")
+}
+
+func TestTagThatCannotBeCheckedGivesAWarning(t *testing.T) {
+	f := newFixture(t)
+	f.push("f:dev", "printf one")
+	warnings := make(chan string, 10)
+	function := f.function("f:dev", Options{Warn: func(warning string) { warnings <- warning }})
+	f.wantOutput(function, "one")
+	f.registry.Close()
+	time.Sleep(image.DefaultRecheck.MaxAge + 100*time.Millisecond)
+	f.wantOutput(function, "one")
+	if len(warnings) == 0 || !strings.Contains(<-warnings, "may run an old version") {
+		t.Error("there was no such warning")
+	}
+}
+
+func TestNamespacesTemplateShapesThePod(t *testing.T) {
+	f := newFixture(t)
+	template := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: podspec.DefaultTemplate},
+		Data:       map[string]string{"template": "metadata: {labels: {team: a}}"},
+	}
+	_, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).Create(t.Context(), template, metav1.CreateOptions{})
+	f.must(err)
+	f.push("f:v1.0.0", "printf one")
+	f.wantOutput(f.function("f:v1.0.0", Options{}), "one")
+	if pods := f.node.List(); len(pods) != 1 || pods[0].Labels["team"] != "a" {
+		t.Errorf("got %v", pods)
+	}
+}
+
+func TestErrorsHaveTypes(t *testing.T) {
+	f := newFixture(t)
+	f.push("fails:v1.0.0", "printf results; echo why >&2; exit 3")
+	f.push("silent:v1.0.0", "true")
+	f.push("slow:v1.0.0", "sleep 1000")
+
+	out, err := f.run(f.function("fails:v1.0.0", Options{}))
+	if exit, ok := errors.AsType[*ExitError](err); !ok || *exit != (ExitError{Code: 3, Stderr: "why\n"}) || out != "results" {
+		t.Errorf("got %q and the error %v", out, err)
+	}
+	unfilled, err := f.runtime(Options{}).Function(t.Context(), "silent:v1.0.0")
+	f.must(err)
+	for want, function := range map[error]*Function{
+		ErrNoOutput:  f.function("silent:v1.0.0", Options{}),
+		ErrTimeout:   f.function("slow:v1.0.0", Options{Timeout: 100 * time.Millisecond}),
+		ErrImagePull: f.function("absent:v1.0.0", Options{}),
+		ErrNoWebhook: unfilled,
+	} {
+		if out, err := f.run(function); !errors.Is(err, want) || out != "" {
+			t.Errorf("got %q and the error %v, want %v", out, err, want)
+		}
+	}
+	if _, err := f.runtime(Options{}).Function(t.Context(), "No Name"); !errors.Is(err, ErrInvalidImage) {
+		t.Errorf("got %v", err)
+	}
+}

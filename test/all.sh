@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Runs every test, and ends with a list of those that were skipped, and why.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+SKIPPED=$(mktemp)
+export SKIPPED
+finish() {
+  if [ -s "$SKIPPED" ]; then
+    echo "These did not run:"
+    sort -u "$SKIPPED"
+  else
+    echo "Nothing that was reached was skipped."
+  fi
+  rm -f "$SKIPPED"
+}
+trap finish EXIT
+
+if [ -z "${KUBEBUILDER_ASSETS:-}" ] && command -v micromamba >/dev/null; then
+  test/cluster/cluster.sh tools
+fi
+make --no-print-directory unit compat e2e e2e-release
