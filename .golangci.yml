@@ -117,6 +117,8 @@ linters:
       - name: var-naming
   exclusions:
     presets: [std-error-handling]
+    rules:
+    - {linters: [lll], path: _test\.go, source: '`|: [\[{]|^ '} # manifests and scripts, as data
 formatters:
   enable: [gofmt]
 issues:

@@ -66,7 +66,7 @@ func (e *engine) Close() {
 func (e *engine) Open(ctx context.Context, name host.Name) (host.Function, error) {
 	if len(name.Exec) > 0 {
 		command := process.Command{Argv: name.Exec, Env: e.config.ExecEnv}
-		return host.Function{Callable: alwaysReady{command}, Kind: host.Exec}, nil
+		return host.Function{Callable: alwaysReady{Evaluator: command}, Kind: host.Exec}, nil
 	}
 	if name.Pod != "" {
 		return e.openPod(ctx, name)
@@ -126,7 +126,7 @@ func (e *engine) openImage(ctx context.Context, ref image.Ref, tag string) (host
 	name := e.spelled(ref).String()
 	if e.config.Binaries != nil {
 		if binary, ok := e.config.Binaries.Find(ref); ok {
-			return host.Function{Callable: alwaysReady{binary}, Name: name, Kind: host.Exec}, nil
+			return host.Function{Callable: alwaysReady{Evaluator: binary}, Name: name, Kind: host.Exec}, nil
 		}
 	}
 	if e.config.Pool == nil {

@@ -40,7 +40,7 @@ func (e *engine) openRemote(ref image.Ref, tag string) (host.Function, error) {
 		conn:    conn,
 		address: e.config.Runner.Address,
 	}
-	return host.Function{Callable: alwaysReady{function}, Name: ref.String(), Kind: host.Remote}, nil
+	return host.Function{Callable: alwaysReady{Evaluator: function}, Name: ref.String(), Kind: host.Remote}, nil
 }
 
 func (e *engine) runnerConn() (*grpc.ClientConn, error) {

@@ -47,7 +47,9 @@ func addTree(archive *tar.Writer, prefix, dir string) error {
 			return err
 		}
 		if entry.IsDir() {
-			return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path.Join(prefix, name) + "/", Mode: 0o755, ModTime: stamp})
+			return archive.WriteHeader(
+				&tar.Header{Typeflag: tar.TypeDir, Name: path.Join(prefix, name) + "/", Mode: 0o755, ModTime: stamp},
+			)
 		}
 		return addFile(archive, path.Join(prefix, name), filepath.Join(dir, name), 0o644)
 	})

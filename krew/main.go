@@ -71,7 +71,8 @@ func (r release) pack(platforms []platform) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		downloads = append(downloads, download{selector{p}, strings.TrimSuffix(r.baseURL, "/") + "/" + name, sum, p.program()})
+		downloads = append(downloads, download{Selector: selector{MatchLabels: p}, URI: strings.TrimSuffix(r.baseURL,
+			"/") + "/" + name, SHA256: sum, Bin: p.program()})
 		checksums = fmt.Appendf(checksums, "%s  %s\n", sum, name)
 	}
 	manifest, err := manifestFor(r.version, downloads)

@@ -22,12 +22,20 @@ func packed(t *testing.T, mode os.FileMode, modified time.Time) map[string]strin
 		}
 	}
 	t.Chdir(t.TempDir())
-	for _, name := range []string{"LICENSE", "images/blobs/a", "images/index.json", "bin/linux/arm64/kubectl-fnrunner", "bin/windows/amd64/kubectl-fnrunner.exe"} {
+	for _, name := range []string{"LICENSE", "images/blobs/a", "images/index.json", "bin/linux/arm64/kubectl-fnrunner",
+		"bin/windows/amd64/kubectl-fnrunner.exe"} {
 		must(os.MkdirAll(filepath.Dir(name), 0o700))
 		must(os.WriteFile(name, []byte(name), mode))
 		must(os.Chtimes(name, modified, modified))
 	}
-	r := release{version: "v1.2.3", baseURL: "https://downloads.example/r/", binaries: "bin", images: "images", licence: "LICENSE", out: "out"}
+	r := release{
+		version:  "v1.2.3",
+		baseURL:  "https://downloads.example/r/",
+		binaries: "bin",
+		images:   "images",
+		licence:  "LICENSE",
+		out:      "out",
+	}
 	r.notices = func(p platform) ([]byte, error) { return []byte(p.OS), nil }
 	must(r.pack([]platform{{"linux", "arm64"}, {"windows", "amd64"}}))
 	entries, err := os.ReadDir("out")

@@ -62,7 +62,7 @@ func parsePlatforms(words []string) (platforms []platform, err error) {
 		if !slices.Contains([]string{"linux", "darwin", "windows"}, system) || (arch != "amd64" && arch != "arm64") {
 			return nil, fmt.Errorf("PLATFORMS: %q must be OS/ARCH: linux, darwin or windows, and amd64 or arm64", word)
 		}
-		platforms = append(platforms, platform{system, arch})
+		platforms = append(platforms, platform{OS: system, Arch: arch})
 	}
 	return platforms, nil
 }

@@ -34,7 +34,7 @@ type module struct {
 // want passed on: that of the plugin for p, and of the Linux programs in the images.
 func notices(p platform) ([]byte, error) {
 	var linked []linkedPackage
-	for _, target := range []platform{p, {"linux", "amd64"}, {"linux", "arm64"}} {
+	for _, target := range []platform{p, {OS: "linux", Arch: "amd64"}, {OS: "linux", Arch: "arm64"}} {
 		list := exec.CommandContext(context.Background(), "go", "list", "-deps", "-json=Dir,Standard,Module", programs)
 		list.Env = append(os.Environ(), "GOOS="+target.OS, "GOARCH="+target.Arch)
 		list.Stderr = os.Stderr
@@ -72,7 +72,10 @@ func licencesOf(linked []linkedPackage) ([]byte, error) {
 		}
 	}
 	// Some packagings of Go move its licence out of GOROOT, so it is not read from there.
-	text := []byte("fnrunner's programs contain code under these licences.\nGo's runtime and standard library have the same terms as the golang.org/x modules.\n")
+	text := []byte(
+		"fnrunner's programs contain code under these licences.\nGo's runtime and standard library have the same terms as " +
+			"the golang.org/x modules.\n",
+	)
 	for _, heading := range slices.Sorted(maps.Keys(files)) {
 		content, err := os.ReadFile(files[heading])
 		if err != nil {

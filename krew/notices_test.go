@@ -15,7 +15,8 @@ func TestNoticesCoverWhatIsLinked(t *testing.T) {
 	}
 	text := string(content)
 	for _, want := range []string{
-		"= golang.org/x/sys@v", "= k8s.io/client-go@v", "= sigs.k8s.io/controller-runtime@v", // the last is in the webhook's image alone
+		"= golang.org/x/sys@v", "= k8s.io/client-go@v",
+		"= sigs.k8s.io/controller-runtime@v", // the last is in the webhook's image alone
 		"/NOTICE.txt\n", "/third_party/forked/golang/LICENSE\n", "Permission is hereby granted",
 	} {
 		if !strings.Contains(text, want) {
@@ -34,7 +35,10 @@ func TestCodeWithoutALicenceStopsTheRelease(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(root, "license_test.go"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := licencesOf([]linkedPackage{{Dir: root, Module: module{Dir: root}}}); err == nil || !strings.Contains(err.Error(), "no licence file in "+root) {
+	if _, err := licencesOf(
+		[]linkedPackage{{Dir: root, Module: module{Dir: root}}},
+	); err == nil ||
+		!strings.Contains(err.Error(), "no licence file in "+root) {
 		t.Errorf("got %v, want an error that names the directory", err)
 	}
 }

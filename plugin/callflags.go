@@ -47,7 +47,8 @@ func (f *callFlags) add(cmd *cobra.Command) {
 	f.addSettings(cmd)
 	f.addIdentity(cmd)
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&f.env, "env", "e", nil, "An environment variable for the function (`KEY[=VALUE]`; a bare KEY passes yours on)")
+	flags.StringArrayVarP(&f.env, "env", "e", nil,
+		"An environment variable for the function (`KEY[=VALUE]`; a bare KEY passes yours on)")
 	flags.BoolVar(&f.fresh, "fresh", false, "Use a new pod, and delete it afterwards")
 	flags.StringVar(&f.pod, "pod", "", "Use the existing evaluator pod `NAME`")
 }

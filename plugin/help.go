@@ -47,6 +47,7 @@ func printUsage(cmd *cobra.Command) error {
 	section("Examples", cmd.Example)
 	section("Flags", flagUsages(own))
 	section("Settings, also read from FNRUNNER_* variables", flagUsages(settings))
-	_, err := fmt.Fprintf(cmd.OutOrStderr(), "%skubectl's connection flags apply too; `%s --help` lists them.\n", &text, cmd.Root().CommandPath())
+	_, err := fmt.Fprintf(cmd.OutOrStderr(), "%skubectl's connection flags apply too; `%s --help` lists them.\n", &text,
+		cmd.Root().CommandPath())
 	return err
 }

@@ -30,16 +30,21 @@ func (f *installFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.repository, "registry", "", "The `REPOSITORY` to push the images to, from which the nodes can pull")
 	flags.StringVar(&f.images, "images", "", "The `DIR` with fnrunner's images (default "+bundle.DirName+", beside the plugin)")
-	flags.StringVar(&f.config.PullSecret, "image-pull-secret", "", "The `NAME` of a Secret for that registry, in fnrunner-system and in your namespace")
+	flags.StringVar(&f.config.PullSecret, "image-pull-secret", "",
+		"The `NAME` of a Secret for that registry, in fnrunner-system and in your namespace")
 	flags.BoolVar(&f.config.WithRunner, "with-runner", false, "Deploy the runner too; without the flag, one that is there is kept")
-	flags.StringSliceVar(&f.config.PullSecretsFrom, "pull-secrets-from", nil, "Let the webhook read pods' pull secrets in this `NAMESPACE`")
+	flags.StringSliceVar(&f.config.PullSecretsFrom, "pull-secrets-from", nil,
+		"Let the webhook read pods' pull secrets in this `NAMESPACE`")
 	flags.StringSliceVar(&f.allowed, "allowed-images", nil, "Run only the functions of this `REPOSITORY`, or below PREFIX/*")
 	flags.StringSliceVar(&f.networks, "allow-registry-network", nil, "Let registries be in this loopback or link-local `CIDR`")
 	flags.BoolVar(&f.cloud, "cloud-credentials", false, "Look images up with the servers' workload identity, on EKS or GKE")
 	flags.StringArrayVar(&f.env, "env", nil, "An environment variable for the servers, such as HTTPS_PROXY (`KEY=VALUE`)")
-	flags.Int32Var(&f.config.WebhookPort, "webhook-port", install.DefaultWebhookPort, "The `PORT` on which the API server reaches the webhook; another one moves metrics to the port after it")
-	flags.BoolVar(&f.config.HostNetwork, "host-network", false, "Put the webhook on its nodes' network, for a control plane that cannot reach pods")
-	flags.StringVar(&f.config.TLSSecret, "webhook-tls-secret", "", "Serve the certificate in the Secret `NAME` of fnrunner-system, as from cert-manager")
+	flags.Int32Var(&f.config.WebhookPort, "webhook-port", install.DefaultWebhookPort,
+		"The `PORT` on which the API server reaches the webhook; another one moves metrics to the port after it")
+	flags.BoolVar(&f.config.HostNetwork, "host-network", false,
+		"Put the webhook on its nodes' network, for a control plane that cannot reach pods")
+	flags.StringVar(&f.config.TLSSecret, "webhook-tls-secret", "",
+		"Serve the certificate in the Secret `NAME` of fnrunner-system, as from cert-manager")
 	flags.StringArrayVar(&f.patches, "patch", nil, "A `FILE` of kustomize strategic merge patches for the manifests")
 	flags.BoolVar(&f.pushOnly, "push-only", false, "Push the images and print their names; needs no cluster")
 	f.dryRun.add(cmd, "Print the manifests; needs neither cluster nor registry")

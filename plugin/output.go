@@ -30,8 +30,10 @@ type outputFlags struct {
 
 func (f *outputFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "Leave the source alone, and write to `WHERE`: stdout (a ResourceList), unwrap (plain YAML) or a new directory")
-	flags.BoolVar(&f.dropLocal, "drop-local-config", false, "With -o, leave out what is not for a cluster: Kptfiles, kustomizations and local config")
+	flags.StringVarP(&f.output, "output", "o", "",
+		"Leave the source alone, and write to `WHERE`: stdout (a ResourceList), unwrap (plain YAML) or a new directory")
+	flags.BoolVar(&f.dropLocal, "drop-local-config", false,
+		"With -o, leave out what is not for a cluster: Kptfiles, kustomizations and local config")
 	flags.StringVar(&f.resultsDir, "results-dir", "", "Write the functions' results to `DIR`/results.yaml")
 	flags.BoolVar(&f.diff, "diff", false, "Print what would change, and write nothing")
 	flags.BoolVar(&f.exitCode, "exit-code", false, "With --diff, exit with 1 if something would change")
@@ -57,7 +59,8 @@ func (f *outputFlags) check() error {
 	switch f.output {
 	case "", toStdout, toUnwrap:
 	case "yaml", "json", "-":
-		errs = append(errs, fmt.Errorf("-o %s would name a directory; write -o unwrap or -o stdout, or ./%[1]s if you mean it", f.output))
+		errs = append(errs,
+			fmt.Errorf("-o %s would name a directory; write -o unwrap or -o stdout, or ./%[1]s if you mean it", f.output))
 	default:
 		errs = append(errs, atomicwrite.CheckNewDir(f.output))
 	}
@@ -137,7 +140,9 @@ func diffSide(prefix, path string, content []byte) (string, []byte) {
 }
 
 // writeResults returns the run's failure, or its own.
-func (f *outputFlags) writeResults(ctx context.Context, s *session, reports []pipeline.Report, failure error, lead string) error {
+func (f *outputFlags) writeResults(
+	ctx context.Context, s *session, reports []pipeline.Report, failure error, lead string,
+) error {
 	if f.resultsDir == "" {
 		return failure
 	}

@@ -123,7 +123,8 @@ func TestUsageErrors(t *testing.T) {
 		"needs -o":                          "render --drop-local-config",
 		"plain `go install`; pass --images": "install --registry r.test/a",
 		"name pods or images":               "delete",
-		"--profile: \"XXL\" is no profile; choose XS, S, M, L or XL\n--limits: \"memory=512\" is under a megabyte": "create fn --profile XXL --limits memory=512",
+		"--profile: \"XXL\" is no profile; choose XS, S, M, L or XL\n" +
+			"--limits: \"memory=512\" is under a megabyte": "create fn --profile XXL --limits memory=512",
 	} {
 		w.says(1, want, strings.Fields(args)...)
 	}
@@ -138,7 +139,9 @@ func TestArgumentsStayStrings(t *testing.T) {
 	seen, err := os.ReadFile("seen")
 	w.must(err)
 	_, config, _ := strings.Cut(string(seen), "functionConfig:\n")
-	equal(t, config, "  apiVersion: v1\n  kind: Kind\n  metadata:\n    name: function-input\n  data:\n    a: \"on\"\n    b: \"0755\"\n    c: \"\"\n    d: 'x=y: z'\n")
+	equal(t, config,
+		"  apiVersion: v1\n  kind: Kind\n  metadata:\n    name: function-input\n  data:\n    a: \"on\"\n    b: \"0755\"\n"+
+			"    c: \"\"\n    d: 'x=y: z'\n")
 }
 
 func TestSelectorsAndConfigInThePackage(t *testing.T) {
@@ -153,7 +156,9 @@ func TestSelectorsAndConfigInThePackage(t *testing.T) {
 		"--match-kind A --match-namespace n": a + "---\n" + b + "---\n" + c,
 	} {
 		w := enter(t, files{"pkg/all.yaml": a + "---\n" + b + "---\n" + c, "pkg/config.yaml": a})
-		w.run(0, append([]string{"eval", "pkg", "--exec", "sed s/old/new/", "--fn-config", "pkg/config.yaml"}, strings.Fields(args)...)...)
+		w.run(
+			0,
+			append([]string{"eval", "pkg", "--exec", "sed s/old/new/", "--fn-config", "pkg/config.yaml"}, strings.Fields(args)...)...)
 		w.holds("pkg", files{"pkg/all.yaml": want, "pkg/config.yaml": a})
 	}
 }
@@ -164,7 +169,8 @@ func TestSave(t *testing.T) {
 	w.run(1, "eval", "pkg", "--exec", "false", "-s", "-t", "mutator")
 	w.run(0, "eval", "pkg", "--exec", "cat", "-s", "-t", "mutator", "--", "a=1")
 	w.run(0, "eval", "pkg", "--exec", "cat", "-s", "-t", "mutator", "--match-kind", "A", "--", "a=on")
-	w.holds("pkg", files{"pkg/Kptfile": head + "    - exec: cat\n      configMap:\n        a: \"on\"\n      selectors:\n        - kind: A\n"})
+	w.holds("pkg",
+		files{"pkg/Kptfile": head + "    - exec: cat\n      configMap:\n        a: \"on\"\n      selectors:\n        - kind: A\n"})
 	w.says(0, "function not added", "eval", "bare", "--exec", "cat", "-s", "-t", "validator")
 }
 
@@ -187,7 +193,11 @@ func TestDropLocalConfig(t *testing.T) {
 	marked := func(name, value string) string {
 		return thing("A", name, "  annotations: {config.kubernetes.io/local-config: '"+value+"'}\n")
 	}
-	source := files{"pkg/Kptfile": kptfile("pkg", ""), "pkg/kustomization.yaml": "resources: [a.yaml]\n", "pkg/a.yaml": marked("local", "true") + "---\n" + marked("kept", "false")}
+	source := files{
+		"pkg/Kptfile":            kptfile("pkg", ""),
+		"pkg/kustomization.yaml": "resources: [a.yaml]\n",
+		"pkg/a.yaml":             marked("local", "true") + "---\n" + marked("kept", "false"),
+	}
 	w := enter(t, source)
 	stdout, _ := w.run(0, "render", "pkg", "-o", "unwrap", "--drop-local-config")
 	equal(t, strings.TrimPrefix(stdout, "---\n"), marked("kept", "false"))
@@ -202,7 +212,8 @@ func TestRenderOrder(t *testing.T) {
 		content := files{"pkg/.krmignore": "a\n"}
 		for i, dir := range []string{"pkg", "pkg/a", "pkg/a/deep/c", "pkg/b"} {
 			name := filepath.Base(dir)
-			content[dir+"/Kptfile"] = kptfile(name, annotations+"pipeline:\n  validators: [{exec: ./stamp V}]\n  mutators: [{exec: ./stamp "+name[:1]+"}]\n")
+			content[dir+"/Kptfile"] = kptfile(name,
+				annotations+"pipeline:\n  validators: [{exec: ./stamp V}]\n  mutators: [{exec: ./stamp "+name[:1]+"}]\n")
 			content[dir+"/r.yaml"] = thing("R", name, "trail: x"+trails[i]+"\n")
 		}
 		return content
@@ -220,10 +231,17 @@ func TestRenderOrder(t *testing.T) {
 }
 
 func TestRenderFailureAndStatus(t *testing.T) {
-	const pipeline = "pipeline:\n  mutators:\n  - exec: ./stamp 1 # first\n    selectors: [{kind: R}, {name: r}]\n  validators:\n  - {name: check, exec: ./check}\n  - exec: touch reached\n"
+	const pipeline = "pipeline:\n  mutators:\n  - exec: ./stamp 1 # first\n    selectors: [{kind: R}, {name: r}]\n" +
+		"  validators:\n  - {name: check, exec: ./check}\n  - exec: touch reached\n"
 	before := files{"pkg/Kptfile": kptfile("pkg", pipeline), "pkg/r.yaml": thing("R", "r", "trail: x\n")}
 	w := enter(t, before)
-	w.write(files{"stamp": stamp, "check": "#!/bin/sh\ncat; echo 'results: [{message: \"too\\\\nbig\", resourceRef: {apiVersion: v1, kind: R, metadata: {name: r}}, field: {path: size}}]'; echo why >&2; exit 3\n"})
+	w.write(
+		files{
+			"stamp": stamp,
+			"check": "#!/bin/sh\ncat; echo 'results: [{message: \"too\\\\nbig\", resourceRef: {apiVersion: v1, kind: R, " +
+				"metadata: {name: r}}, field: {path: size}}]'; echo why >&2; exit 3\n",
+		},
+	)
 	_, stderr := w.run(1, "render", "pkg", "--allow-exec")
 	equal(t, stderr, `Package "pkg":
 [RUNNING] "./stamp 1" on 1 resource(s) on package "pkg"
@@ -263,49 +281,80 @@ func TestRenderFailureAndStatus(t *testing.T) {
 }
 
 func TestRenderConfigAndGenerators(t *testing.T) {
-	head := kptfile("shop", "pipeline:\n  mutators:\n  - image: builtins/gen-pkg-context\n  - exec: ./stamp edited\n    selectors: [{kind: Config}]\n  - {exec: ./generate, configPath: ./app/functions/c.yaml}\n")
-	w := enter(t, files{"pkg/Kptfile": head, "pkg/app/functions/c.yaml": thing("Config", "c", "trail: x\n"), "stamp": stamp, "generate": `#!/bin/sh
+	head := kptfile("shop",
+		"pipeline:\n  mutators:\n  - image: builtins/gen-pkg-context\n  - exec: ./stamp edited\n    selectors: [{kind: "+
+			"Config}]\n  - {exec: ./generate, configPath: ./app/functions/c.yaml}\n")
+	w := enter(
+		t,
+		files{
+			"pkg/Kptfile":              head,
+			"pkg/app/functions/c.yaml": thing("Config", "c", "trail: x\n"),
+			"stamp":                    stamp,
+			"generate": `#!/bin/sh
 input=$(cat)
 echo "$input" | sed '/^functionConfig:/,$d'
 echo "- {apiVersion: a.cnrm.b/v1, kind: Made, metadata: {name: $(echo "$input" | sed -n '$s/.*: //p'), namespace: ns}}"
-`})
+`,
+		},
+	)
 	w.run(0, "render", "pkg", "--allow-exec")
 	w.holds("pkg", files{
-		"pkg/Kptfile": head, "pkg/app/functions/c.yaml": thing("Config", "c", "trail: xedited\n"),
-		"pkg/app/ns/made_xedited.yaml": "apiVersion: a.cnrm.b/v1\nkind: Made\nmetadata:\n  name: xedited\n  namespace: ns\n  annotations:\n    cnrm.cloud.google.com/blueprint: krm-fn\n",
-		"pkg/package-context.yaml":     thing("ConfigMap", "kptfile.kpt.dev", "  annotations:\n    config.kubernetes.io/local-config: \"true\"\ndata:\n  name: shop\n"),
+		"pkg/Kptfile":              head,
+		"pkg/app/functions/c.yaml": thing("Config", "c", "trail: xedited\n"),
+		"pkg/app/ns/made_xedited.yaml": "apiVersion: a.cnrm.b/v1\nkind: Made\nmetadata:\n  name: xedited\n  namespace: ns\n" +
+			"  annotations:\n    cnrm.cloud.google.com/blueprint: krm-fn\n",
+		"pkg/package-context.yaml": thing("ConfigMap", "kptfile.kpt.dev",
+			"  annotations:\n    config.kubernetes.io/local-config: \"true\"\ndata:\n  name: shop\n"),
 	})
 }
 
 func TestInvalidKptfiles(t *testing.T) {
 	for step, want := range map[string]string{
-		"{image: a, exec: b}":                          "exactly one of `image` and `exec`",
-		"{image: a, configmap: {}}":                    "Field: `pipeline.mutators[0].configmap` (line 5)\nReason: there is no such field",
+		"{image: a, exec: b}": "exactly one of `image` and `exec`",
+		"{image: a, configmap: {}}": "Field: `pipeline.mutators[0].configmap` (line 5)\n" +
+			"Reason: there is no such field",
 		"{image: a, condition: x}":                     "condition is called `when`",
 		"{image: a, configPath: ../c.yaml}":            "stay inside the package",
 		"{image: a, configPath: sub/c.yaml}":           "must exist in the current package",
 		"{image: a, configMap: {k: [1]}}":              "must be a single value",
 		"{image: a, configPath: c, configMap: {k: v}}": "must not specify both",
 	} {
-		w := enter(t, files{"Kptfile": kptfile("p", "pipeline: {mutators: ["+step+"]}"), "sub/Kptfile": kptfile("s", ""), "sub/c.yaml": thing("C", "c", "")})
+		w := enter(
+			t,
+			files{
+				"Kptfile":     kptfile("p", "pipeline: {mutators: ["+step+"]}"),
+				"sub/Kptfile": kptfile("s", ""),
+				"sub/c.yaml":  thing("C", "c", ""),
+			},
+		)
 		w.says(1, want, "render")
 	}
 }
 
 func TestCheck(t *testing.T) {
 	examples, err := filepath.Abs("../examples")
-	w := enter(t, files{"bad.yaml": thing("CronJob", "j", "spec:\n  jobTemplate:\n    spec:\n      template:\n        spec:\n          containers:\n          - name: a\n          - name: b\n")})
+	w := enter(
+		t,
+		files{
+			"bad.yaml": thing("CronJob", "j",
+				"spec:\n  jobTemplate:\n    spec:\n      template:\n        spec:\n          containers:\n          - name: a\n"+
+					"          - name: b\n"),
+		},
+	)
 	w.must(err)
 	w.says(0, `add /spec/containers/0/args ["--","<ENTRYPOINT>","<CMD>"]`, "check", "-f", examples+"/evaluator.yaml")
 	for _, name := range []string{"configmap", "podtemplate"} {
 		_, stderr := w.run(0, "check", "-f", examples+"/templates/"+name+".yaml")
 		equal(t, stderr, "")
 	}
-	w.says(1, "violated\n       spec.jobTemplate.spec.template.spec.containers (line 11): none of the 2", "check", "-f", "bad.yaml")
+	w.says(1, "violated\n       spec.jobTemplate.spec.template.spec.containers (line 11): none of the 2", "check", "-f",
+		"bad.yaml")
 	w.says(1, `"verdict": "violated"`, "check", "-f", "bad.yaml", "-o", "json")
-	w.stdin = thing("ConfigMap", "t", "data:\n  overlays: |\n    images: [r.test/a]\n    volumes:\n    - {name: wrapper-server-tools, secret: {}}\n")
+	w.stdin = thing("ConfigMap", "t",
+		"data:\n  overlays: |\n    images: [r.test/a]\n    volumes:\n    - {name: wrapper-server-tools, secret: {}}\n")
 	w.says(1, "standard input, key overlays: line 9: point 3", "check", "-f", "-")
-	w.stdin = thing("Service", "s", "") + "---\n" + `{"apiVersion":"v1","kind":"PodList","items":[{"metadata":{"name":"\ud83d\ude42"},"spec":{"containers":[{"name":"a","image":"a"}]}}]}`
+	w.stdin = thing("Service", "s",
+		"") + "---\n" + `{"apiVersion":"v1","kind":"PodList","items":[{"metadata":{"name":"\ud83d\ude42"},"spec":{"containers":[{"name":"a","image":"a"}]}}]}`
 	w.says(0, "standard input: Pod 🙂", "check", "-f", "-")
 	w.stdin = thing("Service", "s", "")
 	w.says(1, "holds no pod", "check", "-f", "-")

@@ -43,13 +43,19 @@ type podFlags struct {
 
 func (f *podFlags) add(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&f.template, "function-pod-template", "", "The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) that shapes the pods (default "+podspec.DefaultTemplate+", if it can be read)")
-	flags.StringVar(&f.templateFile, "template-file", "", "A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the cluster's template")
+	flags.StringVar(&f.template, "function-pod-template", "",
+		"The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) that shapes the pods "+
+			"(default "+podspec.DefaultTemplate+", if it can be read)")
+	flags.StringVar(&f.templateFile, "template-file", "",
+		"A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the cluster's template")
 	flags.StringArrayVar(&f.podSpecs, "pod-spec", nil, "A `FILE` of overlays, laid over the template")
-	flags.StringVar(&f.wrapperImage, "wrapper-image", "", "Fill in the contract here, with this wrapper `IMAGE`, and need no webhook")
+	flags.StringVar(&f.wrapperImage, "wrapper-image", "",
+		"Fill in the contract here, with this wrapper `IMAGE`, and need no webhook")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "The function's `COMMAND`, for an image that only the nodes have")
-	flags.StringVar(&f.prefix, "image-prefix", "", "The `REPOSITORY` of image names without a slash (default $KPT_IMAGE_PREFIX, or "+image.DefaultPrefix+")")
-	flags.StringVar(&f.pullPolicy, "image-pull-policy", string(corev1.PullIfNotPresent), "Always, IfNotPresent or Never (`POLICY`)")
+	flags.StringVar(&f.prefix, "image-prefix", "",
+		"The `REPOSITORY` of image names without a slash (default $KPT_IMAGE_PREFIX, or "+image.DefaultPrefix+")")
+	flags.StringVar(&f.pullPolicy, "image-pull-policy", string(corev1.PullIfNotPresent),
+		"Always, IfNotPresent or Never (`POLICY`)")
 	flags.StringVar(&f.profile, "profile", "", "The pod's `SIZE`: XS, S, M, L or XL")
 	flags.StringSliceVar(&f.requests, "requests", nil, "Resource requests, such as cpu=100m,memory=256Mi (`NAME=AMOUNT`)")
 	flags.StringSliceVar(&f.limits, "limits", nil, "Resource limits, such as memory=4Gi (`NAME=AMOUNT`)")
@@ -61,11 +67,15 @@ func (f *podFlags) add(cmd *cobra.Command) {
 	flags.DurationVar(&f.ttl, "ttl", 0, "How long an idle pod waits before it retires (default "+podspec.DefaultTTL.String()+")")
 	flags.IntVar(&f.concurrency, "pod-concurrency", 0, "How many calls a pod runs at once (default 1)")
 	flags.IntVar(&f.maxPods, "max-pods", 1, "How many pods a busy function may grow to")
-	flags.DurationVar(&f.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "How long a call may wait for a pod to start, or for a busy one")
+	flags.DurationVar(&f.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout,
+		"How long a call may wait for a pod to start, or for a busy one")
 	flags.BoolVar(&f.service, "service", false, "Give each pod a Service, and let the cluster call it")
-	flags.StringArrayVar(&f.scripts.Images, "runtime-image", nil, "Run scripts in this image, not the stock one (`[LANGUAGE[:VERSION]=]IMAGE`)")
-	flags.StringVar(&f.scripts.Secret, "package-secret", "", "The `NAME` of a Secret with the pip.conf or .npmrc for scripts' dependencies")
-	flags.BoolVar(&f.scripts.InstallScripts, "allow-install-scripts", false, "Let scripts' dependencies run code while they are installed")
+	flags.StringArrayVar(&f.scripts.Images, "runtime-image", nil,
+		"Run scripts in this image, not the stock one (`[LANGUAGE[:VERSION]=]IMAGE`)")
+	flags.StringVar(&f.scripts.Secret, "package-secret", "",
+		"The `NAME` of a Secret with the pip.conf or .npmrc for scripts' dependencies")
+	flags.BoolVar(&f.scripts.InstallScripts, "allow-install-scripts", false,
+		"Let scripts' dependencies run code while they are installed")
 	f.registry.add(flags)
 	markPaths(flags, "template-file", "pod-spec", "registry-ca-file")
 	addSettings(cmd.Flags(), flags)
@@ -166,7 +176,8 @@ func (f *podFlags) checkFigures() error {
 		errs = append(errs, fmt.Errorf("--max-pods: %d must be at least 1", f.maxPods))
 	}
 	if f.template != "" && f.templateFile != "" {
-		errs = append(errs, errors.New("--function-pod-template and --template-file both name the template; use --pod-spec to add to one"))
+		errs = append(errs,
+			errors.New("--function-pod-template and --template-file both name the template; use --pod-spec to add to one"))
 	}
 	return errors.Join(errs...)
 }

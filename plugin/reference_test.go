@@ -33,7 +33,8 @@ func TestReferenceIsCurrent(t *testing.T) {
 func reference(root *cobra.Command) string {
 	var text strings.Builder
 	text.WriteString("<!-- Generated from the commands by `make generate`. -->\n\n# Commands\n\n" +
-		"Every command takes kubectl's connection flags, such as `--context` and `-n`. Those and [the settings](#settings) can also be\n" +
+		"Every command takes kubectl's connection flags, such as `--context` and `-n`. Those and [the settings](#settings) " +
+		"can also be\n" +
 		"given in [the environment](integrations.md#environment-variables).\n")
 	// Settings are listed once, under the commands that take them.
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -60,7 +61,8 @@ func reference(root *cobra.Command) string {
 		lists = append(lists, strings.Join(commands, ", "))
 	}
 	for _, list := range slices.Compact(slices.Sorted(slices.Values(lists))) {
-		fmt.Fprintf(&text, "\nFor %s:\n%s", list, flagTable(settings, func(f *pflag.Flag) bool { return strings.Join(takers[f.Name], ", ") == list }))
+		fmt.Fprintf(&text, "\nFor %s:\n%s", list,
+			flagTable(settings, func(f *pflag.Flag) bool { return strings.Join(takers[f.Name], ", ") == list }))
 	}
 	return text.String()
 }

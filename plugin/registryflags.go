@@ -17,7 +17,8 @@ type registryFlags struct {
 }
 
 func (f *registryFlags) add(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil, "Look up the images named FROM at TO (`FROM=TO`; http://TO needs no TLS)")
+	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil,
+		"Look up the images named FROM at TO (`FROM=TO`; http://TO needs no TLS)")
 	flags.StringSliceVar(&f.plainHTTP, "plain-http", nil, "A registry (`HOST[:PORT]`) that needs no TLS")
 	flags.StringVar(&f.caFile, "registry-ca-file", "", "Trust the certificates in `FILE` for registries, beside the system's")
 }

@@ -14,9 +14,11 @@ func newSource(s *session) *cobra.Command {
 	var in inputFlags
 	var output string
 	cmd := &cobra.Command{
-		Use:     "source [DIR]",
-		Short:   "Write a package's resources to stdout, to begin a pipe",
-		Example: `  kubectl fnrunner source shop | kubectl fnrunner eval - -i set-namespace:v0.4.5 -- namespace=prod | kubectl fnrunner sink out`,
+		Use:   "source [DIR]",
+		Short: "Write a package's resources to stdout, to begin a pipe",
+		Example: `  kubectl fnrunner source shop |
+    kubectl fnrunner eval - -i set-namespace:v0.4.5 -- namespace=prod |
+    kubectl fnrunner sink out`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := config.parseArgs(cmd, args)
 			if err != nil {

@@ -73,7 +73,13 @@ items:
 }
 
 func TestConditions(t *testing.T) {
-	w := enter(t, files{"pkg/kustomization.yaml": "resources: []\n", "pkg/r.yaml": thing("R", "r", "n: 3\nf: 0.5\non: true\nl: &l [b, a]\nm: *l\n")})
+	w := enter(
+		t,
+		files{
+			"pkg/kustomization.yaml": "resources: []\n",
+			"pkg/r.yaml":             thing("R", "r", "n: 3\nf: 0.5\non: true\nl: &l [b, a]\nm: *l\n"),
+		},
+	)
 	hundred := "[" + strings.Repeat("1,", 99) + "1]"
 	for expression, want := range map[string]string{
 		"resources[0].apiVersion + resources[0].kind + resources[0].metadata.name + resources[1].metadata.namespace == ''": "[PASS]",
@@ -102,8 +108,10 @@ func TestConditions(t *testing.T) {
 func TestSaveSaysWhatItDid(t *testing.T) {
 	w := enter(t, files{"pkg/Kptfile": kptfile("pkg", "")})
 	w.says(0, `Added "cat" as mutator in the Kptfile.`, "eval", "pkg", "--exec", "cat", "-s", "-t", "mutator")
-	w.says(0, `Updated "cat" as mutator in the Kptfile.`, "eval", "pkg", "--exec", "cat", "-s", "-t", "mutator", "--condition", "false", "--", "at=12:30", "is==")
-	w.holds("pkg", files{"pkg/Kptfile": mutators("exec: cat\n    configMap:\n      at: \"12:30\"\n      is: \"=\"\n    when: \"false\"")})
+	w.says(0, `Updated "cat" as mutator in the Kptfile.`, "eval", "pkg", "--exec", "cat", "-s", "-t", "mutator",
+		"--condition", "false", "--", "at=12:30", "is==")
+	w.holds("pkg",
+		files{"pkg/Kptfile": mutators("exec: cat\n    configMap:\n      at: \"12:30\"\n      is: \"=\"\n    when: \"false\"")})
 }
 
 func TestConfigRef(t *testing.T) {
@@ -111,7 +119,8 @@ func TestConfigRef(t *testing.T) {
 		return thing("C", "c", "  namespace: "+namespace+"\ntrail: "+trail+"\n")
 	}
 	w := enter(t, files{
-		"pkg/Kptfile":     mutators("exec: ./stamp 1", "{exec: tee seen, configRef: {kind: C, name: c, namespace: one}, selectors: [{namespace: one}]}"),
+		"pkg/Kptfile": mutators("exec: ./stamp 1",
+			"{exec: tee seen, configRef: {kind: C, name: c, namespace: one}, selectors: [{namespace: one}]}"),
 		"pkg/c.yaml":      settings("one", "x") + "---\n" + settings("two", "z"),
 		"pkg/sub/Kptfile": kptfile("sub", ""),
 		"pkg/sub/d.yaml":  thing("C", "d", ""),
@@ -133,7 +142,8 @@ func TestConfigRef(t *testing.T) {
 }
 
 func TestAStepDoesNotGetItsOwnConfig(t *testing.T) {
-	file := mutators("{exec: ./stamp 1, configPath: ./c.yaml}", "exec: ./stamp 2") + "  validators: [{exec: tee seen, configPath: c.yaml}]\n"
+	file := mutators("{exec: ./stamp 1, configPath: ./c.yaml}",
+		"exec: ./stamp 2") + "  validators: [{exec: tee seen, configPath: c.yaml}]\n"
 	tree := func(config, others string) files {
 		return files{
 			"pkg/Kptfile": file, "pkg/c.yaml": thing("C", "c", "trail: "+config+"\n"),
@@ -150,8 +160,12 @@ func TestAStepDoesNotGetItsOwnConfig(t *testing.T) {
 func TestResourceFileRegexp(t *testing.T) {
 	tree := func(trails ...string) files {
 		return files{
-			"pkg/Kptfile":     mutators(`{exec: ./stamp 1, selectors: [{resourceFileRegexp: 'a\.y'}], exclude: [{resourceFileRegexp: ^sub/x}]}`),
-			"pkg/sub/Kptfile": kptfile("sub", "upstream: {preserveExplicitNull: true}\npipeline: {mutators: [{exec: ./stamp 2, selectors: [{resourceFileRegexp: ^sub/a}]}]}\n"),
+			"pkg/Kptfile": mutators(
+				`{exec: ./stamp 1, selectors: [{resourceFileRegexp: 'a\.y'}], exclude: [{resourceFileRegexp: ^sub/x}]}`,
+			),
+			"pkg/sub/Kptfile": kptfile("sub",
+				"upstream: {preserveExplicitNull: true}\npipeline: {mutators: [{exec: ./stamp 2, selectors: [{resourceFileRegexp: "+
+					"^sub/a}]}]}\n"),
 			"pkg/a.yaml":      thing("R", "1", "trail: x"+trails[0]+"\n"),
 			"pkg/b.yaml":      thing("R", "2", "trail: x\n"),
 			"pkg/sub/a.yaml":  thing("R", "3", "trail: x"+trails[1]+"\n"),

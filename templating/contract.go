@@ -119,7 +119,7 @@ type checker struct {
 }
 
 func (c *checker) add(point int, field, problem, remedy string) {
-	c.found = append(c.found, Finding{point, field, problem, remedy})
+	c.found = append(c.found, Finding{Point: point, Field: field, Problem: problem, Remedy: remedy})
 }
 
 func (c *checker) function() *corev1.Container { return &c.spec.Containers[c.index] }
@@ -148,7 +148,10 @@ func (c *checker) checkEntryPoint() {
 	if isWrapped(fn) {
 		return
 	}
-	if !slices.ContainsFunc(slices.Concat(fn.Command, fn.Args), func(word string) bool { return strings.Contains(word, wrapperPath) }) {
+	if !slices.ContainsFunc(
+		slices.Concat(fn.Command, fn.Args),
+		func(word string) bool { return strings.Contains(word, wrapperPath) },
+	) {
 		c.add(2, c.field("command"), "the command is not the wrapper", "")
 		return
 	}
@@ -165,7 +168,8 @@ func (c *checker) checkVolume() {
 	if i < 0 {
 		c.add(3, "spec.volumes", "there is no volume "+ToolsVolume, "")
 	} else if source := c.spec.Volumes[i].VolumeSource; source.EmptyDir == nil && source != (corev1.VolumeSource{}) {
-		c.add(3, fmt.Sprintf("spec.volumes[%d]", i), "the volume "+ToolsVolume+" is no emptyDir", "rename it; the wrapper needs that name")
+		c.add(3, fmt.Sprintf("spec.volumes[%d]", i), "the volume "+ToolsVolume+" is no emptyDir",
+			"rename it; the wrapper needs that name")
 	}
 }
 
@@ -183,7 +187,8 @@ func (c *checker) checkCopyContainer() {
 	field := fmt.Sprintf("spec.initContainers[%d].", i)
 	writable := func(m corev1.VolumeMount) bool { return isWholeToolsVolume(m) && !m.ReadOnly }
 	if copier.RestartPolicy != nil && *copier.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-		c.add(3, field+"restartPolicy", CopyContainer+" is a sidecar, so the function would start before the copy is made", "remove restartPolicy")
+		c.add(3, field+"restartPolicy", CopyContainer+" is a sidecar, so the function would start before the copy is made",
+			"remove restartPolicy")
 	}
 	switch mount := toolsMountIndex(copier); {
 	case copier.Image != "":
@@ -191,9 +196,11 @@ func (c *checker) checkCopyContainer() {
 			c.add(3, field+"volumeMounts", CopyContainer+" cannot write to the volume "+ToolsVolume, "mount that volume, or "+rename)
 		}
 	case len(copier.Command)+len(copier.Args) > 0:
-		c.add(3, field+"image", CopyContainer+" has a command but no image", "name the image, or remove the command and both are filled in")
+		c.add(3, field+"image", CopyContainer+" has a command but no image",
+			"name the image, or remove the command and both are filled in")
 	case mount >= 0 && !writable(copier.VolumeMounts[mount]):
-		c.add(3, fmt.Sprintf("%svolumeMounts[%d]", field, mount), toolsDir+" is not the writable volume "+ToolsVolume, "remove this mount")
+		c.add(3, fmt.Sprintf("%svolumeMounts[%d]", field, mount), toolsDir+" is not the writable volume "+ToolsVolume,
+			"remove this mount")
 	default:
 		c.add(3, field+"image", CopyContainer+" has no image", "")
 	}
@@ -208,7 +215,8 @@ func (c *checker) checkImageAndMount() {
 	own := toolsMountIndex(fn)
 	for i, m := range fn.VolumeMounts {
 		if inToolsDir(m.MountPath) && (i != own || !isWholeToolsVolume(m)) {
-			c.add(3, c.field(fmt.Sprintf("volumeMounts[%d]", i)), fmt.Sprintf("the volume %q is mounted at %s", m.Name, m.MountPath), remedy)
+			c.add(3, c.field(fmt.Sprintf("volumeMounts[%d]", i)),
+				fmt.Sprintf("the volume %q is mounted at %s", m.Name, m.MountPath), remedy)
 		}
 	}
 	for i, d := range fn.VolumeDevices {

@@ -50,7 +50,8 @@ func fill(t *testing.T, p *corev1.Pod, image templating.Image) *corev1.Pod {
 }
 
 func TestBarePodIsFilledIn(t *testing.T) {
-	got := fill(t, pod(`spec: {containers: [{name: f, image: "fn:v1", resources: {limits: {memory: 1Gi, example.com/gpu: 1}}}]}`), image)
+	got := fill(t,
+		pod(`spec: {containers: [{name: f, image: "fn:v1", resources: {limits: {memory: 1Gi, example.com/gpu: 1}}}]}`), image)
 	equal(t, got, pod(`
 spec:
   containers:
@@ -137,7 +138,8 @@ spec:
   volumes:
   - {name: a, downwardAPI: {items: [{path: m, resourceFieldRef: {containerName: NAME, resource: limits.memory}}]}}
   - {name: b, projected: {sources: [{downwardAPI: {items: [{path: m, resourceFieldRef: {containerName: NAME, resource: limits.cpu}}]}}]}}`
-	equal(t, fill(t, pod(strings.ReplaceAll(text, "NAME", "main")), image), fill(t, pod(strings.ReplaceAll(text, "NAME", "function")), image))
+	equal(t, fill(t, pod(strings.ReplaceAll(text, "NAME", "main")), image),
+		fill(t, pod(strings.ReplaceAll(text, "NAME", "function")), image))
 }
 
 func TestUnknownFieldsSurvive(t *testing.T) {
@@ -151,7 +153,8 @@ func TestUnknownFieldsSurvive(t *testing.T) {
 	}
 	must(0, json.Unmarshal(patched, &after))
 	equal(t, string(must(json.Marshal(after.Spec.InitContainers[0]))), init)
-	equal(t, []string{string(after.Spec.InitContainers[1]["newInNextRelease"]), string(after.Spec.Containers[0]["alsoNew"])}, []string{"", "7"})
+	equal(t, []string{string(after.Spec.InitContainers[1]["newInNextRelease"]), string(after.Spec.Containers[0]["alsoNew"])},
+		[]string{"", "7"})
 }
 
 func TestCopyContainerStaysNonRootInARootPod(t *testing.T) {
@@ -167,7 +170,9 @@ func FuzzDollars(f *testing.F) {
 	kubelet := strings.NewReplacer("$$", "$", "$(X)", "expanded")
 	f.Fuzz(func(t *testing.T, word string) {
 		word = strings.ToValidUTF8(word, "")
-		_, argv := templating.Argv(fill(t, pod(`spec: {containers: [{name: f, image: i}]}`), templating.Image{Entrypoint: []string{"fn", word}}))
+		_, argv := templating.Argv(
+			fill(t, pod(`spec: {containers: [{name: f, image: i}]}`), templating.Image{Entrypoint: []string{"fn", word}}),
+		)
 		equal(t, kubelet.Replace(argv[1]), word)
 	})
 }

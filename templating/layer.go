@@ -200,7 +200,8 @@ func (d *decoder) nameFunction(layer Layer) {
 		d.fail(at, "", Check(&corev1.Pod{Spec: corev1.PodSpec{Containers: make([]corev1.Container, len(containers))}})[0].String())
 		return
 	}
-	d.warn(at, "spec.containers[0].name", fmt.Sprintf(`the only container, %q, was taken as "function"; to add a sidecar, list "function" too`, containers[0]["name"]))
+	d.warn(at, "spec.containers[0].name",
+		fmt.Sprintf(`the only container, %q, was taken as "function"; to add a sidecar, list "function" too`, containers[0]["name"]))
 	containers[0]["name"] = FunctionContainer
 	if named := yamlnode.Get(locate(layer.node, nil, "spec.containers[0]"), "name"); named != nil {
 		named.Value = FunctionContainer

@@ -98,7 +98,9 @@ func TestNoPodSpecFieldIsLost(t *testing.T) {
 }
 
 func TestWarnings(t *testing.T) {
-	got, warnings, err := overlay("Containers:\n- name: function\n  imagePulPolicy: Never\n  env: [{name: P, value: 010}]\nnodeselector: {a: b}\nhostPID: yes")
+	got, warnings, err := overlay(
+		"Containers:\n- name: function\n  imagePulPolicy: Never\n  env: [{name: P, value: 010}]\nnodeselector: {a: b}\nhostPID: yes",
+	)
 	equal(t, must(warnings, err), []string{
 		`o.yaml: line 1: spec.Containers: the field is spelt "containers", and was taken as that`,
 		`o.yaml: line 3: spec.Containers[0].imagePulPolicy: there is no such field, so it has no effect; did you mean "imagePullPolicy"?`,
@@ -111,7 +113,8 @@ func TestWarnings(t *testing.T) {
 	equal(t, must(warnings, err), []string{
 		"t.yaml: line 5: annotations: belongs under metadata, and was taken as if it stood there",
 		`t.yaml: line 5: metadata.annotations.example.com/evictable: true should be in quotes, and was taken as the string "true"`,
-		"t.yaml: line 15: spec.initContainers[0].image: copy-wrapper-server runs fnrunner's own image and command, not docker.io/nephio/porch-wrapper-server:latest",
+		"t.yaml: line 15: spec.initContainers[0].image: copy-wrapper-server runs fnrunner's own image and command, " +
+			"not docker.io/nephio/porch-wrapper-server:latest",
 	})
 	equal(t, got.Annotations, map[string]string{"example.com/evictable": "true"})
 	equal(t, fill(t, got, image).Spec.InitContainers[0].Image, "wrapper:v1")
@@ -130,11 +133,14 @@ func TestErrorsHaveSourceAndLine(t *testing.T) {
 		{template, "kind: Service", "t.yaml: line 1: kind: this must be a Pod"},
 		{template, "spec: {}\n---\nspec: {}", "t.yaml: line 3: a template is one document"},
 		{template, "spec:\n  a: b\n\tc: d", "t.yaml: line 3: invalid YAML"},
-		{overlay, "volumes:\n- name: other\n  emptyDir: {}\n- name: wrapper-server-tools\n  hostPath: {path: /}", "o.yaml: line 4: point 3: spec.volumes[2]"},
-		{overlay, "containers:\n- name: fn\n  workingDir: /", `o.yaml: line 2: point 1: spec.containers[1]: the container "fn" has no image`},
+		{overlay, "volumes:\n- name: other\n  emptyDir: {}\n- name: wrapper-server-tools\n" +
+			"  hostPath: {path: /}", "o.yaml: line 4: point 3: spec.volumes[2]"},
+		{overlay, "containers:\n- name: fn\n  workingDir: /",
+			`o.yaml: line 2: point 1: spec.containers[1]: the container "fn" has no image`},
 		{overlay, "containers:\n- workingDir: /", `o.yaml: line 2: spec.containers[0]: this item needs a "name"`},
 		{overlay, "priority: 1\ntolerations: {key: a}", "o.yaml: line 2: spec.tolerations: this must be a list"},
-		{overlay, "containers: [{name: function, resources: {limits: {memory: 1GB}}}]", `resources.limits.memory: "1GB" is no valid quantity`},
+		{overlay, "containers: [{name: function, resources: {limits: {memory: " +
+			"1GB}}}]", `resources.limits.memory: "1GB" is no valid quantity`},
 		{overlay, "priority: 1\npriority: 2", `o.yaml: line 2: the key "priority" is already on line 1`},
 		{overlay, "images: [starlark]\nspec: {}", `"starlark" is no whole repository name`},
 		{overlay, "image: r.test/a\nspec: {}", `to choose images, write "images"`},
@@ -146,7 +152,8 @@ func TestErrorsHaveSourceAndLine(t *testing.T) {
 }
 
 func TestOverlaysMatchWholeRepositories(t *testing.T) {
-	layers, _, err := templating.ParseOverlays("o", []byte("- {images: [r.test/fn/a, team/b], priority: 1}\n- {images: r.test/all/*, priority: 2}"))
+	layers, _, err := templating.ParseOverlays("o",
+		[]byte("- {images: [r.test/fn/a, team/b], priority: 1}\n- {images: r.test/all/*, priority: 2}"))
 	for ref, want := range map[string]int{
 		"r.test/fn/a:v1": 1, "docker.io/team/b": 1, "r.test/all/x/y": 1,
 		"evil.test/fn/a": 0, "r.test/other/a": 0, "r.test/fn/ab": 0, "r.test/all": 0, "r.test/allx/y": 0,

@@ -95,7 +95,8 @@ func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged object) {
 			if c.Image == "" && c.Name != CopyContainer && c.Name != FunctionContainer && len(d.errs) == 0 {
 				field := fmt.Sprintf("spec.%s[%d]", list, i)
 				d.fail(locate(layer.node, merged, field), "", Finding{
-					1, field, fmt.Sprintf("the container %q has no image", c.Name), `name it "function" to change the function's container`,
+					Point: 1, Field: field, Problem: fmt.Sprintf("the container %q has no image", c.Name),
+					Remedy: `name it "function" to change the function's container`,
 				}.String())
 			}
 		}

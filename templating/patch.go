@@ -37,8 +37,9 @@ func Patch(pod *corev1.Pod, wrapperImage string, image Image) (ops []Operation, 
 	}
 	if !p.wrap(image) {
 		return nil, nil, Findings{{
-			4, fmt.Sprintf("spec.containers[%d].command", index),
-			fmt.Sprintf("the image %s has neither ENTRYPOINT nor CMD", p.fn.Image), "set command to the function's program",
+			Point: 4, Field: fmt.Sprintf("spec.containers[%d].command", index),
+			Problem: fmt.Sprintf("the image %s has neither ENTRYPOINT nor CMD", p.fn.Image),
+			Remedy:  "set command to the function's program",
 		}}
 	}
 	if toolsVolumeIndex(&pod.Spec) < 0 {
@@ -82,7 +83,7 @@ func set[T any](p *patcher, path string, value T) {
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false) // people read patches too
 	p.err = errors.Join(p.err, encoder.Encode(value))
-	p.ops = append(p.ops, Operation{"add", path, bytes.TrimSpace(text.Bytes())})
+	p.ops = append(p.ops, Operation{Op: "add", Path: path, Value: bytes.TrimSpace(text.Bytes())})
 }
 
 // push appends to a list, which must be created if it has no items.

@@ -18,7 +18,11 @@ func (p *patcher) rename() {
 			set(p, annotation(key), FunctionContainer)
 		}
 	}
-	for _, prefix := range []string{"container.apparmor.security.beta.kubernetes.io/", "container.seccomp.security.alpha.kubernetes.io/"} {
+	prefixes := []string{
+		"container.apparmor.security.beta.kubernetes.io/",
+		"container.seccomp.security.alpha.kubernetes.io/",
+	}
+	for _, prefix := range prefixes {
 		if profile, ok := p.pod.Annotations[prefix+old]; ok && !strings.ContainsAny(old, "~/") {
 			p.ops = append(p.ops, Operation{Op: "remove", Path: annotation(prefix + old)})
 			set(p, annotation(prefix+FunctionContainer), profile)

@@ -84,7 +84,7 @@ func prepareList(base object, field string, items []any, schema strategicpatch.L
 	for i, item := range objects(items) {
 		at := fmt.Sprintf("%s[%d]", path, i)
 		if item[key] == nil && item["$patch"] != "replace" {
-			return &keylessError{at[1:], key}
+			return &keylessError{path: at[1:], key: key}
 		}
 		existing := findItem(objects(base[field]), key, item[key])
 		if existing != nil && slices.Contains(wholeItems, field) {

@@ -29,13 +29,20 @@ func must[T any](value T, err error) T {
 
 var testAdmitter = &admitter{
 	lookUp: func(context.Context, string, *corev1.Pod) (image.Config, error) {
-		return image.Config{Digest: "sha256:1", Entrypoint: []string{"/fn"}, Cmd: []string{"$"}, Architectures: []string{"arm64"}}, nil
+		return image.Config{
+			Digest:        "sha256:1",
+			Entrypoint:    []string{"/fn"},
+			Cmd:           []string{"$"},
+			Architectures: []string{"arm64"},
+		}, nil
 	},
 	wrapperImage: "wrapper", log: slog.New(slog.DiscardHandler), verdicts: newVerdicts(),
 }
 
 func review(run step, operation admissionv1.Operation, pod []byte) admission.Response {
-	req := admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{Operation: operation, Object: runtime.RawExtension{Raw: pod}}}
+	req := admission.Request{
+		AdmissionRequest: admissionv1.AdmissionRequest{Operation: operation, Object: runtime.RawExtension{Raw: pod}},
+	}
 	return testAdmitter.handler("test", run)(context.Background(), req)
 }
 
@@ -59,7 +66,15 @@ func admit(t *testing.T, pod []byte) []byte {
 }
 
 func generate(seed int64) *corev1.Pod {
-	words := []string{"function", "copy-wrapper-server", "wrapper-server-tools", "/wrapper-server-tools", "/wrapper-server-tools/wrapper-server", "--", "$(X)"}
+	words := []string{
+		"function",
+		"copy-wrapper-server",
+		"wrapper-server-tools",
+		"/wrapper-server-tools",
+		"/wrapper-server-tools/wrapper-server",
+		"--",
+		"$(X)",
+	}
 	pod := new(corev1.Pod)
 	randfill.NewWithSeed(seed).NilChance(0.5).NumElements(1, 2).Funcs(func(s *string, c randfill.Continue) {
 		*s = fmt.Sprint("s", c.Intn(1000))
@@ -90,7 +105,11 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 		was := templating.Function(&before)
 		is := templating.Function(&after)
 		own := slices.Concat(was.Command, was.Args)
-		if words := slices.Concat(is.Command, is.Args); !slices.ContainsFunc([]int{0, len(words) - len(own)}, func(at int) bool { return slices.Equal(words[at:at+len(own)], own) }) {
+		if words := slices.Concat(
+			is.Command,
+			is.Args,
+		); !slices.ContainsFunc([]int{0, len(words) - len(own)},
+			func(at int) bool { return slices.Equal(words[at:at+len(own)], own) }) {
 			t.Fatalf("seed %d: %q became %q", seed, own, words)
 		}
 		is.Name = was.Name
@@ -113,7 +132,9 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 }
 
 func TestOnlyCreationIsTouched(t *testing.T) {
-	pod := []byte(`{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}`)
+	pod := []byte(
+		`{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}`,
+	)
 	for _, run := range []step{testAdmitter.mutate, testAdmitter.validate} {
 		if response := review(run, admissionv1.Update, pod); !response.Allowed || response.Patch != nil {
 			t.Errorf("got %+v", response)

@@ -16,7 +16,9 @@ import (
 )
 
 // mutate fills in the contract.
-func (a *admitter) mutate(ctx context.Context, req admission.Request, pod *corev1.Pod) (response admission.Response, err error) {
+func (a *admitter) mutate(
+	ctx context.Context, req admission.Request, pod *corev1.Pod,
+) (response admission.Response, err error) {
 	// A pod that will be refused anyway costs no look-up.
 	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
 		return response, violations
@@ -24,7 +26,8 @@ func (a *admitter) mutate(ctx context.Context, req admission.Request, pod *corev
 	var config image.Config
 	if templating.NeedsImage(pod) {
 		if config, err = a.lookUp(ctx, req.Namespace, pod); err != nil {
-			index := max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == templating.FunctionContainer }))
+			index := max(0,
+				slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == templating.FunctionContainer }))
 			return response, templating.Findings{{
 				Point: 4, Field: fmt.Sprintf("spec.containers[%d].image", index), Problem: err.Error(),
 				Remedy: "an image that only the nodes can reach needs an explicit command (kubectl fnrunner: --entrypoint)",

@@ -60,7 +60,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		registries.Keychain = cloudauth.Keychain()
 	}
 	a := &admitter{
-		lookUp:  lookup{image.NewResolver(registries), client.CoreV1()}.image,
+		lookUp:  lookup{images: image.NewResolver(registries), core: client.CoreV1()}.image,
 		allowed: opts.registries.Allowed, wrapperImage: opts.wrapperImage, log: log, verdicts: newVerdicts(),
 	}
 	certs := &certificates{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
@@ -68,7 +68,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		Port:    opts.port,
 		TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certs.get }},
 	})
-	server.Register("/mutate", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("mutate", a.mutate), WithContextFunc: withDeadline}))
+	server.Register("/mutate",
+		closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("mutate", a.mutate), WithContextFunc: withDeadline}))
 	server.Register("/validate", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("validate", a.validate)}))
 
 	log.Info("starting", "version", version.Version, "wrapperImage", opts.wrapperImage)
@@ -106,7 +107,10 @@ func connect() (kubernetes.Interface, error) {
 }
 
 func newVerdicts() *prometheus.CounterVec {
-	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "fnrunner_admissions_total", Help: "Evaluator pods, by step and verdict."}, []string{"step", "verdict"})
+	return prometheus.NewCounterVec(
+		prometheus.CounterOpts{Name: "fnrunner_admissions_total", Help: "Evaluator pods, by step and verdict."},
+		[]string{"step", "verdict"},
+	)
 }
 
 // serveStatus serves metrics and health without TLS.

@@ -153,7 +153,8 @@ func TestRecoveryKeepsLaterEdits(t *testing.T) {
 	edits := files{"a": "mine", "new/dir/c": "mine", "sub/b": "b2"}
 	d.put(edits)
 	equal(t, warningsOf(t, d.leftovers().Recover)[1:], []string{
-		"pkg/a was left as it is, because it was edited since; the write took resources out of it, and pkg/a.fnrunner-orig still has them",
+		"pkg/a was left as it is, because it was edited since; the write took resources out of it, " +
+			"and pkg/a.fnrunner-orig still has them",
 		"pkg/new/dir/c was left as it is, because it was edited since",
 	})
 	maps.Copy(edits, files{"a.fnrunner-orig": "a1", "sub/gone": "g1"})

@@ -34,13 +34,19 @@ type porchOnly struct {
 	porchpb.UnimplementedFunctionEvaluatorServer
 }
 
-func (porchOnly) EvaluateFunction(_ context.Context, req *porchpb.EvaluateFunctionRequest) (*porchpb.EvaluateFunctionResponse, error) {
+func (porchOnly) EvaluateFunction(
+	_ context.Context, req *porchpb.EvaluateFunctionRequest,
+) (*porchpb.EvaluateFunctionResponse, error) {
 	return &porchpb.EvaluateFunctionResponse{ResourceList: req.GetResourceList(), Log: []byte("log")}, nil
 }
 
 func TestFallsBackToPorchsProtocol(t *testing.T) {
 	client := serve(t, func(s *grpc.Server) { porchpb.RegisterFunctionEvaluatorServer(s, porchOnly{}) })
-	if out, err := client.Evaluate(t.Context(), evaluator.Call{Stdin: []byte("in")}); err != nil || string(out.Stdout)+string(out.Stderr) != "inlog" {
+	if out, err := client.Evaluate(
+		t.Context(),
+		evaluator.Call{Stdin: []byte("in")},
+	); err != nil ||
+		string(out.Stdout)+string(out.Stderr) != "inlog" {
 		t.Errorf("got %+v, %v", out, err)
 	}
 	if _, err := client.Evaluate(t.Context(), evaluator.Call{Env: []string{"A=b"}}); err == nil {
@@ -57,7 +63,8 @@ func (cutShort) Run(stream wrapperpb.Wrapper_RunServer) error {
 }
 
 func TestStreamWithoutExitCodeIsAFailure(t *testing.T) {
-	out, err := serve(t, func(s *grpc.Server) { wrapperpb.RegisterWrapperServer(s, cutShort{}) }).Evaluate(t.Context(), evaluator.Call{})
+	out, err := serve(t,
+		func(s *grpc.Server) { wrapperpb.RegisterWrapperServer(s, cutShort{}) }).Evaluate(t.Context(), evaluator.Call{})
 	if lost, ok := errors.AsType[*evaluator.LostError](err); !ok || !lost.Started || len(out.Stdout) > 0 {
 		t.Errorf("got %+v, %v", out, err)
 	}

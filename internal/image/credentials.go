@@ -38,7 +38,7 @@ func ParseDockerConfig(text []byte) ([]Credential, error) {
 		if host == "docker.io" || host == "registry-1.docker.io" {
 			host = "index.docker.io"
 		}
-		credentials = append(credentials, Credential{path.Join(host, rest), file.Auths[key]})
+		credentials = append(credentials, Credential{Scope: path.Join(host, rest), Auth: file.Auths[key]})
 	}
 	slices.SortStableFunc(credentials, func(a, b Credential) int {
 		return cmp.Compare(strings.Count(b.Scope, "/"), strings.Count(a.Scope, "/"))

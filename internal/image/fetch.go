@@ -30,7 +30,8 @@ const (
 // logins returns the credentials for an image, under its own name or its mirror's.
 func logins(credentials []Credential, ref, source name.Reference) (logins []authn.AuthConfig) {
 	for _, c := range credentials {
-		if (c.covers(ref.Context().Name()) || c.covers(source.Context().Name())) && len(logins) < maxLogins && !slices.Contains(logins, c.Auth) {
+		if (c.covers(ref.Context().Name()) || c.covers(source.Context().Name())) && len(logins) < maxLogins &&
+			!slices.Contains(logins, c.Auth) {
 			logins = append(logins, c.Auth)
 		}
 	}
@@ -38,7 +39,9 @@ func logins(credentials []Credential, ref, source name.Reference) (logins []auth
 }
 
 // withEach tries every login, as the kubelet does, then this program's own, then none.
-func withEach[T any](ctx context.Context, r *Resolver, logins []authn.AuthConfig, read func([]remote.Option) (T, error)) (result T, err error) {
+func withEach[T any](
+	ctx context.Context, r *Resolver, logins []authn.AuthConfig, read func([]remote.Option) (T, error),
+) (result T, err error) {
 	var ways []remote.Option
 	for _, login := range logins {
 		ways = append(ways, remote.WithAuth(authn.FromConfig(login)))
@@ -49,7 +52,7 @@ func withEach[T any](ctx context.Context, r *Resolver, logins []authn.AuthConfig
 	var refused error
 	for _, way := range append(ways, remote.WithAuth(authn.Anonymous)) {
 		result, err = read([]remote.Option{
-			way, remote.WithContext(ctx), remote.WithTransport(cappedTransport{r.options.Transport}),
+			way, remote.WithContext(ctx), remote.WithTransport(cappedTransport{next: r.options.Transport}),
 			// The default pauses alone would use up the API server's patience.
 			remote.WithRetryBackoff(remote.Backoff{Duration: 100 * time.Millisecond, Factor: 3, Steps: 2}),
 		})
@@ -84,8 +87,10 @@ func fetch(ref name.Reference, req Request, options []remote.Option) (Config, er
 	}
 	for _, file := range files {
 		if !slices.Equal(file.Config.Entrypoint, config.Entrypoint) || !slices.Equal(file.Config.Cmd, config.Cmd) {
-			return Config{}, refusal(fmt.Sprintf("its platforms %.40q and %.40q differ in ENTRYPOINT or CMD; choose one with a kubernetes.io/arch node selector",
-				file.Platform(), first.Platform()))
+			return Config{}, refusal(
+				fmt.Sprintf("its platforms %.40q and %.40q differ in ENTRYPOINT or CMD; choose one with a kubernetes.io/arch node selector",
+					file.Platform(), first.Platform()),
+			)
 		}
 		if file.Architecture != "" {
 			config.Architectures = append(config.Architectures, file.Architecture)

@@ -29,11 +29,15 @@ func (f *ServerFlags) Add(flags *flag.FlagSet) {
 			return err
 		})
 	}
-	list("allowed-images", "repository, or PREFIX/*, whose images may be looked up and run (default all)", func(item string) error {
-		allowed, err := ParseAllowlist([]string{item})
-		f.Allowed = append(f.Allowed, allowed...)
-		return err
-	})
+	list(
+		"allowed-images",
+		"repository, or PREFIX/*, whose images may be looked up and run (default all)",
+		func(item string) error {
+			allowed, err := ParseAllowlist([]string{item})
+			f.Allowed = append(f.Allowed, allowed...)
+			return err
+		},
+	)
 	list("registry-mirror", "FROM=TO: look up the images named FROM at TO", func(item string) error {
 		mirror, err := ParseMirror(item)
 		f.options.Mirrors = append(f.options.Mirrors, mirror)
@@ -49,7 +53,8 @@ func (f *ServerFlags) Add(flags *flag.FlagSet) {
 		return err
 	})
 	flags.StringVar(&f.CAFile, "registry-ca-file", "", "PEM certificates to trust for registries, beside the system's")
-	flags.BoolVar(&f.CloudCredentials, "cloud-credentials", false, "use this pod's workload identity for Amazon's and Google's registries")
+	flags.BoolVar(&f.CloudCredentials, "cloud-credentials", false,
+		"use this pod's workload identity for Amazon's and Google's registries")
 }
 
 // Options returns what the flags say.

@@ -102,11 +102,22 @@ func TestCachedAnswersStayWithTheirCredentials(t *testing.T) {
 	login := func(scope, password string) Credential {
 		return Credential{scope, authn.AuthConfig{Username: "u", Password: password}}
 	}
-	config := must(resolver.Resolve(t.Context(), Request{Image: must(Parse(host + "/fn:v1")), Credentials: []Credential{login(host, "wrong"), login(host, "right")}}))
-	must(resolver.Resolve(t.Context(), Request{Image: must(Parse(host + "/fn@" + config.Digest)), Credentials: []Credential{login(host+"/fn", "right")}}))
+	config := must(
+		resolver.Resolve(t.Context(),
+			Request{Image: must(Parse(host + "/fn:v1")), Credentials: []Credential{login(host, "wrong"), login(host, "right")}}),
+	)
+	must(
+		resolver.Resolve(t.Context(),
+			Request{Image: must(Parse(host + "/fn@" + config.Digest)), Credentials: []Credential{login(host+"/fn", "right")}}),
+	)
 	for _, ref := range []string{"/fn:v1", "/fn@" + config.Digest} {
-		for _, credentials := range [][]Credential{nil, {login(host, "wrong")}, {login(host+"/f", "right"), login("other.test", "right")}} {
-			if _, err := resolver.Resolve(t.Context(), Request{Image: must(Parse(host + ref)), Credentials: credentials}); !errors.Is(err, ErrDenied) || strings.Contains(err.Error(), "own words") {
+		for _, credentials := range [][]Credential{nil, {login(host, "wrong")}, {login(host+"/f", "right"), login("other.test",
+			"right")}} {
+			if _, err := resolver.Resolve(
+				t.Context(),
+				Request{Image: must(Parse(host + ref)), Credentials: credentials},
+			); !errors.Is(err, ErrDenied) ||
+				strings.Contains(err.Error(), "own words") {
 				t.Errorf("%v: got %v", credentials, err)
 			}
 		}
@@ -114,7 +125,11 @@ func TestCachedAnswersStayWithTheirCredentials(t *testing.T) {
 }
 
 func TestDockerConfigScopes(t *testing.T) {
-	credentials := must(ParseDockerConfig([]byte(`{"auths": {"https://index.docker.io/v1/": {"auth": "dTpw"}, "*.r.test": {}, "r.test:5000/team": {}}}`)))
+	credentials := must(
+		ParseDockerConfig(
+			[]byte(`{"auths": {"https://index.docker.io/v1/": {"auth": "dTpw"}, "*.r.test": {}, "r.test:5000/team": {}}}`),
+		),
+	)
 	for repository, want := range map[string]string{
 		"index.docker.io/library/fn": "index.docker.io u", "eu.r.test/fn": "*.r.test ", "r.test:5000/team/fn": "r.test:5000/team ",
 		"r.test/fn": "", "a.b.r.test/fn": "", "r.test:5000/teams": "",
@@ -185,7 +200,8 @@ func TestGuardedAddresses(t *testing.T) {
 
 func TestAllowlist(t *testing.T) {
 	list := must(ParseAllowlist([]string{"r.test/team/*", "docker.io/library/fn"}))
-	for ref, want := range map[string]bool{"r.test/team/a/b:v1": true, "fn": true, "r.test/teams/a": false, "r.test/team": false, "other.test/library/fn": false} {
+	for ref, want := range map[string]bool{"r.test/team/a/b:v1": true, "fn": true, "r.test/teams/a": false,
+		"r.test/team": false, "other.test/library/fn": false} {
 		if got := list.Check(must(Parse(ref))) == nil; got != want {
 			t.Errorf("%s allowed: %t", ref, got)
 		}

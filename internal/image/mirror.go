@@ -26,7 +26,11 @@ func ParseMirror(text string) (Mirror, error) {
 	if fromErr != nil || toErr != nil {
 		return Mirror{}, fmt.Errorf("%q is no mirror; write FROM=TO, such as localhost:5001=http://kind-registry:5000", text)
 	}
-	return Mirror{From: source.String(), To: target.String(), PlainHTTP: plain || (!secure && source.registry.Scheme() == "http")}, nil
+	return Mirror{
+		From:      source.String(),
+		To:        target.String(),
+		PlainHTTP: plain || (!secure && source.registry.Scheme() == "http"),
+	}, nil
 }
 
 func (m Mirror) String() string {
@@ -48,7 +52,7 @@ func parsePrefix(text string) (prefix, error) {
 	if err == nil && path != "" {
 		_, err = name.NewRepository("example.test/" + path + "/x")
 	}
-	return prefix{registry, path}, err
+	return prefix{registry: registry, path: path}, err
 }
 
 func (p prefix) String() string { return strings.TrimSuffix(p.registry.Name()+"/"+p.path, "/") }

@@ -16,7 +16,9 @@ import (
 	"time"
 )
 
-const errForbiddenAddress = refusal("it leads to a loopback or link-local address, which the operator would have to allow with --allow-registry-network")
+const errForbiddenAddress = refusal(
+	"it leads to a loopback or link-local address, which the operator would have to allow with --allow-registry-network",
+)
 
 // The clouds' metadata services that are not link-local.
 var metadataAddresses = []netip.Addr{netip.MustParseAddr("fd00:ec2::254"), netip.MustParseAddr("100.100.100.200")}
@@ -105,7 +107,13 @@ func NewTransport(caPEM []byte) (*http.Transport, error) {
 		return nil, errors.New("the registry's CA file holds no PEM certificate")
 	}
 	return &http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true,
-		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: 90 * time.Second, MaxIdleConns: 64, MaxIdleConnsPerHost: 8, MaxResponseHeaderBytes: 64 << 10,
+		Proxy:                  http.ProxyFromEnvironment,
+		TLSClientConfig:        &tls.Config{RootCAs: roots},
+		ForceAttemptHTTP2:      true,
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        90 * time.Second,
+		MaxIdleConns:           64,
+		MaxIdleConnsPerHost:    8,
+		MaxResponseHeaderBytes: 64 << 10,
 	}, nil
 }

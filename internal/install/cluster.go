@@ -56,11 +56,19 @@ func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, e
 	if err != nil {
 		return 0, kube.Explain(err)
 	}
-	if slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return slices.Contains(architectures, n.Status.NodeInfo.Architecture) }) {
+	if slices.ContainsFunc(
+		nodes.Items,
+		func(n corev1.Node) bool { return slices.Contains(architectures, n.Status.NodeInfo.Architecture) },
+	) {
 		return len(nodes.Items), nil
 	}
 	theirs := nodes.Items[0].Status.NodeInfo.Architecture
-	return 0, fmt.Errorf("the images are for %s, and the nodes are %s; build them with `make install ARCHS=%s`, or use a release archive", strings.Join(architectures, " and "), theirs, theirs)
+	return 0, fmt.Errorf(
+		"the images are for %s, and the nodes are %s; build them with `make install ARCHS=%s`, or use a release archive",
+		strings.Join(architectures, " and "),
+		theirs,
+		theirs,
+	)
 }
 
 // CheckPullSecret fails if one of the namespaces is known to lack the Secret.
@@ -70,7 +78,11 @@ func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ..
 		if _, err := c.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			continue
 		}
-		remedy := fmt.Sprintf("kubectl create secret docker-registry %s -n %s --docker-server HOST --docker-username USER --docker-password PASSWORD", name, namespace)
+		remedy := fmt.Sprintf(
+			"kubectl create secret docker-registry %s -n %s --docker-server HOST --docker-username USER --docker-password PASSWORD",
+			name,
+			namespace,
+		)
 		if _, err := c.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			remedy = "kubectl create namespace " + namespace + "\n  " + remedy
 		}
@@ -82,7 +94,8 @@ func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ..
 // Apply creates or updates the objects.
 func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured) error {
 	for _, object := range objects {
-		if _, err := c.resource(object).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}); err != nil {
+		if _, err := c.resource(object).
+			Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}); err != nil {
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
 		}
 	}
@@ -109,7 +122,9 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 				obstacle = condition.Message
 			}
 		}
-		pods, err := c.Client.CoreV1().Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)})
+		pods, err := c.Client.CoreV1().
+			Pods(kube.SystemNamespace).
+			List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)})
 		if err != nil {
 			return false, err
 		}
@@ -126,7 +141,9 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 		}
 		status := deployment.Status
 		want := *deployment.Spec.Replicas
-		return status.ObservedGeneration >= deployment.Generation && status.UpdatedReplicas == want && status.AvailableReplicas == want && running == int(want), nil
+		return status.ObservedGeneration >= deployment.Generation && status.UpdatedReplicas == want &&
+			status.AvailableReplicas == want &&
+			running == int(want), nil
 	})
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("%s/%s did not roll out in time (--timeout): %s", kube.SystemNamespace, name, obstacle)
@@ -138,5 +155,6 @@ func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
 func isCurrent(pod *corev1.Pod, deployment *appsv1.Deployment) bool {
 	has := pod.Spec.Containers[0]
 	wants := deployment.Spec.Template.Spec.Containers[0]
-	return has.Image == wants.Image && slices.Equal(has.Args, wants.Args) && len(pod.Spec.ImagePullSecrets) >= len(deployment.Spec.Template.Spec.ImagePullSecrets)
+	return has.Image == wants.Image && slices.Equal(has.Args, wants.Args) &&
+		len(pod.Spec.ImagePullSecrets) >= len(deployment.Spec.Template.Spec.ImagePullSecrets)
 }

@@ -53,15 +53,28 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 		if c.PullSecret != "" {
 			pod.ImagePullSecrets = []corev1.LocalObjectReference{{Name: c.PullSecret}}
 		}
-		architecture := corev1.NodeSelectorRequirement{Key: corev1.LabelArchStable, Operator: corev1.NodeSelectorOpIn, Values: c.Architectures}
-		pod.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{architecture}}},
-		}}}
+		architecture := corev1.NodeSelectorRequirement{
+			Key:      corev1.LabelArchStable,
+			Operator: corev1.NodeSelectorOpIn,
+			Values:   c.Architectures,
+		}
+		pod.Affinity = &corev1.Affinity{
+			NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{architecture}}},
+			}},
+		}
 		if len(c.RegistryCA) > 0 {
-			mount(pod, "registry-ca", corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: registryCAName}}})
+			mount(
+				pod,
+				"registry-ca",
+				corev1.VolumeSource{
+					ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: registryCAName}},
+				},
+			)
 			server.Args = append(server.Args, "--registry-ca-file=/registry-ca/ca.crt")
 			// It is read once, so another one must give new pods.
-			metav1.SetMetaDataAnnotation(&d.Spec.Template.ObjectMeta, "fnrunner.dev/registry-ca", fmt.Sprintf("%.8x", sha256.Sum256(c.RegistryCA)))
+			metav1.SetMetaDataAnnotation(&d.Spec.Template.ObjectMeta, "fnrunner.dev/registry-ca",
+				fmt.Sprintf("%.8x", sha256.Sum256(c.RegistryCA)))
 		}
 	}
 }
@@ -79,7 +92,10 @@ func (c Config) shapeWebhook(d *appsv1.Deployment) {
 		// A node's ports serve one replica, so an old one must go before a new one comes.
 		pod.HostNetwork = true
 		pod.DNSPolicy = corev1.DNSClusterFirstWithHostNet
-		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromInt32(0)), MaxUnavailable: new(intstr.FromInt32(1))}
+		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{
+			MaxSurge:       new(intstr.FromInt32(0)),
+			MaxUnavailable: new(intstr.FromInt32(1)),
+		}
 		if c.Nodes == 1 {
 			d.Spec.Replicas = new(int32(1))
 		}
@@ -92,5 +108,6 @@ func (c Config) shapeWebhook(d *appsv1.Deployment) {
 
 func mount(pod *corev1.PodSpec, name string, source corev1.VolumeSource) {
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-	pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/" + name, ReadOnly: true})
+	pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts,
+		corev1.VolumeMount{Name: name, MountPath: "/" + name, ReadOnly: true})
 }

@@ -38,7 +38,8 @@ func ParseRepository(text string, reach image.Options) (Repository, error) {
 		host = "docker.io"
 		path = strings.TrimSuffix(repository.RepositoryStr(), "/image")
 	}
-	return Repository{host, path, repository.Registry, cmp.Or(reach.Transport, remote.DefaultTransport)}, nil
+	return Repository{host: host, path: path, registry: repository.Registry, transport: cmp.Or(reach.Transport,
+		remote.DefaultTransport)}, nil
 }
 
 // Host returns the registry's name.
@@ -52,8 +53,18 @@ func (r Repository) Name(host, base string) string {
 // Push uploads an image with the user's Docker credentials.
 func (r Repository) Push(ctx context.Context, base, tag string, index v1.ImageIndex) error {
 	ref := r.registry.Repo(r.path, base).Tag(tag)
-	if err := remote.WriteIndex(ref, index, remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
-		return fmt.Errorf("cannot push %s: %w; check the address, log in as for Docker, or allow the registry with --plain-http", ref, err)
+	if err := remote.WriteIndex(
+		ref,
+		index,
+		remote.WithContext(ctx),
+		remote.WithTransport(r.transport),
+		remote.WithAuthFromKeychain(authn.DefaultKeychain),
+	); err != nil {
+		return fmt.Errorf(
+			"cannot push %s: %w; check the address, log in as for Docker, or allow the registry with --plain-http",
+			ref,
+			err,
+		)
 	}
 	return nil
 }

@@ -21,7 +21,9 @@ import (
 // in the order of removal: admission first, or pods would be refused once its server has gone.
 func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, error) {
 	everything := Config{WithRunner: true, RegistryCA: []byte("any")}
-	bindings, err := c.Client.RbacV1().RoleBindings("").List(ctx, metav1.ListOptions{LabelSelector: partOfLabel + "=" + partOf, FieldSelector: "metadata.name=" + pullSecretsName})
+	bindings, err := c.Client.RbacV1().
+		RoleBindings("").
+		List(ctx, metav1.ListOptions{LabelSelector: partOfLabel + "=" + partOf, FieldSelector: "metadata.name=" + pullSecretsName})
 	if err != nil {
 		return nil, kube.Explain(err)
 	}

@@ -50,12 +50,17 @@ func Render(config Config) ([]*unstructured.Unstructured, error) {
 		edit(&o, "/base/runner/runner.yaml", config.shapeServer(config.RunnerImage))
 	}
 	if config.HostNetwork { // which no stricter level allows
-		edit(&o, "/base/namespace.yaml", func(ns *corev1.Namespace) { ns.Labels["pod-security.kubernetes.io/enforce"] = "privileged" })
+		edit(&o, "/base/namespace.yaml",
+			func(ns *corev1.Namespace) { ns.Labels["pod-security.kubernetes.io/enforce"] = "privileged" })
 	}
 	if len(config.RegistryCA) > 0 {
 		add(&o, corev1.ConfigMap{
-			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: metav1.ObjectMeta{Name: registryCAName, Namespace: kube.SystemNamespace},
-			Data: map[string]string{"ca.crt": string(config.RegistryCA)},
+			TypeMeta: metav1.TypeMeta{
+				APIVersion: "v1",
+				Kind:       "ConfigMap",
+			},
+			ObjectMeta: metav1.ObjectMeta{Name: registryCAName, Namespace: kube.SystemNamespace},
+			Data:       map[string]string{"ca.crt": string(config.RegistryCA)},
 		})
 	}
 	for _, namespace := range config.PullSecretsFrom {

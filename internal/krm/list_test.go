@@ -70,7 +70,8 @@ func TestLists(t *testing.T) {
 			files{"a.yaml": listOf("List", a+"spec: &s\n  k: 2\n", b+"spec:\n  k: 1\n")},
 		},
 		"items with no type get the list's": {
-			listOf("ThingList", "metadata:\n  name: a\n"), replacing("apiVersion: v1\n  kind: Thing\n  metadata:\n    name: a", "apiVersion: v1\n  kind: Thing\n  metadata:\n    name: z"),
+			listOf("ThingList", "metadata:\n  name: a\n"), replacing("apiVersion: v1\n  kind: Thing\n  metadata:\n"+
+				"    name: a", "apiVersion: v1\n  kind: Thing\n  metadata:\n    name: z"),
 			files{"a.yaml": listOf("ThingList", "metadata:\n  name: z\n")},
 		},
 		"lists in a list": {
@@ -81,9 +82,11 @@ func TestLists(t *testing.T) {
 			a + "---\nkind: List\nitems: []\n---\n" + listOf("List", b) + "---\n" + c, replacing("name: b", "name: z"),
 			files{"a.yaml": a + "---\nkind: List\nitems: []\n---\n" + listOf("List", thing("z")) + "---\n" + c},
 		},
-		"a newcomer joins":         {listOf("ThingList", a), adding(c + inFile), files{"a.yaml": listOf("ThingList", a, c)}},
-		"or fills an empty list":   {"apiVersion: v1\nkind: List\nitems: []\n", replacing(" []", "").then(adding(c + inFile)), files{"a.yaml": listOf("List", c)}},
-		"but not of another kind":  {listOf("ThingList", a), adding(other + inFile), files{"a.yaml": listOf("ThingList", a) + "---\n" + other}},
+		"a newcomer joins": {listOf("ThingList", a), adding(c + inFile), files{"a.yaml": listOf("ThingList", a, c)}},
+		"or fills an empty list": {"apiVersion: v1\nkind: List\n" +
+			"items: []\n", replacing(" []", "").then(adding(c + inFile)), files{"a.yaml": listOf("List", c)}},
+		"but not of another kind": {listOf("ThingList", a), adding(other + inFile), files{"a.yaml": listOf("ThingList",
+			a) + "---\n" + other}},
 		"a list moves whole":       {listOf("List", a, b), replacing("a.yaml", "z.yaml"), files{"z.yaml": listOf("List", a, b)}},
 		"a function's list is cut": {a, adding(listOf("List", b, c)), files{"a.yaml": a, "thing_b.yaml": b, "thing_c.yaml": c}},
 		"one item moves out": {

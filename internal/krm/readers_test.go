@@ -48,12 +48,14 @@ func trickyData(seed uint64) map[string]any {
 	}
 	text := func() (s string) {
 		if random.IntN(4) == 0 {
-			return pick("¦y¦N¦yes¦No¦ON¦off¦true¦Null¦~¦=¦<<¦.inf¦-.Inf¦.NaN¦22:22¦190:20:30.15¦1e3¦1e+06¦0o17¦089¦0x_f¦0b1¦1_000¦" +
+			return pick("¦y¦N¦yes¦No¦ON¦off¦true¦Null¦~¦=¦<<¦.inf¦-.Inf¦.NaN¦" +
+				"22:22¦190:20:30.15¦1e3¦1e+06¦0o17¦089¦0x_f¦0b1¦1_000¦" +
 				"2001-12-14¦2001-1-2¦2001-12-14t21:59:43.10-05:00¦2001-12-14 21:59:43.10 -5¦2001-13-45¦1e999¦---¦...")
 		}
 		alphabet := "0¦1¦7¦9¦22¦59¦.¦:¦_¦e¦E¦+¦-¦0x¦0o¦0b"
 		if random.IntN(2) == 0 {
-			alphabet = "a¦1¦ ¦\n¦\n¦\t¦\r¦#¦: ¦- ¦'¦\"¦\\¦[¦}¦,¦&¦*¦!¦|¦>¦%¦@¦?¦é¦🚀¦\ue000¦\u0085¦\u00a0¦\u2028¦\ufeff¦\x7f¦\x1b"
+			alphabet = "a¦1¦ ¦\n¦\n¦\t¦\r¦#¦: ¦- ¦'¦\"¦\\¦[¦}¦,¦&¦*¦!¦|¦>¦%¦@¦?¦" +
+				"é¦🚀¦\ue000¦\u0085¦\u00a0¦\u2028¦\ufeff¦\x7f¦\x1b"
 		}
 		for range 1 + random.IntN(5) {
 			s += pick(alphabet)

@@ -164,12 +164,20 @@ func (w *writer) value(margin string, depth int) {
 			}
 		}
 	case kind == 4:
-		fmt.Fprintf(w, " %s\n%s", w.pick("|", "|-", ">", ">-", "|+"), strings.ReplaceAll(w.pick("M# no comment\nM  deeper\n", "Mone\n\nMtwo \n", "M- a: b\nM---\n"), "M", inner))
+		fmt.Fprintf(w, " %s\n%s", w.pick("|", "|-", ">", ">-", "|+"),
+			strings.ReplaceAll(w.pick("M# no comment\nM  deeper\n", "Mone\n\nMtwo \n", "M- a: b\nM---\n"), "M", inner))
 	case kind == 5 && len(w.anchors) > 0 && anchor == "":
 		w.WriteString(" *" + w.pick(w.anchors...) + "\n")
 	default:
-		w.WriteString(w.pick(" ", " ", "   ") + w.pick("TARGET", `"TARGET"`, "'TARGET'", "plain text", `"on"`, `"y"`, `'1e3'`, "0755", "1.0", "~", "''", "12345678901234567890",
-			`"tab\t\u00e9\n"`, "größe 🙂", "{}", "[]", "{ a: 1,  b: [x, z] }", "[ 1, '2' ]", "!!str 5", "http://x/#y"))
+		w.WriteString(
+			w.pick(
+				" ",
+				" ",
+				"   ",
+			) + w.pick("TARGET", `"TARGET"`, "'TARGET'", "plain text", `"on"`, `"y"`, `'1e3'`, "0755", "1.0", "~", "''",
+				"12345678901234567890", `"tab\t\u00e9\n"`, "größe 🙂", "{}", "[]", "{ a: 1,  b: [x, z] }", "[ 1, '2' ]", "!!str 5",
+				"http://x/#y"),
+		)
 		w.comment(4, w.pick(" ", "    ")+"# line %d")
 		w.WriteString("\n")
 	}
@@ -198,8 +206,13 @@ func (w *writer) file() string {
 		w.step = 2 + w.IntN(3)
 		w.anchors = nil
 		w.serial++
-		fmt.Fprintf(w, "apiVersion: v1\nkind: Thing\nmetadata:\n  name: n%d\n%s", w.serial,
-			w.pick("", "", "  annotations: {}\n", "  annotations:\n", "  annotations: &notes\n    a: b\nnotes: *notes\n", "  annotations: {config.kubernetes.io/index: '7'}\n"))
+		fmt.Fprintf(
+			w,
+			"apiVersion: v1\nkind: Thing\nmetadata:\n  name: n%d\n%s",
+			w.serial,
+			w.pick("", "", "  annotations: {}\n", "  annotations:\n", "  annotations: &notes\n    a: b\nnotes: *notes\n",
+				"  annotations: {config.kubernetes.io/index: '7'}\n"),
+		)
 		w.mapping("", "", 0)
 		w.comment(4, "\n# foot %d\n")
 	}
@@ -285,22 +298,29 @@ func TestEdits(t *testing.T) {
 			function(viaJSON).then(replacing(`{"name":"a","v":1},{"name":"b","v":2}`, `{"name":"b","v":3},{"name":"c"}`)),
 			"list:\n  # second\n  - name: b # B\n    v: 3\n  - name: c\n",
 		},
-		"an item's first key goes": {"list:\n- a: 1\n  b: 2 # stays\n", function(viaJSON).then(replacing(`"a":1,`, "")), "list:\n- b: 2 # stays\n"},
+		"an item's first key goes": {"list:\n- a: 1\n  b: " +
+			"2 # stays\n", function(viaJSON).then(replacing(`"a":1,`, "")), "list:\n- b: 2 # stays\n"},
 		"an alias that no longer holds is written out": {
-			"a: &x\n  k: 1\nb: *x\nc: *x\n", function(viaJSON).then(replacing(`"b":{"k":1}`, `"b":{"k":2}`)), "a: &x\n  k: 1\nb:\n  k: 2\nc: *x\n",
+			"a: &x\n  k: 1\nb: *x\nc: *x\n", function(viaJSON).then(replacing(`"b":{"k":1}`, `"b":{"k":2}`)), "a: &x\n  k: 1\n" +
+				"b:\n  k: 2\nc: *x\n",
 		},
 		"a merge key gets an override": {
-			"a: &x {k: 1, l: 1}\nb:\n  <<: *x\n", function(viaJSON).then(replacing(`"b":{"k":1`, `"b":{"k":2`)), "a: &x {k: 1, l: 1}\nb:\n  <<: *x\n  k: 2\n",
+			"a: &x {k: 1, l: 1}\nb:\n  <<: *x\n", function(viaJSON).then(replacing(`"b":{"k":1`, `"b":{"k":2`)), "a: &x {k: 1, " +
+				"l: 1}\nb:\n  <<: *x\n  k: 2\n",
 		},
-		"a function's comment is taken": {"a: 1\n\nb: 2\n", replacing("a: 1", "a: 1 # kpt-set: ${a}"), "a: 1 # kpt-set: ${a}\n\nb: 2\n"},
-		"a block scalar stays one":      {"a: |\n  one\n  two\n\nb: 2\n", function(viaJSON).then(replacing("two", "three")), "a: |\n  one\n  three\n\nb: 2\n"},
+		"a function's comment is taken": {"a: 1\n\nb: 2\n", replacing("a: 1", "a: 1 # kpt-set: ${a}"), "a: 1 # kpt-set: " +
+			"${a}\n\nb: 2\n"},
+		"a block scalar stays one": {"a: |\n  one\n  two\n\n" +
+			"b: 2\n", function(viaJSON).then(replacing("two", "three")), "a: |\n  one\n  three\n\nb: 2\n"},
 		"a type changes for one reader": {
 			"a: no\nb: 'no'\nc: yes\nd: [12:30, 1:00]\ne: 2001-12-14\nf: 1e3\non: 1 # key\n",
-			replacing("a: no", `a: "no"`, "b: 'no'", "b: no", "yes", "true", "12:30", `"12:30"`, "2001-12-14", "'2001-12-14'", "1e3", "1000", " on:", ` "on":`),
+			replacing("a: no", `a: "no"`, "b: 'no'", "b: no", "yes", "true", "12:30", `"12:30"`, "2001-12-14", "'2001-12-14'",
+				"1e3", "1000", " on:", ` "on":`),
 			"a: \"no\"\nb: no\nc: true\nd: [\"12:30\", 1:00]\ne: '2001-12-14'\nf: 1000\n\"on\": 1 # key\n",
 		},
 		"what readers disagree on passes through": {
-			"a: {b: 22:22, c: 2001-12-14T21:59:43Z, y: n}\nv: 1\n", replacing("v: 1", "v: 2"), "a: {b: 22:22, c: 2001-12-14T21:59:43Z, y: n}\nv: 2\n",
+			"a: {b: 22:22, c: 2001-12-14T21:59:43Z, y: n}\nv: 1\n", replacing("v: 1", "v: 2"), "a: {b: 22:22, c: " +
+				"2001-12-14T21:59:43Z, y: n}\nv: 2\n",
 		},
 		"emoji stay": {
 			"a: {b: \"🎉\", c: old} # 🎈\nd: 🙂 old\ne: >\n  🚀 old\n🔑: '\ue000 old'\n", function(viaJSON).then(replacing("old", "new")),
@@ -310,8 +330,9 @@ func TestEdits(t *testing.T) {
 			"a: |\n      🚀 \n      old\nb: |+ # all\n  old\n\nc: |2-\n    old\n  x\n", function(viaJSON).then(replacing("old", "new")),
 			"a: |\n      🚀 \n      new\nb: |+ # all\n  new\n\nc: |2-\n    new\n  x\n",
 		},
-		"a new block has its emoji": {"a: 1\n", function(viaJSON).then(replacing(`"a":1`, `"a":1,"b":"\ud83d\ude80 \nup\n"`)), "a: 1\nb: |\n  🚀 \n  up\n"},
-		"a type changes":            {"a: '1'\nb: 2\n", replacing("a: '1'", "a: 1", "b: 2", `b: "2"`), "a: 1\nb: \"2\"\n"},
+		"a new block has its emoji": {"a: 1\n", function(viaJSON).then(replacing(`"a":1`, `"a":1,"b":"\ud83d\ude80 \nup\n"`)),
+			"a: 1\nb: |\n  🚀 \n  up\n"},
+		"a type changes": {"a: '1'\nb: 2\n", replacing("a: '1'", "a: 1", "b: 2", `b: "2"`), "a: 1\nb: \"2\"\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := create(t, files{"a.yaml": head + c.before})
@@ -324,7 +345,8 @@ func TestEdits(t *testing.T) {
 }
 
 func TestJSONKeepsItsForm(t *testing.T) {
-	text := "{\r\n\t\"kind\": \"Thing\",\r\n\t\"apiVersion\": \"v1\",\r\n\t\"metadata\": {\"name\": \"\\ud83d\\ude42\"},\r\n\t\"z\": [1.0, 2],\r\n\t\"a\": \"old\"\r\n}"
+	text := "{\r\n\t\"kind\": \"Thing\",\r\n\t\"apiVersion\": \"v1\",\r\n\t\"metadata\": {\"name\": " +
+		"\"\\ud83d\\ude42\"},\r\n\t\"z\": [1.0, 2],\r\n\t\"a\": \"old\"\r\n}"
 	dir := create(t, files{"a.json": text})
 	must(0, eval(t, dir, replacing("a: old", "a: <new>")))
 	if diff := cmp.Diff(files{"a.json": strings.Replace(text, "old", "<new>", 1)}, snapshot(dir)); diff != "" {

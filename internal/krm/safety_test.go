@@ -40,7 +40,8 @@ func TestBadInputIsNamed(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		head + "---\n" + head + "  labels:\n    a: b\n   c: d\n": "x.yaml: line 12: invalid YAML",
-		head + "a:\n\tb: c\n":               "x.yaml: line 6: invalid YAML: found character that cannot start any token (YAML is indented with spaces",
+		head + "a:\n\tb: c\n": "x.yaml: line 6: invalid YAML: found character that cannot start any token " +
+			"(YAML is indented with spaces",
 		"```yaml\n" + head:                  "remove the Markdown fence",
 		head + "a:\u00a0b\nc: d\n":          "no-break space",
 		head + "a: *nothing\n":              "x.yaml: line 5: invalid YAML: unknown anchor",
@@ -51,10 +52,11 @@ func TestBadInputIsNamed(t *testing.T) {
 		"kind: List\nitems:\n- kind: A\n":   "x.yaml: line 3: resource must have `apiVersion`",
 		"kind: List\nitems: 3\n":            "x.yaml: line 2: `items` is no list",
 		head + "---\n{\"a\": 1,\n\"a\": 2}": `x.yaml: line 7: the key "a" is already on line 6`,
-		"replicas: 3\n":                     "x.yaml: line 1: resource must have `apiVersion`; if the file holds no KRM resources, list it in .krmignore",
-		head + "a: {{ .Value }}\n":          ".krmignore",
-		head + "a: &x [*x]\n":               "refers to a value that contains it",
-		head + bomb:                         "aliases expand to more than the limit",
+		"replicas: 3\n": "x.yaml: line 1: resource must have `apiVersion`; " +
+			"if the file holds no KRM resources, list it in .krmignore",
+		head + "a: {{ .Value }}\n": ".krmignore",
+		head + "a: &x [*x]\n":      "refers to a value that contains it",
+		head + bomb:                "aliases expand to more than the limit",
 		head + "a: " + strings.Repeat("[", 600) + strings.Repeat("]", 600): "nesting is over the limit of 512",
 		strings.Repeat(`{"a":`, 600) + "1" + strings.Repeat("}", 600):      "nesting is over the limit of 512",
 	} {
@@ -70,7 +72,13 @@ func TestBadInputIsNamed(t *testing.T) {
 func TestBadOutputChangesNothing(t *testing.T) {
 	const list = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\n"
 	say := func(text string) function { return func([]byte) []byte { return []byte(text) } }
-	before := files{"pkg/a.yaml": head, "pkg/README.md": "mine", "pkg/ignored.yaml": "mine", "pkg/.krmignore": "\ufeffignored.yaml\r\n", "pkg/dir/keep": ""}
+	before := files{
+		"pkg/a.yaml":       head,
+		"pkg/README.md":    "mine",
+		"pkg/ignored.yaml": "mine",
+		"pkg/.krmignore":   "\ufeffignored.yaml\r\n",
+		"pkg/dir/keep":     "",
+	}
 	for want, f := range map[string]function{
 		"wrote nothing":        say("\n"),
 		"is no ResourceList":   say("# only a comment\n"),
@@ -85,7 +93,8 @@ func TestBadOutputChangesNothing(t *testing.T) {
 		"README.md, which":     replacing("a.yaml", "README.md"),
 		"ignored.yaml, which":  replacing("a.yaml", "ignored.yaml"),
 		"leads it out":         replacing("a.yaml", "up/new/a.yaml"),
-		"change only one":      replacing("internal.config.kubernetes.io/path: 'a", "internal.config.kubernetes.io/path: 'b", " config.kubernetes.io/path: 'a", " config.kubernetes.io/path: 'c"),
+		"change only one": replacing("internal.config.kubernetes.io/path: 'a", "internal.config.kubernetes.io/path: 'b",
+			" config.kubernetes.io/path: 'a", " config.kubernetes.io/path: 'c"),
 	} {
 		dir := create(t, before)
 		must(0, os.Symlink("..", filepath.Join(dir, "pkg/up")))
@@ -96,12 +105,28 @@ func TestBadOutputChangesNothing(t *testing.T) {
 
 func TestMovesAndDeletions(t *testing.T) {
 	other := strings.Replace(head, "name: a", "name: b # the other", 1)
-	dir := create(t, files{"a.yaml": "# Licence\n---\n" + head + "\n---\n# a note\n---\n" + other, "notes.yaml": "# nothing yet\n", "kustomization.yaml": "resources: []\n"})
+	dir := create(
+		t,
+		files{
+			"a.yaml":             "# Licence\n---\n" + head + "\n---\n# a note\n---\n" + other,
+			"notes.yaml":         "# nothing yet\n",
+			"kustomization.yaml": "resources: []\n",
+		},
+	)
 	must(0, os.Chmod(filepath.Join(dir, "a.yaml"), 0o600))
 	must(0, eval(t, dir, func(list []byte) []byte {
 		return []byte(strings.Replace(string(list), "'a.yaml'", "'new/a..b.yaml'", 2))
 	}))
-	holds(t, dir, files{"a.yaml": "# Licence\n---\n# a note\n---\n" + other, "new/a..b.yaml": head + "\n", "notes.yaml": "# nothing yet\n", "kustomization.yaml": "resources: []\n"})
+	holds(
+		t,
+		dir,
+		files{
+			"a.yaml":             "# Licence\n---\n# a note\n---\n" + other,
+			"new/a..b.yaml":      head + "\n",
+			"notes.yaml":         "# nothing yet\n",
+			"kustomization.yaml": "resources: []\n",
+		},
+	)
 	for _, name := range []string{"a.yaml", "new/a..b.yaml"} {
 		if mode := must(os.Stat(filepath.Join(dir, name))).Mode(); mode != 0o600 {
 			t.Errorf("%s has the mode %s", name, mode)
@@ -115,7 +140,8 @@ func TestLinks(t *testing.T) {
 	dir := create(t, files{"outside.yaml": head + "v: outer\n", "pkg/real.yaml": head + "v: inner\n"})
 	must(0, os.Symlink("../outside.yaml", filepath.Join(dir, "pkg/out.yaml")))
 	must(0, os.Symlink("real.yaml", filepath.Join(dir, "pkg/in.yaml")))
-	refused(t, eval(t, filepath.Join(dir, "pkg"), replacing("v: outer", "v: x", "v: inner", "v: x")), "out.yaml would change, but a symbolic link leads it out")
+	refused(t, eval(t, filepath.Join(dir, "pkg"), replacing("v: outer", "v: x", "v: inner", "v: x")),
+		"out.yaml would change, but a symbolic link leads it out")
 	must(0, eval(t, filepath.Join(dir, "pkg"), replacing("v: inner", "v: x")))
 	holds(t, dir, files{"outside.yaml": head + "v: outer\n", "pkg/real.yaml": head + "v: x\n"})
 }

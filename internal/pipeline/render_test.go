@@ -61,7 +61,8 @@ func render(t *testing.T, dir string, runtime stamp) string {
 	if err == nil {
 		text, err = krm.Unwrap(result.Resources)
 	}
-	return fmt.Sprintln(regexp.MustCompile(` in \S+s\n`).ReplaceAllString(progress.String(), "\n"), result.Reports, string(text), err)
+	return fmt.Sprintln(regexp.MustCompile(` in \S+s\n`).ReplaceAllString(progress.String(), "\n"), result.Reports,
+		string(text), err)
 }
 
 // writePackages gives each package a Kptfile with a trail, and one step that has the package's name.

@@ -30,8 +30,11 @@ const (
 
 func defaultResources() corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{
-		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("25m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")},
+		Requests: corev1.ResourceList{
+			corev1.ResourceCPU:    resource.MustParse("25m"),
+			corev1.ResourceMemory: resource.MustParse("64Mi"),
+		},
+		Limits: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")},
 	}
 }
 
@@ -69,7 +72,10 @@ func isolatedPod(image string) *corev1.Pod {
 			Containers: []corev1.Container{{
 				Name: templating.FunctionContainer, Image: image, ImagePullPolicy: corev1.PullIfNotPresent,
 				Env: []corev1.EnvVar{
-					{Name: evaluator.EnvPodUID, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.uid"}}},
+					{
+						Name:      evaluator.EnvPodUID,
+						ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.uid"}},
+					},
 					{Name: evaluator.EnvIdleTimeout, Value: DefaultTTL.String()},
 					{Name: evaluator.EnvConcurrency, Value: "1"},
 					{Name: evaluator.EnvHealthPort, Value: strconv.Itoa(healthPort)},
@@ -93,7 +99,8 @@ func isolatedPod(image string) *corev1.Pod {
 // settle makes a merged pod one that can start and retire, whatever the layers said.
 func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 	if policy := pod.Spec.RestartPolicy; policy != "" && policy != corev1.RestartPolicyOnFailure {
-		warnings = append(warnings, fmt.Sprintf("the template's restartPolicy %s became OnFailure, so that an idle pod can retire", policy))
+		warnings = append(warnings,
+			fmt.Sprintf("the template's restartPolicy %s became OnFailure, so that an idle pod can retire", policy))
 	}
 	pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure
 
@@ -129,16 +136,20 @@ func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 // isScratchOurs reports whether /tmp is still our emptyDir, and no other container's too.
 func isScratchOurs(pod *corev1.Pod, fn *corev1.Container) bool {
 	isScratch := func(m corev1.VolumeMount) bool { return m.Name == scratchVolume }
-	return slices.ContainsFunc(fn.VolumeMounts, func(m corev1.VolumeMount) bool { return isScratch(m) && path.Clean(m.MountPath) == scratchDir }) &&
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == scratchVolume && v.EmptyDir != nil }) &&
-		!slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return slices.ContainsFunc(c.VolumeMounts, isScratch) })
+	isAtTmp := func(m corev1.VolumeMount) bool { return isScratch(m) && path.Clean(m.MountPath) == scratchDir }
+	isEmptyDir := func(v corev1.Volume) bool { return v.Name == scratchVolume && v.EmptyDir != nil }
+	mountsScratch := func(c corev1.Container) bool { return slices.ContainsFunc(c.VolumeMounts, isScratch) }
+	return slices.ContainsFunc(fn.VolumeMounts, isAtTmp) &&
+		slices.ContainsFunc(pod.Spec.Volumes, isEmptyDir) &&
+		!slices.ContainsFunc(pod.Spec.InitContainers, mountsScratch)
 }
 
 // seesOnlyScratch reports whether nothing that the function can read may change
 // between two calls, so that it makes no difference when its process starts.
 func seesOnlyScratch(pod *corev1.Pod, fn *corev1.Container) bool {
 	is := func(flag *bool, want bool) bool { return flag != nil && *flag == want }
-	return is(pod.Spec.AutomountServiceAccountToken, false) && fn.SecurityContext != nil && is(fn.SecurityContext.ReadOnlyRootFilesystem, true) &&
+	return is(pod.Spec.AutomountServiceAccountToken, false) && fn.SecurityContext != nil &&
+		is(fn.SecurityContext.ReadOnlyRootFilesystem, true) &&
 		!slices.ContainsFunc(fn.VolumeMounts, func(m corev1.VolumeMount) bool {
 			return m.Name != scratchVolume && m.Name != templating.ToolsVolume && m.Name != DependenciesVolume
 		})
@@ -148,9 +159,11 @@ func seesOnlyScratch(pod *corev1.Pod, fn *corev1.Container) bool {
 func yieldDefaultResources(r *corev1.ResourceRequirements) {
 	defaults := defaultResources()
 	for name, request := range r.Requests {
-		if limit, ok := r.Limits[name]; !ok || request.Cmp(limit) <= 0 {
+		limit, ok := r.Limits[name]
+		if !ok || request.Cmp(limit) <= 0 {
 			continue
-		} else if request.Equal(defaults.Requests[name]) {
+		}
+		if request.Equal(defaults.Requests[name]) {
 			r.Requests[name] = limit
 		} else if limit.Equal(defaults.Limits[name]) {
 			r.Limits[name] = request
@@ -180,5 +193,6 @@ func security(c *corev1.Container) *corev1.SecurityContext {
 }
 
 func setEnv(c *corev1.Container, name, value string) {
-	c.Env = append(slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return e.Name == name }), corev1.EnvVar{Name: name, Value: value})
+	c.Env = append(slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return e.Name == name }),
+		corev1.EnvVar{Name: name, Value: value})
 }

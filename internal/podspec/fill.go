@@ -24,7 +24,8 @@ func ImageRequest(pod *corev1.Pod) (image.Request, error) {
 // Patch is the contract's patch, from what was looked up. For a pod of ours it
 // also rules out the nodes that the image has no platform for.
 func Patch(pod *corev1.Pod, wrapperImage string, config image.Config) ([]templating.Operation, []string, error) {
-	ops, warnings, err := templating.Patch(pod, wrapperImage, templating.Image{Digest: config.Digest, Entrypoint: config.Entrypoint, Cmd: config.Cmd})
+	ops, warnings, err := templating.Patch(pod, wrapperImage,
+		templating.Image{Digest: config.Digest, Entrypoint: config.Entrypoint, Cmd: config.Cmd})
 	if err == nil && len(config.Architectures) > 0 && pod.Labels[managedByLabel] == managedBy {
 		ops = append(ops, keepToArchitectures(pod.Spec.Affinity, config.Architectures)...)
 	}
@@ -64,7 +65,9 @@ func add[T any](path string, value T) templating.Operation {
 // keepToArchitectures narrows each term, since a node need match only one.
 func keepToArchitectures(affinity *corev1.Affinity, architectures []string) (ops []templating.Operation) {
 	const nodes, required = "/spec/affinity/nodeAffinity", "/requiredDuringSchedulingIgnoredDuringExecution"
-	rule := []corev1.NodeSelectorRequirement{{Key: corev1.LabelArchStable, Operator: corev1.NodeSelectorOpIn, Values: slices.Clone(architectures)}}
+	rule := []corev1.NodeSelectorRequirement{
+		{Key: corev1.LabelArchStable, Operator: corev1.NodeSelectorOpIn, Values: slices.Clone(architectures)},
+	}
 	selector := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: rule}}}
 	only := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}
 	switch {

@@ -16,7 +16,9 @@ const maxPullSecrets = 16
 
 // PullCredentials returns the logins in a pod's pull secrets, in order. As for
 // the kubelet, one that cannot be used is passed over; the error tells of those.
-func PullCredentials(ctx context.Context, client corev1client.SecretsGetter, namespace string, secrets []corev1.LocalObjectReference) (all []image.Credential, err error) {
+func PullCredentials(
+	ctx context.Context, client corev1client.SecretsGetter, namespace string, secrets []corev1.LocalObjectReference,
+) (all []image.Credential, err error) {
 	for _, ref := range secrets[:min(len(secrets), maxPullSecrets)] {
 		credentials, readErr := readPullSecret(ctx, client.Secrets(namespace), ref.Name)
 		if readErr != nil {

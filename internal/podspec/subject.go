@@ -52,7 +52,8 @@ func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
 	}
 	for i, s := range subjects {
 		if unlabelled(s) {
-			subjects[i].Warnings = append(s.Warnings, fmt.Sprintf("%s: %s: the webhook sees only pods with the label %s=true", source, s.Name, templating.EvaluatorLabel))
+			subjects[i].Warnings = append(s.Warnings,
+				fmt.Sprintf("%s: %s: the webhook sees only pods with the label %s=true", source, s.Name, templating.EvaluatorLabel))
 		}
 	}
 	return subjects, nil
@@ -64,8 +65,8 @@ func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
 	s.Name = strings.TrimSpace(kind + " " + name)
 	path, hasPod := podPaths[kind]
 	var template Template
-	switch data := yamlnode.Get(object, "data"); {
-	case kind == "ConfigMap" && (yamlnode.Get(data, "template") != nil || yamlnode.Get(data, "serviceTemplate") != nil || yamlnode.Get(data, "overlays") != nil):
+	switch {
+	case kind == "ConfigMap" && holdsTemplate(object):
 		template, s.Err = fromConfigMapNode(source, object)
 	case kind == "PodTemplate" || (kind == "Pod" && name == ""):
 		template, s.Err = fromPodNode(source, object)
@@ -115,4 +116,9 @@ func (s Subject) Locate(field string) string {
 	}
 	node := yamlnode.Nearest(s.node, yamlnode.ParsePath(field))
 	return fmt.Sprintf("%s%s (line %d)", s.path, field, node.Line)
+}
+
+func holdsTemplate(configMap *yaml.Node) bool {
+	hasKey := func(key string) bool { return yamlnode.Get(configMap, "data", key) != nil }
+	return hasKey("template") || hasKey("serviceTemplate") || hasKey("overlays")
 }

@@ -98,7 +98,8 @@ func fromConfigMapNode(name string, cm *kyaml.Node) (Template, error) {
 	for pair := range slices.Chunk(yamlnode.Entries(yamlnode.Get(cm, "data")), 2) {
 		value := yamlnode.Target(pair[1])
 		if value.Kind != kyaml.ScalarNode {
-			return t, fmt.Errorf(`%s: line %d: the key %q must hold text; write "%s: |"`, name, pair[0].Line, pair[0].Value, pair[0].Value)
+			return t, fmt.Errorf(`%s: line %d: the key %q must hold text; write "%s: |"`, name, pair[0].Line, pair[0].Value,
+				pair[0].Value)
 		}
 		// With this padding, lines count from the top of the file.
 		data[pair[0].Value] = strings.Repeat("\n", value.Line) + value.Value
@@ -134,13 +135,16 @@ func (t *Template) readKeys(source string, data map[string]string) error {
 			t.layers = append(t.layers, overlays...)
 		default:
 			known--
-			warnings = []string{fmt.Sprintf("%s: the key %q has no effect; the keys are template, serviceTemplate and overlays", source, key)}
+			warnings = []string{
+				fmt.Sprintf("%s: the key %q has no effect; the keys are template, serviceTemplate and overlays", source, key),
+			}
 		}
 		t.Warnings = append(t.Warnings, warnings...)
 		errs = append(errs, err)
 	}
 	if known == 0 {
-		return fmt.Errorf("%s: it has none of the keys template, serviceTemplate and overlays, but %q", source, slices.Sorted(maps.Keys(data)))
+		return fmt.Errorf("%s: it has none of the keys template, serviceTemplate and overlays, but %q", source,
+			slices.Sorted(maps.Keys(data)))
 	}
 	return errors.Join(errs...)
 }

@@ -72,8 +72,8 @@ func (f fixture) newPool(options pool.Options) *pool.Pool {
 	return p
 }
 
-func (f fixture) caller(policy pool.Policy) *pool.Function {
-	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, policy)
+func (f fixture) caller() *pool.Function {
+	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, pool.Policy{})
 }
 
 type answer struct {
@@ -127,7 +127,7 @@ func TestColdCallersShareOnePod(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	var callers sync.WaitGroup
 	for range 6 {
-		callers.Go(func() { f.want(f.call(f.caller(pool.Policy{}), "echo $POD"), f.spec.Name(0)) })
+		callers.Go(func() { f.want(f.call(f.caller(), "echo $POD"), f.spec.Name(0)) })
 	}
 	callers.Wait()
 	f.wantPods(1)
@@ -135,11 +135,11 @@ func TestColdCallersShareOnePod(t *testing.T) {
 
 func TestSeparateCallersSpreadOverThePods(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
-	_, err := f.caller(pool.Policy{}).Warm(t.Context(), 4, nil)
+	_, err := f.caller().Warm(t.Context(), 4, nil)
 	f.must(err)
 	var results []<-chan answer
 	for range 4 {
-		results = append(results, f.hold(f.caller(pool.Policy{})))
+		results = append(results, f.hold(f.caller()))
 	}
 	f.awaitBegun(4)
 	f.release()
@@ -155,7 +155,7 @@ func TestSeparateCallersSpreadOverThePods(t *testing.T) {
 
 func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
-	first := f.hold(f.caller(pool.Policy{}))
+	first := f.hold(f.caller())
 	f.awaitBegun(1)
 	var told atomic.Bool
 	observe := func(event pool.Event) { told.CompareAndSwap(false, event.Kind == pool.Busy) }
@@ -188,13 +188,13 @@ func TestFullQueueRefuses(t *testing.T) {
 
 func TestCrashedSidecarEndsNoCall(t *testing.T) {
 	f := newFixture(t, podspec.Settings{Network: true})
-	first := f.hold(f.caller(pool.Policy{}))
+	first := f.hold(f.caller())
 	f.awaitBegun(1)
 	f.SetStatus(&f.List()[0], func(status *corev1.PodStatus) {
 		crashed := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}
 		status.InitContainerStatuses = []corev1.ContainerStatus{{Name: templating.CopyContainer, State: crashed}}
 	})
-	f.want(f.call(f.caller(pool.Policy{}), "echo $POD"), f.spec.Name(1))
+	f.want(f.call(f.caller(), "echo $POD"), f.spec.Name(1))
 	f.release()
 	f.want(<-first, f.spec.Name(0))
 }
@@ -207,7 +207,7 @@ func TestLostCallIsRunAgainOnlyWithoutNetwork(t *testing.T) {
 	for name, lose := range losses {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, podspec.Settings{})
-			result := f.hold(f.caller(pool.Policy{}))
+			result := f.hold(f.caller())
 			f.awaitBegun(1)
 			lose(f)
 			f.awaitBegun(2)
@@ -216,7 +216,7 @@ func TestLostCallIsRunAgainOnlyWithoutNetwork(t *testing.T) {
 		})
 		t.Run(name+", with network", func(t *testing.T) {
 			f := newFixture(t, podspec.Settings{Network: true})
-			result := f.hold(f.caller(pool.Policy{}))
+			result := f.hold(f.caller())
 			f.awaitBegun(1)
 			lose(f)
 			if got := <-result; got.err == nil || !strings.Contains(got.err.Error(), "is not run twice") {
@@ -228,7 +228,7 @@ func TestLostCallIsRunAgainOnlyWithoutNetwork(t *testing.T) {
 
 func TestRetiredPodIsReplaced(t *testing.T) {
 	f := newFixture(t, podspec.Settings{TTL: 3 * time.Second})
-	function := f.caller(pool.Policy{})
+	function := f.caller()
 	f.want(f.call(function, "echo one"), "one")
 	old := f.List()[0]
 	testcluster.Await(t, "the pod to retire", func() bool { return f.List()[0].Status.Phase == corev1.PodSucceeded })
@@ -240,7 +240,7 @@ func TestRetiredPodIsReplaced(t *testing.T) {
 
 func TestOutdatedPodGivesNoAnswer(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
-	function := f.caller(pool.Policy{})
+	function := f.caller()
 	old, err := function.Warm(t.Context(), 1, nil)
 	f.must(err)
 	verify := func(_ context.Context, conn *pool.Connection, _ time.Time) error {
@@ -264,7 +264,7 @@ func TestFailureDoesNotOutliveItsCause(t *testing.T) {
 	limits := f.Client.CoreV1().LimitRanges(f.Namespace)
 	_, err := limits.Create(t.Context(), limit, metav1.CreateOptions{})
 	f.must(err)
-	function := f.caller(pool.Policy{})
+	function := f.caller()
 	if got := f.call(function, "echo"); problem.ReasonOf(got.err) != problem.PodSizeQuota {
 		t.Fatalf("got %v", got.err)
 	}

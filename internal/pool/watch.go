@@ -36,7 +36,7 @@ func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 		}
 		return false, nil
 	}
-	relay := func(event watch.Event) (bool, error) {
+	relay := func(event watch.Event) (bool, error) { //nolint:unparam // only an error ends it
 		next, ok := event.Object.(*corev1.Pod)
 		if !ok || event.Type == watch.Deleted || next.UID != pod.UID {
 			return false, errGone

@@ -85,5 +85,5 @@ func (r Remedies) Add(err error) error {
 	if _, done := errors.AsType[remedied](err); done || remedy == "" {
 		return err
 	}
-	return remedied{fmt.Errorf("%w; %s", err, remedy)}
+	return remedied{error: fmt.Errorf("%w; %s", err, remedy)}
 }

@@ -46,7 +46,12 @@ func installFilter() error {
 		return fmt.Errorf("setting no_new_privs: %w", err)
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	if _, _, errno := unix.Syscall(
+		unix.SYS_PRCTL,
+		unix.PR_SET_SECCOMP,
+		unix.SECCOMP_MODE_FILTER,
+		uintptr(unsafe.Pointer(&program)),
+	); errno != 0 {
 		return fmt.Errorf("installing a seccomp filter: %w", errno)
 	}
 	// Some sandboxes accept a filter and do not apply it.
@@ -60,10 +65,10 @@ func installFilter() error {
 // The system calls that make a socket, for each ABI that an amd64 or arm64
 // kernel runs. socketcall hides its arguments in memory, so it is refused whole.
 var abis = []struct{ arch, socket, socketcall uint32 }{
-	{unix.AUDIT_ARCH_X86_64, 41, noSyscall},
-	{unix.AUDIT_ARCH_I386, 359, 102},
-	{unix.AUDIT_ARCH_AARCH64, 198, noSyscall},
-	{unix.AUDIT_ARCH_ARM, 281, noSyscall},
+	{arch: unix.AUDIT_ARCH_X86_64, socket: 41, socketcall: noSyscall},
+	{arch: unix.AUDIT_ARCH_I386, socket: 359, socketcall: 102},
+	{arch: unix.AUDIT_ARCH_AARCH64, socket: 198, socketcall: noSyscall},
+	{arch: unix.AUDIT_ARCH_ARM, socket: 281, socketcall: noSyscall},
 }
 
 const (

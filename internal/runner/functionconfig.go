@@ -120,7 +120,9 @@ func (o *containerOverrides) apply(c *corev1.Container) {
 		c.Resources = *o.Resources.DeepCopy()
 	}
 	if o.Env != nil { // the wrapper's own settings stay
-		c.Env = append(slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return !strings.HasPrefix(e.Name, evaluator.EnvPrefix) }), o.Env...)
+		c.Env = append(
+			slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return !strings.HasPrefix(e.Name, evaluator.EnvPrefix) }),
+			o.Env...)
 	}
 	if o.EnvFrom != nil {
 		c.EnvFrom = o.EnvFrom
@@ -155,7 +157,9 @@ func (p *pods) readFunctionConfigs(ctx context.Context, hadSome bool) (specs []f
 func acknowledge(ctx context.Context, client dynamic.ResourceInterface, f *functionConfig) error {
 	if i := slices.Index(f.Finalizers, porchFinalizer); i >= 0 {
 		at := fmt.Sprintf("/metadata/finalizers/%d", i)
-		patch, _ := json.Marshal([]templating.Operation{{Op: "test", Path: at, Value: []byte(`"` + porchFinalizer + `"`)}, {Op: "remove", Path: at}})
+		patch, _ := json.Marshal(
+			[]templating.Operation{{Op: "test", Path: at, Value: []byte(`"` + porchFinalizer + `"`)}, {Op: "remove", Path: at}},
+		)
 		if _, err := client.Patch(ctx, f.Name, types.JSONPatchType, patch, metav1.PatchOptions{}); err != nil {
 			return err
 		}

@@ -51,7 +51,8 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 	flags.StringVar(&o.prefix, "default-image-prefix", image.DefaultPrefix, "repository of image names without a slash")
 	flags.StringVar(&o.namespace, "pod-namespace", "porch-fn-system", "namespace of the function pods")
 	flags.StringVar(&o.template, "function-pod-template", "", "ConfigMap in the runner's namespace that shapes the pods")
-	flags.StringVar(&o.podCache, "pod-cache-config", "/pod-cache-config/pod-cache-config.yaml", "file with images to keep warm, and their settings")
+	flags.StringVar(&o.podCache, "pod-cache-config", "/pod-cache-config/pod-cache-config.yaml",
+		"file with images to keep warm, and their settings")
 	flags.BoolVar(&o.warmUp, "warm-up-pod-cache", true, "start pods for the configured images before serving")
 	flags.DurationVar(&o.ttl, "pod-ttl", 30*time.Minute, "how long an idle pod waits before it retires")
 	flags.DurationVar(&o.scanInterval, "scan-interval", time.Minute, "how often finished pods are deleted")
@@ -62,31 +63,37 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 		flags.BoolVar(&o.private, name, false, "use the Docker config at --registry-auth-secret-path")
 		flags.BoolVar(&o.privateTLS, name+"-tls", false, "trust the CA in --tls-secret-path too")
 	}
-	flags.StringVar(&o.authPath, "registry-auth-secret-path", "/var/tmp/config-secret/.dockerconfigjson", "Docker config for private registries")
+	flags.StringVar(&o.authPath, "registry-auth-secret-path", "/var/tmp/config-secret/.dockerconfigjson",
+		"Docker config for private registries")
 	flags.StringVar(&o.authSecret, "registry-auth-secret-name", "auth-secret", "pull secret that is made of it for the pods")
 	flags.StringVar(&o.caDir, "tls-secret-path", "/var/tmp/tls-secret/", "directory with the registries' ca.crt or ca.pem")
 	return flags.String("disable-runtimes", "", "comma-separated: exec, pod")
 }
 
 func (o *options) addOwnFlags(flags *flag.FlagSet) {
-	flags.BoolVar(&o.harden, "harden", false, "run functions as nobody, with no network, no token, a read-only root and one call at a time")
+	flags.BoolVar(&o.harden, "harden", false,
+		"run functions as nobody, with no network, no token, a read-only root and one call at a time")
 	flags.StringVar(&o.dial, "dial", string(pool.Auto), "pod, service, or auto: through the Service if a mesh has added a sidecar")
 	flags.IntVar(&o.maxQueue, "max-queue-length", 256, "how many calls may wait for one function")
 	flags.DurationVar(&o.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "how long a pod may take to start")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on accepting calls after SIGTERM")
 	flags.DurationVar(&o.reloadInterval, "reload-interval", 10*time.Second, "how often templates and FunctionConfigs are read")
 	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute, "how long a tag's digest is used before it is looked up again")
-	flags.BoolVar(&o.removePorchs, "remove-porch-pods", true, "delete the pods and Services that Porch's runner left in --pod-namespace")
+	flags.BoolVar(&o.removePorchs, "remove-porch-pods", true,
+		"delete the pods and Services that Porch's runner left in --pod-namespace")
 	flags.StringVar(&o.tls.cert, "tls-cert-file", "", "serve TLS with this certificate")
 	flags.StringVar(&o.tls.key, "tls-key-file", "", "and this key")
 	flags.StringVar(&o.tls.clientCA, "tls-client-ca-file", "", "require a client certificate that these CAs signed")
-	flags.BoolVar(&o.allowScripts, "allow-scripts", false, "run the Python and Node scripts in function configs, whatever --allowed-images says")
+	flags.BoolVar(&o.allowScripts, "allow-scripts", false,
+		"run the Python and Node scripts in function configs, whatever --allowed-images says")
 	flags.Func("runtime-image", "[LANGUAGE[:VERSION]=]IMAGE to run scripts in, not the stock one", func(entry string) error {
 		o.scripts.Images = append(o.scripts.Images, entry)
 		return o.scripts.Check()
 	})
-	flags.StringVar(&o.scripts.Secret, "package-secret", "", "Secret in --pod-namespace with the pip.conf or .npmrc for scripts' dependencies")
-	flags.BoolVar(&o.scripts.InstallScripts, "allow-install-scripts", false, "let scripts' dependencies run code while they are installed")
+	flags.StringVar(&o.scripts.Secret, "package-secret", "",
+		"Secret in --pod-namespace with the pip.conf or .npmrc for scripts' dependencies")
+	flags.BoolVar(&o.scripts.InstallScripts, "allow-install-scripts", false,
+		"let scripts' dependencies run code while they are installed")
 	o.registries.Add(flags)
 }
 
@@ -117,11 +124,14 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	}
 	fail(flags.NArg() > 0, fmt.Sprintf("unexpected argument %q; a switch is written --name=false", flags.Arg(0)))
 	fail(o.usePods && o.wrapperImage == "", "WRAPPER_SERVER_IMAGE must be set, unless --disable-runtimes has pod")
-	fail(!slices.Contains([]pool.Direct{pool.ToPod, pool.ToService, pool.Auto}, pool.Direct(o.dial)), fmt.Sprintf("--dial: %q must be pod, service or auto", o.dial))
-	fail(min(o.ttl, o.scanInterval, o.reloadInterval, o.readyTimeout) <= 0, "--pod-ttl, --scan-interval, --reload-interval and --pod-ready-timeout must be positive")
+	fail(!slices.Contains([]pool.Direct{pool.ToPod, pool.ToService, pool.Auto}, pool.Direct(o.dial)),
+		fmt.Sprintf("--dial: %q must be pod, service or auto", o.dial))
+	fail(min(o.ttl, o.scanInterval, o.reloadInterval, o.readyTimeout) <= 0,
+		"--pod-ttl, --scan-interval, --reload-interval and --pod-ready-timeout must be positive")
 	fail(o.maxMessage < 1 || o.maxMessage > 1<<30, "--max-request-body-size must be from 1 byte to 1 GiB")
 	fail(o.maxQueue < 1, "--max-queue-length must be at least 1")
-	fail((o.tls.cert == "") != (o.tls.key == "") || (o.tls.cert == "" && o.tls.clientCA != ""), "TLS needs both --tls-cert-file and --tls-key-file")
+	fail((o.tls.cert == "") != (o.tls.key == "") || (o.tls.cert == "" && o.tls.clientCA != ""),
+		"TLS needs both --tls-cert-file and --tls-key-file")
 	return o, errors.Join(errs...)
 }
 

@@ -38,7 +38,11 @@ func must[T any](value T, err error) T {
 func start(t *testing.T) (client porchpb.FunctionEvaluatorClient, stop func()) {
 	dir := t.TempDir()
 	must(0, os.Symlink("/bin/sh", filepath.Join(dir, "sh")))
-	must(0, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte("functions: [{function: sh, images: ['sh:v1.2.0']}, {function: absent, images: ['gone:v1']}]"), 0o600))
+	must(
+		0,
+		os.WriteFile(filepath.Join(dir, "config.yaml"),
+			[]byte("functions: [{function: sh, images: ['sh:v1.2.0']}, {function: absent, images: ['gone:v1']}]"), 0o600),
+	)
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	must(0, listener.Close())
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
@@ -46,10 +50,14 @@ func start(t *testing.T) (client porchpb.FunctionEvaluatorClient, stop func()) {
 	done := make(chan error)
 	go func() {
 		// The guard refuses this prefix, so no registry is asked.
-		done <- Run(ctx, io.Discard, []string{"-port", port, "--disable-runtimes=pod,unknown", "--functions", dir, "-config=" + dir + "/config.yaml",
+		done <- Run(ctx, io.Discard, []string{"-port", port, "--disable-runtimes=pod,unknown", "--functions", dir,
+			"-config=" + dir + "/config.yaml",
 			"--default-image-prefix", listener.Addr().String() + "/fn", "--max-request-body-size=500", "--shutdown-delay=0"})
 	}()
-	conn := must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true))))
+	conn := must(
+		grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithDefaultCallOptions(grpc.WaitForReady(true))),
+	)
 	return porchpb.NewFunctionEvaluatorClient(conn), func() { cancel(); must(0, errors.Join(conn.Close(), <-done)) }
 }
 
@@ -69,10 +77,12 @@ func TestExecutableEvaluator(t *testing.T) {
 		{"gone:v1", "", "", ok, codes.NotFound, "no binary"},
 		{"", "", "../../../../../bin/sh", ok, codes.InvalidArgument, "not below --functions"},
 		{"No Name", "", "", ok, codes.InvalidArgument, "no image name"},
-		{"sh:v1.2.0", "", "", ok + "; echo 'results: [bad]'; echo why >&2; exit 4", codes.Internal, "exit code 4\nresults: [bad]\nstderr: why"},
+		{"sh:v1.2.0", "", "", ok + "; echo 'results: [bad]'; echo why >&2; exit 4", codes.Internal, "exit code 4\n" +
+			"results: [bad]\nstderr: why"},
 		{"sh:v1.2.0", "", "", ok + "; printf %600s", codes.ResourceExhausted, "has 619 bytes"},
 	} {
-		_, err := client.EvaluateFunction(t.Context(), &porchpb.EvaluateFunctionRequest{Image: c.image, Tag: c.tag, ExecPath: c.execPath, ResourceList: []byte(c.script)})
+		_, err := client.EvaluateFunction(t.Context(),
+			&porchpb.EvaluateFunctionRequest{Image: c.image, Tag: c.tag, ExecPath: c.execPath, ResourceList: []byte(c.script)})
 		if status.Code(err) != c.code || !strings.Contains(status.Convert(err).Message(), c.text) {
 			t.Errorf("%+v: got %v", c, err)
 		}
@@ -82,7 +92,9 @@ func TestExecutableEvaluator(t *testing.T) {
 func TestTraceIsContinuedAndHandedOn(t *testing.T) {
 	const id = "0123456789abcdef" // 16 bytes, which the export holds as they are
 	parent := fmt.Sprintf("00-%x-00000000000000aa-01", id)
-	ctx, _ := must(newTelemetry(t.Context())).startSpan(metadata.NewIncomingContext(t.Context(), metadata.Pairs("traceparent", parent)), "call")
+	ctx, _ := must(
+		newTelemetry(t.Context()),
+	).startSpan(metadata.NewIncomingContext(t.Context(), metadata.Pairs("traceparent", parent)), "call")
 	if sent, _ := metadata.FromOutgoingContext(ctx); fmt.Sprint(sent.Get("traceparent")) != "["+parent+"]" {
 		t.Errorf("the pod would get %v", sent)
 	}
@@ -107,8 +119,10 @@ func TestPorchsFlagsAreKnown(t *testing.T) {
 	t.Setenv("WRAPPER_SERVER_IMAGE", "wrapper")
 	for _, dashes := range []string{"-", "--"} {
 		var args []string
-		for flag := range strings.FieldsSeq(`port=1 disable-runtimes=exec log-level=5 functions=f config= pod-cache-config=p function-pod-template=t warm-up-pod-cache=false
-			pod-namespace=n pod-ttl=1m scan-interval=1s enable-private-registries enable-private-registries-tls enable-private-registry enable-private-registry-tls
+		for flag := range strings.FieldsSeq(`port=1 disable-runtimes=exec log-level=5 functions=f config=
+			pod-cache-config=p function-pod-template=t warm-up-pod-cache=false
+			pod-namespace=n pod-ttl=1m scan-interval=1s enable-private-registries enable-private-registries-tls
+			enable-private-registry enable-private-registry-tls
 			registry-auth-secret-path=p registry-auth-secret-name=n tls-secret-path=p max-request-body-size=1 max-waitlist-length=1
 			max-parallel-pods-per-function=2 default-image-prefix=r.test/ max-grpc-retries=0`) {
 			args = append(args, dashes+flag)
@@ -124,9 +138,14 @@ func TestPorchsFlagsAreKnown(t *testing.T) {
 
 func TestPodCacheInBothShapes(t *testing.T) {
 	opts := &options{prefix: "r.test", ttl: time.Minute, maxPods: 1}
-	for text, maxPods := range map[string]int{"fn:v1: 2h": 1, "- {name: 'r.test/fn:v1', timeToLive: 2h, maxParallelPodsPerFunction: 3}": 3} {
+	for text, maxPods := range map[string]int{"fn:v1: 2h": 1, "- {name: 'r.test/fn:v1', timeToLive: 2h, " +
+		"maxParallelPodsPerFunction: 3}": 3} {
 		c := config{podCache: must(parsePodCache([]byte(text)))}
-		if settings, policy := c.settingsFor(must(image.Parse("r.test/fn:v1")), opts); settings.TTL != 2*time.Hour || policy.MaxPods != maxPods || fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
+		if settings, policy := c.settingsFor(
+			must(image.Parse("r.test/fn:v1")),
+			opts,
+		); settings.TTL != 2*time.Hour || policy.MaxPods != maxPods ||
+			fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
 			t.Errorf("%s gives %v, %+v", text, settings.TTL, policy)
 		}
 	}
@@ -135,11 +154,14 @@ func TestPodCacheInBothShapes(t *testing.T) {
 func TestRefusedLookUpIsTriedOnceMoreWithNewCredentials(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "config.json")
 	var seen []string
-	_, err := authorized(&registry{opts: &options{private: true, authPath: file}}, func(credentials []image.Credential) (int, error) {
-		seen = append(seen, fmt.Sprint(len(credentials)))
-		must(0, os.WriteFile(file, []byte(`{"auths": {"r.test": {}}}`), 0o600))
-		return 0, image.ErrDenied
-	})
+	_, err := authorized(
+		&registry{opts: &options{private: true, authPath: file}},
+		func(credentials []image.Credential) (int, error) {
+			seen = append(seen, fmt.Sprint(len(credentials)))
+			must(0, os.WriteFile(file, []byte(`{"auths": {"r.test": {}}}`), 0o600))
+			return 0, image.ErrDenied
+		},
+	)
 	if err == nil || fmt.Sprint(seen) != "[0 1]" {
 		t.Errorf("got %v after %v", err, seen)
 	}

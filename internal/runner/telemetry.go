@@ -38,11 +38,18 @@ func newTelemetry(ctx context.Context) (*telemetry, error) {
 	t := &telemetry{registry: prometheus.NewRegistry(), tracer: noop.NewTracerProvider().Tracer("")}
 	t.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	metrics := promauto.With(t.registry)
-	t.calls = metrics.NewCounterVec(prometheus.CounterOpts{Name: "fnrunner_calls_total", Help: "Calls, by evaluator and gRPC code."}, []string{"evaluator", "code"})
+	t.calls = metrics.NewCounterVec(
+		prometheus.CounterOpts{Name: "fnrunner_calls_total", Help: "Calls, by evaluator and gRPC code."},
+		[]string{"evaluator", "code"},
+	)
 	t.latency = metrics.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "fnrunner_call_duration_seconds", Help: "Time from a call's arrival to its answer.", Buckets: prometheus.ExponentialBuckets(0.002, 3, 11),
+		Name:    "fnrunner_call_duration_seconds",
+		Help:    "Time from a call's arrival to its answer.",
+		Buckets: prometheus.ExponentialBuckets(0.002, 3, 11),
 	}, []string{"evaluator"})
-	t.coldStarts = metrics.NewCounter(prometheus.CounterOpts{Name: "fnrunner_cold_starts_total", Help: "Pods that this replica created."})
+	t.coldStarts = metrics.NewCounter(
+		prometheus.CounterOpts{Name: "fnrunner_cold_starts_total", Help: "Pods that this replica created."},
+	)
 	return t, errors.Join(t.serveMetrics(ctx), t.exportTraces(ctx))
 }
 
@@ -54,7 +61,8 @@ func (t *telemetry) serveMetrics(ctx context.Context) error {
 	if os.Getenv("OTEL_METRICS_EXPORTER") != "prometheus" {
 		return nil
 	}
-	address := net.JoinHostPort(cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_HOST"), "localhost"), cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_PORT"), "9464"))
+	address := net.JoinHostPort(cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_HOST"), "localhost"),
+		cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_PORT"), "9464"))
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("cannot serve metrics: %w", err)

@@ -46,11 +46,12 @@ func (o tlsOptions) serverOptions() ([]grpc.ServerOption, error) {
 	}
 	_, err := o.load(nil)
 	return []grpc.ServerOption{
-		grpc.Creds(eitherCredentials{credentials.NewTLS(&tls.Config{GetConfigForClient: o.load})}),
+		grpc.Creds(eitherCredentials{TransportCredentials: credentials.NewTLS(&tls.Config{GetConfigForClient: o.load})}),
 		// The tap runs before a request's body is read.
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
 			caller, ok := peer.FromContext(ctx)
-			if (ok && caller.AuthInfo != nil && caller.AuthInfo.AuthType() == "tls") || strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") {
+			if (ok && caller.AuthInfo != nil && caller.AuthInfo.AuthType() == "tls") ||
+				strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") {
 				return ctx, nil
 			}
 			return nil, status.Error(codes.Unauthenticated, "this runner takes calls only over TLS")
@@ -65,7 +66,7 @@ type eitherCredentials struct {
 
 func (c eitherCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	const tlsHandshake = 0x16
-	peeked := peekedConn{conn, bufio.NewReaderSize(conn, 16)}
+	peeked := peekedConn{Conn: conn, reader: bufio.NewReaderSize(conn, 16)}
 	first, err := peeked.reader.Peek(1)
 	if err != nil {
 		return nil, nil, err

@@ -75,7 +75,11 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 		err = errors.New("it exited before main returned")
 	}
 	if err != nil {
-		return evaluator.Outcome{}, &evaluator.Error{Kind: evaluator.Failed, Err: fmt.Errorf("the script %s: %w", s.Name, err), Outcome: out}
+		return evaluator.Outcome{}, &evaluator.Error{
+			Kind:    evaluator.Failed,
+			Err:     fmt.Errorf("the script %s: %w", s.Name, err),
+			Outcome: out,
+		}
 	}
 	return out, nil
 }
@@ -126,7 +130,8 @@ func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err 
 			items.Content[i] = yamledit.ViaJSON.Merge(before, item)
 		}
 	}
-	if results != nil && slices.ContainsFunc(results.Content, func(r *yaml.Node) bool { return yamlnode.Text(r, "severity") == "error" }) {
+	if results != nil &&
+		slices.ContainsFunc(results.Content, func(r *yaml.Node) bool { return yamlnode.Text(r, "severity") == "error" }) {
 		exitCode = 1
 	}
 	stdout, err = krm.List{Items: items.Content, Results: results}.Encode()

@@ -65,7 +65,11 @@ func itemKeys(n *yaml.Node) []string {
 	if id := note("id"); id != "" {
 		keys = append(keys, "id "+id)
 	}
-	keys = append(keys, fmt.Sprintf("name %q %q %q", yamlnode.Text(n, "kind"), yamlnode.Text(n, "metadata", "namespace"), yamlnode.Text(n, "metadata", "name")))
+	keys = append(
+		keys,
+		fmt.Sprintf("name %q %q %q", yamlnode.Text(n, "kind"), yamlnode.Text(n, "metadata", "namespace"),
+			yamlnode.Text(n, "metadata", "name")),
+	)
 	if file := note("path"); file != "" {
 		keys = append(keys, fmt.Sprintf("place %q %q %q", note("package-path"), file, note("index")))
 	}

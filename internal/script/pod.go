@@ -70,7 +70,8 @@ func (p Policy) Image(r Runtime) string {
 			}
 		}
 	}
-	return fmt.Sprintf("docker.io/library/%s:%s-slim", r.Name, cmp.Or(r.Version, map[string]string{python: "3.13", node: "22"}[r.Name]))
+	return fmt.Sprintf("docker.io/library/%s:%s-slim", r.Name,
+		cmp.Or(r.Version, map[string]string{python: "3.13", node: "22"}[r.Name]))
 }
 
 // Shape returns the settings for an environment's pods.
@@ -106,9 +107,17 @@ func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Setti
 func (p Policy) addInstaller(pod *corev1.Pod, argv []string, dependencies string) {
 	fn := templating.Function(pod)
 	installer := corev1.Container{
-		Name: "install-dependencies", Image: fn.Image, ImagePullPolicy: fn.ImagePullPolicy, Command: expansion.EscapeAll(argv), WorkingDir: "/tmp",
-		Env:       []corev1.EnvVar{{Name: "DEPENDENCIES", Value: base64.StdEncoding.EncodeToString([]byte(dependencies))}, {Name: "HOME", Value: "/tmp"}},
-		Resources: *fn.Resources.DeepCopy(), SecurityContext: fn.SecurityContext.DeepCopy(),
+		Name:            "install-dependencies",
+		Image:           fn.Image,
+		ImagePullPolicy: fn.ImagePullPolicy,
+		Command:         expansion.EscapeAll(argv),
+		WorkingDir:      "/tmp",
+		Env: []corev1.EnvVar{
+			{Name: "DEPENDENCIES", Value: base64.StdEncoding.EncodeToString([]byte(dependencies))},
+			{Name: "HOME", Value: "/tmp"},
+		},
+		Resources:                *fn.Resources.DeepCopy(),
+		SecurityContext:          fn.SecurityContext.DeepCopy(),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 	mount := func(name, path string, source corev1.VolumeSource) {
@@ -118,18 +127,29 @@ func (p Policy) addInstaller(pod *corev1.Pod, argv []string, dependencies string
 	mount(podspec.DependenciesVolume, "/dependencies", corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)})
 	mount("fnrunner-install", "/tmp", corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)})
 	if p.Secret != "" {
-		mount("fnrunner-package-registry", "/package-registry", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.Secret}})
-		installer.Env = append(installer.Env,
-			corev1.EnvVar{Name: "PIP_CONFIG_FILE", Value: "/package-registry/pip.conf"}, corev1.EnvVar{Name: "NPM_CONFIG_USERCONFIG", Value: "/package-registry/.npmrc"})
+		mount("fnrunner-package-registry", "/package-registry",
+			corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.Secret}})
+		installer.Env = append(
+			installer.Env,
+			corev1.EnvVar{
+				Name:  "PIP_CONFIG_FILE",
+				Value: "/package-registry/pip.conf",
+			},
+			corev1.EnvVar{Name: "NPM_CONFIG_USERCONFIG", Value: "/package-registry/.npmrc"},
+		)
 	}
-	fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: podspec.DependenciesVolume, MountPath: "/dependencies", ReadOnly: true})
+	fn.VolumeMounts = append(fn.VolumeMounts,
+		corev1.VolumeMount{Name: podspec.DependenciesVolume, MountPath: "/dependencies", ReadOnly: true})
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, installer)
 }
 
-const runsCode = "%q could run code while it is installed, beside the registry's credentials; name a package of the registry, or allow it with --allow-install-scripts"
+const runsCode = "%q could run code while it is installed, beside the registry's credentials; " +
+	"name a package of the registry, or allow it with --allow-install-scripts"
 
 // A requirement by name, with extras, versions, markers and hashes. Options, URLs and paths get round --only-binary.
-var requirement = regexp.MustCompile(`^([A-Za-z0-9][\w.-]*\s*(\[[\w\s,.-]*\])?[\s(]*([<>=!~]=?=?\s*[\w.*+!-]+[\s,)]*)*(;[\w\s"'<>=!~.()*-]*)?)?(\s*--hash=\w+:\w+)*$`)
+var requirement = regexp.MustCompile(
+	`^([A-Za-z0-9][\w.-]*\s*(\[[\w\s,.-]*\])?[\s(]*([<>=!~]=?=?\s*[\w.*+!-]+[\s,)]*)*(;[\w\s"'<>=!~.()*-]*)?)?(\s*--hash=\w+:\w+)*$`,
+)
 
 var requirementComment = regexp.MustCompile(`(^|\s)#.*`)
 

@@ -44,7 +44,7 @@ func ParseRuntime(text string) (Runtime, error) {
 	if (name != python && name != node) || !version.MatchString(v) {
 		return Runtime{}, fmt.Errorf("%q is no runtime; write python or node, with a version if you like: python:3.12, node:22", text)
 	}
-	return Runtime{name, v}, nil
+	return Runtime{Name: name, Version: v}, nil
 }
 
 // RuntimeOf goes by a file's extension.
@@ -124,7 +124,10 @@ func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err er
 	s.Name = cmp.Or(s.Name, map[string]string{python: "source.py", node: "source.js"}[r.Name])
 	switch {
 	case len(s.Source) == 0:
-		err = fmt.Errorf("%s needs a script: the function config's `source` (in a ConfigMap, `data.source`) is missing or empty", r.Image())
+		err = fmt.Errorf(
+			"%s needs a script: the function config's `source` (in a ConfigMap, `data.source`) is missing or empty",
+			r.Image(),
+		)
 	case len(s.Source) > maxSource:
 		err = fmt.Errorf("the script has %d bytes, over the limit of %d MiB", len(s.Source), maxSource>>20)
 	case len(s.Dependencies) > maxDependencies:

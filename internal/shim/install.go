@@ -44,7 +44,7 @@ func Install(dir string, settings map[string]string) error {
 			}
 		}
 	}
-	text, err := json.MarshalIndent(record{recordVersion, settings}, "", "  ")
+	text, err := json.MarshalIndent(record{Version: recordVersion, Settings: settings}, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,10 @@ func Install(dir string, settings map[string]string) error {
 	if settings["FNRUNNER_TOKEN"]+settings["FNRUNNER_PASSWORD"] != "" {
 		mode = 0o600
 	}
-	if err := replace(filepath.Join(dir, recordName), func(temp string) error { return os.WriteFile(temp, append(text, '\n'), mode) }); err != nil {
+	if err := replace(
+		filepath.Join(dir, recordName),
+		func(temp string) error { return os.WriteFile(temp, append(text, '\n'), mode) },
+	); err != nil {
 		return err
 	}
 	for i, name := range runtimes {

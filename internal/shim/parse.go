@@ -53,7 +53,8 @@ func Parse(args []string) (Request, error) {
 	case strings.HasPrefix(words, "run "):
 		request, err = parseRun(args[1:])
 	default:
-		err = fmt.Errorf("the command %q is not supported, only run, version and image ls", strings.Join(args[:min(len(args), 1)], ""))
+		err = fmt.Errorf("the command %q is not supported, only run, version and image ls",
+			strings.Join(args[:min(len(args), 1)], ""))
 	}
 	if err != nil {
 		return request, fmt.Errorf("fnrunner's stand-in for docker: %w", err)
@@ -99,7 +100,8 @@ func parseRun(args []string) (r Request, err error) {
 		readOnly := slices.ContainsFunc(strings.Split(mount, ","), func(field string) bool {
 			return slices.Contains([]string{"readonly", "ro"}, strings.TrimSuffix(field, "=true"))
 		})
-		refuse(!readOnly, "--mount %s: a writable mount (rw=true) is not supported: the files are uploaded, and nothing is copied back", mount)
+		refuse(!readOnly,
+			"--mount %s: a writable mount (rw=true) is not supported: the files are uploaded, and nothing is copied back", mount)
 	}
 	if *user != "nobody" {
 		uidText, gidText, grouped := strings.Cut(*user, ":")

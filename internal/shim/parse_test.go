@@ -27,7 +27,8 @@ func TestParse(t *testing.T) {
 	}
 	for args, want := range map[string]string{
 		"": `""`, "push fn": `"push"`, "run": "needs an image", "run --privileged fn": "--privileged", "run fn arg": `["arg"]`,
-		"run --network bridge fn": "--network bridge", "run --user root fn": "--user root", "run --mount type=bind,source=a,target=/b fn": "rw=true",
+		"run --network bridge fn": "--network bridge", "run --user root fn": "--user root", "run --mount " +
+			"type=bind,source=a,target=/b fn": "rw=true",
 	} {
 		if _, err := shim.Parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want a refusal that names %s", args, err, want)

@@ -126,13 +126,22 @@ func (s *server) awaitGone(pid string) {
 
 func TestRunCarriesEverything(t *testing.T) {
 	s := start(t)
-	out, err := s.Evaluate(t.Context(), evaluator.Call{Stdin: []byte(`head -c 9000000 /dev/zero; echo "$A$FNRUNNER_LOOPBACK_ONLY" >&2; kill -9 $$`), Env: []string{"A=a"}})
+	out, err := s.Evaluate(
+		t.Context(),
+		evaluator.Call{
+			Stdin: []byte(`head -c 9000000 /dev/zero; echo "$A$FNRUNNER_LOOPBACK_ONLY" >&2; kill -9 $$`),
+			Env:   []string{"A=a"},
+		},
+	)
 	s.must(err)
 	if len(out.Stdout) != 9000000 || string(out.Stderr) != "a\n" || out.ExitCode != 137 {
 		t.Errorf("got %d bytes, %q, exit code %d", len(out.Stdout), out.Stderr, out.ExitCode)
 	}
 	out, err = s.run(`echo first >&2; head -c 9000000 /dev/zero >&2; echo last >&2`)
-	if text := string(out.Stderr); err != nil || len(text) > 2<<20 || !strings.HasPrefix(text, "first") || !strings.HasSuffix(text, "last\n") {
+	if text := string(
+		out.Stderr,
+	); err != nil || len(text) > 2<<20 || !strings.HasPrefix(text, "first") ||
+		!strings.HasSuffix(text, "last\n") {
 		t.Errorf("got %d bytes of stderr, %v", len(text), err)
 	}
 }
@@ -153,13 +162,16 @@ func TestPorchProtocol(t *testing.T) {
 			codes.Internal, "failed to evaluate function \"fn\": exit code 3\nresults:\n- message: bad\nstderr: why",
 		},
 	} {
-		reply, err := porchpb.NewFunctionEvaluatorClient(s.Conn).EvaluateFunction(t.Context(), &porchpb.EvaluateFunctionRequest{ResourceList: []byte(script), Image: "fn"})
+		reply, err := porchpb.NewFunctionEvaluatorClient(s.Conn).
+			EvaluateFunction(t.Context(), &porchpb.EvaluateFunctionRequest{ResourceList: []byte(script), Image: "fn"})
 		got := string(reply.GetResourceList()) + string(reply.GetLog()) + status.Convert(err).Message()
 		if status.Code(err) != want.code || !strings.Contains(got, want.text) {
 			t.Errorf("%.40s: got %s, %q; want %v", script, status.Code(err), got, want)
 		}
 	}
-	out, err := evaluator.Porch{Conn: s.Conn}.Evaluate(t.Context(), evaluator.Call{Stdin: []byte(`echo results: [x]; echo why >&2; exit 3`)})
+	out, err := evaluator.Porch{
+		Conn: s.Conn,
+	}.Evaluate(t.Context(), evaluator.Call{Stdin: []byte(`echo results: [x]; echo why >&2; exit 3`)})
 	s.must(err)
 	if out.ExitCode != 3 || string(out.Stderr) != "why\n" || !strings.HasSuffix(string(out.Stdout), "results: [x]\n") {
 		t.Errorf("the details give %+v", out)
@@ -237,10 +249,16 @@ func TestBusyAndWrongPod(t *testing.T) {
 	go func() { _, _ = s.run("echo $$ >pid; sleep 1000") }()
 	pid, _ := strconv.Atoi(s.pid())
 	defer syscall.Kill(-pid, syscall.SIGKILL) //nolint:errcheck // it may be gone
-	if _, err := (evaluator.Client{Conn: s.Conn, MaxWait: time.Millisecond}).Evaluate(t.Context(), evaluator.Call{}); !errors.Is(err, evaluator.ErrBusy) {
+	if _, err := (evaluator.Client{Conn: s.Conn, MaxWait: time.Millisecond}).Evaluate(
+		t.Context(),
+		evaluator.Call{},
+	); !errors.Is(err, evaluator.ErrBusy) {
 		t.Errorf("got %v, want ErrBusy", err)
 	}
-	if _, err := (evaluator.Client{Conn: s.Conn, PodUID: "other"}).Evaluate(t.Context(), evaluator.Call{}); !strings.Contains(fmt.Sprint(err), "this is pod mine") {
+	if _, err := (evaluator.Client{Conn: s.Conn, PodUID: "other"}).Evaluate(
+		t.Context(),
+		evaluator.Call{},
+	); !strings.Contains(fmt.Sprint(err), "this is pod mine") {
 		t.Errorf("got %v, want a refusal", err)
 	}
 }
@@ -312,7 +330,10 @@ func TestAPodThatCannotBeEmptiedRetires(t *testing.T) {
 	s.must(os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600))
 	first := <-done
 	second := <-done
-	if lost, ok := errors.AsType[*evaluator.LostError](errors.Join(first, second)); !ok || lost.Started || (first != nil && second != nil) {
+	if lost, ok := errors.AsType[*evaluator.LostError](
+		errors.Join(first, second),
+	); !ok || lost.Started ||
+		(first != nil && second != nil) {
 		t.Errorf("got %v and %v, want one success, and one call that never began", first, second)
 	}
 	s.must(s.cmd.Wait())
@@ -339,7 +360,8 @@ func TestAStalledUploadLosesItsTurn(t *testing.T) {
 
 func TestAnOversizeRequestIsRefusedByItsHeader(t *testing.T) {
 	s := start(t)
-	_, err := porchpb.NewFunctionEvaluatorClient(s.Conn).EvaluateFunction(t.Context(), &porchpb.EvaluateFunctionRequest{ResourceList: make([]byte, 8<<20)})
+	_, err := porchpb.NewFunctionEvaluatorClient(s.Conn).
+		EvaluateFunction(t.Context(), &porchpb.EvaluateFunctionRequest{ResourceList: make([]byte, 8<<20)})
 	// These are gRPC's words, from before it reads the message.
 	if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "larger than max") {
 		t.Errorf("got %v", err)

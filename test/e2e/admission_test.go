@@ -16,7 +16,12 @@ const evaluatorLabel = "fn.kpt.dev/evaluator=true"
 func (u *user) admitted(manifest string, flags ...string) *corev1.Pod {
 	u.Helper()
 	pod := new(corev1.Pod)
-	u.must(yaml.Unmarshal([]byte(u.piping(manifest).kubectl(append([]string{"create", "-f", "-", "--dry-run=server", "-o", "yaml"}, flags...)...)), pod))
+	u.must(
+		yaml.Unmarshal(
+			[]byte(u.piping(manifest).kubectl(append([]string{"create", "-f", "-", "--dry-run=server", "-o", "yaml"}, flags...)...)),
+			pod,
+		),
+	)
 	return pod
 }
 
@@ -45,7 +50,8 @@ func porchPod(image, wrapper string) string {
 
 func TestKubectlRunGivesAnEvaluator(t *testing.T) {
 	u := parallelUser(t)
-	ref, _ := u.pushProbe("fn:v1", v1.Config{Entrypoint: []string{"/probe"}, Cmd: []string{"cmd"}, User: "4242", WorkingDir: "/work"})
+	ref, _ := u.pushProbe("fn:v1",
+		v1.Config{Entrypoint: []string{"/probe"}, Cmd: []string{"cmd"}, User: "4242", WorkingDir: "/work"})
 	u.tryKubectl("run", "f", "--image", ref, "-l", evaluatorLabel, "--", "arg").ok(`renamed "function"`)
 	r := u.fn("eval", "pkg", "--pod", "f", "--", "argv=", "id=", "cwd=")
 	equal(u, []string{r.said("argv"), r.said("id"), r.said("cwd")}, []string{`["/probe" "arg"]`, "4242 0", "/work"})
@@ -100,12 +106,16 @@ func TestWebhookLeavesAloneWhatItShould(t *testing.T) {
 	unlabelled := u.admitted(strings.Replace(complete, "fn.kpt.dev/image", "other", 1))
 	got := u.admitted(complete)
 	equal(u, got.Spec.Containers[0].Args, unlabelled.Spec.Containers[0].Args)
-	equal(u, []string{got.Spec.Containers[0].Image, got.Spec.InitContainers[0].Image}, []string{registry + "/absent:v1", "porch/wrapper:v1"})
+	equal(u, []string{got.Spec.Containers[0].Image, got.Spec.InitContainers[0].Image},
+		[]string{registry + "/absent:v1", "porch/wrapper:v1"})
 }
 
 func TestNativeSidecarKeepsItsPlaceAndFields(t *testing.T) {
 	u := parallelUser(t)
-	pod := u.admitted(podWith(evaluatorLabel, "{initContainers: [{name: s, image: s, restartPolicy: Always}], containers: [{name: c, image: "+probeImage+"}]}"))
+	pod := u.admitted(
+		podWith(evaluatorLabel,
+			"{initContainers: [{name: s, image: s, restartPolicy: Always}], containers: [{name: c, image: "+probeImage+"}]}"),
+	)
 	equal(u, []string{pod.Spec.InitContainers[0].Name, pod.Spec.InitContainers[1].Name}, []string{"s", "copy-wrapper-server"})
 	equal(u, []*corev1.ContainerRestartPolicy{pod.Spec.InitContainers[0].RestartPolicy, pod.Spec.InitContainers[1].RestartPolicy},
 		[]*corev1.ContainerRestartPolicy{new(corev1.ContainerRestartPolicyAlways), nil})

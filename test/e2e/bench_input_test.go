@@ -42,10 +42,13 @@ import (
 
 func evaluateWhen(context.Context, string, krm.Exchange) (bool, error) { return true, nil }
 `)
-	u.write("overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, filepath.Join(root, "internal/pipeline/when.go"), filepath.Join(u.dir, "when.go")))
+	u.write("overlay.json",
+		fmt.Sprintf(`{"Replace": {%q: %q}}`, filepath.Join(root, "internal/pipeline/when.go"), filepath.Join(u.dir, "when.go")))
 	start := func(name string, flags ...string) func(int) float64 {
 		program := filepath.Join(u.dir, name)
-		u.run(append(append([]string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}, flags...), "./cmd/kubectl-fnrunner")...).ok()
+		u.run(append(append([]string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}, flags...),
+			"./cmd/kubectl-fnrunner")...).
+			ok()
 		return func(int) float64 { return timed(func() { u.run(program, "--help").ok() }) }
 	}
 	m := medians(501, start("with"), start("without", "-overlay", filepath.Join(u.dir, "overlay.json")))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -53,10 +54,50 @@ func BenchmarkShortcuts(b *testing.B) {
 		u.write("overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, without))
 		ways = append(ways, eval(s.name, "-overlay", filepath.Join(u.dir, "overlay.json")))
 	}
+	ways = append(ways, func(sample int) float64 {
+		b.Setenv("GOGC", "100") // lategc yields to it
+		defer b.Setenv("GOGC", "")
+		return ways[0](sample)
+	})
 	ways[0](0)
 	u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
 	m := medians(21, ways...)
 	for i, s := range shortcuts {
 		row("eval, warm, at 30 ms / without "+s.name, "ms", m[0], m[i+1], goal{atMost: 0.9})
 	}
+	row("eval, warm, at 30 ms / with Go's own pace of collection", "ms", m[0], m[len(m)-1], goal{atMost: 0.9})
+}
+
+// BenchmarkAgainstRelease compares the plugin with the last release's, on the same pods.
+func BenchmarkAgainstRelease(b *testing.B) {
+	u := newUser(b)
+	released := filepath.Join(os.Getenv("RELEASED"), "bin", "kubectl-fnrunner")
+	compare := func(work string, samples int, u *user, prepare func(), args ...string) {
+		with := func(program string) func(int) float64 {
+			return func(int) float64 {
+				prepare()
+				return timed(func() { u.run(append([]string{program}, args...)...).ok() })
+			}
+		}
+		medians(1, with(plugin), with(released))
+		m := medians(samples, with(plugin), with(released))
+		row(work+" / the last release", "ms", m[0], m[1], goal{atMost: 1.1})
+	}
+	onePackage := func() { u.writePackage("one") }
+	tree := func() {
+		u.write("tree/Kptfile", kptfile(""))
+		for i := range 50 {
+			u.writePackage(fmt.Sprint("tree/p", i))
+		}
+	}
+	cold := func() {
+		onePackage()
+		u.kubectl("delete", "pods", "--all")
+	}
+	eval := []string{"eval", "one", "-i", setNamespace, "--", "namespace=new"}
+	compare("eval, warm", 31, u, onePackage, eval...)
+	compare("eval, warm, at 30 ms", 15, u.over(&link{delay: 15 * time.Millisecond}), onePackage, eval...)
+	compare("render of three functions, warm", 15, u, onePackage, "render", "one")
+	compare("render of 50 subpackages", 3, u, tree, "render", "tree")
+	compare("render of three functions, cold", 5, u, cold, "render", "one")
 }

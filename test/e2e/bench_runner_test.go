@@ -25,7 +25,8 @@ func (u *user) installRunner() (conn *grpc.ClientConn, input []byte) {
 
 func (u *user) viaRunner(conn *grpc.ClientConn, image string, input []byte) func() {
 	return func() {
-		reply, err := porchpb.NewFunctionEvaluatorClient(conn).EvaluateFunction(u.Context(), &porchpb.EvaluateFunctionRequest{Image: image, ResourceList: input})
+		reply, err := porchpb.NewFunctionEvaluatorClient(conn).
+			EvaluateFunction(u.Context(), &porchpb.EvaluateFunctionRequest{Image: image, ResourceList: input})
 		if err != nil || len(reply.GetResourceList()) < len(input)/2 {
 			u.Error(err, len(reply.GetResourceList()))
 		}
@@ -60,7 +61,9 @@ func BenchmarkRunnerCall(b *testing.B) {
 	row("warm call, without --harden / the binary", "ms", m[1], m[2], goal{})
 	m = medians(5, inARow(hardened), inARow(direct))
 	row("warm calls back to back, --harden / the binary", "ms", m[0], m[1], goal{})
-	large := []byte("kind: ResourceList\nitems:\n" + strings.Repeat("- {kind: ConfigMap, data: {key: some value of some length}}\n", 81700))
+	large := []byte(
+		"kind: ResourceList\nitems:\n" + strings.Repeat("- {kind: ConfigMap, data: {key: some value of some length}}\n", 81700),
+	)
 	m = medians(21, spaced(u.viaRunner(conn, busyboxImage, large)), spaced(u.directly(large, "/bin/busybox", "cat")))
 	row("4.9 MB through cat / the binary", "ms", m[0], m[1], goal{atMost: 10})
 }

@@ -94,20 +94,32 @@ func (u *user) writeMany(dir string, files int) {
 // writePackage writes 10 Deployments and a pipeline of the three catalog functions.
 func (u *user) writePackage(dir string) {
 	u.write(dir+"/apps.yaml", tenDeployments())
-	const local = "apiVersion: fn.kpt.dev/v1alpha1\nmetadata:\n  name: config\n  annotations:\n    config.kubernetes.io/local-config: \"true\"\n"
-	u.write(dir+"/starlark.yaml", local+"kind: StarlarkRun\nsource: |\n  [r[\"spec\"].update(replicas=3) for r in ctx.resource_list[\"items\"] if r[\"kind\"] == \"Deployment\"]\n")
-	u.write(dir+"/replace.yaml", local+"kind: ApplyReplacements\nreplacements:\n- source:\n    kind: Deployment\n    name: app-0\n    fieldPath: metadata.namespace\n"+
-		"  targets:\n  - select:\n      kind: Deployment\n    fieldPaths:\n    - spec.template.spec.containers.0.name\n")
-	u.write(dir+"/Kptfile", kptfile(strings.ReplaceAll("mutators: [{image: 'P/set-namespace:v0.4.5', configMap: {namespace: new}}, "+
-		"{image: 'P/starlark:v0.5.5', configPath: starlark.yaml}, {image: 'P/apply-replacements:v0.1.5', configPath: replace.yaml}]", "'P/", "'"+catalog+"/")))
+	const local = "apiVersion: fn.kpt.dev/v1alpha1\nmetadata:\n  name: config\n  annotations:\n" +
+		"    config.kubernetes.io/local-config: \"true\"\n"
+	u.write(dir+"/starlark.yaml",
+		local+"kind: StarlarkRun\nsource: |\n  [r[\"spec\"].update(replicas=3) for r in ctx.resource_list[\"items\"] if "+
+			"r[\"kind\"] == \"Deployment\"]\n")
+	u.write(
+		dir+"/replace.yaml",
+		local+"kind: ApplyReplacements\nreplacements:\n- source:\n    kind: Deployment\n    name: app-0\n"+
+			"    fieldPath: metadata.namespace\n"+
+			"  targets:\n  - select:\n      kind: Deployment\n    fieldPaths:\n    - spec.template.spec.containers.0.name\n",
+	)
+	u.write(
+		dir+"/Kptfile",
+		kptfile(strings.ReplaceAll("mutators: [{image: 'P/set-namespace:v0.4.5', configMap: {namespace: new}}, "+
+			"{image: 'P/starlark:v0.5.5', configPath: starlark.yaml}, {image: 'P/apply-replacements:v0.1.5', configPath: "+
+			"replace.yaml}]", "'P/", "'"+catalog+"/")),
+	)
 }
 
 // withDocker starts a Docker of the benchmark's own, inside the cluster's namespaces.
 func (u *user) withDocker() *user {
 	dir, err := os.MkdirTemp(filepath.Dir(os.Getenv("KUBECONFIG")), "docker")
 	u.must(err)
-	daemon := exec.CommandContext(u.Context(), "dockerd", "--iptables=false", "--bridge=none", "--oom-score-adjust=0", "--insecure-registry", registry,
-		"--data-root", dir, "--exec-root", "/run/"+filepath.Base(dir), "--pidfile", dir+"/pid", "--host", "unix://"+dir+"/sock")
+	daemon := exec.CommandContext(u.Context(), "dockerd", "--iptables=false", "--bridge=none", "--oom-score-adjust=0",
+		"--insecure-registry", registry, "--data-root", dir, "--exec-root", "/run/"+filepath.Base(dir), "--pidfile", dir+"/pid",
+		"--host", "unix://"+dir+"/sock")
 	daemon.Cancel = func() error { return daemon.Process.Signal(syscall.SIGTERM) }
 	if err := daemon.Start(); err != nil {
 		u.Fatalf("the baseline needs dockerd, from Debian's docker.io: %v", err)
@@ -139,7 +151,10 @@ func BenchmarkAgainstDocker(b *testing.B) {
 	rested := medians(5, func(int) float64 { time.Sleep(4 * time.Second); return evals[0](0) })[0]
 	row("eval, after 4 s of rest / kpt on Docker", "ms", rested, m[1], goal{})
 
-	renders := []func(int) float64{on(u.writePackage, "d", plugin, "render", "d"), on(u.writePackage, "e", "kpt", "fn", "render", "e")}
+	renders := []func(int) float64{
+		on(u.writePackage, "d", plugin, "render", "d"),
+		on(u.writePackage, "e", "kpt", "fn", "render", "e"),
+	}
 	medians(1, renders...)
 	m = medians(15, renders...)
 	row("render of three functions, warm / kpt on Docker", "ms", m[0], m[1], goal{atMost: 0.1})
@@ -184,8 +199,9 @@ func (u *user) startPlainPods(name string, n int) float64 {
 		for deadline := time.Now().Add(patience); n > 0; time.Sleep(10 * time.Millisecond) {
 			equal(u, time.Now().Before(deadline), true)
 			for _, lease := range slices.DeleteFunc(leases(), func(lease string) bool { return slices.Contains(known, lease) }) {
-				if conn, err := (&net.Dialer{Timeout: 20 * time.Millisecond}).DialContext(u.Context(), "tcp", filepath.Base(lease)+":9500"); err == nil {
-					n = n - 1
+				dialer := net.Dialer{Timeout: 20 * time.Millisecond}
+				if conn, err := dialer.DialContext(u.Context(), "tcp", filepath.Base(lease)+":9500"); err == nil {
+					n--
 					known = append(known, lease)
 					_ = conn.Close()
 				}
@@ -246,7 +262,10 @@ func BenchmarkScale(b *testing.B) {
 	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all")
 	file, err := os.Stat(filepath.Join(root, ".cache", "linux", filepath.Base(functions), "wrapper-server"))
 	u.must(err)
-	resident, err := strconv.ParseFloat(strings.TrimSpace(u.run("sh", "-c", `ps -o rss= -p "$(pgrep -nx wrapper-server)"`).ok().stdout), 64)
+	resident, err := strconv.ParseFloat(
+		strings.TrimSpace(u.run("sh", "-c", `ps -o rss= -p "$(pgrep -nx wrapper-server)"`).ok().stdout),
+		64,
+	)
 	u.must(err)
 	row("wrapper, file / its limit", "MB", float64(file.Size())/1e6, 15, goal{atMost: 1})
 	row("wrapper, resident when idle / its limit", "MB", resident*1024/1e6, 15, goal{atMost: 1})
@@ -262,10 +281,12 @@ func BenchmarkScale(b *testing.B) {
 			})
 		}
 	}
-	m := medians(3, way("large", 1000, plugin, "eval", "large", "-i", busyboxImage), way("small", 100, plugin, "eval", "small", "-i", busyboxImage))
+	m := medians(3, way("large", 1000, plugin, "eval", "large", "-i", busyboxImage),
+		way("small", 100, plugin, "eval", "small", "-i", busyboxImage))
 	row("eval of 10,000 resources / of 1,000", "ms", m[0], m[1], goal{atMost: 11})
 	row("the same, peak memory", "MB", memory["large"], memory["small"], goal{atMost: 11})
-	row("eval of 10,000 resources / kpt --exec", "ms", m[0], way("kpt", 1000, "kpt", "fn", "eval", "kpt", "--exec", "cat")(0), goal{atMost: 1})
+	row("eval of 10,000 resources / kpt --exec", "ms", m[0],
+		way("kpt", 1000, "kpt", "fn", "eval", "kpt", "--exec", "cat")(0), goal{atMost: 1})
 }
 
 func BenchmarkScriptEdit(b *testing.B) {

@@ -36,19 +36,31 @@ func (u *user) runJob(name string, pod corev1.PodSpec, uid int64, dir, file stri
 			VolumeMounts: []corev1.VolumeMount{{Name: "origin", MountPath: "/origin"}},
 		}
 	}
-	steps := slices.Concat([]corev1.Container{busybox("checkout", "sh", "-c", "cp /origin/* /source")}, pod.Containers, []corev1.Container{busybox("show", "cat", file)})
+	steps := slices.Concat([]corev1.Container{busybox("checkout", "sh", "-c", "cp /origin/* /source")}, pod.Containers,
+		[]corev1.Container{busybox("show", "cat", file)})
 	for i := range steps {
 		steps[i].WorkingDir = cmp.Or(steps[i].WorkingDir, "/source")
 		steps[i].VolumeMounts = append(steps[i].VolumeMounts, corev1.VolumeMount{Name: "source", MountPath: "/source"})
 		steps[i].Env = append(steps[i].Env, corev1.EnvVar{Name: "KPT_IMAGE_PREFIX", Value: catalog})
 	}
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "source"},
-		corev1.Volume{Name: "origin", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}})
+	pod.Volumes = append(
+		pod.Volumes,
+		corev1.Volume{Name: "source"},
+		corev1.Volume{
+			Name: "origin",
+			VolumeSource: corev1.VolumeSource{
+				ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}},
+			},
+		},
+	)
 	pod.InitContainers = steps[:len(steps)-1]
 	pod.Containers = steps[len(steps)-1:]
 	pod.RestartPolicy = corev1.RestartPolicyNever
 	job, err := client.BatchV1().Jobs(u.ns).Create(u.Context(), &batchv1.Job{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{Spec: pod}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name,
+		},
+		Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{Spec: pod}},
 	}, metav1.CreateOptions{})
 	u.must(err)
 	u.await("the job", func() bool {
@@ -68,13 +80,16 @@ func (u *user) runJob(name string, pod corev1.PodSpec, uid int64, dir, file stri
 func TestArgoCDExample(t *testing.T) {
 	u := parallelUser(t)
 	pods := newUser(t)
-	local := strings.NewReplacer("argocd-functions", pods.ns, "namespace: argocd\n", "namespace: "+u.ns+"\n", "image: "+bundle.CLI, "image: "+ourImage(bundle.CLI))
+	local := strings.NewReplacer("argocd-functions", pods.ns, "namespace: argocd\n", "namespace: "+u.ns+"\n",
+		"image: "+bundle.CLI, "image: "+ourImage(bundle.CLI))
 	u.piping(local.Replace(u.read(example("argocd/plugin.yaml")))).run("kubectl", "apply", "-f", "-").ok()
 	u.kubectl("create", "serviceaccount", "argocd-repo-server")
 	var config struct {
 		Spec struct{ Generate struct{ Command []string } }
 	}
-	u.must(yaml.Unmarshal([]byte(u.kubectl("get", "configmap", "fnrunner-plugin", "-o", `jsonpath={.data.plugin\.yaml}`)), &config))
+	u.must(
+		yaml.Unmarshal([]byte(u.kubectl("get", "configmap", "fnrunner-plugin", "-o", `jsonpath={.data.plugin\.yaml}`)), &config),
+	)
 	patch := new(appsv1.Deployment)
 	u.must(yaml.UnmarshalStrict([]byte(local.Replace(u.read(example("argocd/repo-server-patch.yaml")))), patch))
 
@@ -95,9 +110,14 @@ func TestTektonExample(t *testing.T) {
 	kubectl, err := exec.LookPath("kubectl")
 	u.must(err)
 	kubectlImage := registry + "/" + u.ns + "/kubectl"
-	u.must(pushFromThisMachine(kubectlImage, "/usr/local/sbin:/usr/bin", []bundle.File{{Path: "/usr/bin/kubectl", Source: kubectl}}, "/lib*/ld-linux*"))
-	text := strings.NewReplacer("$(params.fnrunner-image)", ourImage(bundle.CLI), "$(params.kubectl-image)", kubectlImage, "$(params.path)", ".",
-		"$(params.output)", "built.yaml", "$(workspaces.source.path)", "/source").Replace(u.read(example("tekton/tasks.yaml")))
+	u.must(
+		pushFromThisMachine(kubectlImage, "/usr/local/sbin:/usr/bin",
+			[]bundle.File{{Path: "/usr/bin/kubectl", Source: kubectl}}, "/lib*/ld-linux*"),
+	)
+	text := strings.NewReplacer("$(params.fnrunner-image)", ourImage(bundle.CLI), "$(params.kubectl-image)", kubectlImage,
+		"$(params.path)", ".",
+		"$(params.output)", "built.yaml", "$(workspaces.source.path)", "/source").
+		Replace(u.read(example("tekton/tasks.yaml")))
 	tasks := map[string]corev1.PodSpec{}
 	for document := range strings.SplitSeq(text, "\n---\n") {
 		var task struct {

@@ -15,7 +15,9 @@ import (
 
 func (u *user) dial(address string, options ...grpc.DialOption) *grpc.ClientConn {
 	u.Helper()
-	conn, err := grpc.NewClient(address, append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, options...)...)
+	conn, err := grpc.NewClient(
+		address,
+		append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, options...)...)
 	u.must(err)
 	u.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -46,7 +48,8 @@ func TestCreateListInspectLogsDelete(t *testing.T) {
 	u.fn("list", "-A", "-o", "wide").ok("NAMESPACE", "DIGEST", "built-in")
 	u.fn("list", "-o", "json").ok(`"kind": "List"`, `"kind": "Pod"`)
 	u.fn("inspect", used).ok("Digest:    sha256:", `Argv:      ["/probe"]`, "built-in version", "Health:    serving")
-	equal(u, u.fn("inspect", "probe", "-o", "jsonpath={.items[*].contract[*].verdict}").ok().stdout, strings.TrimSpace(strings.Repeat("ok ", 8)))
+	equal(u, u.fn("inspect", "probe", "-o", "jsonpath={.items[*].contract[*].verdict}").ok().stdout,
+		strings.TrimSpace(strings.Repeat("ok ", 8)))
 	u.fn("logs", used).ok("call served")
 	u.fn("logs", "probe", "--tail", "1").ok("[" + used + "] ")
 	u.run("kubectl_complete-fnrunner", "inspect", "-n", u.ns, "pro").ok(used + "\n").lacks("set-namespace")
@@ -60,7 +63,11 @@ func TestOnlyAServiceOpensAPodToTheCluster(t *testing.T) {
 	u := parallelUser(t)
 	u.fn("create", busyboxImage).ok()
 	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all", "--timeout", "2m")
-	if conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(t.Context(), "tcp", u.onlyPod().Status.PodIP+":9446"); err == nil {
+	if conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(
+		t.Context(),
+		"tcp",
+		u.onlyPod().Status.PodIP+":9446",
+	); err == nil {
 		t.Fatalf("%s accepts calls from the cluster", conn.RemoteAddr())
 	}
 	pod := strings.TrimPrefix(strings.Fields(u.fn("create", busyboxImage, "--service").ok("service/").stdout)[0], "pod/")

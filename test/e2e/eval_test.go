@@ -16,7 +16,8 @@ import (
 
 func TestEvalChangesOneLineAndReusesItsPod(t *testing.T) {
 	u := parallelUser(t)
-	u.run("kubectl", "fnrunner", "eval", "pkg", "--image", catalog+"/set-namespace:latest", "--", "namespace=staging").ok("[PASS]", "[info]")
+	u.run("kubectl", "fnrunner", "eval", "pkg", "--image", catalog+"/set-namespace:latest", "--", "namespace=staging").
+		ok("[PASS]", "[info]")
 	equal(u, u.read("pkg/cm.yaml"), strings.Replace(configMap, "old", "staging", 1))
 	pod := u.onlyPod()
 	equal(u, pod.Spec.InitContainers[0].Image, wrapperImage)
@@ -39,7 +40,8 @@ func TestArgvAndNames(t *testing.T) {
 		config      v1.Config
 		want        []string
 	}{
-		{"entrypoint and cmd", "both:v1", v1.Config{Entrypoint: []string{"/probe", "a"}, Cmd: []string{"b c"}}, []string{"/probe", "a", "b c"}},
+		{"entrypoint and cmd", "both:v1", v1.Config{Entrypoint: []string{"/probe", "a"}, Cmd: []string{"b c"}},
+			[]string{"/probe", "a", "b c"}},
 		{"cmd alone", "9-lives.x:RC_1", v1.Config{Cmd: []string{"/probe", "--"}}, []string{"/probe", "--"}},
 		{
 			"dollars", strings.Repeat("long_", 20) + "name:" + strings.Repeat("T", 100),
@@ -64,12 +66,15 @@ func TestTwentyPluginsShareOneColdPod(t *testing.T) {
 	u := parallelUser(t)
 	var jobs []job
 	for i := range 20 {
-		jobs = append(jobs, u.start(plugin, "eval", "pkg", "-i", "set-namespace", "-o", "unwrap", "--", fmt.Sprintf("namespace=ns%d", i)))
+		jobs = append(jobs,
+			u.start(plugin, "eval", "pkg", "-i", "set-namespace", "-o", "unwrap", "--", fmt.Sprintf("namespace=ns%d", i)))
 	}
 	for i, job := range jobs {
 		equal(u, job.wait().ok().stdout, strings.Replace(configMap, "old", fmt.Sprintf("ns%d", i), 1))
 	}
-	equal(u, u.kubectl("get", "events", "--field-selector", "reason=Scheduled", "-o", "jsonpath={.items[*].involvedObject.uid}"), string(u.onlyPod().UID))
+	equal(u,
+		u.kubectl("get", "events", "--field-selector", "reason=Scheduled", "-o", "jsonpath={.items[*].involvedObject.uid}"),
+		string(u.onlyPod().UID))
 }
 
 func TestColdStartShowsItsStagesOnATerminal(t *testing.T) {
@@ -107,7 +112,8 @@ func TestPortForwardFallsBackToSPDY(t *testing.T) {
 func TestLargePackage(t *testing.T) {
 	u := parallelUser(t)
 	file := func(i int, word string) string {
-		return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c%d\ndata:\n  word: %s\n  blob: %s\n", i, word, strings.Repeat("x", 2<<20))
+		return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c%d\ndata:\n  word: %s\n  blob: %s\n", i, word,
+			strings.Repeat("x", 2<<20))
 	}
 	for i := range 10 {
 		u.write(fmt.Sprintf("pkg/%d.yaml", i), file(i, "before"))

@@ -10,7 +10,8 @@ import (
 
 func TestCatalogFunctionsTakeListsAndNamelessResources(t *testing.T) {
 	u := parallelUser(t)
-	job := "apiVersion: batch/v1\nkind: Job\nmetadata:\n  generateName: sweep- # a hook\n  namespace: old\nspec:\n  parallelism: 1\n  label: unset\n"
+	job := "apiVersion: batch/v1\nkind: Job\nmetadata:\n  generateName: sweep- # a hook\n  namespace: old\nspec:\n" +
+		"  parallelism: 1\n  label: unset\n"
 	content := map[string]string{
 		"hooks.yaml": job + "---\n" + job,
 		"roles.yaml": `apiVersion: rbac.authorization.k8s.io/v1
@@ -32,8 +33,12 @@ kind: RoleList
 	for name, text := range content {
 		u.write("pkg/"+name, text)
 	}
-	u.write("pkg/replace.yaml", "apiVersion: fn.kpt.dev/v1alpha1\nkind: ApplyReplacements\nmetadata:\n  name: copy\nreplacements:\n"+
-		"- source: {kind: Role, name: b, fieldPath: metadata.name}\n  targets:\n  - select: {kind: Job}\n    fieldPaths: [spec.label]\n")
+	u.write(
+		"pkg/replace.yaml",
+		"apiVersion: fn.kpt.dev/v1alpha1\nkind: ApplyReplacements\nmetadata:\n  name: copy\nreplacements:\n"+
+			"- source: {kind: Role, name: b, fieldPath: metadata.name}\n  targets:\n  - select: {kind: Job}\n    fieldPaths: "+
+			"[spec.label]\n",
+	)
 	u.write("pkg/Kptfile", kptfile(`mutators: [
     {image: "set-namespace:v0.4.5", configMap: {namespace: new}, exclude: [{resourceFileRegexp: "Kptfile|replace"}]},
     {image: "starlark:v0.5.5", configMap: {source: "[r['spec'].update(parallelism=2) for r in ctx.resource_list['items'] if r['kind'] == 'Job']"}},
@@ -89,7 +94,8 @@ func TestTooLargeAnInputIsRefusedInLittleMemory(t *testing.T) {
 	u := parallelUser(t)
 	u.write("pkg/many.yaml", smallResources(1_000_000))
 	for _, source := range []string{"pkg", "- <pkg/many.yaml"} {
-		u.run("sh", "-c", "ulimit -v 2500000; exec kubectl-fnrunner eval --exec cat "+source).fails("over the limit of 5 million keys and values")
+		u.run("sh", "-c", "ulimit -v 2500000; exec kubectl-fnrunner eval --exec cat "+source).
+			fails("over the limit of 5 million keys and values")
 	}
 }
 

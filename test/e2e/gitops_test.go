@@ -47,10 +47,16 @@ func TestOtherWaysToInstall(t *testing.T) {
 	t.Run("printed manifests", func(t *testing.T) {
 		u := newUser(t)
 		u.fn("uninstall").ok()
-		u.write("patch.yaml", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system}, spec: {template: {
-  metadata: {labels: {team: ours}}, spec: {tolerations: [{key: dedicated, operator: Exists}], containers: [{name: webhook, resources: {limits: {memory: 300Mi}}}]}}}}`)
-		printed := u.with("KUBECONFIG=absent").fn("install", "--registry", repository, "--dry-run", "-o", "yaml", "--patch", "patch.yaml").
-			ok(pushed[0], pushed[1]).lacks("caBundle").lacks("kind: Secret")
+		u.write(
+			"patch.yaml",
+			`{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system}, spec: {template: {
+  metadata: {labels: {team: ours}}, spec: {tolerations: [{key: dedicated, operator: Exists}], containers: [{name: webhook, resources: {limits: {memory: 300Mi}}}]}}}}`,
+		)
+		printed := u.with("KUBECONFIG=absent").
+			fn("install", "--registry", repository, "--dry-run", "-o", "yaml", "--patch", "patch.yaml").
+			ok(pushed[0], pushed[1]).
+			lacks("caBundle").
+			lacks("kind: Secret")
 		apply := func(flags ...string) {
 			u.piping(printed.stdout).run(append([]string{"kubectl", "apply", "-f", "-"}, flags...)...).ok()
 		}
@@ -90,14 +96,17 @@ func TestOtherWaysToInstall(t *testing.T) {
 	t.Run("a private registry", func(t *testing.T) {
 		u := newUser(t)
 		private := u.startPrivateRegistry()
-		u.write("config.json", fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, private.host, registryUser, registryPassword))
+		u.write("config.json",
+			fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, private.host, registryUser, registryPassword))
 		install := func(flags ...string) result {
-			return u.with("DOCKER_CONFIG=" + u.dir).fn(append([]string{"install", "--registry", private.host, "--registry-ca-file", private.caFile}, flags...)...)
+			return u.with("DOCKER_CONFIG=" + u.dir).
+				fn(append([]string{"install", "--registry", private.host, "--registry-ca-file", private.caFile}, flags...)...)
 		}
 		install().fails("ErrImagePull", "--image-pull-secret")
 		install("--image-pull-secret", "login").fails("docker-registry login -n fnrunner-system", "docker-registry login -n "+u.ns)
 		u.createPullSecret("login", private, registryPassword)
-		u.kubectl("create", "secret", "docker-registry", "login", system, "--docker-server", private.host, "--docker-username", registryUser, "--docker-password", registryPassword)
+		u.kubectl("create", "secret", "docker-registry", "login", system, "--docker-server", private.host, "--docker-username",
+			registryUser, "--docker-password", registryPassword)
 		install("--image-pull-secret", "login").ok(`needs the pull secret "login"`, "--pull-secrets-from NAMESPACE")
 		u.probe("--image-pull-secret", "login").ok()
 		u.fn("uninstall").ok()
@@ -110,7 +119,10 @@ func TestManifestsAreAKptPackage(t *testing.T) {
 	u.must(os.CopyFS(filepath.Join(u.dir, "manifests"), os.DirFS(filepath.Join(root, "manifests"))))
 	u.run("kpt", "fn", "render", "manifests").ok("Successfully executed")
 	names := func(manifests result) []string {
-		return sortedWords(u.piping(manifests.ok().stdout).run("kubectl", "create", "-f", "-", "--dry-run=client", "-o", "name").ok().stdout)
+		return sortedWords(
+			u.piping(manifests.ok().stdout).run("kubectl", "create", "-f", "-", "--dry-run=client", "-o", "name").ok().stdout,
+		)
 	}
-	equal(u, names(u.fn("render", "manifests", "-o", "unwrap", "--drop-local-config")), names(u.run("kubectl", "kustomize", "manifests")))
+	equal(u, names(u.fn("render", "manifests", "-o", "unwrap", "--drop-local-config")),
+		names(u.run("kubectl", "kustomize", "manifests")))
 }

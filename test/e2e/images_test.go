@@ -22,7 +22,8 @@ const (
 var probeBase v1.Image
 
 func pushSharedImages() (err error) {
-	probeBase, err = bundle.Image(runtime.GOARCH, v1.Config{Entrypoint: []string{"/probe"}}, bundle.File{Path: "/probe", Source: filepath.Join(functions, "probe")})
+	probeBase, err = bundle.Image(runtime.GOARCH, v1.Config{Entrypoint: []string{"/probe"}},
+		bundle.File{Path: "/probe", Source: filepath.Join(functions, "probe")})
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,8 @@ func TestInstallLifecycle(t *testing.T) {
 
 	u.kubectl("patch", "pod", "mine", "-p", `{"metadata": {"finalizers": ["example.com/hold"]}}`)
 	u.kubectl("scale", "deployment", "fnrunner-webhook", "-n", "fnrunner-system", "--replicas", "0")
-	u.kubectl("wait", "pods", "-l", "app.kubernetes.io/name=fnrunner-webhook", "-n", "fnrunner-system", "--for", "delete", "--timeout", "2m")
+	u.kubectl("wait", "pods", "-l", "app.kubernetes.io/name=fnrunner-webhook", "-n", "fnrunner-system", "--for", "delete",
+		"--timeout", "2m")
 	u.admitted(podWith("app=other", "{containers: [{name: c, image: c}]}"))
 	u.admitted(porchPod(probeImage, wrapperImage))
 	u.tryKubectl("run", "f", "--image", probeImage, "-l", evaluatorLabel).fails("failed calling webhook")
@@ -28,7 +29,10 @@ func TestInstallLifecycle(t *testing.T) {
 
 	u.fn("uninstall").ok("is uninstalled")
 	equal(u, u.onlyPod().Name, "mine")
-	u.tryKubectl("get", "namespaces,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name").ok().lacks("fnrunner")
+	u.tryKubectl("get", "namespaces,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations,"+
+		"validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name").
+		ok().
+		lacks("fnrunner")
 	u.fn("uninstall").ok("was not installed")
 	u.fn("version").ok("Webhook: not installed")
 	u.kubectl("delete", "pod", "mine")

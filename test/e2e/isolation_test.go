@@ -19,12 +19,17 @@ func TestDefaultsAreThoseOfDocker(t *testing.T) {
 
 func TestCallsLeaveNothingBehind(t *testing.T) {
 	u := parallelUser(t)
-	u.write("overlay.yaml", "{volumes: [{name: keep, emptyDir: {}}], containers: [{name: function, volumeMounts: [{name: keep, mountPath: /tmp/deep/keep}]}]}")
+	u.write("overlay.yaml",
+		"{volumes: [{name: keep, emptyDir: {}}], containers: [{name: function, volumeMounts: [{name: keep, mountPath: "+
+			"/tmp/deep/keep}]}]}")
 	u = u.with("FNRUNNER_POD_SPEC=overlay.yaml", "MINE=passed on")
-	first := u.probe("-e", "SECRET=a=b", "-e", "MINE", "--", "1write=/tmp/a<x", "2write=$HOME/b<x", "3write=$TMPDIR/c<x", "4write=/tmp/deep/keep/d<x",
-		"5env=SECRET", "6env=MINE", "daemon=").ok("env=a=b", "env=passed on", "daemon=<nil>")
+	first := u.probe("-e", "SECRET=a=b", "-e", "MINE", "--", "1write=/tmp/a<x", "2write=$HOME/b<x", "3write=$TMPDIR/c<x",
+		"4write=/tmp/deep/keep/d<x",
+		"5env=SECRET", "6env=MINE", "daemon=").
+		ok("env=a=b", "env=passed on", "daemon=<nil>")
 	equal(u, strings.Count(first.stderr, "write=<nil>"), 4)
-	second := u.probe("--", "1glob=/tmp/*", "2glob=$HOME/[abc]", "3glob=$TMPDIR/[abc]", "4glob=/tmp/deep/keep/*", "5glob=/proc/[0-9]*", "env=SECRET").
+	second := u.probe("--", "1glob=/tmp/*", "2glob=$HOME/[abc]", "3glob=$TMPDIR/[abc]", "4glob=/tmp/deep/keep/*",
+		"5glob=/proc/[0-9]*", "env=SECRET").
 		ok("glob=[/tmp/deep]\n    glob=[]\n    glob=[]\n    glob=[/tmp/deep/keep/d]\n")
 	equal(u, second.said("env"), "")
 	equal(u, strings.Count(second.stderr, "/proc/"), 2) // the wrapper and the function
@@ -65,8 +70,16 @@ func TestMounts(t *testing.T) {
 	u := parallelUser(t)
 	u.write("chart/sub/old", "1")
 	u.write("values", "first")
-	args := []string{"--mount", "type=bind,src=chart,dst=/tmp/chart", "--mount", "type=bind,source=values,target=/etc/values", "--",
-		"glob=/tmp/chart/*/*", "read=/etc/values", "write=/tmp/chart/x<x"}
+	args := []string{
+		"--mount",
+		"type=bind,src=chart,dst=/tmp/chart",
+		"--mount",
+		"type=bind,source=values,target=/etc/values",
+		"--",
+		"glob=/tmp/chart/*/*",
+		"read=/etc/values",
+		"write=/tmp/chart/x<x",
+	}
 	u.probe(args...).ok("glob=[/tmp/chart/sub/old]", "read=first <nil>", "read-only file system")
 	u.must(os.Rename(filepath.Join(u.dir, "chart/sub/old"), filepath.Join(u.dir, "chart/sub/new")))
 	u.write("values", "2nd")
@@ -82,6 +95,9 @@ func TestCallFailsWhereTheNetworkCannotBeCut(t *testing.T) {
 	u.must(os.MkdirAll(filepath.Dir(profile), 0o755))
 	u.must(os.WriteFile(profile, []byte(`{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
 		{"names": ["prctl"], "action": "SCMP_ACT_ERRNO", "args": [{"index": 0, "value": 22, "op": "SCMP_CMP_EQ"}]}]}`), 0o644))
-	u.write("overlay.yaml", "containers: [{name: function, securityContext: {seccompProfile: {type: Localhost, localhostProfile: no-filters.json}}}]")
-	u.probe("--pod-spec", "overlay.yaml", "--", "say=ran").fails("cannot cut the function off from the network", "--network").lacks("say=ran")
+	u.write("overlay.yaml",
+		"containers: [{name: function, securityContext: {seccompProfile: {type: Localhost, localhostProfile: no-filters.json}}}]")
+	u.probe("--pod-spec", "overlay.yaml", "--", "say=ran").
+		fails("cannot cut the function off from the network", "--network").
+		lacks("say=ran")
 }

@@ -9,7 +9,8 @@ import (
 )
 
 func kptfile(pipeline string) string {
-	return "apiVersion: kpt.dev/v1\nkind: Kptfile\nmetadata:\n  name: pkg\n  annotations: {config.kubernetes.io/local-config: 'true'}\npipeline: {" + pipeline + "}\n"
+	return "apiVersion: kpt.dev/v1\nkind: Kptfile\nmetadata:\n  name: pkg\n" +
+		"  annotations: {config.kubernetes.io/local-config: 'true'}\npipeline: {" + pipeline + "}\n"
 }
 
 func needKpt(t *testing.T) {
@@ -60,7 +61,8 @@ func TestKptWithExec(t *testing.T) {
 	u.run("kpt", "fn", "eval", "pkg", "--exec", "kubectl fnrunner run set-namespace", "--", "namespace=one").ok().lacks("Stderr")
 	u.write("pkg/Kptfile", kptfile("mutators: [{exec: kubectl fnrunner run "+probeImage+", configMap: {replace: one/two}}]"))
 	u.run("kpt", "fn", "render", "pkg", "--allow-exec").ok()
-	u.run("kpt", "fn", "eval", "pkg", "--exec", "kubectl fnrunner run "+probeImage, "--", "print=").fails("the function wrote nothing")
+	u.run("kpt", "fn", "eval", "pkg", "--exec", "kubectl fnrunner run "+probeImage, "--", "print=").
+		fails("the function wrote nothing")
 	u.run("cat", "pkg/cm.yaml").ok("namespace: two")
 }
 
@@ -68,7 +70,8 @@ func TestKptUnderTheShim(t *testing.T) {
 	needKpt(t)
 	u := parallelUser(t)
 	shim := func(env string, args ...string) result {
-		return u.with("FNRUNNER_NAMESPACE=", env).fn(append([]string{"shim", "-n", u.ns, "--pod-label", "via=shim", "--", "kpt", "fn"}, args...)...)
+		return u.with("FNRUNNER_NAMESPACE=", env).
+			fn(append([]string{"shim", "-n", u.ns, "--pod-label", "via=shim", "--", "kpt", "fn"}, args...)...)
 	}
 	u.write("pkg/Kptfile", kptfile("mutators: [{image: "+catalog+"/set-namespace:v0.4.5, configMap: {namespace: shimmed}}]"))
 	for _, runtime := range []string{"docker", "podman", "nerdctl"} {
@@ -78,10 +81,12 @@ func TestKptUnderTheShim(t *testing.T) {
 	equal(u, u.onlyPod().Labels["via"], "shim")
 
 	u.write("data/file", "mounted")
-	shim("MINE=bare", "eval", "pkg", "-i", probeImage, "--network", "--as-current-user", "-e", "MINE", "--mount", "type=bind,src="+u.dir+"/data,dst=/data",
-		"--truncate-output=false", "--", "env=MINE", "id=", "dial="+registry, "read=/data/file", "exit=4").
+	shim("MINE=bare", "eval", "pkg", "-i", probeImage, "--network", "--as-current-user", "-e", "MINE", "--mount",
+		"type=bind,src="+u.dir+"/data,dst=/data", "--truncate-output=false", "--", "env=MINE", "id=", "dial="+registry,
+		"read=/data/file", "exit=4").
 		fails("env=bare", "id=0 0", "dial=<nil>", "read=mounted", "Exit code: 4")
-	shim("A=", "eval", "pkg", "-i", probeImage, "--truncate-output=false", "--mount", "type=bind,src="+u.dir+"/data,dst=/data,rw=true").fails("rw=true", "Exit code: 125")
+	shim("A=", "eval", "pkg", "-i", probeImage, "--truncate-output=false", "--mount",
+		"type=bind,src="+u.dir+"/data,dst=/data,rw=true").fails("rw=true", "Exit code: 125")
 	shim("A=", "eval", "pkg", "-i", catalog+"/absent").fails("Exit code: 125")
 }
 
@@ -108,7 +113,9 @@ func TestKustomizeUnderAnInstalledShim(t *testing.T) {
 	for range 2 {
 		u.fn("shim", "--install", "tools", "--pod-spec", "overlay.yaml").ok()
 	}
-	u.run("env", "-u", "FNRUNNER_NAMESPACE", "-C", "/", "PATH="+u.dir+"/tools:"+os.Getenv("PATH"), "kubectl", "kustomize", "--enable-alpha-plugins", u.dir+"/pkg").ok("namespace: kustomized")
+	u.run("env", "-u", "FNRUNNER_NAMESPACE", "-C", "/", "PATH="+u.dir+"/tools:"+os.Getenv("PATH"), "kubectl", "kustomize",
+		"--enable-alpha-plugins", u.dir+"/pkg").
+		ok("namespace: kustomized")
 	equal(u, strings.Count(u.kubectl("get", "pods", "-l", "via=install", "-o", "name"), "\n"), 1)
 	u.run("tools/docker", "build", ".").exits(125, `"build" is not supported`)
 }

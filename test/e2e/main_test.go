@@ -112,7 +112,9 @@ func newUser(t testing.TB) *user {
 	u.kubectl("create", "namespace", u.ns)
 	t.Cleanup(func() {
 		ctx := context.Background()
-		_ = client.CoreV1().Pods(u.ns).DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{})
+		_ = client.CoreV1().
+			Pods(u.ns).
+			DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{})
 		_ = client.CoreV1().Namespaces().Delete(ctx, u.ns, metav1.DeleteOptions{})
 	})
 	u.await("the default service account", func() bool {
@@ -129,7 +131,8 @@ func parallelUser(t *testing.T) *user {
 	return newUser(t)
 }
 
-const configMap = "# The settings.\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\n  namespace: old # for now\n\ndata:\n  colour: red\n"
+const configMap = "# The settings.\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\n" +
+	"  namespace: old # for now\n\ndata:\n  colour: red\n"
 
 func (u *user) with(env ...string) *user {
 	other := *u

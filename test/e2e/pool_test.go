@@ -34,7 +34,7 @@ func TestLinkThatDropsIsWaitedFor(t *testing.T) {
 	outage(l) // during its start
 	u.awaitBusy()
 	outage(l)
-	job.wait().ok("Waiting for the cluster")
+	job.wait().ok()
 	contains(u, u.read("pkg/cm.yaml"), "blue")
 }
 
@@ -54,7 +54,7 @@ func TestCreateKeepsWhatItCallsReady(t *testing.T) {
 	equal(u, created.stdout, "pod/"+u.onlyPod().Name+" ready\n")
 }
 
-func TestPodWithLeftoversRetires(t *testing.T) {
+func TestLeftoversFailNoLaterCall(t *testing.T) {
 	u := parallelUser(t)
 	// A path of over 4,096 bytes, in directories that their owner cannot enter.
 	const script = `case $(cat) in *deep*) cd /tmp; b=/bin/busybox; $b mkdir t; for i in $($b seq 25); do ` +

@@ -77,17 +77,22 @@ func (u *user) startPrivateRegistry() privateRegistry {
 
 	hosts := filepath.Join(filepath.Dir(os.Getenv("KUBECONFIG")), "hosts", r.host)
 	u.must(os.MkdirAll(hosts, 0o755))
-	u.must(os.WriteFile(filepath.Join(hosts, "hosts.toml"), fmt.Appendf(nil, "server = \"https://%s\"\nca = %q\n[host.\"https://%[1]s\"]\nca = %[2]q\n", r.host, r.caFile), 0o644))
+	u.must(
+		os.WriteFile(filepath.Join(hosts, "hosts.toml"),
+			fmt.Appendf(nil, "server = \"https://%s\"\nca = %q\n[host.\"https://%[1]s\"]\nca = %[2]q\n", r.host, r.caFile), 0o644),
+	)
 	r.image = r.host + "/private/probe:v1.0.0"
 	u.await("the registry", func() bool {
-		return push(r.image, u.probeWith(edition(r.host)), remote.WithTransport(transport), remote.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})) == nil
+		return push(r.image, u.probeWith(edition(r.host)), remote.WithTransport(transport),
+			remote.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})) == nil
 	})
 	return r
 }
 
 func (u *user) createPullSecret(name string, r privateRegistry, password string) {
 	u.Helper()
-	u.kubectl("create", "secret", "docker-registry", name, "--docker-server", r.host, "--docker-username", registryUser, "--docker-password", password)
+	u.kubectl("create", "secret", "docker-registry", name, "--docker-server", r.host, "--docker-username", registryUser,
+		"--docker-password", password)
 }
 
 func TestImagePullSecrets(t *testing.T) {
@@ -97,5 +102,11 @@ func TestImagePullSecrets(t *testing.T) {
 	u.fn(eval...).fails("ErrImagePull", "--image-pull-secret")
 	u.createPullSecret("registry-login", r, registryPassword)
 	u.overlay("image-pull-secrets.yaml").fn(eval...).ok()
-	equal(u, u.fn("create", r.image, "--image-pull-secret", "a,b", "--dry-run", "-o", "jsonpath={.spec.imagePullSecrets[*].name}").ok().stdout, "a b")
+	equal(
+		u,
+		u.fn("create", r.image, "--image-pull-secret", "a,b", "--dry-run", "-o", "jsonpath={.spec.imagePullSecrets[*].name}").
+			ok().
+			stdout,
+		"a b",
+	)
 }

@@ -62,8 +62,12 @@ type deployment struct {
 func (r *runner) deploy(d deployment) *runner {
 	r.Helper()
 	command, err := json.Marshal(append([]string{
-		d.home + "/server", "--config=" + d.home + "/config.yaml", "-functions=" + d.home + "/functions", "--pod-namespace=" + r.fns.ns,
-		"--default-image-prefix=" + catalog + "/", "--reload-interval=500ms",
+		d.home + "/server",
+		"--config=" + d.home + "/config.yaml",
+		"-functions=" + d.home + "/functions",
+		"--pod-namespace=" + r.fns.ns,
+		"--default-image-prefix=" + catalog + "/",
+		"--reload-interval=500ms",
 	}, d.args...))
 	r.must(err)
 	r.write("runner.yaml", fmt.Sprintf(`
@@ -88,7 +92,9 @@ spec:
         - {name: OTEL_EXPORTER_PROMETHEUS_HOST, value: 0.0.0.0}
         readinessProbe: {periodSeconds: 1, timeoutSeconds: 5, exec: {command: [%s/grpc-health-probe, -addr, "localhost:9445"]}}
 `, max(d.replicas, 1), ourImage(bundle.Runner), command, wrapperImage, d.home))
-	r.piping(r.kubectl("patch", "--local", "-f", "runner.yaml", "-o", "yaml", "-p", "spec: {template: {spec: {"+strings.ReplaceAll(d.patch, "\t", " ")+"}}}")).kubectl("apply", "-f", "-")
+	r.piping(r.kubectl("patch", "--local", "-f", "runner.yaml", "-o", "yaml", "-p", "spec: {template: "+
+		"{spec: {"+strings.ReplaceAll(d.patch, "\t", " ")+"}}}")).
+		kubectl("apply", "-f", "-")
 	r.kubectl("expose", "deployment", "function-runner", "--port", "9445")
 	r.kubectl("rollout", "status", "deployment/function-runner")
 	r.address = r.kubectl("get", "service", "function-runner", "-o", "jsonpath={.spec.clusterIP}:9445")
@@ -103,7 +109,8 @@ spec:
 
 // request gives the probe its orders.
 func request(image string, orders ...string) *porchpb.EvaluateFunctionRequest {
-	list := "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems:\n- {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: old}}\n" +
+	list := "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems:\n- {apiVersion: v1, kind: ConfigMap, " +
+		"metadata: {name: a, namespace: old}}\n" +
 		"functionConfig:\n  apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: c}\n  data:\n"
 	for _, order := range orders {
 		key, value, _ := strings.Cut(order, "=")
@@ -182,7 +189,11 @@ func (l *load) stop() {
 func (r *runner) echoLoad(conns ...*grpc.ClientConn) *load {
 	return r.startLoad(6, func(caller int, n int32) error {
 		req := request(probeImage, fmt.Sprint("say=", n), "sleep=50ms")
-		if a := ask(r.Context(), conns[caller%len(conns)], req); a != (answer{codes.OK, fmt.Sprintf("%ssay=%d\n", req.GetResourceList(), n)}) {
+		if a := ask(
+			r.Context(),
+			conns[caller%len(conns)],
+			req,
+		); a != (answer{codes.OK, fmt.Sprintf("%ssay=%d\n", req.GetResourceList(), n)}) {
 			return fmt.Errorf("%s: %s", a.code, a.text)
 		}
 		return nil

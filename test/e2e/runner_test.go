@@ -20,7 +20,11 @@ func TestRunnerSpeaksForPorch(t *testing.T) {
 	r := newRunner(parallelUser(t)).deploy(deployment{})
 	reflection, err := grpc_reflection_v1.NewServerReflectionClient(r.conn).ServerReflectionInfo(t.Context())
 	r.must(err)
-	r.must(reflection.Send(&grpc_reflection_v1.ServerReflectionRequest{MessageRequest: new(grpc_reflection_v1.ServerReflectionRequest_ListServices)}))
+	r.must(
+		reflection.Send(
+			&grpc_reflection_v1.ServerReflectionRequest{MessageRequest: new(grpc_reflection_v1.ServerReflectionRequest_ListServices)},
+		),
+	)
 	services, err := reflection.Recv()
 	r.must(err)
 	contains(r.user, services.String(), "evaluator.FunctionEvaluator")
@@ -30,23 +34,40 @@ func TestRunnerSpeaksForPorch(t *testing.T) {
 	r.expect(ranged, codes.OK, "namespace: new")
 	pod := r.fns.onlyPod()
 	contains(r.user, pod.Spec.Containers[0].Image, catalog+"/set-namespace:v0.4.5@sha256:")
-	equal(r.user, r.fns.kubectl("get", "services", "-o", "jsonpath={.items[*].spec.type} {.items[*].metadata.ownerReferences[0].uid}"), "ClusterIP "+string(pod.UID))
-	equal(r.user, r.fns.kubectl("get", "pods", "-l", "fn.kpt.dev/image", "-o", "name")+r.fns.kubectl("get", "pods", "-l", "fn.kpt.dev/evaluator", "-o", "name"), "")
+	equal(r.user,
+		r.fns.kubectl("get", "services", "-o", "jsonpath={.items[*].spec.type} {.items[*].metadata.ownerReferences[0].uid}"),
+		"ClusterIP "+string(pod.UID))
+	equal(
+		r.user,
+		r.fns.kubectl(
+			"get",
+			"pods",
+			"-l",
+			"fn.kpt.dev/image",
+			"-o",
+			"name",
+		)+r.fns.kubectl("get", "pods", "-l", "fn.kpt.dev/evaluator", "-o", "name"),
+		"",
+	)
 
-	r.expect(request(probeImage, "id=", "dial="+registry, "write=/new<x", "glob=/var/run/secrets/*"), codes.OK, "id=0 0", "dial=<nil>", "write=<nil>", "kubernetes.io]")
+	r.expect(request(probeImage, "id=", "dial="+registry, "write=/new<x", "glob=/var/run/secrets/*"), codes.OK, "id=0 0",
+		"dial=<nil>", "write=<nil>", "kubernetes.io]")
 	r.expect(request(probeImage, "result=too red", "say=private words", "exit=3"), codes.Internal,
-		"unable to evaluate "+probeImage+" with pod evaluator", "failed to evaluate function", "exit code 3", "too red", "say=private words")
+		"unable to evaluate "+probeImage+" with pod evaluator", "failed to evaluate function", "exit code 3", "too red",
+		"say=private words")
 	r.expect(request(probeImage, "print="), codes.Internal, "failed to parse the output of function")
 	r.expect(request(probeImage, "print=a: b"), codes.Internal, "it is no ResourceList")
 	r.expect(request(probeImage, "result=only a note"), codes.OK)
 	r.expect(request(busyboxImage, "blob="+strings.Repeat("x", 5<<20)), codes.OK)
-	r.expect(request(busyboxImage, "blob="+strings.Repeat("x", 7<<20)), codes.ResourceExhausted, "has 7340", "--max-request-body-size")
+	r.expect(request(busyboxImage, "blob="+strings.Repeat("x", 7<<20)), codes.ResourceExhausted, "has 7340",
+		"--max-request-body-size")
 	r.expect(request("fnrunner.internal/python", "source=def main(l): pass"), codes.PermissionDenied, "--allow-scripts")
 	r.expect(request("absent"), codes.Unknown, "unable to get the grpc client to the pod", "there is no such image")
 	ref, digest := r.pushProbe("9.odd_name:Tag_1", v1.Config{Entrypoint: []string{"/probe", "$$"}, Cmd: []string{"c"}})
 	r.expect(request(ref+"@"+digest, "argv="), codes.OK, `argv=["/probe" "$$" "c"]`)
 
-	contains(r.user, r.metrics(), `fnrunner_calls_total{code="Internal",evaluator="pod"} 3`, "fnrunner_cold_starts_total 4", "fnrunner_pods 4", "fnrunner_queue_length 0", "fnrunner_call_duration_seconds_count")
+	contains(r.user, r.metrics(), `fnrunner_calls_total{code="Internal",evaluator="pod"} 3`, "fnrunner_cold_starts_total 4",
+		"fnrunner_pods 4", "fnrunner_queue_length 0", "fnrunner_call_duration_seconds_count")
 	r.tryKubectl("logs", r.lastPod).ok(`"code":"Internal"`).lacks("private words")
 
 	// With no rights left, only a call that needs no API server can succeed.
@@ -56,7 +77,10 @@ func TestRunnerSpeaksForPorch(t *testing.T) {
 }
 
 func TestRunnerReplicasUnderLoad(t *testing.T) {
-	r := newRunner(newUser(t)).deploy(deployment{home: "/home/nonroot", replicas: 2, args: []string{"--harden", "-max-waitlist-length=1", "-max-parallel-pods-per-function=2"}})
+	r := newRunner(
+		newUser(t),
+	).deploy(deployment{home: "/home/nonroot", replicas: 2, args: []string{"--harden", "-max-waitlist-length=1",
+		"-max-parallel-pods-per-function=2"}})
 	r.expect(request(probeImage, "id=", "dial="+registry), codes.OK, "id=65534", "network is unreachable")
 	replicas := r.pods()
 	direct := r.echoLoad(r.dial(replicas[0].Status.PodIP+":9445"), r.dial(replicas[1].Status.PodIP+":9445"))
@@ -85,17 +109,37 @@ func TestRunnerReplicasUnderLoad(t *testing.T) {
 func TestRunnerConfiguration(t *testing.T) {
 	r := newRunner(parallelUser(t))
 	setTemplate := func(value string) {
-		r.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: template}, data: {template: 'spec: {containers: [{name: function, env: [{name: FROM, value: " + value + "}]}]}'}}")
+		r.apply(
+			"{apiVersion: v1, kind: ConfigMap, metadata: {name: template}, data: {template: 'spec: {containers: [{name: " +
+				"function, env: [{name: FROM, value: " + value + "}]}]}'}}",
+		)
 	}
 	setTemplate("first")
-	r.kubectl("create", "configmap", "files",
-		"--from-literal", "exec.yaml=functions: [{function: cat, images: [local.test/cat:v1, '"+busyboxImage+"']}, {function: absent, images: ['"+probeImage+"', local.test/cat:v1]}]",
-		"--from-literal", "pods.yaml=[{name: '"+probeImage+"', timeToLive: soon, resources: {limits: {memory: 200Mi}}}, {name: set-namespace, timeToLive: 10m}, {name: absent}]")
-	r.fns.apply(strings.Replace(porchPod(probeImage, wrapperImage), "name: p,", "name: probe-1234, annotations: {fn.kpt.dev/template-version: inline-v1},", 1))
-	r.fns.apply("{apiVersion: v1, kind: Service, metadata: {name: probe-1234}, spec: {selector: {fn.kpt.dev/image: probe-1234}, ports: [{port: 9446}]}}")
+	r.kubectl("create", "configmap", "files", "--from-literal",
+		"exec.yaml=functions: [{function: cat, images: [local.test/cat:v1, '"+busyboxImage+"']}, {function: absent, "+
+			"images: ['"+probeImage+"', local.test/cat:v1]}]",
+		"--from-literal",
+		"pods.yaml=[{name: '"+probeImage+"', timeToLive: soon, resources: {limits: {memory: 200Mi}}}, {name: set-namespace, "+
+			"timeToLive: 10m}, {name: absent}]")
+	r.fns.apply(
+		strings.Replace(porchPod(probeImage, wrapperImage), "name: p,",
+			"name: probe-1234, annotations: {fn.kpt.dev/template-version: inline-v1},", 1),
+	)
+	r.fns.apply(
+		"{apiVersion: v1, kind: Service, metadata: {name: probe-1234}, spec: {selector: {fn.kpt.dev/image: probe-1234}, " +
+			"ports: [{port: 9446}]}}",
+	)
 	r.fns.kubectl("run", "bystander", "--image", probeImage, "--restart", "Never")
 	r.deploy(deployment{
-		args: []string{"--config=/files/exec.yaml", "--functions=/bin", "--pod-cache-config=/files/pods.yaml", "--function-pod-template=template", "--scan-interval=1s", "--pod-ttl=8s", "--tag-ttl=1s"},
+		args: []string{
+			"--config=/files/exec.yaml",
+			"--functions=/bin",
+			"--pod-cache-config=/files/pods.yaml",
+			"--function-pod-template=template",
+			"--scan-interval=1s",
+			"--pod-ttl=8s",
+			"--tag-ttl=1s",
+		},
 		patch: `volumes: [{name: files, configMap: {name: files}}, {name: bin, emptyDir: {}}],
 			initContainers: [{name: fill, image: "` + busyboxImage + `", command: [cp, /bin/busybox, /out/cat], volumeMounts: [{name: bin, mountPath: /out}]}],
 			containers: [{name: function-runner, volumeMounts: [{name: files, mountPath: /files}, {name: bin, mountPath: /bin}]}]`,
@@ -126,14 +170,28 @@ func TestRunnerConfiguration(t *testing.T) {
 func TestRunnerHonoursPorchsObjects(t *testing.T) {
 	r := newRunner(parallelUser(t))
 	for _, kind := range []string{"FunctionConfig", "ServiceTemplate"} {
-		r.apply(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %ss.config.porch.kpt.dev},
+		r.apply(
+			fmt.Sprintf(
+				`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %ss.config.porch.kpt.dev},
   spec: {group: config.porch.kpt.dev, scope: Namespaced, names: {kind: %s, plural: %[1]ss}, versions: [{name: v1alpha1, served: true, storage: true,
-    subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, strings.ToLower(kind), kind))
+    subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
+				strings.ToLower(kind),
+				kind,
+			),
+		)
 		r.kubectl("wait", "--for", "condition=Established", "crd/"+strings.ToLower(kind)+"s.config.porch.kpt.dev")
 	}
 	r.fns.kubectl("create", "serviceaccount", "special")
-	r.fns.kubectl("patch", "role", "porch", "--type", "json", "-p", `[{"op": "add", "path": "/rules/-", "value": {"apiGroups": ["", "config.porch.kpt.dev"],
-		"resources": ["functionconfigs", "functionconfigs/status", "podtemplates", "servicetemplates"], "verbs": ["get", "list", "watch", "patch"]}}]`)
+	r.fns.kubectl(
+		"patch",
+		"role",
+		"porch",
+		"--type",
+		"json",
+		"-p",
+		`[{"op": "add", "path": "/rules/-", "value": {"apiGroups": ["", "config.porch.kpt.dev"],
+		"resources": ["functionconfigs", "functionconfigs/status", "podtemplates", "servicetemplates"], "verbs": ["get", "list", "watch", "patch"]}}]`,
+	)
 	r.fns.apply(`
 apiVersion: v1
 kind: PodTemplate
@@ -167,8 +225,14 @@ spec:
 	r.expect(request(probeImage, "env=FROM", "id="), codes.OK, "env=override", "id=77")
 	namesake, _ := r.pushProbe("probe:v1.0.0", edition(""))
 	r.expect(request(namesake, "env=FROM", "id="), codes.OK, "env=base", "id=0")
-	equal(r.user, r.fns.kubectl("get", "services", "-l", "from=template", "-o", "jsonpath={.items[*].spec.ports[0].port}"), "80 80")
-	equal(r.user, r.fns.kubectl("get", "functionconfig", "probe", "-o", "jsonpath={.metadata.finalizers}{.status.functionRunnerObservedGeneration}"), "1")
+	equal(r.user, r.fns.kubectl("get", "services", "-l", "from=template", "-o", "jsonpath={.items[*].spec.ports[0].port}"),
+		"80 80")
+	equal(
+		r.user,
+		r.fns.kubectl("get", "functionconfig", "probe", "-o",
+			"jsonpath={.metadata.finalizers}{.status.functionRunnerObservedGeneration}"),
+		"1",
+	)
 	r.fns.kubectl("delete", "functionconfig", "probe")
 	r.eventually(request(probeImage, "env=FROM"), "env=base")
 }
@@ -177,7 +241,8 @@ func TestRunnerGoesThroughTheServiceInAMesh(t *testing.T) {
 	r := newRunner(parallelUser(t))
 	r.fns.startInjector(addSidecar)
 	// Only the Service leads to this port, which the sidecar serves.
-	r.kubectl("create", "configmap", "template", "--from-literal", "serviceTemplate=spec: {ports: [{port: 9446, targetPort: 15006}]}")
+	r.kubectl("create", "configmap", "template", "--from-literal",
+		"serviceTemplate=spec: {ports: [{port: 9446, targetPort: 15006}]}")
 	r.deploy(deployment{args: []string{"--function-pod-template=template"}})
 	r.expect(request(probeImage), codes.OK)
 	r.fns.await("the proxy's report", func() bool {
@@ -209,21 +274,32 @@ func TestRunnerLimits(t *testing.T) {
 	r.kubectl("create", "configmap", "template", "--from-literal", `overlays=[
 		{images: [`+registry+`/test/probe], readinessGates: [{conditionType: example.com/go}]},
 		{images: ["`+registry+`/test/absent"], containers: [{name: function, command: [/fn]}]}]`)
-	r.deploy(deployment{args: []string{"--harden", "--function-pod-template=template", "--max-queue-length=2", "--allowed-images=" + registry + "/test/*"}})
+	r.deploy(
+		deployment{
+			args: []string{
+				"--harden",
+				"--function-pod-template=template",
+				"--max-queue-length=2",
+				"--allowed-images=" + registry + "/test/*",
+			},
+		},
+	)
 	r.expect(request("set-namespace"), codes.PermissionDenied, "--allowed-images")
 	r.expect(request(registry+"/test/absent:v1"), codes.Unknown, "ErrImagePull")
 
 	impatient, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 	defer cancel()
 	equal(r.user, ask(impatient, r.conn, request(probeImage)).code, codes.DeadlineExceeded)
-	r.await("the pod, which goes on warming", func() bool { return len(r.fns.pods()) == 1 && strings.Contains(r.metrics(), "fnrunner_queue_length 0") })
+	r.await("the pod, which goes on warming",
+		func() bool { return len(r.fns.pods()) == 1 && strings.Contains(r.metrics(), "fnrunner_queue_length 0") })
 	answers := make(chan codes.Code, 2)
 	for range 2 {
 		go func() { answers <- ask(t.Context(), r.conn, request(probeImage)).code }()
 	}
 	r.await("a full queue", func() bool { return strings.Contains(r.metrics(), "fnrunner_queue_length 2") })
 	r.expect(request(probeImage), codes.ResourceExhausted, "2 calls are waiting")
-	r.fns.kubectl("patch", "pod", r.fns.onlyPod().Name, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "example.com/go", "status": "True"}]}}`)
+	r.fns.kubectl("patch", "pod", r.fns.onlyPod().Name, "--subresource", "status", "-p",
+		`{"status": {"conditions": [{"type": "example.com/go", "status": "True"}]}}`)
 	equal(r.user, []codes.Code{<-answers, <-answers}, []codes.Code{codes.OK, codes.OK})
 }
 
@@ -239,7 +315,9 @@ func TestRunnerWithClientCertificates(t *testing.T) {
 	})
 	r.expect(request(probeImage), codes.Unauthenticated, "only over TLS")
 	as := func(name string) result {
-		return r.with("KUBECONFIG=absent").probe("--runner", "function-runner."+r.ns+".svc:9445", "--runner-ca-file", "server.crt", "--runner-cert-file", name+".crt", "--runner-key-file", name+".key")
+		return r.with("KUBECONFIG=absent").
+			probe("--runner", "function-runner."+r.ns+".svc:9445", "--runner-ca-file", "server.crt", "--runner-cert-file",
+				name+".crt", "--runner-key-file", name+".key")
 	}
 	as("stranger").fails("the runner at")
 	as("client").ok()

@@ -51,7 +51,8 @@ func pushFromThisMachine(ref, path string, extra []bundle.File, patterns ...stri
 			})
 		}
 	}
-	linked := slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return filepath.Dir(name) != "/usr/bin" && filepath.Ext(name) != ".so" })
+	linked := slices.DeleteFunc(slices.Clone(paths),
+		func(name string) bool { return filepath.Dir(name) != "/usr/bin" && filepath.Ext(name) != ".so" })
 	libraries, _ := exec.CommandContext(context.Background(), "ldd", linked...).Output()
 	for _, match := range sharedLibrary.FindAllStringSubmatch(string(libraries), -1) {
 		paths = append(paths, match[1])
@@ -69,10 +70,23 @@ func pushFromThisMachine(ref, path string, extra []bundle.File, patterns ...stri
 
 var pushRuntimes = sync.OnceValue(func() error {
 	npm, err := filepath.EvalSymlinks("/usr/bin/npm")
-	return errors.Join(err,
-		pushFromThisMachine(pythonImage, "/usr/bin", nil, "/usr/bin/python3", "/usr/lib/python3.*", "/usr/lib/python3/dist-packages/pip*", "/etc/ssl/certs/ca-certificates.crt"),
-		pushFromThisMachine(nodeImage, "/usr/bin", []bundle.File{{Path: "/usr/bin/npm", Link: npm}, {Path: "/usr/bin/sh", Link: "env"}, {Path: "/usr/bin/env", Source: "/bin/busybox"}},
-			"/usr/bin/node", filepath.Dir(filepath.Dir(npm)), "/usr/share/nodejs"))
+	return errors.Join(
+		err,
+		pushFromThisMachine(pythonImage, "/usr/bin", nil, "/usr/bin/python3", "/usr/lib/python3.*",
+			"/usr/lib/python3/dist-packages/pip*", "/etc/ssl/certs/ca-certificates.crt"),
+		pushFromThisMachine(
+			nodeImage,
+			"/usr/bin",
+			[]bundle.File{
+				{Path: "/usr/bin/npm", Link: npm},
+				{Path: "/usr/bin/sh", Link: "env"},
+				{Path: "/usr/bin/env", Source: "/bin/busybox"},
+			},
+			"/usr/bin/node",
+			filepath.Dir(filepath.Dir(npm)),
+			"/usr/share/nodejs",
+		),
+	)
 })
 
 func (u *user) withRuntimes() *user {
@@ -100,7 +114,8 @@ func (u *user) startPackageRegistry() {
 	const manifest = `"name": "shout", "version": "1.0.0", "scripts": {"postinstall": "echo ran >mark"}`
 	compressor := gzip.NewWriter(&tarball)
 	archive := tar.NewWriter(compressor)
-	for name, text := range map[string]string{"package/package.json": "{" + manifest + "}", "package/index.js": "exports.shout = (text) => text.toUpperCase()"} {
+	for name, text := range map[string]string{"package/package.json": "{" + manifest + "}",
+		"package/index.js": "exports.shout = (text) => text.toUpperCase()"} {
 		u.must(archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(text)), Mode: 0o644}))
 		fmt.Fprint(archive, text)
 	}
@@ -117,7 +132,9 @@ func (u *user) startPackageRegistry() {
 		case "/shout-1.0-py3-none-any.whl":
 			_, _ = w.Write(wheel.Bytes())
 		case "/shout":
-			fmt.Fprintf(w, `{"name": "shout", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {%s, "dist": {"tarball": "http://%s/shout.tgz"}}}}`, manifest, r.Host)
+			fmt.Fprintf(w,
+				`{"name": "shout", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {%s, "dist": {"tarball": "http://%s/shout.tgz"}}}}`,
+				manifest, r.Host)
 		case "/shout.tgz":
 			_, _ = w.Write(tarball.Bytes())
 		default:

@@ -62,7 +62,8 @@ export async function main({items: [first, ...rest], functionConfig}) {
 			u.write("pkg/a.yaml", awkward)
 			u.write(file, c.source+strings.Repeat("\n", 2<<20))
 			u.fn("eval", "pkg", "--script", file, "--", "source=off").ok("    printed\n    raw\n", "[info]: done")
-			equal(u, u.read("pkg/a.yaml"), awkward+"next: 9007199254740994\ntext: '% \\ $$ $(FNRUNNER_CONCURRENCY) ü🙂'\ngiven: \"off\"\nuid: 65534\n")
+			equal(u, u.read("pkg/a.yaml"),
+				awkward+"next: 9007199254740994\ntext: '% \\ $$ $(FNRUNNER_CONCURRENCY) ü🙂'\ngiven: \"off\"\nuid: 65534\n")
 			equal(u, u.read("pkg/cm.yaml"), configMap)
 			u.write(file, c.failing)
 			u.fn("eval", "pkg", "--script", file).fails(c.trace, "Exit code: 1")
@@ -76,12 +77,16 @@ export async function main({items: [first, ...rest], functionConfig}) {
 func TestScriptDependencies(t *testing.T) {
 	for file, c := range map[string]struct{ source, list, missing, complaint, unsafe string }{
 		"fn.py": {
-			"import glob, shout\ndef main(l): print('said=' + shout.shout('hi'), glob.glob('/package-registry') + glob.glob('/dependencies/*/mark'))",
-			"\ufeffshout==1.0 # pinned\r\n", "absent-package", "No matching distribution found for absent-package", "--no-binary :all:\nshout",
+			"import glob, shout\ndef main(l): print('said=' + shout.shout('hi'), glob.glob('/package-registry') + " +
+				"glob.glob('/dependencies/*/mark'))",
+			"\ufeffshout==1.0 # pinned\r\n", "absent-package", "No matching distribution found for " +
+				"absent-package", "--no-binary :all:\nshout",
 		},
 		"fn.js": {
-			"import {shout} from 'shout'; import fs from 'fs';\nexport const main = () => console.log('said=' + shout('hi'), ['/package-registry', '/dependencies/node_modules/shout/mark'].filter(fs.existsSync))",
-			`{"dependencies": {"shout": "^1.0.0"}}`, `{"dependencies": {"absent-package": "1"}}`, "404", `{"dependencies": {"shout": "someone/shout"}}`,
+			"import {shout} from 'shout'; import fs from 'fs';\nexport const main = () => console.log('said=' + shout('hi'), " +
+				"['/package-registry', '/dependencies/node_modules/shout/mark'].filter(fs.existsSync))",
+			`{"dependencies": {"shout": "^1.0.0"}}`, `{"dependencies": {"absent-package": "1"}}`, "404",
+			`{"dependencies": {"shout": "someone/shout"}}`,
 		},
 	} {
 		t.Run(file, func(t *testing.T) {
@@ -91,7 +96,8 @@ func TestScriptDependencies(t *testing.T) {
 			u.write(file, c.source)
 			eval := func(list string, flags ...string) result {
 				u.write("list", list)
-				return u.fn(append([]string{"eval", "pkg", "--script", file, "--dependencies", "list", "--package-secret", "packages"}, flags...)...)
+				return u.fn(
+					append([]string{"eval", "pkg", "--script", file, "--dependencies", "list", "--package-secret", "packages"}, flags...)...)
 			}
 			eval(c.unsafe).fails("--allow-install-scripts")
 			eval(c.missing).fails(`container "install-dependencies"`, c.complaint).lacks("hunter2")
@@ -127,7 +133,11 @@ func TestScriptFromGit(t *testing.T) {
 	u := parallelUser(t).withRuntimes()
 	u = u.with("XDG_CACHE_HOME=" + u.dir + "/cache")
 	git := func(args ...string) string {
-		return strings.TrimSpace(u.run(append([]string{"git", "-C", "repo", "-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...).ok().stdout)
+		return strings.TrimSpace(
+			u.run(append([]string{"git", "-C", "repo", "-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...).
+				ok().
+				stdout,
+		)
 	}
 	commit := func(word string) string {
 		u.write("repo/fns/fn.py", "def main(l): print('said="+word+"')")
@@ -172,10 +182,16 @@ func TestWatch(t *testing.T) {
 func TestScriptsThroughTheRunner(t *testing.T) {
 	u := parallelUser(t).withRuntimes()
 	r := newRunner(u).deploy(deployment{args: []string{"--harden", "--allow-scripts", "--runtime-image=python:3=" + pythonImage}})
-	req := request("fnrunner.internal/python", "to=new", "source=def main(l): l['items'][0]['metadata']['namespace'] = l['functionConfig']['data']['to']")
+	req := request("fnrunner.internal/python", "to=new",
+		"source=def main(l): l['items'][0]['metadata']['namespace'] = l['functionConfig']['data']['to']")
 	req.Tag = "3"
 	r.expect(req, codes.OK, "- {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: new}}")
-	r.expect(request("fnrunner.internal/python:3", "source=def main(l): l['results'].append({'message': 'refused', 'severity': 'error'})"), codes.Internal, "exit code 1", "refused")
+	r.expect(
+		request("fnrunner.internal/python:3", "source=def main(l): l['results'].append({'message': 'refused', 'severity': 'error'})"),
+		codes.Internal,
+		"exit code 1",
+		"refused",
+	)
 	u.write("fn.py", "def main(l): print('said=hi')")
 	equal(u, u.fn("eval", "pkg", "--runner", r.address, "--script", "fn.py", "--runtime", "python:3").said("said"), "hi")
 

@@ -85,7 +85,9 @@ func (s *soak) deleteAPod(n int32) error {
 	pods, err := client.CoreV1().Pods(s.fns.ns).List(s.Context(), metav1.ListOptions{})
 	if err == nil && len(pods.Items) > 0 {
 		// It may have gone by itself.
-		_ = client.CoreV1().Pods(s.fns.ns).Delete(s.Context(), pods.Items[rand.N(len(pods.Items))].Name, *metav1.NewDeleteOptions(int64(n % 2 * 30)))
+		_ = client.CoreV1().
+			Pods(s.fns.ns).
+			Delete(s.Context(), pods.Items[rand.N(len(pods.Items))].Name, *metav1.NewDeleteOptions(int64(n % 2 * 30)))
 	}
 	return err
 }
@@ -143,8 +145,14 @@ func TestSoak(t *testing.T) {
 		s.images = append(s.images, ref)
 	}
 	// So that fifty pods fit on a small node.
-	s.kubectl("create", "configmap", "template", "--from-literal", "overlays=containers: [{name: function, resources: {requests: {cpu: 1m, memory: 16Mi}}}]")
-	s.deploy(deployment{replicas: 2, args: []string{"--harden", "--function-pod-template=template", "--pod-ttl=75s", "--scan-interval=2s", "--tag-ttl=5s"}})
+	s.kubectl("create", "configmap", "template", "--from-literal",
+		"overlays=containers: [{name: function, resources: {requests: {cpu: 1m, memory: 16Mi}}}]")
+	s.deploy(
+		deployment{
+			replicas: 2,
+			args:     []string{"--harden", "--function-pod-template=template", "--pod-ttl=75s", "--scan-interval=2s", "--tag-ttl=5s"},
+		},
+	)
 	idle := s.metric("go_goroutines")
 	// Each connection is to the Service, as Porch's is, and between them they reach both replicas.
 	var conns []*grpc.ClientConn
@@ -177,9 +185,19 @@ func TestSoak(t *testing.T) {
 		failed += s.failures[reason]
 		t.Logf("%5d failed with %s", s.failures[reason], reason)
 	}
-	t.Logf("%d calls and %d evals in %s, with %d pods deleted: %d wrong, %d failed; the latest outlived its deadline by %s", calls.done.Load(), evals.done.Load(),
-		time.Since(begun).Round(time.Second), deletions.done.Load(), calls.failed.Load()+evals.failed.Load(), failed, s.late.Round(time.Millisecond))
-	t.Logf("memory over the last %d calls: a runner %.1f to %.1f MB, a wrapper %.1f to %.1f MB", soakCalls, runnerBefore, runnerAfter, wrapperBefore, wrapperAfter)
+	t.Logf(
+		"%d calls and %d evals in %s, with %d pods deleted: %d wrong, %d failed; the latest outlived its deadline by %s",
+		calls.done.Load(),
+		evals.done.Load(),
+		time.Since(begun).
+			Round(time.Second),
+		deletions.done.Load(),
+		calls.failed.Load()+evals.failed.Load(),
+		failed,
+		s.late.Round(time.Millisecond),
+	)
+	t.Logf("memory over the last %d calls: a runner %.1f to %.1f MB, a wrapper %.1f to %.1f MB", soakCalls, runnerBefore,
+		runnerAfter, wrapperBefore, wrapperAfter)
 	if runnerAfter > 1.25*runnerBefore || wrapperAfter > 1.25*wrapperBefore {
 		t.Error("memory is not flat")
 	}
@@ -187,15 +205,18 @@ func TestSoak(t *testing.T) {
 		t.Error("too many calls failed, or one was too late")
 	}
 	// A caller leaves at its deadline whatever the runner does, so the runners' own clocks are asked too.
-	equal(s.user, s.metric(`fnrunner_call_duration_seconds_bucket{evaluator="pod",le="118.09800000000001"}`), s.metric(`fnrunner_call_duration_seconds_count{evaluator="pod"}`))
+	equal(s.user, s.metric(`fnrunner_call_duration_seconds_bucket{evaluator="pod",le="118.09800000000001"}`),
+		s.metric(`fnrunner_call_duration_seconds_count{evaluator="pod"}`))
 
 	for _, conn := range conns {
 		s.must(conn.Close())
 	}
 	s.await("the functions' processes to end", func() bool { return len(s.resident("probe")) == 0 })
 	s.await("the pods and Services to go", func() bool {
-		return s.fns.kubectl("get", "pods,services", "-o", "name")+plugins.kubectl("get", "pods", "-o", "name") == "" && len(s.resident("wrapper-server")) == 0
+		return s.fns.kubectl("get", "pods,services", "-o", "name")+plugins.kubectl("get", "pods", "-o", "name") == "" &&
+			len(s.resident("wrapper-server")) == 0
 	})
-	s.await(fmt.Sprint("the runners to be back at ", idle, " goroutines"), func() bool { return s.metric("go_goroutines") <= idle+2 && s.metric("fnrunner_pods") == 0 })
+	s.await(fmt.Sprint("the runners to be back at ", idle, " goroutines"),
+		func() bool { return s.metric("go_goroutines") <= idle+2 && s.metric("fnrunner_pods") == 0 })
 	t.Logf("goroutines: %.0f before, %.0f after", idle, s.metric("go_goroutines"))
 }

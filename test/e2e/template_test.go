@@ -46,7 +46,8 @@ func TestOverlaySecurityContextAndPriority(t *testing.T) {
 func TestOverlayNodeSelector(t *testing.T) {
 	u := parallelUser(t)
 	job := u.overlay("node-selector.yaml").startProbe()
-	u.await("the scheduler's refusal", func() bool { return strings.Contains(u.fn("inspect", probeImage).stdout, "didn't match Pod's node") })
+	u.await("the scheduler's refusal",
+		func() bool { return strings.Contains(u.fn("inspect", probeImage).stdout, "didn't match Pod's node") })
 	u.kubectl("label", "node", "node", "example.com/pool=functions")
 	defer u.kubectl("label", "node", "node", "example.com/pool-")
 	job.wait().ok()
@@ -58,7 +59,10 @@ func TestOverlaySchedulerName(t *testing.T) {
 	u.await("the pod", func() bool { return len(u.pods()) == 1 })
 	equal(u, u.onlyPod().Spec.SchedulerName, "bin-packer")
 	// The test is that scheduler.
-	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: u.onlyPod().Name}, Target: corev1.ObjectReference{Kind: "Node", Name: "node"}}
+	binding := &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: u.onlyPod().Name},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: "node"},
+	}
 	u.must(client.CoreV1().Pods(u.ns).Bind(t.Context(), binding, metav1.CreateOptions{}))
 	job.wait().ok()
 }
@@ -70,7 +74,8 @@ func TestOverlayReadinessGate(t *testing.T) {
 		report := u.fn("inspect", probeImage).stdout
 		return strings.Contains(report, "calls served: 0") && strings.Contains(report, "readiness gate")
 	})
-	u.kubectl("patch", "pod", u.onlyPod().Name, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "example.com/approved", "status": "True"}]}}`)
+	u.kubectl("patch", "pod", u.onlyPod().Name, "--subresource", "status", "-p",
+		`{"status": {"conditions": [{"type": "example.com/approved", "status": "True"}]}}`)
 	job.wait().ok()
 }
 
@@ -100,18 +105,33 @@ func TestTemplateSourcesAndLayers(t *testing.T) {
 
 	u.apply(strings.ReplaceAll(u.read(example("templates/configmap.yaml")), "ghcr.io/kptdev/krm-functions-catalog", catalog))
 	memory := func(args ...string) string {
-		return u.fn(append([]string{"create", "--dry-run=server", "-o", "jsonpath={.spec.containers[0].resources.limits.memory}"}, args...)...).ok().stdout
+		return u.fn(append([]string{"create", "--dry-run=server", "-o",
+			"jsonpath={.spec.containers[0].resources.limits.memory}"}, args...)...).
+			ok().
+			stdout
 	}
 	namesake, _ := u.pushProbe("starlark:v1", edition(""))
-	equal(u, []string{memory("set-namespace"), memory("starlark"), memory(namesake), memory("starlark", "--profile", "s"), memory("starlark", "--profile", "S", "--limits", "memory=3Gi")},
-		[]string{"512Mi", "4Gi", "512Mi", "256Mi", "3Gi"})
+	equal(
+		u,
+		[]string{
+			memory("set-namespace"),
+			memory("starlark"),
+			memory(namesake),
+			memory("starlark", "--profile", "s"),
+			memory("starlark", "--profile", "S", "--limits", "memory=3Gi"),
+		},
+		[]string{"512Mi", "4Gi", "512Mi", "256Mi", "3Gi"},
+	)
 	pod := u.pod(u.probe("--pod-annotation", "note=a,b=c", "--", "host=").lacks("Warning").said("host"))
-	equal(u, []string{pod.Labels["team"], pod.Annotations["note"], pod.Spec.InitContainers[0].Resources.Limits.Memory().String()}, []string{"platform", "a,b=c", "64Mi"})
+	equal(u,
+		[]string{pod.Labels["team"], pod.Annotations["note"], pod.Spec.InitContainers[0].Resources.Limits.Memory().String()},
+		[]string{"platform", "a,b=c", "64Mi"})
 }
 
 func TestTemplateInPorchsShape(t *testing.T) {
 	u := parallelUser(t)
-	u.kubectl("create", "configmap", "kpt-function-eval-pod-template", "--from-file", filepath.Join(root, "templating/testdata/porch"))
+	u.kubectl("create", "configmap", "kpt-function-eval-pod-template", "--from-file",
+		filepath.Join(root, "templating/testdata/porch"))
 	u.probe("--service").ok("annotations: belongs under metadata", "not docker.io/nephio/porch-wrapper-server:latest")
 	pod := u.onlyPod()
 	equal(u, []string{pod.Annotations["example.com/evictable"], pod.Spec.InitContainers[0].Image}, []string{"true", wrapperImage})
@@ -120,18 +140,31 @@ func TestTemplateInPorchsShape(t *testing.T) {
 
 func TestBadTemplateCreatesNothing(t *testing.T) {
 	u := parallelUser(t)
-	u.kubectl("create", "configmap", "bad", "--from-literal", "template=spec:\n  containers:\n  - name: function\n    command: [sh, -c, /wrapper-server-tools/wrapper-server]\n")
-	u.probe("--function-pod-template", "bad").fails("ConfigMap " + u.ns + "/bad, key template: line 4: point 2: spec.containers[0].command")
+	u.kubectl("create", "configmap", "bad", "--from-literal",
+		"template=spec:\n  containers:\n  - name: function\n    command: [sh, -c, /wrapper-server-tools/wrapper-server]\n")
+	u.probe("--function-pod-template", "bad").
+		fails("ConfigMap " + u.ns + "/bad, key template: line 4: point 2: spec.containers[0].command")
 	equal(u, u.kubectl("get", "events,pods", "-o", "name"), "")
 }
 
 func TestChangedTemplateGivesNewPods(t *testing.T) {
 	u := parallelUser(t)
 	setEdition := func(edition string) {
-		u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kpt-function-eval-pod-template}, data: {overlays: 'containers: [{name: function, env: [{name: EDITION, value: " + edition + "}]}]'}}")
+		u.apply(
+			"{apiVersion: v1, kind: ConfigMap, metadata: {name: kpt-function-eval-pod-template}, data: {overlays: 'containers: " +
+				"[{name: function, env: [{name: EDITION, value: " + edition + "}]}]'}}",
+		)
 	}
 	setEdition("one")
-	eval := []string{plugin, "eval", "pkg", "-i", busyboxImage, "--entrypoint", `sh -c 'echo env=$EDITION >&2; until [ $EDITION = two -o -e /tmp/go ]; do sleep 0.1; done; cat'`}
+	eval := []string{
+		plugin,
+		"eval",
+		"pkg",
+		"-i",
+		busyboxImage,
+		"--entrypoint",
+		`sh -c 'echo env=$EDITION >&2; until [ $EDITION = two -o -e /tmp/go ]; do sleep 0.1; done; cat'`,
+	}
 	slow := u.start(eval...)
 	u.awaitBusy()
 	old := u.onlyPod().Name
@@ -151,8 +184,10 @@ func TestServiceAccountAndNodeOnlyImage(t *testing.T) {
 	u.run("ctr", "-n", "k8s.io", "images", "pull", "--plain-http", probeImage).ok()
 	u.run("ctr", "-n", "k8s.io", "images", "tag", probeImage, local).ok()
 	u.fn("eval", "pkg", "-i", local).fails("--entrypoint")
-	r := u.fn("eval", "pkg", "-i", local, "--entrypoint", "/probe 'a $$b'", "--service-account", "reader", "--", "argv=", "read=/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-	equal(u, []string{r.said("argv"), r.said("read"), u.onlyPod().Spec.ServiceAccountName}, []string{`["/probe" "a $$b"]`, u.ns + " <nil>", "reader"})
+	r := u.fn("eval", "pkg", "-i", local, "--entrypoint", "/probe 'a $$b'", "--service-account", "reader", "--", "argv=",
+		"read=/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+	equal(u, []string{r.said("argv"), r.said("read"), u.onlyPod().Spec.ServiceAccountName},
+		[]string{`["/probe" "a $$b"]`, u.ns + " <nil>", "reader"})
 }
 
 func TestExamplesAreCleanAndTested(t *testing.T) {

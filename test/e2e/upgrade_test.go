@@ -28,7 +28,8 @@ func TestUpgrade(t *testing.T) {
 	}
 	u.run(old, "install", "--registry", registry, "--with-runner").ok("is installed")
 	releasedCertificate := certificate()
-	u.kubectl("create", "configmap", "shaped", "--from-literal", "template=spec: {containers: [{name: function, env: [{name: FROM, value: template}]}]}")
+	u.kubectl("create", "configmap", "shaped", "--from-literal",
+		"template=spec: {containers: [{name: function, env: [{name: FROM, value: template}]}]}")
 	shapes := [][]string{
 		nil,
 		{"--function-pod-template", "shaped", "--pod-spec", releasedExample("overlays/security-context.yaml")},
@@ -49,7 +50,8 @@ func TestUpgrade(t *testing.T) {
 	viaRunner := func(program string) {
 		address := u.kubectl("get", "service", "fnrunner-server", "-n", "fnrunner-system", "-o", "jsonpath={.spec.clusterIP}:9445")
 		u.await("the runner", func() bool {
-			return strings.Contains(u.run(program, "eval", "pkg", "-i", probeImage, "--runner", address, "--", "say=hi").stderr, "say=hi")
+			return strings.Contains(u.run(program, "eval", "pkg", "-i", probeImage, "--runner", address, "--", "say=hi").stderr,
+				"say=hi")
 		})
 	}
 	u.run(old, "shim", "--install", "shim", "-n", u.ns, "--pod-spec", releasedExample("overlays/security-context.yaml")).ok()

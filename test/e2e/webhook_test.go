@@ -47,7 +47,11 @@ func (u *user) startInjector(patch func(*corev1.Pod) string) {
 		var pod corev1.Pod
 		if json.NewDecoder(r.Body).Decode(&review) == nil && json.Unmarshal(review.Request.Object.Raw, &pod) == nil {
 			review.Response = &admissionv1.AdmissionResponse{
-				UID: review.Request.UID, Allowed: true, Warnings: []string{"injected"}, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(patch(&pod)),
+				UID:       review.Request.UID,
+				Allowed:   true,
+				Warnings:  []string{"injected"},
+				PatchType: new(admissionv1.PatchTypeJSONPatch),
+				Patch:     []byte(patch(&pod)),
 			}
 			_ = json.NewEncoder(w).Encode(review)
 		}
@@ -59,10 +63,16 @@ func (u *user) startInjector(patch func(*corev1.Pod) string) {
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
 	server.StartTLS()
 	u.Cleanup(server.Close)
-	u.apply(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: z-%s}, webhooks: [{
+	u.apply(
+		fmt.Sprintf(
+			`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: z-%s}, webhooks: [{
   name: injector.example.com, clientConfig: {url: %q, caBundle: %s}, admissionReviewVersions: [v1], sideEffects: None, reinvocationPolicy: IfNeeded,
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}, rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}]}`,
-		u.ns, server.URL, base64.StdEncoding.EncodeToString([]byte(u.read("injector.crt")))))
+			u.ns,
+			server.URL,
+			base64.StdEncoding.EncodeToString([]byte(u.read("injector.crt"))),
+		),
+	)
 	u.await("the injector", func() bool {
 		return strings.Contains(u.tryAdmit(podWith("a=b", "{containers: [{name: c, image: c}]}")).stderr, "injected")
 	})
@@ -84,7 +94,8 @@ func TestOtherWebhooks(t *testing.T) {
 	got := u.admitted(evaluatorOf(probeImage, "")).Spec
 	equal(u, got.Containers[0].Name, "proxy")
 	equal(u, []int{len(got.Containers), len(got.InitContainers), len(got.Volumes)}, []int{2, 1, len(want.Volumes)})
-	equal(u, [][]string{got.Containers[1].Command, got.Containers[1].Args}, [][]string{want.Containers[0].Command, want.Containers[0].Args})
+	equal(u, [][]string{got.Containers[1].Command, got.Containers[1].Args},
+		[][]string{want.Containers[0].Command, want.Containers[0].Args})
 	u.tryAdmit(evaluatorOf(probeImage, "hostname: break")).fails("point 2", `"/agent" stands before the wrapper`)
 	u.tryAdmit(evaluatorOf(probeImage, "hostname: late")).fails("another webhook changed the pod", "point 3")
 }
@@ -96,7 +107,9 @@ func TestUpdatesOfEvaluators(t *testing.T) {
 	for _, label := range []string{evaluatorLabel, "fn.kpt.dev/image=x"} {
 		u.tryKubectl("label", "pod", "plain", label).fails("cannot be made an evaluator")
 	}
-	u.tryKubectl("patch", "pod", "plain", "--subresource", "status", "-p", `{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}}`).fails("cannot be made an evaluator")
+	u.tryKubectl("patch", "pod", "plain", "--subresource", "status", "-p",
+		`{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}}`).
+		fails("cannot be made an evaluator")
 	u.tryKubectl("set", "image", "pod/f", "function="+busyboxImage).fails("function image cannot be changed")
 	u.kubectl("set", "image", "pod/plain", "plain="+probeImage)
 	u.kubectl("label", "pod", "f", "other=label", "fn.kpt.dev/evaluator-")
@@ -124,19 +137,24 @@ func TestPlatforms(t *testing.T) {
 		u.must(push(ref, index))
 		return ref, ref + "@" + digest.String()
 	}
-	ref, pinned := publish("multi", platform("unknown", "unknown", "attestation"), platform("windows", "amd64", "c:"), platform("linux", "s390x", "/probe"), platform("linux", runtime.GOARCH, "/probe"))
+	ref, pinned := publish("multi", platform("unknown", "unknown", "attestation"), platform("windows", "amd64", "c:"),
+		platform("linux", "s390x", "/probe"), platform("linux", runtime.GOARCH, "/probe"))
 	u.fn("eval", "pkg", "-i", ref).ok()
 	equal(u, u.onlyPod().Spec.Containers[0].Image, pinned)
 
 	ref, _ = publish("differs", platform("linux", "amd64", "/a"), platform("linux", "arm64", "/b"))
 	u.tryAdmit(evaluatorOf(ref, "")).fails("linux/amd64", "linux/arm64", "differ in ENTRYPOINT")
-	equal(u, u.admitted(evaluatorOf(ref, "nodeSelector: {kubernetes.io/arch: arm64}")).Spec.Containers[0].Args, []string{"--", "/b"})
+	equal(u, u.admitted(evaluatorOf(ref, "nodeSelector: {kubernetes.io/arch: arm64}")).Spec.Containers[0].Args,
+		[]string{"--", "/b"})
 
 	foreign := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
 	ref, _ = publish("foreign", platform("linux", foreign, "/only"))
 	equal(u, u.admitted(evaluatorOf(ref, "")).Spec.Containers[0].Args, []string{"--", "/only"})
-	u.write("zones.yaml", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: DoesNotExist}]}]}}}")
-	u.fn("eval", "pkg", "-i", ref, "--pod-spec", "zones.yaml", "--pod-ready-timeout", "5s").fails("didn't match Pod's node affinity")
+	u.write("zones.yaml",
+		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: "+
+			"[{key: zone, operator: DoesNotExist}]}]}}}")
+	u.fn("eval", "pkg", "-i", ref, "--pod-spec", "zones.yaml", "--pod-ready-timeout", "5s").
+		fails("didn't match Pod's node affinity")
 }
 
 func TestMisbehavingRegistries(t *testing.T) {
@@ -174,12 +192,16 @@ func TestAdmissionSurvivesRestartAndRenewal(t *testing.T) {
 	u := newUser(t)
 	admissions := u.admissionLoad()
 	replicas := func() []string {
-		return strings.Fields(u.kubectl("get", "pods", system, "-l", "app.kubernetes.io/name=fnrunner-webhook", "-o", "jsonpath={.items[*].status.podIP}"))
+		return strings.Fields(
+			u.kubectl("get", "pods", system, "-l", "app.kubernetes.io/name=fnrunner-webhook", "-o", "jsonpath={.items[*].status.podIP}"),
+		)
 	}
 	// A certificate with an hour to live is due for renewal.
 	u.newCertificate("old", "fnrunner-webhook.fnrunner-system.svc")
 	renew := func() {
-		u.piping(u.kubectl("create", "secret", "tls", "fnrunner-webhook", system, "--cert", "old.crt", "--key", "old.key", "--dry-run=client", "-o", "yaml")).kubectl("replace", system, "-f", "-")
+		u.piping(u.kubectl("create", "secret", "tls", "fnrunner-webhook", system, "--cert", "old.crt", "--key", "old.key",
+			"--dry-run=client", "-o", "yaml")).
+			kubectl("replace", system, "-f", "-")
 	}
 	served := func(ip string) string {
 		conn, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(t.Context(), "tcp", ip+":10250")
@@ -190,7 +212,8 @@ func TestAdmissionSurvivesRestartAndRenewal(t *testing.T) {
 	before := replicas()
 	first := served(before[0])
 	renew()
-	u.await("both replicas to serve one new certificate", func() bool { return served(before[0]) != first && served(before[0]) == served(before[1]) })
+	u.await("both replicas to serve one new certificate",
+		func() bool { return served(before[0]) != first && served(before[0]) == served(before[1]) })
 	renew()
 	u.kubectl("rollout", "restart", "deployment/fnrunner-webhook", system)
 	u.kubectl("rollout", "status", "deployment/fnrunner-webhook", system)
@@ -198,13 +221,17 @@ func TestAdmissionSurvivesRestartAndRenewal(t *testing.T) {
 	admissions.awaitMore(max(50, 500-admissions.done.Load()))
 	admissions.stop()
 	t.Logf("%d admissions, %d failed", admissions.done.Load(), admissions.failed.Load())
-	contains(u, u.fetch("http://"+replicas()[0]+":9464/metrics"), "fnrunner_certificate_expiry_timestamp_seconds", "controller_runtime_webhook_requests_total")
+	contains(u, u.fetch("http://"+replicas()[0]+":9464/metrics"), "fnrunner_certificate_expiry_timestamp_seconds",
+		"controller_runtime_webhook_requests_total")
 }
 
 func TestWebhookHasLeastRights(t *testing.T) {
 	u := parallelUser(t)
-	for _, right := range []string{"list secrets -A", "get secrets", "get secrets/other " + system, "create pods", "update mutatingwebhookconfigurations/other"} {
-		u.tryKubectl(append([]string{"auth", "can-i", "--as", "system:serviceaccount:fnrunner-system:fnrunner-webhook"}, strings.Fields(right)...)...).fails("no")
+	for _, right := range []string{"list secrets -A", "get secrets", "get secrets/other " + system, "create pods",
+		"update mutatingwebhookconfigurations/other"} {
+		u.tryKubectl(append([]string{"auth", "can-i", "--as", "system:serviceaccount:fnrunner-system:fnrunner-webhook"},
+			strings.Fields(right)...)...).
+			fails("no")
 	}
 }
 
@@ -222,14 +249,20 @@ func TestInstallOptions(t *testing.T) {
 	proxy.Listener = u.listen()
 	proxy.Start()
 	defer proxy.Close()
-	u.write("patch.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system, labels: {team: ours}}}")
+	u.write("patch.yaml",
+		"{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system, labels: {team: ours}}}")
 	defer func() {
 		u.reinstall("--with-runner=false")
 		u.kubectl("delete", "secret", "own-tls", system)
-		u.tryKubectl("get", "rolebindings,deployments,configmaps", "-A", "-l", "app.kubernetes.io/part-of=fnrunner").ok().lacks("pull-secrets").lacks("fnrunner-server").lacks("registry-ca")
+		u.tryKubectl("get", "rolebindings,deployments,configmaps", "-A", "-l", "app.kubernetes.io/part-of=fnrunner").
+			ok().
+			lacks("pull-secrets").
+			lacks("fnrunner-server").
+			lacks("registry-ca")
 	}()
-	u.reinstall("--with-runner", "--pull-secrets-from", u.ns, "--registry-ca-file", private.caFile, "--webhook-tls-secret", "own-tls", "--patch", "patch.yaml",
-		"--allowed-images", private.host+"/*,"+registry+"/test/probe,"+catalog+"/*,proxied.test/*", "--host-network", "--webhook-port", "9443",
+	u.reinstall("--with-runner", "--pull-secrets-from", u.ns, "--registry-ca-file", private.caFile, "--webhook-tls-secret",
+		"own-tls", "--patch", "patch.yaml", "--allowed-images",
+		private.host+"/*,"+registry+"/test/probe,"+catalog+"/*,proxied.test/*", "--host-network", "--webhook-port", "9443",
 		"--env", "HTTPS_PROXY="+proxy.URL, "--env", "NO_PROXY="+node)
 	u.tryKubectl("get", "deployments", system, "-l", "team=ours").ok("fnrunner-webhook")
 	u.fn("doctor").ok().lacks("FAIL")
@@ -241,7 +274,8 @@ func TestInstallOptions(t *testing.T) {
 	u.createPullSecret("wrong", private, "guess")
 	u.createPullSecret("right", private, registryPassword)
 	u.tryAdmit(evaluatorOf(private.image, "imagePullSecrets: [{name: absent}, {name: wrong}, {name: right}]")).ok("- /probe")
-	u.tryAdmit(evaluatorOf(private.image, "imagePullSecrets: [{name: wrong}]")).fails("none of the pod's pull secrets was accepted")
+	u.tryAdmit(evaluatorOf(private.image, "imagePullSecrets: [{name: wrong}]")).
+		fails("none of the pod's pull secrets was accepted")
 	u.tryAdmit(evaluatorOf(private.image, "")).fails("HTTP 401", "give the pod a pull secret")
 	u.kubectl("patch", "serviceaccount", "default", "-p", `{"imagePullSecrets": [{"name": "right"}]}`)
 	u.tryAdmit(evaluatorOf(private.image, "imagePullSecrets: [{name: wrong}]")).ok("- /probe")
@@ -251,8 +285,11 @@ func TestInstallOptions(t *testing.T) {
 	// Here the webhook may not read the secret, so only the node has it, and the caller.
 	other.createPullSecret("right", private, registryPassword)
 	eval := []string{"eval", "pkg", "-i", private.image, "--image-pull-secret", "right", "--registry-ca-file", private.caFile}
-	other.with("DOCKER_CONFIG="+other.dir).fn(eval...).fails("install --pull-secrets-from "+other.ns, "your own Docker credentials")
-	other.write("config.json", fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, private.host, registryUser, registryPassword))
+	other.with("DOCKER_CONFIG="+other.dir).
+		fn(eval...).
+		fails("install --pull-secrets-from "+other.ns, "your own Docker credentials")
+	other.write("config.json",
+		fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, private.host, registryUser, registryPassword))
 	other.with("DOCKER_CONFIG=" + other.dir).fn(eval...).ok()
 
 	viaRunner := u.with("FNRUNNER_RUNNER=fnrunner-server.fnrunner-system.svc:9445", "KUBECONFIG=absent")

@@ -83,7 +83,10 @@ func run(out, binaries string, architectures []string) (err error) {
 				}
 				placed = append(placed, file)
 			}
-			image, err := bundle.Image(architecture, v1.Config{Entrypoint: []string{files[0].Path}, User: user, WorkingDir: "/", Env: []string{"PATH=/bin"}}, placed...)
+			image, err := bundle.Image(
+				architecture,
+				v1.Config{Entrypoint: []string{files[0].Path}, User: user, WorkingDir: "/", Env: []string{"PATH=/bin"}},
+				placed...)
 			if err != nil {
 				return err
 			}

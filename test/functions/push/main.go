@@ -57,7 +57,8 @@ func push(ctx context.Context, repository install.Repository, name, binaries str
 	config := v1.Config{Entrypoint: []string{"function"}, Env: []string{"PATH=/usr/local/bin"}}
 	var images []v1.Image
 	for _, architecture := range architectures {
-		platform, err := bundle.Image(architecture, config, bundle.File{Path: "/usr/local/bin/function", Source: filepath.Join(binaries, architecture, name)},
+		platform, err := bundle.Image(architecture, config,
+			bundle.File{Path: "/usr/local/bin/function", Source: filepath.Join(binaries, architecture, name)},
 			bundle.File{Path: "/etc/passwd", Text: "nobody:x:65534:65534::/nonexistent:\n"}) // Docker finds its user by name
 		images = append(images, platform)
 		if err != nil {
