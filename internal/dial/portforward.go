@@ -18,14 +18,9 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-// skipServerPreface lets the first connection to a pod that is ready send at once. That saves
-// a round trip: over a tenth of a warm eval at 30 ms. If it fails, its tunnel is not used again.
-const skipServerPreface = true
-
-// PortForward returns the Route through a pod's portforward subresource. With
-// listening set, the first connection is expected to succeed.
-func PortForward(config *rest.Config, subresource *url.URL, port int, listening bool) Route {
-	return &portForward{config: config, url: subresource, port: port, listening: listening}
+// PortForward returns the Route through a pod's portforward subresource.
+func PortForward(config *rest.Config, subresource *url.URL, port int) Route {
+	return &portForward{config: config, url: subresource, port: port}
 }
 
 // A portForward keeps its tunnel between attempts, since a stream is far
@@ -33,13 +28,11 @@ func PortForward(config *rest.Config, subresource *url.URL, port int, listening 
 //
 // Data sent on a stream that the node could not connect is never read, and
 // jams the tunnel. So a connection waits for the server's greeting, which gRPC
-// sends unasked; see skipServerPreface for the exception.
+// sends unasked.
 type portForward struct {
 	config *rest.Config
 	url    *url.URL
 	port   int
-	// listening applies to the first connection alone.
-	listening bool
 
 	mu       sync.Mutex
 	tunnel   httpstream.Connection
@@ -121,11 +114,9 @@ func (p *portForward) open() (net.Conn, error) {
 		}
 	}()
 	conn.reader = bufio.NewReaderSize(conn.Stream, 16)
-	if !skipServerPreface || !p.listening || id > 1 {
-		if _, err := conn.reader.Peek(1); err != nil {
-			defer conn.Close()
-			return nil, conn.explain(err, time.Second)
-		}
+	if _, err := conn.reader.Peek(1); err != nil {
+		defer conn.Close()
+		return nil, conn.explain(err, time.Second)
 	}
 	return conn, nil
 }
@@ -133,9 +124,6 @@ func (p *portForward) open() (net.Conn, error) {
 func (p *portForward) currentTunnel() (tunnel httpstream.Connection, requestID int, err error) {
 	p.mu.Lock()
 	p.requests++
-	if p.listening && p.requests == 2 {
-		p.dropTunnel()
-	}
 	tunnel = p.tunnel
 	requestID = p.requests
 	p.mu.Unlock()

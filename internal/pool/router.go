@@ -40,9 +40,9 @@ func endpointOf(pod *corev1.Pod) endpoint {
 	return endpoint{namespace: pod.Namespace, pod: pod.Name, port: podspec.Port(pod)}
 }
 
-func (r *PortForward) to(e endpoint, listening bool) dial.Route {
+func (r *PortForward) to(e endpoint) dial.Route {
 	request := r.Client.RESTClient().Post().Namespace(e.namespace).Resource("pods").Name(e.pod)
-	return dial.PortForward(r.Config, request.SubResource("portforward").URL(), e.port, listening)
+	return dial.PortForward(r.Config, request.SubResource("portforward").URL(), e.port)
 }
 
 // Route needs only a node: port-forward reaches a pod that is still Pending.
@@ -51,12 +51,12 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 		return nil
 	}
 	if podstate.Diagnose(pod).Stage != podstate.Ready {
-		return r.to(endpointOf(pod), false)
+		return r.to(endpointOf(pod))
 	}
 	if route, ok := r.early.LoadAndDelete(endpointOf(pod)); ok {
 		return route.(dial.Route)
 	}
-	return r.to(endpointOf(pod), true)
+	return r.to(endpointOf(pod))
 }
 
 const (
@@ -80,7 +80,7 @@ func (p *Pool) ConnectEarly(spec *podspec.Spec) {
 	if _, begun := router.early.Load(e); begun {
 		return
 	}
-	route := dial.Early(router.to(e, true))
+	route := dial.Early(router.to(e))
 	router.early.Store(e, route)
 	time.AfterFunc(earlyLife, func() {
 		if router.early.CompareAndDelete(e, route) {

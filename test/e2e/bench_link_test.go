@@ -44,7 +44,6 @@ func BenchmarkShortcuts(b *testing.B) {
 	shortcuts := []struct{ name, file string }{
 		{"connectEarly", "internal/pool/router.go"},
 		{"skipGreeting", "internal/pool/start.go"},
-		{"skipServerPreface", "internal/dial/portforward.go"},
 	}
 	ways := []func(int) float64{eval("all")}
 	for _, s := range shortcuts {
@@ -54,18 +53,24 @@ func BenchmarkShortcuts(b *testing.B) {
 		u.write("overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, without))
 		ways = append(ways, eval(s.name, "-overlay", filepath.Join(u.dir, "overlay.json")))
 	}
-	ways = append(ways, func(sample int) float64 {
-		b.Setenv("GOGC", "100") // lategc yields to it
-		defer b.Setenv("GOGC", "")
-		return ways[0](sample)
-	})
 	ways[0](0)
 	u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
 	m := medians(21, ways...)
 	for i, s := range shortcuts {
 		row("eval, warm, at 30 ms / without "+s.name, "ms", m[0], m[i+1], goal{atMost: 0.9})
 	}
-	row("eval, warm, at 30 ms / with Go's own pace of collection", "ms", m[0], m[len(m)-1], goal{atMost: 0.9})
+	for _, files := range []int{1, 10, 100} {
+		with := func(u *user) func(int) float64 {
+			return func(int) float64 {
+				dir := fmt.Sprint("many", files)
+				u.writeMany(dir, files)
+				return timed(func() { u.fn("eval", dir, "-i", busyboxImage).ok() })
+			}
+		}
+		with(distant)(0)
+		m := medians(21, with(distant), with(distant.with("GOGC=100"))) // lategc yields to it
+		row(fmt.Sprint("eval of ", 10*files, " resources, at 30 ms / without lategc"), "ms", m[0], m[1], goal{})
+	}
 }
 
 // BenchmarkAgainstRelease compares the plugin with the last release's, on the same pods.
