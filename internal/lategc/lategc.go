@@ -1,7 +1,8 @@
 // Package lategc sets the plugin's pace of garbage collection by its heap.
 //
 // It puts collection off while the heap is under 64 MiB, which a usual command
-// never reaches: collecting took an eighth of a warm eval. A large heap is
+// never reaches. That saves a tenth of a warm eval on a nearby cluster, though
+// only a twentieth or less at 30 ms (BenchmarkShortcuts). A large heap is
 // collected more often than Go would, since its peak is what limits the input.
 //
 // It is a package so that it is initialised before the Kubernetes libraries,

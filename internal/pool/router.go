@@ -61,7 +61,7 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 
 const (
 	// connectEarly opens the tunnel to a Spec's first pod while its existence is still being asked
-	// about. That saves two round trips or more: over a tenth of a warm eval at 30 ms.
+	// about. That saves over a third of a warm eval at 30 ms (BenchmarkShortcuts).
 	connectEarly = true
 	// earlyLife is how long such a connection waits to be wanted.
 	earlyLife = 5 * time.Second

@@ -59,17 +59,15 @@ func BenchmarkShortcuts(b *testing.B) {
 	for i, s := range shortcuts {
 		row("eval, warm, at 30 ms / without "+s.name, "ms", m[0], m[i+1], goal{atMost: 0.9})
 	}
-	for _, files := range []int{1, 10, 100} {
+	for where, u := range map[string]*user{"at 30 ms": distant, "nearby": u} {
 		with := func(u *user) func(int) float64 {
 			return func(int) float64 {
-				dir := fmt.Sprint("many", files)
-				u.writeMany(dir, files)
-				return timed(func() { u.fn("eval", dir, "-i", busyboxImage).ok() })
+				u.write("a/apps.yaml", tenDeployments())
+				return timed(func() { u.fn("eval", "a", "-i", setNamespace, "--", "namespace=new").ok() })
 			}
 		}
-		with(distant)(0)
-		m := medians(21, with(distant), with(distant.with("GOGC=100"))) // lategc yields to it
-		row(fmt.Sprint("eval of ", 10*files, " resources, at 30 ms / without lategc"), "ms", m[0], m[1], goal{})
+		m := medians(61, with(u), with(u.with("GOGC=100"))) // lategc yields to it
+		row("eval, warm, "+where+" / without lategc", "ms", m[0], m[1], goal{})
 	}
 }
 
