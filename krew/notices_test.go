@@ -35,10 +35,8 @@ func TestCodeWithoutALicenceStopsTheRelease(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(root, "license_test.go"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := licencesOf(
-		[]linkedPackage{{Dir: root, Module: module{Dir: root}}},
-	); err == nil ||
-		!strings.Contains(err.Error(), "no licence file in "+root) {
+	_, err := licencesOf([]linkedPackage{{Dir: root, Module: module{Dir: root}}})
+	if err == nil || !strings.Contains(err.Error(), "no licence file in "+root) {
 		t.Errorf("got %v, want an error that names the directory", err)
 	}
 }

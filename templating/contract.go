@@ -148,10 +148,8 @@ func (c *checker) checkEntryPoint() {
 	if isWrapped(fn) {
 		return
 	}
-	if !slices.ContainsFunc(
-		slices.Concat(fn.Command, fn.Args),
-		func(word string) bool { return strings.Contains(word, wrapperPath) },
-	) {
+	namesWrapper := func(word string) bool { return strings.Contains(word, wrapperPath) }
+	if !slices.ContainsFunc(slices.Concat(fn.Command, fn.Args), namesWrapper) {
 		c.add(2, c.field("command"), "the command is not the wrapper", "")
 		return
 	}

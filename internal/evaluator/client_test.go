@@ -42,11 +42,8 @@ func (porchOnly) EvaluateFunction(
 
 func TestFallsBackToPorchsProtocol(t *testing.T) {
 	client := serve(t, func(s *grpc.Server) { porchpb.RegisterFunctionEvaluatorServer(s, porchOnly{}) })
-	if out, err := client.Evaluate(
-		t.Context(),
-		evaluator.Call{Stdin: []byte("in")},
-	); err != nil ||
-		string(out.Stdout)+string(out.Stderr) != "inlog" {
+	out, err := client.Evaluate(t.Context(), evaluator.Call{Stdin: []byte("in")})
+	if err != nil || string(out.Stdout)+string(out.Stderr) != "inlog" {
 		t.Errorf("got %+v, %v", out, err)
 	}
 	if _, err := client.Evaluate(t.Context(), evaluator.Call{Env: []string{"A=b"}}); err == nil {

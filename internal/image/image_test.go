@@ -113,11 +113,8 @@ func TestCachedAnswersStayWithTheirCredentials(t *testing.T) {
 	for _, ref := range []string{"/fn:v1", "/fn@" + config.Digest} {
 		for _, credentials := range [][]Credential{nil, {login(host, "wrong")}, {login(host+"/f", "right"), login("other.test",
 			"right")}} {
-			if _, err := resolver.Resolve(
-				t.Context(),
-				Request{Image: must(Parse(host + ref)), Credentials: credentials},
-			); !errors.Is(err, ErrDenied) ||
-				strings.Contains(err.Error(), "own words") {
+			_, err := resolver.Resolve(t.Context(), Request{Image: must(Parse(host + ref)), Credentials: credentials})
+			if !errors.Is(err, ErrDenied) || strings.Contains(err.Error(), "own words") {
 				t.Errorf("%v: got %v", credentials, err)
 			}
 		}

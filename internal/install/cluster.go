@@ -56,10 +56,8 @@ func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, e
 	if err != nil {
 		return 0, kube.Explain(err)
 	}
-	if slices.ContainsFunc(
-		nodes.Items,
-		func(n corev1.Node) bool { return slices.Contains(architectures, n.Status.NodeInfo.Architecture) },
-	) {
+	canRun := func(n corev1.Node) bool { return slices.Contains(architectures, n.Status.NodeInfo.Architecture) }
+	if slices.ContainsFunc(nodes.Items, canRun) {
 		return len(nodes.Items), nil
 	}
 	theirs := nodes.Items[0].Status.NodeInfo.Architecture
@@ -94,8 +92,8 @@ func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ..
 // Apply creates or updates the objects.
 func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured) error {
 	for _, object := range objects {
-		if _, err := c.resource(object).
-			Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}); err != nil {
+		options := metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}
+		if _, err := c.resource(object).Apply(ctx, object.GetName(), object, options); err != nil {
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
 		}
 	}

@@ -53,13 +53,14 @@ func (r Repository) Name(host, base string) string {
 // Push uploads an image with the user's Docker credentials.
 func (r Repository) Push(ctx context.Context, base, tag string, index v1.ImageIndex) error {
 	ref := r.registry.Repo(r.path, base).Tag(tag)
-	if err := remote.WriteIndex(
+	err := remote.WriteIndex(
 		ref,
 		index,
 		remote.WithContext(ctx),
 		remote.WithTransport(r.transport),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-	); err != nil {
+	)
+	if err != nil {
 		return fmt.Errorf(
 			"cannot push %s: %w; check the address, log in as for Docker, or allow the registry with --plain-http",
 			ref,

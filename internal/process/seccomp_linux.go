@@ -46,12 +46,8 @@ func installFilter() error {
 		return fmt.Errorf("setting no_new_privs: %w", err)
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(
-		unix.SYS_PRCTL,
-		unix.PR_SET_SECCOMP,
-		unix.SECCOMP_MODE_FILTER,
-		uintptr(unsafe.Pointer(&program)),
-	); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		return fmt.Errorf("installing a seccomp filter: %w", errno)
 	}
 	// Some sandboxes accept a filter and do not apply it.

@@ -141,11 +141,8 @@ func TestPodCacheInBothShapes(t *testing.T) {
 	for text, maxPods := range map[string]int{"fn:v1: 2h": 1, "- {name: 'r.test/fn:v1', timeToLive: 2h, " +
 		"maxParallelPodsPerFunction: 3}": 3} {
 		c := config{podCache: must(parsePodCache([]byte(text)))}
-		if settings, policy := c.settingsFor(
-			must(image.Parse("r.test/fn:v1")),
-			opts,
-		); settings.TTL != 2*time.Hour || policy.MaxPods != maxPods ||
-			fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
+		settings, policy := c.settingsFor(must(image.Parse("r.test/fn:v1")), opts)
+		if settings.TTL != 2*time.Hour || policy.MaxPods != maxPods || fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
 			t.Errorf("%s gives %v, %+v", text, settings.TTL, policy)
 		}
 	}

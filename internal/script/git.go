@@ -76,13 +76,8 @@ func resolve(ctx context.Context, url, ref string) (string, error) {
 		ids[name] = id
 	}
 	// git's own order, with an annotated tag's commit before the tag itself.
-	if id := cmp.Or(
-		ids[ref+"^{}"],
-		ids[ref],
-		ids["refs/tags/"+ref+"^{}"],
-		ids["refs/tags/"+ref],
-		ids["refs/heads/"+ref],
-	); id != "" {
+	id := cmp.Or(ids[ref+"^{}"], ids[ref], ids["refs/tags/"+ref+"^{}"], ids["refs/tags/"+ref], ids["refs/heads/"+ref])
+	if id != "" {
 		return id, nil
 	}
 	return "", fmt.Errorf("the repository has no branch or tag %q; a commit needs all 40 digits", ref)

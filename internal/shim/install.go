@@ -52,10 +52,11 @@ func Install(dir string, settings map[string]string) error {
 	if settings["FNRUNNER_TOKEN"]+settings["FNRUNNER_PASSWORD"] != "" {
 		mode = 0o600
 	}
-	if err := replace(
+	err = replace(
 		filepath.Join(dir, recordName),
 		func(temp string) error { return os.WriteFile(temp, append(text, '\n'), mode) },
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	for i, name := range runtimes {

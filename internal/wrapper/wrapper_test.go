@@ -138,10 +138,8 @@ func TestRunCarriesEverything(t *testing.T) {
 		t.Errorf("got %d bytes, %q, exit code %d", len(out.Stdout), out.Stderr, out.ExitCode)
 	}
 	out, err = s.run(`echo first >&2; head -c 9000000 /dev/zero >&2; echo last >&2`)
-	if text := string(
-		out.Stderr,
-	); err != nil || len(text) > 2<<20 || !strings.HasPrefix(text, "first") ||
-		!strings.HasSuffix(text, "last\n") {
+	text := string(out.Stderr)
+	if err != nil || len(text) > 2<<20 || !strings.HasPrefix(text, "first") || !strings.HasSuffix(text, "last\n") {
 		t.Errorf("got %d bytes of stderr, %v", len(text), err)
 	}
 }
@@ -249,16 +247,12 @@ func TestBusyAndWrongPod(t *testing.T) {
 	go func() { _, _ = s.run("echo $$ >pid; sleep 1000") }()
 	pid, _ := strconv.Atoi(s.pid())
 	defer syscall.Kill(-pid, syscall.SIGKILL) //nolint:errcheck // it may be gone
-	if _, err := (evaluator.Client{Conn: s.Conn, MaxWait: time.Millisecond}).Evaluate(
-		t.Context(),
-		evaluator.Call{},
-	); !errors.Is(err, evaluator.ErrBusy) {
+	_, err := (evaluator.Client{Conn: s.Conn, MaxWait: time.Millisecond}).Evaluate(t.Context(), evaluator.Call{})
+	if !errors.Is(err, evaluator.ErrBusy) {
 		t.Errorf("got %v, want ErrBusy", err)
 	}
-	if _, err := (evaluator.Client{Conn: s.Conn, PodUID: "other"}).Evaluate(
-		t.Context(),
-		evaluator.Call{},
-	); !strings.Contains(fmt.Sprint(err), "this is pod mine") {
+	_, err = (evaluator.Client{Conn: s.Conn, PodUID: "other"}).Evaluate(t.Context(), evaluator.Call{})
+	if !strings.Contains(fmt.Sprint(err), "this is pod mine") {
 		t.Errorf("got %v, want a refusal", err)
 	}
 }
@@ -330,10 +324,8 @@ func TestAPodThatCannotBeEmptiedRetires(t *testing.T) {
 	s.must(os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600))
 	first := <-done
 	second := <-done
-	if lost, ok := errors.AsType[*evaluator.LostError](
-		errors.Join(first, second),
-	); !ok || lost.Started ||
-		(first != nil && second != nil) {
+	lost, ok := errors.AsType[*evaluator.LostError](errors.Join(first, second))
+	if !ok || lost.Started || (first != nil && second != nil) {
 		t.Errorf("got %v and %v, want one success, and one call that never began", first, second)
 	}
 	s.must(s.cmd.Wait())

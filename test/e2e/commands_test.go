@@ -63,11 +63,8 @@ func TestOnlyAServiceOpensAPodToTheCluster(t *testing.T) {
 	u := parallelUser(t)
 	u.fn("create", busyboxImage).ok()
 	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all", "--timeout", "2m")
-	if conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(
-		t.Context(),
-		"tcp",
-		u.onlyPod().Status.PodIP+":9446",
-	); err == nil {
+	conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(t.Context(), "tcp", u.onlyPod().Status.PodIP+":9446")
+	if err == nil {
 		t.Fatalf("%s accepts calls from the cluster", conn.RemoteAddr())
 	}
 	pod := strings.TrimPrefix(strings.Fields(u.fn("create", busyboxImage, "--service").ok("service/").stdout)[0], "pod/")
@@ -78,7 +75,7 @@ func TestOnlyAServiceOpensAPodToTheCluster(t *testing.T) {
 		out, _ := evaluator.Porch{Conn: u.dial(address)}.Evaluate(t.Context(), call)
 		return string(out.Stdout) == string(call.Stdin)
 	})
-	_, err := evaluator.Client{Conn: u.dial(address)}.Evaluate(t.Context(), evaluator.Call{Env: []string{"LD_PRELOAD=x"}})
+	_, err = evaluator.Client{Conn: u.dial(address)}.Evaluate(t.Context(), evaluator.Call{Env: []string{"LD_PRELOAD=x"}})
 	equal(u, err != nil && strings.Contains(err.Error(), "only through port-forward"), true)
 
 	u.fn("delete", pod).ok()

@@ -189,11 +189,8 @@ func (l *load) stop() {
 func (r *runner) echoLoad(conns ...*grpc.ClientConn) *load {
 	return r.startLoad(6, func(caller int, n int32) error {
 		req := request(probeImage, fmt.Sprint("say=", n), "sleep=50ms")
-		if a := ask(
-			r.Context(),
-			conns[caller%len(conns)],
-			req,
-		); a != (answer{codes.OK, fmt.Sprintf("%ssay=%d\n", req.GetResourceList(), n)}) {
+		a := ask(r.Context(), conns[caller%len(conns)], req)
+		if a != (answer{codes.OK, fmt.Sprintf("%ssay=%d\n", req.GetResourceList(), n)}) {
 			return fmt.Errorf("%s: %s", a.code, a.text)
 		}
 		return nil
