@@ -38,11 +38,8 @@ func must[T any](value T, err error) T {
 func start(t *testing.T) (client porchpb.FunctionEvaluatorClient, stop func()) {
 	dir := t.TempDir()
 	must(0, os.Symlink("/bin/sh", filepath.Join(dir, "sh")))
-	must(
-		0,
-		os.WriteFile(filepath.Join(dir, "config.yaml"),
-			[]byte("functions: [{function: sh, images: ['sh:v1.2.0']}, {function: absent, images: ['gone:v1']}]"), 0o600),
-	)
+	const config = "functions: [{function: sh, images: ['sh:v1.2.0']}, {function: absent, images: ['gone:v1']}]"
+	must(0, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config), 0o600))
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	must(0, listener.Close())
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
@@ -80,11 +77,13 @@ func TestExecutableEvaluator(t *testing.T) {
 		{"sh:v1.2.0", "", "", ok + "; echo 'results: [bad]'; echo why >&2; exit 4", codes.Internal, "exit code 4\n" +
 			"results: [bad]\nstderr: why"},
 		{"sh:v1.2.0", "", "", ok + "; printf %600s", codes.ResourceExhausted, "has 619 bytes"},
+		// These are gRPC's words, from before it reads the message.
+		{"sh:v1.2.0", "", "", strings.Repeat("#", 3<<20), codes.ResourceExhausted, "larger than max"},
 	} {
 		_, err := client.EvaluateFunction(t.Context(),
 			&porchpb.EvaluateFunctionRequest{Image: c.image, Tag: c.tag, ExecPath: c.execPath, ResourceList: []byte(c.script)})
 		if status.Code(err) != c.code || !strings.Contains(status.Convert(err).Message(), c.text) {
-			t.Errorf("%+v: got %v", c, err)
+			t.Errorf("%s, %.80q: got %v", c.image, c.script, err)
 		}
 	}
 }
@@ -92,9 +91,8 @@ func TestExecutableEvaluator(t *testing.T) {
 func TestTraceIsContinuedAndHandedOn(t *testing.T) {
 	const id = "0123456789abcdef" // 16 bytes, which the export holds as they are
 	parent := fmt.Sprintf("00-%x-00000000000000aa-01", id)
-	ctx, _ := must(
-		newTelemetry(t.Context()),
-	).startSpan(metadata.NewIncomingContext(t.Context(), metadata.Pairs("traceparent", parent)), "call")
+	incoming := metadata.NewIncomingContext(t.Context(), metadata.Pairs("traceparent", parent))
+	ctx, _ := must(newTelemetry(t.Context())).startSpan(incoming, "call")
 	if sent, _ := metadata.FromOutgoingContext(ctx); fmt.Sprint(sent.Get("traceparent")) != "["+parent+"]" {
 		t.Errorf("the pod would get %v", sent)
 	}
