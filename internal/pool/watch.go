@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,7 +46,8 @@ func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 		return false, nil
 	}
 	go func() {
-		watching, fail := context.WithCancelCause(ctx)
+		// The informer would log what we return.
+		watching, fail := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
 		defer fail(nil)
 		_, err := watchtools.UntilWithSync(watching, p.listWatch(pod.Name, fail), &corev1.Pod{}, stillExists, relay)
 		if watching.Err() != nil {
@@ -59,6 +61,7 @@ func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 }
 
 // listWatch tells fail of the errors that an informer would retry for ever: a missing right, or a long outage.
+// A request that was cut short because the watch has ended is no such error.
 func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 	pods := p.options.Client.Pods(p.Namespace())
 	selector := fields.OneTermEqualSelector("metadata.name", name).String()
@@ -68,7 +71,7 @@ func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 			list, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.PodList, error) {
 				return pods.List(ctx, metav1.ListOptions{FieldSelector: selector})
 			})
-			if err != nil {
+			if err != nil && ctx.Err() == nil {
 				fail(err)
 			}
 			return list, err
@@ -79,7 +82,7 @@ func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 			w, err := kube.Persist(ctx, p.options.Client, func(context.Context) (watch.Interface, error) {
 				return pods.Watch(ctx, options)
 			})
-			if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+			if err != nil && ctx.Err() == nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 				fail(err)
 			}
 			return w, err
