@@ -105,18 +105,23 @@ func (s *soak) restart(namespace, deployment string) {
 	s.kubectl("rollout", "status", "deployment/"+deployment, "-n", namespace, "--timeout", "2m")
 }
 
-// metric returns the highest figure of any runner.
-func (s *soak) metric(name string) (highest float64) {
+// metric returns the highest figure of any runner. One that has had no call has no figures for calls.
+func (s *soak) metric(name string) float64 {
+	var values []float64
 	for _, pod := range s.pods() {
 		_, rest, found := strings.Cut(s.fetch("http://"+pod.Status.PodIP+":9464/metrics"), "\n"+name+" ")
+		if !found {
+			continue
+		}
 		figure, _, _ := strings.Cut(rest, "\n")
 		value, err := strconv.ParseFloat(figure, 64)
-		highest = max(highest, value)
-		if !found || err != nil {
-			s.Fatalf("%s has no metric %s", pod.Name, name)
-		}
+		s.must(err)
+		values = append(values, value)
 	}
-	return highest
+	if len(values) == 0 {
+		s.Fatalf("no runner has the metric %s", name)
+	}
+	return slices.Max(values)
 }
 
 // resident returns the memory of each process of that name, in MB and sorted.
