@@ -31,7 +31,7 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 		return nil, err
 	}
 	s.turn.await(ctx)
-	pod, created, err := p.createOrGet(ctx, wanted)
+	pod, created, err := s.createOrGet(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -53,9 +53,11 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	return nil, p.noWebhook()
 }
 
-func (p *Pool) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
+func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
+	p := s.function.pool
 	pod, err = p.submit(ctx, wanted, false)
 	if kube.IsQuotaExceeded(err) {
+		s.turn.noteQuotaWait()
 		return p.awaitQuota(ctx, wanted, err)
 	}
 	if !apierrors.IsAlreadyExists(err) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,8 @@ type creationOrder struct {
 type turn struct {
 	earlier []*turn
 	done    chan struct{}
+	// awaitsQuota keeps the later turns waiting past maxTurnWait, since they would take the room.
+	awaitsQuota atomic.Bool
 	// finish may be called more than once.
 	finish func()
 }
@@ -43,13 +46,26 @@ func (t *turn) await(ctx context.Context) {
 	if t == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxTurnWait)
+	limited, cancel := context.WithTimeout(ctx, maxTurnWait)
 	defer cancel()
 	for _, earlier := range t.earlier {
-		select {
-		case <-earlier.done:
-		case <-ctx.Done():
+		earlier.awaitEnd(limited)
+		if earlier.awaitsQuota.Load() {
+			earlier.awaitEnd(ctx)
 		}
+	}
+}
+
+func (t *turn) awaitEnd(ctx context.Context) {
+	select {
+	case <-t.done:
+	case <-ctx.Done():
+	}
+}
+
+func (t *turn) noteQuotaWait() {
+	if t != nil {
+		t.awaitsQuota.Store(true)
 	}
 }
 
