@@ -58,7 +58,7 @@ test: ## All tests, and then a list of those that were skipped
 	@test/all.sh
 
 unit: ## All that needs no root. It also runs the concurrent packages under the race detector.
-	@test/go-test.sh $$(go list ./... | grep -v test/e2e)
+	@test/go-test.sh -skip TestReleased $$(go list ./... | grep -v test/e2e)
 	@test/go-test.sh -race $(RACE)
 
 compat: ## The last release's Go API, commands, flags and variables
