@@ -42,11 +42,12 @@ linters:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pool$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/script$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/shim$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/workload$
         layer-5:
           files:
           - "!$test"
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,workload}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/krm$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podspec$
@@ -56,7 +57,7 @@ linters:
           files:
           - "!$test"
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,krm,podspec,podstate,wrapper}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/dial$
@@ -67,7 +68,7 @@ linters:
           files:
           - "!$test"
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime,templating}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,krm,podspec,podstate,wrapper,atomicwrite,dial,process,yamledit}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper,atomicwrite,dial,process,yamledit}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/bundle$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/cloudauth$

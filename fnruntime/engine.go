@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+
 	"google.golang.org/grpc"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -26,9 +28,12 @@ type engine struct {
 
 	templates templateLoader
 	// plans holds a *plan for each planKey.
-	plans   *lru.Cache
-	configs *cache[image.Config]
-	tags    *cache[[]string]
+	plans *lru.Cache
+	// guesses holds a guess for each planKey.
+	guesses    *lru.Cache
+	evaluators firstListing
+	configs    *cache[image.Config]
+	tags       *cache[[]string]
 
 	runnerMu sync.Mutex
 	runner   *grpc.ClientConn
@@ -49,6 +54,7 @@ func NewHosted(config host.Config) host.Runtime {
 		config:  config,
 		end:     end,
 		plans:   lru.New(cacheSize),
+		guesses: lru.New(cacheSize),
 		configs: newCache[image.Config](life),
 		tags:    newCache[[]string](life),
 	}
@@ -69,7 +75,7 @@ func (e *engine) Open(ctx context.Context, name host.Name) (host.Function, error
 		return host.Function{Callable: alwaysReady{Evaluator: command}, Kind: host.Exec}, nil
 	}
 	if name.Pod != "" {
-		return e.openPod(ctx, name)
+		return e.openPod(name.Pod)
 	}
 	ref, err := e.parse(name.Image)
 	if err != nil {
@@ -89,7 +95,8 @@ func (e *engine) Describe(name host.Name) string {
 		return ""
 	}
 	if name.Pod != "" {
-		return "pod/" + name.Pod
+		parsed, _ := workload.ParseName(name.Pod)
+		return parsed.String()
 	}
 	ref, err := e.parse(name.Image)
 	switch {
@@ -116,7 +123,7 @@ func (e *engine) spelled(ref image.Ref) image.Ref {
 }
 
 func (e *engine) openImage(ctx context.Context, ref image.Ref, tag string) (host.Function, error) {
-	if err := e.config.Allowed.Check(ref); err != nil {
+	if err := e.checkAllowed(ctx, ref); err != nil {
 		return host.Function{}, err
 	}
 	ref, err := e.resolveTag(ctx, ref, tag)
@@ -136,6 +143,17 @@ func (e *engine) openImage(ctx context.Context, ref image.Ref, tag string) (host
 	return host.Function{Callable: podFunction{engine: e, key: keyOf(ref)}, Name: name, Kind: host.Pod}, nil
 }
 
+func (e *engine) checkAllowed(ctx context.Context, ref image.Ref) error {
+	if len(e.config.Allowed) == 0 {
+		return nil
+	}
+	running, err := e.rewrite(ctx, ref)
+	if err != nil {
+		return err
+	}
+	return e.config.Allowed.Check(running)
+}
+
 func (e *engine) resolveTag(ctx context.Context, ref image.Ref, tag string) (image.Ref, error) {
 	tagged, err := image.ResolveTag(ctx, ref, tag, e)
 	// A host that has the binaries may have no way to their registry.
@@ -149,6 +167,10 @@ func (e *engine) resolveTag(ctx context.Context, ref image.Ref, tag string) (ima
 
 // Tags implements image.TagLister, from memory.
 func (e *engine) Tags(ctx context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
+	ref, err := e.rewrite(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
 	maxAge := max(e.config.Recheck.MaxAge, image.DefaultRecheck.MaxAge)
 	return e.tags.get(ctx, lookUp[[]string]{
 		key:      ref.Repository(),

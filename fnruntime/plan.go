@@ -21,6 +21,7 @@ func keyOf(ref image.Ref) planKey { return planKey{ref: ref.WithLatest()} }
 
 // A plan is how an image is run under one template.
 type plan struct {
+	key      planKey
 	template *podspec.Template
 	spec     *podspec.Spec
 	policy   pool.Policy
@@ -39,14 +40,12 @@ func (e *engine) plan(ctx context.Context, key planKey) (*plan, error) {
 	if found, ok := e.plans.Get(key); ok && found.(*plan).template == template {
 		return found.(*plan), nil
 	}
-	p := &plan{template: template}
-	var settings podspec.Settings
-	settings, p.policy = e.config.Settings(key.ref)
-	if key.script.Name != "" {
-		if settings, err = e.config.Scripts.Shape(key.script, settings); err != nil {
-			return nil, err
-		}
+	p := &plan{key: key, template: template}
+	settings, policy, err := e.settings(key)
+	if err != nil {
+		return nil, err
 	}
+	p.policy = policy
 	spec, warnings, err := podspec.Build(key.ref, *template, settings)
 	e.warn(warnings)
 	if err != nil {
@@ -58,6 +57,16 @@ func (e *engine) plan(ctx context.Context, key planKey) (*plan, error) {
 	}
 	e.plans.Add(key, p)
 	return p, nil
+}
+
+func (e *engine) settings(key planKey) (podspec.Settings, pool.Policy, error) {
+	settings, policy := e.config.Settings(key.ref)
+	settings.Rewrites = e.config.Rewrites
+	if key.script.Name == "" {
+		return settings, policy, nil
+	}
+	settings, err := e.config.Scripts.Shape(key.script, settings)
+	return settings, policy, err
 }
 
 func (e *engine) planRecheck(p *plan) error {

@@ -2,12 +2,14 @@ package fnruntime
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/script"
@@ -21,18 +23,40 @@ type podFunction struct {
 
 func (f podFunction) Prepare(ctx context.Context, _ *yaml.Node) error {
 	f.engine.connectEarly(f.key)
+	evaluators, err := f.engine.evaluatorsOf(ctx, f.key)
+	if err != nil {
+		return err
+	}
+	if evaluators != nil {
+		evaluators.Prepare()
+		return nil
+	}
 	pods, err := f.engine.pods(ctx, f.key)
 	if err != nil {
 		return err
 	}
-	if !pods.plan.policy.Disposable {
+	isGuessable := !pods.plan.policy.Disposable
+	if isGuessable {
 		pods.pool.ConnectEarly(pods.spec)
 	}
 	pods.function().Prepare()
+	if isGuessable {
+		f.engine.rememberPod(f.key, pods.spec)
+	}
 	return nil
 }
 
 func (f podFunction) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
+	evaluators, err := f.engine.evaluatorsOf(ctx, f.key)
+	if err != nil {
+		return evaluator.Outcome{}, err
+	}
+	if evaluators != nil {
+		out, err := evaluators.Evaluate(ctx, call, nil)
+		if !errors.Is(err, errNoEvaluators) {
+			return out, err
+		}
+	}
 	pods, err := f.engine.pods(ctx, f.key)
 	if err != nil {
 		return evaluator.Outcome{}, err
@@ -51,6 +75,8 @@ func (s podSet) function() *pool.Function { return s.pool.Function(s.spec, s.pla
 
 func (s podSet) Spec() *podspec.Spec { return s.spec }
 
+func (s podSet) ScriptEnvironment() string { return s.plan.key.script.ID() }
+
 func (s podSet) Warm(ctx context.Context, replicas int) ([]*corev1.Pod, error) {
 	return s.function().Warm(ctx, replicas, s.plan.verify)
 }
@@ -59,6 +85,9 @@ func (e *engine) pods(ctx context.Context, key planKey) (podSet, error) {
 	p, err := e.plan(ctx, key)
 	if err != nil {
 		return podSet{}, err
+	}
+	if e.config.Pool == nil { // the caller wants only the Spec
+		return podSet{plan: p, spec: p.spec}, nil
 	}
 	pods, err := e.config.Pool()
 	if err != nil {
@@ -71,67 +100,34 @@ func (e *engine) pods(ctx context.Context, key planKey) (podSet, error) {
 	return set, nil
 }
 
-func (e *engine) Pods(ctx context.Context, written string) (host.Pods, error) {
-	ref, err := e.parse(written)
-	if err != nil {
-		return nil, err
-	}
-	if !script.Is(ref.String()) {
-		return e.pods(ctx, keyOf(ref))
-	}
-	runtime, err := script.ParseImage(ref.String(), "")
-	if err != nil {
-		return nil, err
-	}
-	key, err := e.scriptKey(script.Environment{Runtime: runtime})
+func (e *engine) Pods(ctx context.Context, name host.Name, config *yaml.Node) (host.Pods, error) {
+	key, err := e.keyFor(ctx, name, config)
 	if err != nil {
 		return nil, err
 	}
 	return e.pods(ctx, key)
 }
 
-func (e *engine) ConnectEarly(name host.Name) {
+func (e *engine) Image(ctx context.Context, name host.Name) (image.Ref, error) {
+	key, err := e.keyFor(ctx, name, nil)
+	return key.ref, err
+}
+
+func (e *engine) keyFor(ctx context.Context, name host.Name, config *yaml.Node) (planKey, error) {
 	ref, err := e.parse(name.Image)
-	if err == nil && name.Tag == "" && e.config.Runner == nil && !script.Is(name.Image) {
-		e.connectEarly(keyOf(ref))
-	}
-}
-
-// connectEarly supposes that there is no template, while that is being asked. Its errors are left to the call.
-func (e *engine) connectEarly(key planKey) {
-	if e.config.PinByDigest || key.script.Name != "" {
-		return
-	}
-	pods, err := e.config.Pool()
-	settings, policy := e.config.Settings(key.ref)
-	if err != nil || policy.Disposable || !e.expectsNoTemplate() {
-		return
-	}
-	if spec, _, err := podspec.Build(key.ref, podspec.Template{Source: podspec.BuiltIn}, settings); err == nil {
-		pods.ConnectEarly(spec)
-	}
-}
-
-// An attachedFunction runs in one pod that somebody else made.
-type attachedFunction struct{ function *pool.Function }
-
-func (e *engine) openPod(ctx context.Context, name host.Name) (host.Function, error) {
-	pods, err := e.config.Pool()
 	if err != nil {
-		return host.Function{}, err
+		return planKey{}, err
 	}
-	function, err := pods.Attach(ctx, name.Pod)
+	if script.Is(ref.String()) {
+		runtime, err := script.ParseImage(ref.String(), name.Tag)
+		if err != nil {
+			return planKey{}, err
+		}
+		return e.scriptKey(script.EnvironmentOf(runtime, config))
+	}
+	ref, err = e.resolveTag(ctx, ref, name.Tag)
 	if err != nil {
-		return host.Function{}, err
+		return planKey{}, err
 	}
-	return host.Function{Callable: attachedFunction{function: function}, Name: e.Describe(name), Kind: host.Pod}, nil
-}
-
-func (f attachedFunction) Prepare(context.Context, *yaml.Node) error {
-	f.function.Prepare()
-	return nil
-}
-
-func (f attachedFunction) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	return f.function.Evaluate(ctx, call, nil)
+	return keyOf(ref), nil
 }

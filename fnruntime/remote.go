@@ -15,6 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/script"
 )
 
 // runnerConnectLimit is how long a runner that cannot be reached is waited for.
@@ -35,8 +36,14 @@ func (e *engine) openRemote(ref image.Ref, tag string) (host.Function, error) {
 	if tag == "" {
 		ref = e.spelled(ref)
 	}
+	running := ref
+	if !script.Is(ref.String()) {
+		if running, err = e.config.Rewrites.Apply(ref); err != nil {
+			return host.Function{}, err
+		}
+	}
 	function := remoteFunction{
-		call:    evaluator.Porch{Conn: conn, Image: ref.String(), Tag: tag},
+		call:    evaluator.Porch{Conn: conn, Image: running.String(), Tag: tag},
 		conn:    conn,
 		address: e.config.Runner.Address,
 	}

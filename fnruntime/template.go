@@ -2,8 +2,16 @@ package fnruntime
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 )
@@ -17,6 +25,8 @@ type templateLoader struct {
 	mu       sync.Mutex
 	template *podspec.Template
 	loadedAt time.Time
+	// isLoaded can be read while a load is under way.
+	isLoaded atomic.Bool
 }
 
 func (e *engine) Template(ctx context.Context) (*podspec.Template, error) {
@@ -29,28 +39,67 @@ func (e *engine) Template(ctx context.Context) (*podspec.Template, error) {
 	if l.template != nil && time.Since(l.loadedAt) < templateTTL {
 		return l.template, nil
 	}
-	pods, err := e.config.Pool()
-	if err != nil {
-		return nil, err
-	}
-	template, err := podspec.Load(ctx, pods.Client(), pods.Namespace(), e.config.TemplateName)
-	e.warn(template.Warnings)
+	template, err := e.loadTemplate(ctx)
 	if err != nil {
 		return nil, err
 	}
 	l.template = &template
 	l.loadedAt = time.Now()
+	l.isLoaded.Store(true)
 	return l.template, nil
 }
 
-// expectsNoTemplate holds until the default template has been looked for, which most namespaces lack.
-func (e *engine) expectsNoTemplate() bool {
-	if e.config.Template != nil || e.config.TemplateName != "" {
-		return false
+// loadTemplate reads both layers side by side, so that the cluster's costs no round trip of its own.
+func (e *engine) loadTemplate(ctx context.Context) (podspec.Template, error) {
+	pods, err := e.config.Pool()
+	if err != nil {
+		return podspec.Template{}, err
 	}
-	e.templates.mu.Lock()
-	defer e.templates.mu.Unlock()
-	return e.templates.template == nil
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	cluster := make(chan *podspec.Template, 1)
+	var clusterErr error
+	go func() {
+		template, err := podspec.LoadCluster(ctx, pods.Client())
+		clusterErr = err
+		cluster <- template
+	}()
+	own, err := e.loadOwnTemplate(ctx, pods)
+	e.warn(own.Warnings)
+	if err != nil {
+		return podspec.Template{}, err
+	}
+	template := own.Over(<-cluster)
+	switch {
+	case clusterErr == nil:
+		e.warn(template.Cluster().Warnings)
+	case apierrors.IsForbidden(clusterErr): // an older installation grants nobody that right
+	case errors.Is(clusterErr, podspec.ErrBrokenClusterTemplate):
+		// One operator's slip must not stop every namespace. The webhook still has the last good version.
+		e.config.Warn(clusterErr.Error())
+	default:
+		return podspec.Template{}, clusterErr
+	}
+	return template, nil
+}
+
+func (e *engine) loadOwnTemplate(ctx context.Context, pods *pool.Pool) (podspec.Template, error) {
+	if e.config.TemplateFile != nil {
+		return e.config.TemplateFile()
+	}
+	return podspec.Load(ctx, pods.Client(), pods.Namespace(), e.config.TemplateName)
+}
+
+// rewrite returns the name that runs.
+func (e *engine) rewrite(ctx context.Context, ref image.Ref) (image.Ref, error) {
+	if e.config.Pool == nil && e.config.Template == nil {
+		return e.config.Rewrites.Apply(ref)
+	}
+	template, err := e.Template(ctx)
+	if err != nil {
+		return image.Ref{}, err
+	}
+	return slices.Concat(template.Rewrites(), e.config.Rewrites).Apply(ref)
 }
 
 func (e *engine) warn(warnings []string) {

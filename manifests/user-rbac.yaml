@@ -19,3 +19,42 @@ rules:
   resources: [configmaps]
   resourceNames: [kpt-function-eval-pod-template]
   verbs: [get]
+# For --pod KIND/NAME, and to say why a workload has no pods or a pod does not start.
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [get, list]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
+---
+# Every caller lays the cluster's template below its own, so everybody may read it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fnrunner-cluster-template
+  namespace: fnrunner-system
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [kpt-function-eval-pod-template]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fnrunner-cluster-template
+  namespace: fnrunner-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fnrunner-cluster-template
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated

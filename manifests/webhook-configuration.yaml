@@ -4,6 +4,28 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: fnrunner-webhook
 webhooks:
+# Comes first, and also adds what Pod Security asks for. If it fails, Pod Security refuses the pod.
+- name: restricted.fnrunner.dev
+  failurePolicy: Ignore
+  objectSelector:
+    matchLabels:
+      fn.kpt.dev/evaluator: "true"
+    matchExpressions:
+    - {key: fnrunner.dev/hash, operator: DoesNotExist}
+  namespaceSelector:
+    matchLabels:
+      pod-security.kubernetes.io/enforce: restricted
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: [kube-system, fnrunner-system]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /mutate-restricted}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 10
 # Fails closed: a pod that was let through unfilled would stay so.
 - name: evaluator.fnrunner.dev
   failurePolicy: Fail

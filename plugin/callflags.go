@@ -1,12 +1,18 @@
 package plugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -22,7 +28,9 @@ type callFlags struct {
 	env, mounts                   []string
 	network, asCurrentUser, fresh bool
 	pod                           string
-	runner                        runnerFlags
+	// useEvaluators is a label selector, or "true" or "false".
+	useEvaluators string
+	runner        runnerFlags
 	// user is set by the stand-in for docker.
 	user *podspec.User
 }
@@ -32,6 +40,10 @@ func (f *callFlags) addSettings(cmd *cobra.Command) {
 	f.runner.add(cmd)
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.DurationVar(&f.timeout, "timeout", evaluator.DefaultTimeout, "How long a function may run")
+	flags.StringVar(&f.useEvaluators, "use-evaluators", "",
+		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`. "+
+			"They have their author's isolation, not fnrunner's")
+	flags.Lookup("use-evaluators").NoOptDefVal = "true"
 	addSettings(cmd.Flags(), flags)
 }
 
@@ -50,7 +62,7 @@ func (f *callFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVarP(&f.env, "env", "e", nil,
 		"An environment variable for the function (`KEY[=VALUE]`; a bare KEY passes yours on)")
 	flags.BoolVar(&f.fresh, "fresh", false, "Use a new pod, and delete it afterwards")
-	flags.StringVar(&f.pod, "pod", "", "Use the existing evaluator pod `NAME`")
+	flags.StringVar(&f.pod, "pod", "", "Use an existing evaluator: a pod, or those of a deployment/, statefulset/ or service/ (`[KIND/]NAME`)")
 }
 
 // apply returns what every call carries, and adds to the settings what shapes the pod.
@@ -76,6 +88,27 @@ func (f *callFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
 			"and so rules out the network, --env, --mount, --as-current-user, --fresh and --pod"))
 	}
 	return evaluator.Call{Timeout: f.timeout, Env: env, Files: files}, errors.Join(errs...)
+}
+
+// evaluators returns nil unless existing evaluators are wanted, and can give what the flags ask for.
+func (f *callFlags) evaluators() (*host.Evaluators, error) {
+	wanted := &host.Evaluators{Selector: f.useEvaluators, NeedNetwork: f.network}
+	if isOn, err := strconv.ParseBool(cmp.Or(f.useEvaluators, "false")); err == nil {
+		if !isOn {
+			return nil, nil
+		}
+		wanted.Selector = ""
+	}
+	if _, err := labels.Parse(wanted.Selector); err != nil {
+		return nil, flagError("use-evaluators", err)
+	}
+	if f.runner.address != "" {
+		return nil, errors.New("--runner leaves the pods to the runner, and so rules out --use-evaluators")
+	}
+	if f.fresh || f.asCurrentUser || f.user != nil || len(f.mounts) > 0 {
+		return nil, nil
+	}
+	return wanted, nil
 }
 
 func (f *callFlags) podUser() (*podspec.User, error) {

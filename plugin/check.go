@@ -3,9 +3,10 @@ package plugin
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -96,39 +97,62 @@ func check(source string, subject podspec.Subject) checked {
 		findings[i].Field = subject.Locate(findings[i].Field)
 	}
 	result.Contract = verdicts(findings, templating.Function(subject.Pod) != nil)
-	placeholder := templating.Image{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}
-	if ops, _, err := templating.Patch(subject.Pod, "<wrapper image>", placeholder); err == nil {
-		result.Patch = append(result.Patch, ops...)
+	if len(findings.Violations()) == 0 {
+		result.Patch = append(result.Patch, previewPatch(subject.Pod, len(findings) > 0)...)
 	}
 	return result
 }
 
-func printChecked(s *session, all []checked, format string) (err error) {
+// previewPatch has placeholders for what the webhook looks up, and nothing that depends on the cluster.
+func previewPatch(pod *corev1.Pod, isIncomplete bool) []templating.Operation {
+	completion := podspec.Complete(pod)
+	if isIncomplete && podspec.GetsDefaults(pod) {
+		_ = completion.AddReadinessProbe() // a pod with no violation takes one
+	}
+	placeholder := templating.Image{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}
+	ops, _, _ := templating.Patch(completion.Pod, "<wrapper image>", placeholder)
+	return append(ops, completion.Operations...)
+}
+
+func (c checked) isRefused() bool {
+	return c.Error != "" || slices.ContainsFunc(c.Contract, func(v verdict) bool { return v.Verdict == "violated" })
+}
+
+func printChecked(s *session, all []checked, format string) error {
+	if err := writeChecked(s, all, format); err != nil {
+		return err
+	}
 	failed := 0
 	for _, c := range all {
-		if c.Error != "" || slices.ContainsFunc(c.Contract, func(v verdict) bool { return v.Verdict == "violated" }) {
+		if c.isRefused() {
 			failed++
 		}
-		if format == "" {
-			c.print(s)
-		}
 	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d objects would be refused", failed, len(all))
+	}
+	return nil
+}
+
+func writeChecked(s *session, all []checked, format string) error {
 	switch format {
 	case "json":
 		encoder := json.NewEncoder(s.Out)
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
-		err = encoder.Encode(all)
+		return encoder.Encode(all)
 	case "yaml":
-		var text []byte
-		if text, err = yaml.Marshal(all); err == nil {
-			_, err = s.Out.Write(text)
+		text, err := yaml.Marshal(all)
+		if err != nil {
+			return err
 		}
+		_, err = s.Out.Write(text)
+		return err
 	}
-	if failed > 0 {
-		err = errors.Join(err, fmt.Errorf("%d of %d objects would be refused", failed, len(all)))
+	for _, c := range all {
+		c.print(s)
 	}
-	return err
+	return nil
 }
 
 func (c checked) print(s *session) {

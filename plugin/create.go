@@ -7,6 +7,11 @@ import (
 	"slices"
 	"sync"
 
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,25 +24,32 @@ const maxReplicas = 100
 
 type createOptions struct {
 	runtimeFlags
-	print    printFlags
-	replicas int
-	dryRun   dryRunFlag
+	print      printFlags
+	replicas   int
+	dryRun     dryRunFlag
+	packages   []string
+	deployment bool
 }
 
 func newCreate(s *session) *cobra.Command {
 	o := new(createOptions)
 	cmd := &cobra.Command{
-		Use:   "create IMAGE...",
+		Use:   "create (IMAGE... | --package DIR)",
 		Short: "Start evaluator pods ahead of their first call",
-		Long:  "It returns when the pods answer. A later command with the same pod flags uses them.",
+		Long: `It returns when the pods answer. A later command with the same pod flags uses them.
+With --deployment they never retire, and a later command needs --use-evaluators.`,
 		Example: `  kubectl fnrunner create set-namespace:v0.4.5 starlark:v0.5.5 --replicas 2
+
+  # Print an always-warm pool for a repository's functions, for GitOps
+  kubectl fnrunner create --package . --deployment --replicas 2 --dry-run=client -o yaml
 
   # See the pod as the cluster would store it
   kubectl fnrunner create starlark:v0.5.5 --profile M --dry-run=server -o yaml`,
-		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd.Context(), s, args) },
 	}
 	cmd.Flags().IntVar(&o.replicas, "replicas", 1, "How many pods each image gets")
+	cmd.Flags().StringArrayVar(&o.packages, "package", nil, "Take the functions from the pipelines in or below `DIR`")
+	cmd.Flags().BoolVar(&o.deployment, "deployment", false, "Make a Deployment of evaluators for each function")
 	o.dryRun.add(cmd, "Create nothing: client shows what would be sent, server what would be stored", onServer)
 	o.print.add(cmd, "")
 	o.calls.addIdentity(cmd)
@@ -46,7 +58,13 @@ func newCreate(s *session) *cobra.Command {
 }
 
 func (o *createOptions) run(ctx context.Context, s *session, images []string) error {
+	if len(images) == 0 && len(o.packages) == 0 {
+		return errors.New("name the functions' images, or give --package DIR")
+	}
 	o.keepsPods = true
+	if o.deployment {
+		o.template = o.namedTemplate(s)
+	}
 	rt, err := s.newRuntime(&o.runtimeFlags)
 	printer, printErr := o.print.printer()
 	errs := []error{err, printErr}
@@ -60,19 +78,19 @@ func (o *createOptions) run(ctx context.Context, s *session, images []string) er
 		s.console.warn("with --entrypoint, a call with --image-pull-policy Always makes a pod of its own; " +
 			"only --pod uses these")
 	}
-	// Every template is checked before any pod is created.
-	var functions []host.Pods
-	for _, name := range images {
-		function, err := rt.engine.Pods(ctx, name)
-		if err != nil {
-			return err
-		}
-		isSame := func(other host.Pods) bool { return other.Spec().Hash == function.Spec().Hash }
-		if !slices.ContainsFunc(functions, isSame) {
-			functions = append(functions, function)
-		}
+	functions, err := o.functions(ctx, s, rt, images)
+	if err != nil {
+		return err
 	}
-	objects, err := o.createAll(ctx, rt, functions)
+	if len(functions) == 0 {
+		fmt.Fprintln(s.ErrOut, "The pipelines have no function that needs a pod.")
+	}
+	var objects []runtime.Object
+	if o.deployment {
+		objects, err = o.createDeployments(ctx, s, rt, functions)
+	} else {
+		objects, err = o.createAll(ctx, rt, functions)
+	}
 	if printer != nil && len(objects) > 0 {
 		return errors.Join(err, printObjects(printer, s.Out, objects, false))
 	}
@@ -80,11 +98,40 @@ func (o *createOptions) run(ctx context.Context, s *session, images []string) er
 		switch object := object.(type) {
 		case *corev1.Pod:
 			fmt.Fprintf(s.Out, "pod/%s %s\n", object.Name, o.outcome())
+		case *appsv1.Deployment:
+			fmt.Fprintf(s.Out, "deployment.apps/%s %s\n", object.Name, o.outcome())
 		case *corev1.Service:
 			fmt.Fprintf(s.Out, "service/%s %s\n", object.Name, o.outcome())
 		}
 	}
 	return err
+}
+
+// functions checks every template before any pod is created, and returns each function once.
+func (o *createOptions) functions(ctx context.Context, s *session, rt *functionRuntime, images []string) ([]host.Pods, error) {
+	var steps []*pipeline.Step
+	for _, name := range images {
+		steps = append(steps, &pipeline.Step{Function: pipeline.Function{Image: name}})
+	}
+	err := s.eachRoot(ctx, o.packages, false, func(_ *krm.Tree, more []*pipeline.Step) error {
+		steps = append(steps, more...)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	var functions []host.Pods
+	for _, step := range steps {
+		function, err := rt.engine.Pods(ctx, host.Name{Image: step.Image, Tag: step.Tag}, step.Config)
+		if err != nil {
+			return nil, err
+		}
+		isSame := func(other host.Pods) bool { return other.Spec().Hash == function.Spec().Hash }
+		if !slices.ContainsFunc(functions, isSame) {
+			functions = append(functions, function)
+		}
+	}
+	return functions, nil
 }
 
 func (o *createOptions) outcome() string {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
@@ -71,6 +73,10 @@ func (o *deleteOptions) choose(ctx context.Context, c *cluster, targets []string
 	var pods []*corev1.Pod
 	var errs []error
 	for _, target := range targets {
+		if name, ok := workload.ParseName(target); ok && name.Kind != workload.Pod {
+			errs = append(errs, fmt.Errorf("%s is no pod; to remove it and its pods, use `kubectl delete %[1]s`", name))
+			continue
+		}
 		found, err := c.findEvaluators(ctx, target, o.scope)
 		errs = append(errs, err)
 		for _, pod := range found {

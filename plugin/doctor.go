@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+
 	"github.com/spf13/cobra"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -66,14 +68,25 @@ type skipped string
 
 func (s skipped) Error() string { return string(s) }
 
+// A warning is about something that keeps none of the caller's own functions from running.
+type warning string
+
+func (w warning) Error() string { return string(w) }
+
 // check prints a line, and reports whether the check did not fail.
 func (d *doctor) check(ctx context.Context, name string, run func(context.Context) (string, error)) bool {
 	detail, err := run(ctx)
+	_, isSkipped := errors.AsType[skipped](err)
+	_, isWarning := errors.AsType[warning](err)
 	verdict := "ok"
-	if _, ok := errors.AsType[skipped](err); ok {
+	switch {
+	case isSkipped:
 		verdict = "skip"
 		detail = err.Error()
-	} else if err != nil {
+	case isWarning:
+		verdict = "warn"
+		detail = err.Error()
+	case err != nil:
 		verdict = "FAIL"
 		detail = explain(kube.Explain(err)).Error()
 		d.failed++
@@ -88,6 +101,7 @@ func (d *doctor) examine(ctx context.Context) {
 	}
 	t := trial.Trial{Settings: d.runtime.settings}
 	hasRights := d.check(ctx, "rights", d.rights)
+	d.check(ctx, "defaults", d.clusterTemplate)
 	hasTemplate := d.check(ctx, "template", func(ctx context.Context) (string, error) {
 		template, err := d.runtime.engine.Template(ctx)
 		if err != nil {
@@ -101,6 +115,7 @@ func (d *doctor) examine(ctx context.Context) {
 		d.check(ctx, "webhook", d.webhook)
 		d.check(ctx, "certificate", d.certificate)
 	}
+	d.check(ctx, "workloads", d.workloads)
 	var wrapperImage string
 	admitted := hasRights && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
 		wrapperImage, err = t.Admit(ctx)
@@ -119,6 +134,33 @@ func (d *doctor) examine(ctx context.Context) {
 func (d *doctor) reach(ctx context.Context) (string, error) {
 	_, err := kube.Request(ctx, d.cluster.core.RESTClient().Get().AbsPath("/api").DoRaw)
 	return fmt.Sprintf("%s, namespace %s", d.cluster.config.Host, d.cluster.namespace), err
+}
+
+func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
+	template, err := podspec.LoadCluster(ctx, d.cluster.core)
+	switch {
+	case apierrors.IsForbidden(err):
+		return "", skipped("you may not read the cluster's template; `kubectl fnrunner install` grants everybody that")
+	case err != nil:
+		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s", err, podspec.DefaultTemplate, kube.SystemNamespace)
+	case template.Source == "":
+		return "the cluster has no template", nil
+	case len(template.Warnings) > 0:
+		return "", warning(strings.Join(template.Warnings, "\n"))
+	}
+	return fmt.Sprintf("%s, with %d rewrite rule(s)", template.Source, len(template.Rewrites())), nil
+}
+
+func (d *doctor) workloads(ctx context.Context) (string, error) {
+	refusals, err := d.cluster.refusals(ctx, scopeFlags{})
+	if err != nil || len(refusals) == 0 {
+		return "none that you may list has its evaluators refused", err
+	}
+	var lines []string
+	for _, refusal := range refusals {
+		lines = append(lines, refusal.Error())
+	}
+	return "", warning(strings.Join(lines, "\n"))
 }
 
 func (d *doctor) rights(ctx context.Context) (string, error) {
@@ -185,6 +227,9 @@ func (d *doctor) webhook(ctx context.Context) (string, error) {
 	available := deployment.Status.AvailableReplicas
 	detail := fmt.Sprintf("%d of %d replicas are available", available, *deployment.Spec.Replicas)
 	if available > 0 {
+		if record, err := install.RecordOf(deployment); err == nil {
+			detail += "\ninstalled with " + record.String()
+		}
 		return detail, nil
 	}
 	selector := metav1.FormatLabelSelector(deployment.Spec.Selector)

@@ -74,10 +74,7 @@ func environmentOf(flags *pflag.FlagSet) (map[string]string, error) {
 		if !f.Changed {
 			return
 		}
-		values := []string{f.Value.String()}
-		if list, ok := f.Value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
-		}
+		values := valuesOf(f)
 		for i, value := range values {
 			var err error
 			if strings.Contains(value, "\n") {
@@ -90,4 +87,11 @@ func environmentOf(flags *pflag.FlagSet) (map[string]string, error) {
 		variables[variable(f)] = strings.Join(values, "\n")
 	})
 	return variables, errors.Join(errs...)
+}
+
+func valuesOf(f *pflag.Flag) []string {
+	if list, ok := f.Value.(pflag.SliceValue); ok {
+		return list.GetSlice()
+	}
+	return []string{f.Value.String()}
 }

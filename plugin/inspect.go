@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,18 +29,21 @@ type inspection struct {
 		Name      string `json:"name"`
 		Namespace string `json:"namespace"`
 	} `json:"metadata"`
-	Image    string    `json:"image"`
-	Digest   string    `json:"digest,omitempty"`
-	Argv     []string  `json:"argv,omitempty"`
-	Contract []verdict `json:"contract"`
+	Image string `json:"image"`
+	// WrittenImage is set if a rewrite rule has changed the name.
+	WrittenImage string    `json:"writtenImage,omitempty"`
+	Digest       string    `json:"digest,omitempty"`
+	Argv         []string  `json:"argv,omitempty"`
+	Contract     []verdict `json:"contract"`
 	// Template and TemplateVersion are what the pod's creator recorded.
-	Template        string   `json:"template,omitempty"`
-	TemplateVersion string   `json:"templateVersion,omitempty"`
-	Services        []string `json:"services,omitempty"`
-	State           string   `json:"state"`
-	Health          string   `json:"health"`
-	Cause           string   `json:"cause,omitempty"`
-	Remedy          string   `json:"remedy,omitempty"`
+	Template        string           `json:"template,omitempty"`
+	TemplateVersion string           `json:"templateVersion,omitempty"`
+	Layers          []podspec.Origin `json:"layers,omitempty"`
+	Services        []string         `json:"services,omitempty"`
+	State           string           `json:"state"`
+	Health          string           `json:"health"`
+	Cause           string           `json:"cause,omitempty"`
+	Remedy          string           `json:"remedy,omitempty"`
 }
 
 type inspectOptions struct {
@@ -49,9 +54,10 @@ type inspectOptions struct {
 func newInspect(s *session) *cobra.Command {
 	o := new(inspectOptions)
 	cmd := &cobra.Command{
-		Use:   "inspect POD|IMAGE",
+		Use:   "inspect POD|KIND/NAME|IMAGE",
 		Short: "Show what an evaluator pod runs, and why it does not work",
 		Example: `  kubectl fnrunner inspect set-namespace
+  kubectl fnrunner inspect deployment/lab
   kubectl fnrunner inspect my-pod -o jsonpath='{.digest}'`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: s.completePods,
@@ -62,7 +68,7 @@ func newInspect(s *session) *cobra.Command {
 	return cmd
 }
 
-func (o *inspectOptions) run(ctx context.Context, s *session, podOrImage string) error {
+func (o *inspectOptions) run(ctx context.Context, s *session, target string) error {
 	printer, err := o.print.printer()
 	if err != nil {
 		return err
@@ -71,22 +77,28 @@ func (o *inspectOptions) run(ctx context.Context, s *session, podOrImage string)
 	if err != nil {
 		return err
 	}
-	pods, err := c.find(ctx, podOrImage, o.scope)
+	found, err := c.find(ctx, target, o.scope)
 	if err != nil {
 		return err
 	}
+	var reports []podReport
+	if found.Refusal != nil {
+		reports = append(reports, inspectRefusal(*found.Refusal))
+	}
+	for _, pod := range found.Pods {
+		reports = append(reports, c.inspect(ctx, pod))
+	}
 	if printer == nil {
-		for i, pod := range pods {
+		for i, report := range reports {
 			if i > 0 {
 				fmt.Fprintln(s.Out)
 			}
-			c.inspect(ctx, pod).print(s.Out)
+			report.print(s.Out)
 		}
 		return nil
 	}
 	var objects []*unstructured.Unstructured
-	for _, pod := range pods {
-		report := c.inspect(ctx, pod)
+	for _, report := range reports {
 		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&report.inspection)
 		if err != nil {
 			return err
@@ -102,6 +114,24 @@ type podReport struct {
 	servicesErr error
 }
 
+var inspectionType = metav1.TypeMeta{APIVersion: "fnrunner.dev/v1", Kind: "Inspection"}
+
+func inspectRefusal(refusal workload.Refusal) podReport {
+	pod := &refusal.Template
+	r := inspection{
+		TypeMeta: inspectionType,
+		Image:    podspec.Image(pod),
+		Contract: verdicts(templating.Check(pod), templating.Function(pod) != nil),
+		State:    refused,
+		Health:   "its new pods are not admitted",
+		Cause:    refusal.Reason,
+		Remedy:   "correct its pod template; if the cause lay elsewhere, its controller tries again by itself",
+	}
+	r.Metadata.Name = refusal.Workload.String()
+	r.Metadata.Namespace = refusal.Namespace
+	return podReport{inspection: r}
+}
+
 func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	findings := templating.Check(pod)
 	state := podstate.Investigate(ctx, c.core, pod)
@@ -109,14 +139,15 @@ func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	services, servicesErr := c.inventory().Services(ctx, pod)
 	_, argv := templating.Argv(pod)
 	r := inspection{
-		TypeMeta:        metav1.TypeMeta{APIVersion: "fnrunner.dev/v1", Kind: "Inspection"},
+		TypeMeta:        inspectionType,
 		Image:           podspec.Image(pod),
 		Digest:          cmp.Or(podspec.Digest(pod), pulledDigest(pod)),
 		Contract:        verdicts(findings, templating.Function(pod) != nil),
 		Template:        pod.Annotations[podspec.TemplateAnnotation],
 		TemplateVersion: cmp.Or(pod.Annotations[podspec.TemplateVersionAnnotation], pod.Annotations[porchTemplateVersion]),
+		Layers:          podspec.Origins(pod),
 		Services:        services,
-		State:           stateOf(pod, status),
+		State:           stateOf(pod, state, status),
 		Health:          healthOf(status, probeErr),
 		Cause:           state.Cause,
 		Remedy:          cmp.Or(state.Remedy, remedies[state.Reason]),
@@ -129,8 +160,9 @@ func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	if len(findings) > 0 {
 		r.Cause = "the pod does not keep the contract"
 		r.Remedy = "create it anew with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
-	} else if state.Stage == podstate.Broken {
-		r.State = state.Stage.String()
+	}
+	if written := podspec.WrittenImage(pod); !strings.HasPrefix(r.Image, written) {
+		r.WrittenImage = written
 	}
 	return podReport{inspection: r, servicesErr: explain(servicesErr)}
 }
@@ -165,6 +197,9 @@ func (r podReport) print(out io.Writer) {
 	field("Name", r.Metadata.Name)
 	field("Namespace", r.Metadata.Namespace)
 	field("Image", r.Image)
+	if r.WrittenImage != "" {
+		field("Written", r.WrittenImage)
+	}
 	field("Digest", r.Digest)
 	field("Argv", strings.TrimPrefix(fmt.Sprintf("%q", r.Argv), "[]"))
 	if r.TemplateVersion == "" {
@@ -182,6 +217,12 @@ func (r podReport) print(out io.Writer) {
 	if r.Cause != "" {
 		field("Cause", r.Cause)
 		field("Remedy", r.Remedy)
+	}
+	if len(r.Layers) > 0 {
+		fmt.Fprintln(out, "Layers (the fields that each has set):")
+	}
+	for _, layer := range r.Layers {
+		fmt.Fprintf(out, "  %s\n    %s\n", layer.Source, strings.Join(layer.Fields, "\n    "))
 	}
 	fmt.Fprintln(out, "Contract:")
 	printVerdicts(out, r.Contract)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -36,10 +38,11 @@ type installOptions struct {
 func newInstall(s *session) *cobra.Command {
 	o := new(installOptions)
 	cmd := &cobra.Command{
-		Use:   "install --registry REPOSITORY",
+		Use:   "install (--registry REPOSITORY | --reuse-flags)",
 		Short: "Install or upgrade the webhook, and the runner",
 		Long: `Push fnrunner's images, apply its manifests, and wait until a pod that the webhook
-filled in answers a call. Running it again upgrades, to the flags given then.`,
+filled in answers a call. Running it again upgrades: to the flags given then or,
+with --reuse-flags, to those of the last install.`,
 		Example: `  kubectl fnrunner install --registry registry.example/platform
 
   # A local registry that pods reach under another name
@@ -50,8 +53,7 @@ filled in answers a call. Running it again upgrades, to the flags given then.`,
   kubectl fnrunner install --registry registry.example/platform --dry-run -o yaml > fnrunner.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o.runnerChosen = cmd.Flags().Changed("with-runner")
-			return o.run(cmd.Context(), s)
+			return o.run(cmd.Context(), s, cmd.LocalNonPersistentFlags())
 		},
 	}
 	o.add(cmd)
@@ -74,7 +76,14 @@ func (s *session) connectInstaller() (*cluster, install.Cluster, error) {
 	return c, install.Cluster{Client: client, Dynamic: dynamicClient}, nil
 }
 
-func (o *installOptions) run(ctx context.Context, s *session) error {
+func (o *installOptions) run(ctx context.Context, s *session, flags *pflag.FlagSet) error {
+	dropEmptyValues(flags)
+	if o.reuseFlags {
+		if err := o.reuse(ctx, s, flags); err != nil {
+			return flagError("reuse-flags", err)
+		}
+	}
+	o.runnerChosen = flags.Changed("with-runner")
 	registries, registriesErr := o.registry.options()
 	repository, repositoryErr := install.ParseRepository(o.repository, registries)
 	images, imagesErr := bundle.Read(o.images)
@@ -86,6 +95,7 @@ func (o *installOptions) run(ctx context.Context, s *session) error {
 		return err
 	}
 	o.config.Architectures = architectures
+	o.config.Record = o.record(flags)
 	var hosting install.Hosting
 	if !o.dryRun.on() && !o.pushOnly {
 		hosting, err = o.survey(ctx, s)

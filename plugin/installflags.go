@@ -22,8 +22,11 @@ type installFlags struct {
 	registry                        registryFlags
 	allowed, networks, env, patches []string
 	cloud, pushOnly                 bool
-	dryRun                          dryRunFlag
-	timeout                         time.Duration
+	reuseFlags                      bool
+	// reusedPatches holds the content of the patches, if they come from the last install.
+	reusedPatches []string
+	dryRun        dryRunFlag
+	timeout       time.Duration
 }
 
 func (f *installFlags) add(cmd *cobra.Command) {
@@ -51,7 +54,9 @@ func (f *installFlags) add(cmd *cobra.Command) {
 	flags.StringVarP(&f.output, "output", "o", "", "With --dry-run, the `FORMAT`: yaml")
 	flags.DurationVar(&f.timeout, "timeout", 3*time.Minute, "How long to wait, after the push, for admission to work")
 	f.registry.add(flags)
-	_ = cmd.MarkFlagRequired("registry")
+	flags.BoolVar(&f.reuseFlags, "reuse-flags", false,
+		"Take each flag that is left out from the last install; --FLAG= clears one")
+	cmd.MarkFlagsOneRequired("registry", "reuse-flags")
 	cmd.MarkFlagsMutuallyExclusive("push-only", "dry-run")
 }
 
@@ -80,7 +85,8 @@ func (f *installFlags) complete() error {
 		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: env[name]})
 	}
 	errs = append(errs, flagError("env", err))
-	for _, name := range f.patches {
+	c.Patches = f.reusedPatches
+	for _, name := range f.patches[len(f.reusedPatches):] {
 		text, err := readSmallFile(name)
 		errs = append(errs, flagError("patch", err))
 		c.Patches = append(c.Patches, string(text))

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +27,8 @@ import (
 const (
 	unknown = "<unknown>"
 	none    = "<none>"
+	// refused is the state of a workload whose pods are not admitted.
+	refused = "Refused"
 )
 
 // columns with a priority are for -o wide.
@@ -67,12 +71,22 @@ func (o *listOptions) run(ctx context.Context, s *session) error {
 		return err
 	}
 	pods, err := c.evaluators(ctx, o.scope)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case printer != nil:
+	}
+	refusals, err := c.refusals(ctx, o.scope)
+	if err != nil {
+		s.console.warn("cannot look for workloads whose pods are refused: " + explain(err).Error())
+	}
+	defer func() {
+		for _, refusal := range refusals {
+			s.console.warn(refusal.Error())
+		}
+	}()
+	if printer != nil {
 		return printObjects(printer, s.Out, pods, true)
-	case len(pods) == 0:
+	}
+	if len(pods) == 0 && len(refusals) == 0 {
 		fmt.Fprintf(s.ErrOut, "No evaluator pods found%s.\n", c.within(o.scope))
 		return nil
 	}
@@ -82,17 +96,31 @@ func (o *listOptions) run(ctx context.Context, s *session) error {
 	for i, pod := range pods {
 		probes.Go(func() error {
 			status, _ := c.inventory().Probe(ctx, pod) // inspect tells why there is none
-			table.Rows[i] = row(pod, status)
+			table.Rows[i] = row(pod, podstate.Investigate(ctx, c.core, pod), status)
 			return nil
 		})
 	}
 	_ = probes.Wait()
+	for _, refusal := range refusals {
+		table.Rows = append(table.Rows, refusalRow(refusal))
+	}
 	o.table.Wide = o.print.format() == "wide"
 	o.table.WithNamespace = o.scope.allNamespaces
 	return printers.NewTablePrinter(o.table).PrintObj(table, s.Out)
 }
 
-func row(pod *corev1.Pod, status *wrapperpb.StatusResponse) metav1.TableRow {
+func refusalRow(r workload.Refusal) metav1.TableRow {
+	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Labels: r.Template.Labels}}
+	return metav1.TableRow{Object: runtime.RawExtension{Object: object}, Cells: []any{
+		r.Workload.String(),
+		cmp.Or(podspec.Image(&r.Template), none),
+		refused,
+		duration.HumanDuration(time.Since(r.CreationTimestamp.Time)),
+		none, none, none, none, none,
+	}}
+}
+
+func row(pod *corev1.Pod, state podstate.State, status *wrapperpb.StatusResponse) metav1.TableRow {
 	ref, tag, digest := image.Split(podspec.Image(pod))
 	if tag != "" {
 		ref += ":" + tag
@@ -104,7 +132,7 @@ func row(pod *corev1.Pod, status *wrapperpb.StatusResponse) metav1.TableRow {
 	return metav1.TableRow{Object: runtime.RawExtension{Object: pod}, Cells: []any{
 		pod.Name,
 		ref,
-		stateOf(pod, status),
+		stateOf(pod, state, status),
 		duration.HumanDuration(time.Since(pod.CreationTimestamp.Time)),
 		calls,
 		retiresIn(status),
@@ -115,16 +143,18 @@ func row(pod *corev1.Pod, status *wrapperpb.StatusResponse) metav1.TableRow {
 }
 
 // stateOf believes a wrapper that answers over a status that lags.
-func stateOf(pod *corev1.Pod, status *wrapperpb.StatusResponse) string {
+func stateOf(pod *corev1.Pod, state podstate.State, status *wrapperpb.StatusResponse) string {
 	switch {
 	case len(templating.Check(pod)) > 0:
 		return "Nonconforming"
+	case state.Stage == podstate.Broken:
+		return state.Stage.String()
 	case status.GetCallsActive() > 0:
 		return "Busy"
 	case status != nil && !podspec.NeedsReady(pod):
 		return podstate.Ready.String()
 	default:
-		return podstate.Diagnose(pod).Stage.String()
+		return state.Stage.String()
 	}
 }
 

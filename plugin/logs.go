@@ -25,7 +25,7 @@ type logsOptions struct {
 func newLogs(s *session) *cobra.Command {
 	o := new(logsOptions)
 	cmd := &cobra.Command{
-		Use:               "logs POD|IMAGE",
+		Use:               "logs POD|KIND/NAME|IMAGE",
 		Short:             "Print the log of an evaluator's wrapper",
 		Long:              "The log has a line for each call. A function's own stderr goes to its caller.",
 		Example:           `  kubectl fnrunner logs set-namespace -f --tail 20`,

@@ -87,7 +87,7 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Functions", newEval(s), newRender(s), newSource(s), newSink(s), newRun(s), newShim(s))
+	group("Functions", newEval(s), newRender(s), newSource(s), newSink(s), newRun(s), newShim(s), newImages(s))
 	group("Pods", newCreate(s), newList(s), newInspect(s), newLogs(s), newDelete(s), newPrune(s), newCheck(s))
 	group("Cluster", newInstall(s), newUninstall(s), newDoctor(s), newVersion(s))
 	_ = root.RegisterFlagCompletionFunc("namespace", s.completeNamespaces) // the flag exists

@@ -359,3 +359,14 @@ func TestCheck(t *testing.T) {
 	w.stdin = thing("Service", "s", "")
 	w.says(1, "holds no pod", "check", "-f", "-")
 }
+
+func TestCheckNamesAMisplacedLabel(t *testing.T) {
+	w := enter(t, files{"d.yaml": `{apiVersion: v1, kind: Pod, metadata: {name: good, labels: {fn.kpt.dev/evaluator: "true"}}, spec: {containers: [{name: function, image: f}]}}
+---
+{apiVersion: batch/v1, kind: CronJob, metadata: {name: late, labels: {fn.kpt.dev/evaluator: "true"}},
+ spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: function, image: f}]}}}}}}
+`})
+	_, stderr := w.run(0, "check", "-f", "d.yaml")
+	equal(t, stderr, "Warning: d.yaml: line 3: CronJob late has the label fn.kpt.dev/evaluator, but its pods do not, "+
+		"so the webhook will not see them; add it to spec.jobTemplate.spec.template.metadata.labels\n")
+}

@@ -37,6 +37,7 @@ type podFlags struct {
 	ttl, readyTimeout           time.Duration
 	concurrency, maxPods        int
 	service                     bool
+	rewrites                    []string
 	registry                    registryFlags
 	scripts                     script.Policy
 }
@@ -52,8 +53,6 @@ func (f *podFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.wrapperImage, "wrapper-image", "",
 		"Fill in the contract here, with this wrapper `IMAGE`, and need no webhook")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "The function's `COMMAND`, for an image that only the nodes have")
-	flags.StringVar(&f.prefix, "image-prefix", "",
-		"The `REPOSITORY` of image names without a slash (default $KPT_IMAGE_PREFIX, or "+image.DefaultPrefix+")")
 	flags.StringVar(&f.pullPolicy, "image-pull-policy", string(corev1.PullIfNotPresent),
 		"Always, IfNotPresent or Never (`POLICY`)")
 	flags.StringVar(&f.profile, "profile", "", "The pod's `SIZE`: XS, S, M, L or XL")
@@ -70,17 +69,42 @@ func (f *podFlags) add(cmd *cobra.Command) {
 	flags.DurationVar(&f.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout,
 		"How long a call may wait for a pod to start, or for a busy one")
 	flags.BoolVar(&f.service, "service", false, "Give each pod a Service, and let the cluster call it")
-	flags.StringArrayVar(&f.scripts.Images, "runtime-image", nil,
-		"Run scripts in this image, not the stock one (`[LANGUAGE[:VERSION]=]IMAGE`)")
 	flags.StringVar(&f.scripts.Secret, "package-secret", "",
 		"The `NAME` of a Secret with the pip.conf or .npmrc for scripts' dependencies")
 	flags.BoolVar(&f.scripts.InstallScripts, "allow-install-scripts", false,
 		"Let scripts' dependencies run code while they are installed")
-	f.registry.add(flags)
-	markPaths(flags, "template-file", "pod-spec", "registry-ca-file")
+	markPaths(flags, "template-file", "pod-spec")
 	addSettings(cmd.Flags(), flags)
+	f.addNaming(cmd)
 	completeWords(cmd, "profile", "XS", "S", "M", "L", "XL")
 	completeWords(cmd, "image-pull-policy", "Always", "IfNotPresent", "Never")
+}
+
+// addNaming adds the flags that lead from a function's name to its registry.
+func (f *podFlags) addNaming(cmd *cobra.Command) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.StringVar(&f.prefix, "image-prefix", "",
+		"The `REPOSITORY` of image names without a slash (default $KPT_IMAGE_PREFIX, or "+image.DefaultPrefix+")")
+	flags.StringArrayVar(&f.rewrites, "image-rewrite", nil,
+		"Run the images named FROM from TO, each a registry with or without a path (`FROM=TO`)")
+	flags.StringArrayVar(&f.scripts.Images, "runtime-image", nil,
+		"Run scripts in this image, not the stock one (`[LANGUAGE[:VERSION]=]IMAGE`)")
+	f.registry.add(flags)
+	markPaths(flags, "registry-ca-file")
+	addSettings(cmd.Flags(), flags)
+}
+
+func (f *podFlags) imageRewrites() (image.Rewrites, error) {
+	var rules image.Rewrites
+	var errs []error
+	for _, text := range f.rewrites {
+		for text := range strings.SplitSeq(text, ",") {
+			rule, err := image.ParseRewrite(text)
+			errs = append(errs, flagError("image-rewrite", err))
+			rules = append(rules, rule)
+		}
+	}
+	return rules, errors.Join(errs...)
 }
 
 func flagError(name string, err error) error {

@@ -3,6 +3,9 @@ package plugin
 import (
 	"context"
 	"fmt"
+	"slices"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -46,31 +49,43 @@ func (c *cluster) evaluators(ctx context.Context, flags scopeFlags) ([]*corev1.P
 	return c.inventory().List(ctx, scope)
 }
 
-// find returns the pod of that name, evaluator or not; or else the evaluators of that image.
-func (c *cluster) find(ctx context.Context, podOrImage string, flags scopeFlags) ([]*corev1.Pod, error) {
+func (c *cluster) refusals(ctx context.Context, flags scopeFlags) ([]workload.Refusal, error) {
 	scope, err := c.scope(flags)
 	if err != nil {
 		return nil, err
 	}
-	pods, err := c.inventory().Find(ctx, podOrImage, scope)
+	return c.inventory().Refusals(ctx, scope)
+}
+
+// find returns the pods of a name, evaluators or not; or else the evaluators of that image. It has pods or a refusal.
+func (c *cluster) find(ctx context.Context, target string, flags scopeFlags) (inventory.Finding, error) {
+	scope, err := c.scope(flags)
 	if err != nil {
-		return nil, err
+		return inventory.Finding{}, err
 	}
-	if len(pods) == 0 {
-		return nil, fmt.Errorf("%q is neither a pod nor an evaluator's image%s; see `kubectl fnrunner list`",
-			podOrImage, c.within(flags))
+	found, err := c.inventory().Find(ctx, target, scope)
+	switch {
+	case err != nil || len(found.Pods) > 0 || found.Refusal != nil:
+		return found, err
+	case found.Workload != "":
+		return found, fmt.Errorf("%s has no pods; scale it up, or see `kubectl describe %[1]s`", found.Workload)
 	}
-	return pods, nil
+	return found, fmt.Errorf("%q is neither a pod nor an evaluator's image%s; see `kubectl fnrunner list`", target, c.within(flags))
 }
 
 // findEvaluators is find for the commands that must leave other pods alone.
-func (c *cluster) findEvaluators(ctx context.Context, podOrImage string, flags scopeFlags) ([]*corev1.Pod, error) {
-	pods, err := c.find(ctx, podOrImage, flags)
+func (c *cluster) findEvaluators(ctx context.Context, target string, flags scopeFlags) ([]*corev1.Pod, error) {
+	found, err := c.find(ctx, target, flags)
 	if err != nil {
 		return nil, err
 	}
-	if !podspec.IsEvaluator(pods[0]) {
-		return nil, fmt.Errorf("pod %s is not an evaluator, and is left alone; use kubectl for it", pods[0].Name)
+	if len(found.Pods) == 0 {
+		return nil, found.Refusal
+	}
+	other := found.Pods[0].Name
+	pods := slices.DeleteFunc(found.Pods, func(pod *corev1.Pod) bool { return !podspec.IsEvaluator(pod) })
+	if len(pods) == 0 {
+		return nil, fmt.Errorf("pod %s is not an evaluator, and is left alone; use kubectl for it", other)
 	}
 	return pods, nil
 }

@@ -39,9 +39,10 @@ func (f *registryFlags) trustCA(options *image.Options) (err error) {
 	if f.caFile == "" {
 		return nil
 	}
-	f.ca, err = readSmallFile(f.caFile)
-	if err != nil {
-		return err
+	if f.ca == nil {
+		if f.ca, err = readSmallFile(f.caFile); err != nil {
+			return err
+		}
 	}
 	options.Transport, err = image.NewTransport(f.ca)
 	return err

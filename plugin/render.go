@@ -72,7 +72,7 @@ func (o *renderOptions) once(ctx context.Context, s *session, runtime *functionR
 		Runtime:   runtime,
 		Progress:  s.ErrOut,
 		AllowExec: o.allowExec,
-		Pure:      !o.calls.network && o.calls.runner.address == "",
+		Pure:      !o.calls.network && o.calls.runner.address == "" && !runtime.engine.UsesNetworkedEvaluators(ctx),
 	}
 	result, err := renderer.Render(ctx, tree)
 	if o.out.output == "" && ctx.Err() == nil {

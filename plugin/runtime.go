@@ -35,6 +35,8 @@ type runtimeFlags struct {
 	// repeats is set for a command that runs again and again, and keepsPods for one whose pods are its result.
 	repeats   bool
 	keepsPods bool
+	// template is set by a command that wants only Specs, and so needs no cluster.
+	template func(context.Context) (*podspec.Template, error)
 }
 
 // A functionRuntime is fnruntime, set up by the flags. It implements pipeline.Runtime.
@@ -57,8 +59,14 @@ func (s *session) newRuntime(f *runtimeFlags) (*functionRuntime, error) {
 	registries, registryErr := f.pods.registry.options()
 	prefix, prefixErr := f.pods.imagePrefix()
 	runner, runnerErr := f.calls.runner.runner()
-	if err := errors.Join(settingsErr, callErr, registryErr, prefixErr, runnerErr); err != nil {
+	rewrites, rewritesErr := f.pods.imageRewrites()
+	evaluators, evaluatorsErr := f.calls.evaluators()
+	if err := errors.Join(settingsErr, callErr, registryErr, prefixErr, runnerErr, rewritesErr, evaluatorsErr); err != nil {
 		return nil, err
+	}
+	if len(registries.Mirrors) > 0 && (settings.WrapperImage == "" || runner != nil) {
+		s.console.warn("--registry-mirror does not change where the cluster looks up or pulls an image, " +
+			"only where this plugin reads one itself; to run images from another registry, use --image-rewrite")
 	}
 	registries.Keychain = authn.DefaultKeychain
 	images := image.NewResolver(registries)
@@ -79,17 +87,24 @@ func (s *session) newRuntime(f *runtimeFlags) (*functionRuntime, error) {
 	config := host.Config{
 		Prefix:          prefix,
 		SpellLatest:     f.spellLatest,
+		Rewrites:        rewrites,
 		Registry:        images,
 		Recheck:         recheckPolicy(settings.PullPolicy),
 		Pool:            func() (*pool.Pool, error) { return s.openPool(poolOptions) },
-		Template:        f.pods.templateFromFile(s.console),
+		TemplateFile:    f.pods.templateFromFile(),
 		TemplateName:    f.pods.template,
 		Settings:        func(image.Ref) (podspec.Settings, pool.Policy) { return settings, policy },
 		Scripts:         f.pods.scripts,
+		UseEvaluators:   evaluators,
+		Hints:           hints{session: s},
 		Runner:          runner,
 		ExecEnv:         os.Environ(),
 		Warn:            func(warning string) { s.console.warn(warning) },
 		OnRecheckFailed: s.console.warnOfOldVersion,
+	}
+	if f.template != nil {
+		config.Pool = nil
+		config.Template = f.template
 	}
 	r := &functionRuntime{
 		engine:   fnruntime.NewHosted(config),

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -26,19 +25,16 @@ func readSmallFile(name string) ([]byte, error) {
 	return text, err
 }
 
-// templateFromFile returns nil if the template is the cluster's. The file is read when the first pod is needed.
-func (f *podFlags) templateFromFile(console *console) func(context.Context) (*podspec.Template, error) {
+// templateFromFile returns nil without --template-file. The file is read when the first pod is needed.
+func (f *podFlags) templateFromFile() func() (podspec.Template, error) {
 	if f.templateFile == "" {
 		return nil
 	}
-	load := sync.OnceValues(func() (*podspec.Template, error) {
+	return sync.OnceValues(func() (podspec.Template, error) {
 		text, err := readSmallFile(f.templateFile)
 		if err != nil {
-			return nil, flagError("template-file", err)
+			return podspec.Template{}, flagError("template-file", err)
 		}
-		template, err := podspec.FromFile(f.templateFile, text)
-		console.warn(template.Warnings...)
-		return &template, err
+		return podspec.FromFile(f.templateFile, text)
 	})
-	return func(context.Context) (*podspec.Template, error) { return load() }
 }

@@ -19,7 +19,7 @@ func newVersion(s *session) *cobra.Command {
 	var clientOnly bool
 	cmd := &cobra.Command{
 		Use:     "version",
-		Short:   "Print the versions of the plugin and the webhook",
+		Short:   "Print the versions of the plugin and the webhook, and the flags of the last install",
 		Example: `  kubectl fnrunner version --client`,
 		Args:    cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
@@ -27,33 +27,37 @@ func newVersion(s *session) *cobra.Command {
 			if clientOnly {
 				return
 			}
-			installed, err := s.webhookVersion(cmd.Context())
+			installed, flags, err := s.webhookVersion(cmd.Context())
 			if err != nil {
 				installed = unknown
 				s.console.warn(explain(err).Error())
 			}
 			fmt.Fprintln(s.Out, "Webhook:", installed)
+			if flags != "" {
+				fmt.Fprintln(s.Out, "Flags:  ", flags)
+			}
 		},
 	}
 	cmd.Flags().BoolVar(&clientOnly, "client", false, "Do not ask the cluster")
 	return cmd
 }
 
-func (s *session) webhookVersion(ctx context.Context) (string, error) {
+func (s *session) webhookVersion(ctx context.Context) (tag, flags string, err error) {
 	_, target, err := s.connectInstaller()
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	deployments := target.Client.AppsV1().Deployments(kube.SystemNamespace)
 	deployment, err := deployments.Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return "not installed", nil
+		return "not installed", "", nil
 	}
 	if err != nil {
-		return "", kube.Explain(err)
+		return "", "", kube.Explain(err)
 	}
-	_, tag, _ := image.Split(withLatest(deployment.Spec.Template.Spec.Containers[0].Image))
-	return tag, nil
+	_, tag, _ = image.Split(withLatest(deployment.Spec.Template.Spec.Containers[0].Image))
+	record, _ := install.RecordOf(deployment) // the first release kept none
+	return tag, record.String(), nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,6 +22,7 @@ import (
 // An admitter holds what both steps of admission share.
 type admitter struct {
 	lookUp       func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
+	template     func(ctx context.Context) (*podspec.Template, []string)
 	allowed      image.Allowlist
 	wrapperImage string
 	log          *slog.Logger
@@ -44,7 +46,7 @@ func (a *admitter) handler(name string, run step) admission.HandlerFunc {
 		if !podspec.IsLabelled(pod) {
 			return admission.Allowed("")
 		}
-		response, err := a.admit(ctx, req, pod, run)
+		response, err := run(ctx, req, pod)
 		if err != nil {
 			a.verdicts.WithLabelValues(name, "refused").Inc()
 			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
@@ -56,22 +58,24 @@ func (a *admitter) handler(name string, run step) admission.HandlerFunc {
 	}
 }
 
-func (a *admitter) admit(
-	ctx context.Context, req admission.Request, pod *corev1.Pod, run step,
-) (admission.Response, error) {
-	if err := a.checkImage(req, pod); err != nil {
-		return admission.Response{}, err
-	}
-	return run(ctx, req, pod)
-}
-
 // checkImage makes room for the trials of install and doctor, which run no function.
 func (a *admitter) checkImage(req admission.Request, pod *corev1.Pod) error {
 	name := podspec.Image(pod)
 	isTrial := name == podspec.TrialImage && req.DryRun != nil && *req.DryRun
-	if len(a.allowed) == 0 || name == "" || name == a.wrapperImage || isTrial {
+	isWrapper := name == a.wrapperImage || (a.isWrapper(name) && !templating.NeedsImage(pod))
+	if len(a.allowed) == 0 || name == "" || isWrapper || isTrial {
 		return nil
 	}
+	return a.checkAllowed(name)
+}
+
+// isWrapper goes by the digest if there is one, since a policy may have changed the image's registry.
+func (a *admitter) isWrapper(name string) bool {
+	_, _, digest := image.Split(name)
+	return name == a.wrapperImage || (digest != "" && strings.HasSuffix(a.wrapperImage, "@"+digest))
+}
+
+func (a *admitter) checkAllowed(name string) error {
 	ref, err := image.Parse(name)
 	if err != nil {
 		return err
@@ -80,7 +84,10 @@ func (a *admitter) checkImage(req admission.Request, pod *corev1.Pod) error {
 }
 
 // validate sees the pod after every mutating webhook.
-func (*admitter) validate(_ context.Context, _ admission.Request, pod *corev1.Pod) (admission.Response, error) {
+func (a *admitter) validate(_ context.Context, req admission.Request, pod *corev1.Pod) (admission.Response, error) {
+	if err := a.checkImage(req, pod); err != nil {
+		return admission.Response{}, err
+	}
 	if found := templating.Check(pod); len(found) > 0 {
 		return admission.Response{}, fmt.Errorf(
 			"another webhook changed the pod after fnrunner's, or that one was not reached: %w", found)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+
 	"github.com/google/go-cmp/cmp"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -36,6 +38,7 @@ var testAdmitter = &admitter{
 			Architectures: []string{"arm64"},
 		}, nil
 	},
+	template:     func(context.Context) (*podspec.Template, []string) { return new(podspec.Template), nil },
 	wrapperImage: "wrapper", log: slog.New(slog.DiscardHandler), verdicts: newVerdicts(),
 }
 
@@ -116,6 +119,10 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 		is.Image = was.Image
 		is.Command = was.Command
 		is.Args = was.Args
+		if was.ReadinessProbe == nil {
+			is.ReadinessProbe = nil
+		}
+		after.Annotations = nil
 		is.VolumeMounts = is.VolumeMounts[:len(was.VolumeMounts)]
 		after.Spec.Volumes = after.Spec.Volumes[:len(before.Spec.Volumes)]
 		after.Spec.InitContainers = after.Spec.InitContainers[:len(before.Spec.InitContainers)]

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,30 +16,111 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
+// userLookUpLimit bounds the look-ups that only ask for an image's USER.
+const userLookUpLimit = 3 * time.Second
+
 // mutate fills in the contract.
-func (a *admitter) mutate(
-	ctx context.Context, req admission.Request, pod *corev1.Pod,
-) (response admission.Response, err error) {
+func (a *admitter) mutate(ctx context.Context, req admission.Request, pod *corev1.Pod) (admission.Response, error) {
+	return a.fillIn(ctx, req, pod, false)
+}
+
+// mutateRestricted is mutate for a namespace that enforces Pod Security's restricted level.
+// The configuration's namespaceSelector chooses it, so the webhook needs no right to read namespaces.
+func (a *admitter) mutateRestricted(ctx context.Context, req admission.Request, pod *corev1.Pod) (admission.Response, error) {
+	return a.fillIn(ctx, req, pod, true)
+}
+
+func (a *admitter) fillIn(ctx context.Context, req admission.Request, pod *corev1.Pod, restrict bool) (admission.Response, error) {
 	// A pod that will be refused anyway costs no look-up.
-	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
-		return response, violations
+	findings := templating.Check(pod)
+	if violations := findings.Violations(); len(violations) > 0 {
+		return admission.Response{}, violations
 	}
-	var config image.Config
-	if templating.NeedsImage(pod) {
-		if config, err = a.lookUp(ctx, req.Namespace, pod); err != nil {
-			index := max(0,
-				slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == templating.FunctionContainer }))
-			return response, templating.Findings{{
-				Point: 4, Field: fmt.Sprintf("spec.containers[%d].image", index), Problem: err.Error(),
-				Remedy: "an image that only the nodes can reach needs an explicit command (kubectl fnrunner: --entrypoint)",
-			}}
+	completion := podspec.Complete(pod)
+	warnings, err := a.addClusterTemplate(ctx, completion)
+	if err != nil {
+		return admission.Response{}, err
+	}
+	if err := a.checkImage(req, completion.Pod); err != nil {
+		return admission.Response{}, err
+	}
+	config, err := a.lookUpArgv(ctx, req.Namespace, completion.Pod)
+	if err != nil {
+		return admission.Response{}, err
+	}
+	if len(findings) > 0 && podspec.GetsDefaults(pod) {
+		if err := a.addDefaults(ctx, req.Namespace, completion, restrict); err != nil {
+			return admission.Response{}, err
 		}
 	}
-	ops, warnings, err := podspec.Patch(pod, a.wrapperImage, config)
-	response = admission.Allowed("").WithWarnings(warnings...)
-	if len(ops) > 0 && err == nil {
-		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
-		response.Patch, err = json.Marshal(ops)
+	if err := completion.RecordOrigins(); err != nil {
+		return admission.Response{}, err
 	}
-	return response, err
+	ops, contractWarnings, err := podspec.Patch(completion.Pod, a.wrapperImage, config)
+	if err != nil {
+		return admission.Response{}, err
+	}
+	return patched(slices.Concat(completion.Operations, ops), slices.Concat(warnings, contractWarnings))
+}
+
+func (a *admitter) addClusterTemplate(ctx context.Context, completion *podspec.Completion) ([]string, error) {
+	pod := completion.Pod
+	isPorchs := pod.Labels[templating.EvaluatorLabel] != "true"
+	// A trial's function is the wrapper's image, which no rule may redirect.
+	if isPorchs || podspec.HasClusterTemplate(pod) || a.isWrapper(podspec.Image(pod)) {
+		return nil, nil
+	}
+	template, warnings := a.template(ctx)
+	more, err := completion.AddClusterTemplate(template)
+	return append(warnings, more...), err
+}
+
+func (a *admitter) lookUpArgv(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
+	if !templating.NeedsImage(pod) {
+		return image.Config{}, nil
+	}
+	config, err := a.lookUp(ctx, namespace, pod)
+	if err == nil {
+		return config, nil
+	}
+	name := templating.Function(pod).Name
+	index := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
+	return image.Config{}, templating.Findings{{
+		Point:   4,
+		Field:   fmt.Sprintf("spec.containers[%d].image", index),
+		Problem: err.Error(),
+		Remedy:  "an image that only the nodes can reach needs an explicit command (kubectl fnrunner: --entrypoint)",
+	}}
+}
+
+func (a *admitter) addDefaults(ctx context.Context, namespace string, completion *podspec.Completion, restrict bool) error {
+	if err := completion.AddReadinessProbe(); err != nil || !restrict {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, userLookUpLimit)
+	defer cancel()
+	// An image that cannot be read runs as nobody, which is safe whatever its USER.
+	return completion.Restrict(func(name string) bool {
+		if a.checkAllowed(name) != nil {
+			return false
+		}
+		pod := completion.Pod.DeepCopy()
+		templating.Function(pod).Image = name
+		config, err := a.lookUp(ctx, namespace, pod)
+		return err == nil && config.NonRoot
+	})
+}
+
+func patched(ops []templating.Operation, warnings []string) (admission.Response, error) {
+	response := admission.Allowed("").WithWarnings(warnings...)
+	if len(ops) == 0 {
+		return response, nil
+	}
+	patch, err := json.Marshal(ops)
+	if err != nil {
+		return admission.Response{}, err
+	}
+	response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	response.Patch = patch
+	return response, nil
 }

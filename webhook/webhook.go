@@ -59,18 +59,26 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if opts.registries.CloudCredentials {
 		registries.Keychain = cloudauth.Keychain()
 	}
+	template := &clusterTemplate{core: client.CoreV1(), log: log}
 	a := &admitter{
-		lookUp:  lookup{images: image.NewResolver(registries), core: client.CoreV1()}.image,
-		allowed: opts.registries.Allowed, wrapperImage: opts.wrapperImage, log: log, verdicts: newVerdicts(),
+		lookUp:       lookup{images: image.NewResolver(registries), core: client.CoreV1()}.image,
+		template:     template.get,
+		allowed:      opts.registries.Allowed,
+		wrapperImage: opts.wrapperImage,
+		log:          log,
+		verdicts:     newVerdicts(),
 	}
 	certs := &certificates{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{
 		Port:    opts.port,
 		TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certs.get }},
 	})
-	server.Register("/mutate",
-		closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("mutate", a.mutate), WithContextFunc: withDeadline}))
-	server.Register("/validate", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler("validate", a.validate)}))
+	register := func(path, name string, run step) {
+		server.Register(path, closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler(name, run), WithContextFunc: withDeadline}))
+	}
+	register("/mutate", "mutate", a.mutate)
+	register("/mutate-restricted", "mutate", a.mutateRestricted)
+	register("/validate", "validate", a.validate)
 
 	log.Info("starting", "version", version.Version, "wrapperImage", opts.wrapperImage)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -81,6 +89,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	group.Go(func() error { return server.Start(serving) })
 	group.Go(func() error { return serveStatus(serving, opts.metricsPort, certs, a.verdicts) })
 	group.Go(func() error { certs.maintain(serving); return nil })
+	go template.follow(serving)
 	return group.Wait()
 }
 

@@ -23,9 +23,11 @@ type Config struct {
 	// Prefix completes an image name with no slash, and SpellLatest one with no tag.
 	Prefix      string
 	SpellLatest bool
-	Allowed     image.Allowlist
-	Registry    Registry
-	Recheck     image.RecheckPolicy
+	// Rewrites are tried with the template's. Allowed judges their result.
+	Rewrites image.Rewrites
+	Allowed  image.Allowlist
+	Registry Registry
+	Recheck  image.RecheckPolicy
 	// PinByDigest has the Runtime look images up itself, in the background, and makes the digest
 	// part of a pod's identity. Otherwise a pod keeps its name, and is replaced when its tag moves.
 	PinByDigest bool
@@ -33,11 +35,16 @@ type Config struct {
 	// Pool is called whenever a pod is needed, and gives the same one each time. It is nil for no pods.
 	Pool func() (*pool.Pool, error)
 	// Template returns the same pointer for as long as it, and what Settings says, are unchanged.
-	// If it is nil, the cluster's template of TemplateName is read, by podspec.Load.
+	// If it is nil, TemplateFile or else the template of TemplateName is laid over the cluster's.
 	Template     func(context.Context) (*podspec.Template, error)
+	TemplateFile func() (podspec.Template, error)
 	TemplateName string
 	Settings     func(image.Ref) (podspec.Settings, pool.Policy)
 	Scripts      script.Policy
+	// UseEvaluators, if set, gives an image's calls to the ready evaluators that it accepts, while there are any.
+	UseEvaluators *Evaluators
+	// Hints may be nil.
+	Hints Hints
 
 	// Binaries, if set, stand in for some images, and Runner takes all of them.
 	Binaries Binaries
@@ -48,6 +55,19 @@ type Config struct {
 	Warn func(string)
 	// OnRecheckFailed hears that a function may run an old version.
 	OnRecheckFailed func(ref image.Ref, err error)
+}
+
+// Evaluators choose among the namespace's labelled pods.
+type Evaluators struct {
+	Selector string
+	// NeedNetwork rules out those whose function has none.
+	NeedNetwork bool
+}
+
+// Hints remember a guess from one run to the next. A wrong one costs only time.
+type Hints interface {
+	Get(key string) string
+	Set(key, value string)
 }
 
 // A Registry reads images.
@@ -74,7 +94,8 @@ type Name struct {
 	Image string
 	Tag   string
 	Exec  []string
-	Pod   string
+	// Pod is a pod's name, or KIND/NAME.
+	Pod string
 }
 
 // A Runtime turns names into functions. It is safe for concurrent use.
@@ -86,7 +107,12 @@ type Runtime interface {
 	// ConnectEarly begins to connect to the pod that a function is likely to have.
 	ConnectEarly(name Name)
 	// Pods returns an image's pods, for a caller that manages them.
-	Pods(ctx context.Context, image string) (Pods, error)
+	// The config matters to a script, and may be nil.
+	Pods(ctx context.Context, name Name, config *yaml.Node) (Pods, error)
+	// Image returns the image that a name stands for, before any rewrite rule: its range resolved, or a script's runtime.
+	Image(ctx context.Context, name Name) (image.Ref, error)
+	// UsesNetworkedEvaluators reports whether calls may go to evaluators that can have side effects.
+	UsesNetworkedEvaluators(ctx context.Context) bool
 	// Template returns the template in use.
 	Template(ctx context.Context) (*podspec.Template, error)
 	// Close does not close the Pool.
@@ -96,7 +122,7 @@ type Runtime interface {
 // A Function can be called.
 type Function struct {
 	Callable
-	// Name is the image with its prefix and tag, "pod/NAME", or "" for an executable.
+	// Name is the image with its prefix and tag, KIND/NAME, or "" for an executable.
 	Name string
 	Kind Kind
 }
@@ -122,6 +148,8 @@ const (
 // Pods are those of one image.
 type Pods interface {
 	Spec() *podspec.Spec
+	// ScriptEnvironment is "" for a function that has an image of its own.
+	ScriptEnvironment() string
 	// Warm returns when so many answer, and run what the tag names.
 	Warm(ctx context.Context, replicas int) ([]*corev1.Pod, error)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
@@ -48,7 +49,8 @@ func reason(registry string, err error) error {
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return fmt.Errorf("%s speaks plain HTTP, which must be allowed with --plain-http", registry)
 	}
-	const mirror = "if it has another address from here, set --registry-mirror"
+	const mirror = "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
+		"if it only has another address from here, set --registry-mirror"
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return fmt.Errorf("the name of the registry %s cannot be resolved; %s", registry, mirror)
 	}
@@ -59,4 +61,13 @@ func reason(registry string, err error) error {
 		return fmt.Errorf("%s has not answered in time", registry)
 	}
 	return fmt.Errorf("%s gave no valid answer", registry)
+}
+
+// PushRemedy says what to do about a push that failed.
+func PushRemedy(err error) string {
+	isUnknown := func(d transport.Diagnostic) bool { return d.Code == transport.NameUnknownErrorCode }
+	if reply, ok := errors.AsType[*transport.Error](err); ok && slices.ContainsFunc(reply.Errors, isUnknown) {
+		return "this registry, like Amazon ECR, does not create a repository on a push, so create it first"
+	}
+	return "check the address, log in as for Docker, or allow the registry with --plain-http"
 }

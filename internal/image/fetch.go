@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -96,9 +97,16 @@ func fetch(ref name.Reference, req Request, options []remote.Option) (Config, er
 			config.Architectures = append(config.Architectures, file.Architecture)
 		}
 	}
+	config.NonRoot = !slices.ContainsFunc(files, mayBeRoot)
 	slices.Sort(config.Architectures)
 	config.Architectures = slices.Compact(config.Architectures)
 	return config, nil
+}
+
+func mayBeRoot(file *v1.ConfigFile) bool {
+	user, _, _ := strings.Cut(file.Config.User, ":")
+	uid, err := strconv.ParseUint(user, 10, 31)
+	return err != nil || uid == 0
 }
 
 // configFiles reads the config of each Linux platform.

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 
@@ -80,6 +81,18 @@ func (r Ref) WithLatest() Ref {
 
 // WithTag returns the reference with a tag in place of its own tag and digest.
 func (r Ref) WithTag(tag string) (Ref, error) { return Parse(r.Repository() + ":" + tag) }
+
+// IsServedBy reports whether a pod's image is the one that the reference asks for: the same
+// repository, and the same digest or, if the reference has none, the same tag.
+func (r Ref) IsServedBy(running Ref) bool {
+	if r.parsed.Context().Name() != running.parsed.Context().Name() {
+		return false
+	}
+	if r.Digest() != "" {
+		return r.Digest() == running.Digest()
+	}
+	return cmp.Or(r.Tag(), "latest") == cmp.Or(running.Tag(), "latest")
+}
 
 var fullVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+$`)
 

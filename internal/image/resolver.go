@@ -28,6 +28,8 @@ type Config struct {
 	Entrypoint, Cmd []string
 	// Architectures lists the Linux platforms that the image has, sorted.
 	Architectures []string
+	// NonRoot is set if every platform's USER is a number other than 0, as runAsNonRoot requires.
+	NonRoot bool
 }
 
 // Options say how registries are reached.

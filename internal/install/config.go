@@ -2,6 +2,7 @@ package install
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -38,6 +39,7 @@ type Config struct {
 	TLSSecret string
 	// Patches are the user's own, and apply last.
 	Patches []string
+	Record  Record
 }
 
 func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
@@ -81,6 +83,8 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 
 func (c Config) shapeWebhook(d *appsv1.Deployment) {
 	c.shapeServer(c.WebhookImage)(d)
+	record, _ := json.Marshal(c.Record) // strings always encode
+	metav1.SetMetaDataAnnotation(&d.ObjectMeta, recordAnnotation, string(record))
 	pod := &d.Spec.Template.Spec
 	server := &pod.Containers[0]
 	if c.WebhookPort != 0 && c.WebhookPort != DefaultWebhookPort {

@@ -61,11 +61,7 @@ func (r Repository) Push(ctx context.Context, base, tag string, index v1.ImageIn
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
 	)
 	if err != nil {
-		return fmt.Errorf(
-			"cannot push %s: %w; check the address, log in as for Docker, or allow the registry with --plain-http",
-			ref,
-			err,
-		)
+		return fmt.Errorf("cannot push %s: %w; %s", ref, err, image.PushRemedy(err))
 	}
 	return nil
 }

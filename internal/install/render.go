@@ -98,10 +98,11 @@ func add[T corev1.ConfigMap | rbacv1.RoleBinding](o *overlay, object T) {
 func edit[T appsv1.Deployment | corev1.Namespace](o *overlay, name string, change func(*T)) {
 	object := new(T)
 	text, err := o.files.ReadFile(name)
-	if err = errors.Join(err, yaml.UnmarshalStrict(text, object)); err == nil {
-		change(object)
+	if err := errors.Join(err, yaml.UnmarshalStrict(text, object)); err != nil {
+		o.errs = append(o.errs, err)
+		return
 	}
-	o.errs = append(o.errs, err)
+	change(object)
 	write(o, name, object)
 }
 

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -31,7 +31,7 @@ import (
 
 // An Inventory looks at one cluster.
 type Inventory struct {
-	Client corev1client.CoreV1Interface
+	Client *kube.Client
 	Router pool.Router
 }
 
@@ -67,10 +67,49 @@ func (i Inventory) List(ctx context.Context, scope Scope) ([]*corev1.Pod, error)
 	return slices.CompactFunc(pods, func(a, b *corev1.Pod) bool { return order(a, b) == 0 }), nil
 }
 
-// Find returns the pod of that name, evaluator or not; or else the evaluators of that image, which may be none.
-func (i Inventory) Find(ctx context.Context, podOrImage string, scope Scope) ([]*corev1.Pod, error) {
-	name := strings.TrimPrefix(podOrImage, "pod/")
-	if len(validation.IsDNS1123Subdomain(name)) == 0 && scope.Namespace != "" && scope.Selector == "" {
+// Refusals returns the workloads whose evaluators are not admitted.
+func (i Inventory) Refusals(ctx context.Context, scope Scope) ([]workload.Refusal, error) {
+	selector, err := labels.Parse(scope.Selector)
+	if err != nil {
+		return nil, err
+	}
+	refusals, err := workload.Client{Core: i.Client}.Refusals(ctx, scope.Namespace)
+	return slices.DeleteFunc(refusals, func(r workload.Refusal) bool { return !selector.Matches(labels.Set(r.Template.Labels)) }), err
+}
+
+// A Finding is what a name stands for.
+type Finding struct {
+	Pods []*corev1.Pod
+	// Workload is set if the name is a workload's or a Service's, and Refusal if its new pods are refused.
+	Workload string
+	Refusal  *workload.Refusal
+}
+
+// Find returns the pods of KIND/NAME, evaluators or not; or else the evaluators of that image, which may be none.
+func (i Inventory) Find(ctx context.Context, target string, scope Scope) (Finding, error) {
+	name, ok := workload.ParseName(target)
+	if !ok || name.Kind == workload.Pod {
+		pods, err := i.findPods(ctx, name.Name, target, scope)
+		return Finding{Pods: pods}, err
+	}
+	if scope.Namespace == "" || scope.Selector != "" {
+		return Finding{}, fmt.Errorf("%s names one object, and so rules out -A and -l", name)
+	}
+	client := workload.Client{Core: i.Client}
+	w, err := client.Get(ctx, scope.Namespace, name)
+	if err != nil {
+		return Finding{}, err
+	}
+	found := Finding{Workload: w.String()}
+	if refusal, ok := client.Refusal(ctx, w); ok {
+		found.Refusal = &refusal
+	}
+	found.Pods, err = client.Pods(ctx, w)
+	return found, err
+}
+
+func (i Inventory) findPods(ctx context.Context, name, image string, scope Scope) ([]*corev1.Pod, error) {
+	if name != "" && scope.Namespace != "" && scope.Selector == "" {
 		pod, err := kube.Request(ctx, func(ctx context.Context) (*corev1.Pod, error) {
 			return i.Client.Pods(scope.Namespace).Get(ctx, name, metav1.GetOptions{})
 		})
@@ -79,13 +118,15 @@ func (i Inventory) Find(ctx context.Context, podOrImage string, scope Scope) ([]
 		}
 	}
 	pods, err := i.List(ctx, scope)
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.Name != name && !runs(pod, podOrImage) }), err
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return pod.Name != name && !isImage(podspec.Image(pod), image) && !isImage(podspec.WrittenImage(pod), image)
+	}), err
 }
 
-// runs reports whether a pod's spec has the image. What the name leaves out matches anything.
-func runs(pod *corev1.Pod, name string) bool {
+// isImage reports whether a pod's image is the named one. What the name leaves out matches anything.
+func isImage(podImage, name string) bool {
 	repository, tag, digest := image.Split(name)
-	podRepository, podTag, podDigest := image.Split(podspec.Image(pod))
+	podRepository, podTag, podDigest := image.Split(podImage)
 	isShortName := !strings.Contains(repository, "/") && strings.HasSuffix(podRepository, "/"+repository)
 	return (repository == podRepository || isShortName) &&
 		(tag == "" || tag == cmp.Or(podTag, "latest")) &&

@@ -7,7 +7,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
@@ -111,7 +110,7 @@ func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
 	step := &Step{
 		Function: fn,
 		Runtime:  r.Runtime,
-		builtin:  strings.TrimSuffix(fn.Image, ":latest") == packageContextImage,
+		builtin:  fn.isBuiltin(),
 		exchange: krm.Exchange{InPackage: true, Package: p.dir},
 		where:    fmt.Sprintf(" on package %q", p.shown),
 	}

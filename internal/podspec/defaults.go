@@ -80,12 +80,9 @@ func isolatedPod(image string) *corev1.Pod {
 					{Name: evaluator.EnvConcurrency, Value: "1"},
 					{Name: evaluator.EnvHealthPort, Value: strconv.Itoa(healthPort)},
 				},
-				Resources:    defaultResources(),
-				VolumeMounts: []corev1.VolumeMount{{Name: scratchVolume, MountPath: scratchDir}},
-				ReadinessProbe: &corev1.Probe{
-					ProbeHandler:  corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: healthPort}},
-					PeriodSeconds: 1, TimeoutSeconds: 5,
-				},
+				Resources:      defaultResources(),
+				VolumeMounts:   []corev1.VolumeMount{{Name: scratchVolume, MountPath: scratchDir}},
+				ReadinessProbe: readinessProbe(corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: healthPort}}),
 				SecurityContext: &corev1.SecurityContext{
 					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
 					Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
@@ -96,15 +93,12 @@ func isolatedPod(image string) *corev1.Pod {
 	}
 }
 
-// settle makes a merged pod one that can start and retire, whatever the layers said.
-func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
-	if policy := pod.Spec.RestartPolicy; policy != "" && policy != corev1.RestartPolicyOnFailure {
-		warnings = append(warnings,
-			fmt.Sprintf("the template's restartPolicy %s became OnFailure, so that an idle pod can retire", policy))
-	}
-	pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure
+func readinessProbe(handler corev1.ProbeHandler) *corev1.Probe {
+	return &corev1.Probe{ProbeHandler: handler, PeriodSeconds: 1, TimeoutSeconds: 5}
+}
 
-	// As native sidecars, the other containers end when the function's does.
+// makeSidecarsNative has the other containers end when the function's does.
+func makeSidecarsNative(pod *corev1.Pod) {
 	function := *templating.Function(pod)
 	for _, c := range pod.Spec.Containers {
 		if c.Name != function.Name {
@@ -113,6 +107,17 @@ func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 		}
 	}
 	pod.Spec.Containers = []corev1.Container{function}
+}
+
+// settle makes a merged pod one that can start and retire, whatever the layers said.
+func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
+	if policy := pod.Spec.RestartPolicy; policy != "" && policy != corev1.RestartPolicyOnFailure {
+		warnings = append(warnings,
+			fmt.Sprintf("the template's restartPolicy %s became OnFailure, so that an idle pod can retire", policy))
+	}
+	pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure
+
+	makeSidecarsNative(pod)
 	fn := &pod.Spec.Containers[0]
 
 	if isScratchOurs(pod, fn) {

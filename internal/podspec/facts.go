@@ -56,6 +56,11 @@ func Image(pod *corev1.Pod) string {
 	return ""
 }
 
+// WrittenImage returns the function's image as it was named before any rewrite rule.
+func WrittenImage(pod *corev1.Pod) string {
+	return cmp.Or(pod.Annotations[imageAnnotation], Image(pod))
+}
+
 // Digest returns the digest that the function's image is pinned to, if any.
 func Digest(pod *corev1.Pod) string {
 	_, _, digest := image.Split(Image(pod))

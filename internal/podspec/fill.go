@@ -1,7 +1,6 @@
 package podspec
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -55,11 +54,6 @@ func WithArgv(pod *corev1.Pod, config image.Config) (*corev1.Pod, error) {
 	fn.Args = from.Args
 	pod.Spec.Affinity = filled.Spec.Affinity
 	return pod, nil
-}
-
-func add[T any](path string, value T) templating.Operation {
-	text, _ := json.Marshal(value) // the API's types always encode
-	return templating.Operation{Op: "add", Path: path, Value: text}
 }
 
 // keepToArchitectures narrows each term, since a node need match only one.

@@ -1,7 +1,7 @@
 // Package podspec describes the pods that fnrunner itself creates.
 //
 // A Spec is built in layers: the defaults, which match what kpt gives a function
-// under Docker; the operator's template; overlays; and the caller's Settings.
+// under Docker; the cluster's template; the namespace's; overlays; and the caller's Settings.
 // Its hash covers all of that, so equal Specs share pods and different ones
 // never do. The package also reads those facts back from a running pod.
 package podspec
@@ -17,6 +17,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,12 +38,33 @@ type Spec struct {
 	pod     *corev1.Pod
 	service *corev1.Service
 	token   bool
+	// clusterVersion and origins are recorded on the pods, and are no part of the hash.
+	clusterVersion string
+	origins        func() string
+}
+
+// rewriteSource is the layer that a rewritten image is said to come from.
+const rewriteSource = "rewrite rule"
+
+// A namedLayer is all that one source says about an image.
+type namedLayer struct {
+	source string
+	layers []templating.Layer
 }
 
 // Build returns the Spec for an image, and warnings about the template.
 func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string, error) {
-	layers := templating.For(ref.String(), slices.Concat(template.layers, settings.Overlays))
-	pod, warnings, err := templating.Merge(defaultPod(ref.String(), settings.AsPorch), layers)
+	running, err := slices.Concat(template.Rewrites(), settings.Rewrites).Apply(ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster := cmp.Or(template.cluster, new(Template))
+	sources := []namedLayer{
+		{source: cluster.Source, layers: layersFor(ref, running, cluster.layers)},
+		{source: template.Source, layers: layersFor(ref, running, template.layers)},
+		{source: "--pod-spec", layers: layersFor(ref, running, settings.Overlays)},
+	}
+	pod, warnings, err := merge(running, settings, sources)
 	if err != nil {
 		return nil, warnings, err
 	}
@@ -64,12 +86,38 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateVersionAnnotation, template.Version(ref.String()))
 
 	spec := &Spec{Image: ref, WrapperImage: settings.WrapperImage, pod: pod, token: settings.Token && settings.Service}
+	spec.origins = sync.OnceValue(func() string { return originsOf(ref, running, settings, sources) })
+	if template.cluster != nil {
+		spec.clusterVersion = cluster.clusterVersion(ref)
+	}
 	if settings.Service {
-		if spec.service, err = buildService(Port(pod), template.service); err != nil {
+		if spec.service, err = buildService(Port(pod), cluster.service, template.service); err != nil {
 			return nil, warnings, err
 		}
 	}
 	return spec, warnings, spec.setHash(settings.Salt)
+}
+
+func merge(running image.Ref, settings Settings, sources []namedLayer) (*corev1.Pod, []string, error) {
+	var layers []templating.Layer
+	for _, source := range sources {
+		layers = append(layers, source.layers...)
+	}
+	return templating.Merge(defaultPod(running.String(), settings.AsPorch), layers)
+}
+
+// originsOf builds the pod again, a source at a time.
+func originsOf(written, running image.Ref, settings Settings, sources []namedLayer) string {
+	pod := defaultPod(running.String(), settings.AsPorch)
+	stages := []stage{{source: rewriteSource, pod: pod}}
+	for i, source := range sources {
+		pod, _, _ = merge(running, settings, sources[:i+1]) // a later source may mend a violation
+		stages = append(stages, stage{source: source.source, pod: pod})
+	}
+	pod = pod.DeepCopy()
+	settings.apply(pod)
+	stages = append(stages, stage{source: "flags", pod: pod})
+	return traceOrigins(defaultPod(written.String(), settings.AsPorch), stages)
 }
 
 // setHash uses the objects' protobuf form, which has sorted maps and needs no reflection.
@@ -103,6 +151,12 @@ func (s *Spec) Pod(namespace string, slot int, refresh bool) *corev1.Pod {
 	if s.token { // no part of the identity: whoever adopts the pod reads it there
 		setEnv(templating.Function(pod), evaluator.EnvToken, rand.Text())
 	}
+	if s.clusterVersion != "" {
+		pod.Annotations[clusterVersionAnnotation] = s.clusterVersion
+	}
+	if origins := s.origins(); origins != "" {
+		pod.Annotations[originsAnnotation] = origins
+	}
 	if refresh {
 		pod.Annotations[refreshAnnotation] = "true"
 	}
@@ -113,11 +167,17 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // Name returns the name of a slot's pod: a DNS-1035 label with room for a Service's suffix.
 func (s *Spec) Name(slot int) string {
-	slug := strings.Trim(notInName.ReplaceAllString(strings.ToLower(path.Base(s.Image.Repository())), "-"), "-")
+	return fmt.Sprintf("%s-%s-%d", slug(path.Base(s.Image.Repository())), s.Hash[:min(len(s.Hash), 12)], slot)
+}
+
+// Port returns the port on which the pods serve calls.
+func (s *Spec) Port() int { return Port(s.pod) }
+
+func slug(text string) string {
+	slug := strings.Trim(notInName.ReplaceAllString(strings.ToLower(text), "-"), "-")
 	slug = cmp.Or(slug, "fn")
 	if slug[0] < 'a' {
 		slug = "fn-" + slug
 	}
-	slug = strings.TrimRight(slug[:min(len(slug), 32)], "-")
-	return fmt.Sprintf("%s-%s-%d", slug, s.Hash[:min(len(s.Hash), 12)], slot)
+	return strings.TrimRight(slug[:min(len(slug), 32)], "-")
 }

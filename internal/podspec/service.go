@@ -9,12 +9,18 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-func buildService(port int, template templating.Layer) (*corev1.Service, error) {
-	service, err := templating.MergeService(&corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeClusterIP}}, template)
-	if err == nil && len(service.Spec.Ports) == 0 {
+func buildService(port int, templates ...templating.Layer) (*corev1.Service, error) {
+	service := &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeClusterIP}}
+	for _, template := range templates {
+		var err error
+		if service, err = templating.MergeService(service, template); err != nil {
+			return nil, err
+		}
+	}
+	if len(service.Spec.Ports) == 0 {
 		service.Spec.Ports = []corev1.ServicePort{{Name: "grpc", Port: evaluator.Port, TargetPort: intstr.FromInt32(int32(port))}}
 	}
-	return service, err
+	return service, nil
 }
 
 // Service returns the Service for a pod of this Spec, or nil if it has none.

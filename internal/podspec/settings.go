@@ -15,12 +15,14 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // Settings are the caller's own wishes, the last layer. A zero value leaves the layers below alone.
 type Settings struct {
 	Overlays []templating.Layer
+	Rewrites image.Rewrites
 	// WrapperImage is set by a caller that fills in the contract itself.
 	WrapperImage string
 	// Entrypoint is the function's argv, in place of its image's.

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -24,6 +23,8 @@ type Subject struct {
 	// node is the pod in the file, at path. It is nil for a template.
 	node *yaml.Node
 	path string
+	// misplacedLabel is the evaluator label of a workload whose pod template lacks it.
+	misplacedLabel *yaml.Node
 }
 
 // podPaths says where each kind of object has its pod.
@@ -46,7 +47,9 @@ func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
 		return nil, fmt.Errorf("%s: it holds no pod, workload or pod template", source)
 	}
 	labelled := func(s Subject) bool { return s.node != nil && s.Pod != nil && IsEvaluator(s.Pod) }
-	unlabelled := func(s Subject) bool { return s.node != nil && s.Pod != nil && !IsEvaluator(s.Pod) }
+	unlabelled := func(s Subject) bool {
+		return s.node != nil && s.Pod != nil && !IsEvaluator(s.Pod) && s.misplacedLabel == nil
+	}
 	if slices.ContainsFunc(subjects, labelled) {
 		return slices.DeleteFunc(subjects, unlabelled), nil
 	}
@@ -77,6 +80,7 @@ func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
 			s.Err = fmt.Errorf("%s: line %d: there is no %s", source, object.Line, strings.TrimSuffix(path, "."))
 		} else {
 			s.Pod, s.Warnings, s.Err = templating.DecodePod(source, s.node)
+			s.checkLabel(source, object)
 		}
 		return s, true
 	default:
@@ -89,23 +93,26 @@ func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
 	return s, true
 }
 
-// build tries the template for any image, and then with each overlay.
-func (s *Subject) build(template Template) error {
-	for _, name := range append([]string{"example.test/function"}, templating.Repositories(template.layers)...) {
-		ref, err := image.Parse(name)
-		if err != nil {
-			return err
-		}
-		spec, warnings, err := Build(ref, template, Settings{Service: true})
-		s.Warnings = append(s.Warnings, warnings...)
-		if err != nil {
-			s.Pod = nil
-			return err
-		}
-		if s.Pod == nil {
-			s.Pod = spec.Pod("", 0, false)
-		}
+// checkLabel warns of a label that is on a workload and not on its pods.
+func (s *Subject) checkLabel(source string, object *yaml.Node) {
+	label := yamlnode.Get(object, "metadata", "labels", templating.EvaluatorLabel)
+	if label == nil || label.Value != "true" || s.Pod == nil || IsLabelled(s.Pod) {
+		return
 	}
+	s.misplacedLabel = label
+	s.Warnings = append(s.Warnings, fmt.Sprintf(
+		"%s: line %d: %s has the label %s, but its pods do not, so the webhook will not see them; add it to %smetadata.labels",
+		source, label.Line, s.Name, templating.EvaluatorLabel, s.path))
+}
+
+// build takes the template's pod for any image, once every overlay has been tried.
+func (s *Subject) build(template Template) error {
+	specs, warnings, err := template.examples()
+	s.Warnings = append(s.Warnings, warnings...)
+	if err != nil {
+		return err
+	}
+	s.Pod = specs[0].Pod("", 0, false)
 	return nil
 }
 
@@ -120,5 +127,5 @@ func (s Subject) Locate(field string) string {
 
 func holdsTemplate(configMap *yaml.Node) bool {
 	hasKey := func(key string) bool { return yamlnode.Get(configMap, "data", key) != nil }
-	return hasKey("template") || hasKey("serviceTemplate") || hasKey("overlays")
+	return hasKey("template") || hasKey("serviceTemplate") || hasKey("overlays") || hasKey("rewrites")
 }

@@ -11,6 +11,7 @@ import (
 	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -28,8 +29,11 @@ type Template struct {
 	Warnings []string
 
 	// layers holds the pod template, then the overlays.
-	layers  []templating.Layer
-	service templating.Layer
+	layers   []templating.Layer
+	service  templating.Layer
+	rewrites image.Rewrites
+	// cluster is the layer below this one. It is nil unless it was read, or is known not to exist.
+	cluster *Template
 }
 
 // Version identifies what the template says about one image.
@@ -37,7 +41,9 @@ func (t Template) Version(image string) string {
 	return templating.Version(append(templating.For(image, t.layers), t.service))
 }
 
-// fromConfigMap reads the keys template, serviceTemplate and overlays.
+// templateKeys lists the keys of a template's ConfigMap, for messages.
+const templateKeys = "template, serviceTemplate, overlays and rewrites"
+
 func fromConfigMap(cm *corev1.ConfigMap) (Template, error) {
 	t := Template{Source: configMapKind + "/" + cm.Namespace + "/" + cm.Name}
 	err := t.readKeys("ConfigMap "+cm.Namespace+"/"+cm.Name, cm.Data)
@@ -133,18 +139,20 @@ func (t *Template) readKeys(source string, data map[string]string) error {
 			var overlays []templating.Layer
 			overlays, warnings, err = templating.ParseOverlays(source+", key "+key, []byte(data[key]))
 			t.layers = append(t.layers, overlays...)
+		case "rewrites":
+			t.rewrites, err = image.ParseRewrites(data[key])
+			if err != nil {
+				err = fmt.Errorf("%s, key %s: %w", source, key, err)
+			}
 		default:
 			known--
-			warnings = []string{
-				fmt.Sprintf("%s: the key %q has no effect; the keys are template, serviceTemplate and overlays", source, key),
-			}
+			warnings = []string{fmt.Sprintf("%s: the key %q has no effect; the keys are %s", source, key, templateKeys)}
 		}
 		t.Warnings = append(t.Warnings, warnings...)
 		errs = append(errs, err)
 	}
 	if known == 0 {
-		return fmt.Errorf("%s: it has none of the keys template, serviceTemplate and overlays, but %q", source,
-			slices.Sorted(maps.Keys(data)))
+		return fmt.Errorf("%s: it has none of the keys %s, but %q", source, templateKeys, slices.Sorted(maps.Keys(data)))
 	}
 	return errors.Join(errs...)
 }

@@ -171,7 +171,7 @@ func (w *podWait) noteDialError(err error) error {
 
 // abandon deletes a pod that cannot start, so that the next try is not held by the kubelet's back-off.
 func (w *podWait) abandon(state podstate.State) error {
-	if w.function.attached == "" {
+	if w.function.replicas == nil {
 		w.function.pool.discard(w.pod)
 	}
 	return fmt.Errorf("pod %s cannot start: %w", w.pod.Name, state.Err())
@@ -189,7 +189,7 @@ func (w *podWait) giveUp(cause error) error {
 	}
 	// One that is pulling goes on warming. One without a node would never retire.
 	p := w.function.pool
-	if w.pod.Spec.NodeName == "" && w.function.attached == "" {
+	if w.pod.Spec.NodeName == "" && w.function.replicas == nil {
 		p.discard(w.pod)
 	}
 	return problem.Errorf(problem.PodNotReady, "pod %s was not ready after %s: %s",

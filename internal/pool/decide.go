@@ -53,6 +53,9 @@ func decide(l *ledger, now time.Time) decision {
 	for _, r := range l.inState(ready) {
 		load = append(load, podLoad{record: r, calls: r.calls})
 	}
+	if l.attached { // replicas are there anyway, so they take turns
+		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.assigned, b.assigned) })
+	}
 	var unserved []*waiter
 	for _, w := range l.waiters {
 		best := load.leastLoaded()
@@ -119,6 +122,11 @@ func (l load) isSaturated(growAt int, now time.Time) bool {
 	return overloaded
 }
 
+// hasRepeatCalls reports whether this caller makes more than one call, so that another connection pays.
+func (l load) hasRepeatCalls() bool {
+	return slices.ContainsFunc(l, func(p podLoad) bool { return p.assigned > 0 && p.calls > p.record.calls })
+}
+
 // maxWait keeps a call moving among the pods if there may be several. The longer
 // it has waited the longer it stays, so that newer calls cannot pass it for good.
 func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
@@ -166,6 +174,8 @@ func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
 		return 1
 	case pending == 0 && load.isSaturated(growAt, now):
 		return 1
+	case pending == 0 && l.attached && len(l.inState(listed)) > 0 && load.hasRepeatCalls():
+		return 1
 	}
 	return 0
 }
@@ -188,8 +198,11 @@ func (d *decision) addPods(l *ledger, count, limit int, now time.Time) {
 		return
 	}
 	// Another caller may have created one meanwhile.
-	if now.Sub(l.listedAt) > recently {
+	if now.Sub(l.listedAt) > recently || (l.attached && inUse == 0) {
 		d.list = true
+		return
+	}
+	if l.attached {
 		return
 	}
 	for slot := 0; len(d.create) < count; slot++ {

@@ -136,6 +136,22 @@ func TestDecide(t *testing.T) {
 			ledger{policy: two, listedAt: now, pods: []*record{{name: "0", state: ready, calls: 2}}},
 			"create 1",
 		},
+		{"attached replicas are listed, and never created", ledger{attached: true, waiters: calls(1), listedAt: now}, "list"},
+		{
+			"not even under load",
+			ledger{attached: true, policy: two, waiters: calls(9), listedAt: now, pods: []*record{serving("0", 1)}},
+			"",
+		},
+		{
+			"attached replicas take turns",
+			ledger{attached: true, waiters: calls(1), pods: []*record{{name: "0", state: ready, assigned: 1}, serving("1", 0)}},
+			"call 1 for 100ms",
+		},
+		{
+			"a second call connects to another replica",
+			ledger{attached: true, waiters: calls(1), pods: []*record{{name: "0", state: ready, assigned: 1}, inState("1", listed)}},
+			"call 0 for 100ms, connect 1",
+		},
 		{"replicas start together", ledger{waiters: []*waiter{{pods: 3}}, listedAt: now}, "create 0, create 1, create 2"},
 		{
 			"replicas that are ready",

@@ -3,7 +3,6 @@ package pool
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -39,15 +38,8 @@ func (p *Pool) list(ctx context.Context, selector string) ([]*corev1.Pod, error)
 
 // findPods returns the Function's pods in the order of preference, after deleting those that will never serve.
 func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
-	if f.attached != "" {
-		pod, err := f.pool.get(ctx, f.attached)
-		if err != nil {
-			return nil, err
-		}
-		if stage := podstate.Diagnose(pod).Stage; stage == podstate.Finished || stage == podstate.Terminating {
-			return nil, fmt.Errorf("pod %s has finished or is being deleted", f.attached)
-		}
-		return []*corev1.Pod{pod}, nil
+	if f.replicas != nil {
+		return f.findReplicas(ctx)
 	}
 	pods, err := f.pool.list(ctx, podspec.HashLabel+"="+f.spec.Hash)
 	if err != nil {

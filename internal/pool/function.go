@@ -42,9 +42,9 @@ type Function struct {
 	pool *Pool
 	// image names the function in messages.
 	image string
-	// One of spec and attached is set.
+	// One of spec and replicas is set.
 	spec     *podspec.Spec
-	attached string
+	replicas *Replicas
 
 	mu     sync.Mutex
 	ledger ledger
@@ -82,6 +82,7 @@ func (f *Function) carryOut(d decision) {
 	}
 	for _, a := range d.assign {
 		a.pod.calls++
+		a.pod.assigned++
 		f.answer(a.waiter, grant{assignment: a})
 	}
 	for _, w := range d.satisfy {
@@ -121,15 +122,12 @@ func (f *Function) list() {
 	pods, err := f.findPods(f.pool.life)
 	f.update(func(l *ledger) {
 		l.listing = false
-		switch {
-		case err != nil:
+		if err != nil {
 			l.noteFailure(err, time.Now())
-		case f.attached != "":
-			l.pods = append(l.pods, &record{name: f.attached, pod: pods[0], state: listed})
-		default:
-			l.noteListing(pods, begun)
-			l.listedAt = time.Now()
+			return
 		}
+		l.noteListing(pods, begun)
+		l.listedAt = time.Now()
 	})
 }
 
@@ -145,7 +143,7 @@ func (f *Function) begin(r *record, slot int) {
 		turn:         f.turn,
 		isFirst:      f.starts == 0,
 		// Only so many are passed over, since new pods would then fare no better.
-		mayPassOver: r.pod != nil && f.attached == "" && len(l.inState(unreachable)) < max(l.policy.MaxPods, 1),
+		mayPassOver: r.pod != nil && !l.attached && len(l.inState(unreachable)) < max(l.policy.MaxPods, 1),
 	}
 	f.turn = nil
 	f.starts++
@@ -177,6 +175,9 @@ func (f *Function) noteStart(r *record, conn *Connection, err error) {
 		return
 	}
 	f.vanished = 0
+	if l.attached && len(l.inState(listed)) > 0 { // another replica may do better
+		return
+	}
 	l.noteFailure(err, time.Now())
 }
 

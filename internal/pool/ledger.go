@@ -41,6 +41,8 @@ type record struct {
 	capacity int
 	// calls counts ours at the pod.
 	calls int
+	// assigned counts all the calls that it has been given.
+	assigned int
 	// busyAt is when the pod last turned us away for other callers' calls, if it has served none of ours since.
 	busyAt time.Time
 }
@@ -74,6 +76,8 @@ type ledger struct {
 	waitLimit time.Duration
 	// podName returns the name of a slot's pod.
 	podName func(slot int) string
+	// attached is set for replicas that somebody else manages. They all take calls, and none is created.
+	attached bool
 
 	// pods are in the order of preference, and waiters in that of their arrival.
 	pods    []*record
@@ -139,10 +143,10 @@ func (l *ledger) drain(r *record) {
 // noteListing brings the records in line with the pods that existed at some time after begun.
 func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 	l.pods = slices.DeleteFunc(l.pods, func(r *record) bool {
-		return r.state == listed || r.state == unusable || (r.state == unreachable && !isLiveIn(pods, r.pod))
+		return r.state == listed || r.state == unusable || (r.state == unreachable && !l.isLiveIn(pods, r.pod))
 	})
 	for _, r := range l.inState(ready) {
-		if !isLiveIn(pods, r.pod) && r.conn.Since.Before(begun) {
+		if !l.isLiveIn(pods, r.pod) && r.conn.Since.Before(begun) {
 			l.drain(r)
 		}
 	}
@@ -152,7 +156,7 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 			continue
 		}
 		r := &record{name: pod.Name, pod: pod, state: unusable}
-		if isLive(pod) {
+		if l.attached || isLive(pod) {
 			r.state = listed
 		}
 		l.pods = append(l.pods, r)
@@ -164,6 +168,6 @@ func isLive(pod *corev1.Pod) bool {
 	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready
 }
 
-func isLiveIn(pods []*corev1.Pod, wanted *corev1.Pod) bool {
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == wanted.UID && isLive(pod) })
+func (l *ledger) isLiveIn(pods []*corev1.Pod, wanted *corev1.Pod) bool {
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == wanted.UID && (l.attached || isLive(pod)) })
 }

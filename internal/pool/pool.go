@@ -3,7 +3,6 @@ package pool
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -13,7 +12,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // DefaultReadyTimeout leaves an autoscaler time to add a node.
@@ -116,22 +114,6 @@ func (p *Pool) Function(spec *podspec.Spec, policy Policy) *Function {
 		f.image = spec.Image.String()
 		f.ledger.podName = spec.Name
 	})
-}
-
-// Attach returns a Function that uses one existing pod, whoever made it, and never deletes it.
-func (p *Pool) Attach(ctx context.Context, name string) (*Function, error) {
-	pod, err := p.get(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	if found := templating.Check(pod); len(found) > 0 {
-		return nil, fmt.Errorf("pod %s is no evaluator; create it anew with the label %s=true: %w",
-			name, templating.EvaluatorLabel, found)
-	}
-	return p.function("pod/"+name, Policy{MaxPods: 1}, func(f *Function) {
-		f.attached = name
-		f.image = podspec.Image(pod)
-	}), nil
 }
 
 func (p *Pool) function(key string, policy Policy, initialize func(*Function)) *Function {

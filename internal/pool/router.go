@@ -50,11 +50,11 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 	if pod.Spec.NodeName == "" {
 		return nil
 	}
-	if podstate.Diagnose(pod).Stage != podstate.Ready {
-		return r.to(endpointOf(pod))
-	}
-	if route, ok := r.early.LoadAndDelete(endpointOf(pod)); ok {
-		return route.(dial.Route)
+	// An early connection to a pod that was not ready may lead to its predecessor.
+	if podstate.Diagnose(pod).Stage == podstate.Ready {
+		if route, ok := r.early.LoadAndDelete(endpointOf(pod)); ok {
+			return route.(dial.Route)
+		}
 	}
 	return r.to(endpointOf(pod))
 }
@@ -69,14 +69,21 @@ const (
 
 // ConnectEarly begins to connect to the pod that a Spec is likely to have. Nothing is sent to it until it is listed.
 func (p *Pool) ConnectEarly(spec *podspec.Spec) {
-	router, ok := p.options.Router.(*PortForward)
 	p.mu.Lock()
 	known := p.functions[spec.Hash] != nil
 	p.mu.Unlock()
-	if !connectEarly || !ok || known {
+	if !known {
+		p.ConnectEarlyTo(spec.Name(0), spec.Port())
+	}
+}
+
+// ConnectEarlyTo is ConnectEarly for a pod that is known by its name.
+func (p *Pool) ConnectEarlyTo(pod string, port int) {
+	router, ok := p.options.Router.(*PortForward)
+	if !connectEarly || !ok {
 		return
 	}
-	e := endpointOf(spec.Pod(p.Namespace(), 0, false))
+	e := endpoint{namespace: p.Namespace(), pod: pod, port: port}
 	if _, begun := router.early.Load(e); begun {
 		return
 	}

@@ -64,7 +64,7 @@ func (s *start) ensureObjects(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.function.attached != "" {
+	if s.function.replicas != nil {
 		return nil
 	}
 	if service := s.function.spec.Service(s.pod); service != nil {
@@ -100,7 +100,7 @@ func (s *start) target() dial.Target {
 	return dial.Target{
 		PodUID:   string(s.pod.UID),
 		Token:    podspec.Token(s.pod),
-		Image:    s.function.image,
+		Image:    s.function.imageIn(s.pod),
 		Ours:     podspec.IsOurs(s.pod),
 		KeepWarm: true,
 	}

@@ -38,7 +38,7 @@ func (p *Pool) Sweep(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for hash, f := range p.functions {
-		if f.attached != "" {
+		if f.replicas != nil {
 			continue
 		}
 		sortByPreference(byHash[hash])

@@ -85,9 +85,11 @@ func (p *pods) reload(ctx context.Context) {
 }
 
 func (p *pods) reloadTemplate(ctx context.Context, next *config) {
+	cluster := p.readClusterTemplate(ctx, next.template.Cluster())
+	next.template = next.template.Over(cluster)
 	template, err := p.readTemplate(ctx, next.template)
 	if err == nil {
-		next.template = template
+		next.template = template.Over(cluster)
 		next.err = nil
 		return
 	}
@@ -95,6 +97,18 @@ func (p *pods) reloadTemplate(ctx context.Context, next *config) {
 	if next.err != nil {
 		next.err = fmt.Errorf("the pod template: %w", kube.Explain(err))
 	}
+}
+
+// readClusterTemplate keeps the last good one. Without fnrunner's own installation, nobody may read it.
+func (p *pods) readClusterTemplate(ctx context.Context, before *podspec.Template) *podspec.Template {
+	template, err := podspec.LoadCluster(ctx, p.core)
+	if err == nil {
+		return template
+	}
+	if !isAbsent(err, before != nil) {
+		p.logError("cannot read the cluster's template", err)
+	}
+	return before
 }
 
 func readPodCache(name string) ([]podCacheEntry, error) {
@@ -148,8 +162,9 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		TTL:          o.ttl,
 	}
 	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
+	running, _ := slices.Concat(c.template.Rewrites(), o.rewrites).Apply(ref) // building the pod reports it
 	isPublic := slices.ContainsFunc(publicPrefixes, func(prefix string) bool {
-		return strings.HasPrefix(ref.Repository(), prefix)
+		return strings.HasPrefix(running.Repository(), prefix)
 	})
 	if o.private && !isPublic {
 		settings.PullSecrets = []string{o.authSecret}

@@ -37,6 +37,7 @@ type options struct {
 	readyTimeout, shutdownDelay   time.Duration
 	reloadInterval, tagTTL        time.Duration
 	registries                    image.ServerFlags
+	rewrites                      image.Rewrites
 	tls                           tlsOptions
 	allowScripts                  bool
 	scripts                       script.Policy
@@ -94,6 +95,11 @@ func (o *options) addOwnFlags(flags *flag.FlagSet) {
 		"Secret in --pod-namespace with the pip.conf or .npmrc for scripts' dependencies")
 	flags.BoolVar(&o.scripts.InstallScripts, "allow-install-scripts", false,
 		"let scripts' dependencies run code while they are installed")
+	flags.Func("image-rewrite", "FROM=TO: run the images named FROM from TO; may be repeated", func(text string) error {
+		rules, err := image.ParseRewrites(strings.ReplaceAll(text, ",", "\n"))
+		o.rewrites = append(o.rewrites, rules...)
+		return err
+	})
 	o.registries.Add(flags)
 }
 

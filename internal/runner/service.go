@@ -55,6 +55,7 @@ func newService(life context.Context, opts *options, log *slog.Logger, t *teleme
 	}
 	config := host.Config{
 		Prefix:      opts.prefix,
+		Rewrites:    opts.rewrites,
 		Allowed:     opts.registries.Allowed,
 		Registry:    registry,
 		Recheck:     image.RecheckPolicy{Scope: image.AllTags, MaxAge: opts.tagTTL},

@@ -34,7 +34,7 @@ func (s *service) warm(ctx context.Context, name string) error {
 	if err != nil || function.Kind != host.Pod {
 		return err
 	}
-	pods, err := s.runtime.Pods(ctx, name)
+	pods, err := s.runtime.Pods(ctx, host.Name{Image: name}, nil)
 	if err != nil {
 		return err
 	}

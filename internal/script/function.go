@@ -33,6 +33,12 @@ func (f Function) environment(s Script) Environment {
 	return Environment{Runtime: f.Runtime, Dependencies: strings.TrimSpace(list)}
 }
 
+// EnvironmentOf returns the environment of the script in a config. With no script, it has no dependencies.
+func EnvironmentOf(runtime Runtime, config *yaml.Node) Environment {
+	s, _, _ := fromConfig(runtime, config)
+	return Function{Runtime: runtime}.environment(s)
+}
+
 // Prepare starts the pod for a config, ahead of its call. That call reports any fault.
 func (f Function) Prepare(ctx context.Context, config *yaml.Node) error {
 	if s, _, err := fromConfig(f.Runtime, config); err == nil {

@@ -2,6 +2,7 @@ package script
 
 import (
 	"cmp"
+	"crypto/sha256"
 	_ "embed" // the harnesses
 	"encoding/base64"
 	"encoding/json"
@@ -33,6 +34,18 @@ var (
 type Environment struct {
 	Runtime
 	Dependencies string
+}
+
+// ID tells environments apart, and also the releases' harnesses. It is "" for the zero value.
+func (e Environment) ID() string {
+	if e.Name == "" {
+		return ""
+	}
+	harness := pythonHarness
+	if e.Name == node {
+		harness = nodeHarness
+	}
+	return fmt.Sprintf("%s-%.6x", e.Name, sha256.Sum256([]byte(harness+"\x00"+e.Dependencies)))
 }
 
 // Policy is the operator's or the caller's say about scripts' pods. None of it comes from a function config.

@@ -40,6 +40,8 @@ func (t Trial) spec(name string, argv []string) (*podspec.Spec, error) {
 	t.Settings.Entrypoint = argv
 	t.Settings.Salt = rand.Text()
 	t.Settings.TTL = time.Minute
+	// No rule may redirect our own image.
+	t.Settings.Rewrites = image.Rewrites{{From: ref.Remote().Context().Name(), To: ref.Repository()}}
 	spec, _, err := podspec.Build(ref, t.Template, t.Settings)
 	return spec, err
 }

@@ -66,6 +66,7 @@ func TestUpgrade(t *testing.T) {
 	equal(u, hosts(plugin), warm)
 	equal(u, u.uids(), uids)
 	u.probe("--ttl", "7m").ok()
+	u.fn("install", "--reuse-flags").fails("the last install recorded no flags")
 	u.fn("doctor").ok()
 	viaRunner(plugin)
 

@@ -264,10 +264,27 @@ func TestInstallOptions(t *testing.T) {
 		"own-tls", "--patch", "patch.yaml", "--allowed-images",
 		private.host+"/*,"+registry+"/test/probe,"+catalog+"/*,proxied.test/*", "--host-network", "--webhook-port", "9443",
 		"--env", "HTTPS_PROXY="+proxy.URL, "--env", "NO_PROXY="+node)
+	// An upgrade needs neither the flags nor their files, and changes nothing.
+	installed := func() string {
+		return u.kubectl("get", "deployments,configmaps", system, "-o", "jsonpath={.items[*].spec}{.items[*].data}")
+	}
+	before := installed()
+	other.fn("install", "--reuse-flags").ok("is installed")
+	equal(u, installed(), before)
+	u.fn("version").ok("--host-network=true", "--patch=patch.yaml", "--registry="+registry)
 	u.tryKubectl("get", "deployments", system, "-l", "team=ours").ok("fnrunner-webhook")
 	u.fn("doctor").ok().lacks("FAIL")
 	u.tryAdmit(evaluatorOf(busyboxImage, "")).fails("--allowed-images")
 	u.fn("eval", "pkg", "-i", busyboxImage, "--entrypoint", "cat").fails("--allowed-images")
+	u.fn("create", "public.test/probe:v1.0.0", "--image-rewrite", "public.test="+registry+"/test", "--dry-run=server").ok()
+	u.setClusterTemplate("rewrites=public.test=" + registry + "/test\n" + catalog + "/evil=" + registry + "/test/busybox")
+	u.tryAdmit(evaluatorOf("public.test/probe:v1.0.0", "")).ok()
+	u.tryAdmit(evaluatorOf(catalog+"/evil:v1.0.0", "")).fails("--allowed-images")
+	u.await("the runner to read the rule", func() bool {
+		runner := u.with("FNRUNNER_RUNNER=fnrunner-server.fnrunner-system.svc:9445")
+		return runner.fn("eval", "pkg", "-i", "public.test/probe:v1.0.0").status == 0
+	})
+	u.kubectl("delete", "configmap", "kpt-function-eval-pod-template", system)
 	u.tryAdmit(evaluatorOf("proxied.test/fn", "")).fails("cannot read the image")
 	equal(u, proxied.Load(), true)
 

@@ -1,0 +1,48 @@
+package krm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+)
+
+// FindRoots returns the packages at or below a directory that lie in no other, in lexical
+// order. It reads no file, and enters neither .git nor a link.
+func FindRoots(dir string) ([]string, error) {
+	info, err := os.Stat(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist", dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !info.IsDir() {
+		return nil, fmt.Errorf("%s is a file; name a directory", dir)
+	}
+	var roots []string
+	err = fs.WalkDir(os.DirFS(dir), ".", func(rel string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return err
+		}
+		if entry.Name() == ".git" || atomicwrite.IsLeftover(entry.Name()) {
+			return fs.SkipDir
+		}
+		name := filepath.Join(dir, filepath.FromSlash(rel))
+		if info, err := os.Stat(filepath.Join(name, Kptfile)); err == nil && !info.IsDir() {
+			roots = append(roots, name)
+			return fs.SkipDir
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	if len(roots) == 0 {
+		return nil, fmt.Errorf("there is no Kptfile in or below %s; check the path, or create one with `kpt pkg init`", dir)
+	}
+	return roots, nil
+}

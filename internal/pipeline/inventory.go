@@ -1,0 +1,88 @@
+package pipeline
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+)
+
+// ImageSteps returns the steps of a tree's pipelines that need an image, in the order of a render.
+// Each has its config as it is before the render.
+func ImageSteps(tree *krm.Tree) ([]*Step, error) {
+	packages, err := loadPackages(tree)
+	if err != nil {
+		return nil, err
+	}
+	var steps []*Step
+	for _, p := range packages[""].postorder() {
+		for _, fn := range slices.Concat(p.mutators, p.validators) {
+			if !fn.needsImage() {
+				continue
+			}
+			step, err := Renderer{}.step(p, fn)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", tree.Show(path.Join(p.dir, krm.Kptfile)), err)
+			}
+			steps = append(steps, step)
+		}
+	}
+	return steps, nil
+}
+
+func (f Function) isBuiltin() bool {
+	return strings.TrimSuffix(f.Image, ":latest") == packageContextImage
+}
+
+func (f Function) needsImage() bool { return f.Image != "" && !f.isBuiltin() }
+
+// SetImages returns the resources with each step's image as replace gives it. A step whose
+// image changes loses its tag field, which would override it. The Kptfiles must be valid.
+func SetImages(resources []*krm.Resource, replace func(Function) (string, error)) ([]*krm.Resource, error) {
+	resources = slices.Clone(resources)
+	for i, r := range resources {
+		if r.Path != krm.Kptfile {
+			continue
+		}
+		file := r.Node
+		for _, key := range []string{"mutators", "validators"} {
+			steps := items(file, "pipeline", key)
+			changed, err := setImages(steps, replace)
+			if err != nil {
+				return nil, err
+			}
+			if changed {
+				file = yamlnode.Set(file, yamlnode.Sequence(steps...), "pipeline", key)
+			}
+		}
+		if file != r.Node {
+			resources[i] = r.With(file)
+		}
+	}
+	return resources, nil
+}
+
+func setImages(steps []*yaml.Node, replace func(Function) (string, error)) (changed bool, err error) {
+	for i, step := range steps {
+		fn := Function{Image: yamlnode.Text(step, "image"), Tag: yamlnode.Text(step, "tag")}
+		if !fn.needsImage() {
+			continue
+		}
+		image, err := replace(fn)
+		if err != nil {
+			return false, err
+		}
+		if image == fn.Image {
+			continue
+		}
+		step = yamlnode.Set(yamlnode.Expand(step), yamlnode.String(image), "image")
+		steps[i] = yamlnode.Set(step, nil, "tag")
+		changed = true
+	}
+	return changed, nil
+}

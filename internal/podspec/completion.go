@@ -1,0 +1,153 @@
+package podspec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// A Completion gives a labelled pod what its author left out, step by step.
+type Completion struct {
+	// Pod is the result so far, and Operations lead to it.
+	Pod        *corev1.Pod
+	Operations []templating.Operation
+
+	original *corev1.Pod
+	stages   []stage
+}
+
+// GetsDefaults reports whether a pod is written by hand: labelled, and neither Porch's nor a pool's.
+func GetsDefaults(pod *corev1.Pod) bool {
+	return pod.Labels[templating.EvaluatorLabel] == "true" && pod.Labels[HashLabel] == ""
+}
+
+// Complete begins with a pod that has a function container.
+func Complete(pod *corev1.Pod) *Completion { return &Completion{Pod: pod, original: pod} }
+
+// apply makes a step, unless it would break the contract. A step without a source is not recorded as a layer.
+func (c *Completion) apply(source string, ops []templating.Operation) error {
+	if len(ops) == 0 {
+		return nil
+	}
+	pod, err := templating.Apply(c.Pod, ops)
+	if err != nil {
+		return err
+	}
+	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
+		return violations
+	}
+	c.Pod = pod
+	c.Operations = append(c.Operations, ops...)
+	if source != "" {
+		c.stages = append(c.stages, stage{source: source, pod: pod})
+	}
+	return nil
+}
+
+func (c *Completion) annotate(key, value string) error {
+	if len(c.Pod.Annotations) == 0 {
+		return c.apply("", []templating.Operation{add("/metadata/annotations", map[string]string{key: value})})
+	}
+	return c.apply("", []templating.Operation{add("/metadata/annotations/"+pointerEscaper.Replace(key), value)})
+}
+
+// RecordOrigins annotates the pod with which step set what. It comes after the steps.
+func (c *Completion) RecordOrigins() error {
+	origins := traceOrigins(c.original, c.stages)
+	if origins == "" || c.original.Annotations[originsAnnotation] != "" {
+		return nil
+	}
+	return c.annotate(originsAnnotation, origins)
+}
+
+func (c *Completion) recordCluster(cluster *Template, written, running image.Ref) error {
+	if written != running && c.Pod.Annotations[imageAnnotation] == "" {
+		if err := c.annotate(imageAnnotation, written.String()); err != nil {
+			return err
+		}
+	}
+	return c.annotate(clusterVersionAnnotation, cluster.clusterVersion(written))
+}
+
+// AddReadinessProbe gives the function a probe of the wrapper's health, if it has none.
+func (c *Completion) AddReadinessProbe() error {
+	fn := templating.Function(c.Pod)
+	flags, _ := templating.Argv(c.Pod)
+	// The kubelet would expand the variable, and so the port is not known.
+	if fn.ReadinessProbe != nil || strings.Contains(strings.Join(flags, " "), "$(") {
+		return nil
+	}
+	defaults := new(corev1.Pod)
+	defaults.Spec.Containers = []corev1.Container{{Name: fn.Name, ReadinessProbe: readinessProbe(healthCheck(c.Pod))}}
+	return c.apply("webhook", underlay(c.Pod, defaults))
+}
+
+func healthCheck(pod *corev1.Pod) corev1.ProbeHandler {
+	if port, _ := strconv.ParseInt(setting(pod, evaluator.EnvHealthPort), 10, 32); port > 0 {
+		return corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(port)}}
+	}
+	fn := templating.Function(pod)
+	setsLoopback := slices.ContainsFunc(fn.Env, func(env corev1.EnvVar) bool { return env.Name == evaluator.EnvLoopbackOnly })
+	if !setsLoopback && len(fn.EnvFrom) == 0 {
+		return corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(Port(pod))}}
+	}
+	// The wrapper may listen on loopback alone, which the kubelet cannot reach.
+	command := []string{"/" + templating.ToolsVolume + "/grpc-health-probe", "-addr", fmt.Sprintf("127.0.0.1:%d", Port(pod))}
+	return corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: command}}
+}
+
+// Restrict adds the settings that Pod Security's restricted level asks for. A container with
+// no uid runs as nobody, unless isNonRoot holds for its image.
+func (c *Completion) Restrict(isNonRoot func(image string) bool) error {
+	own := c.Pod.Spec.SecurityContext
+	if own == nil {
+		own = new(corev1.PodSecurityContext)
+	}
+	restrictAll := func(containers []corev1.Container) []corev1.Container {
+		var defaults []corev1.Container
+		for _, container := range containers {
+			if container.Name != templating.CopyContainer {
+				settings := restricted(own, container, isNonRoot)
+				defaults = append(defaults, corev1.Container{Name: container.Name, SecurityContext: settings})
+			}
+		}
+		return defaults
+	}
+	defaults := new(corev1.Pod)
+	defaults.Spec.InitContainers = restrictAll(c.Pod.Spec.InitContainers)
+	defaults.Spec.Containers = restrictAll(c.Pod.Spec.Containers)
+	return c.apply("webhook (Pod Security restricted)", underlay(c.Pod, defaults))
+}
+
+// restricted leaves out what would override the pod's own settings, or contradict the container's.
+func restricted(pod *corev1.PodSecurityContext, c corev1.Container, isNonRoot func(string) bool) *corev1.SecurityContext {
+	own := security(&c)
+	settings := &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
+	if !ptr.Deref(own.Privileged, false) {
+		settings.AllowPrivilegeEscalation = new(false)
+	}
+	if pod.SeccompProfile == nil {
+		settings.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
+	}
+	uid := cmp.Or(own.RunAsUser, pod.RunAsUser)
+	if pod.RunAsNonRoot == nil && (uid == nil || *uid != 0) {
+		settings.RunAsNonRoot = new(true)
+	}
+	if uid != nil || isNonRoot(c.Image) {
+		return settings
+	}
+	settings.RunAsUser = new(int64(nobody))
+	if pod.RunAsGroup == nil {
+		settings.RunAsGroup = new(int64(nobody))
+	}
+	return settings
+}

@@ -1,0 +1,106 @@
+package podspec
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const (
+	// originsAnnotation holds a pod's Origins, as JSON. It is no part of the pod's identity.
+	originsAnnotation = "fnrunner.dev/layers"
+	// maxOriginFields keeps the annotation small.
+	maxOriginFields = 100
+)
+
+// An Origin is a layer, and the fields of a pod in which it had the last word.
+type Origin struct {
+	Source string   `json:"source"`
+	Fields []string `json:"fields"`
+}
+
+// Origins returns what a pod's creator and the webhook recorded, lowest layer first.
+func Origins(pod *corev1.Pod) []Origin {
+	var origins []Origin
+	if json.Unmarshal([]byte(pod.Annotations[originsAnnotation]), &origins) != nil {
+		return nil
+	}
+	return origins
+}
+
+// A stage is a pod as it is after one layer.
+type stage struct {
+	source string
+	pod    *corev1.Pod
+}
+
+// traceOrigins gives each field to the last stage that changed it. It returns "" if none did.
+func traceOrigins(base *corev1.Pod, stages []stage) string {
+	setBy := map[string]int{}
+	before := flatten(base)
+	for i, s := range stages {
+		after := flatten(s.pod)
+		for _, path := range slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
+			if before[path] != after[path] {
+				setBy[path] = i
+			}
+		}
+		before = after
+	}
+	origins := make([]Origin, len(stages))
+	for _, path := range slices.Sorted(maps.Keys(setBy)) {
+		origin := &origins[setBy[path]]
+		origin.Source = stages[setBy[path]].source
+		if len(origin.Fields) < maxOriginFields {
+			origin.Fields = append(origin.Fields, path)
+		}
+	}
+	origins = slices.DeleteFunc(origins, func(o Origin) bool { return len(o.Fields) == 0 })
+	if len(origins) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(origins) // strings always encode
+	return string(text)
+}
+
+// flatten returns a pod's values as JSON, by paths such as spec.containers[function].env[HOME].
+func flatten(pod *corev1.Pod) map[string]string {
+	values := map[string]string{}
+	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(pod) // the API's types always convert
+	flattenInto(values, "", content)
+	maps.DeleteFunc(values, func(path, _ string) bool { return strings.HasPrefix(path, "metadata.annotations.fnrunner.dev/") })
+	return values
+}
+
+func flattenInto(values map[string]string, path string, fields object) {
+	for name, value := range fields {
+		at := strings.TrimPrefix(path+"."+name, ".")
+		inner, isObject := value.(object)
+		key := listKeys[name]
+		switch {
+		case isObject && slices.Contains(openObjects, name):
+			flattenInto(values, at, inner)
+		case key != "" && len(objectsIn(value)) > 0:
+			for _, item := range objectsIn(value) {
+				flattenItem(values, at, name, item)
+			}
+		default:
+			values[at] = string(encode(value))
+		}
+	}
+}
+
+func flattenItem(values map[string]string, path, list string, item object) {
+	key := listKeys[list]
+	at := path + "[" + strings.Trim(string(encode(item[key])), `"`) + "]"
+	if !isContainerList(list) {
+		values[at] = string(encode(item))
+		return
+	}
+	delete(item, key)
+	flattenInto(values, at, item)
+}

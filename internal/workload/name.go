@@ -1,0 +1,79 @@
+// Package workload reads the objects that stand for evaluator pods: workloads and Services.
+package workload
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// A Kind is a kind of object, as kubectl prints it before a name.
+type Kind string
+
+// The kinds.
+const (
+	Pod         Kind = "pod"
+	Deployment  Kind = "deployment"
+	StatefulSet Kind = "statefulset"
+	DaemonSet   Kind = "daemonset"
+	Job         Kind = "job"
+	Service     Kind = "service"
+)
+
+type resource struct {
+	kind      Kind
+	shortName string
+	// group is "" for the core API.
+	group string
+}
+
+var resources = []resource{
+	{kind: Pod, shortName: "po"},
+	{kind: Service, shortName: "svc"},
+	{kind: Deployment, shortName: "deploy", group: "apps"},
+	{kind: StatefulSet, shortName: "sts", group: "apps"},
+	{kind: DaemonSet, shortName: "ds", group: "apps"},
+	{kind: Job, shortName: "job", group: "batch"},
+}
+
+// KindList is for messages.
+const KindList = "pod, deployment, statefulset, daemonset, job or service"
+
+// A Name is KIND/NAME.
+type Name struct {
+	Kind Kind
+	Name string
+}
+
+// ParseName reads a pod's name, or KIND/NAME with the kind in any of kubectl's spellings.
+// It reports false for anything else, such as an image.
+func ParseName(text string) (Name, bool) {
+	kind, name, hasKind := strings.Cut(text, "/")
+	if !hasKind {
+		kind = string(Pod)
+		name = text
+	}
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return Name{}, false
+	}
+	kind, group, _ := strings.Cut(strings.ToLower(kind), ".")
+	for _, r := range resources {
+		isKind := slices.Contains([]string{string(r.kind), string(r.kind) + "s", r.shortName}, kind)
+		if isKind && (group == "" || strings.TrimPrefix(group, "v1.") == r.group) {
+			return Name{Kind: r.kind, Name: name}, true
+		}
+	}
+	return Name{}, false
+}
+
+func (n Name) String() string { return string(n.Kind) + "/" + n.Name }
+
+// apiPath returns the path of the kind's API version.
+func (k Kind) apiPath() string {
+	i := slices.IndexFunc(resources, func(r resource) bool { return r.kind == k })
+	if group := resources[i].group; group != "" {
+		return "/apis/" + group + "/v1"
+	}
+	return "/api/v1"
+}
