@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+
 	"golang.org/x/term"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -17,13 +19,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 )
 
-// A console is stderr. On a terminal its last line shows the pods that are starting.
+// A console is stderr, and escapes all that is written to it. On a terminal its last line shows the pods that are starting.
 type console struct {
 	mu  sync.Mutex
 	out io.Writer
 	// width is zero unless out is a terminal.
-	width int
-	// quiet is set when stderr belongs to the function.
+	width  int
+	colour bool
+	// copies get all that is written, but not the last line.
+	copies []io.WriteCloser
+	// quiet is set by --quiet, and when stderr belongs to the function.
 	quiet bool
 	// stages holds the pods on the last line, which is there while drawn.
 	stages map[string]podstate.Stage
@@ -32,7 +37,13 @@ type console struct {
 }
 
 func newConsole(out io.Writer) *console {
-	return &console{out: out, width: terminalWidth(out), stages: map[string]podstate.Stage{}, said: map[string]bool{}}
+	return &console{
+		out:    out,
+		width:  terminalWidth(out),
+		colour: takesColour(out),
+		stages: map[string]podstate.Stage{},
+		said:   map[string]bool{},
+	}
 }
 
 // terminalWidth is zero for anything but a terminal.
@@ -53,7 +64,30 @@ func (c *console) Write(text []byte) (int, error) {
 	defer c.mu.Unlock()
 	c.erase()
 	defer c.draw()
-	return c.out.Write(text)
+	escaped := plaintext.Escape(string(text))
+	for _, out := range c.copies {
+		_, _ = io.WriteString(out, escaped)
+	}
+	if c.colour {
+		escaped = colourVerdicts(escaped)
+	}
+	_, err := io.WriteString(c.out, escaped)
+	return len(text), err
+}
+
+func (c *console) copyTo(out io.WriteCloser) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.copies = append(c.copies, out)
+}
+
+func (c *console) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, out := range c.copies {
+		_ = out.Close()
+	}
+	c.copies = nil
 }
 
 func (c *console) erase() {

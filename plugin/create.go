@@ -122,7 +122,11 @@ func (o *createOptions) functions(ctx context.Context, s *session, rt *functionR
 	}
 	var functions []host.Pods
 	for _, step := range steps {
-		function, err := rt.engine.Pods(ctx, host.Name{Image: step.Image, Tag: step.Tag}, step.Config)
+		config, err := completeConfig(step.Function, step.Config, step.Dir)
+		if err != nil {
+			return nil, err
+		}
+		function, err := rt.engine.Pods(ctx, host.Name{Image: step.Image, Tag: step.Tag}, config)
 		if err != nil {
 			return nil, err
 		}

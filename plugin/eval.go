@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
@@ -25,6 +24,8 @@ type evalOptions struct {
 	fn             pipeline.Function
 	save           bool
 	kind           string
+	// scriptKeys name a saved script's files in its function config.
+	scriptKeys map[string]string
 }
 
 func newEval(s *session) *cobra.Command {
@@ -88,8 +89,8 @@ func (o *evalOptions) complete(source string) error {
 	refuse(o.fn.Image == "" && o.fn.Exec == "" && !hasPod && !hasScript,
 		"name the function with --image, --script, --exec or --pod")
 	isNamed := o.fn.Image != "" || o.fn.Exec != "" || o.fn.Tag != ""
-	refuse(hasScript && (isNamed || hasPod || o.save),
-		"--script names the function, and so rules out --image, --tag, --exec, --pod and --save")
+	refuse(hasScript && (isNamed || hasPod), "--script names the function, and so rules out --image, --tag, --exec and --pod")
+	refuse(o.save && o.script.repository != "", "--save needs the script inside the package, and so rules out --script-repo")
 	refuse(hasPod && isNamed, "--pod names the function, and so rules out --image, --tag and --exec")
 	refuse(source == "-" && o.out.watch, "--watch needs a directory")
 	needsImage := len(o.calls.env) > 0 || len(o.calls.mounts) > 0 || o.calls.network || o.calls.asCurrentUser || o.calls.fresh
@@ -98,7 +99,7 @@ func (o *evalOptions) complete(source string) error {
 	refuse(o.save && o.kind == "", "--save needs --type mutator or --type validator")
 	refuse(o.kind != "" && o.kind != "mutator" && o.kind != "validator",
 		fmt.Sprintf("--type: %q must be mutator or validator", o.kind))
-	refuse(o.save && (source == "-" || hasPod), "--save needs a directory, and --image or --exec")
+	refuse(o.save && (source == "-" || hasPod), "--save needs a directory, and --image, --script or --exec")
 
 	scriptImage, scriptErr := o.script.image()
 	selectors, matchErr := o.match.selectors()
@@ -116,6 +117,7 @@ func (o *evalOptions) run(ctx context.Context, s *session, source string) error 
 		o.fn.Exec = ""
 	}
 	o.repeats = o.out.watch
+	s.console.quiet = o.out.display.quiet
 	runtime, err := s.newRuntime(&o.runtimeFlags)
 	if err := errors.Join(o.complete(source), err); err != nil {
 		return err
@@ -133,36 +135,63 @@ func (o *evalOptions) run(ctx context.Context, s *session, source string) error 
 }
 
 func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRuntime, source string) error {
+	out := &outcome{outputFlags: &o.out, session: s}
+	clock := startStopwatch()
+	step, tree, resources, err := o.prepare(ctx, s, runtime, source)
+	if err != nil {
+		out.addReports(nil, err, "")
+		return pipeline.JoinFailures(err, out.writeSARIF(ctx))
+	}
+	clock.lap("reading and connecting")
+	result, report, err := step.Run(ctx, resources, s.ErrOut)
+	clock.lap("running")
+	switch {
+	case err != nil:
+	case tree == nil && o.out.diff:
+		err = out.diffStream(resources, result)
+	case o.save:
+		err = o.writeAndSave(ctx, out, tree, result, runtime.config.Prefix)
+	default:
+		err = out.write(ctx, tree, result)
+	}
+	clock.lap("writing")
+	if o.out.display.verbose {
+		fmt.Fprintln(s.ErrOut, clock)
+	}
+	out.addReports([]pipeline.Report{report}, err, "")
+	return out.finish(ctx, err, "\n")
+}
+
+// prepare returns a nil tree for stdin.
+func (o *evalOptions) prepare(
+	ctx context.Context, s *session, runtime *functionRuntime, source string,
+) (*pipeline.Step, *krm.Tree, []*krm.Resource, error) {
 	config, err := o.config.load()
 	if err != nil {
-		return err
+		return nil, nil, nil, err
 	}
-	config, err = o.script.addTo(ctx, s, config)
+	step := &pipeline.Step{Runtime: runtime, Display: o.out.display.display(s.console)}
+	step.Config, err = o.script.addTo(ctx, s, config)
 	if err != nil {
-		return err
+		return nil, nil, nil, err
 	}
 	if o.fn.Image != "" && o.fn.When == "" && source != "-" {
 		runtime.engine.ConnectEarly(host.Name{Image: o.fn.Image, Tag: o.fn.Tag})
 	}
 	tree, resources, err := o.read(ctx, s, source)
 	if err != nil {
-		return err
+		return nil, nil, nil, err
 	}
-	step := pipeline.Step{Function: o.fn, Runtime: runtime, Config: config}
-	if err := step.Prepare(ctx); err != nil {
-		return err
+	if tree != nil {
+		step.Dir = tree.Path
 	}
-	result, report, err := step.Run(ctx, resources, s.ErrOut)
-	switch {
-	case err != nil:
-	case tree == nil && o.out.diff:
-		err = o.out.diffStream(s, resources, result)
-	case o.save:
-		err = o.writeAndSave(ctx, s, tree, result, runtime.config.Prefix)
-	default:
-		err = o.out.write(ctx, s, tree, result)
+	if o.save && o.script.file != "" {
+		if o.scriptKeys, err = o.script.configKeys(tree, config); err != nil {
+			return nil, nil, nil, err
+		}
 	}
-	return o.out.writeResults(ctx, s, []pipeline.Report{report}, err, "\n")
+	step.Function = o.fn
+	return step, tree, resources, step.Prepare(ctx)
 }
 
 func (o *evalOptions) read(ctx context.Context, s *session, source string) (*krm.Tree, []*krm.Resource, error) {
@@ -184,41 +213,4 @@ func (o *evalOptions) read(ctx context.Context, s *session, source string) (*krm
 		return nil, nil, fmt.Errorf("--save needs the function config inside the package, and %s is not", o.config.file)
 	}
 	return tree, tree.Resources, nil
-}
-
-func (o *evalOptions) writeAndSave(
-	ctx context.Context, s *session, tree *krm.Tree, resources []*krm.Resource, prefix string,
-) error {
-	fn := o.fn
-	fn.ConfigMap = o.config.data
-	if fn.Image != "" {
-		fn.Image = image.WithPrefix(fn.Image, prefix)
-	}
-	// With -o, the source's Kptfile is all that changes there.
-	target := resources
-	if o.out.output != "" {
-		target = tree.Resources
-	}
-	target, replaced, err := pipeline.Save(target, fn, o.kind == "validator")
-	if errors.Is(err, pipeline.ErrNoKptfile) {
-		fmt.Fprintf(s.ErrOut, "function not added: there is no %s\n", tree.Show(krm.Kptfile))
-		return o.out.write(ctx, s, tree, resources)
-	}
-	if err != nil {
-		return err
-	}
-	if o.out.output != "" {
-		if err := o.out.write(ctx, s, tree, resources); err != nil {
-			return err
-		}
-	}
-	if err := o.out.writeBack(ctx, s, tree, target, true); err != nil || o.out.diff {
-		return err
-	}
-	verb := "Added"
-	if replaced {
-		verb = "Updated"
-	}
-	fmt.Fprintf(s.ErrOut, "%s %q as %s in the Kptfile.\n", verb, cmp.Or(fn.Image, fn.Exec), o.kind)
-	return nil
 }

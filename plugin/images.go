@@ -102,7 +102,7 @@ func (o *imagesOptions) run(ctx context.Context, s *session, dirs []string) erro
 
 // eachRoot reads the trees in or below the directories, one at a time.
 func (s *session) eachRoot(ctx context.Context, dirs []string, toWrite bool, visit func(*krm.Tree, []*pipeline.Step) error) error {
-	roots, err := findRoots(dirs)
+	roots, err := findRoots(dirs, true)
 	if err != nil {
 		return err
 	}
@@ -121,18 +121,6 @@ func (s *session) eachRoot(ctx context.Context, dirs []string, toWrite bool, vis
 		}
 	}
 	return nil
-}
-
-func findRoots(dirs []string) ([]string, error) {
-	var roots []string
-	for _, dir := range dirs {
-		found, err := krm.FindRoots(dir)
-		if err != nil {
-			return nil, err
-		}
-		roots = append(roots, found...)
-	}
-	return roots, nil
 }
 
 func (o *imagesOptions) list(ctx context.Context, s *session, dirs []string) ([]image.Ref, error) {

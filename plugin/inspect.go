@@ -7,6 +7,9 @@ import (
 	"io"
 	"strings"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
 
 	"github.com/spf13/cobra"
@@ -157,6 +160,7 @@ func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	for _, word := range argv {
 		r.Argv = append(r.Argv, expansion.Unescape(word))
 	}
+	r.Argv = evaluator.ShownArgv(r.Argv)
 	if len(findings) > 0 {
 		r.Cause = "the pod does not keep the contract"
 		r.Remedy = "create it anew with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
@@ -193,7 +197,9 @@ func healthOf(status *wrapperpb.StatusResponse, probeErr error) string {
 }
 
 func (r podReport) print(out io.Writer) {
-	field := func(name, value string) { fmt.Fprintf(out, "%-11s%s\n", name+":", cmp.Or(value, none)) }
+	field := func(name, value string) {
+		fmt.Fprintf(out, "%-11s%s\n", name+":", plaintext.Escape(cmp.Or(value, none)))
+	}
 	field("Name", r.Metadata.Name)
 	field("Namespace", r.Metadata.Namespace)
 	field("Image", r.Image)
@@ -222,7 +228,7 @@ func (r podReport) print(out io.Writer) {
 		fmt.Fprintln(out, "Layers (the fields that each has set):")
 	}
 	for _, layer := range r.Layers {
-		fmt.Fprintf(out, "  %s\n    %s\n", layer.Source, strings.Join(layer.Fields, "\n    "))
+		fmt.Fprintf(out, "  %s\n    %s\n", plaintext.Escape(layer.Source), plaintext.Escape(strings.Join(layer.Fields, "\n    ")))
 	}
 	fmt.Fprintln(out, "Contract:")
 	printVerdicts(out, r.Contract)

@@ -8,6 +8,8 @@ import (
 	"io"
 	"sync"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -66,7 +68,7 @@ func (o *logsOptions) run(ctx context.Context, s *session, podOrImage string) er
 			}
 			printing.Lock()
 			defer printing.Unlock()
-			fmt.Fprint(s.Out, line)
+			fmt.Fprint(s.Out, plaintext.Escape(line))
 		}
 		group.Go(func() error { return o.readLog(ctx, c, pod, printLine) })
 	}

@@ -6,26 +6,37 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
-	"unicode/utf8"
 
-	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
 
 const (
 	toStdout = "stdout"
 	toUnwrap = "unwrap"
+
+	// The values of --diff-paths.
+	fromPackage = "package"
+	fromCwd     = "cwd"
 )
 
 // outputFlags say where eval and render put what they made.
 type outputFlags struct {
-	output, resultsDir               string
-	diff, exitCode, watch, dropLocal bool
+	output     string
+	dropLocal  bool
+	resultsDir string
+	sarif      string
+	display    displayFlags
+
+	diff             bool
+	diffPaths        string
+	watch            bool
+	exitCode         bool
+	detailedExitCode bool
 }
 
 func (f *outputFlags) add(cmd *cobra.Command) {
@@ -37,6 +48,14 @@ func (f *outputFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.resultsDir, "results-dir", "", "Write the functions' results to `DIR`/results.yaml")
 	flags.BoolVar(&f.diff, "diff", false, "Print what would change, and write nothing")
 	flags.BoolVar(&f.exitCode, "exit-code", false, "With --diff, exit with 1 if something would change")
+	flags.BoolVar(&f.detailedExitCode, "detailed-exit-code", false,
+		"With --diff, exit with 0 if nothing would change, 1 for an error, and 2 if something would change")
+	flags.StringVar(&f.diffPaths, "diff-paths", "",
+		"Where the diff's paths start (`BASE`): package, or cwd for git apply (default: package for one, cwd for several)")
+	flags.StringVar(&f.sarif, "sarif", "", "Write the findings, and with --diff the drift, to `FILE` as SARIF 2.1.0")
+	f.display.add(cmd)
+	cmd.MarkFlagsMutuallyExclusive("exit-code", "detailed-exit-code")
+	completeWords(cmd, "diff-paths", fromPackage, fromCwd)
 	flags.BoolVar(&f.watch, "watch", false, "Print the diff again whenever the package or the script changes")
 	// kpt takes this one and no longer heeds it.
 	flags.Bool("truncate-output", false, "")
@@ -52,6 +71,15 @@ func (f *outputFlags) check() error {
 	}
 	if f.exitCode && (!f.diff || f.watch) {
 		errs = append(errs, errors.New("--exit-code needs --diff, and rules out --watch"))
+	}
+	if f.detailedExitCode && (!f.diff || f.watch) {
+		errs = append(errs, errors.New("--detailed-exit-code needs --diff, and rules out --watch"))
+	}
+	if !slices.Contains([]string{"", fromPackage, fromCwd}, f.diffPaths) {
+		errs = append(errs, fmt.Errorf("--diff-paths: %q must be package or cwd", f.diffPaths))
+	}
+	if f.sarif != "" {
+		errs = append(errs, flagError("sarif", os.MkdirAll(filepath.Dir(f.sarif), 0o777)))
 	}
 	if f.dropLocal && f.output == "" {
 		errs = append(errs, errors.New("--drop-local-config needs -o, since nothing is dropped from the source"))
@@ -74,103 +102,64 @@ func (f *outputFlags) check() error {
 func (f *outputFlags) inPlace() bool { return f.output == "" && !f.diff }
 
 // write puts the resources where -o says, or back into their tree, which is nil for stdin.
-func (f *outputFlags) write(ctx context.Context, s *session, tree *krm.Tree, resources []*krm.Resource) error {
-	if f.output == "" && tree != nil {
-		return f.writeBack(ctx, s, tree, resources, true)
+func (o *outcome) write(ctx context.Context, tree *krm.Tree, resources []*krm.Resource) error {
+	if o.output == "" && tree != nil {
+		return o.writeBack(ctx, tree, resources, true)
 	}
-	resources = slices.DeleteFunc(slices.Clone(resources), func(r *krm.Resource) bool {
-		return r.Ignored || (f.dropLocal && r.IsLocalConfig())
-	})
+	resources = o.forOutput(resources)
 	var text []byte
 	var err error
-	switch f.output {
+	switch o.output {
 	case "", toStdout:
 		text, err = krm.Wrap(resources, nil)
 	case toUnwrap:
 		text, err = krm.Unwrap(resources)
 	default:
-		return krm.WriteDir(ctx, f.output, resources, tree)
+		return krm.WriteDir(ctx, o.output, resources, tree)
 	}
 	if err != nil {
 		return err
 	}
-	_, err = s.Out.Write(text)
+	_, err = o.session.Out.Write(text)
 	return err
 }
 
-func (f *outputFlags) writeBack(ctx context.Context, s *session, tree *krm.Tree, resources []*krm.Resource, prune bool) error {
+func (f *outputFlags) forOutput(resources []*krm.Resource) []*krm.Resource {
+	return slices.DeleteFunc(slices.Clone(resources), func(r *krm.Resource) bool {
+		return r.Ignored || (f.dropLocal && r.IsLocalConfig())
+	})
+}
+
+func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*krm.Resource, prune bool) error {
 	changes, err := tree.Plan(resources, prune)
 	if err != nil {
 		return err
 	}
-	if f.diff {
-		return f.printDiff(s, changes)
+	o.changedFiles += len(changes)
+	if !o.diff {
+		return tree.Apply(ctx, changes)
 	}
-	return tree.Apply(ctx, changes)
-}
-
-// errWouldChange is --exit-code's verdict. The run itself has succeeded.
-const errWouldChange = exitStatus(1)
-
-func (f *outputFlags) printDiff(s *session, changes []atomicwrite.Change) error {
-	for _, c := range changes {
-		oldName, before := diffSide("a/", c.Path, c.Before)
-		newName, after := diffSide("b/", c.Path, c.After)
-		if _, err := s.Out.Write(diff.Diff(oldName, before, newName, after)); err != nil {
+	for _, change := range changes {
+		name := change.Path
+		if o.diffPaths == fromCwd {
+			name = filepath.ToSlash(fromWorkingDir(tree.Abs(change.Path)))
+		}
+		o.addDrift(tree.Abs(change.Path), change)
+		if err := printDiff(o.session.Out, name, change); err != nil {
 			return err
 		}
-	}
-	if len(changes) == 0 {
-		fmt.Fprintln(s.ErrOut, "Nothing would change.")
-	} else if f.exitCode {
-		return errWouldChange
 	}
 	return nil
 }
 
-// diffSide returns a file's name and text as a diff shows them. Content is nil for a file that is not there.
-func diffSide(prefix, path string, content []byte) (string, []byte) {
-	if content == nil {
-		return "/dev/null", nil
-	}
-	if text, err := krm.DecodeText(content); err == nil && !utf8.Valid(content) { // UTF-16
-		return prefix + path, text
-	}
-	return prefix + path, content
-}
-
-// writeResults returns the run's failure, or its own.
-func (f *outputFlags) writeResults(
-	ctx context.Context, s *session, reports []pipeline.Report, failure error, lead string,
-) error {
-	if f.resultsDir == "" {
-		return failure
-	}
-	failed := failure != nil && !errors.Is(failure, errWouldChange)
-	name, err := pipeline.WriteResults(ctx, f.resultsDir, reports, failed)
-	if err != nil {
-		return worst(failure, err)
-	}
-	fmt.Fprintf(s.ErrOut, "%sFor complete results, see %s\n", lead, name)
-	return failure
-}
-
-// worst joins two errors so that neither goes unprinted.
-func worst(failure, other error) error {
-	if other != nil && (errors.Is(failure, pipeline.ErrReported) || errors.Is(failure, errWouldChange)) {
-		return other
-	}
-	return errors.Join(failure, other)
-}
-
-func (f *outputFlags) diffStream(s *session, before, after []*krm.Resource) error {
+func (o *outcome) diffStream(before, after []*krm.Resource) error {
 	old, oldErr := krm.Unwrap(before)
 	next, err := krm.Unwrap(after)
-	if err := errors.Join(oldErr, err); err != nil {
+	if err := errors.Join(oldErr, err); err != nil || bytes.Equal(old, next) {
 		return err
 	}
-	if bytes.Equal(old, next) {
-		return f.printDiff(s, nil)
-	}
-	return f.printDiff(s, []atomicwrite.Change{{Path: "stdin", Before: old, After: next}})
+	change := atomicwrite.Change{Before: old, After: next}
+	o.changedFiles++
+	o.addDrift("", change)
+	return printDiff(o.session.Out, "stdin", change)
 }

@@ -26,6 +26,10 @@ import (
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
 	klog.SetLogger(logr.Discard()) // client-go logs what it also returns
 	s := newSession(streams)
+	defer s.console.close()
+	if isHelmPlugin() {
+		s.console.copyToTerminal()
+	}
 	var err error
 	failure := 1
 	switch name := strings.TrimSuffix(filepath.Base(args[0]), ".exe"); {
@@ -87,7 +91,7 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Functions", newEval(s), newRender(s), newSource(s), newSink(s), newRun(s), newShim(s), newImages(s))
+	group("Functions", newEval(s), newRender(s), newPostRender(s), newSource(s), newSink(s), newRun(s), newShim(s), newImages(s))
 	group("Pods", newCreate(s), newList(s), newInspect(s), newLogs(s), newDelete(s), newPrune(s), newCheck(s))
 	group("Cluster", newInstall(s), newUninstall(s), newDoctor(s), newVersion(s))
 	_ = root.RegisterFlagCompletionFunc("namespace", s.completeNamespaces) // the flag exists

@@ -250,6 +250,7 @@ func TestRenderFailureAndStatus(t *testing.T) {
 [FAIL] "./check"
   [Results]:
     [info] v1/R/r size: too big
+      at pkg/r.yaml:1
   Stderr:
     why
   Exit code: 3

@@ -1,10 +1,11 @@
 package plugin
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/shim"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,8 @@ import (
 type runOptions struct {
 	runtimeFlags
 	fn pipeline.Function
+	// isStandIn is set under the shim, where a function may be a validator.
+	isStandIn bool
 }
 
 func newRun(s *session) *cobra.Command {
@@ -46,6 +49,7 @@ func newRun(s *session) *cobra.Command {
 func (o *runOptions) run(ctx context.Context, s *session) error {
 	// kpt copies stderr into results and the Kptfile.
 	s.console.quiet = true
+	s.console.colour = false
 	runtime, err := s.newRuntime(&o.runtimeFlags)
 	if err != nil {
 		return err
@@ -71,8 +75,13 @@ func (o *runOptions) run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	if out.ExitCode == 0 && len(bytes.TrimSpace(out.Stdout)) == 0 && evaluator.IsResourceList(input) {
-		return errors.New("the function wrote nothing, which kpt would take as an order to delete every file")
+	if out.IsSilent() && evaluator.IsResourceList(input) {
+		if !o.isStandIn {
+			return shim.ErrSilent
+		}
+		if out.Stdout, err = shim.OutputForSilence(input, o.fn.Image); err != nil {
+			return err
+		}
 	}
 	if _, err := s.Out.Write(out.Stdout); err != nil {
 		return err

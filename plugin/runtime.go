@@ -9,6 +9,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+
 	"github.com/google/go-containerregistry/pkg/authn"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -178,6 +180,18 @@ func (r *functionRuntime) Image(fn pipeline.Function) string {
 	return r.engine.Describe(host.Name{Image: fn.Image, Tag: fn.Tag, Pod: r.pod})
 }
 
+// CompleteConfig implements pipeline.Runtime.
+func (*functionRuntime) CompleteConfig(fn pipeline.Function, config *yaml.Node, dir string) (*yaml.Node, error) {
+	return completeConfig(fn, config, dir)
+}
+
+func completeConfig(fn pipeline.Function, config *yaml.Node, dir string) (*yaml.Node, error) {
+	if !script.Is(fn.Image) {
+		return config, nil
+	}
+	return script.Embed(config, dir)
+}
+
 // Explain implements pipeline.Runtime.
 func (*functionRuntime) Explain(err error) error { return explain(err) }
 
@@ -192,6 +206,17 @@ func (f flaggedFunction) Prepare(ctx context.Context, config *yaml.Node) error {
 }
 
 func (f flaggedFunction) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	f.call.Stdin = call.Stdin
-	return f.function.Evaluate(ctx, f.call)
+	call.Env = f.call.Env
+	call.Files = f.call.Files
+	call.Timeout = f.call.Timeout
+	return f.function.Evaluate(ctx, call)
+}
+
+// renderer returns a Renderer that prints to the console.
+func (r *functionRuntime) renderer(ctx context.Context) pipeline.Renderer {
+	return pipeline.Renderer{
+		Runtime:  r,
+		Progress: r.console,
+		Pure:     !r.settings.Network && r.config.Runner == nil && !r.engine.UsesNetworkedEvaluators(ctx),
+	}
 }

@@ -73,6 +73,28 @@ func (f *scriptFlags) addTo(ctx context.Context, s *session, config *yaml.Node) 
 	return script.Script{Name: filepath.ToSlash(f.file), Source: source, Dependencies: dependencies}.AddTo(config), nil
 }
 
+// configKeys returns what a saved step's config needs to name the files, which a render must be able to read.
+func (f *scriptFlags) configKeys(tree *krm.Tree, config *yaml.Node) (map[string]string, error) {
+	for _, key := range []string{"source", "dependencies"} {
+		if script.HasKey(config, key) {
+			return nil, fmt.Errorf("--save: in a saved step the key %q is part of the script; give that parameter another name", key)
+		}
+	}
+	keys := map[string]string{}
+	for key, file := range map[string]string{script.SourceFileKey: f.file, script.DependenciesFileKey: f.dependencies} {
+		if file == "" {
+			continue
+		}
+		keys[key] = tree.Rel(file)
+		if keys[key] == "" {
+			return nil, fmt.Errorf("--save needs %s inside the package; move it into %s", file, tree.Shown)
+		}
+		config = script.WithKey(config, key, keys[key])
+	}
+	_, err := script.Embed(config, tree.Path)
+	return keys, flagError("save", err)
+}
+
 func readSource(read func(string) ([]byte, error), name string) ([]byte, error) {
 	source, err := read(name)
 	if err != nil {

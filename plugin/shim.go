@@ -80,7 +80,11 @@ func standIn(ctx context.Context, s *session, args []string) error {
 		return err
 	}
 	o.fn.Image = request.Image
+	o.isStandIn = true
 	o.calls.env = request.Env
+	if o.calls.runner.address != "" { // whose protocol carries no variables
+		o.calls.env = shim.WithoutDefaults(request.Env)
+	}
 	o.calls.mounts = request.Mounts
 	o.calls.network = request.Network
 	o.calls.user = request.User

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/mount"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
@@ -31,7 +33,7 @@ func (w watcher) watch(ctx context.Context, inputs []string, run func(*functionR
 	var ranOn, previous string
 	for ctx.Err() == nil {
 		begun := time.Now()
-		current := "files\n" + w.fingerprint(inputs, krm.IsInput) + w.fingerprint(mounts, isAnyFile)
+		current := "files\n" + w.fingerprint(inputs, isInput) + w.fingerprint(mounts, isAnyFile)
 		// A state that two looks agree on is not half saved.
 		if current != ranOn && current == previous {
 			ranOn = current
@@ -59,6 +61,8 @@ func (w watcher) runOnce(ctx context.Context, run func(*functionRuntime) error) 
 	s.endRun()
 	fmt.Fprintln(s.ErrOut, "Watching for changes; Ctrl-C ends it.")
 }
+
+func isInput(name string) bool { return krm.IsInput(name) || script.IsFile(name) }
 
 func isAnyFile(string) bool { return true }
 

@@ -10,7 +10,7 @@ spec:
         - {name: FNRUNNER_NAMESPACE, value: argocd-functions}
         securityContext:
           runAsNonRoot: true
-          runAsUser: 999
+          runAsUser: 999 # remove on OpenShift
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}

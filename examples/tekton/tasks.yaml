@@ -30,7 +30,7 @@ spec:
   - name: source
   stepTemplate:
     workingDir: $(workspaces.source.path)
-    securityContext: {runAsUser: 65532} # who owns the checkout
+    securityContext: {runAsUser: 65532} # who owns the checkout; remove on OpenShift
   steps:
   - name: render
     image: $(params.fnrunner-image)
@@ -53,7 +53,7 @@ spec:
   - {name: tools, emptyDir: {}}
   stepTemplate:
     workingDir: $(workspaces.source.path)
-    securityContext: {runAsUser: 65532} # who owns the checkout
+    securityContext: {runAsUser: 65532} # who owns the checkout; remove on OpenShift
     volumeMounts:
     - {name: tools, mountPath: /usr/local/sbin} # first on the usual PATH
   steps:

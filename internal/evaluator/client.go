@@ -122,6 +122,10 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 		if err != nil {
 			return out, started, failure(err)
 		}
+		if live := message.GetLiveStderr(); len(live) > 0 && call.LiveStderr != nil {
+			_, _ = call.LiveStderr.Write(live)
+			continue
+		}
 		if started {
 			overdue.Reset(MaxSilence + TransferTime(ChunkSize))
 		} else {
@@ -174,11 +178,12 @@ func (r *response) outcome() Outcome {
 // send stops at the first error, whose cause gRPC hands to Recv.
 func (c Client) send(stream wrapperpb.Wrapper_RunClient, call Call, accepted <-chan struct{}) {
 	begin := &wrapperpb.Begin{
-		PodUid:    c.PodUID,
-		Token:     c.Token,
-		Env:       call.Env,
-		TimeoutMs: max(1, call.Limit().Milliseconds()),
-		MaxWaitMs: c.MaxWait.Milliseconds(),
+		PodUid:     c.PodUID,
+		Token:      c.Token,
+		Env:        call.Env,
+		TimeoutMs:  max(1, call.Limit().Milliseconds()),
+		MaxWaitMs:  c.MaxWait.Milliseconds(),
+		LiveStderr: call.LiveStderr != nil,
 	}
 	if stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Begin{Begin: begin}}) != nil {
 		return

@@ -31,6 +31,8 @@ type Error struct {
 	Kind    Kind
 	Err     error
 	Outcome Outcome
+	// silent is set if the only fault is that the function wrote nothing.
+	silent bool
 }
 
 // Errorf returns an Error of the given kind.
@@ -61,6 +63,7 @@ const maxDetail = 6 << 10
 func ToStatus(err error) error {
 	failure := &wrapperpb.Failure{Kind: KindOf(err)}
 	if e, ok := errors.AsType[*Error](err); ok {
+		failure.Silent = e.silent
 		failure.ExitCode = int32(e.Outcome.ExitCode)
 		failure.Stderr = Clip(e.Outcome.Stderr, maxDetail)
 		if results := resultsOf(e.Outcome.Stdout); len(results) > 0 && len(results) <= 2*maxDetail {
@@ -94,7 +97,7 @@ func FromStatus(err error) error {
 	for _, detail := range s.Details() {
 		if f, ok := detail.(*wrapperpb.Failure); ok && f.GetKind() != Infrastructure {
 			outcome := Outcome{Stdout: f.GetResults(), Stderr: f.GetStderr(), ExitCode: int(f.GetExitCode())}
-			return &Error{Kind: f.GetKind(), Err: message, Outcome: outcome}
+			return &Error{Kind: f.GetKind(), Err: message, Outcome: outcome, silent: f.GetSilent()}
 		}
 	}
 	switch s.Code() {

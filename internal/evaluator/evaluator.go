@@ -6,7 +6,9 @@
 package evaluator
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"time"
 )
 
@@ -40,6 +42,10 @@ type Call struct {
 	Files []byte
 	// Timeout limits the function's own running time. Zero means DefaultTimeout.
 	Timeout time.Duration
+	// LiveStderr, if set, may be given the start of a slow function's stderr while it runs.
+	LiveStderr io.Writer
+	// OnAssigned, if set, hears of each pod that the call is given to.
+	OnAssigned func(pod, digest string)
 }
 
 // Limit returns the time that the function may run.
@@ -55,4 +61,9 @@ type Outcome struct {
 	Stdout, Stderr []byte
 	ExitCode       int
 	OutOfMemory    bool
+}
+
+// IsSilent reports whether the function succeeded and wrote nothing, as a validator may.
+func (o Outcome) IsSilent() bool {
+	return o.ExitCode == 0 && !o.OutOfMemory && len(bytes.TrimSpace(o.Stdout)) == 0
 }

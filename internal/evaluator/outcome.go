@@ -39,7 +39,7 @@ func (o Outcome) asError(image string) error {
 	if stderr := bytes.TrimSpace(o.Stderr); len(stderr) > 0 {
 		fmt.Fprintf(&text, "\nstderr: %s", Clip(stderr, maxDetail-500))
 	}
-	return &Error{Kind: Failed, Err: errors.New(text.String()), Outcome: o}
+	return &Error{Kind: Failed, Err: errors.New(text.String()), Outcome: o, silent: o.IsSilent()}
 }
 
 var (

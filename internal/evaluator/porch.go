@@ -29,7 +29,7 @@ func (p Porch) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 		return Outcome{Stdout: reply.GetResourceList(), Stderr: reply.GetLog()}, nil
 	}
 	err = FromStatus(err)
-	if e, ok := errors.AsType[*Error](err); ok && e.Kind == Failed && e.Outcome.ExitCode != 0 {
+	if e, ok := errors.AsType[*Error](err); ok && e.Kind == Failed && (e.Outcome.ExitCode != 0 || e.silent) {
 		return e.Outcome, nil
 	}
 	return Outcome{}, err

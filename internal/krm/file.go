@@ -17,6 +17,9 @@ import (
 // A file is a file or a stream as it was read.
 type file struct {
 	text
+	// name is the path from the root, and shown that as the user would write it. A stream has neither.
+	name     string
+	shown    string
 	eol      string
 	mode     fs.FileMode
 	isLink   bool

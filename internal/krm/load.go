@@ -97,6 +97,8 @@ func (l *loader) add(entry foundFile, source text) {
 		r.Withheld = entry.ignored
 		r.Ignored = entry.ignored
 	}
+	f.name = entry.path
+	f.shown = l.tree.Show(entry.path)
 	f.mode = entry.info.Mode()
 	f.isLink = entry.isLink
 	l.tree.files[entry.path] = f

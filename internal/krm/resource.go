@@ -67,7 +67,9 @@ func (r *Resource) IsLocalConfig() bool {
 	}
 	id := identityOf(r.Node)
 	isKptfile := id.kind == Kptfile && strings.HasPrefix(id.apiVersion, "kpt.dev/")
-	return isKptfile || isKustomization(id, r.Path)
+	// `kpt live init` writes this inventory unmarked, and only `kpt live` can apply it.
+	isInventory := id.kind == "ResourceGroup" && strings.HasPrefix(id.apiVersion, "kpt.dev/")
+	return isKptfile || isInventory || isKustomization(id, r.Path)
 }
 
 func isKustomization(id identity, file string) bool {

@@ -20,6 +20,8 @@ type Result struct {
 	Field       Field             `json:"field,omitzero"`
 	File        FileRef           `json:"file,omitzero"`
 	Tags        map[string]string `json:"tags,omitempty"`
+	// Location is ours, and no part of kpt's format.
+	Location Location `json:"-"`
 }
 
 // A ResourceRef names the resource that a Result is about.
@@ -42,6 +44,9 @@ type FileRef struct {
 	Path  string `json:"path,omitempty"`
 	Index int    `json:"index,omitempty"`
 }
+
+// IsFinding reports whether the result is more than information.
+func (r Result) IsFinding() bool { return r.Severity != "" && !strings.EqualFold(r.Severity, "info") }
 
 // String gives the line that kpt prints.
 func (r Result) String() string {

@@ -62,7 +62,8 @@ func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, err
 		options.Warn(warning)
 	}
 	if options.ByPackage && !slices.Contains(w.packages, "") {
-		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, or use eval", name)
+		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, "+
+			"use `render --recursive` for the packages below it, or use eval", name)
 	}
 	tree := &Tree{Dir: w.dir, Packages: w.packages, files: map[string]*file{}}
 	if err := tree.load(ctx, w.files, options); err != nil {

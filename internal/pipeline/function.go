@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
 	"github.com/google/shlex"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -22,6 +24,9 @@ type Function struct {
 	Exclude    []Selector        `json:"exclude,omitempty"`
 	// When is a CEL expression. If it is false, the step is skipped.
 	When string `json:"when,omitempty"`
+
+	// line is the entry's in its Kptfile.
+	line int
 }
 
 // A Runtime readies functions to be called. Its methods may be called concurrently.
@@ -31,6 +36,8 @@ type Runtime interface {
 	Open(ctx context.Context, fn Function) (e evaluator.Evaluator, image string, err error)
 	// Image returns as much of that image as is known without asking a registry.
 	Image(fn Function) string
+	// CompleteConfig returns a config with what it needs of the files in dir, which is "" if there are none.
+	CompleteConfig(fn Function, config *yaml.Node, dir string) (*yaml.Node, error)
 	// Explain adds the remedy to an error that goes into a Report. It keeps nil.
 	Explain(err error) error
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -27,7 +26,7 @@ func ImageSteps(tree *krm.Tree) ([]*Step, error) {
 			}
 			step, err := Renderer{}.step(p, fn)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", tree.Show(path.Join(p.dir, krm.Kptfile)), err)
+				return nil, fmt.Errorf("%s: %w", p.kptfilePath, err)
 			}
 			steps = append(steps, step)
 		}

@@ -116,6 +116,7 @@ func (k *kptfileReader) functions(pipeline *yaml.Node, key string) (functions []
 			Selectors:  k.selectors(n, field, "selectors"),
 			Exclude:    k.selectors(n, field, "exclude"),
 			When:       k.text(n, field, "when"),
+			line:       n.Line,
 		}
 		k.validate(fn, n, field)
 		functions = append(functions, fn)

@@ -14,11 +14,14 @@ import (
 // A pkg is a package while it is rendered.
 type pkg struct {
 	kptfile
-	dir      string
-	shown    string
-	children []*pkg
-	steps    []*Step
-	task     task
+	dir   string
+	shown string
+	// path is the directory's on the disk, and kptfilePath the Kptfile's as the user would write it.
+	path        string
+	kptfilePath string
+	children    []*pkg
+	steps       []*Step
+	task        task
 	// resources are the package's own and, once it has run depth-first, its descendants'.
 	resources []*krm.Resource
 }
@@ -32,12 +35,14 @@ func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 	}
 	for _, dir := range slices.Sorted(slices.Values(tree.Packages)) { // so parents come first
 		p := &pkg{dir: dir, shown: path.Join(filepath.Base(tree.Path), dir), resources: own[dir]}
+		p.path = tree.Abs(dir)
+		p.kptfilePath = tree.Show(path.Join(dir, krm.Kptfile))
 		err := errors.New("it must hold exactly one Kptfile resource")
 		if file := findKptfile(p.resources); file != nil && len(inFile(p.resources, dir, krm.Kptfile)) == 1 {
 			p.kptfile, err = parseKptfile(file.Node)
 		}
 		if err != nil {
-			return packages, fmt.Errorf("%s: %w", tree.Show(path.Join(dir, krm.Kptfile)), err)
+			return packages, fmt.Errorf("%s: %w", p.kptfilePath, err)
 		}
 		if dir != "" {
 			parent := nearest(packages, dir)

@@ -15,7 +15,10 @@ import (
 type Renderer struct {
 	Runtime   Runtime
 	Progress  io.Writer
+	Display   Display
 	AllowExec bool
+	// KeepGoing runs every validator, and every package whose input no failed mutator has spoilt.
+	KeepGoing bool
 	// Pure says that the Runtime's images have no effects but their output.
 	Pure bool
 }
@@ -32,7 +35,7 @@ type Rendering struct {
 	Valid bool
 }
 
-// Render runs the pipelines, and stops at the first failure.
+// Render runs the pipelines, and unless told to keep going stops at the first failure.
 func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error) {
 	result := Rendering{Resources: tree.Resources, Packages: len(tree.Packages)}
 	packages, err := loadPackages(tree)
@@ -50,7 +53,7 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	if breadthFirst {
 		order = root.levelOrder()
 	}
-	if err := r.prepare(ctx, tree, order); err != nil {
+	if err := r.prepare(ctx, order); err != nil {
 		return result, err
 	}
 	// Packages overlap only where running one too many can do no harm.
@@ -62,32 +65,32 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 			if breadthFirst {
 				defer p.handBack(packages)
 			}
-			return p.run(ctx, progress)
+			return r.run(ctx, p, progress)
 		}
 		if !overlap && i > 0 {
-			p.task.after = append(p.task.after, tasks[i-1])
+			p.task.previous = tasks[i-1]
 		}
 		for _, child := range p.children {
 			if breadthFirst {
-				child.task.after = append(child.task.after, &p.task)
+				child.task.needs = append(child.task.needs, &p.task)
 			} else {
-				p.task.after = append(p.task.after, &child.task)
+				p.task.needs = append(p.task.needs, &child.task)
 			}
 		}
 	}
-	result.Reports, err = runInOrder(ctx, tasks, r.Progress)
+	result.Reports, err = runInOrder(ctx, tasks, r.Progress, r.KeepGoing)
 	result.Resources = attribute(root.gather())
 	return result, err
 }
 
 // prepare checks every step before it opens any, and opens all before any
 // runs, so that their pods start together.
-func (r Renderer) prepare(ctx context.Context, tree *krm.Tree, order []*pkg) error {
+func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
 	for _, p := range order {
 		for i, fn := range slices.Concat(p.mutators, p.validators) {
 			step, err := r.step(p, fn)
 			if err != nil {
-				return fmt.Errorf("%s: %w", tree.Show(path.Join(p.dir, krm.Kptfile)), err)
+				return fmt.Errorf("%s: %w", p.kptfilePath, err)
 			}
 			step.validator = i >= len(p.mutators)
 			p.steps = append(p.steps, step)
@@ -95,7 +98,8 @@ func (r Renderer) prepare(ctx context.Context, tree *krm.Tree, order []*pkg) err
 	}
 	for _, p := range order {
 		for _, step := range p.steps {
-			if err := step.Prepare(ctx); err != nil {
+			// The step's own turn meets the error again, and the steps before it still have their say.
+			if err := step.Prepare(ctx); err != nil && !r.KeepGoing {
 				return err
 			}
 		}
@@ -110,6 +114,9 @@ func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
 	step := &Step{
 		Function: fn,
 		Runtime:  r.Runtime,
+		Display:  r.Display,
+		Dir:      p.path,
+		location: krm.Location{Path: p.kptfilePath, Line: fn.line},
 		builtin:  fn.isBuiltin(),
 		exchange: krm.Exchange{InPackage: true, Package: p.dir},
 		where:    fmt.Sprintf(" on package %q", p.shown),
@@ -130,6 +137,10 @@ func (s *Step) useConfigPath(p *pkg) error {
 	written := s.ConfigPath
 	s.ConfigPath = path.Clean(filepath.ToSlash(written))
 	configs := inFile(p.resources, p.dir, s.ConfigPath)
+	if len(configs) == 0 && slices.Contains([]string{".py", ".js", ".mjs", ".cjs"}, path.Ext(s.ConfigPath)) {
+		return fmt.Errorf("configPath must name a KRM resource, and %q is a script; name it in the function config:\n"+
+			"  - image: %s\n    configMap:\n      sourceFile: %s", written, scriptImage(s.ConfigPath), written)
+	}
 	if len(configs) == 0 {
 		return fmt.Errorf("functionConfig must exist in the current package: "+
 			"%q is missing, holds no resource, or is listed in .krmignore or in a subpackage", written)
@@ -146,33 +157,42 @@ func (s *Step) useConfigPath(p *pkg) error {
 	return nil
 }
 
+func scriptImage(file string) string {
+	if path.Ext(file) == ".py" {
+		return "fnrunner.internal/python"
+	}
+	return "fnrunner.internal/node"
+}
+
 func (p *pkg) runsExec() bool {
 	return slices.ContainsFunc(p.steps, func(s *Step) bool { return s.Exec != "" })
 }
 
-func (p *pkg) run(ctx context.Context, progress io.Writer) ([]Report, error) {
-	fmt.Fprintf(progress, "Package %q:\n", p.shown)
+func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report, error) {
+	r.Display.printf(progress, "Package %q:\n", p.shown)
 	p.gather()
 	var reports []Report
+	var errs []error
 	for _, step := range p.steps {
 		resources, report, err := step.Run(ctx, p.resources, progress)
 		reports = append(reports, report)
-		if err != nil {
-			return reports, err
+		errs = append(errs, err)
+		if err != nil && (!r.KeepGoing || !step.validator || ctx.Err() != nil) {
+			return reports, JoinFailures(errs...)
 		}
 		p.resources = resources
 	}
 	if len(p.steps) > 0 {
-		fmt.Fprintln(progress)
+		r.Display.printf(progress, "\n")
 	}
-	return reports, nil
+	return reports, JoinFailures(errs...)
 }
 
 // Summary returns kpt's closing line for a render that was written.
 func (r Rendering) Summary(err error) string {
 	passed := 0
 	for _, report := range r.Reports {
-		if !report.failed() && !report.Skipped {
+		if !report.Failed() && !report.Skipped {
 			passed++
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -32,6 +34,10 @@ func (s stamp) Open(_ context.Context, fn pipeline.Function) (evaluator.Evaluato
 }
 
 func (stamp) Image(fn pipeline.Function) string { return fn.Image }
+
+func (stamp) CompleteConfig(_ pipeline.Function, config *yaml.Node, _ string) (*yaml.Node, error) {
+	return config, nil
+}
 
 func (stamp) Explain(err error) error { return err }
 

@@ -3,13 +3,9 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"strings"
-	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -29,41 +25,17 @@ type Report struct {
 	// When is the condition of a step that was Skipped.
 	When    string `json:"when,omitempty"`
 	Skipped bool   `json:"skipped,omitempty"`
+	// Step is the entry in its Kptfile, if it has one.
+	Step krm.Location `json:"-"`
 
 	validator bool
 }
 
-func (r Report) failed() bool { return r.ExitCode != 0 || r.ExecutionError != "" }
+// Failed reports whether the function failed, or could not be run.
+func (r Report) Failed() bool { return r.ExitCode != 0 || r.ExecutionError != "" }
 
-// finish returns the report with the step's error, and prints its verdict.
-func (r Report) finish(progress io.Writer, begun time.Time, err error) Report {
-	if err != nil && !errors.Is(err, ErrReported) {
-		r.ExecutionError = err.Error()
-	}
-	var text strings.Builder
-	verdict := "PASS"
-	if r.failed() {
-		verdict = "FAIL"
-	}
-	fmt.Fprintf(&text, "[%s] %q in %s\n", verdict, cmp.Or(r.Image, r.Exec), time.Since(begun).Round(time.Millisecond))
-	if len(r.Results) > 0 {
-		text.WriteString("  [Results]:\n")
-		for _, result := range r.Results {
-			fmt.Fprintf(&text, "    %s\n", result)
-		}
-	}
-	if strings.TrimSpace(r.Stderr) != "" {
-		text.WriteString("  Stderr:\n")
-		for line := range strings.Lines(r.Stderr) {
-			fmt.Fprintf(&text, "    %s\n", strings.TrimSuffix(line, "\n"))
-		}
-	}
-	if r.ExitCode != 0 {
-		fmt.Fprintf(&text, "  Exit code: %d\n", r.ExitCode)
-	}
-	_, _ = io.WriteString(progress, text.String())
-	return r
-}
+// Function returns the step's image or command.
+func (r Report) Function() string { return cmp.Or(r.Image, r.Exec) }
 
 type resultList struct {
 	APIVersion string `json:"apiVersion"`
@@ -91,7 +63,7 @@ func WriteResults(ctx context.Context, dir string, reports []Report, failed bool
 			Results:  r.Results,
 			Skipped:  r.Skipped,
 		}
-		if r.failed() {
+		if r.Failed() {
 			item.ExitCode = cmp.Or(r.ExitCode, 1)
 		}
 		list.Items = append(list.Items, item)

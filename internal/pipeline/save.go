@@ -14,14 +14,17 @@ import (
 var ErrNoKptfile = errors.New("there is no Kptfile")
 
 // Save returns the resources with a function in the root Kptfile's pipeline. It
-// takes the place of any with the same image or command, and reports whether it did.
-func Save(resources []*krm.Resource, fn Function, validator bool) (saved []*krm.Resource, replaced bool, err error) {
+// takes the place of any for which isSame holds, and reports whether it did.
+func Save(
+	resources []*krm.Resource, fn Function, validator bool, isSame func(Function) bool,
+) (saved []*krm.Resource, replaced bool, err error) {
 	i := rootKptfile(resources)
 	if i < 0 {
 		return nil, false, ErrNoKptfile
 	}
 	file := resources[i]
-	if _, err := parseKptfile(file.Node); err != nil {
+	parsed, err := parseKptfile(file.Node)
+	if err != nil {
 		return nil, false, fmt.Errorf("cannot save the function: %w", err)
 	}
 	entry, err := yamledit.FromValue(fn)
@@ -29,12 +32,14 @@ func Save(resources []*krm.Resource, fn Function, validator bool) (saved []*krm.
 		return nil, false, err
 	}
 	key := "mutators"
+	existing := parsed.mutators
 	if validator {
 		key = "validators"
+		existing = parsed.validators
 	}
 	steps := items(file.Node, "pipeline", key)
 	for j, step := range steps {
-		if yamlnode.Text(step, "image") == fn.Image && yamlnode.Text(step, "exec") == fn.Exec {
+		if isSame(existing[j]) {
 			steps[j] = yamlnode.Set(entry, yamlnode.Get(step, "name"), "name")
 			replaced = true
 		}

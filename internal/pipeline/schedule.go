@@ -1,9 +1,11 @@
 package pipeline
 
 import (
-	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"io"
+	"slices"
 	"sync"
 )
 
@@ -12,38 +14,23 @@ const maxParallel = 12
 
 // A task is one package's turn. Tasks may overlap, but are heard in order.
 type task struct {
-	run   func(ctx context.Context, progress io.Writer) ([]Report, error)
-	after []*task
+	run func(ctx context.Context, progress io.Writer) ([]Report, error)
+	// needs are the tasks whose resources it takes. It also waits for previous, if that is set.
+	needs    []*task
+	previous *task
 
 	done    chan struct{}
 	reports []Report
 	err     error
+	// hasResources is set if its mutators have all run, whatever its validators said.
+	hasResources bool
 
-	mu   sync.Mutex
-	held bytes.Buffer
-	live io.Writer
-}
-
-func (t *task) Write(text []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.live != nil {
-		return t.live.Write(text)
-	}
-	return t.held.Write(text)
-}
-
-func (t *task) goLive(progress io.Writer) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.live = progress
-	if t.held.Len() > 0 {
-		_, _ = t.held.WriteTo(progress)
-	}
+	output Relay
 }
 
 // runInOrder gives the messages, reports and error that running the tasks one by one would.
-func runInOrder(ctx context.Context, tasks []*task, progress io.Writer) (reports []Report, err error) {
+// With keepGoing, only the tasks that need a failed one are left out.
+func runInOrder(ctx context.Context, tasks []*task, progress io.Writer, keepGoing bool) ([]Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var all sync.WaitGroup
 	defer all.Wait()
@@ -57,28 +44,38 @@ func runInOrder(ctx context.Context, tasks []*task, progress io.Writer) (reports
 		for _, t := range tasks {
 			turns <- struct{}{}
 			all.Go(func() {
-				t.runAfterEarlier(ctx)
+				t.runAfterEarlier(ctx, keepGoing)
 				close(t.done)
 				<-turns
 			})
 		}
 	})
+	var reports []Report
+	var errs []error
 	for _, t := range tasks {
-		t.goLive(progress)
+		t.output.GoLive(progress)
 		<-t.done
 		reports = append(reports, t.reports...)
-		if t.err != nil {
+		if t.err != nil && !keepGoing {
 			return reports, t.err
 		}
+		errs = append(errs, t.err)
 	}
-	return reports, nil
+	return reports, JoinFailures(errs...)
 }
 
-func (t *task) runAfterEarlier(ctx context.Context) {
-	for _, earlier := range t.after {
-		<-earlier.done
-		if earlier.err != nil {
-			t.err = earlier.err
+func (t *task) runAfterEarlier(ctx context.Context, keepGoing bool) {
+	if t.previous != nil {
+		<-t.previous.done
+		if t.previous.err != nil && !keepGoing {
+			t.err = ErrReported
+			return
+		}
+	}
+	for _, needed := range t.needs {
+		<-needed.done
+		if needed.err != nil && (!keepGoing || !needed.hasResources) {
+			t.err = ErrReported
 			return
 		}
 	}
@@ -86,5 +83,22 @@ func (t *task) runAfterEarlier(ctx context.Context) {
 	if t.err != nil {
 		return
 	}
-	t.reports, t.err = t.run(ctx, t)
+	t.reports, t.err = t.run(ctx, &t.output)
+	t.hasResources = !slices.ContainsFunc(t.reports, func(r Report) bool { return r.Failed() && !r.validator })
+}
+
+// JoinFailures joins the errors that are still to be printed, each once. With none of those it is ErrReported or nil.
+func JoinFailures(errs ...error) error {
+	var unreported []error
+	var reported error
+	for _, err := range errs {
+		switch {
+		case err == nil:
+		case errors.Is(err, ErrReported):
+			reported = ErrReported
+		case !slices.ContainsFunc(unreported, func(other error) bool { return other.Error() == err.Error() }):
+			unreported = append(unreported, err)
+		}
+	}
+	return cmp.Or(errors.Join(unreported...), reported)
 }

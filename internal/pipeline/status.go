@@ -93,7 +93,7 @@ func summarize(reports []Report) (status renderStatus) {
 				r.ErrorResults = append(r.ErrorResults, result)
 			}
 		}
-		if r.failed() {
+		if r.Failed() {
 			cause := cmp.Or(r.ExecutionError, fmt.Sprintf("exit code %d", r.ExitCode))
 			failures = append(failures, cmp.Or(r.Name, r.Image, r.Exec)+": "+cause)
 			r.ExitCode = cmp.Or(r.ExitCode, 1)

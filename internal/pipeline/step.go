@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,13 +24,17 @@ type Step struct {
 	Function
 	Runtime Runtime
 	Config  *yaml.Node
+	Display Display
+	// Dir is the package's directory, or "" for a stream.
+	Dir string
 
 	// evaluator and image are set by Prepare.
 	evaluator evaluator.Evaluator
 	image     string
 	validator bool
 	builtin   bool
-	// exchange and where are set in a render.
+	// exchange, where and location are set in a render.
+	location krm.Location
 	exchange krm.Exchange
 	where    string
 }
@@ -44,15 +47,15 @@ type preparer interface {
 // Prepare starts the step's pod, and must come before Run. A step with a condition
 // gets its pod only once that holds: if it is skipped, its image need not even exist.
 func (s *Step) Prepare(ctx context.Context) error {
-	switch {
-	case s.builtin:
+	if s.builtin {
 		s.image = s.Image
-	case s.When != "":
-		s.image = s.Runtime.Image(s.Function)
-	default:
-		return s.open(ctx)
+		return nil
 	}
-	return nil
+	s.image = s.Runtime.Image(s.Function)
+	if s.When != "" {
+		return nil
+	}
+	return s.open(ctx)
 }
 
 func (s *Step) open(ctx context.Context) error {
@@ -63,14 +66,20 @@ func (s *Step) open(ctx context.Context) error {
 	s.evaluator = opened
 	s.image = image
 	if p, ok := opened.(preparer); ok {
-		return p.Prepare(ctx, s.Config)
+		config, _ := s.CompleteConfig() // the call reports it, and an earlier step may yet mend the config
+		return p.Prepare(ctx, config)
 	}
 	return nil
 }
 
+// CompleteConfig returns the config as the function gets it.
+func (s *Step) CompleteConfig() (*yaml.Node, error) {
+	return s.Runtime.CompleteConfig(s.Function, s.Config, s.Dir)
+}
+
 // Run calls the function once, unless its condition is false, and prints kpt's progress lines.
 func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer) ([]*krm.Resource, Report, error) {
-	begun := time.Now()
+	t := &trace{begun: time.Now()}
 	exchange := s.exchange
 	var positions []int
 	for i, r := range all {
@@ -80,30 +89,47 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		}
 	}
 	runs, err := s.getReady(ctx, exchange, all)
-	report := Report{Name: s.Name, Image: s.image, Exec: s.Exec, validator: s.validator}
-	label := cmp.Or(s.image, s.Exec)
+	report := Report{Name: s.Name, Image: s.image, Exec: s.Exec, Step: s.location, validator: s.validator}
 	if err == nil && !runs {
 		report.When = s.When
 		report.Skipped = true
-		fmt.Fprintf(progress, "[SKIPPED] %q (celCondition not met)\n", label)
+		s.Display.printf(progress, "[SKIPPED] %q (celCondition not met)\n", report.Function())
 		return all, report, nil
 	}
 	scope := s.where
 	if s.hasSelectors() {
 		scope = fmt.Sprintf(" on %d resource(s)%s", len(positions), scope)
 	}
-	fmt.Fprintf(progress, "[RUNNING] %q%s\n", label, scope)
-	if err != nil {
-		return all, report.finish(progress, begun, err), err
+	s.Display.printf(progress, "[RUNNING] %q%s\n", report.Function(), scope)
+	if s.Display.LiveStderr && !s.Display.Quiet {
+		t.live = &liveLog{progress: progress}
 	}
-	exchange.Config = s.Config
-	output, err := s.call(ctx, exchange, &report)
-	report = report.finish(progress, begun, err)
+	var output []krm.Item
+	if err == nil {
+		output, err = s.call(ctx, exchange, &report, t)
+	}
+	if err != nil && !errors.Is(err, ErrReported) {
+		report.ExecutionError = err.Error()
+	}
+	locateResults(report.Results, exchange.Items, output, all)
+	s.Display.printVerdict(progress, report, t)
 	if err != nil || s.validator {
 		return all, report, err
 	}
 	keepOrder := s.hasSelectors() && len(positions) < len(all)
 	return mergeBack(all, positions, output, keepOrder), report, nil
+}
+
+// locateResults looks among the resources that were sent, then those that came back under new names, then the rest.
+func locateResults(results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource) {
+	if len(results) == 0 {
+		return
+	}
+	candidates := slices.Clone(sent)
+	for _, item := range output {
+		candidates = append(candidates, item.Resource)
+	}
+	krm.Locate(results, append(candidates, all...))
 }
 
 // isOwnConfig holds for the resource in the step's configPath, which the function is not given to change.
@@ -140,11 +166,11 @@ func (s *Step) refreshConfig(all []*krm.Resource) error {
 	return nil
 }
 
-func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report) ([]krm.Item, error) {
+func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, t *trace) ([]krm.Item, error) {
 	if s.builtin {
 		return generateContexts(exchange.Items), nil
 	}
-	out, err := s.evaluate(ctx, exchange)
+	out, err := s.evaluate(ctx, exchange, t)
 	report.Stderr = strings.ToValidUTF8(string(out.Stderr), "\ufffd")
 	if s.Exec == "" {
 		report.Stderr = strings.TrimSuffix(report.Stderr, "\n")
@@ -173,12 +199,28 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report) 
 }
 
 // evaluate returns the function's stderr even with an error.
-func (s *Step) evaluate(ctx context.Context, exchange krm.Exchange) (evaluator.Outcome, error) {
+func (s *Step) evaluate(ctx context.Context, exchange krm.Exchange, t *trace) (evaluator.Outcome, error) {
+	config, err := s.CompleteConfig()
+	if err != nil {
+		return evaluator.Outcome{}, err
+	}
+	exchange.Config = config
 	input, err := exchange.Send()
 	if err != nil {
 		return evaluator.Outcome{}, err
 	}
-	out, err := s.evaluator.Evaluate(ctx, evaluator.Call{Stdin: input})
+	call := evaluator.Call{Stdin: input}
+	call.OnAssigned = func(pod, digest string) {
+		t.pod = pod
+		t.digest = digest
+		t.assigned = time.Now()
+	}
+	if t.live != nil {
+		call.LiveStderr = t.live
+	}
+	t.sent = time.Now()
+	out, err := s.evaluator.Evaluate(ctx, call)
+	t.answered = time.Now()
 	if e, ok := errors.AsType[*evaluator.Error](err); ok {
 		out.Stderr = e.Outcome.Stderr
 	}

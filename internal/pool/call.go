@@ -90,6 +90,9 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Ve
 // try overlaps the call with the verification when a wasted run can do no harm.
 func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error) {
 	conn := a.pod.conn
+	if c.OnAssigned != nil {
+		c.OnAssigned(conn.Pod.Name, podspec.Digest(conn.Pod))
+	}
 	client := conn.Client
 	client.MaxWait = a.maxWait
 	client.ExpectBusy = !c.turnedAwayAt.IsZero()

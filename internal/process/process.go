@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +23,9 @@ const (
 	maxStderr = 1 << 20
 	// drainTime is how long output may stay open after the group was killed.
 	drainTime = 5 * time.Second
+	// A function that has run for slowAfter has its new stderr passed on every livePeriod.
+	slowAfter  = time.Second
+	livePeriod = 100 * time.Millisecond
 )
 
 // A Command says how to start a function.
@@ -126,17 +130,7 @@ func (p *Process) Finish(ctx context.Context, call evaluator.Call) (evaluator.Ou
 		_, _ = p.stdin.Write(call.Stdin)
 		_ = p.stdin.Close()
 	}()
-	limit := time.NewTimer(call.Limit())
-	defer limit.Stop()
-	var failure *evaluator.Error
-	select {
-	case <-p.exited:
-	case <-p.flooded:
-	case <-limit.C:
-		failure = evaluator.Errorf(evaluator.TimedOut, "function evaluation timed out after %s", call.Limit())
-	case <-ctx.Done():
-		failure = &evaluator.Error{Kind: evaluator.KindOf(ctx.Err()), Err: context.Cause(ctx)}
-	}
+	failure := p.await(ctx, call)
 	complete := p.Stop()
 	out := evaluator.Outcome{Stderr: p.stderr.bytes()}
 	switch {
@@ -152,6 +146,35 @@ func (p *Process) Finish(ctx context.Context, call evaluator.Call) (evaluator.Ou
 	}
 	failure.Outcome = out
 	return evaluator.Outcome{}, failure
+}
+
+// await returns nil when the function has exited, or has written too much.
+func (p *Process) await(ctx context.Context, call evaluator.Call) *evaluator.Error {
+	limit := time.NewTimer(call.Limit())
+	defer limit.Stop()
+	var nextLook <-chan time.Time
+	if call.LiveStderr != nil {
+		nextLook = time.After(slowAfter)
+	}
+	shown := 0
+	for {
+		select {
+		case <-p.exited:
+			return nil
+		case <-p.flooded:
+			return nil
+		case <-limit.C:
+			return evaluator.Errorf(evaluator.TimedOut, "function evaluation timed out after %s", call.Limit())
+		case <-ctx.Done():
+			return &evaluator.Error{Kind: evaluator.KindOf(ctx.Err()), Err: context.Cause(ctx)}
+		case <-nextLook:
+			if text := p.stderr.headFrom(shown); len(text) > 0 {
+				_, _ = call.LiveStderr.Write(text)
+				shown += len(text)
+			}
+			nextLook = time.After(livePeriod)
+		}
+	}
 }
 
 // ErrTooMuchOutput means that a function wrote more than MaxStdout.
@@ -195,12 +218,15 @@ func closeAll(files []*os.File) {
 
 // A clippedBuffer keeps the start and the end of what is written to it.
 type clippedBuffer struct {
+	mu         sync.Mutex
 	head, tail []byte
 	total      int
 }
 
 func (b *clippedBuffer) Write(data []byte) (int, error) {
 	const half = maxStderr / 2
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.total += len(data)
 	n := min(len(data), half-len(b.head))
 	b.head = append(b.head, data[:n]...)
@@ -211,6 +237,13 @@ func (b *clippedBuffer) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+func (b *clippedBuffer) headFrom(offset int) []byte {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.head[offset:])
+}
+
+// bytes is for when the writing has ended.
 func (b *clippedBuffer) bytes() []byte {
 	if lost := b.total - len(b.head) - len(b.tail); lost > 0 {
 		return fmt.Appendf(b.head, "\n[%d bytes left out]\n%s", lost, b.tail)

@@ -123,6 +123,9 @@ func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err er
 	}
 	s.Name = cmp.Or(s.Name, map[string]string{python: "source.py", node: "source.js"}[r.Name])
 	switch {
+	case len(s.Source) == 0 && sourceFileOf(config) != "":
+		err = fmt.Errorf("the function config names the file %q, but only the config reaches a function under kpt, "+
+			"kustomize or Porch, or from stdin; put the script itself in the config, as `source: |`", sourceFileOf(config))
 	case len(s.Source) == 0:
 		err = fmt.Errorf(
 			"%s needs a script: the function config's `source` (in a ConfigMap, `data.source`) is missing or empty",

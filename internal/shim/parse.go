@@ -1,4 +1,4 @@
-// Package shim makes fnrunner pass for docker, podman or nerdctl, as far as kpt
+// Package shim is a stand-in for the docker, podman and nerdctl CLIs, as far as kpt
 // and kustomize use them.
 //
 // The stand-in is the plugin's own binary under one of those names. Its flags
@@ -40,6 +40,11 @@ type Request struct {
 	// User is nil for nobody, and PullPolicy empty for the default.
 	User       *podspec.User
 	PullPolicy corev1.PullPolicy
+}
+
+// WithoutDefaults returns the variables less the two that kustomize gives every function, asked or not.
+func WithoutDefaults(env []string) []string {
+	return slices.DeleteFunc(env, func(pair string) bool { return pair == "LOG_TO_STDERR=true" || pair == "STRUCTURED_RESULTS=true" })
 }
 
 // Parse reads a runtime's arguments, and refuses by name what it cannot do.
@@ -85,7 +90,10 @@ func parseRun(args []string) (r Request, err error) {
 		}
 	}
 	refuse(flags.NArg() == 0, "run needs an image")
-	refuse(flags.NArg() > 1, "arguments after the image are not supported: %q", flags.Args()[min(flags.NArg(), 1):])
+	isDoc := flags.NArg() == 2 && flags.Arg(1) == "--help"
+	refuse(isDoc, "`kpt fn doc` is not supported, since a pod runs its function with fixed arguments; "+
+		"use `kubectl run doc --rm -i --restart=Never --image=%s -- --help`", flags.Arg(0))
+	refuse(flags.NArg() > 1 && !isDoc, "arguments after the image are not supported: %q", flags.Args()[min(flags.NArg(), 1):])
 	r.Image = flags.Arg(0)
 	r.Network = *network == "host"
 	refuse(!r.Network && *network != "none", "--network %s is not supported, only none and host", *network)

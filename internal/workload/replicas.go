@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,7 +72,9 @@ func (c Client) pod(ctx context.Context, namespace, name string) ([]*corev1.Pod,
 	if err != nil {
 		return nil, err
 	}
-	if stage := podstate.Diagnose(pod).Stage; stage == podstate.Finished || stage == podstate.Terminating {
+	stage := podstate.Diagnose(pod).Stage
+	// That it is no evaluator at all would say more.
+	if (stage == podstate.Finished || stage == podstate.Terminating) && len(templating.Check(pod)) == 0 {
 		return nil, fmt.Errorf("pod %s has finished or is being deleted", name)
 	}
 	return []*corev1.Pod{pod}, nil

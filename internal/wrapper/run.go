@@ -91,6 +91,9 @@ func (s runService) takeTurn(stream pb.Wrapper_RunServer, begin *pb.Begin) (out 
 		return out, err
 	}
 	call := evaluator.Call{Env: begin.GetEnv(), Timeout: time.Duration(begin.GetTimeoutMs()) * time.Millisecond}
+	if begin.GetLiveStderr() {
+		call.LiveStderr = liveStderr{stream: stream}
+	}
 	call.Stdin, call.Files, err = receive(stream)
 	if err != nil {
 		return out, err
@@ -99,6 +102,13 @@ func (s runService) takeTurn(stream pb.Wrapper_RunServer, begin *pb.Begin) (out 
 		return out, evaluator.ToStatus(err)
 	}
 	return out, nil
+}
+
+// liveStderr is written to only while the call's own goroutine waits for the function.
+type liveStderr struct{ stream pb.Wrapper_RunServer }
+
+func (l liveStderr) Write(text []byte) (int, error) {
+	return len(text), l.stream.Send(&pb.RunResponse{Part: &pb.RunResponse_LiveStderr{LiveStderr: text}})
 }
 
 func (s runService) checkPod(uid string) error {

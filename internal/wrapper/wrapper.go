@@ -113,7 +113,7 @@ func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg con
 		}
 		go func() { failed <- probes.Serve(healthListener) }()
 	}
-	log.Info("serving", "version", version.Version, "port", cfg.port, "argv", cfg.argv)
+	log.Info("serving", "version", version.Version, "port", cfg.port, "argv", evaluator.ShownArgv(cfg.argv))
 
 	select {
 	case err := <-failed:

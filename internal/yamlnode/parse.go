@@ -30,6 +30,9 @@ func Parse(text []byte) ([]*yaml.Node, error) { return new(Parser).Parse(string(
 
 // A Parser reads texts that share one limit on aliases.
 type Parser struct {
+	// OnRepeatedKey, if set, hears of a key that its mapping has twice. The last then wins.
+	OnRepeatedKey func(key *yaml.Node)
+
 	read    int
 	aliased int
 	anchors map[*yaml.Node]extent
@@ -107,10 +110,29 @@ func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
 		}
 		p.anchors[n] = total
 	}
-	if n.Kind == yaml.MappingNode {
-		return total, checkKeys(n)
+	if n.Kind != yaml.MappingNode {
+		return total, nil
 	}
-	return total, nil
+	if p.OnRepeatedKey != nil {
+		p.dropRepeatedKeys(n)
+	}
+	return total, checkKeys(n)
+}
+
+func (p *Parser) dropRepeatedKeys(n *yaml.Node) {
+	position := map[string]int{}
+	var kept []*yaml.Node
+	for pair := range slices.Chunk(n.Content, 2) {
+		key := Target(pair[0])
+		if at, isRepeated := position[key.Value]; isRepeated && key.Kind == yaml.ScalarNode && !IsMerge(key) {
+			p.OnRepeatedKey(key)
+			kept[at+1] = pair[1]
+			continue
+		}
+		position[key.Value] = len(kept)
+		kept = append(kept, pair...)
+	}
+	n.Content = kept
 }
 
 func (p *Parser) measureAlias(n *yaml.Node, level int) (extent, error) {

@@ -29,6 +29,28 @@ func BenchmarkMemory(b *testing.B) {
 	}
 }
 
+// BenchmarkRepository shows that memory follows the packages in flight, and not their number.
+func BenchmarkRepository(b *testing.B) {
+	u := newUser(b)
+	u.fn("create", busyboxImage).ok()
+	render := func(dir string, roots int) (ms, mb float64) {
+		for i := range roots {
+			u.write(fmt.Sprintf("%s/%d/Kptfile", dir, i), kptfile("mutators: [{image: '"+busyboxImage+"'}]"))
+			u.writeMany(fmt.Sprint(dir, "/", i), 10)
+		}
+		ms = timed(func() {
+			job := u.start(plugin, "render", "--recursive", dir)
+			job.wait().ok()
+			mb = job.peakMB()
+		})
+		return ms, mb
+	}
+	fewMS, fewMB := render("few", 100)
+	manyMS, manyMB := render("many", 1000)
+	row("render of 1,000 roots / of 100", "ms", manyMS, fewMS, goal{atMost: 11})
+	row("the same, peak memory", "MB", manyMB, fewMB, goal{atMost: 1.5})
+}
+
 // BenchmarkCELStart compares the plugin's start with that of a build without cel-go.
 func BenchmarkCELStart(b *testing.B) {
 	u := newUser(b)

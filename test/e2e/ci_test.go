@@ -29,14 +29,15 @@ func ourImage(name string) string {
 // It returns their logs by name, and what the last one left in a file there.
 func (u *user) runJob(name string, pod corev1.PodSpec, uid int64, dir, file string) (logs map[string]string, content string) {
 	u.Helper()
-	u.kubectl("create", "configmap", name, "--from-file", dir)
+	u.run("tar", "-cf", name+".tar", "-C", dir, ".").ok()
+	u.kubectl("create", "configmap", name, "--from-file", "source.tar="+name+".tar")
 	busybox := func(name string, command ...string) corev1.Container {
 		return corev1.Container{
 			Name: name, Image: busyboxImage, Command: command, SecurityContext: &corev1.SecurityContext{RunAsUser: &uid},
 			VolumeMounts: []corev1.VolumeMount{{Name: "origin", MountPath: "/origin"}},
 		}
 	}
-	steps := slices.Concat([]corev1.Container{busybox("checkout", "sh", "-c", "cp /origin/* /source")}, pod.Containers,
+	steps := slices.Concat([]corev1.Container{busybox("checkout", "busybox", "tar", "-xomf", "/origin/source.tar", "--no-same-permissions")}, pod.Containers,
 		[]corev1.Container{busybox("show", "cat", file)})
 	for i := range steps {
 		steps[i].WorkingDir = cmp.Or(steps[i].WorkingDir, "/source")

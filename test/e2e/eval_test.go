@@ -79,7 +79,7 @@ func TestTwentyPluginsShareOneColdPod(t *testing.T) {
 
 func TestColdStartShowsItsStagesOnATerminal(t *testing.T) {
 	u := parallelUser(t)
-	u.with("TERM=xterm", "IMAGE="+probeImage).run("script", "-qec", `kubectl-fnrunner eval pkg -i "$IMAGE"`, "/dev/null").
+	u.with("TERM=xterm", "NO_COLOR=1", "IMAGE="+probeImage).run("script", "-qec", `kubectl-fnrunner eval pkg -i "$IMAGE"`, "/dev/null").
 		ok(": scheduling", ": pulling", ": starting", "\r\x1b[K[PASS]")
 	u.probe("--ttl", "5m").ok().lacks("scheduling")
 }

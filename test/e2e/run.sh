@@ -3,6 +3,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
+# The real Helm 3, Helm 4 and kustomize.
+export HELM3=/var/tmp/fnrunner-helm3/bin HELM4=/var/tmp/fnrunner-helm4/bin
+[ -x $HELM3/helm ] || micromamba create -y -q -p "$(dirname $HELM3)" -c conda-forge kubernetes-helm=3.19
+[ -x $HELM4/kustomize ] || micromamba create -y -q -p "$(dirname $HELM4)" -c conda-forge kubernetes-helm=4.2 kustomize=5.8
+
 make -s build functions
 RELEASED=$(test/compat/released.sh)
 export RELEASED

@@ -1,0 +1,32 @@
+# Lets Argo CD's own kustomize run container functions. Apply plugin.yaml for the namespace and the rights, then:
+#   kubectl -n argocd patch configmap argocd-cm -p '{"data": {"kustomize.buildOptions": "--enable-alpha-plugins"}}'
+#   kubectl -n argocd patch deployment argocd-repo-server --patch-file kustomize-patch.yaml
+spec:
+  template:
+    spec:
+      initContainers:
+      - name: fnrunner-shim
+        image: fnrunner-cli # the name that `install --push-only` prints
+        command: [kubectl-fnrunner, shim, --install, /usr/local/sbin, --namespace, argocd-functions]
+        securityContext:
+          runAsNonRoot: true
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+        volumeMounts:
+        - {name: fnrunner-shim, mountPath: /usr/local/sbin}
+      containers:
+      - name: argocd-repo-server
+        volumeMounts:
+        - {name: fnrunner-shim, mountPath: /usr/local/sbin} # first on the usual PATH
+        - {name: fnrunner-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}
+      volumes:
+      - name: fnrunner-shim
+        emptyDir: {}
+      # The repo server mounts no token by itself.
+      - name: fnrunner-token
+        projected:
+          sources:
+          - serviceAccountToken: {path: token}
+          - configMap: {name: kube-root-ca.crt}

@@ -1,0 +1,139 @@
+package pipeline
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A Display says how much of a run is printed.
+type Display struct {
+	// Quiet leaves only findings and failures, and Verbose adds pods and times.
+	Quiet   bool
+	Verbose bool
+	// LiveStderr shows a slow function's stderr while it runs.
+	LiveStderr bool
+}
+
+func (d Display) printf(progress io.Writer, format string, args ...any) {
+	if !d.Quiet {
+		fmt.Fprintf(progress, format, args...)
+	}
+}
+
+// A trace is where a step ran, and where its time went.
+type trace struct {
+	pod    string
+	digest string
+	// The step began, its input was encoded, it got a pod, and the function answered.
+	begun    time.Time
+	sent     time.Time
+	assigned time.Time
+	answered time.Time
+	// live is nil unless stderr is shown as it comes.
+	live *liveLog
+}
+
+// printVerdict prints what became of a step, in one write.
+func (d Display) printVerdict(progress io.Writer, r Report, t *trace) {
+	var text strings.Builder
+	took := time.Since(t.begun).Round(time.Millisecond)
+	switch {
+	case r.Failed() && d.Quiet && r.Step.Path != "":
+		fmt.Fprintf(&text, "[FAIL] %q (%s)\n", r.Function(), r.Step)
+	case r.Failed():
+		fmt.Fprintf(&text, "[FAIL] %q in %s\n", r.Function(), took)
+	case !d.Quiet:
+		fmt.Fprintf(&text, "[PASS] %q in %s\n", r.Function(), took)
+	}
+	if d.Verbose {
+		t.print(&text)
+	}
+	d.printResults(&text, r)
+	if stderr := t.live.notShown(r.Stderr); strings.TrimSpace(stderr) != "" && (r.Failed() || !d.Quiet) {
+		text.WriteString("  Stderr:\n")
+		text.WriteString(indented(stderr))
+	}
+	if r.ExitCode != 0 {
+		fmt.Fprintf(&text, "  Exit code: %d\n", r.ExitCode)
+	}
+	if text.Len() > 0 {
+		_, _ = io.WriteString(progress, text.String())
+	}
+}
+
+func (d Display) printResults(text *strings.Builder, r Report) {
+	if len(r.Results) > 0 && !d.Quiet {
+		text.WriteString("  [Results]:\n")
+	}
+	for _, result := range r.Results {
+		location := cmp.Or(result.Location, r.Step)
+		switch {
+		case d.Quiet && !r.Failed() && !result.IsFinding():
+		case d.Quiet && location.Path != "":
+			fmt.Fprintf(text, "%s: %s\n", location, result)
+		case result.Location.Path != "":
+			fmt.Fprintf(text, "    %s\n      at %s\n", result, result.Location)
+		default:
+			fmt.Fprintf(text, "    %s\n", result)
+		}
+	}
+}
+
+func (t *trace) print(text *strings.Builder) {
+	if t.pod != "" {
+		fmt.Fprintf(text, "  Pod: %s\n  Digest: %s\n", t.pod, cmp.Or(t.digest, "not pinned"))
+	}
+	if t.answered.IsZero() {
+		return
+	}
+	assigned := cmp.Or(t.assigned, t.sent)
+	round := func(d time.Duration) time.Duration { return d.Round(100 * time.Microsecond) }
+	fmt.Fprintf(text, "  Time: %s waiting for a pod, %s in the call, %s on YAML\n",
+		round(assigned.Sub(t.sent)), round(t.answered.Sub(assigned)), round(t.sent.Sub(t.begun)+time.Since(t.answered)))
+}
+
+func indented(lines string) string {
+	var text strings.Builder
+	for line := range strings.Lines(lines) {
+		fmt.Fprintf(&text, "    %s\n", strings.TrimSuffix(line, "\n"))
+	}
+	return text.String()
+}
+
+// A liveLog prints the whole lines of a function's stderr as they come.
+type liveLog struct {
+	progress io.Writer
+
+	mu       sync.Mutex
+	received []byte
+	shown    int
+}
+
+func (l *liveLog) Write(text []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.received = append(l.received, text...)
+	end := bytes.LastIndexByte(l.received, '\n') + 1
+	if end > l.shown {
+		_, _ = io.WriteString(l.progress, indented(string(l.received[l.shown:end])))
+		l.shown = end
+	}
+	return len(text), nil
+}
+
+func (l *liveLog) notShown(stderr string) string {
+	if l == nil {
+		return stderr
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if rest, ok := strings.CutPrefix(stderr+"\n", string(l.received[:l.shown])); ok {
+		return strings.TrimSuffix(rest, "\n")
+	}
+	return stderr
+}

@@ -1,0 +1,44 @@
+// Package plaintext keeps other people's text from acting on a terminal or a CI system.
+package plaintext
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+var (
+	// GitHub Actions obeys a line that begins with "::", after any white space.
+	workflowCommand = regexp.MustCompile(`(?m)^([\t\p{Z}]*):(:)`)
+	// GitHub Actions, Azure Pipelines and TeamCity obey ##[, ##vso[ and ##teamcity[ anywhere in a line.
+	loggingCommand = regexp.MustCompile(`#(#\w*\[)`)
+)
+
+// Escape spells out control characters, and breaks up CI systems' commands with a space. Lines and tabs stay.
+func Escape(text string) string {
+	var escaped strings.Builder
+	for i := 0; i < len(text); {
+		char, size := utf8.DecodeRuneInString(text[i:])
+		switch {
+		case char == utf8.RuneError && size == 1:
+			fmt.Fprintf(&escaped, `\x%02x`, text[i])
+		case char == '\n' || char == '\t' || strings.HasPrefix(text[i:], "\r\n"):
+			escaped.WriteRune(char)
+		case unicode.In(char, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control):
+			escaped.WriteString(strings.Trim(fmt.Sprintf("%+q", char), "'"))
+		default:
+			escaped.WriteString(text[i : i+size])
+		}
+		i += size
+	}
+	text = escaped.String()
+	if strings.Contains(text, "::") {
+		text = workflowCommand.ReplaceAllString(text, "$1: $2")
+	}
+	if strings.Contains(text, "##") {
+		text = loggingCommand.ReplaceAllString(text, "# $1")
+	}
+	return text
+}
