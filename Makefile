@@ -74,8 +74,8 @@ e2e-release: ## Install this platform's archive with krew, and use it on a new c
 bench: ## Each speed goal beside its baseline; needs dockerd and kpt
 	@test/cluster/with.sh test/e2e/run.sh -run '^$$' -bench '$(or $(ONLY),.)' -benchtime 1x
 
-soak: ## 20,000 calls or more, under faults
-	@E2E_SOAK=1 test/cluster/with.sh test/e2e/run.sh -run Soak -v
+soak: ## 20,000 calls or more under faults; then a drain and the loss of a second node
+	@E2E_SOAK=1 test/cluster/with.sh test/e2e/run.sh -run '$(or $(ONLY),Soak|Nodes)' -v
 
 lint: ## Needs golangci-lint, shellcheck, ruff, mypy and eslint
 	go vet ./...

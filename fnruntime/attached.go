@@ -103,7 +103,8 @@ func (e *engine) evaluatorsOf(ctx context.Context, key planKey) (*pool.Function,
 	}
 	ofFunction := func(pods []*corev1.Pod) []*corev1.Pod {
 		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
-			return podspec.ScriptEnvironment(pod) != key.script.ID() || !(serves(pod, key.ref) || serves(pod, rewritten))
+			hasImage := serves(pod, key.ref) || serves(pod, rewritten)
+			return !hasImage || podspec.ScriptEnvironment(pod) != key.script.ID()
 		})
 	}
 	first := ofFunction(all)

@@ -59,11 +59,12 @@ func classOf(err error) error {
 		return ErrInvalidImage
 	case problem.ImageLookup, problem.ImagePull, problem.WrapperImagePull, problem.ImageNeverPull:
 		return ErrImagePull
-	case problem.WebhookMissing, problem.WebhookSkipsNamespace, problem.WebhookDown, problem.WebhookUnreachable:
+	case problem.WebhookMissing, problem.WebhookSkipsNamespace, problem.WebhookDown, problem.WebhookUnreachable,
+		problem.WebhookPortTaken:
 		return ErrNoWebhook
-	case problem.ClusterUnreachable, problem.ConnectionStalled:
+	case problem.ClusterUnreachable, problem.ConnectionStalled, problem.Sandboxed:
 		return ErrUnreachable
-	case problem.Unauthorized, problem.Forbidden, problem.PodsForbidden:
+	case problem.Unauthorized, problem.LoginFailed, problem.Forbidden, problem.PodsForbidden:
 		return ErrForbidden
 	case problem.PodCountQuota, problem.PodSizeQuota:
 		return ErrQuota

@@ -61,6 +61,9 @@ func (e *engine) resolve(ctx context.Context, set podSet) (image.Config, error) 
 	if err != nil {
 		return image.Config{}, err
 	}
+	if config.Warning != "" {
+		e.config.Warn(config.Warning)
+	}
 	if pinned, err := set.pinnedTo(config); err == nil {
 		pinned.function().Prepare()
 	}

@@ -19,7 +19,10 @@ import (
 )
 
 // runnerConnectLimit is how long a runner that cannot be reached is waited for.
-const runnerConnectLimit = 5 * time.Second
+const runnerConnectLimit = 10 * time.Second
+
+// runnerDialLimit is short, since a Service may lead to a replica on a dead node, and the next try to another.
+const runnerDialLimit = 1500 * time.Millisecond
 
 // A remoteFunction runs wherever a runner puts it.
 type remoteFunction struct {
@@ -56,11 +59,11 @@ func (e *engine) runnerConn() (*grpc.ClientConn, error) {
 	if e.runner != nil {
 		return e.runner, nil
 	}
-	retries := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second}
+	retries := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, MaxDelay: 4 * time.Second}
 	var err error
 	e.runner, err = grpc.NewClient(e.config.Runner.Address,
 		grpc.WithTransportCredentials(e.config.Runner.Credentials),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retries, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retries, MinConnectTimeout: runnerDialLimit}),
 		grpc.WithDisableServiceConfig(),
 	)
 	return e.runner, err

@@ -48,13 +48,14 @@ func New(config *rest.Config, options Options) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newRuntime(core, &pool.PortForward{Config: config, Client: core}, options), nil
+	client := &kube.Client{CoreV1Interface: core, Login: kube.NewLogin(config)}
+	return newRuntime(client, &pool.PortForward{Config: config, Client: core}, options), nil
 }
 
-func newRuntime(core corev1client.CoreV1Interface, router pool.Router, options Options) *Runtime {
+func newRuntime(client *kube.Client, router pool.Router, options Options) *Runtime {
 	registry := image.NewResolver(image.Options{Keychain: authn.DefaultKeychain})
 	pods := pool.New(pool.Options{
-		Client:    &kube.Client{CoreV1Interface: core},
+		Client:    client,
 		Namespace: cmp.Or(options.Namespace, metav1.NamespaceDefault),
 		Router:    router,
 		Images:    registry,

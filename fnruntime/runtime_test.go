@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -62,7 +64,7 @@ func (f fixture) push(nameAndTag, script string) {
 func (f fixture) runtime(options Options) *Runtime {
 	options.Namespace = f.node.Namespace
 	options.ImagePrefix = f.prefix()
-	r := newRuntime(f.node.Client.CoreV1(), f.node, options)
+	r := newRuntime(&kube.Client{CoreV1Interface: f.node.Client.CoreV1()}, f.node, options)
 	f.Cleanup(r.Close)
 	return r
 }

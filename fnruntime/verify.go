@@ -77,7 +77,7 @@ func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBega
 		}
 	}
 	begun := time.Now()
-	current, err := v.lookUp(ctx)
+	current, err := v.lookUp(ctx, digest)
 	switch {
 	case err != nil && policy.Required:
 		return err
@@ -110,15 +110,11 @@ func lastCheckByAnyone(ctx context.Context, conn *pool.Connection) (time.Time, b
 	return asked.Add(-time.Duration(status.GetImageCheckedMsAgo()+1) * time.Millisecond), true
 }
 
-// lookUp returns the digest that a new pod would get. A dry run has the webhook look, with its own credentials.
-func (v *tagVerifier) lookUp(ctx context.Context) (string, error) {
+// lookUp returns the digest that a new pod would get.
+func (v *tagVerifier) lookUp(ctx context.Context, known string) (string, error) {
 	pods, err := v.engine.config.Pool()
 	if err != nil {
 		return "", err
 	}
-	pod, err := pods.Preview(ctx, v.spec, 0, v.spec.WrapperImage == "")
-	if err != nil {
-		return "", err
-	}
-	return podspec.Digest(pod), nil
+	return pods.CurrentDigest(ctx, v.spec, known)
 }

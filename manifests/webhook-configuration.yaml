@@ -3,6 +3,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: fnrunner-webhook
+  annotations:
+    admissions.enforcer/disabled: "true" # or AKS edits the selectors
 webhooks:
 # Comes first, and also adds what Pod Security asks for. If it fails, Pod Security refuses the pod.
 - name: restricted.fnrunner.dev
@@ -71,6 +73,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: fnrunner-webhook
+  annotations:
+    admissions.enforcer/disabled: "true" # or AKS edits the selectors
 webhooks:
 - name: evaluator.fnrunner.dev
   failurePolicy: Fail

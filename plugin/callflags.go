@@ -62,7 +62,8 @@ func (f *callFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVarP(&f.env, "env", "e", nil,
 		"An environment variable for the function (`KEY[=VALUE]`; a bare KEY passes yours on)")
 	flags.BoolVar(&f.fresh, "fresh", false, "Use a new pod, and delete it afterwards")
-	flags.StringVar(&f.pod, "pod", "", "Use an existing evaluator: a pod, or those of a deployment/, statefulset/ or service/ (`[KIND/]NAME`)")
+	flags.StringVar(&f.pod, "pod", "",
+		"Use an existing evaluator: a pod, or those of a deployment/, statefulset/ or service/ (`[KIND/]NAME`)")
 }
 
 // apply returns what every call carries, and adds to the settings what shapes the pod.

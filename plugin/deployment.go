@@ -3,15 +3,15 @@ package plugin
 import (
 	"context"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // namedTemplate gives only a template that a flag names, so that a Deployment is the same
@@ -77,17 +77,7 @@ func fillTemplate(ctx context.Context, rt *functionRuntime, template *corev1.Pod
 		return nil
 	}
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	var config image.Config
-	if templating.NeedsImage(pod) {
-		request, err := podspec.ImageRequest(pod)
-		if err != nil {
-			return err
-		}
-		if config, err = rt.config.Registry.Resolve(ctx, request); err != nil {
-			return err
-		}
-	}
-	filled, err := podspec.Fill(pod, rt.settings.WrapperImage, config)
+	filled, err := pool.Fill(ctx, rt.config.Registry, pod, podspec.Wrapper{Image: rt.settings.WrapperImage})
 	if err != nil {
 		return err
 	}

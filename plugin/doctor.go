@@ -142,7 +142,8 @@ func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
 	case apierrors.IsForbidden(err):
 		return "", skipped("you may not read the cluster's template; `kubectl fnrunner install` grants everybody that")
 	case err != nil:
-		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s", err, podspec.DefaultTemplate, kube.SystemNamespace)
+		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s",
+			err, podspec.DefaultTemplate, kube.SystemNamespace)
 	case template.Source == "":
 		return "the cluster has no template", nil
 	case len(template.Warnings) > 0:

@@ -101,7 +101,9 @@ func (o *imagesOptions) run(ctx context.Context, s *session, dirs []string) erro
 }
 
 // eachRoot reads the trees in or below the directories, one at a time.
-func (s *session) eachRoot(ctx context.Context, dirs []string, toWrite bool, visit func(*krm.Tree, []*pipeline.Step) error) error {
+func (s *session) eachRoot(
+	ctx context.Context, dirs []string, toWrite bool, visit func(*krm.Tree, []*pipeline.Step) error,
+) error {
 	roots, err := findRoots(dirs, true)
 	if err != nil {
 		return err

@@ -130,7 +130,7 @@ func inspectRefusal(refusal workload.Refusal) podReport {
 		Cause:    refusal.Reason,
 		Remedy:   "correct its pod template; if the cause lay elsewhere, its controller tries again by itself",
 	}
-	r.Metadata.Name = refusal.Workload.String()
+	r.Metadata.Name = refusal.String()
 	r.Metadata.Namespace = refusal.Namespace
 	return podReport{inspection: r}
 }
@@ -165,7 +165,7 @@ func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 		r.Cause = "the pod does not keep the contract"
 		r.Remedy = "create it anew with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
 	}
-	if written := podspec.WrittenImage(pod); !strings.HasPrefix(r.Image, written) {
+	if written := podspec.WrittenImage(pod); !strings.Contains(r.Image, written) {
 		r.WrittenImage = written
 	}
 	return podReport{inspection: r, servicesErr: explain(servicesErr)}

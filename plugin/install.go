@@ -234,7 +234,7 @@ func (o *installOptions) try(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	t := trial.Trial{Pool: pods, Template: template}
+	t := trial.Trial{Pool: pods, Template: template, Image: o.config.WrapperImage}
 	if o.config.PullSecret != "" {
 		t.Settings.PullSecrets = []string{o.config.PullSecret}
 	}

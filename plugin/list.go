@@ -112,7 +112,7 @@ func (o *listOptions) run(ctx context.Context, s *session) error {
 func refusalRow(r workload.Refusal) metav1.TableRow {
 	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Labels: r.Template.Labels}}
 	return metav1.TableRow{Object: runtime.RawExtension{Object: object}, Cells: []any{
-		r.Workload.String(),
+		r.String(),
 		cmp.Or(podspec.Image(&r.Template), none),
 		refused,
 		duration.HumanDuration(time.Since(r.CreationTimestamp.Time)),

@@ -25,7 +25,7 @@ import (
 // the plugin, its shell completion, or its stand-in for a container runtime.
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
 	klog.SetLogger(logr.Discard()) // client-go logs what it also returns
-	s := newSession(streams)
+	s := newSession(ctx, streams)
 	defer s.console.close()
 	if isHelmPlugin() {
 		s.console.copyToTerminal()

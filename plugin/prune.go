@@ -18,6 +18,8 @@ import (
 type pruneOptions struct {
 	scope  scopeFlags
 	dryRun dryRunFlag
+	idle   bool
+	node   string
 }
 
 func newPrune(s *session) *cobra.Command {
@@ -28,11 +30,16 @@ func newPrune(s *session) *cobra.Command {
 		Long: `Delete the pods that fnrunner created and that are finished, broken, abandoned before
 they ever started, or made from a template in the cluster that has changed since.
 Calls under way are finished first.`,
-		Example: `  kubectl fnrunner prune -A --dry-run`,
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), s) },
+		Example: `  kubectl fnrunner prune -A --dry-run
+
+  # Before draining a node
+  kubectl fnrunner prune -A --idle --node worker-3`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), s) },
 	}
 	o.scope.add(cmd)
+	cmd.Flags().BoolVar(&o.idle, "idle", false, "Also delete those that work but are serving no call")
+	cmd.Flags().StringVar(&o.node, "node", "", "Only the pods on the node `NAME`")
 	o.dryRun.add(cmd, "Only say what would be deleted")
 	return cmd
 }
@@ -49,7 +56,13 @@ func (o *pruneOptions) run(ctx context.Context, s *session) error {
 	templates := &podspec.TemplateChecker{Client: c.core}
 	var outcomes []error
 	for _, pod := range pods {
+		if o.node != "" && pod.Spec.NodeName != o.node {
+			continue
+		}
 		reason, err := reasonToPrune(ctx, pod, templates)
+		if reason == "" && o.idle {
+			reason, err = idleReason(ctx, c, pod)
+		}
 		if err != nil {
 			s.console.warn(explain(err).Error())
 		}
@@ -79,4 +92,19 @@ func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *podspec.Temp
 		return "", err
 	}
 	return "outdated", nil
+}
+
+// idleReason leaves a pod that is still starting, since a call is waiting for it.
+func idleReason(ctx context.Context, c *cluster, pod *corev1.Pod) (string, error) {
+	if !podspec.IsOurs(pod) || !podstate.IsRunning(pod) || pod.DeletionTimestamp != nil {
+		return "", nil
+	}
+	status, err := c.inventory().Probe(ctx, pod)
+	if err != nil {
+		return "", fmt.Errorf("cannot tell whether pod %s is idle, so it stays: %w", pod.Name, err)
+	}
+	if status.GetCallsActive() > 0 {
+		return "", nil
+	}
+	return "idle", nil
 }

@@ -18,7 +18,7 @@ var update = flag.Bool("update", false, "rewrite the command reference")
 
 func TestReferenceIsCurrent(t *testing.T) {
 	const name = "../docs/commands.md"
-	want := reference(newRoot(newSession(genericiooptions.NewTestIOStreamsDiscard())))
+	want := reference(newRoot(newSession(t.Context(), genericiooptions.NewTestIOStreamsDiscard())))
 	if *update {
 		if err := os.WriteFile(name, []byte(want), 0o666); err != nil {
 			t.Fatal(err)

@@ -57,7 +57,7 @@ func TestReleasedCommandsStillExist(t *testing.T) {
 }
 
 func flagsOf(t *testing.T, command string) *pflag.FlagSet {
-	cmd, _, err := newRoot(newSession(genericiooptions.NewTestIOStreamsDiscard())).Find([]string{command})
+	cmd, _, err := newRoot(newSession(t.Context(), genericiooptions.NewTestIOStreamsDiscard())).Find([]string{command})
 	if err != nil || cmd.Name() != command {
 		t.Fatalf("the command %s is gone", command)
 	}

@@ -15,6 +15,7 @@ var remedies = problem.Remedies{
 	problem.ClusterUnreachable: "check that it is running, and --kubeconfig and --context",
 	problem.ConnectionStalled:  "check your network or VPN, and try again",
 	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
+	problem.LoginFailed:        "see its messages above, and the kubeconfig's user",
 	problem.PodsForbidden:      "a RoleBinding to the ClusterRole fnrunner-user grants it",
 	problem.Forbidden:          "ask the cluster's administrator for that right",
 	problem.NamespaceNotFound:  "create it, or choose another with -n",
@@ -23,6 +24,8 @@ var remedies = problem.Remedies{
 	problem.WebhookSkipsNamespace: "choose another namespace with -n, or pass --wrapper-image",
 	problem.WebhookUnreachable: "a firewall may stand between the API server and the pods: " +
 		"open the webhook's port (10250 by default), or install with --webhook-port or --host-network",
+	problem.WebhookPortTaken: "another server answers on the webhook's port, as the kubelet does on Fargate: " +
+		"install with --webhook-port 9443",
 	problem.WebhookDown: "the fnrunner webhook does not answer: run `kubectl fnrunner doctor`, or " + withoutWebhook,
 
 	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner delete`, or raise the quota",
@@ -34,6 +37,7 @@ var remedies = problem.Remedies{
 	problem.ImageNeverPull:   "load the image onto the node, or change --image-pull-policy",
 
 	problem.PodNotReady:     "the limit is --pod-ready-timeout",
+	problem.Sandboxed:       "call such pods from inside the cluster, with --runner, or leave the runtime class out",
 	problem.PodBusy:         "add pods with --max-pods, or wait longer with --pod-ready-timeout",
 	problem.OutOfMemory:     "raise its limit with --profile or --limits, or in the pod template",
 	problem.RunnerTimeout:   raiseTimeout,

@@ -49,7 +49,8 @@ func newRender(s *session) *cobra.Command {
 	flags.BoolVar(&o.calls.network, "allow-network", false, "Let every function use the cluster's network")
 	flags.BoolVar(&o.writeStatus, "write-status", false, "Record the outcome in the Kptfile's status, even if it has none yet")
 	flags.BoolVarP(&o.recursive, "recursive", "R", false, "Render every package below a directory that has no Kptfile")
-	flags.BoolVar(&o.keepGoing, "keep-going", false, "After a failure, run the other validators and packages, and end with a summary")
+	flags.BoolVar(&o.keepGoing, "keep-going", false,
+		"After a failure, run the other validators and packages, and end with a summary")
 	o.in.add(cmd)
 	o.out.add(cmd)
 	o.calls.addSettings(cmd)

@@ -26,6 +26,8 @@ import (
 // connectLimit is far below client-go's 30 seconds, which a user takes for a hang.
 const connectLimit = 8 * time.Second
 
+const loginNoticeAfter = 3 * time.Second
+
 // A session is what the commands of one run share. It touches the kubeconfig
 // and the cluster only when asked, since many commands need neither.
 type session struct {
@@ -47,10 +49,10 @@ type cluster struct {
 	router    *pool.PortForward
 }
 
-func newSession(streams genericiooptions.IOStreams) *session {
+func newSession(ctx context.Context, streams genericiooptions.IOStreams) *session {
 	s := &session{IOStreams: streams, console: newConsole(streams.ErrOut), flags: genericclioptions.NewConfigFlags(true)}
 	s.ErrOut = s.console
-	s.connect = sync.OnceValues(s.newCluster)
+	s.connect = sync.OnceValues(func() (*cluster, error) { return s.newCluster(ctx) })
 	return s
 }
 
@@ -61,7 +63,8 @@ func (s *session) addFlags(flags *pflag.FlagSet) {
 	markPaths(own, "kubeconfig", "cache-dir", "client-certificate", "client-key", "certificate-authority")
 }
 
-func (s *session) newCluster() (*cluster, error) {
+// newCluster returns once the user has logged in, so that no time limit counts that.
+func (s *session) newCluster(ctx context.Context) (*cluster, error) {
 	loader := s.flags.ToRawKubeConfigLoader()
 	config, err := s.flags.ToRESTConfig()
 	if err != nil {
@@ -87,9 +90,15 @@ func (s *session) newCluster() (*cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
+	login := kube.NewLogin(config)
+	slow := time.AfterFunc(loginNoticeAfter, func() { s.console.notice("Waiting for the login") })
+	defer slow.Stop()
+	if err := login(ctx); err != nil {
+		return nil, err
+	}
 	return &cluster{
 		config:    config,
-		core:      &kube.Client{CoreV1Interface: core, OnOutage: s.console.noteOutage},
+		core:      &kube.Client{CoreV1Interface: core, OnOutage: s.console.noteOutage, Login: login},
 		namespace: namespace,
 		router:    &pool.PortForward{Config: config, Client: core},
 	}, nil

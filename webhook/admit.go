@@ -21,12 +21,13 @@ import (
 
 // An admitter holds what both steps of admission share.
 type admitter struct {
-	lookUp       func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
-	template     func(ctx context.Context) (*podspec.Template, []string)
-	allowed      image.Allowlist
-	wrapperImage string
-	log          *slog.Logger
-	verdicts     *prometheus.CounterVec
+	lookUp               func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
+	template             func(ctx context.Context) (*podspec.Template, []string)
+	allowed              image.Allowlist
+	wrapperImage         string
+	wrapperArchitectures []string
+	log                  *slog.Logger
+	verdicts             *prometheus.CounterVec
 }
 
 // A step mutates or validates a new evaluator pod. Its error is the refusal.
@@ -59,11 +60,10 @@ func (a *admitter) handler(name string, run step) admission.HandlerFunc {
 }
 
 // checkImage makes room for the trials of install and doctor, which run no function.
-func (a *admitter) checkImage(req admission.Request, pod *corev1.Pod) error {
+func (a *admitter) checkImage(pod *corev1.Pod) error {
 	name := podspec.Image(pod)
-	isTrial := name == podspec.TrialImage && req.DryRun != nil && *req.DryRun
 	isWrapper := name == a.wrapperImage || (a.isWrapper(name) && !templating.NeedsImage(pod))
-	if len(a.allowed) == 0 || name == "" || isWrapper || isTrial {
+	if len(a.allowed) == 0 || name == "" || isWrapper {
 		return nil
 	}
 	return a.checkAllowed(name)
@@ -84,8 +84,8 @@ func (a *admitter) checkAllowed(name string) error {
 }
 
 // validate sees the pod after every mutating webhook.
-func (a *admitter) validate(_ context.Context, req admission.Request, pod *corev1.Pod) (admission.Response, error) {
-	if err := a.checkImage(req, pod); err != nil {
+func (a *admitter) validate(_ context.Context, _ admission.Request, pod *corev1.Pod) (admission.Response, error) {
+	if err := a.checkImage(pod); err != nil {
 		return admission.Response{}, err
 	}
 	if found := templating.Check(pod); len(found) > 0 {

@@ -123,6 +123,11 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 			is.ReadinessProbe = nil
 		}
 		after.Annotations = nil
+		if before.Spec.Affinity == nil {
+			after.Spec.Affinity = nil
+		} else if before.Spec.Affinity.NodeAffinity == nil {
+			after.Spec.Affinity.NodeAffinity = nil
+		}
 		is.VolumeMounts = is.VolumeMounts[:len(was.VolumeMounts)]
 		after.Spec.Volumes = after.Spec.Volumes[:len(before.Spec.Volumes)]
 		after.Spec.InitContainers = after.Spec.InitContainers[:len(before.Spec.InitContainers)]

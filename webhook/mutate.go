@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -30,18 +32,25 @@ func (a *admitter) mutateRestricted(ctx context.Context, req admission.Request, 
 	return a.fillIn(ctx, req, pod, true)
 }
 
-func (a *admitter) fillIn(ctx context.Context, req admission.Request, pod *corev1.Pod, restrict bool) (admission.Response, error) {
+func (a *admitter) fillIn(
+	ctx context.Context, req admission.Request, pod *corev1.Pod, restrict bool,
+) (admission.Response, error) {
 	// A pod that will be refused anyway costs no look-up.
 	findings := templating.Check(pod)
 	if violations := findings.Violations(); len(violations) > 0 {
 		return admission.Response{}, violations
 	}
 	completion := podspec.Complete(pod)
+	if ptr.Deref(req.DryRun, false) {
+		if err := completion.ResolveTrial(a.wrapperImage); err != nil {
+			return admission.Response{}, err
+		}
+	}
 	warnings, err := a.addClusterTemplate(ctx, completion)
 	if err != nil {
 		return admission.Response{}, err
 	}
-	if err := a.checkImage(req, completion.Pod); err != nil {
+	if err := a.checkImage(completion.Pod); err != nil {
 		return admission.Response{}, err
 	}
 	config, err := a.lookUpArgv(ctx, req.Namespace, completion.Pod)
@@ -56,7 +65,8 @@ func (a *admitter) fillIn(ctx context.Context, req admission.Request, pod *corev
 	if err := completion.RecordOrigins(); err != nil {
 		return admission.Response{}, err
 	}
-	ops, contractWarnings, err := podspec.Patch(completion.Pod, a.wrapperImage, config)
+	wrapper := podspec.Wrapper{Image: a.wrapperImage, Architectures: a.wrapperArchitectures}
+	ops, contractWarnings, err := podspec.Patch(completion.Pod, wrapper, config)
 	if err != nil {
 		return admission.Response{}, err
 	}

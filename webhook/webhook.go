@@ -61,12 +61,13 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	}
 	template := &clusterTemplate{core: client.CoreV1(), log: log}
 	a := &admitter{
-		lookUp:       lookup{images: image.NewResolver(registries), core: client.CoreV1()}.image,
-		template:     template.get,
-		allowed:      opts.registries.Allowed,
-		wrapperImage: opts.wrapperImage,
-		log:          log,
-		verdicts:     newVerdicts(),
+		lookUp:               lookup{images: image.NewResolver(registries), core: client.CoreV1()}.image,
+		template:             template.get,
+		allowed:              opts.registries.Allowed,
+		wrapperImage:         opts.wrapperImage,
+		wrapperArchitectures: version.Architectures(),
+		log:                  log,
+		verdicts:             newVerdicts(),
 	}
 	certs := &certificates{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{
@@ -74,7 +75,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certs.get }},
 	})
 	register := func(path, name string, run step) {
-		server.Register(path, closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler(name, run), WithContextFunc: withDeadline}))
+		handler := &ctrlwebhook.Admission{Handler: a.handler(name, run), WithContextFunc: withDeadline}
+		server.Register(path, closeOnShutdown(ctx, handler))
 	}
 	register("/mutate", "mutate", a.mutate)
 	register("/mutate-restricted", "mutate", a.mutateRestricted)

@@ -48,6 +48,21 @@ type Conn struct {
 	grpc     *grpc.ClientConn
 	first    net.Conn
 	keepWarm bool
+	received *atomic.Int64
+}
+
+// BytesReceived counts all that has come from the pod.
+func (c *Conn) BytesReceived() int64 { return c.received.Load() }
+
+type countingConn struct {
+	net.Conn
+	received *atomic.Int64
+}
+
+func (c countingConn) Read(data []byte) (int, error) {
+	n, err := c.Conn.Read(data)
+	c.received.Add(int64(n))
+	return n, err
 }
 
 // Close ends the connection, but not its Route.
@@ -79,13 +94,18 @@ func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
 		return nil, err
 	}
 	var used atomic.Bool
+	received := new(atomic.Int64)
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			if used.CompareAndSwap(false, true) {
-				return first, nil
+				return countingConn{Conn: first, received: received}, nil
 			}
-			return route.Open(ctx)
+			next, err := route.Open(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return countingConn{Conn: next, received: received}, nil
 		}),
 		grpc.WithStaticStreamWindowSize(4 << 20), grpc.WithStaticConnWindowSize(16 << 20),
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(),
@@ -107,7 +127,7 @@ func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
 		Image:    target.Image,
 		Compress: !inCluster,
 	}
-	return &Conn{Client: calls, grpc: client, first: first, keepWarm: target.KeepWarm}, nil
+	return &Conn{Client: calls, grpc: client, first: first, keepWarm: target.KeepWarm, received: received}, nil
 }
 
 // Greet is the second half: it returns the wrapper's status, which is nil for Porch's wrapper.

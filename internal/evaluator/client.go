@@ -131,7 +131,7 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 		} else {
 			started = true
 			close(accepted)
-			overdue.Reset(uploadTime(call) + call.Limit() + replySlack)
+			overdue.Reset(call.UploadTime() + call.Limit() + replySlack)
 		}
 		if err := reply.add(message); err != nil {
 			return out, true, err
@@ -140,9 +140,9 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 	return reply.outcome(), true, nil
 }
 
-// uploadTime allows for a slow link, but only so far that a stall is still noticed near the time limit.
-func uploadTime(call Call) time.Duration {
-	size := len(call.Stdin) + len(call.Files)
+// UploadTime allows for a slow link, but only so far that a stall is still noticed near the time limit.
+func (c Call) UploadTime() time.Duration {
+	size := len(c.Stdin) + len(c.Files)
 	return max(min(TransferTime(size), MaxSilence), TransferTime(size)/8)
 }
 

@@ -54,9 +54,14 @@ func KindOf(err error) Kind {
 	return Infrastructure
 }
 
-// maxDetail bounds each text in a status, which travels in an HTTP/2 trailer
-// that proxies limit to about 60 kB.
-const maxDetail = 6 << 10
+// These bound the texts in a status, which travels in an HTTP/2 trailer that proxies limit to about 60 kB.
+const (
+	maxMessage = 15 << 10
+	// maxResults is for the results in the message, and again in the details.
+	maxResults         = 12 << 10
+	maxStderrInMessage = 2 << 10
+	maxStderrInDetails = 6 << 10
+)
 
 // ToStatus turns an error into the gRPC status that Porch expects, with
 // details from which FromStatus restores it.
@@ -65,11 +70,8 @@ func ToStatus(err error) error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		failure.Silent = e.silent
 		failure.ExitCode = int32(e.Outcome.ExitCode)
-		failure.Stderr = Clip(e.Outcome.Stderr, maxDetail)
-		if results := resultsOf(e.Outcome.Stdout); len(results) > 0 && len(results) <= 2*maxDetail {
-			const emptyList = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\n"
-			failure.Results = append([]byte(emptyList), results...)
-		}
+		failure.Stderr = Clip(e.Outcome.Stderr, maxStderrInDetails)
+		failure.Results = resultsDetail(e.Outcome.Stdout)
 	}
 	code := status.Code(err)
 	switch {
@@ -82,7 +84,8 @@ func ToStatus(err error) error {
 	case errors.Is(err, context.Canceled):
 		code = codes.Canceled
 	}
-	s := status.New(code, strings.ToValidUTF8(string(Clip([]byte(err.Error()), 2*maxDetail)), "?"))
+	message := strings.TrimPrefix(err.Error(), fmt.Sprintf("rpc error: code = %s desc = ", code))
+	s := status.New(code, strings.ToValidUTF8(string(Clip([]byte(message), maxMessage)), "?"))
 	if detailed, err := s.WithDetails(failure); err == nil {
 		s = detailed
 	}

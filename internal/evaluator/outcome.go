@@ -1,12 +1,16 @@
 package evaluator
 
 import (
+	"io"
+
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -31,13 +35,15 @@ func (o Outcome) asError(image string) error {
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is no ResourceList: %q",
 			image, Clip(o.Stdout, 200))
 	default:
-		return nil
+		err := checkSyntax(o.Stdout)
+		if err == nil {
+			return nil
+		}
+		fmt.Fprintf(&text, "failed to parse the output of function %q: %v", image, err)
 	}
-	if results := resultsOf(o.Stdout); len(results) > 0 {
-		fmt.Fprintf(&text, "\n%s", bytes.TrimSpace(Clip(results, maxDetail-500)))
-	}
+	text.WriteString(resultLines(o.Stdout))
 	if stderr := bytes.TrimSpace(o.Stderr); len(stderr) > 0 {
-		fmt.Fprintf(&text, "\nstderr: %s", Clip(stderr, maxDetail-500))
+		fmt.Fprintf(&text, "\nstderr: %s", Clip(stderr, maxStderrInMessage))
 	}
 	return &Error{Kind: Failed, Err: errors.New(text.String()), Outcome: o, silent: o.IsSilent()}
 }
@@ -53,33 +59,60 @@ func IsResourceList(out []byte) bool {
 	if isFlow(out) {
 		return bytes.HasSuffix(bytes.TrimSpace(out), []byte("}")) && flowKind.Match(out)
 	}
-	return blockKind.Match(topLevel(out, "kind"))
+	return blockKind.Match(bytes.TrimLeft(topLevel(out, "kind"), " "))
 }
 
 func isFlow(out []byte) bool {
 	return bytes.HasPrefix(bytes.TrimLeft(out, "\ufeff- \t\r\n"), []byte("{"))
 }
 
-// resultsOf returns the `results` entry of a ResourceList, as YAML.
-func resultsOf(out []byte) []byte {
-	if !isFlow(out) {
-		return topLevel(out, "results")
-	}
-	var list struct{ Results json.RawMessage }
-	var compact bytes.Buffer
-	if json.Unmarshal(out, &list) != nil || json.Compact(&compact, list.Results) != nil {
+// maxChecked bounds the output that is parsed only to be checked, which for a larger one would cost more than most functions.
+const maxChecked = 256 << 10
+
+// checkSyntax names a fault here, where the caller would fail later without naming the function.
+func checkSyntax(out []byte) error {
+	if len(out) > maxChecked || json.Valid(out) {
 		return nil
 	}
-	return fmt.Appendf(nil, "results: %s\n", &compact)
+	decoder := yaml.NewDecoder(bytes.NewReader(out))
+	for lists := 0; ; {
+		var doc yaml.Node
+		err := decoder.Decode(&doc)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if doc.Content[0].ShortTag() != "!!null" {
+			lists++
+		}
+		if lists > 1 {
+			return fmt.Errorf("a second document begins on line %d, where one ResourceList was due", doc.Line)
+		}
+	}
 }
 
-// topLevel returns the lines of one entry of a block mapping.
+// marginOf returns the indentation of the first line with data.
+func marginOf(doc []byte) []byte {
+	for line := range bytes.Lines(doc) {
+		data := bytes.TrimSpace(line)
+		if len(data) > 0 && data[0] != '#' && data[0] != '%' && !bytes.HasPrefix(line, []byte("---")) {
+			return line[:len(line)-len(bytes.TrimLeft(line, " "))]
+		}
+	}
+	return nil
+}
+
+// topLevel returns the lines of one entry of a block mapping, which may be indented as a whole.
 func topLevel(doc []byte, key string) []byte {
 	doc = bytes.TrimPrefix(doc, []byte("\ufeff"))
+	margin := marginOf(doc)
 	start := -1
 	at := 0
-	for line := range bytes.Lines(doc) {
-		continuesEntry := strings.ContainsRune(" \t\r\n", rune(line[0])) || bytes.HasPrefix(line, []byte("- "))
+	for whole := range bytes.Lines(doc) {
+		line := bytes.TrimPrefix(whole, margin)
+		continuesEntry := len(line) == 0 || strings.ContainsRune(" \t\r\n", rune(line[0])) || bytes.HasPrefix(line, []byte("- "))
 		if !continuesEntry {
 			if start >= 0 {
 				return doc[start:at]
@@ -88,7 +121,7 @@ func topLevel(doc []byte, key string) []byte {
 				start = at
 			}
 		}
-		at += len(line)
+		at += len(whole)
 	}
 	if start < 0 {
 		return nil

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/name"
+
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 )
@@ -22,13 +24,13 @@ func (r *Resolver) Digest(ctx context.Context, ref Ref) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
 	source := r.options.locate(ref.Remote())
-	descriptor, err := withEach(ctx, r, nil, func(options []remote.Option) (*remote.Descriptor, error) {
-		return remote.Get(source, options...)
+	digest, err := withEach(r, source.Context(), nil, func(puller *remote.Puller) (name.Digest, error) {
+		return digestOf(ctx, puller, source)
 	})
 	if err != nil {
 		return "", explain(ref.String(), source.Context().RegistryStr(), err)
 	}
-	return descriptor.Digest.String(), nil
+	return digest.DigestStr(), nil
 }
 
 // Copy copies an image with all of its platforms, so that its digest stays the same.

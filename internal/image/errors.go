@@ -34,6 +34,9 @@ func reason(registry string, err error) error {
 	if own, ok := errors.AsType[refusal](err); ok {
 		return own
 	}
+	if limit, ok := errors.AsType[*rateLimit](err); ok {
+		return fmt.Errorf("%s: %w", registry, limit)
+	}
 	if reply, ok := errors.AsType[*transport.Error](err); ok {
 		switch reply.StatusCode {
 		case http.StatusNotFound:

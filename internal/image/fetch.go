@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -20,57 +18,39 @@ import (
 )
 
 const (
-	// maxBody bounds each manifest, config and token. Registries refuse larger manifests.
-	maxBody      = 4 << 20
 	maxPlatforms = 32
 	maxLogins    = 16
 	// maxArgv keeps the cache small. Linux refuses a longer single argument.
 	maxArgv = 128 << 10
 )
 
-// logins returns the credentials for an image, under its own name or its mirror's.
-func logins(credentials []Credential, ref, source name.Reference) (logins []authn.AuthConfig) {
-	for _, c := range credentials {
-		if (c.covers(ref.Context().Name()) || c.covers(source.Context().Name())) && len(logins) < maxLogins &&
-			!slices.Contains(logins, c.Auth) {
-			logins = append(logins, c.Auth)
-		}
+// digestOf costs a HEAD, which Docker Hub does not count as a pull.
+func digestOf(ctx context.Context, puller *remote.Puller, ref name.Reference) (name.Digest, error) {
+	head, err := puller.Head(ctx, ref)
+	if err == nil {
+		return ref.Context().Digest(head.Digest.String()), nil
 	}
-	return logins
+	if !mayLackHead(err) {
+		return name.Digest{}, err
+	}
+	top, err := puller.Get(ctx, ref)
+	if err != nil {
+		return name.Digest{}, err
+	}
+	return ref.Context().Digest(top.Digest.String()), nil
 }
 
-// withEach tries every login, as the kubelet does, then this program's own, then none.
-func withEach[T any](
-	ctx context.Context, r *Resolver, logins []authn.AuthConfig, read func([]remote.Option) (T, error),
-) (result T, err error) {
-	var ways []remote.Option
-	for _, login := range logins {
-		ways = append(ways, remote.WithAuth(authn.FromConfig(login)))
+// mayLackHead holds for a registry that refuses the method, or answers it without a digest.
+func mayLackHead(err error) bool {
+	if reply, ok := errors.AsType[*transport.Error](err); ok {
+		return reply.StatusCode == http.StatusMethodNotAllowed || reply.StatusCode == http.StatusNotImplemented
 	}
-	if r.options.Keychain != nil {
-		ways = append(ways, remote.WithAuthFromKeychain(r.options.Keychain))
-	}
-	var refused error
-	for _, way := range append(ways, remote.WithAuth(authn.Anonymous)) {
-		result, err = read([]remote.Option{
-			way, remote.WithContext(ctx), remote.WithTransport(cappedTransport{next: r.options.Transport}),
-			// The default pauses alone would use up the API server's patience.
-			remote.WithRetryBackoff(remote.Backoff{Duration: 100 * time.Millisecond, Factor: 3, Steps: 2}),
-		})
-		reply, answered := errors.AsType[*transport.Error](err)
-		if !answered || reply.StatusCode >= http.StatusInternalServerError {
-			return result, err
-		}
-		// "No such image" from a login that worked says more than a refusal of the next.
-		if refused == nil || reply.StatusCode == http.StatusNotFound {
-			refused = err
-		}
-	}
-	return result, refused
+	_, isUnanswered := errors.AsType[*url.Error](err)
+	return !isUnanswered
 }
 
-func fetch(ref name.Reference, req Request, options []remote.Option) (Config, error) {
-	top, err := remote.Get(ref, options...)
+func fetch(ctx context.Context, puller *remote.Puller, ref name.Digest, req Request) (Config, error) {
+	top, err := puller.Get(ctx, ref)
 	if err != nil {
 		return Config{}, err
 	}
@@ -159,39 +139,13 @@ func suits(os, architecture, wanted string) bool {
 	return (os == "linux" || os == "") && (wanted == "" || architecture == "" || architecture == wanted)
 }
 
-// cappedTransport fails a response whose body passes maxBody.
-type cappedTransport struct{ next http.RoundTripper }
-
-func (t cappedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := t.next.RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	resp.Body = &cappedBody{ReadCloser: resp.Body}
-	return resp, nil
-}
-
-type cappedBody struct {
-	io.ReadCloser
-	read int
-}
-
-func (b *cappedBody) Read(data []byte) (int, error) {
-	n, err := b.ReadCloser.Read(data)
-	b.read += n
-	if b.read > maxBody {
-		return 0, refusal(fmt.Sprintf("its manifest or config is over the limit of %d bytes", maxBody))
-	}
-	return n, err
-}
-
 func isImageFor(entry v1.Descriptor, architecture string) bool {
-	if !entry.MediaType.IsImage() {
+	// Signatures and SOCI indexes have an artifact type, and attestations the platform unknown/unknown.
+	if !entry.MediaType.IsImage() || isArtifact(entry) {
 		return false
 	}
-	// Attestations have the platform unknown/unknown, and signatures an artifact type.
 	if entry.Platform == nil {
-		return !isArtifact(entry)
+		return true
 	}
 	return suits(entry.Platform.OS, entry.Platform.Architecture, architecture)
 }

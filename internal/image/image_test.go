@@ -58,7 +58,7 @@ func TestLookUpsAreMergedCachedAndOutliveTheirCaller(t *testing.T) {
 	var reads atomic.Int32
 	release := make(chan struct{})
 	host := serve(t, v1.Config{Cmd: []string{"fn"}}, func(_ http.ResponseWriter, r *http.Request) bool {
-		if strings.Contains(r.URL.Path, "/manifests/") {
+		if r.Method == http.MethodHead {
 			reads.Add(1)
 			<-release
 		}

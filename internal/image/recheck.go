@@ -7,6 +7,8 @@ type RecheckPolicy struct {
 	Scope RecheckScope
 	// MaxAge is how old the last look-up may be when a call begins.
 	MaxAge time.Duration
+	// FullVersionMaxAge, if it is longer, replaces that for a tag such as v1.2.3.
+	FullVersionMaxAge time.Duration
 	// Required makes a look-up that fails fail the call. Otherwise the last answer stands.
 	Required bool
 }
@@ -37,5 +39,9 @@ func (p RecheckPolicy) Covers(ref Ref) bool {
 
 // IsDue reports whether a call that began at a time needs a newer look-up than the last.
 func (p RecheckPolicy) IsDue(ref Ref, lastLookUp, callBegan time.Time) bool {
-	return p.Covers(ref) && callBegan.Sub(lastLookUp) > p.MaxAge
+	maxAge := p.MaxAge
+	if !ref.Floats() {
+		maxAge = max(maxAge, p.FullVersionMaxAge)
+	}
+	return p.Covers(ref) && callBegan.Sub(lastLookUp) > maxAge
 }

@@ -82,6 +82,14 @@ func (r Ref) WithLatest() Ref {
 // WithTag returns the reference with a tag in place of its own tag and digest.
 func (r Ref) WithTag(tag string) (Ref, error) { return Parse(r.Repository() + ":" + tag) }
 
+// Qualified spells out Docker Hub, which CRI-O does not assume.
+func (r Ref) Qualified() string {
+	if namesRegistry(r.text) && strings.Contains(r.text, "/") {
+		return r.text
+	}
+	return familiar(r.parsed.Context().Name()) + strings.TrimPrefix(r.text, r.Repository())
+}
+
 // IsServedBy reports whether a pod's image is the one that the reference asks for: the same
 // repository, and the same digest or, if the reference has none, the same tag.
 func (r Ref) IsServedBy(running Ref) bool {

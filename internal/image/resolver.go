@@ -2,7 +2,7 @@ package image
 
 import (
 	"context"
-	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -30,6 +30,8 @@ type Config struct {
 	Architectures []string
 	// NonRoot is set if every platform's USER is a number other than 0, as runAsNonRoot requires.
 	NonRoot bool
+	// Warning is set if this is an earlier answer, because the registry is rate limiting.
+	Warning string
 }
 
 // Options say how registries are reached.
@@ -52,6 +54,8 @@ type Request struct {
 	Architecture string
 	// Fresh bypasses the cache.
 	Fresh bool
+	// KnownDigest is set by a caller that only asks whether the tag has moved from it. If not, the Config may hold nothing else.
+	KnownDigest string
 	// Credentials are tried in turn, before the Keychain's or none.
 	Credentials []Credential
 }
@@ -59,9 +63,14 @@ type Request struct {
 // A Resolver looks images up. It is safe for concurrent use.
 type Resolver struct {
 	options Options
-	cache   *lru.Cache
-	merged  singleflight.Group
-	fetches chan struct{}
+	// answers holds an answer for each name and set of logins, and configs a Config for each digest.
+	answers *lru.Cache
+	configs *lru.Cache
+	// sessions holds a *remote.Puller for each repository and identity, and pauses a *rateLimit for each registry and identity.
+	sessions *lru.Cache
+	pauses   *lru.Cache
+	merged   singleflight.Group
+	fetches  chan struct{}
 }
 
 type answer struct {
@@ -74,7 +83,14 @@ func NewResolver(options Options) *Resolver {
 	if options.Transport == nil {
 		options.Transport = remote.DefaultTransport
 	}
-	return &Resolver{options: options, cache: lru.New(cacheSize), fetches: make(chan struct{}, maxFetches)}
+	return &Resolver{
+		options:  options,
+		answers:  lru.New(cacheSize),
+		configs:  lru.New(cacheSize),
+		sessions: lru.New(cacheSize),
+		pauses:   lru.New(cacheSize),
+		fetches:  make(chan struct{}, maxFetches),
+	}
 }
 
 // Resolve returns an image's Config. Failures are not cached, so a retry after
@@ -84,45 +100,73 @@ func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 	source := r.options.locate(ref)
 	logins := logins(req.Credentials, ref, source)
 	// An answer is shared only among callers with the same credentials.
-	key := fmt.Sprintf("%s %s %x", ref.Name(), req.Architecture, sha256.Sum256(fmt.Appendf(nil, "%q", logins)))
+	key := fmt.Sprintln(ref.Name(), req.Architecture, fingerprint(logins...))
 	// A digest's content never changes, but the right to read it may.
 	_, pinned := ref.(name.Digest)
 	pinned = pinned && len(logins) == 0
-	if cached, ok := r.cache.Get(key); ok {
-		a := cached.(answer)
-		if pinned || (!req.Fresh && time.Since(a.at) < r.options.TagTTL) {
-			return a.config, nil
-		}
+	cached, _ := r.answers.Get(key)
+	last, hasLast := cached.(answer)
+	if hasLast && (pinned || (!req.Fresh && time.Since(last.at) < r.options.TagTTL)) {
+		return last.config, nil
 	}
-	result := r.merged.DoChan(key, func() (any, error) {
-		select {
-		case r.fetches <- struct{}{}:
-			defer func() { <-r.fetches }()
-		default:
-			return nil, refusal("too many look-ups are under way; try again")
-		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fetchLimit)
-		defer cancel()
+	result := r.merged.DoChan(key+req.KnownDigest, func() (any, error) {
 		begun := time.Now()
-		config, err := withEach(ctx, r, logins, func(options []remote.Option) (Config, error) {
-			return fetch(source, req, options)
-		})
-		if err != nil {
-			return Config{}, err
+		config, err := r.lookUp(context.WithoutCancel(ctx), source, logins, req)
+		switch {
+		case err != nil:
+		case config.Architectures != nil || req.KnownDigest == "":
+			r.answers.Add(key, answer{config: config, at: begun})
+		case last.config.Digest != config.Digest:
+			r.answers.Remove(key)
 		}
-		r.cache.Add(key, answer{config: config, at: begun})
-		return config, nil
+		return config, err
 	})
 	select {
 	case done := <-result:
-		if done.Err != nil {
-			return Config{}, explain(req.Image.String(), source.Context().RegistryStr(), done.Err)
+		if done.Err == nil {
+			return done.Val.(Config), nil
 		}
-		return done.Val.(Config), nil
+		err := explain(req.Image.String(), source.Context().RegistryStr(), done.Err)
+		// A caller that knows a digest may know a newer one than ours.
+		if _, isLimited := errors.AsType[*rateLimit](done.Err); isLimited && hasLast && req.KnownDigest == "" {
+			last.config.Warning = "using the digest of " + last.at.UTC().Format(time.RFC3339) + ": " + err.Error()
+			return last.config, nil
+		}
+		return Config{}, err
 	case <-ctx.Done():
 		return Config{}, fmt.Errorf("cannot read the image %s: %s has not answered in time; the look-up goes on, so try again",
 			req.Image, source.Context().RegistryStr())
 	}
+}
+
+// lookUp asks the registry for the digest, and so for the right to read it. It fetches the rest only once.
+func (r *Resolver) lookUp(ctx context.Context, source name.Reference, logins []authn.AuthConfig, req Request) (Config, error) {
+	select {
+	case r.fetches <- struct{}{}:
+		defer func() { <-r.fetches }()
+	default:
+		return Config{}, refusal("too many look-ups are under way; try again")
+	}
+	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
+	defer cancel()
+	return withEach(r, source.Context(), logins, func(puller *remote.Puller) (Config, error) {
+		digest, err := digestOf(ctx, puller, source)
+		if err != nil {
+			return Config{}, err
+		}
+		key := digest.Name() + " " + req.Architecture
+		if cached, ok := r.configs.Get(key); ok {
+			return cached.(Config), nil
+		}
+		if digest.DigestStr() == req.KnownDigest {
+			return Config{Digest: req.KnownDigest}, nil
+		}
+		config, err := fetch(ctx, puller, digest, req)
+		if err == nil {
+			r.configs.Add(key, config)
+		}
+		return config, err
+	})
 }
 
 // Tags lists a repository's tags.
@@ -131,8 +175,8 @@ func (r *Resolver) Tags(ctx context.Context, image Ref, credentials ...Credentia
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
 	source := r.options.locate(ref)
-	tags, err := withEach(ctx, r, logins(credentials, ref, source), func(options []remote.Option) ([]string, error) {
-		return remote.List(source.Context(), options...)
+	tags, err := withEach(r, source.Context(), logins(credentials, ref, source), func(puller *remote.Puller) ([]string, error) {
+		return puller.List(ctx, source.Context())
 	})
 	if err != nil {
 		return nil, explain(image.Repository(), source.Context().RegistryStr(), err)

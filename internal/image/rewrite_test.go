@@ -8,8 +8,8 @@ import (
 )
 
 func TestRewrites(t *testing.T) {
-	rules, err := image.ParseRewrites("\ufeff# Ours.\r\nghcr.io/kptdev/fns = long.test/a/ # longer\r\n\r\nghcr.io=short.test:5000\n" +
-		"docker.io=hub.test/old\ndocker.io=hub.test\nshort.test:5000=again.test\nquay.io/one/fn=other.test/renamed")
+	rules, err := image.ParseRewrites("\ufeff# Ours.\r\nghcr.io/kptdev/fns = long.test/a/ # longer\r\n\r\n" +
+		"ghcr.io=short.test:5000\ndocker.io=hub.test/old\ndocker.io=hub.test\nshort.test:5000=again.test\nquay.io/one/fn=other.test/renamed")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -74,7 +74,8 @@ func (i Inventory) Refusals(ctx context.Context, scope Scope) ([]workload.Refusa
 		return nil, err
 	}
 	refusals, err := workload.Client{Core: i.Client}.Refusals(ctx, scope.Namespace)
-	return slices.DeleteFunc(refusals, func(r workload.Refusal) bool { return !selector.Matches(labels.Set(r.Template.Labels)) }), err
+	isOther := func(r workload.Refusal) bool { return !selector.Matches(labels.Set(r.Template.Labels)) }
+	return slices.DeleteFunc(refusals, isOther), err
 }
 
 // A Finding is what a name stands for.
@@ -128,6 +129,7 @@ func isImage(podImage, name string) bool {
 	repository, tag, digest := image.Split(name)
 	podRepository, podTag, podDigest := image.Split(podImage)
 	isShortName := !strings.Contains(repository, "/") && strings.HasSuffix(podRepository, "/"+repository)
+	isShortName = isShortName || podRepository == "docker.io/"+repository
 	return (repository == podRepository || isShortName) &&
 		(tag == "" || tag == cmp.Or(podTag, "latest")) &&
 		(digest == "" || digest == podDigest)

@@ -53,6 +53,12 @@ func IsQuotaExceeded(err error) bool {
 	return apierrors.IsForbidden(err) && mentions(err, "exceeded quota")
 }
 
+// IsUIDRefused reports whether a pod named a uid where the cluster assigns them, as OpenShift does.
+func IsUIDRefused(err error) bool {
+	isRefused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err)
+	return isRefused && mentions(err, "runAsUser") && mentions(err, "must be in the ranges")
+}
+
 // isTransient reports whether the same request may succeed in a moment.
 func isTransient(err error) bool {
 	// A new namespace gets its service account, and a new quota its status, a moment late.
@@ -125,6 +131,8 @@ func reasonOf(err error) problem.Reason {
 	switch {
 	case webhookFailed && noReply:
 		return problem.WebhookUnreachable
+	case webhookFailed && mentions(err, "x509: certificate is valid for", "x509: certificate is not valid for"):
+		return problem.WebhookPortTaken
 	case webhookFailed:
 		return problem.WebhookDown
 	case isNamespaceNotFound(err):

@@ -36,12 +36,20 @@ type Client struct {
 	corev1client.CoreV1Interface
 	// OnOutage, if set, hears of each try that finds the server gone.
 	OnOutage func(error)
+	// Login, if set, runs before a request's time begins to count.
+	Login Login
 
 	reached atomic.Bool
 }
 
 // Persist is Request, and also waits for a link or an API server that is gone for a few seconds.
 func Persist[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
+	if c.Login != nil {
+		if err := c.Login(ctx); err != nil {
+			var none T
+			return none, err
+		}
+	}
 	result, err := retry(ctx, call, c.window)
 	if err == nil {
 		c.reached.Store(true)
@@ -82,6 +90,38 @@ func retry[T any](
 		case <-ctx.Done():
 			return result, Explain(err)
 		case <-time.After(delay):
+		}
+	}
+}
+
+const (
+	hedgeAfter = 1500 * time.Millisecond
+	maxHedges  = 4
+)
+
+// Hedge makes a call again beside a slow one, and returns the first answer. While a webhook's replica
+// is on a dead node, the API server waits for it on some requests and not on others. The call must be safe to repeat.
+func Hedge[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	type answer struct {
+		value T
+		err   error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan answer, maxHedges+1)
+	for hedges := 0; ; hedges++ {
+		go func() {
+			value, err := call(ctx)
+			answers <- answer{value: value, err: err}
+		}()
+		var again <-chan time.Time
+		if hedges < maxHedges {
+			again = time.After(hedgeAfter)
+		}
+		select {
+		case a := <-answers:
+			return a.value, a.err
+		case <-again:
 		}
 	}
 }

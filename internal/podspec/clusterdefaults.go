@@ -30,9 +30,7 @@ func (c *Completion) AddClusterTemplate(cluster *Template) (warnings []string, e
 		warnings = append(warnings, fmt.Sprintf("the defaults of %s do not fit this pod, and were left out: %v", ClusterSource, err))
 	}
 	if running != written {
-		name := templating.Function(c.Pod).Name
-		index := slices.IndexFunc(c.Pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
-		rewrite := add(fmt.Sprintf("/spec/containers/%d/image", index), running.String())
+		rewrite := add(imagePointer(c.Pod), running.String())
 		if err := c.apply(rewriteSource, []templating.Operation{rewrite}); err != nil {
 			return nil, err
 		}

@@ -78,6 +78,23 @@ func (c *Completion) recordCluster(cluster *Template, written, running image.Ref
 	return c.annotate(clusterVersionAnnotation, cluster.clusterVersion(written))
 }
 
+// ResolveTrial makes the wrapper the function of a dry run that tests admission, so that the
+// cluster's policies judge a real image. One of them may have changed the placeholder's name already.
+func (c *Completion) ResolveTrial(wrapperImage string) error {
+	isTrial := Image(c.Pod) == TrialImage || c.Pod.Annotations[TrialAnnotation] == "true"
+	if !isTrial || containerNamed(c.Pod.Spec.InitContainers, templating.CopyContainer).Image != "" {
+		return nil
+	}
+	return c.apply("", []templating.Operation{add(imagePointer(c.Pod), wrapperImage)})
+}
+
+func containerNamed(containers []corev1.Container, name string) corev1.Container {
+	if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
+		return containers[i]
+	}
+	return corev1.Container{}
+}
+
 // AddReadinessProbe gives the function a probe of the wrapper's health, if it has none.
 func (c *Completion) AddReadinessProbe() error {
 	fn := templating.Function(c.Pod)

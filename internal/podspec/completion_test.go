@@ -1,7 +1,10 @@
 package podspec_test
 
 import (
+	"strings"
 	"testing"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -70,5 +73,44 @@ func TestRestrictKeepsWhatTheAuthorWrote(t *testing.T) {
   {name: s, image: user, securityContext: {allowPrivilegeEscalation: true, runAsNonRoot: true, capabilities: {drop: [KILL]}}}]}`)
 	if diff := cmp.Diff(want, completion.Pod); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestArchitectureRule(t *testing.T) {
+	for _, c := range []struct{ function, wrapper, template, want string }{
+		{"amd64 arm64 s390x", "amd64 arm64", "", "no rule"},
+		{"amd64 arm64", "arm64", "", "arm64"},
+		{"amd64", "amd64 arm64", "", "amd64"},
+		{"", "amd64", "", "amd64"},
+		{"amd64", "", "", "amd64"},
+		{"arm64", "amd64", "", "the function's image is for arm64, and fnrunner's wrapper for amd64"},
+		{"arm64", "amd64", "metadata: {annotations: {fnrunner.dev/any-architecture: 'true'}}", "no rule"},
+		{"amd64", "amd64", "spec: {nodeSelector: {kubernetes.io/arch: amd64}}", "no rule"},
+	} {
+		pod, err := podspec.Fill(build(t, function, c.template, podspec.Settings{}).Pod("n", 0, false),
+			podspec.Wrapper{Image: "w", Architectures: strings.Fields(c.wrapper)},
+			image.Config{Cmd: []string{"fn"}, Architectures: strings.Fields(c.function)})
+		got := "no rule"
+		if err != nil {
+			got, _, _ = strings.Cut(err.Error(), ";")
+		} else if pod.Spec.Affinity != nil {
+			terms := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+			got = strings.Join(terms[0].MatchExpressions[0].Values, " ")
+		}
+		if got != c.want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestShortNamesAreQualified(t *testing.T) {
+	for written, want := range map[string]string{
+		"acme/fn:v1": "docker.io/acme/fn:v1", "fn": "docker.io/library/fn", "localhost/fn": "localhost/fn", "r.test/fn": "r.test/fn",
+	} {
+		config := image.Config{Digest: "sha256:1", Cmd: []string{"fn"}}
+		pod, err := podspec.Fill(podOf(t, "containers: [{name: c, image: '"+written+"'}]"), podspec.Wrapper{Image: "w"}, config)
+		if err != nil || podspec.Image(pod) != want+"@sha256:1" {
+			t.Errorf("%s: got %v, %v", written, pod, err)
+		}
 	}
 }

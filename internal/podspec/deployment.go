@@ -50,6 +50,8 @@ func (s *Spec) Deployment(replicas int32, scriptEnvironment string) (*appsv1.Dep
 	if s.token { // the token must not be in Git, and without one anybody could send a script
 		setEnv(fn, evaluator.EnvLoopbackOnly, "true")
 	}
+	keepOutOfMeshes(pod)
+	spread(pod, deploymentLabel, appsv1.DefaultDeploymentUniqueLabelKey)
 
 	deployment := &appsv1.Deployment{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"},

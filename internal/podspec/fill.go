@@ -3,6 +3,7 @@ package podspec
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,23 +18,51 @@ func ImageRequest(pod *corev1.Pod) (image.Request, error) {
 		Image:        ref,
 		Architecture: pod.Spec.NodeSelector[corev1.LabelArchStable],
 		Fresh:        pod.Annotations[refreshAnnotation] == "true",
+		KnownDigest:  pod.Annotations[knownDigestAnnotation],
 	}, err
 }
 
-// Patch is the contract's patch, from what was looked up. For a pod of ours it
-// also rules out the nodes that the image has no platform for.
-func Patch(pod *corev1.Pod, wrapperImage string, config image.Config) ([]templating.Operation, []string, error) {
-	ops, warnings, err := templating.Patch(pod, wrapperImage,
-		templating.Image{Digest: config.Digest, Entrypoint: config.Entrypoint, Cmd: config.Cmd})
-	if err == nil && len(config.Architectures) > 0 && pod.Labels[managedByLabel] == managedBy {
-		ops = append(ops, keepToArchitectures(pod.Spec.Affinity, config.Architectures)...)
+// A Wrapper is the wrapper's image. Its Architectures are empty if they are not known.
+type Wrapper struct {
+	Image         string
+	Architectures []string
+}
+
+// Patch is the contract's patch, from what was looked up. It also names the registry that
+// was asked, and rules out the nodes that an image has no platform for.
+func Patch(pod *corev1.Pod, wrapper Wrapper, config image.Config) ([]templating.Operation, []string, error) {
+	looked := templating.Image{Digest: config.Digest, Entrypoint: config.Entrypoint, Cmd: config.Cmd}
+	// A dry run that only checks the tag needs no argv, and none may have been fetched.
+	if config.Digest != "" && config.Digest == pod.Annotations[knownDigestAnnotation] {
+		looked.Entrypoint = []string{"unchanged"}
 	}
-	return ops, warnings, err
+	ops, warnings, err := templating.Patch(pod, wrapper.Image, looked)
+	if err != nil || len(ops) == 0 {
+		return nil, warnings, err
+	}
+	if config.Warning != "" {
+		warnings = append(warnings, config.Warning)
+	}
+	if ref, err := image.Parse(Image(pod)); err == nil && config.Digest != "" && ref.Qualified() != ref.String() {
+		name, _, _ := strings.Cut(ref.Qualified(), "@")
+		ops = append(ops, add(imagePointer(pod), name+"@"+config.Digest))
+	}
+	rule, err := architectureRule(pod, config.Architectures, wrapper.Architectures)
+	if err != nil {
+		return nil, nil, err
+	}
+	return append(ops, rule...), warnings, nil
+}
+
+func imagePointer(pod *corev1.Pod) string {
+	name := templating.Function(pod).Name
+	index := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
+	return fmt.Sprintf("/spec/containers/%d/image", index)
 }
 
 // Fill returns a copy of the pod with its Patch applied.
-func Fill(pod *corev1.Pod, wrapperImage string, config image.Config) (*corev1.Pod, error) {
-	ops, _, err := Patch(pod, wrapperImage, config)
+func Fill(pod *corev1.Pod, wrapper Wrapper, config image.Config) (*corev1.Pod, error) {
+	ops, _, err := Patch(pod, wrapper, config)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +71,7 @@ func Fill(pod *corev1.Pod, wrapperImage string, config image.Config) (*corev1.Po
 
 // WithArgv returns a copy of the pod that the webhook can finish with no look-up.
 func WithArgv(pod *corev1.Pod, config image.Config) (*corev1.Pod, error) {
-	filled, err := Fill(pod, "left to the webhook", config)
+	filled, err := Fill(pod, Wrapper{Image: "left to the webhook"}, config)
 	if err != nil {
 		return nil, err
 	}
@@ -54,30 +83,4 @@ func WithArgv(pod *corev1.Pod, config image.Config) (*corev1.Pod, error) {
 	fn.Args = from.Args
 	pod.Spec.Affinity = filled.Spec.Affinity
 	return pod, nil
-}
-
-// keepToArchitectures narrows each term, since a node need match only one.
-func keepToArchitectures(affinity *corev1.Affinity, architectures []string) (ops []templating.Operation) {
-	const nodes, required = "/spec/affinity/nodeAffinity", "/requiredDuringSchedulingIgnoredDuringExecution"
-	rule := []corev1.NodeSelectorRequirement{
-		{Key: corev1.LabelArchStable, Operator: corev1.NodeSelectorOpIn, Values: slices.Clone(architectures)},
-	}
-	selector := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: rule}}}
-	only := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}
-	switch {
-	case affinity == nil:
-		return append(ops, add("/spec/affinity", corev1.Affinity{NodeAffinity: only}))
-	case affinity.NodeAffinity == nil:
-		return append(ops, add(nodes, only))
-	case affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil:
-		return append(ops, add(nodes+required, selector))
-	}
-	for i, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		if at := fmt.Sprintf("%s%s/nodeSelectorTerms/%d/matchExpressions", nodes, required, i); len(term.MatchExpressions) > 0 {
-			ops = append(ops, add(at+"/-", rule[0]))
-		} else if len(term.MatchFields) > 0 { // an empty term matches no node, and stays so
-			ops = append(ops, add(at, rule))
-		}
-	}
-	return ops
 }

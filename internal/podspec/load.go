@@ -2,8 +2,12 @@ package podspec
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,4 +78,46 @@ func Load(ctx context.Context, client *kube.Client, namespace, name string) (Tem
 	}
 	return Template{}, fmt.Errorf("there is no ConfigMap %s in the namespace %s, nor a PodTemplate that you may read",
 		name, namespace)
+}
+
+// The objects by which Porch shapes its runner's pods, in their namespace.
+const (
+	basePodTemplate     = "base-pod-template"
+	baseServiceTemplate = "base-service-template"
+	// runnerSource is that of a runner's template while there is no basePodTemplate.
+	runnerSource = "runner"
+)
+
+// LoadRunnerTemplate reads Porch's two templates. Each may be absent.
+func LoadRunnerTemplate(ctx context.Context, client *kube.Client, namespace string, hadPodTemplate bool) (Template, error) {
+	template, err := LoadPodTemplate(ctx, client, namespace, basePodTemplate)
+	// Older Roles may not read these objects at all. But a right that was lost is no sign that one has gone.
+	if apierrors.IsNotFound(err) || (apierrors.IsForbidden(err) && !hadPodTemplate) {
+		template = Template{Source: runnerSource}
+	} else if err != nil {
+		return template, err
+	}
+	text, err := readServiceTemplate(ctx, client, namespace)
+	if isOutOfReach(err) {
+		return template, nil
+	}
+	if err != nil {
+		return template, err
+	}
+	return template.WithService("ServiceTemplate "+namespace+"/"+baseServiceTemplate, text)
+}
+
+func readServiceTemplate(ctx context.Context, client *kube.Client, namespace string) ([]byte, error) {
+	body, err := kube.Request(ctx, client.RESTClient().Get().
+		AbsPath("/apis/config.porch.kpt.dev/v1alpha1/namespaces", namespace, "servicetemplates", baseServiceTemplate).
+		SetHeader("Accept", runtime.ContentTypeJSON).
+		DoRaw)
+	if err != nil {
+		return nil, err
+	}
+	var object struct{ Template json.RawMessage }
+	if err := json.Unmarshal(body, &object); err != nil {
+		return nil, err
+	}
+	return yaml.JSONToYAML(object.Template)
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -34,12 +36,20 @@ func (c *TemplateChecker) IsOutdated(ctx context.Context, pod *corev1.Pod) (bool
 	if source == BuiltIn { // for want of the default one, which may exist by now
 		source = configMapKind + "/" + pod.Namespace + "/" + DefaultTemplate
 	}
+	if source == runnerSource {
+		source = podTemplateKind + "/" + pod.Namespace + "/" + basePodTemplate
+	}
 	current, err := c.load(ctx, source)
 	if current == nil {
 		return false, err
 	}
-	version := current.Version(pod.Annotations[imageAnnotation])
-	return current.Source != recorded || version != pod.Annotations[TemplateVersionAnnotation], nil
+	// The plugin's pods may come from the runner's PodTemplate too, but not from its ServiceTemplate.
+	withoutService := Template{layers: current.layers}
+	isRunners := setting(pod, evaluator.EnvLoopbackOnly) == "false"
+	name := WrittenImage(pod)
+	version := pod.Annotations[TemplateVersionAnnotation]
+	isCurrent := version == current.Version(name) || (current.IsPodTemplate() && !isRunners && version == withoutService.Version(name))
+	return current.Source != recorded || !isCurrent, nil
 }
 
 func (c *TemplateChecker) hasOldClusterTemplate(ctx context.Context, pod *corev1.Pod) bool {
@@ -63,6 +73,9 @@ func (c *TemplateChecker) load(ctx context.Context, source string) (*Template, e
 	if parts[0] == podTemplateKind {
 		load = LoadPodTemplate
 	}
+	if parts[0] == podTemplateKind && parts[2] == basePodTemplate {
+		load = loadAsRunner
+	}
 	template, err := load(ctx, c.Client, parts[1], parts[2])
 	if apierrors.IsNotFound(err) {
 		template = Template{Source: BuiltIn}
@@ -72,4 +85,12 @@ func (c *TemplateChecker) load(ctx context.Context, source string) (*Template, e
 	}
 	c.current[source] = &template
 	return &template, nil
+}
+
+// loadAsRunner fails for a caller with fewer rights than the runner, who would take every pod for outdated.
+func loadAsRunner(ctx context.Context, client *kube.Client, namespace, _ string) (Template, error) {
+	if _, err := readServiceTemplate(ctx, client, namespace); apierrors.IsForbidden(err) {
+		return Template{}, err
+	}
+	return LoadRunnerTemplate(ctx, client, namespace, true)
 }

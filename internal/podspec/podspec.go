@@ -35,9 +35,10 @@ type Spec struct {
 	// WrapperImage is empty when the contract is left to the webhook.
 	WrapperImage string
 
-	pod     *corev1.Pod
-	service *corev1.Service
-	token   bool
+	pod                  *corev1.Pod
+	service              *corev1.Service
+	token                bool
+	wrapperArchitectures []string
 	// clusterVersion and origins are recorded on the pods, and are no part of the hash.
 	clusterVersion string
 	origins        func() string
@@ -86,6 +87,7 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateVersionAnnotation, template.Version(ref.String()))
 
 	spec := &Spec{Image: ref, WrapperImage: settings.WrapperImage, pod: pod, token: settings.Token && settings.Service}
+	spec.wrapperArchitectures = settings.WrapperArchitectures
 	spec.origins = sync.OnceValue(func() string { return originsOf(ref, running, settings, sources) })
 	if template.cluster != nil {
 		spec.clusterVersion = cluster.clusterVersion(ref)
@@ -133,7 +135,7 @@ func (s *Spec) setHash(salt string) error {
 func (s *Spec) Pinned(config image.Config) (*Spec, error) {
 	pinned := *s
 	var err error
-	if pinned.pod, err = Fill(s.pod, s.WrapperImage, config); err != nil {
+	if pinned.pod, err = Fill(s.pod, s.Wrapper(), config); err != nil {
 		return nil, err
 	}
 	return &pinned, pinned.setHash(s.Hash)
@@ -151,6 +153,8 @@ func (s *Spec) Pod(namespace string, slot int, refresh bool) *corev1.Pod {
 	if s.token { // no part of the identity: whoever adopts the pod reads it there
 		setEnv(templating.Function(pod), evaluator.EnvToken, rand.Text())
 	}
+	keepOutOfMeshes(pod)
+	spread(pod, HashLabel)
 	if s.clusterVersion != "" {
 		pod.Annotations[clusterVersionAnnotation] = s.clusterVersion
 	}
@@ -168,6 +172,11 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 // Name returns the name of a slot's pod: a DNS-1035 label with room for a Service's suffix.
 func (s *Spec) Name(slot int) string {
 	return fmt.Sprintf("%s-%s-%d", slug(path.Base(s.Image.Repository())), s.Hash[:min(len(s.Hash), 12)], slot)
+}
+
+// Wrapper is for a Spec that is not left to the webhook.
+func (s *Spec) Wrapper() Wrapper {
+	return Wrapper{Image: s.WrapperImage, Architectures: s.wrapperArchitectures}
 }
 
 // Port returns the port on which the pods serve calls.

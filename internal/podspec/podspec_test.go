@@ -113,7 +113,7 @@ func TestSettingsWinOverTheTemplateAndTheDefaults(t *testing.T) {
 
 func TestEntrypointIsNotExpandedByTheKubelet(t *testing.T) {
 	pod := build(t, function, "", podspec.Settings{Entrypoint: []string{"echo", "$(HOME)"}}).Pod("ns", 0, false)
-	pod, err := podspec.Fill(pod, "registry.example/wrapper", image.Config{})
+	pod, err := podspec.Fill(pod, podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -25,6 +25,8 @@ type Settings struct {
 	Rewrites image.Rewrites
 	// WrapperImage is set by a caller that fills in the contract itself.
 	WrapperImage string
+	// WrapperArchitectures may be empty.
+	WrapperArchitectures []string
 	// Entrypoint is the function's argv, in place of its image's.
 	Entrypoint []string
 	PullPolicy corev1.PullPolicy

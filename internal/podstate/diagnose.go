@@ -67,7 +67,7 @@ func Diagnose(pod *corev1.Pod) State {
 		return State{Stage: Finished}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if state := diagnoseContainer(status); state.Stage == Broken {
+		if state := diagnoseContainer(pod, status); state.Stage == Broken {
 			return state
 		}
 	}
@@ -134,7 +134,7 @@ func isTrue(pod *corev1.Pod, kind corev1.PodConditionType) bool {
 	return condition(pod, kind).Status == corev1.ConditionTrue
 }
 
-func diagnoseContainer(status corev1.ContainerStatus) State {
+func diagnoseContainer(pod *corev1.Pod, status corev1.ContainerStatus) State {
 	waiting := cmp.Or(status.State.Waiting, new(corev1.ContainerStateWaiting))
 	// The kubelet gets over these two by itself.
 	if strings.Contains(waiting.Message, "QPS exceeded") || strings.Contains(waiting.Message, "failed to sync") {
@@ -157,16 +157,16 @@ func diagnoseContainer(status corev1.ContainerStatus) State {
 		broken.Remedy = "check the pod template, and the Secrets and ConfigMaps that it names"
 		return broken
 	case "CrashLoopBackOff":
-		return diagnoseExit(status.Name, cmp.Or(status.LastTerminationState.Terminated, new(corev1.ContainerStateTerminated)))
+		return diagnoseExit(pod, status.Name, cmp.Or(status.LastTerminationState.Terminated, new(corev1.ContainerStateTerminated)))
 	}
 	if exit := status.State.Terminated; exit != nil && exit.ExitCode != 0 {
-		return diagnoseExit(status.Name, exit)
+		return diagnoseExit(pod, status.Name, exit)
 	}
 	return State{}
 }
 
-func diagnoseExit(container string, exit *corev1.ContainerStateTerminated) State {
-	if exit.Reason == "OOMKilled" {
+func diagnoseExit(pod *corev1.Pod, container string, exit *corev1.ContainerStateTerminated) State {
+	if exit.Reason == "OOMKilled" || IsOutOfMemory(pod, container, exit) {
 		cause := fmt.Sprintf("container %q ran out of memory", container)
 		return State{Stage: Broken, Cause: cause, Reason: problem.OutOfMemory}
 	}

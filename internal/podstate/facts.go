@@ -41,6 +41,23 @@ func ExitSince(earlier, pod *corev1.Pod) *corev1.ContainerStateTerminated {
 	return nil
 }
 
+// exitKilled is the exit code after SIGKILL.
+const exitKilled = 137
+
+// IsOutOfMemory reports whether a container was killed for its memory. With cgroup v2, containerd does
+// not always say so. So SIGKILL counts too, unless a deletion, an eviction or a probe explains it.
+func IsOutOfMemory(pod *corev1.Pod, container string, exit *corev1.ContainerStateTerminated) bool {
+	if exit.Reason == "OOMKilled" {
+		return exit.ExitCode != 0
+	}
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	hasFatalProbe := slices.ContainsFunc(containers, func(c corev1.Container) bool {
+		return c.Name == container && (c.LivenessProbe != nil || c.StartupProbe != nil)
+	})
+	wasStopped := pod.DeletionTimestamp != nil || pod.Status.Reason != "" || isTrue(pod, corev1.DisruptionTarget)
+	return exit.ExitCode == exitKilled && exit.Reason == "Error" && !wasStopped && !hasFatalProbe
+}
+
 // Investigate adds what only a pod's events tell, if the caller may read them:
 // a volume that cannot be mounted, or a sandbox that cannot be made.
 func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *corev1.Pod) State {

@@ -1,11 +1,14 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
@@ -15,7 +18,7 @@ import (
 )
 
 const (
-	// eventPeriod is how often the events of a pod that is slow to start are read.
+	// eventPeriod is how often the events of a pod that is slow to start are read, and its silence is judged.
 	eventPeriod = 2 * time.Second
 	// unreachableLimit is how long a pod that runs may fail to answer.
 	unreachableLimit = 10 * time.Second
@@ -83,6 +86,7 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 		select {
 		case <-w.nextDial():
 			w.dialing = true
+			w.silentSince = cmp.Or(w.silentSince, time.Now())
 			go dialOnce(ctx, w.route, w.target(), dialed)
 		case result := <-dialed:
 			if result.err == nil {
@@ -93,6 +97,9 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 			w.pod = update.pod
 			err = update.err
 		case <-events.C:
+			if w.mayPassOver && w.isNodeSilent(ctx) {
+				return nil, errUnreachable
+			}
 			err = w.readEvents(ctx)
 		case <-ctx.Done():
 			err = w.giveUp(context.Cause(ctx))
@@ -126,13 +133,40 @@ func (w *podWait) check() error {
 		return w.abandon(w.state)
 	case stage == podstate.Finished || stage == podstate.Terminating:
 		return errGone
-	case silent && w.mayPassOver:
+	case silent && stage == podstate.Ready && w.isSandboxed():
+		return problem.Errorf(problem.Sandboxed, "pod %s is ready, but port-forward cannot reach a port inside its runtime class %q, "+
+			"as with gVisor and Kata: %w", w.pod.Name, *w.pod.Spec.RuntimeClassName, w.dialErr)
+	case silent && w.mayPassOver && !w.created && !w.isSandboxed():
 		return errUnreachable
 	case silent && stage == podstate.Ready:
 		return fmt.Errorf("pod %s is ready, but its port %d cannot be reached: %w",
 			w.pod.Name, podspec.Port(w.pod), w.dialErr)
 	}
 	return nil
+}
+
+func (w *podWait) isSandboxed() bool {
+	_, isForwarded := w.function.pool.options.Router.(*PortForward)
+	return isForwarded && ptr.Deref(w.pod.Spec.RuntimeClassName, "") != ""
+}
+
+// isNodeSilent holds for a listed pod whose tries to connect get no answer at all, and for one that its kubelet has not seen.
+func (w *podWait) isNodeSilent(ctx context.Context) bool {
+	since := w.silentSince
+	limit := silenceLimit
+	if w.state.Stage == podstate.Pulling && w.pod.Status.StartTime == nil {
+		since = w.stageEntered
+		limit = kubeletLimit
+	} else if w.created || w.state.Stage < podstate.Starting {
+		return false
+	}
+	// The ticks come at even multiples of the limit, give or take a moment.
+	silence := time.Since(since) + eventPeriod/10
+	if since.IsZero() || silence < limit {
+		return false
+	}
+	allowance, isLinkUp := w.function.pool.linkAllowance(ctx, w.pod)
+	return isLinkUp && silence >= limit+allowance
 }
 
 // nextDial comes soon only when an answer is due: the kubelet reports the init containers'
@@ -163,6 +197,9 @@ func (w *podWait) noteDialError(err error) error {
 	w.dialing = false
 	w.dialErr = err
 	w.dialEnded = time.Now()
+	if !isTimeout(err) {
+		w.silentSince = time.Time{}
+	}
 	if kube.IsDenied(err) {
 		return kube.Explain(err)
 	}

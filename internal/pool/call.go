@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -72,7 +74,7 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Ve
 		switch {
 		case errors.Is(err, evaluator.ErrBusy):
 			err = c.afterRefusal(ctx, a.pod.name, tryBegan)
-		case isLost && lost.Started && f.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
+		case isLost && lost.Started && !errors.Is(err, errUnreachable) && f.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
 			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
 		case isLost && lost.Started:
 			err = c.afterLoss(a.pod.conn.Pod, err)
@@ -100,7 +102,10 @@ func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error)
 		if err := c.function.verify(ctx, c.verify, conn, c.began); err != nil {
 			return evaluator.Outcome{}, err
 		}
-		return client.Evaluate(ctx, c.Call)
+		if podspec.HasNetwork(conn.Pod) {
+			return client.Evaluate(ctx, c.Call)
+		}
+		return c.function.pool.evaluateWatched(ctx, conn, client, c.Call)
 	}
 	running, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -112,7 +117,7 @@ func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error)
 			cancel()
 		}
 	}()
-	out, err := client.Evaluate(running, c.Call)
+	out, err := c.function.pool.evaluateWatched(running, conn, client, c.Call)
 	if isConnectionFault(err) {
 		return out, err
 	}
@@ -143,6 +148,9 @@ func (f *Function) verify(ctx context.Context, verify Verifier, conn *Connection
 func (f *Function) release(r *record, err error) {
 	f.update(func(l *ledger) {
 		r.calls--
+		if errors.Is(err, errUnreachable) {
+			l.noteSilence(r.pod, time.Now())
+		}
 		switch {
 		case isConnectionFault(err) || errors.Is(err, ErrOutdated):
 			l.drain(r)
@@ -200,7 +208,7 @@ func (c *call) afterLoss(pod *corev1.Pod, err error) error {
 // ranOutOfMemory asks why a pod went silent. Under cgroup v2 the kernel kills
 // the wrapper along with the function, and only the pod's status tells of it.
 func (p *Pool) ranOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
-	var exit *corev1.ContainerStateTerminated
+	var isOutOfMemory bool
 	hasExited := func(ctx context.Context) (bool, error) {
 		pod, err := p.get(ctx, before.Name)
 		if err != nil {
@@ -209,11 +217,12 @@ func (p *Pool) ranOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
 		if pod.UID != before.UID || pod.DeletionTimestamp != nil {
 			return false, errGone
 		}
-		exit = podstate.ExitSince(before, pod)
+		exit := podstate.ExitSince(before, pod)
+		isOutOfMemory = exit != nil && podstate.IsOutOfMemory(pod, templating.FunctionContainer, exit)
 		return exit != nil, nil
 	}
 	if wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, hasExited) != nil {
 		return false
 	}
-	return exit.Reason == "OOMKilled" && exit.ExitCode != 0
+	return isOutOfMemory
 }

@@ -30,6 +30,9 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.nodeToAvoid != "" {
+		podspec.AvoidNode(wanted, s.nodeToAvoid)
+	}
 	s.turn.await(ctx)
 	pod, created, err := s.createOrGet(ctx, wanted)
 	if err != nil {
@@ -77,7 +80,7 @@ func (p *Pool) submit(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev
 	if refusal == nil || p.options.Images == nil || !image.IsDenied(refusal) {
 		return created, refusal
 	}
-	config, err := p.resolve(ctx, pod)
+	config, err := resolve(ctx, p.options.Images, pod)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nand with your own Docker credentials: %w", refusal, err)
 	}
@@ -93,9 +96,18 @@ func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*co
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
+	if p.assignsUIDs.Load() {
+		pod, _ = podspec.WithoutDefaultUser(pod)
+	}
 	created, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
-		return p.options.Client.Pods(p.Namespace()).Create(ctx, pod, options)
+		return kube.Hedge(ctx, func(ctx context.Context) (*corev1.Pod, error) {
+			return p.options.Client.Pods(p.Namespace()).Create(ctx, pod.DeepCopy(), options)
+		})
 	})
+	if _, hasDefault := podspec.WithoutDefaultUser(pod); hasDefault && kube.IsUIDRefused(err) {
+		p.assignsUIDs.Store(true)
+		return p.createPod(ctx, pod, dryRun)
+	}
 	if lacksWebhooksPart(pod, err) {
 		return nil, p.noWebhook()
 	}
@@ -126,55 +138,6 @@ func (p *Pool) noWebhook() error {
 		return problem.Errorf(problem.WebhookSkipsNamespace, "%s, since it never acts in %s", text, namespace)
 	}
 	return problem.New(problem.WebhookMissing, text)
-}
-
-// fillIn fills in the contract, unless the Spec leaves that to the webhook.
-func (p *Pool) fillIn(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
-	if spec.WrapperImage == "" {
-		return pod, nil
-	}
-	if !templating.NeedsImage(pod) {
-		return podspec.Fill(pod, spec.WrapperImage, image.Config{})
-	}
-	config, err := p.resolve(ctx, pod)
-	if err != nil {
-		return nil, &problem.Error{Reason: problem.ImageLookup, Err: err}
-	}
-	return podspec.Fill(pod, spec.WrapperImage, config)
-}
-
-func (p *Pool) resolve(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
-	request, err := podspec.ImageRequest(pod)
-	if err != nil {
-		return image.Config{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
-	defer cancel()
-	return p.options.Images.Resolve(ctx, request)
-}
-
-// Preview returns a slot's pod as it would be sent or, with onServer set, as it would be stored.
-func (p *Pool) Preview(ctx context.Context, spec *podspec.Spec, slot int, onServer bool) (*corev1.Pod, error) {
-	pod, err := p.fillIn(ctx, spec, spec.Pod(p.Namespace(), slot, onServer || spec.WrapperImage != ""))
-	if err != nil || !onServer {
-		return pod, err
-	}
-	// The slot may be in use, and a dry run checks that too.
-	name := pod.Name
-	pod.Name = ""
-	pod.GenerateName = name + "-"
-	pod, err = p.submit(ctx, pod, true)
-	if err != nil {
-		return nil, err
-	}
-	if len(templating.Check(pod)) > 0 {
-		return nil, p.noWebhook()
-	}
-	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
-	pod.Name = name
-	pod.GenerateName = ""
-	pod.UID = ""
-	return pod, nil
 }
 
 func (p *Pool) createService(ctx context.Context, service *corev1.Service) error {

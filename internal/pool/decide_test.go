@@ -200,7 +200,7 @@ func scheduledPod(t *testing.T) *corev1.Pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pod, err := podspec.Fill(spec.Pod("ns", 0, false), "registry.example/wrapper", image.Config{})
+	pod, err := podspec.Fill(spec.Pod("ns", 0, false), podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -142,14 +142,17 @@ func (f *Function) begin(r *record, slot int) {
 		refreshImage: l.policy.RefreshImage,
 		turn:         f.turn,
 		isFirst:      f.starts == 0,
-		// Only so many are passed over, since new pods would then fare no better.
-		mayPassOver: r.pod != nil && !l.attached && len(l.inState(unreachable)) < max(l.policy.MaxPods, 1),
+		mayPassOver:  l.mayPassOver(),
+		nodeToAvoid:  l.nodeToAvoid(time.Now()),
 	}
 	f.turn = nil
 	f.starts++
 	f.pool.background(func() {
 		conn, err := s.run(f.pool.life)
-		f.update(func(*ledger) { f.noteStart(r, conn, err) })
+		f.update(func(*ledger) {
+			r.pod = s.pod
+			f.noteStart(r, conn, err)
+		})
 	})
 }
 
@@ -158,13 +161,13 @@ func (f *Function) noteStart(r *record, conn *Connection, err error) {
 	if err == nil {
 		r.state = ready
 		r.conn = conn
-		r.pod = conn.Pod
 		r.capacity = podspec.Concurrency(conn.Pod)
 		l.failure = startFailure{}
 		f.vanished = 0
 		return
 	}
-	if errors.Is(err, errUnreachable) {
+	if errors.Is(err, errUnreachable) && !l.attached {
+		l.noteSilence(r.pod, time.Now())
 		r.state = unreachable
 		return
 	}

@@ -86,6 +86,9 @@ type ledger struct {
 	// listedAt is when the last listing arrived. It is zero if a pod has gone since.
 	listedAt time.Time
 	failure  startFailure
+	// silentNode is that of the last pod which gave no sign of life, at silentSince.
+	silentNode  string
+	silentSince time.Time
 }
 
 func (l *ledger) inState(state podState) []*record {
@@ -96,6 +99,14 @@ func (l *ledger) inState(state podState) []*record {
 		}
 	}
 	return records
+}
+
+// mayPassOver bounds the pods that are given up as silent, since new ones would then fare no better.
+func (l *ledger) mayPassOver() bool {
+	if l.attached {
+		return len(l.inState(listed)) > 0
+	}
+	return len(l.inState(unreachable)) <= max(l.policy.MaxPods, 1)
 }
 
 func (l *ledger) remove(r *record) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -74,6 +75,8 @@ type Pool struct {
 	life  context.Context
 	end   context.CancelFunc
 	order creationOrder
+	// assignsUIDs is set once the cluster has refused our default uid.
+	assignsUIDs atomic.Bool
 	// closing keeps work from being added while Close waits for it.
 	closing sync.RWMutex
 	work    sync.WaitGroup

@@ -29,7 +29,12 @@ type start struct {
 	// isFirst is set for the Function's first start, and mayPassOver if a silent pod is to give errUnreachable.
 	isFirst     bool
 	mayPassOver bool
+	// nodeToAvoid has had a silent pod, or is "".
+	nodeToAvoid string
 
+	// created is set if the pod was not listed. silentSince is when the tries to connect began to go unanswered.
+	created     bool
+	silentSince time.Time
 	// reported is the last Progress.
 	reported Event
 }
@@ -39,7 +44,10 @@ func (s *start) run(ctx context.Context) (*Connection, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, p.options.ReadyTimeout, errNotInTime)
 	defer cancel()
 	defer s.reportEnd()
-	created := s.pod == nil
+	s.created = s.pod == nil
+	if !s.created && s.mayPassOver && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
+		return nil, errUnreachable
+	}
 	if err := s.ensureObjects(ctx); err != nil {
 		return nil, err
 	}
@@ -51,7 +59,7 @@ func (s *start) run(ctx context.Context) (*Connection, error) {
 		}
 	}
 	conn.Since = time.Now()
-	conn.Created = created
+	conn.Created = s.created
 	return conn, nil
 }
 
@@ -88,8 +96,14 @@ func (s *start) connectWithoutGreeting(ctx context.Context) *Connection {
 	if _, inCluster := route.(dial.Address); inCluster {
 		return nil
 	}
+	s.silentSince = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit/2)
+	defer cancel()
 	conn, err := dial.Open(ctx, route, s.target())
 	if err != nil {
+		if ctx.Err() == nil {
+			s.silentSince = time.Time{}
+		}
 		route.Close()
 		return nil
 	}

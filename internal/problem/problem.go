@@ -17,6 +17,7 @@ const (
 	ClusterUnreachable Reason = "ClusterUnreachable"
 	ConnectionStalled  Reason = "ConnectionStalled"
 	Unauthorized       Reason = "Unauthorized"
+	LoginFailed        Reason = "LoginFailed"
 	// PodsForbidden is a missing right on pods, and Forbidden any other.
 	PodsForbidden     Reason = "PodsForbidden"
 	Forbidden         Reason = "Forbidden"
@@ -28,6 +29,8 @@ const (
 	// WebhookUnreachable means that there was no reply at all, and WebhookDown any other failure to call it.
 	WebhookUnreachable Reason = "WebhookUnreachable"
 	WebhookDown        Reason = "WebhookDown"
+	// WebhookPortTaken means that some other server answers on its port.
+	WebhookPortTaken Reason = "WebhookPortTaken"
 
 	// PodCountQuota is a quota on the number of pods, and PodSizeQuota a quota or LimitRange on CPU or memory.
 	PodCountQuota Reason = "PodCountQuota"
@@ -39,7 +42,9 @@ const (
 	WrapperImagePull Reason = "WrapperImagePull"
 	ImageNeverPull   Reason = "ImageNeverPull"
 
-	PodNotReady     Reason = "PodNotReady"
+	PodNotReady Reason = "PodNotReady"
+	// Sandboxed means that a pod's runtime class keeps port-forward from its port.
+	Sandboxed       Reason = "Sandboxed"
 	PodBusy         Reason = "PodBusy"
 	OutOfMemory     Reason = "OutOfMemory"
 	RunnerTimeout   Reason = "RunnerTimeout"

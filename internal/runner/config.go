@@ -13,9 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -76,7 +77,7 @@ func (p *pods) reload(ctx context.Context) {
 		return
 	}
 	for _, warning := range next.template.Warnings {
-		p.log.Warn(warning)
+		p.warn(warning)
 	}
 	p.config.Store(&next)
 	if p.binaries != nil {
@@ -129,25 +130,7 @@ func (p *pods) readTemplate(ctx context.Context, before podspec.Template) (podsp
 	if p.opts.template != "" {
 		return podspec.LoadConfigMap(ctx, p.core, p.home, p.opts.template)
 	}
-	template, err := podspec.LoadPodTemplate(ctx, p.core, p.opts.namespace, "base-pod-template")
-	if isAbsent(err, before.IsPodTemplate()) {
-		template = podspec.Template{Source: "runner"}
-	} else if err != nil {
-		return template, err
-	}
-	services := p.dynamic.Resource(porchGroup.WithResource("servicetemplates")).Namespace(p.opts.namespace)
-	service, err := services.Get(ctx, "base-service-template", metav1.GetOptions{})
-	if isAbsent(err, false) {
-		return template, nil
-	}
-	if err != nil {
-		return template, err
-	}
-	text, err := yaml.Marshal(service.Object["template"])
-	if err != nil {
-		return template, err
-	}
-	return template.WithService("ServiceTemplate "+service.GetNamespace()+"/"+service.GetName(), text)
+	return podspec.LoadRunnerTemplate(ctx, p.core, p.opts.namespace, before.IsPodTemplate())
 }
 
 // publicPrefixes are where Porch takes images to need no pull secret.
@@ -155,11 +138,12 @@ var publicPrefixes = []string{"gcr.io/kpt-fn/", image.DefaultPrefix + "/"}
 
 func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.Policy) {
 	settings := podspec.Settings{
-		WrapperImage: o.wrapperImage,
-		Service:      true,
-		AsPorch:      !o.harden,
-		Network:      !o.harden,
-		TTL:          o.ttl,
+		WrapperImage:         o.wrapperImage,
+		WrapperArchitectures: version.Architectures(),
+		Service:              true,
+		AsPorch:              !o.harden,
+		Network:              !o.harden,
+		TTL:                  o.ttl,
 	}
 	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
 	running, _ := slices.Concat(c.template.Rewrites(), o.rewrites).Apply(ref) // building the pod reports it

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,7 +36,7 @@ func (p *pods) removePorchPods(ctx context.Context) error {
 	}
 	for i := range list.Items {
 		pod := &list.Items[i]
-		if !madeByPorch(pod) || len(pod.OwnerReferences) > 0 || pod.DeletionTimestamp != nil {
+		if !madeByPorch(pod) || !p.isLeftOver(pod.ObjectMeta) {
 			continue
 		}
 		p.log.Info("deleting a pod of Porch's runner", "pod", pod.Name)
@@ -44,6 +45,12 @@ func (p *pods) removePorchPods(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// isLeftOver does not hold for what was made since our start: porch-server may create such pods itself.
+func (p *pods) isLeftOver(object metav1.ObjectMeta) bool {
+	isOlder := object.CreationTimestamp.Time.Before(p.started.Truncate(time.Second)) // the timestamp is in whole seconds
+	return isOlder && len(object.OwnerReferences) == 0 && object.DeletionTimestamp == nil
 }
 
 func madeByPorch(pod *corev1.Pod) bool {
@@ -61,7 +68,7 @@ func (p *pods) removePorchServices(ctx context.Context) error {
 		return err
 	}
 	for _, s := range list.Items {
-		if s.Spec.Selector[templating.PorchLabel] != s.Name || len(s.OwnerReferences) > 0 {
+		if s.Spec.Selector[templating.PorchLabel] != s.Name || !p.isLeftOver(s.ObjectMeta) {
 			continue
 		}
 		err := services.Delete(ctx, s.Name, *metav1.NewPreconditionDeleteOptions(string(s.UID)))

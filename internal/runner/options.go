@@ -67,7 +67,7 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 	flags.StringVar(&o.authPath, "registry-auth-secret-path", "/var/tmp/config-secret/.dockerconfigjson",
 		"Docker config for private registries")
 	flags.StringVar(&o.authSecret, "registry-auth-secret-name", "auth-secret", "pull secret that is made of it for the pods")
-	flags.StringVar(&o.caDir, "tls-secret-path", "/var/tmp/tls-secret/", "directory with the registries' ca.crt or ca.pem")
+	flags.StringVar(&o.caDir, "tls-secret-path", "/var/tmp/tls-secret/", "directory with the registries' CA, such as ca.crt")
 	return flags.String("disable-runtimes", "", "comma-separated: exec, pod")
 }
 
@@ -79,9 +79,10 @@ func (o *options) addOwnFlags(flags *flag.FlagSet) {
 	flags.DurationVar(&o.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "how long a pod may take to start")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on accepting calls after SIGTERM")
 	flags.DurationVar(&o.reloadInterval, "reload-interval", 10*time.Second, "how often templates and FunctionConfigs are read")
-	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute, "how long a tag's digest is used before it is looked up again")
+	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute,
+		"how long a floating tag's digest is used before it is looked up again; a full version's, 1440 times as long")
 	flags.BoolVar(&o.removePorchs, "remove-porch-pods", true,
-		"delete the pods and Services that Porch's runner left in --pod-namespace")
+		"delete the pods and Services that Porch's runner made in --pod-namespace before this one started")
 	flags.StringVar(&o.tls.cert, "tls-cert-file", "", "serve TLS with this certificate")
 	flags.StringVar(&o.tls.key, "tls-key-file", "", "and this key")
 	flags.StringVar(&o.tls.clientCA, "tls-client-ca-file", "", "require a client certificate that these CAs signed")
@@ -117,10 +118,7 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	o.useExec = !slices.Contains(off, "exec")
 	o.usePods = !slices.Contains(off, "pod")
 	if o.privateTLS && o.registries.CAFile == "" {
-		o.registries.CAFile = filepath.Join(o.caDir, "ca.crt")
-		if _, err := os.Stat(o.registries.CAFile); err != nil {
-			o.registries.CAFile = filepath.Join(o.caDir, "ca.pem")
-		}
+		o.registries.CAFile = findCA(o.caDir)
 	}
 	var errs []error
 	fail := func(failed bool, text string) {
@@ -139,6 +137,16 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	fail((o.tls.cert == "") != (o.tls.key == "") || (o.tls.cert == "" && o.tls.clientCA != ""),
 		"TLS needs both --tls-cert-file and --tls-key-file")
 	return o, errors.Join(errs...)
+}
+
+// findCA tries the names that Porch does. With none there it returns the first, for the error to name.
+func findCA(dir string) string {
+	for _, name := range []string{"ca.crt", "ca.pem", "cacert.pem", "ca-bundle.crt", "root.crt"} {
+		if isFile(filepath.Join(dir, name)) {
+			return filepath.Join(dir, name)
+		}
+	}
+	return filepath.Join(dir, "ca.crt")
 }
 
 func (o *options) level() slog.Level {

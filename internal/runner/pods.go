@@ -31,6 +31,7 @@ const startBackoff = 2 * time.Second
 type pods struct {
 	opts      *options
 	log       *slog.Logger
+	warn      func(string)
 	telemetry *telemetry
 	registry  *registry
 	// binaries is nil when that runtime is disabled.
@@ -40,8 +41,9 @@ type pods struct {
 	core    *kube.Client
 	dynamic dynamic.Interface
 	// home is the runner's own namespace.
-	home   string
-	config atomic.Pointer[config]
+	home    string
+	started time.Time
+	config  atomic.Pointer[config]
 }
 
 func loadRESTConfig() (*rest.Config, error) {
@@ -72,6 +74,7 @@ func (p *pods) start(life context.Context) error {
 	}
 	home, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 	p.home = cmp.Or(strings.TrimSpace(string(home)), "porch-system")
+	p.started = time.Now()
 	p.core = &kube.Client{CoreV1Interface: core}
 	p.pool = pool.New(pool.Options{
 		Client:       p.core,
@@ -94,6 +97,31 @@ func (p *pods) start(life context.Context) error {
 	go every(life, p.opts.reloadInterval, p.reload)
 	go every(life, p.opts.scanInterval, p.scan)
 	return nil
+}
+
+// followBinaries is start for a runner with no pods, which reads only the FunctionConfigs, if it has a cluster.
+func (p *pods) followBinaries(life context.Context) {
+	rest, err := loadRESTConfig()
+	if err == nil {
+		p.dynamic, err = dynamic.NewForConfig(rest)
+	}
+	if err != nil {
+		return
+	}
+	var current config
+	reload := func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
+		defer cancel()
+		functions, err := p.readFunctionConfigs(ctx, len(current.functions) > 0)
+		if err != nil {
+			p.logError("cannot read the FunctionConfigs", err)
+			return
+		}
+		current.functions = functions
+		p.binaries.update(current.binaries(p.opts.prefix))
+	}
+	reload(life)
+	go every(life, p.opts.reloadInterval, reload)
 }
 
 // every first waits for one interval.

@@ -36,6 +36,7 @@ func must[T any](value T, err error) T {
 
 // start runs a runner without pods, whose one function is a shell.
 func start(t *testing.T) (client porchpb.FunctionEvaluatorClient, stop func()) {
+	t.Setenv("KUBECONFIG", "absent")
 	dir := t.TempDir()
 	must(0, os.Symlink("/bin/sh", filepath.Join(dir, "sh")))
 	const config = "functions: [{function: sh, images: ['sh:v1.2.0']}, {function: absent, images: ['gone:v1']}]"
@@ -75,14 +76,18 @@ func TestExecutableEvaluator(t *testing.T) {
 		{"", "", "../../../../../bin/sh", ok, codes.InvalidArgument, "not below --functions"},
 		{"No Name", "", "", ok, codes.InvalidArgument, "no image name"},
 		{"sh:v1.2.0", "", "", ok + "; echo 'results: [bad]'; echo why >&2; exit 4", codes.Internal, "exit code 4\n" +
-			"results: [bad]\nstderr: why"},
+			"[info]: bad\nstderr: why"},
+		{"sh:v1.2.0", "", "", `printf '# c\n  items: []\n  kind: ResourceList\n---\n'`, codes.OK, ""},
+		{"sh:v1.2.0", "", "", ok + "; echo 'items: [a'", codes.Internal, `/fn/sh:v1.2.0": yaml: line`},
+		{"sh:v1.2.0", "", "", ok + "; echo ---; " + ok, codes.Internal, "a second document begins on line 2"},
 		{"sh:v1.2.0", "", "", ok + "; printf %600s", codes.ResourceExhausted, "has 619 bytes"},
 		// These are gRPC's words, from before it reads the message.
 		{"sh:v1.2.0", "", "", strings.Repeat("#", 3<<20), codes.ResourceExhausted, "larger than max"},
 	} {
 		_, err := client.EvaluateFunction(t.Context(),
 			&porchpb.EvaluateFunctionRequest{Image: c.image, Tag: c.tag, ExecPath: c.execPath, ResourceList: []byte(c.script)})
-		if status.Code(err) != c.code || !strings.Contains(status.Convert(err).Message(), c.text) {
+		message := status.Convert(err).Message()
+		if status.Code(err) != c.code || !strings.Contains(message, c.text) || strings.Contains(message, "rpc error") {
 			t.Errorf("%s, %.80q: got %v", c.image, c.script, err)
 		}
 	}

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/utils/lru"
 
 	"go.opentelemetry.io/otel/attribute"
 	otelcodes "go.opentelemetry.io/otel/codes"
@@ -25,6 +28,9 @@ import (
 
 // maxCalls bounds the calls in the runner, for all functions together.
 const maxCalls = 1024
+
+// fullVersionTTLs makes --tag-ttl's minute a day for a tag such as v1.2.3, which is not meant to move.
+const fullVersionTTLs = 24 * 60
 
 // noEvaluator is the Kind of a call that was refused before one was chosen.
 const noEvaluator host.Kind = "none"
@@ -53,15 +59,16 @@ func newService(life context.Context, opts *options, log *slog.Logger, t *teleme
 	if err != nil {
 		return nil, err
 	}
+	warn := warnOnce(log)
 	config := host.Config{
 		Prefix:      opts.prefix,
 		Rewrites:    opts.rewrites,
 		Allowed:     opts.registries.Allowed,
 		Registry:    registry,
-		Recheck:     image.RecheckPolicy{Scope: image.AllTags, MaxAge: opts.tagTTL},
+		Recheck:     image.RecheckPolicy{Scope: image.AllTags, MaxAge: opts.tagTTL, FullVersionMaxAge: fullVersionTTLs * opts.tagTTL},
 		PinByDigest: true,
 		Scripts:     opts.scripts,
-		Warn:        func(warning string) { log.Warn(warning) },
+		Warn:        warn,
 		OnRecheckFailed: func(ref image.Ref, err error) {
 			log.Warn("keeping the last answer", "image", ref.String(), "error", err.Error())
 		},
@@ -72,8 +79,12 @@ func newService(life context.Context, opts *options, log *slog.Logger, t *teleme
 		}
 		config.Binaries = s.binaries
 	}
+	cluster := &pods{opts: opts, log: log, warn: warn, telemetry: t, registry: registry, binaries: s.binaries}
+	if !opts.usePods && opts.useExec {
+		cluster.followBinaries(life)
+	}
 	if opts.usePods {
-		s.pods = &pods{opts: opts, log: log, telemetry: t, registry: registry, binaries: s.binaries}
+		s.pods = cluster
 		if err := s.pods.start(life); err != nil {
 			return nil, err
 		}
@@ -83,6 +94,20 @@ func newService(life context.Context, opts *options, log *slog.Logger, t *teleme
 	}
 	s.runtime = fnruntime.NewHosted(config)
 	return s, nil
+}
+
+// warnOnce spares the log a template's warning for each function that uses it.
+func warnOnce(log *slog.Logger) func(string) {
+	var mu sync.Mutex
+	said := lru.New(256)
+	return func(warning string) {
+		mu.Lock()
+		defer mu.Unlock()
+		if _, isRepeated := said.Get(warning); !isRepeated {
+			said.Add(warning, true)
+			log.Warn(warning)
+		}
+	}
 }
 
 func (s *service) close() {

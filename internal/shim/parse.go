@@ -44,7 +44,9 @@ type Request struct {
 
 // WithoutDefaults returns the variables less the two that kustomize gives every function, asked or not.
 func WithoutDefaults(env []string) []string {
-	return slices.DeleteFunc(env, func(pair string) bool { return pair == "LOG_TO_STDERR=true" || pair == "STRUCTURED_RESULTS=true" })
+	return slices.DeleteFunc(env, func(pair string) bool {
+		return pair == "LOG_TO_STDERR=true" || pair == "STRUCTURED_RESULTS=true"
+	})
 }
 
 // Parse reads a runtime's arguments, and refuses by name what it cannot do.

@@ -4,6 +4,7 @@ package trial
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -11,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -28,6 +31,8 @@ type Trial struct {
 	Pool     *pool.Pool
 	Template podspec.Template
 	Settings podspec.Settings
+	// Image is the wrapper's, if it is known. Otherwise the webhook supplies it.
+	Image string
 }
 
 var echoArgv = []string{"/wrapper-server/wrapper-server", "echo"}
@@ -56,7 +61,11 @@ func (t Trial) dryRun(ctx context.Context, name string, argv []string) (*corev1.
 
 // Admit returns the wrapper image that a new pod would get. It needs no registry.
 func (t Trial) Admit(ctx context.Context) (string, error) {
-	pod, err := t.dryRun(ctx, podspec.TrialImage, echoArgv)
+	name := cmp.Or(t.Settings.WrapperImage, t.Image, podspec.TrialImage)
+	if name == podspec.TrialImage {
+		t.Settings.Annotations = labels.Merge(t.Settings.Annotations, labels.Set{podspec.TrialAnnotation: "true"})
+	}
+	pod, err := t.dryRun(ctx, name, echoArgv)
 	if err != nil {
 		return "", err
 	}

@@ -25,7 +25,7 @@ type Refusal struct {
 }
 
 func (r Refusal) Error() string {
-	return "the pods of " + r.Workload.String() + " are refused: " + r.Reason
+	return "the pods of " + r.String() + " are refused: " + r.Reason
 }
 
 // Refusal returns why a workload's new pods are refused, if they are and the caller may see it.

@@ -157,7 +157,7 @@ func TestPorchProtocol(t *testing.T) {
 		`yes`:                                   {codes.ResourceExhausted, "limit of 4000 bytes; raise --max-request-body-size"},
 		strings.Repeat("#", 1001):               {codes.ResourceExhausted, "1001 bytes"},
 		`printf 'results:\n- message: bad\nkind: ResourceList\n'; echo why >&2; exit 3`: {
-			codes.Internal, "failed to evaluate function \"fn\": exit code 3\nresults:\n- message: bad\nstderr: why",
+			codes.Internal, "failed to evaluate function \"fn\": exit code 3\n[info]: bad\nstderr: why",
 		},
 	} {
 		reply, err := porchpb.NewFunctionEvaluatorClient(s.Conn).
@@ -171,7 +171,7 @@ func TestPorchProtocol(t *testing.T) {
 		Conn: s.Conn,
 	}.Evaluate(t.Context(), evaluator.Call{Stdin: []byte(`echo results: [x]; echo why >&2; exit 3`)})
 	s.must(err)
-	if out.ExitCode != 3 || string(out.Stderr) != "why\n" || !strings.HasSuffix(string(out.Stdout), "results: [x]\n") {
+	if out.ExitCode != 3 || string(out.Stderr) != "why\n" || !strings.HasSuffix(string(out.Stdout), "results:\n- x\n") {
 		t.Errorf("the details give %+v", out)
 	}
 	health, err := grpc_health_v1.NewHealthClient(s.Conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{})

@@ -15,6 +15,14 @@ spec:
       labels:
         app.kubernetes.io/name: fnrunner-server
     spec:
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: fnrunner-server
       serviceAccountName: fnrunner-server
       enableServiceLinks: false
       terminationGracePeriodSeconds: 310 # for a call of the full five minutes

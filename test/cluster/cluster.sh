@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
-# A real single-node Kubernetes (etcd, API server, controller manager, scheduler, kubelet,
+# A real Kubernetes (etcd, API server, controller manager, scheduler, kubelet,
 # kube-proxy, containerd, runc) and an OCI registry, with no Docker and no image pulled from outside.
 # Everything runs in its own network and mount namespaces, with no route off the machine. Needs root.
 #
 #   cluster.sh up | down      start it, after installing what it needs; or remove it
+#   cluster.sh add-node       add node-2, with its own kubelet, containerd and namespaces
+#   cluster.sh remove-node    remove it again
+#   cluster.sh cut | mend     drop all packets between the nodes, or stop doing so
 #   cluster.sh exec CMD...    run CMD on the node, with KUBECONFIG set and bin/ on PATH
 #   cluster.sh check          say what this machine lacks to run it
 #   cluster.sh tools          only install Kubernetes and etcd, which needs micromamba and no root
@@ -14,9 +17,14 @@ set -euo pipefail
 STATE=${CLUSTER_STATE:-/var/tmp/fnrunner-cluster}
 TOOLS=${CLUSTER_TOOLS:-/var/tmp/fnrunner-tools}
 CGROUP=$(basename "$STATE")
+SELF=$(realpath "$0")
 NODE_IP=10.200.0.1
 REGISTRY=$NODE_IP:5000
 POD_CIDR=10.244.0.0/16
+NODE2_IP=10.201.0.2
+NODE2_GATEWAY=10.201.0.1
+NODE2_POD_CIDR=10.245.0.0/16
+CLUSTER_CIDR=10.244.0.0/15
 SERVICE_CIDR=10.96.0.0/16
 DEBS=(containerd runc containernetworking-plugins docker-registry dnsmasq-base iptables conntrack iproute2
   busybox-static openssl procps)
@@ -70,7 +78,7 @@ wait_for() {
   return 1
 }
 
-start() { local name=$1; shift; "$@" >"$STATE/log/$name.log" 2>&1 & echo $! >"$STATE/$name.pid"; }
+start() { local name=$1; shift; "$@" >"log/$name.log" 2>&1 & echo $! >"$name.pid"; }
 
 write_config() {
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -keyout tls.key -out tls.crt -subj /CN=kubernetes \
@@ -87,22 +95,27 @@ version: 0.1
 storage: {filesystem: {rootdirectory: $STATE/registry}, delete: {enabled: true}}
 http: {addr: "$REGISTRY"}
 END
-  mkdir -p cni "hosts/$REGISTRY"
+  mkdir -p "hosts/$REGISTRY"
   printf 'server = "http://%s"\n[host."http://%s"]\n' "$REGISTRY" "$REGISTRY" >"hosts/$REGISTRY/hosts.toml"
+}
+
+# Writes a node's files into the current directory. The arguments are its pods' CIDR and its cgroup.
+write_node_config() {
+  mkdir -p cni
   cat >cni/10-pods.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
- "hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "$STATE/ipam", "subnet": "$POD_CIDR",
+ "hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "$PWD/ipam", "subnet": "$1",
  "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
   # restrict_oom_score_adj and KubeletInUserNamespace let the node run without CAP_SYS_RESOURCE.
   cat >containerd.toml <<END
 version = 2
-root = "$STATE/containerd"
+root = "$PWD/containerd"
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "$REGISTRY/pause:1"
   restrict_oom_score_adj = true
   disable_apparmor = true
-  cni = { bin_dir = "/usr/lib/cni", conf_dir = "$STATE/cni" }
+  cni = { bin_dir = "/usr/lib/cni", conf_dir = "$PWD/cni" }
   registry = { config_path = "$STATE/hosts" }
 END
   cat >kubelet.yaml <<END
@@ -114,13 +127,13 @@ authorization: {mode: AlwaysAllow}
 featureGates: {KubeletInUserNamespace: true}
 cgroupDriver: cgroupfs
 cgroupsPerQOS: true
-cgroupRoot: /$CGROUP
+cgroupRoot: /$2
 enforceNodeAllocatable: []
 failSwapOn: false
 resolvConf: ""
 clusterDomain: cluster.local
 clusterDNS: [$NODE_IP]
-podLogsDir: $STATE/log/pods
+podLogsDir: $PWD/log/pods
 evictionHard: {nodefs.available: 0%, imagefs.available: 0%}
 imageGCHighThresholdPercent: 100
 registryPullQPS: 0
@@ -148,22 +161,88 @@ serve_dns() {
   done | while read -r ip name; do echo "$ip $name.cluster.local $name" >"dns/$name"; done
 }
 
+prepare_node() {
+  mount --make-rshared /
+  for d in /run /var/lib/{kubelet,cni} /var/log/containers; do mkdir -p "$d"; mount -t tmpfs tmpfs "$d"; done
+  cgroups "$1" | xargs mkdir -p
+  ip link set lo up
+  sysctl -qw net.ipv4.ip_forward=1
+}
+
+start_kubelet() {
+  start kubelet kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$PWD/kubelet" \
+    --cert-dir "$PWD/kubelet-pki" --node-ip "$2" --hostname-override "$1"
+  start proxy kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override "$1" --cluster-cidr $CLUSTER_CIDR \
+    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+}
+
+# Runs as PID 1 of namespaces inside the first node's, and so ends with it.
+second_node() {
+  cd "$STATE/node-2"
+  prepare_node "$CGROUP-2"
+  wait_for "the link" ip addr add $NODE2_IP/24 dev uplink
+  ip link set uplink up
+  ip route add default via $NODE2_GATEWAY
+  write_node_config $NODE2_POD_CIDR "$CGROUP-2"
+  start containerd containerd --config containerd.toml
+  wait_for containerd ctr version
+  import_pause_image >/dev/null
+  start_kubelet node-2 $NODE2_IP
+  wait
+}
+
+add_node() {
+  [ ! -e "$STATE/node-2" ] || { echo "node-2 is there already" >&2; return 1; }
+  mkdir -p "$STATE/node-2/log"
+  setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$SELF" second_node </dev/null >"$STATE/node-2/log/node.log" 2>&1 &
+  echo $! >"$STATE/node-2/pid"
+  wait_for "node-2's namespaces" pgrep -P $!
+  ip link add node2 type veth peer name uplink netns $!
+  ip addr add $NODE2_GATEWAY/24 dev node2
+  ip link set node2 up
+  ip route add $NODE2_POD_CIDR via $NODE2_IP
+  wait_for node-2 kubectl wait --for condition=Ready node/node-2 --timeout 0
+}
+
+remove_node() {
+  [ -e "$STATE/node-2" ] || return 0
+  mend
+  kubectl delete node node-2 --ignore-not-found
+  kubectl get pods -A --field-selector spec.nodeName=node-2 -o json | kubectl delete --force --ignore-not-found -f - 2>/dev/null || true
+  local pid; pid=$(cat "$STATE/node-2/pid")
+  pkill -KILL -P "$pid" || true
+  wait_for "node-2 to stop" test ! -e "/proc/$pid/ns/net"
+  ip link delete node2 2>/dev/null || true
+  remove_cgroups "$CGROUP-2"
+  rm -rf "$STATE/node-2"
+}
+
+in_second_node() { nsenter -t "$(cat "$STATE/node-2/pid")" -n "$@"; }
+
+# Neither side gets a reset, as when a node loses its power.
+cut_off() {
+  in_second_node iptables -t raw -A PREROUTING -i uplink -j DROP
+  iptables -t raw -A PREROUTING -i node2 -j DROP
+}
+
+mend() {
+  while in_second_node iptables -t raw -D PREROUTING -i uplink -j DROP 2>/dev/null; do :; done
+  while iptables -t raw -D PREROUTING -i node2 -j DROP 2>/dev/null; do :; done
+}
+
 # Runs as PID 1 of the node's namespaces, so ending it ends every process and mount of the cluster.
 node() {
   cd "$STATE"
-  mount --make-rshared /
-  for d in /run /var/lib/{kubelet,cni} /var/log/containers; do mkdir -p "$d"; mount -t tmpfs tmpfs "$d"; done
-  cgroups | xargs mkdir -p
+  prepare_node "$CGROUP"
   echo "nameserver $NODE_IP" >resolv.conf
   mount --bind resolv.conf /etc/resolv.conf
-  ip link set lo up
   ip link add node0 type veth peer name dead-end
   ip addr add $NODE_IP/24 dev node0
   ip link set node0 up
   ip link set dead-end up
   ip route add $SERVICE_CIDR dev node0
-  sysctl -qw net.ipv4.ip_forward=1
   write_config >/dev/null
+  write_node_config $POD_CIDR "$CGROUP"
 
   start etcd etcd --data-dir etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
   start registry docker-registry serve registry.yaml
@@ -179,19 +258,18 @@ node() {
   start controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --root-ca-file tls.crt --service-account-private-key-file tls.key
   start scheduler kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
-  start kubelet kubelet --config kubelet.yaml --kubeconfig kubeconfig --root-dir "$STATE/kubelet" \
-    --cert-dir "$STATE/kubelet-pki" --node-ip $NODE_IP --hostname-override node
-  start proxy kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr $POD_CIDR \
-    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+  start_kubelet node $NODE_IP
   start dns serve_dns
   wait_for "the node" kubectl wait --for condition=Ready node/node --timeout 0
   wait_for "the default service account" kubectl get serviceaccount default
+  readlink /proc/self/ns/net >netns
   touch ready
   wait
 }
 
 # A kubelet removes the pod cgroups that it does not know, so each cluster has a cgroup tree of its own.
-cgroups() { findmnt -lnt cgroup,cgroup2 -o TARGET | sed "s|$|/$CGROUP|"; }
+cgroups() { findmnt -lnt cgroup,cgroup2 -o TARGET | sed "s|$|/$1|"; }
+remove_cgroups() { cgroups "$1" | xargs -I{} find {} -depth -type d -delete 2>/dev/null || true; }
 # After a reboot the pid file names some other process, so its command line is checked too.
 running() { [ -e "$STATE/pid" ] && grep -qas kill-child "/proc/$(cat "$STATE/pid")/cmdline"; }
 node_pid() { { running && pgrep -P "$(cat "$STATE/pid")"; } || { echo "no cluster is running; start it with: $0 up" >&2; return 1; }; }
@@ -206,7 +284,7 @@ up() {
   install_tools
   down
   mkdir -p "$STATE/log"
-  setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$(realpath "$0")" node \
+  setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$SELF" node \
     </dev/null >"$STATE/log/node.log" 2>&1 &
   echo $! >"$STATE/pid"
   wait_for "the cluster" settled
@@ -221,12 +299,16 @@ down() {
     wait_for "the cluster to stop" test ! -e "/proc/$pid/ns/net"
   fi
   [ -e "$STATE/pid" ] || return 0
-  cgroups | xargs -I{} find {} -depth -type d -delete 2>/dev/null || true
+  remove_cgroups "$CGROUP"
+  remove_cgroups "$CGROUP-2"
   rm -rf "$STATE"
 }
 
 case ${1:-} in
-  up | down | check | tools | node) "$1" ;;
+  up | down | check | tools | node | second_node) "$1" ;;
+  add-node | remove-node | cut | mend) # these run on the first node
+    [ "$(readlink /proc/self/ns/net)" = "$(cat "$STATE/netns" 2>/dev/null)" ] || exec "$SELF" exec "$SELF" "$1"
+    case $1 in add-node) add_node ;; remove-node) remove_node ;; cut) cut_off ;; mend) mend ;; esac ;;
   exec) shift; [ "$(id -u)" = 0 ] || check; pid=$(node_pid); exec nsenter -t "$pid" -n -m -p --wdns="$PWD" setpriv --pdeathsig TERM "$@" ;;
-  *) echo "usage: $0 up | down | check | tools | exec CMD..." >&2; exit 2 ;;
+  *) echo "usage: $0 up | down | add-node | remove-node | cut | mend | check | tools | exec CMD..." >&2; exit 2 ;;
 esac

@@ -37,7 +37,8 @@ func (u *user) runJob(name string, pod corev1.PodSpec, uid int64, dir, file stri
 			VolumeMounts: []corev1.VolumeMount{{Name: "origin", MountPath: "/origin"}},
 		}
 	}
-	steps := slices.Concat([]corev1.Container{busybox("checkout", "busybox", "tar", "-xomf", "/origin/source.tar", "--no-same-permissions")}, pod.Containers,
+	checkout := busybox("checkout", "busybox", "tar", "-xomf", "/origin/source.tar", "--no-same-permissions")
+	steps := slices.Concat([]corev1.Container{checkout}, pod.Containers,
 		[]corev1.Container{busybox("show", "cat", file)})
 	for i := range steps {
 		steps[i].WorkingDir = cmp.Or(steps[i].WorkingDir, "/source")

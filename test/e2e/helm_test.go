@@ -103,6 +103,7 @@ func TestArgoCDExamplesForKustomizeAndHelm(t *testing.T) {
 	}
 	text := u.kubectl("get", "configmap", "fnrunner-helm-plugin", "-o", `jsonpath={.data.plugin\.yaml}`)
 	u.must(yaml.Unmarshal([]byte(text), &config))
-	logs, _ = u.runJob("helm", repoServer("argocd/helm-patch.yaml", config.Spec.Generate.Command...), 999, example("helm"), "Chart.yaml")
+	generate := repoServer("argocd/helm-patch.yaml", config.Spec.Generate.Command...)
+	logs, _ = u.runJob("helm", generate, 999, example("helm"), "Chart.yaml")
 	contains(u, logs["fnrunner-helm"], "name: app-web", "owner: payments", "kind: PodDisruptionBudget")
 }

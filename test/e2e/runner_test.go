@@ -130,6 +130,7 @@ func TestRunnerConfiguration(t *testing.T) {
 			"ports: [{port: 9446}]}}",
 	)
 	r.fns.kubectl("run", "bystander", "--image", probeImage, "--restart", "Never")
+	r.fns.kubectl("wait", "--for", "condition=Ready", "pod/probe-1234", "--timeout", "2m") // and so is older than the runner
 	r.deploy(deployment{
 		args: []string{
 			"--config=/files/exec.yaml",
@@ -144,6 +145,8 @@ func TestRunnerConfiguration(t *testing.T) {
 			initContainers: [{name: fill, image: "` + busyboxImage + `", command: [cp, /bin/busybox, /out/cat], volumeMounts: [{name: bin, mountPath: /out}]}],
 			containers: [{name: function-runner, volumeMounts: [{name: files, mountPath: /files}, {name: bin, mountPath: /bin}]}]`,
 	})
+	r.fns.kubectl("run", "live", "--image", probeImage, "-l", "fn.kpt.dev/image=live",
+		"--annotations", "fn.kpt.dev/template-version=1", "--port", "9446", "--expose")
 	contains(r.user, r.metrics(), "fnrunner_cold_starts_total 2")
 	r.expect(request("local.test/cat:v1"), codes.OK)
 	r.expect(request(busyboxImage), codes.OK)
@@ -160,9 +163,10 @@ func TestRunnerConfiguration(t *testing.T) {
 	r.pushProbe("fn:dev", edition("2"))
 	r.eventually(request(dev, "env=EDITION"), "env=2")
 
-	r.await("all to go but the bystander, and the pod with the long life and its Service", func() bool {
+	r.await("all to go but the bystander, the pod with the long life, Porch's new one, and their Services", func() bool {
 		left := r.fns.kubectl("get", "pods,services", "-o", "name")
-		return strings.Count(left, "\n") == 3 && strings.Count(left, "/set-namespace-") == 2 && strings.Contains(left, "bystander")
+		return strings.Count(left, "\n") == 5 && strings.Count(left, "/set-namespace-") == 2 &&
+			strings.Count(left, "/live\n") == 2 && strings.Contains(left, "bystander")
 	})
 	r.expect(request(probeImage), codes.OK)
 }
@@ -233,8 +237,23 @@ spec:
 			"jsonpath={.metadata.finalizers}{.status.functionRunnerObservedGeneration}"),
 		"1",
 	)
+	r.fns.fn("prune").ok("Nothing to prune")
+	equal(r.user, strings.Count(r.kubectl("logs", r.lastPod), "runs fnrunner's own image"), 1)
 	r.fns.kubectl("delete", "functionconfig", "probe")
 	r.eventually(request(probeImage, "env=FROM"), "env=base")
+	r.fns.kubectl("delete", "servicetemplate", "base-service-template")
+	equal(r.user, strings.Count(r.fns.fn("prune", "--dry-run").ok().stdout, "(outdated)"), len(r.fns.pods()))
+
+	t.Log("a runner without pods still reads the FunctionConfigs")
+	r.fns.apply(`{apiVersion: config.porch.kpt.dev/v1alpha1, kind: FunctionConfig, metadata: {name: binary},
+  spec: {image: binary, binaryExecutor: {tags: [v1], path: /bin/cat}}}`)
+	r.kubectl("delete", "deployment,service", "function-runner", "--cascade=foreground")
+	r.deploy(deployment{
+		args: []string{"--disable-runtimes=pod"},
+		patch: `volumes: [{name: bin, emptyDir: {}}], containers: [{name: function-runner, volumeMounts: [{name: bin, mountPath: /bin}]}],
+			initContainers: [{name: fill, image: "` + busyboxImage + `", command: [cp, /bin/busybox, /out/cat], volumeMounts: [{name: bin, mountPath: /out}]}]`,
+	})
+	r.expect(request("binary:v1"), codes.OK)
 }
 
 func TestRunnerGoesThroughTheServiceInAMesh(t *testing.T) {
@@ -254,7 +273,7 @@ func TestRunnerWithAPrivateRegistry(t *testing.T) {
 	r := newRunner(parallelUser(t))
 	private := r.startPrivateRegistry()
 	r.createPullSecret("login", private, registryPassword)
-	r.kubectl("create", "secret", "generic", "ca", "--from-file", "ca.pem="+private.caFile)
+	r.kubectl("create", "secret", "generic", "ca", "--from-file", "ca-bundle.crt="+private.caFile)
 	r.deploy(deployment{
 		args: []string{"--enable-private-registries=true", "--enable-private-registry-tls", "--tag-ttl=1ms"},
 		patch: `volumes: [{name: login, secret: {secretName: login}}, {name: ca, secret: {secretName: ca}}],

@@ -153,8 +153,11 @@ func TestPlatforms(t *testing.T) {
 	u.write("zones.yaml",
 		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: "+
 			"[{key: zone, operator: DoesNotExist}]}]}}}")
-	u.fn("eval", "pkg", "-i", ref, "--pod-spec", "zones.yaml", "--pod-ready-timeout", "5s").
-		fails("didn't match Pod's node affinity")
+	u.fn("eval", "pkg", "-i", ref).fails("is for "+foreign+", and fnrunner's wrapper for "+runtime.GOARCH, "any-architecture")
+	u.fn("create", ref, "--dry-run=server", "--pod-annotation", "fnrunner.dev/any-architecture=true", "-o", "yaml").
+		ok().lacks("affinity")
+	u.fn("create", probeImage, "--pod-spec", "zones.yaml", "--dry-run=server", "-o", "jsonpath={..matchExpressions}").
+		ok(`"DoesNotExist"},{"key":"kubernetes.io/arch","operator":"In","values":["` + runtime.GOARCH + `"]}`)
 }
 
 func TestMisbehavingRegistries(t *testing.T) {
@@ -164,7 +167,7 @@ func TestMisbehavingRegistries(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch rest, slow := strings.CutPrefix(r.URL.Path, "/v2/slow/"); {
 		case slow:
-			if strings.Contains(rest, "/manifests/") {
+			if r.Method == http.MethodHead {
 				manifests.Add(1)
 			}
 			select {

@@ -51,7 +51,8 @@ func TestSavedScript(t *testing.T) {
 	needKpt(t)
 	u := parallelUser(t).withRuntimes()
 	u.write("pkg/Kptfile", "apiVersion: kpt.dev/v1\nkind: Kptfile\nmetadata:\n  name: pkg\n")
-	const script = "def main(l):\n  [i['data'].update(l['functionConfig']['data']) for i in l['items'] if i['metadata']['name'] == 'settings']\n"
+	const script = "def main(l):\n  [i['data'].update(l['functionConfig']['data']) " +
+		"for i in l['items'] if i['metadata']['name'] == 'settings']\n"
 	u.write("pkg/fn/paint.py", script)
 	u.write("pkg/size.py", script)
 	u.write("pkg/size.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: size\ndata:\n  size: large\n")
@@ -59,7 +60,8 @@ func TestSavedScript(t *testing.T) {
 	u.fn(append(save, "pkg/fn/paint.py", "--", "colour=green")...).ok("Added")
 	u.fn(append(save, "pkg/size.py", "--fn-config", "pkg/size.yaml")...).ok("Added")
 	u.fn(append(save, "pkg/fn/paint.py", "--", "colour=blue")...).ok("Updated")
-	contains(u, u.read("pkg/Kptfile"), "    configMap:\n      colour: blue\n      sourceFile: fn/paint.py\n", "configPath: size.yaml")
+	contains(u, u.read("pkg/Kptfile"), "    configMap:\n      colour: blue\n      sourceFile: fn/paint.py\n",
+		"configPath: size.yaml")
 	u.write("pkg/cm.yaml", configMap)
 	u.write("pkg/size.py", script+"  print('edited')\n")
 	u.fn("render", "pkg").ok("edited")

@@ -9,6 +9,9 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	roots "golang.org/x/crypto/x509roots/fallback/bundle"
@@ -74,6 +77,10 @@ func main() {
 func run(out, binaries string, architectures []string) (err error) {
 	images := bundle.Bundle{}
 	for name, files := range contents {
+		env := []string{"PATH=/bin"}
+		if name == bundle.Webhook || name == bundle.Runner {
+			env = append(env, version.ArchitecturesVariable+"="+strings.Join(architectures, " "))
+		}
 		var platforms []v1.Image
 		for _, architecture := range architectures {
 			var placed []bundle.File
@@ -85,7 +92,7 @@ func run(out, binaries string, architectures []string) (err error) {
 			}
 			image, err := bundle.Image(
 				architecture,
-				v1.Config{Entrypoint: []string{files[0].Path}, User: user, WorkingDir: "/", Env: []string{"PATH=/bin"}},
+				v1.Config{Entrypoint: []string{files[0].Path}, User: user, WorkingDir: "/", Env: env},
 				placed...)
 			if err != nil {
 				return err

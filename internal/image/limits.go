@@ -1,0 +1,65 @@
+package image
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+const (
+	// maxBody bounds each manifest, config and token. Registries refuse larger manifests.
+	maxBody = 4 << 20
+	// defaultPause follows a 429 with no Retry-After, and maxPause is the length of Docker Hub's window.
+	defaultPause = 10 * time.Second
+	maxPause     = 6 * time.Hour
+)
+
+// A rateLimit is a registry's 429.
+type rateLimit struct{ until time.Time }
+
+func (l *rateLimit) Error() string {
+	return fmt.Sprintf("its rate limit is reached (HTTP 429), so it is not asked for another %s; "+
+		"log in to it, or run a copy from another registry with --image-rewrite", time.Until(l.until).Round(time.Second))
+}
+
+func retryAfter(header string) time.Duration {
+	if seconds, err := strconv.ParseUint(header, 10, 31); err == nil {
+		return min(time.Duration(seconds)*time.Second, maxPause)
+	}
+	if date, err := http.ParseTime(header); err == nil {
+		return min(max(time.Until(date), 0), maxPause)
+	}
+	return defaultPause
+}
+
+// limitedTransport fails a response whose body passes maxBody, and turns a 429 into a rateLimit, which is not retried.
+type limitedTransport struct{ next http.RoundTripper }
+
+func (t limitedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == http.StatusTooManyRequests {
+		_ = resp.Body.Close()
+		return nil, &rateLimit{until: time.Now().Add(retryAfter(resp.Header.Get("Retry-After")))}
+	}
+	resp.Body = &cappedBody{ReadCloser: resp.Body}
+	return resp, nil
+}
+
+type cappedBody struct {
+	io.ReadCloser
+	read int
+}
+
+func (b *cappedBody) Read(data []byte) (int, error) {
+	n, err := b.ReadCloser.Read(data)
+	b.read += n
+	if b.read > maxBody {
+		return 0, refusal(fmt.Sprintf("its manifest or config is over the limit of %d bytes", maxBody))
+	}
+	return n, err
+}

@@ -1,0 +1,133 @@
+package image
+
+import (
+	"fmt"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+)
+
+// A hub is a registry with tokens and a rate limit, which notes what it is asked.
+type hub struct {
+	mu        sync.Mutex
+	requests  []string
+	limited   bool
+	lacksHead bool
+}
+
+func (h *hub) front(w http.ResponseWriter, r *http.Request) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.requests = append(h.requests, r.Method+" "+path.Base(path.Dir(strings.Replace(r.URL.Path, "/token", "/token/", 1))))
+	switch {
+	case r.URL.Path == "/token":
+		fmt.Fprint(w, `{"token": "t"}`)
+	case r.Header.Get("Authorization") != "Bearer t":
+		w.Header().Set("WWW-Authenticate", `Bearer realm="http://`+r.Host+`/token"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	case h.limited:
+		w.Header().Set("Retry-After", "3600")
+		w.WriteHeader(http.StatusTooManyRequests)
+	case h.lacksHead && r.Method == http.MethodHead:
+		w.WriteHeader(http.StatusMethodNotAllowed)
+	default:
+		return true
+	}
+	return false
+}
+
+func (h *hub) wasAsked(t *testing.T, want ...string) {
+	t.Helper()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if diff := cmp.Diff(want, h.requests); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	h.requests = nil
+}
+
+func TestACheckIsOneHead(t *testing.T) {
+	h := new(hub)
+	req := Request{Image: must(Parse(serve(t, v1.Config{Cmd: []string{"fn"}}, h.front) + "/fn:v1")), Fresh: true}
+	resolver := NewResolver(Options{})
+	first := must(resolver.Resolve(t.Context(), req))
+	h.wasAsked(t, "GET v2", "GET token", "HEAD manifests", "GET manifests", "GET blobs")
+	must(resolver.Resolve(t.Context(), req))
+	h.wasAsked(t, "HEAD manifests")
+
+	// Another process, or another replica, is told the digest.
+	check := req
+	check.KnownDigest = first.Digest
+	other := NewResolver(Options{TagTTL: time.Hour})
+	if got := must(other.Resolve(t.Context(), check)); got.Digest != first.Digest {
+		t.Errorf("got %v", got)
+	}
+	h.wasAsked(t, "GET v2", "GET token", "HEAD manifests")
+	if got := must(other.Resolve(t.Context(), Request{Image: req.Image})); !cmp.Equal(got, first) {
+		t.Errorf("after a check, a look-up gives %v", got)
+	}
+	h.wasAsked(t, "HEAD manifests", "GET manifests", "GET blobs")
+
+	h.limited = true
+	for range 3 {
+		if got := must(resolver.Resolve(t.Context(), req)); got.Digest != first.Digest || !strings.Contains(got.Warning, "429") {
+			t.Errorf("under the limit, got %v", got)
+		}
+	}
+	_, err := resolver.Resolve(t.Context(), check)
+	refused(t, err, "HTTP 429")
+	h.wasAsked(t, "HEAD manifests")
+}
+
+func TestRegistryWithoutHead(t *testing.T) {
+	h := &hub{lacksHead: true}
+	req := Request{Image: must(Parse(serve(t, v1.Config{Cmd: []string{"fn"}}, h.front) + "/fn:v1"))}
+	if got := must(NewResolver(Options{}).Resolve(t.Context(), req)); got.Cmd[0] != "fn" {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestRetryAfter(t *testing.T) {
+	for header, want := range map[string]time.Duration{
+		"7": 7 * time.Second, "": defaultPause, "-1": defaultPause, "999999": maxPause, "Mon, 02 Jan 2006 15:04:05 GMT": 0,
+	} {
+		if got := retryAfter(header); got != want {
+			t.Errorf("%q gives %s, want %s", header, got, want)
+		}
+	}
+}
+
+func TestSOCIIndexIsNoPlatform(t *testing.T) {
+	ref := must(Parse(serve(t, v1.Config{}, nil) + "/soci:v1"))
+	platform := &v1.Platform{OS: "linux", Architecture: "amd64"}
+	image := must(mutate.Config(empty.Image, v1.Config{Cmd: []string{"fn"}}))
+	index := mutate.AppendManifests(empty.Index,
+		mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}},
+		mutate.IndexAddendum{
+			Add:        mutate.ConfigMediaType(empty.Image, "application/vnd.amazon.soci.index.v2+json"),
+			Descriptor: v1.Descriptor{Platform: platform},
+		})
+	must(0, remote.WriteIndex(ref.Remote(), index))
+	if got := must(NewResolver(Options{}).Resolve(t.Context(), Request{Image: ref})); got.Cmd[0] != "fn" {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestFullVersionsAreCheckedLessOften(t *testing.T) {
+	policy := RecheckPolicy{Scope: AllTags, MaxAge: time.Minute, FullVersionMaxAge: 24 * time.Hour}
+	now := time.Now()
+	for name, want := range map[string]bool{"r.test/fn:latest": true, "r.test/fn:v1.2": true, "r.test/fn:v1.2.3": false} {
+		if got := policy.IsDue(must(Parse(name)), now.Add(-time.Hour), now); got != want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
