@@ -37,6 +37,7 @@ linters:
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
           - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host}/**"
           deny:
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/keepconn$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/mount$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pipeline$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pool$
@@ -47,7 +48,7 @@ linters:
           files:
           - "!$test"
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,workload}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,keepconn,mount,pipeline,pool,script,shim,workload}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/krm$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podspec$
@@ -57,7 +58,7 @@ linters:
           files:
           - "!$test"
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,keepconn,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/dial$
@@ -68,7 +69,7 @@ linters:
           files:
           - "!$test"
           - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime,templating}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper,atomicwrite,dial,process,yamledit}/**"
+          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,keepconn,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper,atomicwrite,dial,process,yamledit}/**"
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/bundle$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/cloudauth$
@@ -98,8 +99,8 @@ linters:
           - {pkg: os, desc: templating does no I/O}
           - {pkg: net, desc: templating does no I/O}
           - {pkg: k8s.io/client-go, desc: templating does no I/O}
-        processes: # but for the user's own command under the shim, git, and the release's `go list`
-          files: ["!$test", "!**/internal/process/**", "!**/internal/shim/run.go", "!**/internal/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
+        processes: # but for the user's own command under the shim, the kept connection and its login, git, and the release's `go list`
+          files: ["!$test", "!**/internal/process/**", "!**/internal/shim/run.go", "!**/internal/keepconn/**", "!**/internal/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
           deny:
           - {pkg: os/exec, desc: internal/process is the one way to run a function}
     lll:

@@ -12,7 +12,7 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 
 BUILD := go build -ldflags '-s -w -X github.com/kubectl-fnrunner/fnrunner/internal/version.Version=$(VERSION)'
 PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .cache -images .cache/dist/fnrunner-images -out '$(DIST)'
-RACE := ./fnruntime ./webhook $(addprefix ./internal/,atomicwrite dial evaluator image krm pipeline pool process runner wrapper)
+RACE := ./fnruntime ./webhook $(addprefix ./internal/,atomicwrite dial evaluator image keepconn krm pipeline pool process runner wrapper)
 EXE := $(shell go env GOEXE)
 
 .PHONY: build linux install dist functions demo demo-down test unit compat e2e e2e-release bench soak lint generate clean

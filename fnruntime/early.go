@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/script"
 )
 
@@ -14,8 +15,7 @@ import (
 type guess struct {
 	// hintKey is where the last run's pod is remembered.
 	hintKey string
-	pod     string
-	port    int
+	pool.Guess
 }
 
 func (e *engine) ConnectEarly(name host.Name) {
@@ -37,7 +37,7 @@ func (e *engine) connectEarly(key planKey) {
 	}
 	if g, ok := e.guess(key, pods.Namespace()); ok {
 		e.guesses.Add(key, g)
-		pods.ConnectEarlyTo(g.pod, g.port)
+		pods.ConnectEarly(g.Guess)
 	}
 }
 
@@ -53,15 +53,14 @@ func (e *engine) guess(key planKey, namespace string) (guess, bool) {
 	}
 	g := guess{
 		hintKey: fmt.Sprintln(namespace, spec.Hash, e.config.TemplateName, e.config.TemplateFile != nil),
-		pod:     spec.Name(0),
-		port:    spec.Port(),
+		Guess:   pool.GuessOf(spec),
 	}
 	if e.config.Hints == nil {
 		return g, true
 	}
 	hinted := g
-	_, err = fmt.Sscan(e.config.Hints.Get(g.hintKey), &hinted.pod, &hinted.port)
-	if err != nil || len(validation.IsDNS1123Label(hinted.pod)) > 0 {
+	_, err = fmt.Sscan(e.config.Hints.Get(g.hintKey), &hinted.Hash, &hinted.Pod, &hinted.Port)
+	if err != nil || len(validation.IsDNS1123Label(hinted.Pod)) > 0 || len(validation.IsValidLabelValue(hinted.Hash)) > 0 {
 		return g, true
 	}
 	return hinted, true
@@ -71,11 +70,10 @@ func (e *engine) guess(key planKey, namespace string) (guess, bool) {
 func (e *engine) rememberPod(key planKey, spec *podspec.Spec) {
 	found, _ := e.guesses.Get(key)
 	g, ok := found.(guess)
-	if !ok || e.config.Hints == nil || g.pod == spec.Name(0) {
+	if !ok || e.config.Hints == nil || g.Hash == spec.Hash {
 		return
 	}
-	g.pod = spec.Name(0)
-	g.port = spec.Port()
+	g.Guess = pool.GuessOf(spec)
 	e.guesses.Add(key, g)
-	e.config.Hints.Set(g.hintKey, fmt.Sprintln(g.pod, g.port))
+	e.config.Hints.Set(g.hintKey, fmt.Sprintln(g.Hash, g.Pod, g.Port))
 }

@@ -37,7 +37,7 @@ func (f podFunction) Prepare(ctx context.Context, _ *yaml.Node) error {
 	}
 	isGuessable := !pods.plan.policy.Disposable
 	if isGuessable {
-		pods.pool.ConnectEarly(pods.spec)
+		pods.pool.ConnectEarly(pool.GuessOf(pods.spec))
 	}
 	pods.function().Prepare()
 	if isGuessable {

@@ -49,7 +49,7 @@ func New(config *rest.Config, options Options) (*Runtime, error) {
 		return nil, err
 	}
 	client := &kube.Client{CoreV1Interface: core, Login: kube.NewLogin(config)}
-	return newRuntime(client, &pool.PortForward{Config: config, Client: core}, options), nil
+	return newRuntime(client, &pool.PortForward{Config: config}, options), nil
 }
 
 func newRuntime(client *kube.Client, router pool.Router, options Options) *Runtime {
@@ -68,7 +68,7 @@ func newRuntime(client *kube.Client, router pool.Router, options Options) *Runti
 		Pool:     func() (*pool.Pool, error) { return pods, nil },
 		Settings: func(image.Ref) (podspec.Settings, pool.Policy) {
 			settings := podspec.Settings{WrapperImage: options.WrapperImage, Network: options.Network}
-			return settings, pool.Policy{MaxPods: options.MaxPods}
+			return settings, pool.Policy{MaxPods: options.MaxPods, SendAhead: true}
 		},
 		Warn: options.Warn,
 	})

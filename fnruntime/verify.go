@@ -70,7 +70,8 @@ func (v *tagVerifier) remember(digest string, at time.Time) {
 func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBegan time.Time) error {
 	policy := v.engine.config.Recheck
 	digest := podspec.Digest(conn.Pod)
-	if last, ok := lastCheckByAnyone(ctx, conn); ok && !policy.IsDue(v.spec.Image, last, callBegan) {
+	last, isNear := lastCheckByAnyone(ctx, conn)
+	if !last.IsZero() && !policy.IsDue(v.spec.Image, last, callBegan) {
 		v.remember(digest, last)
 		if !v.isDue(digest, callBegan) {
 			return nil
@@ -90,22 +91,25 @@ func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBega
 		return pool.ErrOutdated
 	}
 	v.remember(digest, begun)
-	ctx, cancel := context.WithTimeout(ctx, statusLimit)
-	defer cancel()
-	_, _ = conn.Status(ctx, &wrapperpb.StatusRequest{ImageChecked: true}) // or the next caller checks again
+	if isNear {
+		ctx, cancel := context.WithTimeout(ctx, statusLimit)
+		defer cancel()
+		_, _ = conn.Status(ctx, &wrapperpb.StatusRequest{ImageChecked: true}) // or the next caller checks again
+	}
 	return nil
 }
 
-const statusLimit = 5 * time.Second
+// statusLimit is short, since over a distant link asking the pod would cost as much as the look-up that it may save.
+const statusLimit = 25 * time.Millisecond
 
-// lastCheckByAnyone asks the wrapper, which keeps that time for all of its callers.
-func lastCheckByAnyone(ctx context.Context, conn *pool.Connection) (time.Time, bool) {
+// lastCheckByAnyone asks the wrapper, which keeps that time for all of its callers. It is zero if there was none.
+func lastCheckByAnyone(ctx context.Context, conn *pool.Connection) (last time.Time, answered bool) {
 	ctx, cancel := context.WithTimeout(ctx, statusLimit)
 	defer cancel()
 	asked := time.Now()
 	status, err := conn.Status(ctx, new(wrapperpb.StatusRequest))
 	if err != nil || status.ImageCheckedMsAgo == nil {
-		return time.Time{}, false
+		return time.Time{}, err == nil
 	}
 	return asked.Add(-time.Duration(status.GetImageCheckedMsAgo()+1) * time.Millisecond), true
 }

@@ -18,7 +18,7 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [kpt-function-eval-pod-template]
-  verbs: [get]
+  verbs: [get, watch]
 # For --pod KIND/NAME, and to say why a workload has no pods or a pod does not start.
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
@@ -43,7 +43,7 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [kpt-function-eval-pod-template]
-  verbs: [get]
+  verbs: [get, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

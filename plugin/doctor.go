@@ -43,7 +43,7 @@ call to a trial pod. The exit status is 1 if a check fails.`,
 			if err != nil {
 				return err
 			}
-			d := doctor{out: s.Out, runtime: runtime, cluster: c, client: target.Client}
+			d := doctor{out: s.Out, session: s, runtime: runtime, cluster: c, client: target.Client}
 			d.examine(cmd.Context())
 			if d.failed > 0 {
 				return fmt.Errorf("%d check(s) failed", d.failed)
@@ -57,6 +57,7 @@ call to a trial pod. The exit status is 1 if a check fails.`,
 
 type doctor struct {
 	out     io.Writer
+	session *session
 	runtime *functionRuntime
 	cluster *cluster
 	client  kubernetes.Interface
@@ -96,7 +97,9 @@ func (d *doctor) check(ctx context.Context, name string, run func(context.Contex
 }
 
 func (d *doctor) examine(ctx context.Context) {
-	if !d.check(ctx, "cluster", d.reach) {
+	isReached := d.check(ctx, "cluster", d.reach)
+	d.check(ctx, "connection", d.keptConnection)
+	if !isReached {
 		return
 	}
 	t := trial.Trial{Settings: d.runtime.settings}
@@ -134,6 +137,22 @@ func (d *doctor) examine(ctx context.Context) {
 func (d *doctor) reach(ctx context.Context) (string, error) {
 	_, err := kube.Request(ctx, d.cluster.core.RESTClient().Get().AbsPath("/api").DoRaw)
 	return fmt.Sprintf("%s, namespace %s", d.cluster.config.Host, d.cluster.namespace), err
+}
+
+func (d *doctor) keptConnection(ctx context.Context) (string, error) {
+	kept, _, err := d.session.keptConnections(ctx)
+	if err != nil {
+		return "", warning(err.Error())
+	}
+	if len(kept) == 0 {
+		return "none is kept; --keep-connection DURATION keeps one", nil
+	}
+	var lines []string
+	for _, p := range kept {
+		lines = append(lines, fmt.Sprintf("kept by process %d (%s) at %s, with %d tunnel(s), until it is idle for %s",
+			p.PID, p.Version, p.Socket, p.Tunnels, p.Idle))
+	}
+	return strings.Join(lines, "\n"), nil
 }
 
 func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {

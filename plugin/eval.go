@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
@@ -175,8 +174,8 @@ func (o *evalOptions) prepare(
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	if o.fn.Image != "" && o.fn.When == "" && source != "-" {
-		runtime.engine.ConnectEarly(host.Name{Image: o.fn.Image, Tag: o.fn.Tag})
+	if o.fn.When == "" && source != "-" {
+		runtime.ConnectEarly(o.fn)
 	}
 	tree, resources, err := o.read(ctx, s, source)
 	if err != nil {

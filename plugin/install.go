@@ -61,6 +61,7 @@ with --reuse-flags, to those of the last install.`,
 }
 
 func (s *session) connectInstaller() (*cluster, install.Cluster, error) {
+	s.connectsDirectly = true // these commands report on the cluster as it is for a new caller
 	c, err := s.connect()
 	if err != nil {
 		return nil, install.Cluster{}, err

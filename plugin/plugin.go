@@ -47,6 +47,7 @@ func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string)
 	}
 	switch {
 	case err == nil:
+		s.suggestKeeping()
 		return 0
 	case ctx.Err() != nil:
 		fmt.Fprintln(s.ErrOut, "error: interrupted")
@@ -93,7 +94,8 @@ func newRoot(s *session) *cobra.Command {
 	}
 	group("Functions", newEval(s), newRender(s), newPostRender(s), newSource(s), newSink(s), newRun(s), newShim(s), newImages(s))
 	group("Pods", newCreate(s), newList(s), newInspect(s), newLogs(s), newDelete(s), newPrune(s), newCheck(s))
-	group("Cluster", newInstall(s), newUninstall(s), newDoctor(s), newVersion(s))
+	group("Cluster", newInstall(s), newUninstall(s), newDoctor(s), newDisconnect(s), newVersion(s))
+	root.AddCommand(newKeepServer())
 	_ = root.RegisterFlagCompletionFunc("namespace", s.completeNamespaces) // the flag exists
 	return root
 }

@@ -73,7 +73,7 @@ func (s *session) newRuntime(f *runtimeFlags) (*functionRuntime, error) {
 	registries.Keychain = authn.DefaultKeychain
 	images := image.NewResolver(registries)
 
-	policy := pool.Policy{MaxPods: f.pods.maxPods, Disposable: f.calls.fresh}
+	policy := pool.Policy{MaxPods: f.pods.maxPods, Disposable: f.calls.fresh, SendAhead: true}
 	if pullsOnlyAtStart(settings) && f.calls.pod == "" && !f.keepsPods {
 		policy.Disposable = true
 	}
@@ -125,15 +125,17 @@ func pullsOnlyAtStart(settings podspec.Settings) bool {
 	return settings.PullPolicy == corev1.PullAlways && len(settings.Entrypoint) > 0
 }
 
+// recheckPolicy checks each image once in a command.
 func recheckPolicy(pull corev1.PullPolicy) image.RecheckPolicy {
+	policy := image.DefaultRecheck
 	switch pull {
 	case corev1.PullAlways:
-		return image.RecheckPolicy{Scope: image.AllTags, Required: true}
+		policy = image.RecheckPolicy{Scope: image.AllTags, Required: true}
 	case corev1.PullNever:
-		return image.RecheckPolicy{Scope: image.NoTags}
-	default:
-		return image.DefaultRecheck
+		policy = image.RecheckPolicy{Scope: image.NoTags}
 	}
+	policy.Since = time.Now()
+	return policy
 }
 
 // Open implements pipeline.Runtime.
@@ -170,6 +172,13 @@ func withLatest(name string) string {
 		return name
 	}
 	return ref.WithLatest().String()
+}
+
+// ConnectEarly begins to connect to the pod that a function is likely to have.
+func (r *functionRuntime) ConnectEarly(fn pipeline.Function) {
+	if fn.Image != "" {
+		r.engine.ConnectEarly(host.Name{Image: fn.Image, Tag: fn.Tag})
+	}
 }
 
 // Image implements pipeline.Runtime.

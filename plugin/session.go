@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -17,14 +19,12 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
+	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
-
-// connectLimit is far below client-go's 30 seconds, which a user takes for a hang.
-const connectLimit = 8 * time.Second
 
 const loginNoticeAfter = 3 * time.Second
 
@@ -34,7 +34,13 @@ type session struct {
 	genericiooptions.IOStreams
 	console *console
 	flags   *genericclioptions.ConfigFlags
-	connect func() (*cluster, error)
+	keep    keepFlag
+	// connectsDirectly is set by a command that uses no kept connection.
+	connectsDirectly bool
+	connect          func() (*cluster, error)
+	// kept is set by connect if the command goes through one. connecting is how long that took, as a Duration.
+	kept       *keepconn.Client
+	connecting atomic.Int64
 	// runtimes are closed with the session. They share the one pool, which is nil until a pod is needed.
 	runtimes []host.Runtime
 	poolMu   sync.Mutex
@@ -59,6 +65,7 @@ func newSession(ctx context.Context, streams genericiooptions.IOStreams) *sessio
 func (s *session) addFlags(flags *pflag.FlagSet) {
 	own := pflag.NewFlagSet("", pflag.ContinueOnError)
 	s.flags.AddFlags(own)
+	s.keep.add(own)
 	addSettings(flags, own)
 	markPaths(own, "kubeconfig", "cache-dir", "client-certificate", "client-key", "certificate-authority")
 }
@@ -81,27 +88,42 @@ func (s *session) newCluster(ctx context.Context) (*cluster, error) {
 	config.UserAgent = "kubectl-fnrunner/" + version.Version
 	config.QPS = 100
 	config.Burst = 200
-	config.Dial = (&net.Dialer{Timeout: connectLimit, KeepAlive: 30 * time.Second}).DialContext
+	config.Dial = (&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext
 	config.WarningHandler = s.console
-	typed := rest.CopyConfig(config)
-	typed.ContentType = runtime.ContentTypeProtobuf
-	typed.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	core, err := corev1client.NewForConfig(typed)
+	router := &pool.PortForward{Config: config}
+	login := kube.NewLogin(config)
+	if s.kept = s.joinKeptConnection(ctx, config, namespace); s.kept != nil {
+		config = s.kept.Config()
+		router.Shared = s.kept
+		login = s.kept.Login
+	}
+	core, err := s.newCoreClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-	login := kube.NewLogin(config)
 	slow := time.AfterFunc(loginNoticeAfter, func() { s.console.notice("Waiting for the login") })
 	defer slow.Stop()
+	begun := time.Now()
 	if err := login(ctx); err != nil {
 		return nil, err
 	}
+	s.connecting.Add(int64(time.Since(begun)))
 	return &cluster{
 		config:    config,
 		core:      &kube.Client{CoreV1Interface: core, OnOutage: s.console.noteOutage, Login: login},
 		namespace: namespace,
-		router:    &pool.PortForward{Config: config, Client: core},
+		router:    router,
 	}, nil
+}
+
+func (s *session) newCoreClient(config *rest.Config) (*corev1client.CoreV1Client, error) {
+	config = rest.CopyConfig(config)
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return &firstRequestTimer{RoundTripper: next, note: func(took time.Duration) { s.connecting.Add(int64(took)) }}
+	})
+	return corev1client.NewForConfig(config)
 }
 
 func (s *session) namesCluster() bool {
@@ -117,6 +139,9 @@ func (s *session) openPool(options pool.Options) (*pool.Pool, error) {
 	}
 	s.poolMu.Lock()
 	defer s.poolMu.Unlock()
+	if s.kept != nil {
+		s.kept.UseCache()
+	}
 	if s.pool == nil {
 		options.Client = c.core
 		options.Namespace = c.namespace
@@ -144,6 +169,9 @@ func (s *session) close() {
 		s.pool.Close()
 	}
 	s.endRun()
+	if s.kept != nil {
+		s.kept.Close()
+	}
 }
 
 // interruptibly reads stdin, which no signal would otherwise cut short.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/internal/shim"
 )
 
@@ -44,6 +45,12 @@ func newShim(s *session) *cobra.Command {
 					list[i], _ = filepath.Abs(list[i])
 				}
 				settings["KUBECONFIG"] = strings.Join(list, string(filepath.ListSeparator))
+			}
+			if socket, end, err := keepconn.Share(cmd.Context()); err == nil {
+				defer end()
+				settings[keepconn.SharedVariable] = socket
+			} else {
+				s.console.warn("each step connects by itself: " + err.Error())
 			}
 			command := shim.Command{Argv: args, Settings: settings, Stdin: s.In, Stdout: s.Out, Stderr: s.console.out}
 			status, err := shim.Run(cmd.Context(), command)

@@ -28,6 +28,8 @@ const attemptLimit = 15 * time.Second
 // A Route opens connections to one port of one pod.
 type Route interface {
 	Open(ctx context.Context) (net.Conn, error)
+	// Authority is the :authority of its calls, which a proxy routes by.
+	Authority() string
 	// Close frees what the route keeps between connections.
 	Close()
 }
@@ -73,7 +75,7 @@ func (c *Conn) Close() {
 
 // Connect makes one attempt. The caller decides about another.
 func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
-	conn, err := Open(ctx, route, target)
+	conn, err := newConn(ctx, route, target, OpenConfirmed)
 	if err != nil {
 		return nil, err
 	}
@@ -84,12 +86,18 @@ func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
 	return conn, nil
 }
 
-// Open is the first half of Connect. It does not learn whether the wrapper is there.
+// Open is the first half of Connect. It does not learn whether the wrapper is there, and a Route that it fails on is spoilt.
 func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
+	return newConn(ctx, route, target, openEagerly)
+}
+
+type openFunc func(context.Context, Route) (net.Conn, error)
+
+func newConn(ctx context.Context, route Route, target Target, open openFunc) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
 	// The first connection is opened here, where its error keeps its type.
-	first, err := route.Open(ctx)
+	first, err := open(ctx, route)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +109,7 @@ func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
 			if used.CompareAndSwap(false, true) {
 				return countingConn{Conn: first, received: received}, nil
 			}
-			next, err := route.Open(ctx)
+			next, err := OpenConfirmed(ctx, route)
 			if err != nil {
 				return nil, err
 			}
@@ -114,7 +122,7 @@ func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
 		pings := keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 20 * time.Second}
 		options = append(options, grpc.WithKeepaliveParams(pings))
 	}
-	client, err := grpc.NewClient("passthrough:///"+authority(route), options...)
+	client, err := grpc.NewClient("passthrough:///"+route.Authority(), options...)
 	if err != nil {
 		return nil, errors.Join(err, first.Close())
 	}
@@ -141,14 +149,6 @@ func (c *Conn) Greet(ctx context.Context) (*wrapperpb.StatusResponse, error) {
 	return greeting, nil
 }
 
-// authority is what a mesh's proxy routes by.
-func authority(route Route) string {
-	if address, ok := route.(Address); ok {
-		return string(address)
-	}
-	return "localhost"
-}
-
 // An Address is the Route to a HOST:PORT.
 type Address string
 
@@ -157,6 +157,9 @@ func (a Address) Open(ctx context.Context) (net.Conn, error) {
 	// A SYN to a pod whose network is not up yet gets no answer at all.
 	return (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", string(a))
 }
+
+// Authority implements Route.
+func (a Address) Authority() string { return string(a) }
 
 // Close does nothing.
 func (Address) Close() {}

@@ -42,5 +42,9 @@ func (e *early) Open(ctx context.Context) (net.Conn, error) {
 
 func (e *early) Close() {
 	e.cancel()
+	<-e.done
+	if e.err == nil && e.taken.CompareAndSwap(false, true) {
+		_ = e.conn.Close()
+	}
 	e.Route.Close()
 }

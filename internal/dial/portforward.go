@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,24 +17,29 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
+// An Endpoint is one port of one pod.
+type Endpoint struct {
+	Namespace string
+	Pod       string
+	Port      int
+}
+
 // PortForward returns the Route through a pod's portforward subresource.
-func PortForward(config *rest.Config, subresource *url.URL, port int) Route {
-	return &portForward{config: config, url: subresource, port: port}
+func PortForward(config *rest.Config, to Endpoint) Route {
+	return &portForward{config: config, to: to}
 }
 
 // A portForward keeps its tunnel between attempts, since a stream is far
 // cheaper than the two TLS handshakes of a new tunnel.
 //
 // Data sent on a stream that the node could not connect is never read, and
-// jams the tunnel. So a connection waits for the server's greeting, which gRPC
-// sends unasked.
+// jams the tunnel. So a Route that is tried again needs OpenConfirmed.
 type portForward struct {
 	config *rest.Config
-	url    *url.URL
-	port   int
+	to     Endpoint
 
 	mu       sync.Mutex
-	tunnel   httpstream.Connection
+	tunnel   tunnel
 	requests int
 	closed   bool
 }
@@ -65,6 +69,8 @@ func (p *portForward) Open(ctx context.Context) (net.Conn, error) {
 	}
 }
 
+func (*portForward) Authority() string { return "localhost" }
+
 func (p *portForward) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -87,7 +93,7 @@ func (p *portForward) open() (net.Conn, error) {
 	create := func(kind string) (httpstream.Stream, error) {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, kind)
-		headers.Set(corev1.PortHeader, strconv.Itoa(p.port))
+		headers.Set(corev1.PortHeader, strconv.Itoa(p.to.Port))
 		headers.Set(corev1.PortForwardRequestIDHeader, strconv.Itoa(id))
 		return tunnel.CreateStream(headers)
 	}
@@ -114,38 +120,34 @@ func (p *portForward) open() (net.Conn, error) {
 		}
 	}()
 	conn.reader = bufio.NewReaderSize(conn.Stream, 16)
-	if _, err := conn.reader.Peek(1); err != nil {
-		defer conn.Close()
-		return nil, conn.explain(err, time.Second)
-	}
 	return conn, nil
 }
 
-func (p *portForward) currentTunnel() (tunnel httpstream.Connection, requestID int, err error) {
+func (p *portForward) currentTunnel() (current tunnel, requestID int, err error) {
 	p.mu.Lock()
 	p.requests++
-	tunnel = p.tunnel
+	current = p.tunnel
 	requestID = p.requests
 	p.mu.Unlock()
-	if tunnel != nil {
+	if current != nil {
 		select {
-		case <-tunnel.CloseChan():
+		case <-current.CloseChan():
 		default:
-			return tunnel, requestID, nil
+			return current, requestID, nil
 		}
 	}
-	if tunnel, err = upgrade(p.config, p.url); err != nil {
+	if current, err = upgrade(p.config, p.to); err != nil {
 		return nil, 0, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.dropTunnel()
-	p.tunnel = tunnel
+	p.tunnel = current
 	if p.closed {
 		p.dropTunnel()
 		return nil, 0, net.ErrClosed
 	}
-	return tunnel, requestID, nil
+	return current, requestID, nil
 }
 
 // A streamConn is one forwarded connection: a data stream, and a stream on
@@ -154,9 +156,26 @@ type streamConn struct {
 	httpstream.Stream
 	reader  *bufio.Reader
 	errors  httpstream.Stream
-	tunnel  httpstream.Connection
+	tunnel  tunnel
 	refusal chan string
 	closing sync.Once
+}
+
+func (c *streamConn) awaitGreeting(ctx context.Context) error {
+	greeted := make(chan error, 1)
+	go func() {
+		_, err := c.reader.Peek(1)
+		greeted <- err
+	}()
+	select {
+	case err := <-greeted:
+		if err != nil {
+			return c.explain(err, time.Second)
+		}
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func (c *streamConn) Read(data []byte) (int, error) {

@@ -11,26 +11,30 @@ import (
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/client-go/transport/websocket"
 	"k8s.io/streaming/pkg/httpstream"
-	streams "k8s.io/streaming/pkg/httpstream/spdy"
 )
 
 // upgrade opens a tunnel by WebSocket, or else by SPDY, as kubectl does.
-func upgrade(config *rest.Config, subresource *url.URL) (httpstream.Connection, error) {
-	tunnel, err := overWebSocket(config, subresource)
+func upgrade(config *rest.Config, to Endpoint) (tunnel, error) {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	subresource := server.JoinPath("/api/v1/namespaces", to.Namespace, "pods", to.Pod, "portforward")
+	opened, err := overWebSocket(config, subresource)
 	if !httpstream.IsUpgradeFailure(err) && !httpstream.IsHTTPSProxyError(err) {
-		return tunnel, err
+		return opened, err
 	}
 	transport, upgrader, err := spdy.RoundTripperFor(config)
 	if err != nil {
 		return nil, err
 	}
 	dialer := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, subresource)
-	tunnel, _, err = dialer.Dial(portforward.PortForwardProtocolV1Name)
-	return tunnel, err
+	opened, _, err = dialer.Dial(portforward.PortForwardProtocolV1Name)
+	return opened, err
 }
 
 // overWebSocket is not client-go's dialer, which has no place for batching.
-func overWebSocket(config *rest.Config, subresource *url.URL) (httpstream.Connection, error) {
+func overWebSocket(config *rest.Config, subresource *url.URL) (tunnel, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 	defer cancel()
 	transport, holder, err := websocket.RoundTripperFor(config)
@@ -45,6 +49,5 @@ func overWebSocket(config *rest.Config, subresource *url.URL) (httpstream.Connec
 	if err != nil {
 		return nil, err
 	}
-	conn := newBatching(portforward.NewTunnelingConnection("fnrunner", socket))
-	return streams.NewClientConnectionWithPings(conn, portforward.PingPeriod)
+	return newEagerTunnel(newBatching(portforward.NewTunnelingConnection("fnrunner", socket)))
 }

@@ -9,6 +9,8 @@ type RecheckPolicy struct {
 	MaxAge time.Duration
 	// FullVersionMaxAge, if it is longer, replaces that for a tag such as v1.2.3.
 	FullVersionMaxAge time.Duration
+	// Since, if set, is when a command began. A look-up that would have served a call then serves all of its calls.
+	Since time.Time
 	// Required makes a look-up that fails fail the call. Otherwise the last answer stands.
 	Required bool
 }
@@ -39,6 +41,9 @@ func (p RecheckPolicy) Covers(ref Ref) bool {
 
 // IsDue reports whether a call that began at a time needs a newer look-up than the last.
 func (p RecheckPolicy) IsDue(ref Ref, lastLookUp, callBegan time.Time) bool {
+	if !p.Since.IsZero() {
+		callBegan = p.Since
+	}
 	maxAge := p.MaxAge
 	if !ref.Floats() {
 		maxAge = max(maxAge, p.FullVersionMaxAge)

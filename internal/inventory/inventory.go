@@ -147,7 +147,7 @@ func (i Inventory) Probe(ctx context.Context, pod *corev1.Pod) (*wrapperpb.Statu
 	defer cancel()
 	route := i.Router.Route(pod, nil)
 	defer route.Close()
-	conn, err := dial.Open(ctx, route, dial.Target{PodUID: string(pod.UID)})
+	conn, err := dial.Connect(ctx, route, dial.Target{PodUID: string(pod.UID)})
 	if err != nil {
 		return nil, kube.Explain(err)
 	}

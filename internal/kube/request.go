@@ -5,8 +5,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
+
+// ConnectLimit is far below client-go's 30 seconds, which a user takes for a hang.
+const ConnectLimit = 8 * time.Second
 
 // RequestLimit outlasts the webhook's time-out, so that its answer is heard.
 const RequestLimit = 20 * time.Second
@@ -44,6 +49,15 @@ type Client struct {
 
 // Persist is Request, and also waits for a link or an API server that is gone for a few seconds.
 func Persist[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
+	result, err := persistOnce(ctx, c, call)
+	// A credential may be refused before its time is up, and the login then gets another.
+	if apierrors.IsUnauthorized(err) && c.Login != nil {
+		return persistOnce(ctx, c, call)
+	}
+	return result, err
+}
+
+func persistOnce[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
 	if c.Login != nil {
 		if err := c.Login(ctx); err != nil {
 			var none T

@@ -98,6 +98,11 @@ func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
 	}
 	for _, p := range order {
 		for _, step := range p.steps {
+			step.connectEarly()
+		}
+	}
+	for _, p := range order {
+		for _, step := range p.steps {
 			// The step's own turn meets the error again, and the steps before it still have their say.
 			if err := step.Prepare(ctx); err != nil && !r.KeepGoing {
 				return err

@@ -44,6 +44,17 @@ type preparer interface {
 	Prepare(ctx context.Context, config *yaml.Node) error
 }
 
+// An earlyConnector is a Runtime that can begin to connect to a function's pod before it is opened.
+type earlyConnector interface {
+	ConnectEarly(fn Function)
+}
+
+func (s *Step) connectEarly() {
+	if runtime, ok := s.Runtime.(earlyConnector); ok && !s.builtin && s.When == "" {
+		runtime.ConnectEarly(s.Function)
+	}
+}
+
 // Prepare starts the step's pod, and must come before Run. A step with a condition
 // gets its pod only once that holds: if it is skipped, its image need not even exist.
 func (s *Step) Prepare(ctx context.Context) error {

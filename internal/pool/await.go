@@ -145,20 +145,27 @@ func (w *podWait) check() error {
 	return nil
 }
 
-func (w *podWait) isSandboxed() bool {
+func (w *podWait) isForwarded() bool {
 	_, isForwarded := w.function.pool.options.Router.(*PortForward)
-	return isForwarded && ptr.Deref(w.pod.Spec.RuntimeClassName, "") != ""
+	return isForwarded
 }
 
-// isNodeSilent holds for a listed pod whose tries to connect get no answer at all, and for one that its kubelet has not seen.
+func (w *podWait) isSandboxed() bool {
+	return w.isForwarded() && ptr.Deref(w.pod.Spec.RuntimeClassName, "") != ""
+}
+
+// isNodeSilent holds for a pod whose tries to connect get no answer at all, and for one that its kubelet has not seen.
 func (w *podWait) isNodeSilent(ctx context.Context) bool {
 	since := w.silentSince
 	limit := silenceLimit
-	if w.state.Stage == podstate.Pulling && w.pod.Status.StartTime == nil {
+	switch {
+	case w.state.Stage == podstate.Pulling && w.pod.Status.StartTime == nil:
 		since = w.stageEntered
 		limit = kubeletLimit
-	} else if w.created || w.state.Stage < podstate.Starting {
-		return false
+	case w.created && w.state.Stage == podstate.Ready && !w.isForwarded():
+		return false // a NetworkPolicy is likelier, and would silence the next pod too
+	case w.created || w.state.Stage < podstate.Starting:
+		limit = kubeletLimit
 	}
 	// The ticks come at even multiples of the limit, give or take a moment.
 	silence := time.Since(since) + eventPeriod/10

@@ -61,17 +61,21 @@ type call struct {
 // Evaluate runs the function in one of its pods, starting one if need be. The verifier may be nil.
 func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Verifier) (evaluator.Outcome, error) {
 	c := &call{Call: input, function: f, verify: verify, began: time.Now()}
+	isSmall := len(input.Stdin)+len(input.Files) <= maxAheadSize
 	for {
-		a, err := f.wait(ctx, &waiter{since: c.began, turnedAway: !c.turnedAwayAt.IsZero()})
+		a, err := f.wait(ctx, &waiter{since: c.began, turnedAway: !c.turnedAwayAt.IsZero(), isSmall: isSmall})
 		if err != nil {
 			return evaluator.Outcome{}, err
 		}
 		tryBegan := time.Now()
 		out, err := c.try(ctx, a)
-		f.release(a.pod, err)
+		f.release(a, err)
 
 		lost, isLost := errors.AsType[*evaluator.LostError](err)
 		switch {
+		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
+			f.noticeBusy(a.pod.name)
+			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
 			err = c.afterRefusal(ctx, a.pod.name, tryBegan)
 		case isLost && lost.Started && !errors.Is(err, errUnreachable) && f.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
@@ -145,7 +149,8 @@ func (f *Function) verify(ctx context.Context, verify Verifier, conn *Connection
 	return verdict
 }
 
-func (f *Function) release(r *record, err error) {
+func (f *Function) release(a assignment, err error) {
+	r := a.pod
 	f.update(func(l *ledger) {
 		r.calls--
 		if errors.Is(err, errUnreachable) {
@@ -154,6 +159,8 @@ func (f *Function) release(r *record, err error) {
 		switch {
 		case isConnectionFault(err) || errors.Is(err, ErrOutdated):
 			l.drain(r)
+		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
+			r.takesCallsAhead = false
 		case errors.Is(err, evaluator.ErrBusy):
 			r.busyAt = time.Now()
 		default:

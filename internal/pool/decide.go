@@ -9,6 +9,9 @@ import (
 const (
 	// maxShared bounds our calls in a pod that sets no limit of its own.
 	maxShared = 32
+	// maxAhead bounds our calls that wait in one pod, and maxAheadSize the input of each.
+	maxAhead     = 8
+	maxAheadSize = 256 << 10
 	// minPatience is how long a new call waits at a busy pod when there may be another.
 	minPatience = 100 * time.Millisecond
 	// busyNoticeAfter is how long a call waits for a busy pod before it says so.
@@ -39,6 +42,8 @@ type assignment struct {
 	pod    *record
 	// maxWait is how long the call waits there behind other callers' calls.
 	maxWait time.Duration
+	// isAhead is set if it waits there behind this caller's own.
+	isAhead bool
 }
 
 // decide changes nothing, and does no I/O.
@@ -77,9 +82,37 @@ func decide(l *ledger, now time.Time) decision {
 		d.addPods(l, l.shortfall(load, unserved, now), limitFor(l.policy, unserved), now)
 	} else if pending == 0 {
 		// A call goes on waiting for the pods that there are.
-		d.fail = slices.DeleteFunc(unserved, func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
+		d.fail = slices.DeleteFunc(slices.Clone(unserved), func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
+	}
+	if l.policy.SendAhead && !l.mayGrow() {
+		d.sendAhead(load, unserved)
 	}
 	return d
+}
+
+// mayGrow reports whether a call that waits may yet get a pod of its own.
+func (l *ledger) mayGrow() bool {
+	if len(l.inState(listed)) > 0 || len(l.inState(starting)) > 0 {
+		return true
+	}
+	return !l.attached && len(l.inState(ready)) < l.policy.MaxPods
+}
+
+// sendAhead stops at the first call that must wait here, so that none passes it.
+func (d *decision) sendAhead(load load, unserved []*waiter) {
+	load = slices.DeleteFunc(slices.Clone(load), func(p podLoad) bool { return !p.takesCallsAhead || !p.busyAt.IsZero() })
+	for _, w := range unserved {
+		if !w.isSmall || w.turnedAway || len(load) == 0 {
+			return
+		}
+		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.calls, b.calls) })
+		best := &load[0]
+		if best.calls >= best.capacity+maxAhead {
+			return
+		}
+		best.calls++
+		d.assign = append(d.assign, assignment{waiter: w, pod: best.record, maxWait: busyNoticeAfter, isAhead: true})
+	}
 }
 
 // A load is the ready pods, with the calls that they will have after this decision.

@@ -41,7 +41,7 @@ func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if f.replicas != nil {
 		return f.findReplicas(ctx)
 	}
-	pods, err := f.pool.list(ctx, podspec.HashLabel+"="+f.spec.Hash)
+	pods, err := f.pool.listByHash(ctx, f.spec.Hash)
 	if err != nil {
 		return nil, err
 	}

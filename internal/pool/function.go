@@ -31,6 +31,9 @@ type Policy struct {
 	GrowAt int
 	// MaxQueue bounds the calls that wait. Zero means no bound but the callers' own.
 	MaxQueue int
+	// SendAhead is for a distant caller. Where no pod can be added, it sends
+	// a pod its next calls while it runs this one, so that it does not wait for the link.
+	SendAhead bool
 	// RefreshImage has the image of a new pod looked up anew, bypassing the webhook's cache.
 	RefreshImage bool
 	// Disposable has the pods deleted when the Pool is closed. Nobody else may know their Spec.
@@ -162,6 +165,7 @@ func (f *Function) noteStart(r *record, conn *Connection, err error) {
 		r.state = ready
 		r.conn = conn
 		r.capacity = podspec.Concurrency(conn.Pod)
+		r.takesCallsAhead = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
 		f.vanished = 0
 		return

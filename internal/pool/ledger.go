@@ -39,6 +39,8 @@ type record struct {
 	conn *Connection
 	// capacity is the number of calls that the pod runs at once, or 0 for any number.
 	capacity int
+	// takesCallsAhead is cleared when a call that was sent ahead has had to wait too long.
+	takesCallsAhead bool
 	// calls counts ours at the pod.
 	calls int
 	// assigned counts all the calls that it has been given.
@@ -54,6 +56,8 @@ type waiter struct {
 	since time.Time
 	// turnedAway is set for a call that has found a pod busy.
 	turnedAway bool
+	// isSmall is set for a call whose input may wait in the pod's memory.
+	isSmall bool
 	// result is nil if nobody listens.
 	result chan grant
 }

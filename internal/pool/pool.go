@@ -75,6 +75,8 @@ type Pool struct {
 	life  context.Context
 	end   context.CancelFunc
 	order creationOrder
+	// earlyListings holds an *earlyListing for each hash that was guessed.
+	earlyListings sync.Map
 	// assignsUIDs is set once the cluster has refused our default uid.
 	assignsUIDs atomic.Bool
 	// closing keeps work from being added while Close waits for it.

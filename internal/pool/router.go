@@ -5,10 +5,10 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	corev1 "k8s.io/api/core/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
@@ -25,24 +25,25 @@ type Router interface {
 // PortForward is the Router for a caller that can reach only the API server.
 type PortForward struct {
 	Config *rest.Config
-	Client corev1client.CoreV1Interface
-	// early holds a dial.Route for each endpoint that was connected to ahead of time.
+	// Shared, if set, is used in place of the Config.
+	Shared SharedTunnels
+	// early holds a dial.Route for each dial.Endpoint that was connected to ahead of time.
 	early sync.Map
 }
 
-type endpoint struct {
-	namespace string
-	pod       string
-	port      int
+// SharedTunnels are held by another process.
+type SharedTunnels interface {
+	// Route leads through that process. The UID is "" if it is not known yet.
+	Route(to dial.Endpoint, uid types.UID) dial.Route
+	// OwnRoute does not.
+	OwnRoute(to dial.Endpoint) dial.Route
 }
 
-func endpointOf(pod *corev1.Pod) endpoint {
-	return endpoint{namespace: pod.Namespace, pod: pod.Name, port: podspec.Port(pod)}
-}
-
-func (r *PortForward) to(e endpoint) dial.Route {
-	request := r.Client.RESTClient().Post().Namespace(e.namespace).Resource("pods").Name(e.pod)
-	return dial.PortForward(r.Config, request.SubResource("portforward").URL(), e.port)
+func (r *PortForward) to(e dial.Endpoint, uid types.UID) dial.Route {
+	if r.Shared != nil {
+		return r.Shared.Route(e, uid)
+	}
+	return dial.PortForward(r.Config, e)
 }
 
 // Route needs only a node: port-forward reaches a pod that is still Pending.
@@ -50,50 +51,18 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 	if pod.Spec.NodeName == "" {
 		return nil
 	}
-	// An early connection to a pod that was not ready may lead to its predecessor.
-	if podstate.Diagnose(pod).Stage == podstate.Ready {
-		if route, ok := r.early.LoadAndDelete(endpointOf(pod)); ok {
+	e := dial.Endpoint{Namespace: pod.Namespace, Pod: pod.Name, Port: podspec.Port(pod)}
+	// A call that is never run twice must not be lost with another process.
+	if r.Shared != nil && podspec.HasNetwork(pod) {
+		return r.Shared.OwnRoute(e)
+	}
+	// An early connection to a pod that was not ready may lead to its predecessor. So may a shared one that is known only by name.
+	if r.Shared == nil && podstate.Diagnose(pod).Stage == podstate.Ready {
+		if route, ok := r.early.LoadAndDelete(e); ok {
 			return route.(dial.Route)
 		}
 	}
-	return r.to(endpointOf(pod))
-}
-
-const (
-	// connectEarly opens the tunnel to a Spec's first pod while its existence is still being asked
-	// about. That saves over a third of a warm eval at 30 ms (BenchmarkShortcuts).
-	connectEarly = true
-	// earlyLife is how long such a connection waits to be wanted.
-	earlyLife = 5 * time.Second
-)
-
-// ConnectEarly begins to connect to the pod that a Spec is likely to have. Nothing is sent to it until it is listed.
-func (p *Pool) ConnectEarly(spec *podspec.Spec) {
-	p.mu.Lock()
-	known := p.functions[spec.Hash] != nil
-	p.mu.Unlock()
-	if !known {
-		p.ConnectEarlyTo(spec.Name(0), spec.Port())
-	}
-}
-
-// ConnectEarlyTo is ConnectEarly for a pod that is known by its name.
-func (p *Pool) ConnectEarlyTo(pod string, port int) {
-	router, ok := p.options.Router.(*PortForward)
-	if !connectEarly || !ok {
-		return
-	}
-	e := endpoint{namespace: p.Namespace(), pod: pod, port: port}
-	if _, begun := router.early.Load(e); begun {
-		return
-	}
-	route := dial.Early(router.to(e))
-	router.early.Store(e, route)
-	time.AfterFunc(earlyLife, func() {
-		if router.early.CompareAndDelete(e, route) {
-			route.Close()
-		}
-	})
+	return r.to(e, pod.UID)
 }
 
 // Direct is the Router for a caller inside the cluster.

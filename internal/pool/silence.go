@@ -19,8 +19,8 @@ const (
 	silenceLimit = 4 * time.Second
 	// askAfter is how long a call runs before its pod is asked for such a sign, and then again.
 	askAfter = 1500 * time.Millisecond
-	// kubeletLimit is how long a kubelet may leave a new pod's status empty.
-	kubeletLimit = 8 * time.Second
+	// kubeletLimit is that for a pod that is starting, whose kubelet has more to do.
+	kubeletLimit = 6 * time.Second
 	// silentNodeLife is how long a Function avoids such a pod's node. By then the cluster knows.
 	silentNodeLife = time.Minute
 	// linkRoundTrips is what connecting to a pod may take.

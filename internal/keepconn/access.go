@@ -1,0 +1,149 @@
+package keepconn
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+)
+
+// An Identity tells connections apart, beside all that is in their rest.Config.
+type Identity struct {
+	Kubeconfig string
+	Context    string
+	Version    string
+}
+
+// An access is all that it takes to reach an API server as one user, with no file and no plugin.
+type access struct {
+	Host               string
+	ServerName         string
+	CA                 []byte
+	Insecure           bool
+	Proxy              string
+	DisableCompression bool
+	UserAgent          string
+	Impersonate        rest.ImpersonationConfig
+	Username           string
+	Password           string
+	Credential         credential
+	// Expires is zero if the Credential is good until it is refused.
+	Expires time.Time
+}
+
+// A credential is what a credential plugin can give.
+type credential struct {
+	Token string
+	Cert  string
+	Key   string
+}
+
+func accessOf(config *rest.Config) (access, error) {
+	if config.AuthProvider != nil {
+		return access{}, errors.New("the kubeconfig's user has an auth-provider; use an exec credential plugin")
+	}
+	config = rest.CopyConfig(config)
+	if err := rest.LoadTLSFiles(config); err != nil {
+		return access{}, err
+	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return access{}, err
+	}
+	proxy, err := proxyFor(config, server)
+	if err != nil {
+		return access{}, err
+	}
+	return access{
+		Host:               server.String(),
+		ServerName:         config.ServerName,
+		CA:                 config.CAData,
+		Insecure:           config.Insecure,
+		Proxy:              proxy,
+		DisableCompression: config.DisableCompression,
+		UserAgent:          config.UserAgent,
+		Impersonate:        config.Impersonate,
+		Username:           config.Username,
+		Password:           config.Password,
+		Credential:         credential{Token: config.BearerToken, Cert: string(config.CertData), Key: string(config.KeyData)},
+	}, nil
+}
+
+// proxyFor is "" for none. It is the command's environment that counts, and not the Server's.
+func proxyFor(config *rest.Config, server *url.URL) (string, error) {
+	choose := config.Proxy
+	if choose == nil {
+		choose = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	proxy, err := choose(&http.Request{URL: server})
+	if err != nil || proxy == nil {
+		return "", err
+	}
+	return proxy.String(), nil
+}
+
+func (a access) isExpired() bool { return !a.Expires.IsZero() && time.Now().After(a.Expires) }
+
+func (a access) restConfig() *rest.Config {
+	config := &rest.Config{
+		Host:               a.Host,
+		UserAgent:          a.UserAgent,
+		DisableCompression: a.DisableCompression,
+		Impersonate:        a.Impersonate,
+		Username:           a.Username,
+		Password:           a.Password,
+		BearerToken:        a.Credential.Token,
+		QPS:                -1, // each command limits itself
+	}
+	config.ServerName = a.ServerName
+	config.CAData = a.CA
+	config.Insecure = a.Insecure
+	config.CertData = []byte(a.Credential.Cert)
+	config.KeyData = []byte(a.Credential.Key)
+	config.Proxy = func(*http.Request) (*url.URL, error) {
+		if a.Proxy == "" {
+			return nil, nil
+		}
+		return url.Parse(a.Proxy)
+	}
+	return config
+}
+
+// keyOf differs for any two commands that might not be the same user of the same cluster.
+func keyOf(identity Identity, a access, plugin *credentialPlugin) (string, error) {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q", identity)
+	if err := json.NewEncoder(hash).Encode(a); err != nil {
+		return "", err
+	}
+	if plugin != nil {
+		fmt.Fprintf(hash, "%q %q %q %q", plugin.path, plugin.config.Args, plugin.config.Env, loginEnvironment())
+	}
+	return fmt.Sprintf("%.10x", hash.Sum(nil)), nil
+}
+
+// volatileVariables change from one command, terminal or CI step to the next, and choose no account.
+var volatileVariables = []string{
+	"_=", "PWD=", "OLDPWD=", "SHLVL=", "PATH=", "COLUMNS=", "LINES=", "TERM", "ITERM_", "WINDOWID=", "TMUX", "SSH_TTY=",
+	"GPG_TTY=", "MAKEFLAGS=", "MAKELEVEL=", "MFLAGS=", "MAKE_TERM", "FNRUNNER_", "KPT_", "KRM_", "HELM_", "KUBECONFIG=",
+	"KUBECTL_", "LOG_TO_STDERR=", "STRUCTURED_RESULTS=", "GITHUB_ACTION", "GITHUB_ENV=", "GITHUB_OUTPUT=", "GITHUB_PATH=",
+	"GITHUB_STATE=", "GITHUB_STEP_SUMMARY=",
+}
+
+// loginEnvironment is every other variable, since any may tell a credential plugin whom to log in, as AWS_PROFILE does.
+func loginEnvironment() []string {
+	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return slices.ContainsFunc(volatileVariables, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	})
+	slices.Sort(kept)
+	return kept
+}

@@ -1,0 +1,18 @@
+package keepconn
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/windows"
+)
+
+// isPrivate relies on the temporary directory, which is in the user's profile.
+func isPrivate(fs.FileInfo) bool { return true }
+
+func detach(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS | windows.CREATE_NEW_PROCESS_GROUP}
+	cmd.Dir = os.TempDir()
+}
