@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 )
@@ -68,10 +67,10 @@ func (v *tagVerifier) remember(digest string, at time.Time) {
 }
 
 func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBegan time.Time) error {
-	policy := v.engine.config.Recheck
 	digest := podspec.Digest(conn.Pod)
-	last, isNear := lastCheckByAnyone(ctx, conn)
-	if !last.IsZero() && !policy.IsDue(v.spec.Image, last, callBegan) {
+	shared := v.engine.config.TagChecks
+	if shared != nil {
+		last, _ := time.Parse(time.RFC3339Nano, shared.Get(string(conn.Pod.UID)))
 		v.remember(digest, last)
 		if !v.isDue(digest, callBegan) {
 			return nil
@@ -80,7 +79,7 @@ func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBega
 	begun := time.Now()
 	current, err := v.lookUp(ctx, digest)
 	switch {
-	case err != nil && policy.Required:
+	case err != nil && v.engine.config.Recheck.Required:
 		return err
 	case err != nil:
 		v.engine.config.OnRecheckFailed(v.spec.Image, err)
@@ -91,27 +90,10 @@ func (v *tagVerifier) check(ctx context.Context, conn *pool.Connection, callBega
 		return pool.ErrOutdated
 	}
 	v.remember(digest, begun)
-	if isNear {
-		ctx, cancel := context.WithTimeout(ctx, statusLimit)
-		defer cancel()
-		_, _ = conn.Status(ctx, &wrapperpb.StatusRequest{ImageChecked: true}) // or the next caller checks again
+	if shared != nil {
+		shared.Set(string(conn.Pod.UID), begun.Format(time.RFC3339Nano))
 	}
 	return nil
-}
-
-// statusLimit is short, since over a distant link asking the pod would cost as much as the look-up that it may save.
-const statusLimit = 25 * time.Millisecond
-
-// lastCheckByAnyone asks the wrapper, which keeps that time for all of its callers. It is zero if there was none.
-func lastCheckByAnyone(ctx context.Context, conn *pool.Connection) (last time.Time, answered bool) {
-	ctx, cancel := context.WithTimeout(ctx, statusLimit)
-	defer cancel()
-	asked := time.Now()
-	status, err := conn.Status(ctx, new(wrapperpb.StatusRequest))
-	if err != nil || status.ImageCheckedMsAgo == nil {
-		return time.Time{}, err == nil
-	}
-	return asked.Add(-time.Duration(status.GetImageCheckedMsAgo()+1) * time.Millisecond), true
 }
 
 // lookUp returns the digest that a new pod would get.

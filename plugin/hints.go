@@ -6,11 +6,28 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/host"
+	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
 )
 
-// hints implements host.Hints with small files in kubectl's cache directory.
+// hints implements host.Hints with small files in a directory.
 // There are at most 256, and keys that share one overwrite each other.
-type hints struct{ session *session }
+type hints struct {
+	session *session
+	dir     string
+}
+
+func (s *session) cacheDir() string { return filepath.Join(*s.flags.CacheDir, "fnrunner") }
+
+// sharedTagChecks is nil but for a step of `shim`.
+func (s *session) sharedTagChecks() host.Hints {
+	socket := os.Getenv(keepconn.SharedVariable)
+	if socket == "" {
+		return nil
+	}
+	return hints{session: s, dir: filepath.Dir(socket)}
+}
 
 func (h hints) locate(key string) (file, id string) {
 	server := ""
@@ -18,7 +35,7 @@ func (h hints) locate(key string) (file, id string) {
 		server = c.config.Host
 	}
 	id = fmt.Sprintf("%x", sha256.Sum256([]byte(server+" "+key)))
-	return filepath.Join(*h.session.flags.CacheDir, "fnrunner", id[:2]), id
+	return filepath.Join(h.dir, id[:2]), id
 }
 
 func (h hints) Get(key string) string {

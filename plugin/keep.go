@@ -180,7 +180,7 @@ func (s *session) suggestKeeping() {
 		return
 	}
 	// Where the last hint cannot be recorded, there is none.
-	mark := filepath.Join(*s.flags.CacheDir, "fnrunner", "keep-connection-hint")
+	mark := filepath.Join(s.cacheDir(), "keep-connection-hint")
 	if last, err := os.Stat(mark); (err == nil && time.Since(last.ModTime()) < hintPeriod) || !filepath.IsAbs(mark) {
 		return
 	}

@@ -43,8 +43,9 @@ type Config struct {
 	Scripts      script.Policy
 	// UseEvaluators, if set, gives an image's calls to the ready evaluators that it accepts, while there are any.
 	UseEvaluators *Evaluators
-	// Hints may be nil.
-	Hints Hints
+	// Hints may be nil. So may TagChecks, by which the processes of one command share their checks of tags.
+	Hints     Hints
+	TagChecks Hints
 
 	// Binaries, if set, stand in for some images, and Runner takes all of them.
 	Binaries Binaries

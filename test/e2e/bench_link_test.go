@@ -42,7 +42,7 @@ func BenchmarkShortcuts(b *testing.B) {
 		}
 	}
 	shortcuts := []struct{ name, file string }{
-		{"connectEarly", "internal/pool/router.go"},
+		{"connectEarly", "internal/pool/early.go"},
 		{"skipGreeting", "internal/pool/start.go"},
 	}
 	ways := []func(int) float64{eval("all")}

@@ -14,12 +14,18 @@ type link struct {
 	delay, perByte time.Duration
 
 	down, stalled atomic.Bool
+	generation    atomic.Int32
 	mu            sync.Mutex
 	conns         []net.Conn
 }
 
 // over returns the user with that link.
 func (u *user) over(l *link) *user {
+	return u.with("FNRUNNER_SERVER=https://" + u.addressVia(l, strings.TrimPrefix(config.Host, "https://")))
+}
+
+// addressVia returns an address that leads over the link to another.
+func (u *user) addressVia(l *link, address string) string {
 	listener := u.listen()
 	u.Cleanup(func() {
 		_ = listener.Close()
@@ -31,7 +37,7 @@ func (u *user) over(l *link) *user {
 			if err != nil {
 				return
 			}
-			out, err := new(net.Dialer).DialContext(u.Context(), "tcp", strings.TrimPrefix(config.Host, "https://"))
+			out, err := new(net.Dialer).DialContext(u.Context(), "tcp", address)
 			if err != nil {
 				_ = in.Close()
 				continue
@@ -39,7 +45,7 @@ func (u *user) over(l *link) *user {
 			l.connect(in, out)
 		}
 	}()
-	return u.with("FNRUNNER_SERVER=https://" + listener.Addr().String())
+	return listener.Addr().String()
 }
 
 func (l *link) connect(in, out net.Conn) {
@@ -69,6 +75,7 @@ func (l *link) relay(to, from net.Conn, handshake time.Duration) {
 			_, _ = to.Write(p.data)
 		}
 	}()
+	generation := l.generation.Load()
 	time.Sleep(handshake)
 	for {
 		data := make([]byte, 16<<10)
@@ -77,7 +84,7 @@ func (l *link) relay(to, from net.Conn, handshake time.Duration) {
 			return
 		}
 		time.Sleep(time.Duration(n) * l.perByte)
-		if !l.stalled.Load() {
+		if !l.stalled.Load() && generation == l.generation.Load() {
 			inFlight <- packet{data: data[:n], due: time.Now().Add(l.delay)}
 		}
 	}
@@ -92,3 +99,6 @@ func (l *link) drop() {
 		_ = conn.Close()
 	}
 }
+
+// orphan leaves the connections that there are open and silent, as after a change of network. New ones work.
+func (l *link) orphan() { l.generation.Add(1) }

@@ -117,7 +117,7 @@ func (u *user) withLogin(command string) *user {
 	u = u.with("KUBECONFIG=" + u.dir + "/kubeconfig")
 	u.kubectl("config", "set-credentials", "login", "--exec-command", "sh", "--exec-arg", u.dir+"/login.sh",
 		"--exec-api-version", "client.authentication.k8s.io/v1", "--exec-interactive-mode", "Never")
-	u.kubectl("config", "set-context", "--current", "--user", "login")
+	u.run("kubectl", "config", "set-context", "--current", "--user", "login").ok()
 	return u
 }
 
@@ -138,7 +138,7 @@ func TestPodsWithoutNetworkStayOutOfMeshes(t *testing.T) {
 		return addSidecar(pod)
 	})
 	containers := func(flags ...string) string {
-		args := []string{"create", probeImage, "--dry-run=server", "-o", "jsonpath={.spec.containers[*].name}"}
+		args := []string{"create", probeImage, "--dry-run=server", "-o", "jsonpath={..spec.containers[*].name}"}
 		return u.fn(append(args, flags...)...).ok().stdout
 	}
 	equal(u, containers(), "function")

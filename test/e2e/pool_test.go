@@ -106,7 +106,6 @@ func TestWatchFollowsTagsAndMounts(t *testing.T) {
 	u.write("mounted/file.txt", "second")
 	awaitLog("read=second")
 	u.pushProbe("fn:dev", edition("two"))
-	time.Sleep(3 * time.Second) // a look-up stands for two
 	u.write("pkg/cm.yaml", configMap+"  more: x\n")
 	awaitLog("env=two")
 	u.must(job.Process.Signal(os.Interrupt))

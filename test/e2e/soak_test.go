@@ -65,9 +65,9 @@ func (s *soak) call(conn *grpc.ClientConn, n int32) error {
 	return nil
 }
 
-// viaPlugin is a caller that needs the webhook for each call.
-func (s *soak) viaPlugin(u *user, n int32) error {
-	r := u.probe("--fresh", "--", fmt.Sprint("say=", n))
+// viaPlugin, with --fresh, needs the webhook for each call.
+func (s *soak) viaPlugin(u *user, n int32, flags ...string) error {
+	r := u.probe(append(flags, "--", fmt.Sprint("say=", n))...)
 	if r.status == 0 && !strings.Contains(r.stderr, fmt.Sprintf("say=%d\n", n)) {
 		return fmt.Errorf("wrong answer: %s", r)
 	}
@@ -90,6 +90,24 @@ func (s *soak) deleteAPod(n int32) error {
 			Delete(s.Context(), pods.Items[rand.N(len(pods.Items))].Name, *metav1.NewDeleteOptions(int64(n % 2 * 30)))
 	}
 	return err
+}
+
+func killKeepers(u *user) error {
+	time.Sleep(10 * time.Second)
+	for _, pid := range u.keepers() {
+		if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keeperMemory is in MB.
+func (u *user) keeperMemory() float64 {
+	u.await("one background process", func() bool { return len(u.keepers()) == 1 })
+	size, err := strconv.ParseFloat(strings.TrimSpace(u.run("ps", "-o", "rss=", "-p", strconv.Itoa(u.keeper())).stdout), 64)
+	u.must(err)
+	return size * 1024 / 1e6
 }
 
 func (s *soak) pauseRegistry(during func()) {
@@ -167,7 +185,11 @@ func TestSoak(t *testing.T) {
 	begun := time.Now()
 	plugins := newUser(t)
 	calls := s.startLoad(soakCallers, func(caller int, n int32) error { return s.call(conns[caller%len(conns)], n) })
-	evals := s.startLoad(1, func(_ int, n int32) error { return s.viaPlugin(plugins, n) })
+	evals := s.startLoad(1, func(_ int, n int32) error { return s.viaPlugin(plugins, n, "--fresh") })
+	// These share the runner's namespace, and so lose pods too.
+	keeping := s.fns.with("FNRUNNER_TTL=75s").keeping()
+	kept := s.startLoad(2, func(_ int, n int32) error { return s.viaPlugin(keeping, n) })
+	kills := s.startLoad(1, func(int, int32) error { return killKeepers(keeping) })
 	calls.awaitMore(2000)
 	deletions := s.startLoad(1, func(_ int, n int32) error { return s.deleteAPod(n) })
 
@@ -175,12 +197,16 @@ func TestSoak(t *testing.T) {
 	s.restart(s.ns, "function-runner")
 	calls.awaitMore(1000)
 	s.pauseRegistry(func() { time.Sleep(15 * time.Second) })
+	kills.stop()
 	calls.awaitMore(5000)
+	keeperBefore := keeping.keeperMemory()
 	runnerBefore, wrapperBefore := s.memory()
 	for range 10 {
 		calls.awaitMore(soakCalls / 10)
 	}
 	runnerAfter, wrapperAfter := s.memory()
+	keeperAfter := keeping.keeperMemory()
+	kept.stop()
 	deletions.stop()
 	evals.stop()
 	calls.stop()
@@ -203,7 +229,9 @@ func TestSoak(t *testing.T) {
 	)
 	t.Logf("memory over the last %d calls: a runner %.1f to %.1f MB, a wrapper %.1f to %.1f MB", soakCalls, runnerBefore,
 		runnerAfter, wrapperBefore, wrapperAfter)
-	if runnerAfter > 1.25*runnerBefore || wrapperAfter > 1.25*wrapperBefore {
+	t.Logf("%d evals through a kept connection, whose process was killed %d times: %d wrong; it then took %.1f to %.1f MB",
+		kept.done.Load(), kills.done.Load(), kept.failed.Load(), keeperBefore, keeperAfter)
+	if keeperAfter > 1.25*keeperBefore || runnerAfter > 1.25*runnerBefore || wrapperAfter > 1.25*wrapperBefore {
 		t.Error("memory is not flat")
 	}
 	if failed > int(calls.done.Load())/100 || s.late > time.Second {
