@@ -39,7 +39,7 @@ func (f attachedFunction) Evaluate(ctx context.Context, call evaluator.Call) (ev
 func (e *engine) openPod(text string) (host.Function, error) {
 	name, ok := workload.ParseName(text)
 	if !ok {
-		return host.Function{}, fmt.Errorf("%q is no pod's name, nor KIND/NAME of a %s", text, workload.KindList)
+		return host.Function{}, fmt.Errorf("%q is not a pod's name, or KIND/NAME of a %s", text, workload.KindList)
 	}
 	pods, err := e.config.Pool()
 	if err != nil {

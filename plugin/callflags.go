@@ -42,7 +42,7 @@ func (f *callFlags) addSettings(cmd *cobra.Command) {
 	flags.DurationVar(&f.timeout, "timeout", evaluator.DefaultTimeout, "How long a function may run")
 	flags.StringVar(&f.useEvaluators, "use-evaluators", "",
 		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`. "+
-			"They have their author's isolation, not fnrunner's")
+			"They are only as isolated as their own spec makes them")
 	flags.Lookup("use-evaluators").NoOptDefVal = "true"
 	addSettings(cmd.Flags(), flags)
 }
@@ -51,7 +51,7 @@ func (f *callFlags) addSettings(cmd *cobra.Command) {
 func (f *callFlags) addIdentity(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.network, "network", false, "Let the function use the cluster's network")
-	flags.BoolVar(&f.asCurrentUser, "as-current-user", false, "Run the function with your uid and gid, not nobody's")
+	flags.BoolVar(&f.asCurrentUser, "as-current-user", false, "Run the function with your uid and gid instead of 65534")
 	flags.StringArrayVar(&f.mounts, "mount", nil, "Upload a file or directory, read-only (`type=bind,src=PATH,dst=PATH`)")
 }
 
@@ -82,11 +82,11 @@ func (f *callFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
 	shapesPod := f.network || f.fresh || user != nil || len(f.mounts) > 0
 	if f.pod != "" && shapesPod {
 		errs = append(errs, errors.New("--pod uses a pod as it is, "+
-			"and so rules out --network, --fresh, --as-current-user and --mount"))
+			"so it cannot be used with --network, --fresh, --as-current-user or --mount"))
 	}
 	if f.runner.address != "" && (shapesPod || len(env) > 0 || f.pod != "") {
 		errs = append(errs, errors.New("--runner leaves the pods to the runner, "+
-			"and so rules out the network, --env, --mount, --as-current-user, --fresh and --pod"))
+			"so it cannot be used with --network, --env, --mount, --as-current-user, --fresh or --pod"))
 	}
 	return evaluator.Call{Timeout: f.timeout, Env: env, Files: files}, errors.Join(errs...)
 }
@@ -104,7 +104,7 @@ func (f *callFlags) evaluators() (*host.Evaluators, error) {
 		return nil, flagError("use-evaluators", err)
 	}
 	if f.runner.address != "" {
-		return nil, errors.New("--runner leaves the pods to the runner, and so rules out --use-evaluators")
+		return nil, errors.New("--runner leaves the pods to the runner, so it cannot be used with --use-evaluators")
 	}
 	if f.fresh || f.asCurrentUser || f.user != nil || len(f.mounts) > 0 {
 		return nil, nil

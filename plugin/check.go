@@ -33,8 +33,8 @@ func newCheck(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check -f FILE",
 		Short: "Check pods, workloads and templates against the contract, with no cluster",
-		Long: `Judge each point of the contract, and show the patch that the webhook would make.
-The exit status is 1 if a point is violated. No registry is asked, so the patch
+		Long: `Check each point of the contract, and show the patch that the webhook would make.
+The exit status is 1 if a point is violated. No registry is contacted, so the patch
 has placeholders for what the webhook would look up.`,
 		Example: `  kubectl fnrunner check -f deployment.yaml -f template.yaml
   kubectl kustomize overlays/prod | kubectl fnrunner check -f - -o json`,

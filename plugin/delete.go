@@ -74,7 +74,7 @@ func (o *deleteOptions) choose(ctx context.Context, c *cluster, targets []string
 	var errs []error
 	for _, target := range targets {
 		if name, ok := workload.ParseName(target); ok && name.Kind != workload.Pod {
-			errs = append(errs, fmt.Errorf("%s is no pod; to remove it and its pods, use `kubectl delete %[1]s`", name))
+			errs = append(errs, fmt.Errorf("%s is not a pod; to remove it and its pods, use `kubectl delete %[1]s`", name))
 			continue
 		}
 		found, err := c.findEvaluators(ctx, target, o.scope)

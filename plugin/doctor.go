@@ -174,7 +174,7 @@ func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
 func (d *doctor) workloads(ctx context.Context) (string, error) {
 	refusals, err := d.cluster.refusals(ctx, scopeFlags{})
 	if err != nil || len(refusals) == 0 {
-		return "none that you may list has its evaluators refused", err
+		return "no workload that you may list has rejected pods", err
 	}
 	var lines []string
 	for _, refusal := range refusals {
@@ -231,7 +231,7 @@ func (d *doctor) hasRight(ctx context.Context, right string) (bool, error) {
 func explainUnread(err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
-		return skipped("you may not read it; the admission check stands in")
+		return skipped("you may not read it; the admission check covers it")
 	case apierrors.IsNotFound(err):
 		return errors.New("it is not installed; run `kubectl fnrunner install --registry REPO`, or pass --wrapper-image")
 	default:

@@ -191,7 +191,7 @@ func (o *imagesOptions) pinTree(ctx context.Context, s *session, tree *krm.Tree)
 // pinned keeps the repository as it is written, and a digest that is there already.
 func (o *imagesOptions) pinned(ctx context.Context, s *session, fn pipeline.Function) (string, error) {
 	if script.Is(fn.Image) {
-		s.console.warn(fn.Image + " stands for a script's runtime, and is not pinned; give --runtime-image a digest")
+		s.console.warn(fn.Image + " is a script runtime, and is not pinned; give --runtime-image a digest")
 		return fn.Image, nil
 	}
 	ref, err := o.engine.Image(ctx, host.Name{Image: fn.Image, Tag: fn.Tag})

@@ -13,7 +13,7 @@ type inputFlags struct{ skipNonKRM bool }
 func (f *inputFlags) add(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.BoolVar(&f.skipNonKRM, "skip-non-krm", false,
-		"Leave alone the files that hold no KRM resources, such as Helm values, and do not fail")
+		"Skip files that hold no KRM resources, such as Helm values, instead of failing")
 	addSettings(cmd.Flags(), flags)
 }
 

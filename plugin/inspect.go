@@ -162,8 +162,8 @@ func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	}
 	r.Argv = evaluator.ShownArgv(r.Argv)
 	if len(findings) > 0 {
-		r.Cause = "the pod does not keep the contract"
-		r.Remedy = "create it anew with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
+		r.Cause = "the pod does not meet the contract"
+		r.Remedy = "recreate it with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
 	}
 	if written := podspec.WrittenImage(pod); !strings.Contains(r.Image, written) {
 		r.WrittenImage = written

@@ -55,7 +55,7 @@ func (f *installFlags) add(cmd *cobra.Command) {
 	flags.DurationVar(&f.timeout, "timeout", 3*time.Minute, "How long to wait, after the push, for admission to work")
 	f.registry.add(flags)
 	flags.BoolVar(&f.reuseFlags, "reuse-flags", false,
-		"Take each flag that is left out from the last install; --FLAG= clears one")
+		"Reuse the last install's value for each flag that is not given; --FLAG= clears one")
 	cmd.MarkFlagsOneRequired("registry", "reuse-flags")
 	cmd.MarkFlagsMutuallyExclusive("push-only", "dry-run")
 }

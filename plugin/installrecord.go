@@ -27,7 +27,7 @@ func (o *installOptions) reuse(ctx context.Context, s *session, flags *pflag.Fla
 	record = slices.DeleteFunc(record, func(flag install.Flag) bool { return flags.Changed(flag.Name) })
 	for _, flag := range record {
 		if err := flags.Set(flag.Name, flag.Value); err != nil {
-			return fmt.Errorf("the last install had --%s, which this release cannot take: %w; give the flags anew", flag.Name, err)
+			return fmt.Errorf("the last install had --%s, which this release cannot take: %w; pass all flags again", flag.Name, err)
 		}
 		switch flag.Name {
 		case "patch":

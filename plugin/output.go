@@ -42,7 +42,7 @@ type outputFlags struct {
 func (f *outputFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.output, "output", "o", "",
-		"Leave the source alone, and write to `WHERE`: stdout (a ResourceList), unwrap (plain YAML) or a new directory")
+		"Do not change the source; write to `WHERE`: stdout (a ResourceList), unwrap (plain YAML) or a new directory")
 	flags.BoolVar(&f.dropLocal, "drop-local-config", false,
 		"With -o, leave out what is not for a cluster: Kptfiles, kustomizations and local config")
 	flags.StringVar(&f.resultsDir, "results-dir", "", "Write the functions' results to `DIR`/results.yaml")
@@ -67,13 +67,13 @@ func (f *outputFlags) check() error {
 	var errs []error
 	f.diff = f.diff || f.watch
 	if f.diff && f.output != "" {
-		errs = append(errs, errors.New("--diff and --watch write nothing, and so rule out -o"))
+		errs = append(errs, errors.New("--diff and --watch write nothing, so they cannot be used with -o"))
 	}
 	if f.exitCode && (!f.diff || f.watch) {
-		errs = append(errs, errors.New("--exit-code needs --diff, and rules out --watch"))
+		errs = append(errs, errors.New("--exit-code needs --diff, and cannot be used with --watch"))
 	}
 	if f.detailedExitCode && (!f.diff || f.watch) {
-		errs = append(errs, errors.New("--detailed-exit-code needs --diff, and rules out --watch"))
+		errs = append(errs, errors.New("--detailed-exit-code needs --diff, and cannot be used with --watch"))
 	}
 	if !slices.Contains([]string{"", fromPackage, fromCwd}, f.diffPaths) {
 		errs = append(errs, fmt.Errorf("--diff-paths: %q must be package or cwd", f.diffPaths))

@@ -112,7 +112,7 @@ func TestUsageErrors(t *testing.T) {
 		"--save needs --type":               "eval pkg --exec cat -s",
 		`"pkg" already exists`:              "eval pkg --exec cat -o pkg",
 		"would name a directory":            "eval pkg --exec cat -o yaml",
-		"is no image name":                  "eval pkg -i Capital/Letters",
+		"is not an image name":              "eval pkg -i Capital/Letters",
 		"with no scheme":                    "eval pkg -i fn --image-prefix https://r.test",
 		"standard input: it is empty":       "eval - --exec cat",
 		"no cluster is configured":          "eval pkg -i fn",
@@ -123,7 +123,7 @@ func TestUsageErrors(t *testing.T) {
 		"needs -o":                          "render --drop-local-config",
 		"plain `go install`; pass --images": "install --registry r.test/a",
 		"name pods or images":               "delete",
-		"--profile: \"XXL\" is no profile; choose XS, S, M, L or XL\n" +
+		"--profile: \"XXL\" is not a profile; choose XS, S, M, L or XL\n" +
 			"--limits: \"memory=512\" is under a megabyte": "create fn --profile XXL --limits memory=512",
 	} {
 		w.says(1, want, strings.Fields(args)...)

@@ -45,13 +45,13 @@ type podFlags struct {
 func (f *podFlags) add(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.StringVar(&f.template, "function-pod-template", "",
-		"The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) that shapes the pods "+
+		"The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) to use as the pod template "+
 			"(default "+podspec.DefaultTemplate+", if it can be read)")
 	flags.StringVar(&f.templateFile, "template-file", "",
 		"A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the cluster's template")
-	flags.StringArrayVar(&f.podSpecs, "pod-spec", nil, "A `FILE` of overlays, laid over the template")
+	flags.StringArrayVar(&f.podSpecs, "pod-spec", nil, "A `FILE` of strategic merge patches to apply to the pod template")
 	flags.StringVar(&f.wrapperImage, "wrapper-image", "",
-		"Fill in the contract here, with this wrapper `IMAGE`, and need no webhook")
+		"Inject this wrapper `IMAGE` from the plugin, so that no webhook is needed")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "The function's `COMMAND`, for an image that only the nodes have")
 	flags.StringVar(&f.pullPolicy, "image-pull-policy", string(corev1.PullIfNotPresent),
 		"Always, IfNotPresent or Never (`POLICY`)")
@@ -59,11 +59,11 @@ func (f *podFlags) add(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.requests, "requests", nil, "Resource requests, such as cpu=100m,memory=256Mi (`NAME=AMOUNT`)")
 	flags.StringSliceVar(&f.limits, "limits", nil, "Resource limits, such as memory=4Gi (`NAME=AMOUNT`)")
 	flags.StringArrayVar(&f.secrets, "secret-mount", nil, "Mount a Secret read-only (`NAME:PATH`)")
-	flags.StringVar(&f.serviceAccount, "service-account", "", "Run as the service account `NAME`, with its token")
+	flags.StringVar(&f.serviceAccount, "service-account", "", "Run as the ServiceAccount `NAME`, with its token")
 	flags.StringSliceVar(&f.pullSecrets, "image-pull-secret", nil, "The `NAME` of a Secret with which images are pulled")
 	flags.StringArrayVar(&f.labels, "pod-label", nil, "A label for the pods (`KEY=VALUE`)")
 	flags.StringArrayVar(&f.annotations, "pod-annotation", nil, "An annotation for the pods (`KEY=VALUE`)")
-	flags.DurationVar(&f.ttl, "ttl", 0, "How long an idle pod waits before it retires (default "+podspec.DefaultTTL.String()+")")
+	flags.DurationVar(&f.ttl, "ttl", 0, "How long a pod may be idle before it exits (default "+podspec.DefaultTTL.String()+")")
 	flags.IntVar(&f.concurrency, "pod-concurrency", 0, "How many calls a pod runs at once (default 1)")
 	flags.IntVar(&f.maxPods, "max-pods", 1, "How many pods a busy function may grow to")
 	flags.DurationVar(&f.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout,

@@ -38,7 +38,7 @@ Calls under way are finished first.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), s) },
 	}
 	o.scope.add(cmd)
-	cmd.Flags().BoolVar(&o.idle, "idle", false, "Also delete those that work but are serving no call")
+	cmd.Flags().BoolVar(&o.idle, "idle", false, "Also delete healthy pods that are not serving a call")
 	cmd.Flags().StringVar(&o.node, "node", "", "Only the pods on the node `NAME`")
 	o.dryRun.add(cmd, "Only say what would be deleted")
 	return cmd

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	withoutWebhook = "do without it by passing --wrapper-image"
+	withoutWebhook = "bypass it with --wrapper-image"
 	raiseTimeout   = "raise --timeout if it needs longer"
 )
 
@@ -22,7 +22,7 @@ var remedies = problem.Remedies{
 
 	problem.WebhookMissing:        "install it with `kubectl fnrunner install --registry REPO`, or " + withoutWebhook + " IMAGE",
 	problem.WebhookSkipsNamespace: "choose another namespace with -n, or pass --wrapper-image",
-	problem.WebhookUnreachable: "a firewall may stand between the API server and the pods: " +
+	problem.WebhookUnreachable: "a firewall may be blocking the API server from the pods: " +
 		"open the webhook's port (10250 by default), or install with --webhook-port or --host-network",
 	problem.WebhookPortTaken: "another server answers on the webhook's port, as the kubelet does on Fargate: " +
 		"install with --webhook-port 9443",

@@ -19,9 +19,9 @@ type runnerFlags struct{ address, ca, cert, key string }
 
 func (f *runnerFlags) add(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&f.address, "runner", "", "Send functions to the runner at `HOST:PORT`, and need no access to the cluster")
+	flags.StringVar(&f.address, "runner", "", "Send functions to the runner at `HOST:PORT`; no cluster access is needed")
 	flags.StringVar(&f.ca, "runner-ca-file", "", "Use TLS to the runner, and trust the certificates in `FILE`")
-	flags.StringVar(&f.cert, "runner-cert-file", "", "Show the runner the client certificate in `FILE`")
+	flags.StringVar(&f.cert, "runner-cert-file", "", "Authenticate to the runner with the client certificate in `FILE`")
 	flags.StringVar(&f.key, "runner-key-file", "", "The `FILE` with that certificate's key")
 	markPaths(flags, "runner-ca-file", "runner-cert-file", "runner-key-file")
 	addSettings(cmd.Flags(), flags)

@@ -24,7 +24,7 @@ func newShim(s *session) *cobra.Command {
 		Example: `  kubectl fnrunner shim -- kpt fn render shop
   kubectl fnrunner shim -n ci -- kubectl kustomize --enable-alpha-plugins overlays/prod
 
-  # Leave the stand-ins in a directory, with these flags recorded
+  # Install the stand-ins in a directory, and save these flags with them
   kubectl fnrunner shim --install /opt/fnrunner/bin -n ci --profile M`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if (len(args) == 0) == (dir == "") {
@@ -61,7 +61,7 @@ func newShim(s *session) *cobra.Command {
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().StringVar(&dir, "install", "", "Leave the stand-ins in `DIR`, with the flags recorded")
+	cmd.Flags().StringVar(&dir, "install", "", "Install the stand-ins in `DIR`, and save the flags there")
 	o.calls.addSettings(cmd)
 	o.pods.add(cmd)
 	return cmd

@@ -177,7 +177,7 @@ func TestResourceFileRegexp(t *testing.T) {
 	w.run(0, "render", "pkg", "--allow-exec")
 	w.holds("pkg", tree("1", "21"))
 	w.write(files{"pkg/Kptfile": mutators("{exec: cat, selectors: [{resourceFileRegexp: '*.yaml'}]}")})
-	w.says(1, "it is a regular expression, and no glob", "render", "pkg", "--allow-exec")
+	w.says(1, "it is a regular expression, not a glob", "render", "pkg", "--allow-exec")
 }
 
 func TestSkipNonKRM(t *testing.T) {

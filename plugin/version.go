@@ -38,7 +38,7 @@ func newVersion(s *session) *cobra.Command {
 			}
 		},
 	}
-	cmd.Flags().BoolVar(&clientOnly, "client", false, "Do not ask the cluster")
+	cmd.Flags().BoolVar(&clientOnly, "client", false, "Do not contact the cluster")
 	return cmd
 }
 

@@ -157,7 +157,7 @@ func (c *checker) checkEntryPoint() {
 	if len(fn.Command) > 0 {
 		before = fmt.Sprintf("%q", fn.Command[0])
 	}
-	c.add(2, c.field("command"), before+" stands before the wrapper, and a function's image need not have a shell",
+	c.add(2, c.field("command"), before+" comes before the wrapper, and a function's image need not have a shell",
 		"make the command ["+wrapperPath+"], or leave the wrapper out and it is filled in")
 }
 
@@ -166,7 +166,7 @@ func (c *checker) checkVolume() {
 	if i < 0 {
 		c.add(3, "spec.volumes", "there is no volume "+ToolsVolume, "")
 	} else if source := c.spec.Volumes[i].VolumeSource; source.EmptyDir == nil && source != (corev1.VolumeSource{}) {
-		c.add(3, fmt.Sprintf("spec.volumes[%d]", i), "the volume "+ToolsVolume+" is no emptyDir",
+		c.add(3, fmt.Sprintf("spec.volumes[%d]", i), "the volume "+ToolsVolume+" is not an emptyDir",
 			"rename it; the wrapper needs that name")
 	}
 }

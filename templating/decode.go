@@ -89,7 +89,7 @@ func (d *decoder) custom(n *yaml.Node, target json.Unmarshaler, typ reflect.Type
 	err := n.Decode(&value)
 	text, _ := json.Marshal(value) // the target refuses an empty text
 	if err != nil || target.UnmarshalJSON(text) != nil || utiljson.Unmarshal(text, &value) != nil {
-		d.fail(n, path, fmt.Sprintf("%q is no valid %s", n.Value, strings.ToLower(typ.Name())))
+		d.fail(n, path, fmt.Sprintf("%q is not a valid %s", n.Value, strings.ToLower(typ.Name())))
 		return nil
 	}
 	return value
@@ -139,7 +139,7 @@ func (d *decoder) mapping(n *yaml.Node, typ reflect.Type, path string) object {
 			}
 			key = names[i]
 			field = fields[names[i]]
-			d.warn(pair[0], at, fmt.Sprintf("the field is spelt %q, and was taken as that", key))
+			d.warn(pair[0], at, fmt.Sprintf("the field is spelt %q, and was read as that", key))
 			if _, twice := result[key]; twice || yamlnode.Get(n, key) != nil {
 				d.fail(pair[0], at, fmt.Sprintf("%q is given twice; remove one", key))
 			}

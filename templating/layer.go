@@ -159,7 +159,7 @@ func (d *decoder) moveMetadata(root *yaml.Node) *yaml.Node {
 		if key == nil || misplaced.Kind != yaml.MappingNode {
 			continue
 		}
-		d.warn(key, field, "belongs under metadata, and was taken as if it stood there")
+		d.warn(key, field, "belongs under metadata, and was taken as if it were there")
 		rest, _, metadata := cut(rest, "metadata")
 		metadata, _, placed := cut(metadata, field)
 		merged := yamlnode.Mapping(slices.Concat(misplaced.Content, yamlnode.Entries(placed))...)
@@ -255,7 +255,7 @@ func (d *decoder) repositories(list *yaml.Node) (patterns []repopattern.Pattern)
 	for _, item := range items {
 		pattern, ok := repopattern.Parse(item.Value)
 		if !ok {
-			d.fail(item, "images", fmt.Sprintf("%q is no whole repository name; "+
+			d.fail(item, "images", fmt.Sprintf("%q is not a whole repository name; "+
 				"write REGISTRY/PATH or REGISTRY/PATH/*, with no tag or digest", item.Value))
 			continue
 		}

@@ -102,16 +102,16 @@ func TestWarnings(t *testing.T) {
 		"Containers:\n- name: function\n  imagePulPolicy: Never\n  env: [{name: P, value: 010}]\nnodeselector: {a: b}\nhostPID: yes",
 	)
 	equal(t, must(warnings, err), []string{
-		`o.yaml: line 1: spec.Containers: the field is spelt "containers", and was taken as that`,
+		`o.yaml: line 1: spec.Containers: the field is spelt "containers", and was read as that`,
 		`o.yaml: line 3: spec.Containers[0].imagePulPolicy: there is no such field, so it has no effect; did you mean "imagePullPolicy"?`,
 		`o.yaml: line 4: spec.Containers[0].env[0].value: 010 should be in quotes, and was taken as the string "010"`,
-		`o.yaml: line 5: spec.nodeselector: the field is spelt "nodeSelector", and was taken as that`,
+		`o.yaml: line 5: spec.nodeselector: the field is spelt "nodeSelector", and was read as that`,
 	})
 	equal(t, fmt.Sprint(got.Spec.Containers[0].Env[2].Value, got.Spec.NodeSelector, got.Spec.HostPID), "010map[a:b] true")
 
 	got, warnings, err = template(string(must(os.ReadFile("testdata/porch/template"))))
 	equal(t, must(warnings, err), []string{
-		"t.yaml: line 5: annotations: belongs under metadata, and was taken as if it stood there",
+		"t.yaml: line 5: annotations: belongs under metadata, and was taken as if it were there",
 		`t.yaml: line 5: metadata.annotations.example.com/evictable: true should be in quotes, and was taken as the string "true"`,
 		"t.yaml: line 15: spec.initContainers[0].image: copy-wrapper-server runs fnrunner's own image and command, " +
 			"not docker.io/nephio/porch-wrapper-server:latest",
@@ -142,7 +142,7 @@ func TestErrorsHaveSourceAndLine(t *testing.T) {
 		{overlay, "containers: [{name: function, resources: {limits: {memory: " +
 			"1GB}}}]", `resources.limits.memory: "1GB" is no valid quantity`},
 		{overlay, "priority: 1\npriority: 2", `o.yaml: line 2: the key "priority" is already on line 1`},
-		{overlay, "images: [starlark]\nspec: {}", `"starlark" is no whole repository name`},
+		{overlay, "images: [starlark]\nspec: {}", `"starlark" is not a whole repository name`},
 		{overlay, "image: r.test/a\nspec: {}", `to choose images, write "images"`},
 	} {
 		if _, _, err := c.read(c.text); err == nil || !strings.Contains(err.Error(), c.want) {

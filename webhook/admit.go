@@ -42,7 +42,7 @@ func (a *admitter) handler(name string, run step) admission.HandlerFunc {
 		}
 		pod := new(corev1.Pod)
 		if err := kjson.Unmarshal(req.Object.Raw, pod); err != nil {
-			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the object is no pod: %w", err))
+			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the object is not a pod: %w", err))
 		}
 		if !podspec.IsLabelled(pod) {
 			return admission.Allowed("")

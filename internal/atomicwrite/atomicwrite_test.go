@@ -125,7 +125,7 @@ func TestAnInterruptedWriteIsUndone(t *testing.T) {
 		interrupt(t, d, changes, renames)
 		halfChanged := d.snapshot()
 		equal(t, warningsOf(t, d.leftovers().Report), []string{
-			"a write to pkg was interrupted, so its files may be half changed; the next eval or render that writes in place undoes it",
+			"a write to pkg was interrupted, so its files may be half changed; the next in-place eval or render undoes it",
 		})
 		equal(t, d.snapshot(), halfChanged)
 

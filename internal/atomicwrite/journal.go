@@ -156,7 +156,7 @@ func (d Dir) readEntry(header *tar.Header, content io.Reader) (entry, error) {
 	name := path.Clean(header.Name)
 	inGit := slices.Contains(strings.Split(strings.ToLower(filepath.ToSlash(name)), "/"), ".git")
 	if inGit || !filepath.IsLocal(name) {
-		return entry{}, fmt.Errorf("it names %q, which is no file of a package", header.Name)
+		return entry{}, fmt.Errorf("it names %q, which is not a file of a package", header.Name)
 	}
 	before, err := io.ReadAll(content)
 	if err != nil {

@@ -91,12 +91,12 @@ func (l Leftovers) Report(ctx context.Context, warn func(string)) error {
 	return l.whenIdle(ctx, warn, func(d Dir) error {
 		halfChanged = true
 		warn(fmt.Sprintf("a write to %s was interrupted, so its files may be half changed; "+
-			"the next eval or render that writes in place undoes it", d.Shown))
+			"the next in-place eval or render undoes it", d.Shown))
 		return nil
 	}, func(staged []string) error {
 		if !halfChanged {
 			warn(fmt.Sprintf("%s holds %d temporary file(s) of an interrupted write; "+
-				"the next eval or render that writes in place removes them", l.dir.Shown, len(staged)))
+				"the next in-place eval or render removes them", l.dir.Shown, len(staged)))
 		}
 		return nil
 	})

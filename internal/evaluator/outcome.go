@@ -32,7 +32,7 @@ func (o Outcome) asError(image string) error {
 	case len(bytes.TrimSpace(o.Stdout)) == 0:
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is empty", image)
 	case !IsResourceList(o.Stdout):
-		fmt.Fprintf(&text, "failed to parse the output of function %q: it is no ResourceList: %q",
+		fmt.Fprintf(&text, "failed to parse the output of function %q: it is not a ResourceList: %q",
 			image, Clip(o.Stdout, 200))
 	default:
 		err := checkSyntax(o.Stdout)

@@ -24,7 +24,7 @@ func ParseMirror(text string) (Mirror, error) {
 	source, fromErr := parsePrefix(from)
 	target, toErr := parsePrefix(to)
 	if fromErr != nil || toErr != nil {
-		return Mirror{}, fmt.Errorf("%q is no mirror; write FROM=TO, such as localhost:5001=http://kind-registry:5000", text)
+		return Mirror{}, fmt.Errorf("%q is not a mirror; write FROM=TO, such as localhost:5001=http://kind-registry:5000", text)
 	}
 	return Mirror{
 		From:      source.String(),

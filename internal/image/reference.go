@@ -25,7 +25,7 @@ func Parse(text string) (Ref, error) {
 	parsed, err := name.ParseReference(text)
 	if err != nil || strings.Contains(text, "://") {
 		return Ref{}, problem.Errorf(problem.InvalidImage,
-			"%q is no image name; write [REGISTRY/]PATH[:TAG][@sha256:DIGEST], with the path in lower case", text)
+			"%q is not an image name; write [REGISTRY/]PATH[:TAG][@sha256:DIGEST], with the path in lower case", text)
 	}
 	return Ref{text: text, parsed: parsed}, nil
 }

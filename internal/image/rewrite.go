@@ -24,7 +24,7 @@ func ParseRewrite(text string) (Rewrite, error) {
 	source, fromErr := parsePrefix(from)
 	_, toErr := parsePrefix(to)
 	if fromErr != nil || toErr != nil || !namesRegistry(from) || !namesRegistry(to) {
-		return Rewrite{}, fmt.Errorf("%q is no rewrite rule; write FROM=TO, each as REGISTRY[/PATH] in lower case "+
+		return Rewrite{}, fmt.Errorf("%q is not a rewrite rule; write FROM=TO, each as REGISTRY[/PATH] in lower case "+
 			"with no scheme, tag or *, such as ghcr.io/kptdev=registry.example/kpt", text)
 	}
 	return Rewrite{From: source.String(), To: to}, nil

@@ -32,7 +32,7 @@ func ParseRepository(text string, reach image.Options) (Repository, error) {
 	}
 	repository, err := name.NewRepository(strings.TrimSuffix(text, "/")+"/image", options...)
 	if err != nil || strings.Contains(text, "://") || text == "" {
-		return Repository{}, fmt.Errorf("%q is no repository; write HOST[:PORT][/PATH] in lower case, with no scheme or tag", text)
+		return Repository{}, fmt.Errorf("%q is not a repository; write HOST[:PORT][/PATH] in lower case, with no scheme or tag", text)
 	}
 	if repository.RegistryStr() == name.DefaultRegistry {
 		host = "docker.io"

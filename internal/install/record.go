@@ -38,7 +38,7 @@ func RecordOf(webhook *appsv1.Deployment) (Record, error) {
 	}
 	var record Record
 	if err := json.Unmarshal([]byte(text), &record); err != nil {
-		return nil, fmt.Errorf("the annotation %s of deployment/%s: %w; give the flags anew", recordAnnotation, WebhookName, err)
+		return nil, fmt.Errorf("the annotation %s of deployment/%s: %w; pass all flags again", recordAnnotation, WebhookName, err)
 	}
 	return record, nil
 }

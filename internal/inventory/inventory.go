@@ -94,7 +94,7 @@ func (i Inventory) Find(ctx context.Context, target string, scope Scope) (Findin
 		return Finding{Pods: pods}, err
 	}
 	if scope.Namespace == "" || scope.Selector != "" {
-		return Finding{}, fmt.Errorf("%s names one object, and so rules out -A and -l", name)
+		return Finding{}, fmt.Errorf("%s names one object, so it cannot be used with -A or -l", name)
 	}
 	client := workload.Client{Core: i.Client}
 	w, err := client.Get(ctx, scope.Namespace, name)
@@ -141,7 +141,7 @@ func (i Inventory) Probe(ctx context.Context, pod *corev1.Pod) (*wrapperpb.Statu
 		return nil, fmt.Errorf("the pod is %s", strings.ToLower(stage.String()))
 	}
 	if len(templating.Check(pod)) > 0 {
-		return nil, errors.New("the pod does not keep the contract")
+		return nil, errors.New("the pod does not meet the contract")
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -135,8 +135,8 @@ func keyOf(identity Identity, a access, plugin *credentialPlugin) (string, error
 var volatileVariables = []string{
 	"_=", "PWD=", "OLDPWD=", "SHLVL=", "PATH=", "COLUMNS=", "LINES=", "TERM", "ITERM_", "WINDOWID=", "TMUX", "SSH_TTY=",
 	"GPG_TTY=", "MAKEFLAGS=", "MAKELEVEL=", "MFLAGS=", "MAKE_TERM", "FNRUNNER_", "KPT_", "KRM_", "HELM_", "KUBECONFIG=",
-	"KUBECTL_", "LOG_TO_STDERR=", "STRUCTURED_RESULTS=", "GITHUB_ACTION", "GITHUB_ENV=", "GITHUB_OUTPUT=", "GITHUB_PATH=",
-	"GITHUB_STATE=", "GITHUB_STEP_SUMMARY=",
+	"KUBECTL_", "KUSTOMIZE_", "LOG_TO_STDERR=", "STRUCTURED_RESULTS=", "GITHUB_ACTION", "GITHUB_ENV=", "GITHUB_OUTPUT=",
+	"GITHUB_PATH=", "GITHUB_STATE=", "GITHUB_STEP_SUMMARY=",
 }
 
 // loginEnvironment is every other variable, since any may tell a credential plugin whom to log in, as AWS_PROFILE does.

@@ -99,7 +99,7 @@ func (p *credentialPlugin) run(ctx context.Context) (*clientauth.ExecCredentialS
 func (p *credentialPlugin) parse(out []byte) (*clientauth.ExecCredentialStatus, error) {
 	var answer clientauth.ExecCredential
 	if err := yaml.Unmarshal(out, &answer); err != nil {
-		return nil, errors.New("its output is no ExecCredential") // the parser's error might quote a secret
+		return nil, errors.New("its output is not an ExecCredential") // the parser's error might quote a secret
 	}
 	status := answer.Status
 	switch {

@@ -211,7 +211,7 @@ func (r *Resource) locate(p place) error {
 	}
 	r.index, err = strconv.Atoi(index)
 	if err != nil || r.index < 0 {
-		return fmt.Errorf("the annotation %s is %q, which is no position in a file", indexKey, index)
+		return fmt.Errorf("the annotation %s is %q, which is not a position in a file", indexKey, index)
 	}
 	return nil
 }

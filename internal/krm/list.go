@@ -44,7 +44,7 @@ func itemsOf(list *yaml.Node) ([]*yaml.Node, error) {
 		return nil, nil
 	}
 	if items.Kind != yaml.SequenceNode {
-		return nil, yamlnode.Errorf(items, "`items` is no list")
+		return nil, yamlnode.Errorf(items, "`items` is not a list")
 	}
 	return items.Content, nil
 }

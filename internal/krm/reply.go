@@ -45,7 +45,7 @@ func ParseReply(stdout []byte) (*Reply, error) {
 func (r *Reply) HasItems() bool { return yamlnode.Get(r.stream.envelope, "items") != nil }
 
 func notAList(output string) error {
-	return fmt.Errorf("the function's output is no ResourceList: %.200q", strings.TrimSpace(output))
+	return fmt.Errorf("the function's output is not a ResourceList: %.200q", strings.TrimSpace(output))
 }
 
 // outputError quotes the line of a fault, which the user has no file to look up

@@ -117,11 +117,11 @@ func joinNonEmpty(separator string, parts ...string) string {
 // checkKRM says why a document of the named file is no resource.
 func checkKRM(n *yaml.Node, file string) error {
 	if n.Kind != yaml.MappingNode {
-		return errors.New("it is no mapping with `apiVersion`, `kind` and `metadata.name`")
+		return errors.New("it is not a mapping with `apiVersion`, `kind` and `metadata.name`")
 	}
 	for _, keys := range [][]string{{"metadata"}, {"metadata", "annotations"}} {
 		if v := yamlnode.Get(n, keys...); !yamlnode.IsNull(v) && v.Kind != yaml.MappingNode {
-			return fmt.Errorf("`%s` is no mapping", strings.Join(keys, "."))
+			return fmt.Errorf("`%s` is not a mapping", strings.Join(keys, "."))
 		}
 	}
 	id := identityOf(n)

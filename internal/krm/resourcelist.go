@@ -29,7 +29,7 @@ func ParseList(input []byte) (List, error) {
 		return List{}, err
 	}
 	if s.envelope == nil {
-		return List{}, errors.New("it is no ResourceList")
+		return List{}, errors.New("it is not a ResourceList")
 	}
 	items, err := s.items()
 	return List{Items: items, Config: yamlnode.Get(s.envelope, "functionConfig")}, err

@@ -115,7 +115,7 @@ func (s *stream) eachItemAfter(visited int, visit func(*yaml.Node) error) error 
 		return err
 	}
 	if len(items) < visited {
-		return errors.New("it is no ResourceList")
+		return errors.New("it is not a ResourceList")
 	}
 	return visitItems(items[visited:], visit)
 }

@@ -129,7 +129,7 @@ func (w *walker) add(found foundFile) error {
 		return err
 	}
 	if err != nil || !info.Mode().IsRegular() { // such as an editor's lock
-		w.warnings = append(w.warnings, w.dir.Show(found.path)+" was skipped: it is no regular file, nor a link to one")
+		w.warnings = append(w.warnings, w.dir.Show(found.path)+" was skipped: it is not a regular file, or a link to one")
 		return nil //nolint:nilerr // a link to nothing
 	}
 	w.size += info.Size()

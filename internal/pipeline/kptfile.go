@@ -191,7 +191,7 @@ func (k *kptfileReader) pattern(parent *yaml.Node, field, key string) *regexp.Re
 	}
 	pattern, err := regexp.Compile(text)
 	if err != nil {
-		k.fail(yamlnode.Get(parent, key), field+"."+key, "%v; it is a regular expression, and no glob", err)
+		k.fail(yamlnode.Get(parent, key), field+"."+key, "%v; it is a regular expression, not a glob", err)
 	}
 	return pattern
 }

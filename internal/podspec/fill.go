@@ -29,7 +29,7 @@ type Wrapper struct {
 }
 
 // Patch is the contract's patch, from what was looked up. It also names the registry that
-// was asked, and rules out the nodes that an image has no platform for.
+// was asked, and cannot be used with the nodes that an image has no platform for.
 func Patch(pod *corev1.Pod, wrapper Wrapper, config image.Config) ([]templating.Operation, []string, error) {
 	looked := templating.Image{Digest: config.Digest, Entrypoint: config.Entrypoint, Cmd: config.Cmd}
 	// A dry run that only checks the tag needs no argv, and none may have been fetched.

@@ -76,7 +76,7 @@ func Profile(name string) (requests, limits corev1.ResourceList, err error) {
 		"XL": {"800m", "1024Mi", "1600m", "2048Mi"},
 	}[strings.ToUpper(name)]
 	if !ok {
-		return nil, nil, fmt.Errorf("%q is no profile; choose XS, S, M, L or XL", name)
+		return nil, nil, fmt.Errorf("%q is not a profile; choose XS, S, M, L or XL", name)
 	}
 	list := func(cpu, memory string) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}

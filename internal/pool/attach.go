@@ -47,7 +47,7 @@ func (f *Function) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 	}
 	pods := slices.DeleteFunc(slices.Clone(found), func(pod *corev1.Pod) bool { return len(templating.Check(pod)) > 0 })
 	if len(pods) == 0 {
-		return nil, fmt.Errorf("pod %s is no evaluator; create it anew with the label %s=true: %w",
+		return nil, fmt.Errorf("pod %s is not an evaluator; recreate it with the label %s=true: %w",
 			found[0].Name, templating.EvaluatorLabel, templating.Check(found[0]))
 	}
 	isNotReady := func(pod *corev1.Pod) bool { return podstate.Diagnose(pod).Stage != podstate.Ready }

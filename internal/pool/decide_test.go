@@ -194,6 +194,41 @@ func TestDecide(t *testing.T) {
 }
 
 // scheduledPod is one of ours, on a node, with no status yet.
+func TestSendAhead(t *testing.T) {
+	small := func(n int) []*waiter {
+		waiters := calls(n)
+		for _, w := range waiters {
+			w.isSmall = true
+		}
+		return waiters
+	}
+	taking := func(name string, calls int) *record {
+		r := serving(name, calls)
+		r.takesCallsAhead = true
+		return r
+	}
+	for _, c := range []struct {
+		name    string
+		maxPods int
+		pods    []*record
+		waiters []*waiter
+		want    string
+	}{
+		{"up to the bound", 1, []*record{taking("0", maxAhead-1)}, small(3), "call 0 for 1s, call 0 for 1s"},
+		{"to the shorter queue", 2, []*record{taking("0", 3), taking("1", 1)}, small(1), "call 1 for 1s"},
+		{"not while a pod can be added", 2, []*record{taking("0", 1)}, small(1), "create 1"},
+		{"not while one exists unused", 1, []*record{taking("0", 1), inState("1", listed)}, small(1), "connect 1"},
+		{"not past a large call", 1, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
+		{"not to a slow pod", 1, []*record{serving("0", 1)}, small(1), ""},
+	} {
+		l := ledger{policy: Policy{MaxPods: c.maxPods, SendAhead: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
+		l.podName = func(slot int) string { return fmt.Sprint(slot) }
+		if got := decide(&l, now).String(); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
 func scheduledPod(t *testing.T) *corev1.Pod {
 	ref, _ := image.Parse("registry.example/f:v1.0.0")
 	spec, _, err := podspec.Build(ref, podspec.Template{}, podspec.Settings{Entrypoint: []string{"f"}})

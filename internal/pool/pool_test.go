@@ -167,6 +167,31 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	f.want(<-first, f.spec.Name(0))
 }
 
+func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
+	f := newFixture(t, podspec.Settings{})
+	busy := make(chan struct{}, 8)
+	p := f.newPool(pool.Options{Observe: func(event pool.Event) {
+		if event.Kind == pool.Busy && len(busy) == 0 {
+			busy <- struct{}{}
+		}
+	}})
+	function := p.Function(f.spec, pool.Policy{SendAhead: true})
+	slow := f.hold(function)
+	f.awaitBegun(1)
+	assigned := make(chan string, 8)
+	next := make(chan answer)
+	go func() {
+		call := evaluator.Call{Stdin: []byte("echo next"), OnAssigned: func(pod, _ string) { assigned <- pod }}
+		out, err := function.Evaluate(f.Context(), call, nil)
+		next <- answer{stdout: string(out.Stdout), err: err}
+	}()
+	pod := <-assigned // while the slow call runs
+	<-busy
+	f.release()
+	f.want(<-slow, pod)
+	f.want(<-next, "next\n")
+}
+
 func TestFullQueueRefuses(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	p := f.newPool(pool.Options{})

@@ -51,11 +51,11 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 	flags.StringVar(&o.config, "config", "./config.yaml", "file that maps images to those binaries")
 	flags.StringVar(&o.prefix, "default-image-prefix", image.DefaultPrefix, "repository of image names without a slash")
 	flags.StringVar(&o.namespace, "pod-namespace", "porch-fn-system", "namespace of the function pods")
-	flags.StringVar(&o.template, "function-pod-template", "", "ConfigMap in the runner's namespace that shapes the pods")
+	flags.StringVar(&o.template, "function-pod-template", "", "ConfigMap in the runner's namespace with the pod template")
 	flags.StringVar(&o.podCache, "pod-cache-config", "/pod-cache-config/pod-cache-config.yaml",
 		"file with images to keep warm, and their settings")
 	flags.BoolVar(&o.warmUp, "warm-up-pod-cache", true, "start pods for the configured images before serving")
-	flags.DurationVar(&o.ttl, "pod-ttl", 30*time.Minute, "how long an idle pod waits before it retires")
+	flags.DurationVar(&o.ttl, "pod-ttl", 30*time.Minute, "how long a pod may be idle before it exits")
 	flags.DurationVar(&o.scanInterval, "scan-interval", time.Minute, "how often finished pods are deleted")
 	flags.IntVar(&o.growAt, "max-waitlist-length", 2, "load at which a function gets another pod")
 	flags.IntVar(&o.maxPods, "max-parallel-pods-per-function", 1, "how many pods a function may grow to")
@@ -80,7 +80,7 @@ func (o *options) addOwnFlags(flags *flag.FlagSet) {
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on accepting calls after SIGTERM")
 	flags.DurationVar(&o.reloadInterval, "reload-interval", 10*time.Second, "how often templates and FunctionConfigs are read")
 	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute,
-		"how long a floating tag's digest is used before it is looked up again; a full version's, 1440 times as long")
+		"how long a floating tag's digest is used before it is looked up again; for a full version such as v1.2.3, 1440 times this")
 	flags.BoolVar(&o.removePorchs, "remove-porch-pods", true,
 		"delete the pods and Services that Porch's runner made in --pod-namespace before this one started")
 	flags.StringVar(&o.tls.cert, "tls-cert-file", "", "serve TLS with this certificate")

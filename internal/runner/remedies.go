@@ -9,7 +9,7 @@ const (
 
 // remedies name what the runner's operator can change.
 var remedies = problem.Remedies{
-	problem.ClusterUnreachable: "check the API server, and the runner's way to it",
+	problem.ClusterUnreachable: "check the API server, and the runner's connection to it",
 	problem.ConnectionStalled:  "check the pod's node, and the network between it and the runner",
 	problem.Unauthorized:       "check the token of the runner's ServiceAccount",
 	problem.PodsForbidden:      grantRight,

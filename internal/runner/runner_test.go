@@ -74,7 +74,7 @@ func TestExecutableEvaluator(t *testing.T) {
 		{"sh:v1.2.1", "", "", ok, codes.NotFound, "no binary"},
 		{"gone:v1", "", "", ok, codes.NotFound, "no binary"},
 		{"", "", "../../../../../bin/sh", ok, codes.InvalidArgument, "not below --functions"},
-		{"No Name", "", "", ok, codes.InvalidArgument, "no image name"},
+		{"No Name", "", "", ok, codes.InvalidArgument, "not an image name"},
 		{"sh:v1.2.0", "", "", ok + "; echo 'results: [bad]'; echo why >&2; exit 4", codes.Internal, "exit code 4\n" +
 			"[info]: bad\nstderr: why"},
 		{"sh:v1.2.0", "", "", `printf '# c\n  items: []\n  kind: ResourceList\n---\n'`, codes.OK, ""},

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
@@ -51,6 +52,9 @@ func Main(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "stopping the API server:", err)
 	}
 }
+
+// Config returns the administrator's, once Namespace has been called.
+func Config() *rest.Config { return rest.CopyConfig(environment.Config) }
 
 // Namespace returns a client, and a namespace of the test's own. Without the binaries it skips the test.
 func Namespace(t *testing.T) (kubernetes.Interface, string) {

@@ -175,7 +175,7 @@ func unpack(archive []byte, dir string) error {
 		case tar.TypeReg:
 			err = unpackFile(root, header.Name, header.FileInfo().Mode().Perm()|0o400, files)
 		default:
-			err = fmt.Errorf("%s is no file, directory or link", header.Name)
+			err = fmt.Errorf("%s is not a file, directory or link", header.Name)
 		}
 		if err != nil {
 			return err

@@ -153,7 +153,7 @@ func TestPorchProtocol(t *testing.T) {
 		`echo kind: ResourceList; echo log >&2`: {codes.OK, "kind: ResourceList\nlog\n"},
 		`echo '{"kind":"ResourceList"}'`:        {codes.OK, `"kind"`},
 		`true`:                                  {codes.Internal, `failed to parse the output of function "fn": it is empty`},
-		`printf 'a:\n  kind: ResourceList'`:     {codes.Internal, "it is no ResourceList"},
+		`printf 'a:\n  kind: ResourceList'`:     {codes.Internal, "it is not a ResourceList"},
 		`yes`:                                   {codes.ResourceExhausted, "limit of 4000 bytes; raise --max-request-body-size"},
 		strings.Repeat("#", 1001):               {codes.ResourceExhausted, "1001 bytes"},
 		`printf 'results:\n- message: bad\nkind: ResourceList\n'; echo why >&2; exit 3`: {

@@ -10,7 +10,7 @@ import (
 )
 
 // ErrNotJSON means that a text does not begin with a JSON object. It may still be YAML.
-var ErrNotJSON = errors.New("it is no JSON object")
+var ErrNotJSON = errors.New("it is not a JSON object")
 
 // ParseJSON reads the JSON object that begins a text, and returns it in YAML's
 // block style, with the length of its text. The YAML parser would do, but for

@@ -85,7 +85,7 @@ func TestRefusalListsEveryViolation(t *testing.T) {
     volumeMounts: [{name: data, mountPath: /wrapper-server-tools}]
   volumes: [{name: data, emptyDir: {}}, {name: wrapper-server-tools, configMap: {name: c}}]`)).
 		tryKubectl("create", "-f", "-").fails(
-		`point 2: spec.containers[0].command: "sh" stands before the wrapper`, "point 3: spec.volumes[1]: ", "rename it",
+		`point 2: spec.containers[0].command: "sh" comes before the wrapper`, "point 3: spec.volumes[1]: ", "rename it",
 		"point 3: spec.containers[0].volumeMounts[0]: ", "use another path")
 }
 

@@ -97,7 +97,7 @@ func TestCommandsSpareOtherPods(t *testing.T) {
 	u.fn("list").ok().lacks("bystander")
 	u.fn("inspect", "broken").ok("State:     Broken", "ImagePull", "Remedy:    check the image's name")
 	u.fn("inspect", "bystander").ok("Nonconforming", "missing")
-	u.fn("eval", "pkg", "--pod", "bystander").fails("is no evaluator")
+	u.fn("eval", "pkg", "--pod", "bystander").fails("is not an evaluator")
 	u.fn("eval", "pkg", "--pod", "broken").fails("cannot start")
 	u.fn("logs", "bystander").fails("not an evaluator")
 	u.fn("delete", "bystander", "p").fails("not an evaluator")

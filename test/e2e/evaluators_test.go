@@ -110,7 +110,7 @@ func TestRenderThroughADeploymentInRollout(t *testing.T) {
 	u.kubectl("scale", "deployment/lab", "--replicas", "0")
 	u.await("the replicas to go", func() bool { return len(u.pods()) == 1 })
 	ci.fn("eval", "pkg", "--pod", "deploy/lab").fails("deployment/lab has no pods")
-	ci.fn("eval", "pkg", "--pod", "cronjob/lab").fails("is no pod's name")
+	ci.fn("eval", "pkg", "--pod", "cronjob/lab").fails("is not a pod's name")
 }
 
 func TestRefusedWorkloadsAreShown(t *testing.T) {

@@ -103,7 +103,7 @@ items:
         severity: error
 `)
 	u.probe("--", "print=").fails("the function wrote nothing")
-	u.probe("--", "print=junk", "say=why", "exit=2").fails("no ResourceList", "say=why", "Exit code: 2")
+	u.probe("--", "print=junk", "say=why", "exit=2").fails("not a ResourceList", "say=why", "Exit code: 2")
 	u.probe("--timeout", "1s", "--", "say=begun", "sleep=1h").fails("timed out after 1s", "--timeout", "say=begun")
 	u.untouched()
 	u.fn("list").ok("Ready")

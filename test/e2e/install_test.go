@@ -68,6 +68,6 @@ func TestInstallLifecycle(t *testing.T) {
 func TestInstallRefusesBadInput(t *testing.T) {
 	u := parallelUser(t)
 	u.fn("install", "--registry", "https://Example/x", "--registry-mirror", "x", "--images", "absent").
-		fails("is no repository", "is no mirror", "there are no images in absent")
+		fails("is not a repository", "is not a mirror", "there are no images in absent")
 	u.fn("install", "--registry", "127.0.0.1:1/x").fails("cannot push")
 }

@@ -56,7 +56,7 @@ func TestRunnerSpeaksForPorch(t *testing.T) {
 		"unable to evaluate "+probeImage+" with pod evaluator", "failed to evaluate function", "exit code 3", "too red",
 		"say=private words")
 	r.expect(request(probeImage, "print="), codes.Internal, "failed to parse the output of function")
-	r.expect(request(probeImage, "print=a: b"), codes.Internal, "it is no ResourceList")
+	r.expect(request(probeImage, "print=a: b"), codes.Internal, "it is not a ResourceList")
 	r.expect(request(probeImage, "result=only a note"), codes.OK)
 	r.expect(request(busyboxImage, "blob="+strings.Repeat("x", 5<<20)), codes.OK)
 	r.expect(request(busyboxImage, "blob="+strings.Repeat("x", 7<<20)), codes.ResourceExhausted, "has 7340",

@@ -96,7 +96,7 @@ func TestOtherWebhooks(t *testing.T) {
 	equal(u, []int{len(got.Containers), len(got.InitContainers), len(got.Volumes)}, []int{2, 1, len(want.Volumes)})
 	equal(u, [][]string{got.Containers[1].Command, got.Containers[1].Args},
 		[][]string{want.Containers[0].Command, want.Containers[0].Args})
-	u.tryAdmit(evaluatorOf(probeImage, "hostname: break")).fails("point 2", `"/agent" stands before the wrapper`)
+	u.tryAdmit(evaluatorOf(probeImage, "hostname: break")).fails("point 2", `"/agent" comes before the wrapper`)
 	u.tryAdmit(evaluatorOf(probeImage, "hostname: late")).fails("another webhook changed the pod", "point 3")
 }
 
@@ -331,6 +331,6 @@ func TestFirewallIsNamed(t *testing.T) {
 	u.run(append([]string{"iptables", "-D"}, rule...)...).ok()
 	u.await("admission to recover", func() bool { return u.tryAdmit(evaluatorOf(probeImage, "")).status == 0 })
 	for _, r := range results {
-		r.fails("a firewall may stand", "--host-network")
+		r.fails("a firewall may be blocking", "--host-network")
 	}
 }
