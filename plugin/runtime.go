@@ -86,12 +86,13 @@ func (s *session) newRuntime(f *runtimeFlags) (*functionRuntime, error) {
 	if f.repeats {
 		poolOptions.Backoff = 0
 	}
+	tagChecks := s.sharedTagChecks()
 	config := host.Config{
 		Prefix:          prefix,
 		SpellLatest:     f.spellLatest,
 		Rewrites:        rewrites,
 		Registry:        images,
-		Recheck:         recheckPolicy(settings.PullPolicy),
+		Recheck:         recheckPolicy(settings.PullPolicy, tagChecks != nil),
 		Pool:            func() (*pool.Pool, error) { return s.openPool(poolOptions) },
 		TemplateFile:    f.pods.templateFromFile(),
 		TemplateName:    f.pods.template,
@@ -99,7 +100,7 @@ func (s *session) newRuntime(f *runtimeFlags) (*functionRuntime, error) {
 		Scripts:         f.pods.scripts,
 		UseEvaluators:   evaluators,
 		Hints:           hints{session: s, dir: s.cacheDir()},
-		TagChecks:       s.sharedTagChecks(),
+		TagChecks:       tagChecks,
 		Runner:          runner,
 		ExecEnv:         os.Environ(),
 		Warn:            func(warning string) { s.console.warn(warning) },
@@ -126,16 +127,18 @@ func pullsOnlyAtStart(settings podspec.Settings) bool {
 	return settings.PullPolicy == corev1.PullAlways && len(settings.Entrypoint) > 0
 }
 
-// recheckPolicy checks each image once in a command.
-func recheckPolicy(pull corev1.PullPolicy) image.RecheckPolicy {
-	policy := image.DefaultRecheck
-	switch pull {
-	case corev1.PullAlways:
-		policy = image.RecheckPolicy{Scope: image.AllTags, Required: true}
-	case corev1.PullNever:
-		policy = image.RecheckPolicy{Scope: image.NoTags}
+// recheckPolicy checks each image once in a command. The steps of `shim` are processes of their own, and share a recent check.
+func recheckPolicy(pull corev1.PullPolicy, isShimStep bool) image.RecheckPolicy {
+	policy := image.RecheckPolicy{Scope: image.FloatingTags, Since: time.Now()}
+	switch {
+	case pull == corev1.PullAlways:
+		policy.Scope = image.AllTags
+		policy.Required = true
+	case pull == corev1.PullNever:
+		policy.Scope = image.NoTags
+	case isShimStep:
+		policy.MaxAge = image.DefaultRecheck.MaxAge
 	}
-	policy.Since = time.Now()
 	return policy
 }
 

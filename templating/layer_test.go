@@ -140,7 +140,7 @@ func TestErrorsHaveSourceAndLine(t *testing.T) {
 		{overlay, "containers:\n- workingDir: /", `o.yaml: line 2: spec.containers[0]: this item needs a "name"`},
 		{overlay, "priority: 1\ntolerations: {key: a}", "o.yaml: line 2: spec.tolerations: this must be a list"},
 		{overlay, "containers: [{name: function, resources: {limits: {memory: " +
-			"1GB}}}]", `resources.limits.memory: "1GB" is no valid quantity`},
+			"1GB}}}]", `resources.limits.memory: "1GB" is not a valid quantity`},
 		{overlay, "priority: 1\npriority: 2", `o.yaml: line 2: the key "priority" is already on line 1`},
 		{overlay, "images: [starlark]\nspec: {}", `"starlark" is not a whole repository name`},
 		{overlay, "image: r.test/a\nspec: {}", `to choose images, write "images"`},

@@ -199,7 +199,8 @@ func isAtVersion(event watch.Event, wanted string) bool {
 func (c *readCache) watch(ctx context.Context, r read, version string) (watch.Interface, error) {
 	options := metav1.ListOptions{LabelSelector: r.request.URL.Query().Get("labelSelector"), ResourceVersion: version}
 	if r.name != "" { // an object's own version may be older than any that can be watched from
-		options = metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", r.name).String()}
+		options.ResourceVersion = "0"
+		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", r.name).String()
 	}
 	if r.resource == "pods" {
 		return c.core.Pods(r.namespace).Watch(ctx, options)
