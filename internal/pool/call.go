@@ -153,6 +153,7 @@ func (f *Function) release(a assignment, err error) {
 	r := a.pod
 	f.update(func(l *ledger) {
 		r.calls--
+		r.releasedAt = time.Now()
 		if errors.Is(err, errUnreachable) {
 			l.noteSilence(r.pod, time.Now())
 		}

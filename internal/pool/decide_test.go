@@ -34,6 +34,10 @@ func serving(name string, calls int) *record {
 	return &record{name: name, state: ready, capacity: 1, calls: calls}
 }
 
+func rested(name string, rest time.Duration) *record {
+	return &record{name: name, state: ready, capacity: 1, releasedAt: ago(rest)}
+}
+
 // refusing is a ready pod that turned us away some time ago.
 func refusing(name string, since time.Duration) *record {
 	return &record{name: name, state: ready, capacity: 1, busyAt: ago(since)}
@@ -76,6 +80,21 @@ func TestDecide(t *testing.T) {
 		want   string
 	}{
 		{"nobody waits", ledger{pods: []*record{inState("0", listed)}}, ""},
+		{
+			"calls back to back take turns",
+			ledger{policy: Policy{Alternate: true}, waiters: calls(1), pods: []*record{rested("0", 0), rested("1", time.Millisecond)}},
+			"call 1 for 100ms",
+		},
+		{
+			"calls with a pause keep to the first pod",
+			ledger{policy: Policy{Alternate: true}, waiters: calls(1), pods: []*record{rested("0", time.Second), rested("1", time.Hour)}},
+			"call 0 for 100ms",
+		},
+		{
+			"many calls back to back add a pod",
+			ledger{policy: Policy{Alternate: true, MaxPods: 4}, backToBack: alternateAfter, listedAt: now, pods: []*record{rested("0", 0)}},
+			"create 1",
+		},
 		{"a first call lists", ledger{waiters: calls(1)}, "list"},
 		{"one listing at a time", ledger{waiters: calls(1), listing: true}, ""},
 		{"an old listing is no grounds to create", ledger{waiters: calls(1), listedAt: ago(2 * time.Second)}, "list"},

@@ -34,6 +34,9 @@ type Policy struct {
 	// SendAhead is for a distant caller. Where no pod can be added, it sends
 	// a pod its next calls while it runs this one, so that it does not wait for the link.
 	SendAhead bool
+	// Alternate is for a nearby caller of pods that start each call's process ahead of time. It has
+	// calls in quick succession take turns at two pods, so that one starts its process while the other works.
+	Alternate bool
 	// RefreshImage has the image of a new pod looked up anew, bypassing the webhook's cache.
 	RefreshImage bool
 	// Disposable has the pods deleted when the Pool is closed. Nobody else may know their Spec.
@@ -84,6 +87,7 @@ func (f *Function) carryOut(d decision) {
 		go r.conn.close()
 	}
 	for _, a := range d.assign {
+		l.noteAssignment(a.pod, time.Now())
 		a.pod.calls++
 		a.pod.assigned++
 		f.answer(a.waiter, grant{assignment: a})

@@ -45,6 +45,8 @@ type record struct {
 	calls int
 	// assigned counts all the calls that it has been given.
 	assigned int
+	// releasedAt is when the last of them ended.
+	releasedAt time.Time
 	// busyAt is when the pod last turned us away for other callers' calls, if it has served none of ours since.
 	busyAt time.Time
 }
@@ -90,6 +92,8 @@ type ledger struct {
 	// listedAt is when the last listing arrived. It is zero if a pod has gone since.
 	listedAt time.Time
 	failure  startFailure
+	// backToBack counts the calls in a row that came to a pod which had had no rest.
+	backToBack int
 	// silentNode is that of the last pod which gave no sign of life, at silentSince.
 	silentNode  string
 	silentSince time.Time
@@ -138,6 +142,16 @@ func (l *ledger) waitingCalls() int {
 		}
 	}
 	return calls
+}
+
+// rest is how long a pod has had for starting its next process, up to all that it needs.
+func (r *record) rest(now time.Time) time.Duration { return min(now.Sub(r.releasedAt), prestartTime) }
+
+func (l *ledger) noteAssignment(r *record, now time.Time) {
+	l.backToBack++
+	if r.rest(now) == prestartTime {
+		l.backToBack = 0
+	}
 }
 
 func (l *ledger) noteFailure(err error, now time.Time) {

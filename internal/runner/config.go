@@ -145,7 +145,7 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		Network:              !o.harden,
 		TTL:                  o.ttl,
 	}
-	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
+	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue, Alternate: o.harden}
 	running, _ := slices.Concat(c.template.Rewrites(), o.rewrites).Apply(ref) // building the pod reports it
 	isPublic := slices.ContainsFunc(publicPrefixes, func(prefix string) bool {
 		return strings.HasPrefix(running.Repository(), prefix)

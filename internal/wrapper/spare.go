@@ -10,9 +10,8 @@ import (
 const (
 	// spareLife bounds how old anything can be that a function noted at its start, such as the time.
 	spareLife = 3 * time.Second
-	// backToBackGap is how long the start waits after a call that came alone, so as
-	// not to take the node's CPU from its reply and its caller's next steps.
-	backToBackGap = 150 * time.Millisecond
+	// backToBackGap is how long the start waits after a call that came alone, so as not to take the node's CPU from its reply.
+	backToBackGap = 15 * time.Millisecond
 )
 
 // A spare is the next call's process, started early and waiting on its stdin.
