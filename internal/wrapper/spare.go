@@ -10,8 +10,9 @@ import (
 const (
 	// spareLife bounds how old anything can be that a function noted at its start, such as the time.
 	spareLife = 3 * time.Second
-	// backToBackGap is how long the start waits after a call that came alone, so as not to take the node's CPU from its reply.
-	backToBackGap = 15 * time.Millisecond
+	// startDelay keeps the start from taking the node's CPU from a reply. There is none once calls come within backToBackGap.
+	startDelay    = 15 * time.Millisecond
+	backToBackGap = 40 * time.Millisecond
 )
 
 // A spare is the next call's process, started early and waiting on its stdin.
@@ -37,7 +38,7 @@ func (s *spare) fill(start func() (*process.Process, error)) {
 	defer s.mu.Unlock()
 	s.lastCallEnded = time.Now()
 	calls := s.calls
-	delay := backToBackGap
+	delay := startDelay
 	if s.backToBack {
 		delay = 0
 	}
