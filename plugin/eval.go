@@ -88,8 +88,10 @@ func (o *evalOptions) complete(source string) error {
 	refuse(o.fn.Image == "" && o.fn.Exec == "" && !hasPod && !hasScript,
 		"name the function with --image, --script, --exec or --pod")
 	isNamed := o.fn.Image != "" || o.fn.Exec != "" || o.fn.Tag != ""
-	refuse(hasScript && (isNamed || hasPod), "--script names the function, so it cannot be used with --image, --tag, --exec or --pod")
-	refuse(o.save && o.script.repository != "", "--save needs the script inside the package, so it cannot be used with --script-repo")
+	refuse(hasScript && (isNamed || hasPod),
+		"--script names the function, so it cannot be used with --image, --tag, --exec or --pod")
+	refuse(o.save && o.script.repository != "",
+		"--save needs the script inside the package, so it cannot be used with --script-repo")
 	refuse(hasPod && isNamed, "--pod names the function, so it cannot be used with --image, --tag or --exec")
 	refuse(source == "-" && o.out.watch, "--watch needs a directory")
 	needsImage := len(o.calls.env) > 0 || len(o.calls.mounts) > 0 || o.calls.network || o.calls.asCurrentUser || o.calls.fresh

@@ -92,7 +92,8 @@ func (s *session) newCluster(ctx context.Context) (*cluster, error) {
 	config.WarningHandler = s.console
 	router := &pool.PortForward{Config: config}
 	login := kube.NewLogin(config)
-	if s.kept = s.joinKeptConnection(ctx, config, namespace); s.kept != nil {
+	s.kept = s.joinKeptConnection(ctx, config, namespace)
+	if s.kept != nil {
 		config = s.kept.Config()
 		router.Shared = s.kept
 		login = s.kept.Login

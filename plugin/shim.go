@@ -46,12 +46,8 @@ func newShim(s *session) *cobra.Command {
 				}
 				settings["KUBECONFIG"] = strings.Join(list, string(filepath.ListSeparator))
 			}
-			if socket, end, err := keepconn.Share(cmd.Context()); err == nil {
-				defer end()
-				settings[keepconn.SharedVariable] = socket
-			} else {
-				s.console.warn("each step connects by itself: " + err.Error())
-			}
+			endSharing := s.shareConnection(cmd.Context(), settings)
+			defer endSharing()
 			command := shim.Command{Argv: args, Settings: settings, Stdin: s.In, Stdout: s.Out, Stderr: s.console.out}
 			status, err := shim.Run(cmd.Context(), command)
 			if err != nil {
@@ -65,6 +61,17 @@ func newShim(s *session) *cobra.Command {
 	o.calls.addSettings(cmd)
 	o.pods.add(cmd)
 	return cmd
+}
+
+// shareConnection lets the command's steps share a login and connections, until end is called.
+func (s *session) shareConnection(ctx context.Context, settings map[string]string) (end func()) {
+	socket, end, err := keepconn.Share(ctx)
+	if err != nil {
+		s.console.warn("each step connects by itself: " + err.Error())
+		return func() {}
+	}
+	settings[keepconn.SharedVariable] = socket
+	return end
 }
 
 // standIn is the program when it is called as docker.

@@ -9,7 +9,8 @@ import (
 
 func TestRewrites(t *testing.T) {
 	rules, err := image.ParseRewrites("\ufeff# Ours.\r\nghcr.io/kptdev/fns = long.test/a/ # longer\r\n\r\n" +
-		"ghcr.io=short.test:5000\ndocker.io=hub.test/old\ndocker.io=hub.test\nshort.test:5000=again.test\nquay.io/one/fn=other.test/renamed")
+		"ghcr.io=short.test:5000\ndocker.io=hub.test/old\ndocker.io=hub.test\n" +
+		"short.test:5000=again.test\nquay.io/one/fn=other.test/renamed")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -104,7 +104,8 @@ func (p *credentialPlugin) parse(out []byte) (*clientauth.ExecCredentialStatus, 
 	status := answer.Status
 	switch {
 	case answer.APIVersion != p.config.APIVersion:
-		return nil, fmt.Errorf("it answered with the apiVersion %q, and the kubeconfig names %q", answer.APIVersion, p.config.APIVersion)
+		return nil, fmt.Errorf("it answered with the apiVersion %q, and the kubeconfig names %q",
+			answer.APIVersion, p.config.APIVersion)
 	case status == nil || (status.Token == "" && status.ClientCertificateData == ""):
 		return nil, errors.New("it gave neither a token nor a certificate")
 	case (status.ClientCertificateData == "") != (status.ClientKeyData == ""):

@@ -227,7 +227,9 @@ func (t *tunnel) connect(ctx context.Context) error {
 	transport := &http.Transport{
 		Protocols:          new(http.Protocols),
 		DisableCompression: true,
-		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return dial.OpenConfirmed(ctx, t.route) },
+		// A node that dies sends no reset.
+		HTTP2:       &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 20 * time.Second},
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial.OpenConfirmed(ctx, t.route) },
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	conn, err := transport.NewClientConn(ctx, "http", net.JoinHostPort(t.route.Authority(), "80"))

@@ -48,7 +48,8 @@ func (c *TemplateChecker) IsOutdated(ctx context.Context, pod *corev1.Pod) (bool
 	isRunners := setting(pod, evaluator.EnvLoopbackOnly) == "false"
 	name := WrittenImage(pod)
 	version := pod.Annotations[TemplateVersionAnnotation]
-	isCurrent := version == current.Version(name) || (current.IsPodTemplate() && !isRunners && version == withoutService.Version(name))
+	ignoresService := current.IsPodTemplate() && !isRunners
+	isCurrent := version == current.Version(name) || (ignoresService && version == withoutService.Version(name))
 	return current.Source != recorded || !isCurrent, nil
 }
 

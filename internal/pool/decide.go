@@ -12,7 +12,8 @@ const (
 	// maxAhead bounds our calls that wait in one pod, and maxAheadSize the input of each.
 	maxAhead     = 8
 	maxAheadSize = 256 << 10
-	// prestartTime is about what a function needs to start. After alternateAfter calls in a row that came sooner, it gets a second pod.
+	// prestartTime is about what a function needs to start.
+	// After alternateAfter calls in a row that came sooner, it gets a second pod.
 	prestartTime   = 10 * time.Millisecond
 	alternateAfter = 32
 	// minPatience is how long a new call waits at a busy pod when there may be another.

@@ -42,7 +42,7 @@ func ParseRuntime(text string) (Runtime, error) {
 	name, v, _ := strings.Cut(strings.TrimSuffix(text, ":latest"), ":")
 	v = strings.TrimPrefix(v, "v")
 	if (name != python && name != node) || !version.MatchString(v) {
-		return Runtime{}, fmt.Errorf("%q is not a runtime; write python or node, with a version if you like: python:3.12, node:22", text)
+		return Runtime{}, fmt.Errorf("%q is not a runtime; write python or node, with an optional version: python:3.12", text)
 	}
 	return Runtime{Name: name, Version: v}, nil
 }

@@ -40,7 +40,8 @@ func twoNodes(t *testing.T) (u *user, runnerAddress string) {
 	runnerAddress = u.kubectl("get", "pods", system, "-l", "app.kubernetes.io/name=fnrunner-server",
 		"--field-selector", "spec.nodeName=node", "-o", "jsonpath={.items[0].status.podIP}:9445")
 	nodesOf := func(args ...string) []string {
-		return slices.Compact(sortedWords(u.kubectl(append([]string{"get", "pods", "-o", "jsonpath={.items[*].spec.nodeName}"}, args...)...)))
+		get := []string{"get", "pods", "-o", "jsonpath={.items[*].spec.nodeName}"}
+		return slices.Compact(sortedWords(u.kubectl(append(get, args...)...)))
 	}
 	both := []string{"node", "node-2"}
 	equal(u, nodesOf(), both)
@@ -108,7 +109,8 @@ func (u *user) stopAndReport(loads []*timedLoad) {
 	}
 	for _, l := range loads {
 		l.stop()
-		u.Logf("%s: %d calls, %d failed, the slowest took %s", l.name, l.done.Load(), l.failed.Load(), l.slowest.Round(100*time.Millisecond))
+		u.Logf("%s: %d calls, %d failed, the slowest took %s",
+			l.name, l.done.Load(), l.failed.Load(), l.slowest.Round(100*time.Millisecond))
 	}
 }
 

@@ -56,7 +56,8 @@ const allContainers = "(object.spec.containers + object.spec.?initContainers.orV
 
 func TestInstallUnderImagePolicies(t *testing.T) {
 	u := newUser(t)
-	u.enforce(allContainers+".all(c, c.image.startsWith('"+registry+"/') && c.image.matches('/.*:') && !c.image.endsWith(':latest'))",
+	u.enforce(allContainers+".all(c, c.image.startsWith('"+registry+"/') && "+
+		"c.image.matches('/.*:') && !c.image.endsWith(':latest'))",
 		"only versions from our registry")
 	u.as("ci", "fnrunner-user").fn("doctor").ok("ok    round trip")
 	u.run(releasedPlugin(t), "doctor").ok()
@@ -106,7 +107,8 @@ func TestWarmCallsPullNothing(t *testing.T) {
 	equal(u, []int{min(gets, 1), count("GET") - gets, count("HEAD") - heads}, []int{1, 0, 20})
 }
 
-// withLogin returns the user with an exec credential plugin, which runs a shell command first and counts its runs in the file logins.
+// withLogin returns the user with an exec credential plugin, which runs a shell command first
+// and counts its runs in the file logins.
 func (u *user) withLogin(command string) *user {
 	u.Helper()
 	u.as("login", "fnrunner-user")
@@ -144,7 +146,8 @@ func TestPodsWithoutNetworkStayOutOfMeshes(t *testing.T) {
 	equal(u, containers(), "function")
 	equal(u, containers("--network"), "proxy function")
 	equal(u, containers("--service"), "proxy function")
-	equal(u, containers("--pod-label", "sidecar.istio.io/inject=true", "--pod-annotation", "linkerd.io/inject=enabled"), "proxy function")
+	equal(u, containers("--pod-label", "sidecar.istio.io/inject=true", "--pod-annotation", "linkerd.io/inject=enabled"),
+		"proxy function")
 }
 
 func TestSandboxIsNamed(t *testing.T) {
