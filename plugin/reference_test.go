@@ -33,8 +33,8 @@ func TestReferenceIsCurrent(t *testing.T) {
 func reference(root *cobra.Command) string {
 	var text strings.Builder
 	text.WriteString("<!-- Generated from the commands by `make generate`. -->\n\n# Commands\n\n" +
-		"Every command takes kubectl's connection flags, such as `--context` and `-n`. Those and [the settings](#settings) " +
-		"can also be\n" +
+		"Every command takes kubectl's connection flags, such as `--context` and `-n`, and " +
+		"[`--keep-connection`](connections.md).\nThose and [the settings](#settings) can also be " +
 		"given in [the environment](integrations.md#environment-variables).\n")
 	// Settings are listed once, under the commands that take them.
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)

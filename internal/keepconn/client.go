@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -84,7 +86,8 @@ func (c *Client) Login(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	last := c.login.Load()
-	if last != nil && (c.plugin == nil || (!last.isExpired() && !last.isRefused.Load())) {
+	isRenewable := c.plugin != nil || c.options.Config.BearerTokenFile != ""
+	if last != nil && (!isRenewable || (!last.isExpired() && !last.isRefused.Load())) {
 		return nil
 	}
 	if c.adopt(ctx) {
@@ -97,12 +100,9 @@ func (c *Client) Login(ctx context.Context) error {
 			return nil
 		}
 	}
-	renewed := c.base
-	if c.plugin != nil {
-		var err error
-		if renewed, err = c.plugin.logIn(ctx, c.base); err != nil {
-			return err
-		}
+	renewed, err := c.newAccess(ctx)
+	if err != nil {
+		return err
 	}
 	c.use(renewed)
 	request := loginRequest{Access: renewed, Identity: c.options.Identity, Namespace: c.options.Namespace}
@@ -110,6 +110,20 @@ func (c *Client) Login(ctx context.Context) error {
 		c.server.abandon()
 	}
 	return nil
+}
+
+func (c *Client) newAccess(ctx context.Context) (access, error) {
+	if c.plugin != nil {
+		return c.plugin.logIn(ctx, c.base)
+	}
+	file := c.options.Config.BearerTokenFile
+	if file == "" {
+		return c.base, nil
+	}
+	token, err := os.ReadFile(file) // the kubelet rotates a pod's
+	renewed := c.base
+	renewed.Credential.Token = strings.TrimSpace(string(token))
+	return renewed, err
 }
 
 // adopt reports whether the server has a login that is good.

@@ -1,9 +1,11 @@
 package keepconn
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 )
 
@@ -93,6 +96,24 @@ func TestCommandsShareALoginAndOutliveTheServer(t *testing.T) {
 	if logins() != 1 {
 		t.Errorf("there were %d logins", logins())
 	}
+}
+
+func TestRotatedTokenIsReadAgain(t *testing.T) {
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer new" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	defer api.Close()
+	share(t)
+	file := filepath.Join(t.TempDir(), "token")
+	must(t, os.WriteFile(file, []byte("old"), 0o600))
+	c, core := command(t, &rest.Config{Host: api.URL, BearerToken: "old", BearerTokenFile: file})
+	must(t, os.WriteFile(file, []byte("new\n"), 0o600))
+	_, err := kube.Persist(t.Context(), &kube.Client{Login: c.Login}, func(ctx context.Context) ([]byte, error) {
+		return core.RESTClient().Get().AbsPath("/api").DoRaw(ctx)
+	})
+	must(t, err)
 }
 
 func TestCachedReadFollowsItsObject(t *testing.T) {
