@@ -82,7 +82,7 @@ func (s *start) ensureObjects(ctx context.Context) error {
 }
 
 // skipGreeting sends the first call to a pod that is listed as ready without waiting to hear
-// that its wrapper is there. That saves an eighth of a warm eval at 30 ms (BenchmarkShortcuts).
+// that its wrapper is there. That saves round trips, which BenchmarkShortcuts weighs.
 const skipGreeting = true
 
 // connectWithoutGreeting returns nil where that does not apply. If the wrapper is not
