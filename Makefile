@@ -71,7 +71,7 @@ e2e: ## The tests that need a cluster; ARGS='-run Name' narrows them
 e2e-release: ## Install this platform's archive with krew, and use it on a new cluster
 	@E2E_CLUSTER= test/cluster/with.sh test/release.sh
 
-bench: ## Each speed goal beside its baseline; needs dockerd and kpt
+bench: ## Each speed goal beside its baseline; needs dockerd, kpt and GNU time
 	@test/cluster/with.sh test/e2e/run.sh -run '^$$' -bench '$(or $(ONLY),.)' -benchtime 1x
 
 soak: ## 20,000 calls or more under faults; then a drain and the loss of a second node

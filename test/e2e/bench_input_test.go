@@ -3,14 +3,17 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 )
 
-// peakMB is for a job that has ended.
-func (j job) peakMB() float64 {
-	return float64(j.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+// peakMB runs a command under GNU time. A direct child's peak would be no less than this process's own, which it inherits.
+func (u *user) peakMB(argv ...string) float64 {
+	u.run(append([]string{"time", "--format", "%M", "--output", "peak"}, argv...)...).ok()
+	kibibytes, err := strconv.ParseFloat(strings.TrimSpace(u.read("peak")), 64)
+	u.must(err)
+	return kibibytes * 1024 / 1e6
 }
 
 func BenchmarkMemory(b *testing.B) {
@@ -22,9 +25,8 @@ func BenchmarkMemory(b *testing.B) {
 		goalMB    float64
 	}{{"100,000 small resources", "many", 900}, {"one scalar of 50 MB", "scalar", 550}} {
 		for _, function := range [][]string{{"--exec", "cat"}, {"-i", busyboxImage}} {
-			job := u.start(append([]string{plugin, "eval", c.dir}, function...)...)
-			job.wait().ok()
-			row(fmt.Sprintf("%s, %s, peak memory / its limit", c.work, function[0]), "MB", job.peakMB(), c.goalMB, goal{atMost: 1})
+			peak := u.peakMB(append([]string{plugin, "eval", c.dir}, function...)...)
+			row(fmt.Sprintf("%s, %s, peak memory / its limit", c.work, function[0]), "MB", peak, c.goalMB, goal{atMost: 1})
 		}
 	}
 }
@@ -38,11 +40,7 @@ func BenchmarkRepository(b *testing.B) {
 			u.write(fmt.Sprintf("%s/%d/Kptfile", dir, i), kptfile("mutators: [{image: '"+busyboxImage+"'}]"))
 			u.writeMany(fmt.Sprint(dir, "/", i), 10)
 		}
-		ms = timed(func() {
-			job := u.start(plugin, "render", "--recursive", dir)
-			job.wait().ok()
-			mb = job.peakMB()
-		})
+		ms = timed(func() { mb = u.peakMB(plugin, "render", "--recursive", dir) })
 		return ms, mb
 	}
 	fewMS, fewMB := render("few", 100)

@@ -274,11 +274,7 @@ func BenchmarkScale(b *testing.B) {
 	way := func(dir string, files int, argv ...string) func(int) float64 {
 		u.writeMany(dir, files)
 		return func(int) float64 {
-			return timed(func() {
-				job := u.start(argv...)
-				job.wait().ok()
-				memory[dir] = max(memory[dir], job.peakMB())
-			})
+			return timed(func() { memory[dir] = max(memory[dir], u.peakMB(argv...)) })
 		}
 	}
 	m := medians(3, way("large", 1000, plugin, "eval", "large", "-i", busyboxImage),
