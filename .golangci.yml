@@ -74,9 +74,9 @@ linters:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/bundle$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/cloudauth$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/evaluator$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/gcpace$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/image$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/kube$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/lategc$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/version$
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/yamlnode$
           - pkg: github.com/kubectl-fnrunner/fnrunner/manifests$

@@ -28,7 +28,6 @@ func startBackground(ctx context.Context, socket string) error {
 	_ = os.Remove(socket)
 	cmd := exec.Command(self, ServeCommand, socket) //nolint:noctx // it outlives this command
 	cmd.Args[0] = "kubectl-fnrunner"                // and not the name of a stand-in
-	cmd.Env = append(os.Environ(), "GOGC=100")      // it is judged by its size, and not by its start
 	detach(cmd)
 	if err := cmd.Start(); err != nil {
 		return err

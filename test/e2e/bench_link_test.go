@@ -59,16 +59,6 @@ func BenchmarkShortcuts(b *testing.B) {
 	for i, s := range shortcuts {
 		row("eval, warm, at 30 ms / without "+s.name, "ms", m[0], m[i+1], goal{atMost: 0.9})
 	}
-	for where, u := range map[string]*user{"at 30 ms": distant, "nearby": u} {
-		with := func(u *user) func(int) float64 {
-			return func(int) float64 {
-				u.write("a/apps.yaml", tenDeployments())
-				return timed(func() { u.fn("eval", "a", "-i", setNamespace, "--", "namespace=new").ok() })
-			}
-		}
-		m := medians(61, with(u), with(u.with("GOGC=100"))) // lategc yields to it
-		row("eval, warm, "+where+" / without lategc", "ms", m[0], m[1], goal{})
-	}
 }
 
 // BenchmarkAgainstRelease compares the plugin with the last release's, on the same pods.
