@@ -40,6 +40,8 @@ type podWait struct {
 	// state is the pod's current state, and stageEntered is when its stage began.
 	state        podstate.State
 	stageEntered time.Time
+	// wasWarm is set for a pod of the pool that was listed as ready.
+	wasWarm bool
 }
 
 type dialResult struct {
@@ -51,6 +53,7 @@ func (s *start) await(ctx context.Context) (*Connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	w := &podWait{start: s}
+	w.wasWarm = s.function.replicas == nil && podstate.Diagnose(s.pod).Stage == podstate.Ready
 	conn, err := w.run(ctx)
 	if err != nil {
 		if w.route != nil {
@@ -129,6 +132,8 @@ func (w *podWait) check() error {
 	stage := w.state.Stage
 	silent := stage >= podstate.Starting && w.dialErr != nil && time.Since(w.stageEntered) > unreachableLimit
 	switch {
+	case stage == podstate.Broken && w.wasWarm: // it died before this caller came, so a new one may do
+		return errGone
 	case stage == podstate.Broken:
 		return w.abandon(w.state)
 	case stage == podstate.Finished || stage == podstate.Terminating:

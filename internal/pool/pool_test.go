@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
@@ -261,6 +262,40 @@ func TestRetiredPodIsReplaced(t *testing.T) {
 	if pods := f.List(); len(pods) != 1 || pods[0].UID == old.UID {
 		t.Errorf("got %d pods, and the first is %s", len(pods), pods[0].Status.Phase)
 	}
+}
+
+// deadRouter leads nowhere for one pod, and tells when that is first wanted.
+type deadRouter struct {
+	*testcluster.Node
+	dead     *corev1.Pod
+	onWanted func()
+}
+
+func (r deadRouter) Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route {
+	if pod.UID != r.dead.UID {
+		return r.Node.Route(pod, spec)
+	}
+	r.onWanted()
+	return dial.Address("127.0.0.1:0")
+}
+
+func TestPodThatDiedWhileListedAsReadyIsReplaced(t *testing.T) {
+	f := newFixture(t, podspec.Settings{})
+	f.want(f.call(f.caller(), "echo warm"), "warm")
+	dead := &f.List()[0]
+	reportDeath := func() {
+		f.SetStatus(dead, func(status *corev1.PodStatus) {
+			status.Phase = corev1.PodFailed
+			status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137}}
+		})
+	}
+	p := pool.New(pool.Options{
+		Client:    &kube.Client{CoreV1Interface: f.Client.CoreV1()},
+		Namespace: f.Namespace,
+		Router:    deadRouter{Node: f.Node, dead: dead, onWanted: sync.OnceFunc(reportDeath)},
+	})
+	defer p.Close()
+	f.want(f.call(p.Function(f.spec, pool.Policy{}), "echo anew"), "anew")
 }
 
 func TestOutdatedPodGivesNoAnswer(t *testing.T) {

@@ -170,6 +170,20 @@ func TestKeptConnectionIsDoneWithout(t *testing.T) {
 	equal(u, u.logins(), logins)
 }
 
+func TestKeptConnectionPassesOverAPodThatJustDied(t *testing.T) {
+	u := parallelUser(t)
+	entrypoint := "/probe died-" + u.ns
+	u.probe("--entrypoint", entrypoint).ok()
+	u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
+	wrapper := u.run("pgrep", "-f", "^/wrapper-server-tools/.* died-"+u.ns+"$").ok().stdout
+	pid, err := strconv.Atoi(strings.TrimSpace(wrapper))
+	u.must(err)
+	distant := u.over(&link{delay: 15 * time.Millisecond}).keeping()
+	// The kubelet takes up to a second to report it.
+	u.must(syscall.Kill(pid, syscall.SIGKILL))
+	distant.probe("--entrypoint", entrypoint, "--", "say=anew").ok("say=anew")
+}
+
 func TestKeptLoginIsRenewedInTheForeground(t *testing.T) {
 	admin := parallelUser(t)
 	u := admin.withLogin("echo 'Opening a browser' >&2").keeping()
