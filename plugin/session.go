@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -119,8 +118,7 @@ func (s *session) newCluster(ctx context.Context) (*cluster, error) {
 
 func (s *session) newCoreClient(config *rest.Config) (*corev1client.CoreV1Client, error) {
 	config = rest.CopyConfig(config)
-	config.ContentType = runtime.ContentTypeProtobuf
-	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	kube.PreferProtobuf(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return &firstRequestTimer{RoundTripper: next, note: func(took time.Duration) { s.connecting.Add(int64(took)) }}
 	})

@@ -19,6 +19,11 @@ func OpenConfirmed(ctx context.Context, route Route) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return Confirm(ctx, conn)
+}
+
+// Confirm returns a Route's new connection once a server is heard at its end, and otherwise closes it.
+func Confirm(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	if c, ok := conn.(unconfirmed); ok {
 		if err := c.awaitGreeting(ctx); err != nil {
 			_ = conn.Close()

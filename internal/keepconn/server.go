@@ -164,7 +164,7 @@ func (s *server) putLogin(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	go u.connectAhead()
+	go u.prepareNewestPods()
 }
 
 func (s *server) getStatus(w http.ResponseWriter, _ *http.Request) {

@@ -45,6 +45,8 @@ type tunnel struct {
 	// connecting is held during a try.
 	connecting chan struct{}
 	conn       atomic.Pointer[http.ClientConn]
+	// skipsGreeting is set for a pod that was just listed as ready.
+	skipsGreeting atomic.Bool
 	// isWanted is set once a call has gone through it, or through the one that it replaces.
 	isWanted atomic.Bool
 	calls    sync.WaitGroup
@@ -79,6 +81,9 @@ func (s *tunnelSet) open(ctx context.Context, request tunnelRequest) error {
 		t.UID = request.UID
 	}
 	s.mu.Unlock()
+	if request.isReady {
+		t.skipsGreeting.Store(true)
+	}
 	err := t.connect(ctx)
 	if err != nil && request.UID == "" { // it was a guess, and the next pod of that name is another
 		s.swap(t, nil)
@@ -229,7 +234,7 @@ func (t *tunnel) connect(ctx context.Context) error {
 		DisableCompression: true,
 		// A node that dies sends no reset.
 		HTTP2:       &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 20 * time.Second},
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial.OpenConfirmed(ctx, t.route) },
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return t.openStream(ctx) },
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	conn, err := transport.NewClientConn(ctx, "http", net.JoinHostPort(t.route.Authority(), "80"))
@@ -238,6 +243,19 @@ func (t *tunnel) connect(ctx context.Context) error {
 	}
 	t.conn.Store(conn)
 	return nil
+}
+
+// openStream may save the round trip of the wrapper's greeting. If the wrapper is
+// not there after all, the tunnel breaks, and the one that replaces it does wait.
+func (t *tunnel) openStream(ctx context.Context) (net.Conn, error) {
+	conn, err := t.route.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if t.skipsGreeting.Swap(false) {
+		return conn, nil
+	}
+	return dial.Confirm(ctx, conn)
 }
 
 // close waits for the calls.

@@ -6,26 +6,16 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
 )
-
-// maxAhead is how many pods are connected to before any command has asked for them.
-const maxAhead = 8
 
 // An upstream is the connections of one login.
 type upstream struct {
@@ -41,6 +31,8 @@ type upstream struct {
 	proxy   *httputil.ReverseProxy
 	reads   *readCache
 	tunnels *tunnelSet
+	// cachedCore makes its requests through reads.
+	cachedCore corev1client.CoreV1Interface
 }
 
 func newUpstream(key string, login loginRequest) (*upstream, error) {
@@ -55,12 +47,16 @@ func newUpstream(key string, login loginRequest) (*upstream, error) {
 	if u.client, err = rest.HTTPClientFor(config); err != nil {
 		return nil, err
 	}
-	config.ContentType = runtime.ContentTypeProtobuf
+	kube.PreferProtobuf(config)
 	if u.core, err = corev1client.NewForConfigAndClient(config, u.client); err != nil {
 		return nil, err
 	}
 	u.life, u.end = context.WithCancel(context.Background())
 	u.reads = newReadCache(u.life, u.client, u.core)
+	if u.cachedCore, err = corev1client.NewForConfigAndClient(config, &http.Client{Transport: u.reads}); err != nil {
+		u.end()
+		return nil, err
+	}
 	u.tunnels = newTunnelSet(u.life, key, login.Access.restConfig())
 	u.proxy = &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -106,24 +102,6 @@ func (u *upstream) answers(ctx context.Context) bool {
 	var status int
 	u.core.RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).StatusCode(&status)
 	return status != 0
-}
-
-// connectAhead opens tunnels to the namespace's newest pods, so that a pipeline's later steps find theirs open.
-func (u *upstream) connectAhead() {
-	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
-	defer cancel()
-	list, err := u.core.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel, Limit: 100})
-	if err != nil {
-		return
-	}
-	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-		return !podspec.IsOurs(&pod) || podspec.HasNetwork(&pod) || podstate.Diagnose(&pod).Stage != podstate.Ready
-	})
-	slices.SortFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
-	for _, pod := range pods[:min(len(pods), maxAhead)] {
-		to := dial.Endpoint{Namespace: pod.Namespace, Pod: pod.Name, Port: podspec.Port(&pod)}
-		go func() { _ = u.tunnels.open(u.life, tunnelRequest{To: to, UID: pod.UID}) }()
-	}
 }
 
 // close lets the requests and calls that are under way end.

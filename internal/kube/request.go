@@ -6,8 +6,9 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
+	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 )
 
 // ConnectLimit is far below client-go's 30 seconds, which a user takes for a hang.
@@ -45,6 +46,12 @@ type Client struct {
 	Login Login
 
 	reached atomic.Bool
+}
+
+// PreferProtobuf is for typed clients, which decode it faster than JSON.
+func PreferProtobuf(config *rest.Config) {
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 }
 
 // Persist is Request, and also waits for a link or an API server that is gone for a few seconds.

@@ -157,6 +157,8 @@ func TestSandboxIsNamed(t *testing.T) {
 	u.write("sandbox.yaml", `{runtimeClassName: `+u.ns+`, containers: [{name: function, env: [{name: PORT, value: "9500"}],
   command: [/wrapper-server-tools/wrapper-server], args: [--port, $(PORT)]}]}`)
 	u.probe("--pod-spec", "sandbox.yaml").fails(`inside its runtime class "`+u.ns+`"`, "--runner")
+	// A kept connection opens its tunnel to that pod ahead, and does not wait for a greeting.
+	u.keeping().probe("--pod-spec", "sandbox.yaml").fails(`inside its runtime class "`+u.ns+`"`, "--runner")
 }
 
 func TestKilledContainerIsTakenForMemory(t *testing.T) {
