@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
@@ -21,7 +22,7 @@ const (
 	maxAhead = 8
 )
 
-// prepareNewestPods reports no error, since a command that wants one of the pods meets it too.
+// prepareNewestPods ignores errors: a command that needs one of the pods gets the same error, and reports it.
 func (u *upstream) prepareNewestPods() {
 	if !prepareAhead {
 		return
@@ -36,21 +37,26 @@ func (u *upstream) prepareNewestPods() {
 		return !podspec.IsOurs(&pod) || podspec.HasNetwork(&pod) || podstate.Diagnose(&pod).Stage != podstate.Ready
 	})
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	hashes := sets.New[string]()
 	for _, pod := range pods[:min(len(pods), maxAhead)] {
 		go u.openTunnelTo(&pod)
-		go u.cacheListingOf(&pod)
+		hashes.Insert(pod.Labels[podspec.HashLabel])
+	}
+	for hash := range hashes {
+		go u.cacheListing(hash)
 	}
 }
 
-func (u *upstream) openTunnelTo(pod *corev1.Pod) {
-	to := dial.Endpoint{Namespace: pod.Namespace, Pod: pod.Name, Port: podspec.Port(pod)}
-	_ = u.tunnels.open(u.life, tunnelRequest{To: to, UID: pod.UID, isReady: true})
+func (u *upstream) openTunnelTo(ready *corev1.Pod) {
+	to := dial.Endpoint{Namespace: ready.Namespace, Pod: ready.Name, Port: podspec.Port(ready)}
+	t := u.tunnels.tunnelFor(tunnelRequest{To: to, UID: ready.UID})
+	t.skipsGreeting.Store(true)
+	_ = t.connect(u.life)
 }
 
-// cacheListingOf makes the request by which a command finds the pods of this one's function.
-func (u *upstream) cacheListingOf(pod *corev1.Pod) {
+// cacheListing makes the request by which a command finds a function's pods.
+func (u *upstream) cacheListing(hash string) {
 	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
 	defer cancel()
-	selector := podspec.HashLabel + "=" + pod.Labels[podspec.HashLabel]
-	_, _ = u.cachedCore.Pods(pod.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	_, _ = u.cachedCore.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashSelector(hash)})
 }

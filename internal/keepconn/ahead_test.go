@@ -72,7 +72,7 @@ func TestFirstListingOfAWarmFunctionIsFromMemory(t *testing.T) {
 	kube.PreferProtobuf(config)
 	core, err := corev1client.NewForConfigAndClient(config, &http.Client{Transport: u.reads})
 	must(t, err)
-	list, err := core.Pods(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: podspec.HashLabel + "=" + testHash})
+	list, err := core.Pods(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: podspec.HashSelector(testHash)})
 	must(t, err)
 	if len(list.Items) != 1 || fetches.Load() != 1 {
 		t.Errorf("got %d pods after %d requests, want 1 after 1", len(list.Items), fetches.Load())

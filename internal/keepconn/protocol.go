@@ -38,8 +38,6 @@ type loginRequest struct {
 type tunnelRequest struct {
 	To  dial.Endpoint
 	UID types.UID
-	// isReady is set when the Server itself has just listed the pod as ready.
-	isReady bool
 }
 
 // Status is what a Server says about itself.

@@ -69,8 +69,19 @@ func (s *tunnelSet) newTunnel(request tunnelRequest) *tunnel {
 
 // open returns when calls can go to the pod.
 func (s *tunnelSet) open(ctx context.Context, request tunnelRequest) error {
+	t := s.tunnelFor(request)
+	err := t.connect(ctx)
+	if err != nil && request.UID == "" { // it was a guess, and the next pod of that name is another
+		s.swap(t, nil)
+	}
+	return err
+}
+
+// tunnelFor returns the pod's tunnel, which may not be connected yet.
+func (s *tunnelSet) tunnelFor(request tunnelRequest) *tunnel {
 	host := tunnelHost(s.key, request.To)
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	t := s.byHost[host]
 	// A pod of the same name may have taken the place of the one that the tunnel leads to.
 	if t == nil || isTooOld(t.since) || (t.UID != request.UID && t.UID != "" && request.UID != "") || t.isBroken() {
@@ -80,15 +91,7 @@ func (s *tunnelSet) open(ctx context.Context, request tunnelRequest) error {
 	if t.UID == "" {
 		t.UID = request.UID
 	}
-	s.mu.Unlock()
-	if request.isReady {
-		t.skipsGreeting.Store(true)
-	}
-	err := t.connect(ctx)
-	if err != nil && request.UID == "" { // it was a guess, and the next pod of that name is another
-		s.swap(t, nil)
-	}
-	return err
+	return t
 }
 
 // put needs the mutex. A nil tunnel only removes the old one.

@@ -72,10 +72,11 @@ func persistOnce[T any](ctx context.Context, c *Client, call func(context.Contex
 		}
 	}
 	result, err := retry(ctx, call, c.window)
-	if err == nil {
-		c.reached.Store(true)
+	if err != nil {
+		return result, err
 	}
-	return result, err
+	c.reached.Store(true)
+	return result, nil
 }
 
 func (c *Client) window(err error) time.Duration {

@@ -49,6 +49,9 @@ func IsOurs(pod *corev1.Pod) bool {
 	return len(hash) > 12 && pod.Labels[podLabel] == pod.Name && strings.Contains(pod.Name, "-"+hash[:12]+"-")
 }
 
+// HashSelector is the label selector of the pods that have a Spec's hash.
+func HashSelector(hash string) string { return HashLabel + "=" + hash }
+
 // IsLabelled reports whether a pod has a label that makes the webhook treat it as an evaluator.
 func IsLabelled(pod *corev1.Pod) bool {
 	_, porchs := pod.Labels[templating.PorchLabel]

@@ -55,7 +55,7 @@ func (p *Pool) ConnectEarly(guess Guess) {
 	}
 	go func() {
 		defer close(listing.done)
-		listing.pods, listing.err = p.list(p.life, podspec.HashLabel+"="+guess.Hash)
+		listing.pods, listing.err = p.list(p.life, podspec.HashSelector(guess.Hash))
 		listing.arrived = time.Now()
 	}()
 	e := dial.Endpoint{Namespace: p.Namespace(), Pod: guess.Pod, Port: guess.Port}
@@ -78,5 +78,5 @@ func (p *Pool) listByHash(ctx context.Context, hash string) ([]*corev1.Pod, erro
 			return listing.pods, listing.err
 		}
 	}
-	return p.list(ctx, podspec.HashLabel+"="+hash)
+	return p.list(ctx, podspec.HashSelector(hash))
 }

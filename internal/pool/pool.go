@@ -172,7 +172,7 @@ func (p *Pool) DeleteDisposable() {
 		f.disconnect()
 		// This goes through even when the caller has been interrupted.
 		ctx, cancel := cleanUpContext()
-		pods, _ := p.list(ctx, podspec.HashLabel+"="+f.spec.Hash) // their short TTL does the rest
+		pods, _ := p.list(ctx, podspec.HashSelector(f.spec.Hash)) // their short TTL does the rest
 		for _, pod := range pods {
 			_ = deletePod(ctx, p.options.Client, pod, 0)
 		}

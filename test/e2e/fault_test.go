@@ -141,14 +141,22 @@ func TestPodLostInMidCall(t *testing.T) {
 	})
 }
 
+// wrapperPID finds the one wrapper whose function has that last argument.
+func (u *user) wrapperPID(lastArgument string) int {
+	u.Helper()
+	found := u.run("pgrep", "-f", "^/wrapper-server-tools/.* "+lastArgument+"$").ok().stdout
+	pid, err := strconv.Atoi(strings.TrimSpace(found))
+	u.must(err)
+	return pid
+}
+
 func TestSilentPodIsPassedOver(t *testing.T) {
 	u := parallelUser(t)
 	host := func() string { return u.probe("--entrypoint", "/probe silent-"+u.ns, "--", "host=").said("host") }
 	first := host()
 	u.kubectl("wait", "--for", "condition=Ready", "pod/"+first)
 	// A frozen wrapper is as silent as one on a dead node.
-	pid, err := strconv.Atoi(strings.TrimSpace(u.run("pgrep", "-f", "^/wrapper-server-tools/.* silent-"+u.ns+"$").ok().stdout))
-	u.must(err)
+	pid := u.wrapperPID("silent-" + u.ns)
 	u.must(syscall.Kill(pid, syscall.SIGSTOP))
 	defer func() { u.must(syscall.Kill(pid, syscall.SIGCONT)) }()
 	equal(u, host(), strings.TrimSuffix(first, "0")+"1")

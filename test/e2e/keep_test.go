@@ -175,9 +175,7 @@ func TestKeptConnectionPassesOverAPodThatJustDied(t *testing.T) {
 	entrypoint := "/probe died-" + u.ns
 	u.probe("--entrypoint", entrypoint).ok()
 	u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
-	wrapper := u.run("pgrep", "-f", "^/wrapper-server-tools/.* died-"+u.ns+"$").ok().stdout
-	pid, err := strconv.Atoi(strings.TrimSpace(wrapper))
-	u.must(err)
+	pid := u.wrapperPID("died-" + u.ns)
 	distant := u.over(&link{delay: 15 * time.Millisecond}).keeping()
 	// The kubelet takes up to a second to report it.
 	u.must(syscall.Kill(pid, syscall.SIGKILL))

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -166,8 +165,7 @@ func TestKilledContainerIsTakenForMemory(t *testing.T) {
 	job := u.startProbe("--entrypoint", "/probe killed-"+u.ns, "--", "sleep=1h")
 	u.awaitBusy()
 	// With cgroup v2 the kernel kills the wrapper too, and containerd may not say why.
-	pid, err := strconv.Atoi(strings.TrimSpace(u.run("pgrep", "-f", "^/wrapper-server-tools/.* killed-"+u.ns+"$").ok().stdout))
-	u.must(err)
+	pid := u.wrapperPID("killed-" + u.ns)
 	u.must(syscall.Kill(pid, syscall.SIGKILL))
 	job.wait().fails("ran out of memory")
 }
