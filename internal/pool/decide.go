@@ -167,14 +167,16 @@ func (l load) hasRepeatCalls() bool {
 	return slices.ContainsFunc(l, func(p podLoad) bool { return p.assigned > 0 && p.calls > p.record.calls })
 }
 
-// maxWait keeps a call moving among the pods if there may be several. The longer
-// it has waited the longer it stays, so that newer calls cannot pass it for good.
+// maxWait keeps a call moving among the pods if there may be several. The longer it has
+// waited the longer it stays, so that newer calls cannot pass it for good. But a pod
+// may be idle until the call comes round to it, so all the pods share that time.
 func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
 	waited := now.Sub(w.since)
 	usable := len(l.inState(listed)) + len(l.inState(starting)) + len(l.inState(ready))
 	switch {
 	case usable > 1 || l.policy.MaxPods > 1:
-		return max(waited/10, minPatience)
+		round := waited / 10
+		return max(round/time.Duration(max(usable, 1)), minPatience)
 	case !w.turnedAway:
 		return busyNoticeAfter
 	}

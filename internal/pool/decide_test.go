@@ -122,12 +122,20 @@ func TestDecide(t *testing.T) {
 			"call 0 for 100ms, call 1 for 100ms",
 		},
 		{
-			"the pod that refused longest ago is next, for a tenth of the wait so far",
+			"the pod that refused longest ago is next, and a round of the pods takes a tenth of the wait so far",
 			ledger{
 				waiters: []*waiter{{since: ago(5 * time.Second)}},
 				pods:    []*record{refusing("0", 0), refusing("1", time.Second/2)},
 			},
-			"call 1 for 500ms",
+			"call 1 for 250ms",
+		},
+		{
+			"with more pods it stays less long at each, so that it finds an idle one as soon",
+			ledger{
+				waiters: []*waiter{{since: ago(6 * time.Second)}},
+				pods:    []*record{refusing("0", time.Second), refusing("1", 0), refusing("2", 0), refusing("3", 0)},
+			},
+			"call 0 for 150ms",
 		},
 		{
 			"a refusal leads on to a pod that exists, whatever the limit",
