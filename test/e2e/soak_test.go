@@ -174,6 +174,8 @@ func TestSoak(t *testing.T) {
 		deployment{
 			replicas: 2,
 			args:     []string{"--harden", "--function-pod-template=template", "--pod-ttl=75s", "--scan-interval=2s", "--tag-ttl=5s"},
+			// Above soakDeadline: a call that waits for a new pod can outlast the default of 30 s.
+			patch: "terminationGracePeriodSeconds: 120",
 		},
 	)
 	idle := s.metric("go_goroutines")
