@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -45,7 +44,7 @@ func (f *runnerFlags) runner() (*host.Runner, error) {
 func (f *runnerFlags) tlsConfig() (*tls.Config, error) {
 	config := new(tls.Config)
 	if f.ca != "" {
-		text, err := os.ReadFile(f.ca)
+		text, err := readSmallFile(f.ca)
 		if err != nil {
 			return nil, flagError("runner-ca-file", err)
 		}

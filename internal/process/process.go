@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 const (
@@ -115,8 +116,9 @@ func (c Command) Start() (*Process, error) {
 func (p *Process) collect() {
 	var readers sync.WaitGroup
 	readers.Go(func() { _, _ = io.Copy(&p.stderr, p.output[1]) })
-	p.stdout, _ = io.ReadAll(io.LimitReader(p.output[0], int64(p.maxStdout)+1))
-	if len(p.stdout) > p.maxStdout {
+	var err error
+	p.stdout, err = limitio.ReadAll(p.output[0], p.maxStdout)
+	if _, ok := errors.AsType[*limitio.TooLargeError](err); ok {
 		close(p.flooded)
 	}
 	readers.Wait()
@@ -135,7 +137,7 @@ func (p *Process) Finish(ctx context.Context, call evaluator.Call) (evaluator.Ou
 	out := evaluator.Outcome{Stderr: p.stderr.bytes()}
 	switch {
 	case failure != nil:
-	case len(p.stdout) > p.maxStdout:
+	case isClosed(p.flooded):
 		failure = evaluator.Errorf(evaluator.Failed, "%w of %d bytes", ErrTooMuchOutput, p.maxStdout)
 	case !complete:
 		failure = evaluator.Errorf(evaluator.Failed, "the function exited but left a process that holds its output open")
@@ -183,9 +185,11 @@ var ErrTooMuchOutput = errors.New("the function's output is over the limit")
 var errNoIsolation = errors.New("cannot cut the function off from the network")
 
 // Exited reports whether the process has ended by itself.
-func (p *Process) Exited() bool {
+func (p *Process) Exited() bool { return isClosed(p.exited) }
+
+func isClosed(signal chan struct{}) bool {
 	select {
-	case <-p.exited:
+	case <-signal:
 		return true
 	default:
 		return false
