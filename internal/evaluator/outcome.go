@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
@@ -21,7 +22,7 @@ var ErrOutOfMemory = problem.New(problem.OutOfMemory, "the function ran out of m
 // asError returns an error unless the outcome is a success: exit code 0 and a
 // ResourceList. It serves Porch's protocol, where a reply means success, and
 // so starts its messages with the words that Porch's users search for.
-func (o Outcome) asError(image string) error {
+func (o Outcome) asError(image string, input []byte) error {
 	var text strings.Builder
 	switch {
 	case o.OutOfMemory:
@@ -31,6 +32,9 @@ func (o Outcome) asError(image string) error {
 		fmt.Fprintf(&text, "failed to evaluate function %q: exit code %d", image, o.ExitCode)
 	case len(bytes.TrimSpace(o.Stdout)) == 0:
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is empty", image)
+	case !IsResourceList(o.Stdout) && plaintext.MayHoldSecret(input, o.Stdout):
+		fmt.Fprintf(&text, "failed to parse the output of function %q: it is not a ResourceList, "+
+			"and is not shown since it may hold a Secret", image)
 	case !IsResourceList(o.Stdout):
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is not a ResourceList: %q",
 			image, Clip(o.Stdout, 200))
@@ -80,6 +84,10 @@ func checkSyntax(out []byte) error {
 		err := decoder.Decode(&doc)
 		if errors.Is(err, io.EOF) {
 			return nil
+		}
+		// The library quotes the alias, which may be a password that begins with *.
+		if err != nil && strings.Contains(err.Error(), "unknown anchor") {
+			return errors.New("an alias refers to no anchor")
 		}
 		if err != nil {
 			return err

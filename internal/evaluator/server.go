@@ -38,9 +38,9 @@ func CallOf(ctx context.Context, req *porchpb.EvaluateFunctionRequest) Call {
 	return call
 }
 
-// Reply returns an outcome in Porch's protocol, where anything but success is an error.
-func (o Outcome) Reply(image string, limit int) (*porchpb.EvaluateFunctionResponse, error) {
-	if err := o.asError(image); err != nil {
+// Reply returns the outcome of a call in Porch's protocol, where anything but success is an error.
+func (o Outcome) Reply(image string, input []byte, limit int) (*porchpb.EvaluateFunctionResponse, error) {
+	if err := o.asError(image, input); err != nil {
 		return nil, err
 	}
 	if err := CheckSize("function's output", len(o.Stdout), limit); err != nil {

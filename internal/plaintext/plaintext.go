@@ -2,6 +2,7 @@
 package plaintext
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
 	"strings"
@@ -41,4 +42,21 @@ func Escape(text string) string {
 		text = loggingCommand.ReplaceAllString(text, "# $1")
 	}
 	return text
+}
+
+// ShellWord returns a word as it must be written in a command that the user is told to run.
+func ShellWord(word string) string {
+	needsQuotes := func(c rune) bool {
+		return !unicode.IsLetter(c) && !unicode.IsDigit(c) && !strings.ContainsRune("_-./:@=,", c)
+	}
+	if word != "" && !strings.ContainsFunc(word, needsQuotes) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// MayHoldSecret reports whether a function's input or output may have a Secret in it, so that no
+// message may quote that output. It goes by the word, since the text need not parse.
+func MayHoldSecret(input, output []byte) bool {
+	return bytes.Contains(input, []byte("Secret")) || bytes.Contains(output, []byte("Secret"))
 }

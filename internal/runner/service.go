@@ -212,7 +212,7 @@ func (s *service) call(ctx context.Context, function evaluator.Evaluator, name s
 	if err != nil {
 		return nil, err
 	}
-	return out.Reply(name, s.opts.maxMessage)
+	return out.Reply(name, req.GetResourceList(), s.opts.maxMessage)
 }
 
 // inPorchsWords begins a pod's error with the phrases that Porch's users search for.

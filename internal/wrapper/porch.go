@@ -41,7 +41,7 @@ func (s porchService) EvaluateFunction(
 	if err != nil {
 		return nil, evaluator.ToStatus(err)
 	}
-	reply, err := out.Reply(req.GetImage(), limit)
+	reply, err := out.Reply(req.GetImage(), req.GetResourceList(), limit)
 	if err != nil {
 		return nil, evaluator.ToStatus(err)
 	}
