@@ -28,8 +28,9 @@ type console struct {
 	colour bool
 	// copies get all that is written, but not the last line.
 	copies []io.WriteCloser
-	// quiet is set by --quiet, and when stderr belongs to the function.
+	// quiet hides progress. muted hides warnings too, and is set when stderr belongs to the function.
 	quiet bool
+	muted bool
 	// stages holds the pods on the last line, which is there while drawn.
 	stages map[string]podstate.Stage
 	drawn  bool
@@ -139,7 +140,7 @@ func (c *console) redraw(change func()) {
 
 func (c *console) noteOutage(error) { c.notice("Waiting for the cluster, which does not answer") }
 
-// warnOfOldVersion is heard even when quiet, since the result may be wrong.
+// warnOfOldVersion is heard even when muted, since the result may be wrong.
 func (c *console) warnOfOldVersion(ref image.Ref, err error) {
 	c.once(fmt.Sprintf("Warning: %s: it may run an old version, since the tag could not be checked: %v", ref, explain(err)))
 }
@@ -151,8 +152,11 @@ func (c *console) notice(line string) {
 }
 
 func (c *console) warn(warnings ...string) {
+	if c.muted {
+		return
+	}
 	for _, warning := range warnings {
-		c.notice("Warning: " + warning)
+		c.once("Warning: " + warning)
 	}
 }
 

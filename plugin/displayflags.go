@@ -14,7 +14,7 @@ import (
 type displayFlags struct{ quiet, verbose bool }
 
 func (f *displayFlags) add(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "Print only findings and failures")
+	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "Print only findings, warnings and failures")
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "Also print each step's pod and digest, and where the time went")
 	cmd.MarkFlagsMutuallyExclusive("quiet", "verbose")
 }

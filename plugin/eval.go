@@ -17,6 +17,7 @@ type evalOptions struct {
 	runtimeFlags
 	in             inputFlags
 	out            outputFlags
+	guards         guardFlags
 	config         configFlags
 	match, exclude selectorFlags
 	script         scriptFlags
@@ -68,6 +69,7 @@ The words after "--" become the function's config, a ConfigMap.`,
 	o.exclude.add(flags, "exclude", "Leave out")
 	o.in.add(cmd)
 	o.out.add(cmd)
+	o.guards.add(cmd)
 	o.calls.add(cmd)
 	o.pods.add(cmd)
 	completeWords(cmd, "type", "mutator", "validator")
@@ -130,7 +132,7 @@ func (o *evalOptions) run(ctx context.Context, s *session, source string) error 
 	if !o.out.watch {
 		return once(runtime)
 	}
-	w := watcher{session: s, flags: &o.runtimeFlags, resultsDir: o.out.resultsDir}
+	w := watcher{session: s, flags: &o.runtimeFlags, outputs: o.out.reportFiles()}
 	w.watch(ctx, append(o.script.localFiles(), source, o.config.file), once)
 	return nil
 }
@@ -140,12 +142,15 @@ func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRun
 	clock := startStopwatch()
 	step, tree, resources, err := o.prepare(ctx, s, runtime, source)
 	if err != nil {
-		out.addReports(nil, err, "")
+		out.addReports(nil, err, homeOf(source, tree))
 		return pipeline.JoinFailures(err, out.writeSARIF(ctx))
 	}
 	clock.lap("reading and connecting")
 	result, report, err := step.Run(ctx, resources, s.ErrOut)
 	clock.lap("running")
+	if err == nil && !o.guards.allowEmpty {
+		err = checkSurvived(step, tree, resources, result)
+	}
 	switch {
 	case err != nil:
 	case tree == nil && o.out.diff:
@@ -159,8 +164,20 @@ func (o *evalOptions) once(ctx context.Context, s *session, runtime *functionRun
 	if o.out.display.verbose {
 		fmt.Fprintln(s.ErrOut, clock)
 	}
-	out.addReports([]pipeline.Report{report}, err, "")
+	out.addReports([]pipeline.Report{report}, err, homeOf(source, tree))
 	return out.finish(ctx, err, "\n")
+}
+
+// checkSurvived refuses an empty result. The tree is nil for stdin.
+func checkSurvived(step *pipeline.Step, tree *krm.Tree, before, after []*krm.Resource) error {
+	if tree == nil {
+		return pipeline.CheckNotEmptied("the stream", before, after)
+	}
+	what := fmt.Sprintf("package %q", tree.Shown)
+	if err := pipeline.CheckNotEmptied(what, before, after, step); err != nil {
+		return err
+	}
+	return pipeline.CheckKptfileStays(what, "", before, after)
 }
 
 // prepare returns a nil tree for stdin.
@@ -171,7 +188,7 @@ func (o *evalOptions) prepare(
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	step := &pipeline.Step{Runtime: runtime, Display: o.out.display.display(s.console)}
+	step := &pipeline.Step{Runtime: runtime, Display: o.out.display.display(s.console), FailOn: o.guards.failOn}
 	step.Config, err = o.script.addTo(ctx, s, config)
 	if err != nil {
 		return nil, nil, nil, err

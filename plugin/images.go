@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/fnruntime"
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -82,8 +83,7 @@ func (o *imagesOptions) run(ctx context.Context, s *session, dirs []string) erro
 	}
 	defer o.engine.Close()
 	if o.pin {
-		pin := func(tree *krm.Tree, _ []*pipeline.Step) error { return o.pinTree(ctx, s, tree) }
-		if err := s.eachRoot(ctx, dirs, true, pin); err != nil {
+		if err := o.pinAll(ctx, s, dirs); err != nil {
 			return err
 		}
 	}
@@ -131,7 +131,7 @@ func (o *imagesOptions) list(ctx context.Context, s *session, dirs []string) ([]
 		for _, step := range steps {
 			ref, err := o.engine.Image(ctx, host.Name{Image: step.Image, Tag: step.Tag})
 			if err != nil {
-				return err
+				return step.InKptfile(err)
 			}
 			refs[ref] = true
 		}
@@ -167,23 +167,29 @@ func (o *imagesOptions) copyAll(ctx context.Context, s *session, refs []image.Re
 	return nil
 }
 
-func (o *imagesOptions) pinTree(ctx context.Context, s *session, tree *krm.Tree) error {
-	resources, err := pipeline.SetImages(tree.Resources, func(fn pipeline.Function) (string, error) {
-		return o.pinned(ctx, s, fn)
+// pinAll finds every digest before it writes a Kptfile.
+func (o *imagesOptions) pinAll(ctx context.Context, s *session, dirs []string) error {
+	var writes []atomicwrite.Batch
+	err := s.eachRoot(ctx, dirs, true, func(tree *krm.Tree, _ []*pipeline.Step) error {
+		resources, err := pipeline.SetImages(tree, func(fn pipeline.Function) (string, error) { return o.pinned(ctx, s, fn) })
+		if err != nil {
+			return err
+		}
+		changes, err := tree.Plan(resources, false)
+		writes = append(writes, atomicwrite.Batch{Dir: tree.Dir, Changes: changes})
+		return err
 	})
 	if err != nil {
 		return err
 	}
-	changes, err := tree.Plan(resources, false)
-	if err != nil {
+	if err := atomicwrite.ApplyAll(ctx, writes); err != nil {
 		return err
 	}
-	if err := tree.Apply(ctx, changes); err != nil {
-		return err
-	}
-	for _, change := range changes {
-		fmt.Fprintf(s.ErrOut, "Pinned the images in %s\n", tree.Show(change.Path))
-		s.console.notice("Note: kpt and Porch releases from before June 2026 refuse an image with both a tag and a digest.")
+	for _, write := range writes {
+		for _, change := range write.Changes {
+			fmt.Fprintf(s.ErrOut, "Pinned the images in %s\n", write.Dir.Show(change.Path))
+			s.console.notice("Note: kpt and Porch releases from before June 2026 refuse an image with both a tag and a digest.")
+		}
 	}
 	return nil
 }
@@ -192,7 +198,9 @@ func (o *imagesOptions) pinTree(ctx context.Context, s *session, tree *krm.Tree)
 func (o *imagesOptions) pinned(ctx context.Context, s *session, fn pipeline.Function) (string, error) {
 	if script.Is(fn.Image) {
 		s.console.warn(fn.Image + " is a script runtime, and is not pinned; give --runtime-image a digest")
-		return fn.Image, nil
+		// A runtime that does not exist must fail before any Kptfile is written.
+		_, err := o.engine.Image(ctx, host.Name{Image: fn.Image, Tag: fn.Tag})
+		return fn.Image, err
 	}
 	ref, err := o.engine.Image(ctx, host.Name{Image: fn.Image, Tag: fn.Tag})
 	if err != nil || ref.Digest() != "" {

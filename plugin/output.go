@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 )
 
 const (
@@ -79,7 +79,7 @@ func (f *outputFlags) check() error {
 		errs = append(errs, fmt.Errorf("--diff-paths: %q must be package or cwd", f.diffPaths))
 	}
 	if f.sarif != "" {
-		errs = append(errs, flagError("sarif", os.MkdirAll(filepath.Dir(f.sarif), 0o777)))
+		errs = append(errs, flagError("sarif", atomicwrite.CheckFile(f.sarif)))
 	}
 	if f.dropLocal && f.output == "" {
 		errs = append(errs, errors.New("--drop-local-config needs -o, since nothing is dropped from the source"))
@@ -93,9 +93,21 @@ func (f *outputFlags) check() error {
 		errs = append(errs, atomicwrite.CheckNewDir(f.output))
 	}
 	if f.resultsDir != "" {
-		errs = append(errs, flagError("results-dir", os.MkdirAll(f.resultsDir, 0o777)))
+		errs = append(errs, flagError("results-dir", atomicwrite.CheckFile(pipeline.ResultsFile(f.resultsDir))))
 	}
 	return errors.Join(errs...)
+}
+
+// reportFiles returns the files that --results-dir and --sarif name.
+func (f *outputFlags) reportFiles() []string {
+	var files []string
+	if f.resultsDir != "" {
+		files = append(files, pipeline.ResultsFile(f.resultsDir))
+	}
+	if f.sarif != "" {
+		files = append(files, f.sarif)
+	}
+	return files
 }
 
 // inPlace reports whether the source is to be changed.
@@ -137,7 +149,7 @@ func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*kr
 	}
 	o.changedFiles += len(changes)
 	if !o.diff {
-		return tree.Apply(ctx, changes)
+		return o.apply(ctx, tree, changes)
 	}
 	for _, change := range changes {
 		name := change.Path
@@ -152,6 +164,19 @@ func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*kr
 	return nil
 }
 
+// apply names each file that it deletes, even under --quiet.
+func (o *outcome) apply(ctx context.Context, tree *krm.Tree, changes []atomicwrite.Change) error {
+	if err := tree.Apply(ctx, changes); err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if change.After == nil {
+			fmt.Fprintln(o.session.ErrOut, "Deleted", tree.Show(change.Path))
+		}
+	}
+	return nil
+}
+
 func (o *outcome) diffStream(before, after []*krm.Resource) error {
 	old, oldErr := krm.Unwrap(before)
 	next, err := krm.Unwrap(after)
@@ -160,6 +185,6 @@ func (o *outcome) diffStream(before, after []*krm.Resource) error {
 	}
 	change := atomicwrite.Change{Before: old, After: next}
 	o.changedFiles++
-	o.addDrift("", change)
-	return printDiff(o.session.Out, "stdin", change)
+	o.addDrift(stdinName, change)
+	return printDiff(o.session.Out, stdinName, change)
 }

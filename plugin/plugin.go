@@ -92,7 +92,8 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Functions", newEval(s), newRender(s), newPostRender(s), newSource(s), newSink(s), newRun(s), newShim(s), newImages(s))
+	group("Functions", newEval(s), newRender(s), newPostRender(s), newSource(s), newSink(s),
+		newRun(s), newShim(s), newImages(s), newRecover(s))
 	group("Pods", newCreate(s), newList(s), newInspect(s), newLogs(s), newDelete(s), newPrune(s), newCheck(s))
 	group("Cluster", newInstall(s), newUninstall(s), newDoctor(s), newDisconnect(s), newVersion(s))
 	root.AddCommand(newKeepServer())

@@ -29,6 +29,7 @@ type workspace struct {
 func enter(t *testing.T, content files) workspace {
 	t.Chdir(t.TempDir())
 	t.Setenv("KUBECONFIG", "absent")
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	w := workspace{T: t}
 	w.write(content)
 	return w

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/shim"
 )
 
@@ -18,6 +19,7 @@ type postRenderOptions struct {
 	runtimeFlags
 	in        inputFlags
 	display   displayFlags
+	guards    guardFlags
 	pipeline  string
 	logFile   string
 	allowExec bool
@@ -56,6 +58,7 @@ its functions have added. The package's own files are neither printed nor change
 	settings.StringVar(&o.logFile, "log-file", "", "Append the messages to `FILE` too, since Helm 4 hides them")
 	addSettings(flags, settings)
 	o.display.add(cmd)
+	o.guards.add(cmd)
 	o.in.add(cmd)
 	o.calls.addSettings(cmd)
 	o.pods.add(cmd)
@@ -136,6 +139,9 @@ func (o *postRenderOptions) render(ctx context.Context, s *session, functions *f
 	}
 	renderer := functions.renderer(ctx)
 	renderer.AllowExec = o.allowExec
+	renderer.FailOn = o.guards.failOn
+	// The package's own resources are not printed, so only the chart's are guarded.
+	renderer.AllowEmpty = true
 	// A release that is blocked should show every violation at once.
 	renderer.KeepGoing = true
 	renderer.Display = o.display.display(s.console)
@@ -144,5 +150,9 @@ func (o *postRenderOptions) render(ctx context.Context, s *session, functions *f
 	if err != nil {
 		return nil, err
 	}
-	return chart.Manifests(result.Resources), nil
+	rendered := chart.Manifests(result.Resources)
+	if o.guards.allowEmpty {
+		return rendered, nil
+	}
+	return rendered, pipeline.CheckNotEmptied("the chart", manifests, rendered)
 }

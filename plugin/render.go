@@ -18,6 +18,7 @@ type renderOptions struct {
 	runtimeFlags
 	in          inputFlags
 	out         outputFlags
+	guards      guardFlags
 	allowExec   bool
 	writeStatus bool
 	recursive   bool
@@ -53,6 +54,7 @@ func newRender(s *session) *cobra.Command {
 		"After a failure, run the other validators and packages, and end with a summary")
 	o.in.add(cmd)
 	o.out.add(cmd)
+	o.guards.add(cmd)
 	o.calls.addSettings(cmd)
 	o.pods.add(cmd)
 	return cmd
@@ -76,7 +78,7 @@ func (o *renderOptions) run(ctx context.Context, s *session, dirs []string) erro
 	if !o.out.watch {
 		return once(runtime)
 	}
-	w := watcher{session: s, flags: &o.runtimeFlags, resultsDir: o.out.resultsDir}
+	w := watcher{session: s, flags: &o.runtimeFlags, outputs: o.out.reportFiles()}
 	w.watch(ctx, dirs, once)
 	return nil
 }
@@ -108,11 +110,7 @@ func (o *renderOptions) renderOne(ctx context.Context, out *outcome, runtime *fu
 func (o *renderOptions) render(ctx context.Context, runtime *functionRuntime, dir string, progress io.Writer) renderedRoot {
 	root := renderedRoot{dir: dir, clock: startStopwatch()}
 	options := krm.ReadOptions{ByPackage: true, SkipNonKRM: o.in.skipNonKRM, ToWrite: o.out.inPlace()}
-	options.Warn = func(warning string) {
-		if !o.out.display.quiet {
-			fmt.Fprintln(progress, "Warning:", warning)
-		}
-	}
+	options.Warn = func(warning string) { fmt.Fprintln(progress, "Warning:", warning) }
 	root.tree, root.failure = krm.ReadTree(ctx, dir, options)
 	if root.failure != nil {
 		return root
@@ -122,6 +120,8 @@ func (o *renderOptions) render(ctx context.Context, runtime *functionRuntime, di
 	renderer.Progress = progress
 	renderer.Display = o.out.display.display(runtime.console)
 	renderer.AllowExec = o.allowExec
+	renderer.FailOn = o.guards.failOn
+	renderer.AllowEmpty = o.guards.allowEmpty
 	renderer.KeepGoing = o.keepGoing
 	root.result, root.failure = renderer.Render(ctx, root.tree)
 	root.clock.lap("connecting and running")

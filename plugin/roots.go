@@ -58,7 +58,7 @@ type rootInFlight struct {
 func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *functionRuntime, dirs []string) error {
 	roots, err := findRoots(dirs, o.recursive)
 	if err != nil {
-		out.addReports(nil, err, "")
+		out.addReports(nil, err, dirs[0])
 		return err
 	}
 	output := &rootsOutput{outcome: out, roots: roots}

@@ -49,6 +49,7 @@ func newRun(s *session) *cobra.Command {
 func (o *runOptions) run(ctx context.Context, s *session) error {
 	// kpt copies stderr into results and the Kptfile.
 	s.console.quiet = true
+	s.console.muted = true
 	s.console.colour = false
 	runtime, err := s.newRuntime(&o.runtimeFlags)
 	if err != nil {
@@ -79,7 +80,7 @@ func (o *runOptions) run(ctx context.Context, s *session) error {
 		if !o.isStandIn {
 			return shim.ErrSilent
 		}
-		if out.Stdout, err = shim.OutputForSilence(input, o.fn.Image); err != nil {
+		if out.Stdout, err = shim.OutputForSilence(input); err != nil {
 			return err
 		}
 	}

@@ -7,11 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/script"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/mount"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
@@ -20,9 +22,10 @@ import (
 // A watcher runs a command again after each change to its files.
 // It polls, which sees every editor's way of saving on every file system.
 type watcher struct {
-	session    *session
-	flags      *runtimeFlags
-	resultsDir string
+	session *session
+	flags   *runtimeFlags
+	// outputs are the files that each run writes.
+	outputs []string
 }
 
 // watch goes on until ctx ends. Beside the inputs, it follows the files that the flags name.
@@ -73,12 +76,25 @@ func realPath(path string) string {
 	return path
 }
 
-// fingerprint describes the paths, and the files below them that matter, but for our own results file.
-func (w watcher) fingerprint(paths []string, matters func(name string) bool) string {
-	var results string
-	if w.resultsDir != "" {
-		results = filepath.Join(realPath(w.resultsDir), "results.yaml")
+// ownFiles returns the outputs that exist, and the files that stdout and stderr go to.
+func (w watcher) ownFiles() []fs.FileInfo {
+	var own []fs.FileInfo
+	for _, name := range w.outputs {
+		if info, err := os.Stat(name); err == nil {
+			own = append(own, info)
+		}
 	}
+	for _, stream := range []*os.File{os.Stdout, os.Stderr} {
+		if info, err := stream.Stat(); err == nil {
+			own = append(own, info)
+		}
+	}
+	return own
+}
+
+// fingerprint describes the paths, and the files below them that matter, but for our own output.
+func (w watcher) fingerprint(paths []string, matters func(name string) bool) string {
+	own := w.ownFiles()
 	var state strings.Builder
 	for _, path := range paths {
 		if path == "" {
@@ -90,10 +106,12 @@ func (w watcher) fingerprint(paths []string, matters func(name string) bool) str
 			if err == nil && entry.IsDir() && entry.Name() == ".git" {
 				return filepath.SkipDir
 			}
-			if name == results || (name != root && !matters(name)) {
+			if atomicwrite.IsLeftover(filepath.Base(name)) || (name != root && !matters(name)) {
 				return nil
 			}
-			if info, err := os.Stat(name); err == nil && !info.IsDir() {
+			info, err := os.Stat(name)
+			isOwn := func(other fs.FileInfo) bool { return os.SameFile(info, other) }
+			if err == nil && !info.IsDir() && !slices.ContainsFunc(own, isOwn) {
 				fmt.Fprintln(&state, name, info.Size(), info.Mode(), info.ModTime().UnixNano())
 			}
 			return nil

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 // A Dir is a directory to write in.
@@ -36,7 +38,7 @@ type Change struct {
 	// Mode is for a new file. One that exists keeps its own.
 	Mode fs.FileMode
 	// Removes says that Before holds data which After does not, and which may have
-	// moved to another file. If an edit keeps Recover from restoring it, it saves a copy.
+	// moved to another file. If an edit keeps an undo from restoring it, it saves a copy.
 	Removes bool
 }
 
@@ -147,7 +149,7 @@ func (w *write) checkUnchanged() error {
 			w.dir.Shown)
 	}
 	for _, c := range w.changes {
-		now, err := os.ReadFile(w.dir.Abs(c.Path))
+		now, err := limitio.ReadRegularFile(w.dir.Abs(c.Path), maxFileSize)
 		gone := errors.Is(err, fs.ErrNotExist)
 		if gone != (c.Before == nil) || !bytes.Equal(now, c.Before) {
 			return fmt.Errorf("%s was changed by something else meanwhile, so no file was written; try again",
@@ -159,15 +161,14 @@ func (w *write) checkUnchanged() error {
 
 func (w *write) commit() error {
 	if w.journaled {
-		if err := w.root.Rename(w.stagedJournal, journalName); err != nil {
+		if err := w.openJournal(); err != nil {
 			return w.stagingError(journalName, err)
 		}
-		syncDirs(w.root, []string{journalName})
 	}
 	var written []string
 	for i, c := range w.changes {
 		if err := w.replace(w.staged[i], c); err != nil {
-			return w.abort(c, withoutPath(err))
+			return w.abort(i, withoutPath(err))
 		}
 		written = append(written, c.Path)
 	}
@@ -177,7 +178,7 @@ func (w *write) commit() error {
 	if !w.journaled {
 		return nil
 	}
-	return closeJournal(w.root, append(written, made...))
+	return w.dir.closeJournal(w.root, append(written, made...))
 }
 
 // errSameFile is for a file system that takes two names for one, as macOS and Windows do with letter case.
@@ -185,23 +186,37 @@ var errSameFile = errors.New("on this file system it is the same file as another
 
 func (w *write) replace(staged string, c Change) error {
 	if c.After == nil {
-		return w.root.Remove(c.Path)
+		return remove(w.root, c.Path)
 	}
 	if c.Before == nil && exists(w.root, c.Path) {
 		return errSameFile
 	}
-	return w.root.Rename(staged, c.Path)
+	return rename(w.root, staged, c.Path)
 }
 
 // abort undoes the changes before one that failed.
-func (w *write) abort(failed Change, cause error) error {
+func (w *write) abort(made int, cause error) error {
+	failed := w.changes[made]
 	if w.journaled {
-		if _, err := w.dir.undo(); err != nil {
+		if err := w.undo(made); err != nil {
 			return fmt.Errorf("cannot write %s: %w; and the files before it are not restored until the next write: %w",
 				w.dir.Show(failed.Path), cause, err)
 		}
 	}
 	return w.stagingError(failed.Path, cause)
+}
+
+func (w *write) undo(made int) error {
+	j, err := w.dir.examineJournal(nil)
+	if err != nil {
+		return err
+	}
+	// A later file may look written, as when it is another name for an earlier one.
+	for i := made; i < len(j.files); i++ {
+		j.files[i].state = asBefore
+		j.counts[asBefore]++
+	}
+	return j.undo(func(string) {})
 }
 
 func (w *write) clean() {
@@ -213,10 +228,13 @@ func (w *write) clean() {
 	removeEmptyDirs(w.root, w.madeDirs)
 }
 
-// WriteFile replaces one file, whole or not at all.
+// WriteFile replaces one file, whole or not at all. It makes the directory if there is none.
 func WriteFile(ctx context.Context, name string, content []byte) error {
-	before, err := os.ReadFile(name)
+	before, err := limitio.ReadRegularFile(name, maxFileSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
 		return err
 	}
 	dir, err := Resolve(filepath.Dir(name))
@@ -224,6 +242,21 @@ func WriteFile(ctx context.Context, name string, content []byte) error {
 		return err
 	}
 	return dir.Apply(ctx, []Change{{Path: filepath.Base(name), Before: before, After: content, Mode: 0o666}})
+}
+
+// CheckFile fails if WriteFile could not write at a path, for what is there or above it. It changes nothing.
+func CheckFile(name string) error {
+	info, err := os.Stat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", name, withoutPath(err))
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file, or a link to one; name another", name)
+	}
+	return nil
 }
 
 // Resolve returns the Dir for a path that exists.

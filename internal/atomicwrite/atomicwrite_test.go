@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -42,6 +42,7 @@ func (d Dir) put(content files) Dir {
 }
 
 func create(t *testing.T, content files) Dir {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	return Dir{Path: must(Resolve(t.TempDir())).Path, Shown: "pkg"}.put(content)
 }
 
@@ -76,11 +77,6 @@ func (d Dir) leftovers() Leftovers {
 	return d.FindLeftovers(found)
 }
 
-func warningsOf(t *testing.T, settle func(context.Context, func(string)) error) (warnings []string) {
-	must(0, settle(t.Context(), func(text string) { warnings = append(warnings, text) }))
-	return warnings
-}
-
 var (
 	before  = files{"a": "a1", "sub/b": "b1", "sub/gone": "g1"}
 	changes = []Change{
@@ -96,7 +92,7 @@ func interrupt(t *testing.T, d Dir, changes []Change, renames int) {
 	w := &write{dir: d, root: must(os.OpenRoot(d.Path)), changes: changes, journaled: true}
 	defer w.root.Close()
 	must(0, w.stage(t.Context()))
-	must(0, w.root.Rename(w.stagedJournal, journalName))
+	must(0, w.openJournal())
 	for i, c := range changes[:renames] {
 		must(0, w.replace(w.staged[i], c))
 	}
@@ -116,87 +112,6 @@ func TestAFailedRenameIsUndone(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	equal(t, d.snapshot(), before)
-}
-
-func TestAnInterruptedWriteIsUndone(t *testing.T) {
-	for renames := range len(changes) + 1 {
-		d := create(t, before)
-		must(0, os.Chmod(d.Abs("sub/gone"), 0o600))
-		interrupt(t, d, changes, renames)
-		halfChanged := d.snapshot()
-		equal(t, warningsOf(t, d.leftovers().Report), []string{
-			"a write to pkg was interrupted, so its files may be half changed; the next in-place eval or render undoes it",
-		})
-		equal(t, d.snapshot(), halfChanged)
-
-		equal(t, warningsOf(t, d.leftovers().Recover), []string{
-			fmt.Sprintf("an interrupted write to pkg was undone, which restored %d file(s)", renames),
-		})
-		equal(t, d.snapshot(), before)
-		equal(t, must(os.Stat(d.Abs("sub/gone"))).Mode(), 0o600)
-	}
-}
-
-func TestADeletedLinkComesBack(t *testing.T) {
-	d := create(t, before)
-	must(0, os.Symlink("a", d.Abs("link")))
-	want := d.snapshot()
-	interrupt(t, d, []Change{{Path: "link", Before: []byte("a1")}, changes[2]}, 1)
-	warningsOf(t, d.leftovers().Recover)
-	equal(t, d.snapshot(), want)
-}
-
-func TestRecoveryKeepsLaterEdits(t *testing.T) {
-	d := create(t, before)
-	interrupt(t, d, changes, 2)
-	// The edit of b happens to be the one that was not yet renamed.
-	edits := files{"a": "mine", "new/dir/c": "mine", "sub/b": "b2"}
-	d.put(edits)
-	equal(t, warningsOf(t, d.leftovers().Recover)[1:], []string{
-		"pkg/a was left as it is, because it was edited since; the write took resources out of it, " +
-			"and pkg/a.fnrunner-orig still has them",
-		"pkg/new/dir/c was left as it is, because it was edited since",
-	})
-	maps.Copy(edits, files{"a.fnrunner-orig": "a1", "sub/gone": "g1"})
-	equal(t, d.snapshot(), edits)
-}
-
-func TestRecoveryFromAboveAndBelow(t *testing.T) {
-	d := create(t, before).put(files{"other/x": "x"})
-	want := d.snapshot()
-	interrupt(t, d, changes, 3)
-	equal(t, d.sub("other").leftovers().IsEmpty(), true)
-	warningsOf(t, d.sub("sub").leftovers().Recover)
-	equal(t, d.snapshot(), want)
-
-	interrupt(t, d.sub("sub"), []Change{{Path: "gone", Before: []byte("g1")}}, 1)
-	warningsOf(t, d.leftovers().Recover)
-	equal(t, d.snapshot(), want)
-}
-
-func TestTemporaryFilesWithNoJournal(t *testing.T) {
-	d := create(t, files{stagedName("sub"): "staged", "sub/b": "b1", ".fnrunner-OLD.tmp": "perhaps the only copy"})
-	equal(t, warningsOf(t, d.leftovers().Recover), []string{
-		"an older fnrunner was interrupted while it wrote, and left 1 file(s) such as pkg/.fnrunner-OLD.tmp; " +
-			"check the package, which may be half changed, and delete them",
-		"removed 1 temporary file(s) of an interrupted write from pkg",
-	})
-	equal(t, d.snapshot(), files{"sub/b": "b1", ".fnrunner-OLD.tmp": "perhaps the only copy"})
-}
-
-func TestAJournalStaysInItsPackage(t *testing.T) {
-	for _, name := range []string{".git/config", "link/config"} {
-		d := create(t, files{".git/config": "theirs"})
-		must(0, os.Symlink(".git", d.Abs("link")))
-		interrupt(t, d, []Change{{Path: name, Before: []byte("theirs"), After: []byte("ours")}}, 1)
-		_ = d.leftovers().Recover(t.Context(), func(string) {})
-		equal(t, d.snapshot()[".git/config"], "ours")
-	}
-	d := create(t, files{journalName: "no archive"})
-	err := d.leftovers().Recover(t.Context(), func(string) {})
-	if err == nil || !strings.Contains(err.Error(), "restore what you need and delete it") {
-		t.Errorf("got %v", err)
-	}
 }
 
 func TestWhichLocksExcludeEachOther(t *testing.T) {
@@ -242,5 +157,49 @@ func TestOfTwoWritersOneWins(t *testing.T) {
 		for _, text := range d.snapshot() {
 			equal(t, text, winner)
 		}
+	}
+}
+
+func TestApplyAllTakesEarlierDirectoriesBack(t *testing.T) {
+	first, second := create(t, before), create(t, files{"x": "edited meanwhile"})
+	stale := []Change{{Path: "x", Before: []byte("x1"), After: []byte("x2")}}
+	err := ApplyAll(t.Context(), []Batch{{Dir: first, Changes: changes[2:]}, {Dir: second, Changes: stale}})
+	if err == nil || !strings.Contains(err.Error(), "changed by something else meanwhile") {
+		t.Errorf("got %v", err)
+	}
+	equal(t, first.snapshot(), before)
+}
+
+// A fixedModeFile is on a mount that refuses every chmod.
+type fixedModeFile struct{ *os.File }
+
+func (fixedModeFile) Chmod(os.FileMode) error { return os.ErrPermission }
+
+func TestAModeThatIsRightNeedsNoChmod(t *testing.T) {
+	file := must(os.Create(filepath.Join(t.TempDir(), "a")))
+	defer file.Close()
+	mode := must(file.Stat()).Mode()
+	equal(t, setMode(fixedModeFile{file}, mode) == nil, true)
+	equal(t, errors.Is(setMode(fixedModeFile{file}, mode|0o100), os.ErrPermission), true)
+}
+
+func TestOnlyABusyFileIsRetriedAndNotForever(t *testing.T) {
+	busy := errors.New("busy")
+	for _, c := range []struct {
+		err             error
+		failures, calls int
+	}{{busy, 3, 4}, {busy, 100, 12}, {os.ErrNotExist, 3, 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			calls := 0
+			err := retryWhile(func(err error) bool { return errors.Is(err, busy) }, func() error {
+				calls++
+				if calls <= c.failures {
+					return c.err
+				}
+				return nil
+			})
+			equal(t, calls, c.calls)
+			equal(t, err == nil, c.calls > c.failures)
+		})
 	}
 }

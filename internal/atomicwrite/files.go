@@ -18,9 +18,12 @@ const (
 	namePrefix   = ".fnrunner-"
 	journalName  = namePrefix + "journal"
 	stagedSuffix = ".staged"
-	// savedSuffix ends the copy of a file that Recover could not restore.
+	// savedSuffix ends the copy of a file that an undo could not restore.
 	savedSuffix = ".fnrunner-orig"
 )
+
+// maxFileSize bounds each file that is read here, and all of a journal's together. It is twice a package's limit.
+const maxFileSize = 512 << 20
 
 func stagedName(dir string) string { return path.Join(dir, namePrefix+rand.Text()[:12]+stagedSuffix) }
 
@@ -64,7 +67,7 @@ func createFile(root *os.Root, name string, attrs attributes, fill func(io.Write
 	if attrs.exact {
 		// Only root can, and it matters when root, as in a CI container, renders a user's files.
 		_ = file.Chown(attrs.owner.uid, attrs.owner.gid)
-		if err := file.Chmod(attrs.mode); err != nil {
+		if err := setMode(file, attrs.mode); err != nil {
 			return err
 		}
 	}
@@ -72,6 +75,23 @@ func createFile(root *os.Root, name string, attrs attributes, fill func(io.Write
 		return err
 	}
 	return file.Close()
+}
+
+type modeSetter interface {
+	Stat() (fs.FileInfo, error)
+	Chmod(fs.FileMode) error
+}
+
+// setMode leaves a mode that is right alone: some WSL and SMB mounts give all files one mode, and refuse any chmod.
+func setMode(file modeSetter, mode fs.FileMode) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Mode() == mode {
+		return nil
+	}
+	return file.Chmod(mode)
 }
 
 // syncDirs makes the renames and removals of these files outlast a power cut,

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 // The journal is a tar archive of the files as they were, so that a user can
@@ -123,6 +125,13 @@ func (w *write) headerOf(c Change, staged string) (*tar.Header, error) {
 
 // readJournal returns the entries of the directory's journal.
 func (d Dir) readJournal() ([]entry, error) {
+	info, err := os.Lstat(d.Abs(journalName))
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
 	file, err := os.Open(d.Abs(journalName))
 	if err != nil {
 		return nil, err
@@ -130,6 +139,7 @@ func (d Dir) readJournal() ([]entry, error) {
 	defer file.Close()
 	archive := tar.NewReader(bufio.NewReader(file))
 	var entries []entry
+	room := int64(maxFileSize)
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -138,7 +148,12 @@ func (d Dir) readJournal() ([]entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		e, err := d.readEntry(header, archive)
+		// A sparse entry is far larger than the archive that holds it.
+		room -= header.Size
+		if room < 0 {
+			return nil, &limitio.TooLargeError{Limit: maxFileSize}
+		}
+		e, err := readEntry(header, archive)
 		if err != nil {
 			return nil, err
 		}
@@ -146,7 +161,7 @@ func (d Dir) readJournal() ([]entry, error) {
 	}
 }
 
-func (d Dir) readEntry(header *tar.Header, content io.Reader) (entry, error) {
+func readEntry(header *tar.Header, content io.Reader) (entry, error) {
 	records := header.PAXRecords
 	if records[versionRecord] != journalVersion {
 		return entry{}, fmt.Errorf("it has the format %q, and this release knows only %q",
@@ -158,7 +173,7 @@ func (d Dir) readEntry(header *tar.Header, content io.Reader) (entry, error) {
 	if inGit || !filepath.IsLocal(name) {
 		return entry{}, fmt.Errorf("it names %q, which is not a file of a package", header.Name)
 	}
-	before, err := io.ReadAll(content)
+	before, err := limitio.ReadAll(content, maxFileSize)
 	if err != nil {
 		return entry{}, err
 	}
@@ -182,12 +197,27 @@ func (d Dir) readEntry(header *tar.Header, content io.Reader) (entry, error) {
 	return e, nil
 }
 
+// openJournal puts the staged journal in place, after its receipt.
+func (w *write) openJournal() error {
+	proof, err := w.newReceipt()
+	if err != nil {
+		return err
+	}
+	_ = w.dir.saveReceipt(proof) // a user with no cache directory can still write
+	if err := rename(w.root, w.stagedJournal, journalName); err != nil {
+		return err
+	}
+	syncDirs(w.root, []string{journalName})
+	return nil
+}
+
 // closeJournal removes the journal, once what was done to these files is on the disk.
-func closeJournal(root *os.Root, files []string) error {
+func (d Dir) closeJournal(root *os.Root, files []string) error {
 	syncDirs(root, files)
-	if err := root.Remove(journalName); err != nil {
+	if err := remove(root, journalName); err != nil {
 		return err
 	}
 	syncDirs(root, []string{journalName})
+	d.removeReceipt()
 	return nil
 }

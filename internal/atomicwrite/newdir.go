@@ -32,7 +32,7 @@ func CreateDir(ctx context.Context, name string, files []Change) error {
 		return err
 	}
 	staged := Dir{Path: parent.Abs(stagedName(".")), Shown: name}
-	// Its shared locks keep a Recover above from taking the staged directory for a leftover.
+	// Its shared locks keep a Settle above from taking the staged directory for a leftover.
 	unlock, err := staged.lock(ctx)
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func CreateDir(ctx context.Context, name string, files []Change) error {
 	if err := CheckNewDir(name); err != nil {
 		return err
 	}
-	return os.Rename(staged.Path, name)
+	return Rename(staged.Path, name)
 }
 
 // create does not sync, since a new directory replaces nothing.

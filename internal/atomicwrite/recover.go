@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 )
 
 // Leftovers are the traces of writes that bear on a directory. Each write is
@@ -56,95 +58,128 @@ func (d Dir) hasJournalFor(inner Dir) bool {
 	})
 }
 
+// HasJournal reports whether a write that has begun to replace files is among them.
+func (l Leftovers) HasJournal() bool { return len(l.journals) > 0 }
+
 // IsEmpty reports whether there are none.
 func (l Leftovers) IsEmpty() bool { return len(l.journals) == 0 && len(l.temporary) == 0 }
 
-// Recover waits for the writes that are under way. It undoes those that were
-// interrupted, removes their temporary files, and tells warn what it did.
-func (l Leftovers) Recover(ctx context.Context, warn func(string)) error {
-	return l.whenIdle(ctx, warn, func(d Dir) error {
-		report, err := d.undo()
-		if err != nil {
-			return fmt.Errorf("cannot undo the interrupted write that %s records: %w; "+
-				"it is a tar archive of the files as they were, so restore what you need and delete it",
-				d.Show(journalName), err)
-		}
-		warn(fmt.Sprintf("an interrupted write to %s was undone, which restored %d file(s)", d.Shown, report.restored))
-		for _, note := range report.notes {
-			warn(note)
-		}
-		return nil
-	}, func(staged []string) error {
-		for _, name := range staged {
-			if err := os.RemoveAll(l.dir.Abs(name)); err != nil {
-				return err
-			}
-		}
-		warn(fmt.Sprintf("removed %d temporary file(s) of an interrupted write from %s", len(staged), l.dir.Shown))
-		return nil
-	})
+// A Recovery says which interrupted writes may be undone.
+type Recovery int
+
+const (
+	// UndoNone is for a command that changes no file.
+	UndoNone Recovery = iota
+	// UndoOwn undoes a write of this user's on this machine, if that leaves the package whole.
+	UndoOwn
+	// undoAny applies any journal, to the files that have the content which it names.
+	undoAny
+)
+
+// Recover is the user's explicit word: it applies the journal in this very directory, whoever wrote it.
+func (d Dir) Recover(ctx context.Context, warn func(string)) error {
+	if !d.has(journalName) {
+		return fmt.Errorf("there is no %s, so no write to this directory is to be undone; "+
+			"name the directory that the message about the write gave", d.Show(journalName))
+	}
+	return d.settleJournal(ctx, undoAny, warn)
 }
 
-// Report waits for the writes that are under way, and warns of those that were interrupted.
-func (l Leftovers) Report(ctx context.Context, warn func(string)) error {
-	halfChanged := false
-	return l.whenIdle(ctx, warn, func(d Dir) error {
-		halfChanged = true
-		warn(fmt.Sprintf("a write to %s was interrupted, so its files may be half changed; "+
-			"the next in-place eval or render undoes it", d.Shown))
-		return nil
-	}, func(staged []string) error {
-		if !halfChanged {
-			warn(fmt.Sprintf("%s holds %d temporary file(s) of an interrupted write; "+
-				"the next in-place eval or render removes them", l.dir.Shown, len(staged)))
-		}
-		return nil
-	})
-}
-
-// whenIdle calls its functions for what is still there once the lock is ours.
-func (l Leftovers) whenIdle(
-	ctx context.Context, warn func(string), onJournal func(Dir) error, onStaged func([]string) error,
-) error {
+// Settle waits for the writes that are under way. It undoes those that were interrupted,
+// and fails if there is one that it may not undo. It tells warn what it did.
+func (l Leftovers) Settle(ctx context.Context, recovery Recovery, warn func(string)) error {
 	for _, d := range l.journals {
-		if err := d.ifJournaled(ctx, onJournal); err != nil {
+		if err := d.settleJournal(ctx, recovery, warn); err != nil {
 			return err
 		}
 	}
-	unlock, err := l.dir.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	var staged, unjournaled []string
-	for _, name := range l.temporary {
-		if _, err := os.Lstat(l.dir.Abs(name)); err != nil {
-			continue
-		}
-		if isStaged(path.Base(name)) {
-			staged = append(staged, name)
-		} else {
-			unjournaled = append(unjournaled, name)
-		}
-	}
-	if len(unjournaled) > 0 {
-		warn(fmt.Sprintf("an older fnrunner was interrupted while it wrote, and left %d file(s) such as %s; "+
-			"check the package, which may be half changed, and delete them", len(unjournaled), l.dir.Show(unjournaled[0])))
-	}
-	if len(staged) == 0 {
-		return nil
-	}
-	return onStaged(staged)
+	return l.settleTemporary(ctx, recovery, warn)
 }
 
-func (d Dir) ifJournaled(ctx context.Context, do func(Dir) error) error {
+func (d Dir) settleJournal(ctx context.Context, recovery Recovery, warn func(string)) error {
 	unlock, err := d.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if _, err := os.Lstat(d.Abs(journalName)); err != nil {
-		return nil // its write has ended meanwhile
+	if !d.has(journalName) { // its write has ended meanwhile
+		return nil
 	}
-	return do(d)
+	var proof *receipt
+	if recovery != undoAny {
+		proof = d.loadReceipt()
+	}
+	w, err := d.examineJournal(proof)
+	if err != nil {
+		return err
+	}
+	switch {
+	case recovery == undoAny:
+	case proof == nil:
+		return fmt.Errorf("%s records an interrupted write, but nothing shows that you made it on this machine, "+
+			"and it may have come with a checkout. It names:%s\nIf the write was yours, undo it with %s; "+
+			"otherwise delete that file", d.Show(journalName), w.listing(), d.recoverCommand())
+	case recovery == UndoNone:
+		return fmt.Errorf("a write to %s was interrupted, so its files may be half changed; undo it with %s",
+			d.Shown, d.recoverCommand())
+	case w.isEntangled():
+		return fmt.Errorf("a write to %s was interrupted, and since then something else has made %d of its changes, "+
+			"but not all; put the old files back with %s, or delete %s to keep them as they are",
+			d.Shown, w.counts[lookalike], d.recoverCommand(), d.Show(journalName))
+	}
+	return w.undo(warn)
+}
+
+func (d Dir) recoverCommand() string {
+	return "`kubectl fnrunner recover " + plaintext.ShellWord(d.Shown) + "`"
+}
+
+// listing has a line for each file, with what an undo would do to it.
+func (w interruptedWrite) listing() string {
+	var lines strings.Builder
+	for _, f := range w.files {
+		fmt.Fprintf(&lines, "\n  %q", w.dir.Show(f.path))
+		switch {
+		case f.state == edited && f.removes:
+			lines.WriteString(", beside which it would create a copy")
+		case f.state != asWritten || w.isSuperseded():
+		case f.created:
+			lines.WriteString(", which it would delete")
+		case f.afterDigest == "":
+			lines.WriteString(", which it would create")
+		default:
+			lines.WriteString(", which it would replace")
+		}
+	}
+	return lines.String()
+}
+
+// settleTemporary removes the staged files of writes that never changed anything.
+func (l Leftovers) settleTemporary(ctx context.Context, recovery Recovery, warn func(string)) error {
+	unlock, err := l.dir.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	removed := 0
+	for _, name := range l.temporary {
+		if !l.dir.has(name) {
+			continue
+		}
+		if isUnjournaled(path.Base(name)) {
+			return fmt.Errorf("%s is left from an interrupted write that kept no journal, and may be a resource's only copy; "+
+				"check the package, which may be half changed, and delete such files", l.dir.Show(name))
+		}
+		if recovery == UndoNone {
+			continue
+		}
+		if err := os.RemoveAll(l.dir.Abs(name)); err != nil {
+			return err
+		}
+		removed++
+	}
+	if removed > 0 {
+		warn(fmt.Sprintf("removed %d temporary file(s) of an interrupted write from %s", removed, l.dir.Shown))
+	}
+	return nil
 }

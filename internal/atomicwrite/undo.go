@@ -1,128 +1,94 @@
 package atomicwrite
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 )
 
-// An undoReport says what became of an interrupted write's files.
-type undoReport struct {
-	restored int
-	// notes has a line for each file that was edited since, and so left alone.
-	notes []string
-}
-
-// undo restores the files of the directory's journal, and removes it. The caller
-// holds the lock. If undo is itself interrupted, it can be run again.
-func (d Dir) undo() (undoReport, error) {
-	entries, err := d.readJournal()
+// undo restores the files that are as the write left them, removes the journal,
+// and tells warn what it did. If it is itself interrupted, it can be run again.
+func (w interruptedWrite) undo(warn func(string)) error {
+	root, err := os.OpenRoot(w.dir.Path)
 	if err != nil {
-		return undoReport{}, err
-	}
-	root, err := os.OpenRoot(d.Path)
-	if err != nil {
-		return undoReport{}, err
-	}
-	defer root.Close()
-	u := undoer{dir: d, root: root}
-	var files, madeDirs []string
-	for _, e := range entries {
-		if e.isDir {
-			madeDirs = append(madeDirs, e.path)
-			continue
-		}
-		if err := u.undo(e); err != nil {
-			return undoReport{}, fmt.Errorf("%s: %w", d.Show(e.path), withoutPath(err))
-		}
-		files = append(files, e.path)
-	}
-	if err := closeJournal(root, files); err != nil {
-		return undoReport{}, err
-	}
-	// These go last, since a staged file is the proof that its target was not replaced.
-	for _, e := range entries {
-		if e.staged != "" {
-			_ = root.Remove(e.staged)
-		}
-	}
-	removeEmptyDirs(root, madeDirs)
-	return u.report, nil
-}
-
-type undoer struct {
-	dir    Dir
-	root   *os.Root
-	report undoReport
-}
-
-func (u *undoer) undo(e entry) error {
-	if e.staged != "" && exists(u.root, e.staged) {
-		return nil
-	}
-	parent := u.dir.Abs(path.Dir(e.path))
-	if resolved, err := filepath.EvalSymlinks(parent); err != nil || resolved != parent {
-		u.note(e, "its directory is gone, or is now a link")
-		return nil //nolint:nilerr // that is the user's edit
-	}
-	now, err := os.ReadFile(u.dir.Abs(e.path))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	present := exists(u.root, e.path)
-	asWritten := present && digest(now) == e.afterDigest
-	asBefore := present && (e.link != "" || bytes.Equal(now, e.before))
-	if e.afterDigest == "" {
-		asWritten = !present
+	defer root.Close()
+	var paths, notes []string
+	for _, f := range w.files {
+		note, err := w.undoFile(root, f)
+		if err != nil {
+			return fmt.Errorf("cannot undo the interrupted write to %s: %w; %s is a tar archive of the files as they were",
+				w.dir.Show(f.path), withoutPath(err), w.dir.Show(journalName))
+		}
+		if note != "" {
+			notes = append(notes, note)
+		}
+		paths = append(paths, f.path)
 	}
-	if e.created {
-		asBefore = !present
+	if err := w.dir.closeJournal(root, paths); err != nil {
+		return err
 	}
-	switch {
-	case asBefore:
-		return nil
-	case asWritten:
-		u.report.restored++
-		return u.restore(e)
-	case e.removes:
-		return u.saveCopy(e)
+	// These go last, since a staged file is the proof that its target was not replaced.
+	for _, f := range w.files {
+		if f.staged != "" && f.state != orphaned {
+			_ = root.Remove(f.staged)
+		}
 	}
-	u.note(e, "it was edited since")
+	removeEmptyDirs(root, w.madeDirs)
+	warn(w.summary())
+	for _, note := range notes {
+		warn(note)
+	}
 	return nil
 }
 
-func (u *undoer) restore(e entry) error {
+func (w interruptedWrite) summary() string {
+	if w.isSuperseded() {
+		return fmt.Sprintf("a write to %s was interrupted, but its files were replaced since, so they stay as they are",
+			w.dir.Shown)
+	}
+	return fmt.Sprintf("an interrupted write to %s was undone, which restored %d file(s)", w.dir.Shown, w.counts[asWritten])
+}
+
+// undoFile returns a note for the user if the file could not be restored.
+func (w interruptedWrite) undoFile(root *os.Root, f journaledFile) (note string, err error) {
+	left := w.dir.Show(f.path) + " was left as it is, because "
+	switch {
+	case f.state == edited && f.removes:
+		saved := f.path + savedSuffix
+		for exists(root, saved) {
+			saved += "~"
+		}
+		note = left + "it was edited since; the write took resources out of it, and " + w.dir.Show(saved) + " still has them"
+		return note, f.writeBefore(root, saved)
+	case w.isSuperseded():
+		return "", nil
+	case f.state == edited:
+		return left + "it was edited since", nil
+	case f.state == orphaned:
+		return left + "its directory is gone, or is now a link", nil
+	case f.state == asWritten:
+		return "", f.restore(root)
+	}
+	return "", nil
+}
+
+func (e entry) restore(root *os.Root) error {
 	switch {
 	case e.created:
-		return u.root.Remove(e.path)
+		return remove(root, e.path)
 	case e.link != "":
-		return u.root.Symlink(e.link, e.path)
+		return root.Symlink(e.link, e.path)
 	}
-	return u.writeBefore(e, e.path)
+	return e.writeBefore(root, e.path)
 }
 
-func (u *undoer) saveCopy(e entry) error {
-	saved := e.path + savedSuffix
-	for exists(u.root, saved) {
-		saved += "~"
-	}
-	u.note(e, "it was edited since; the write took resources out of it, and "+u.dir.Show(saved)+" still has them")
-	return u.writeBefore(e, saved)
-}
-
-func (u *undoer) writeBefore(e entry, name string) error {
+func (e entry) writeBefore(root *os.Root, name string) error {
 	staged := stagedName(path.Dir(name))
-	defer u.root.Remove(staged) //nolint:errcheck // it is gone after the rename
-	if err := createFile(u.root, staged, e.attrs, withContent(e.before)); err != nil {
+	defer root.Remove(staged) //nolint:errcheck // it is gone after the rename
+	if err := createFile(root, staged, e.attrs, withContent(e.before)); err != nil {
 		return err
 	}
-	return u.root.Rename(staged, name)
-}
-
-func (u *undoer) note(e entry, why string) {
-	u.report.notes = append(u.report.notes, fmt.Sprintf("%s was left as it is, because %s", u.dir.Show(e.path), why))
+	return rename(root, staged, name)
 }

@@ -64,9 +64,21 @@ func (p place) anyPath() string { return cmp.Or(p.path, p.legacyPath) }
 
 // fidelityOf tells how a function treats spelling, by an annotation that we send
 // in quotes that it does not need: a library that writes from plain data drops them.
-func fidelityOf(returned *yaml.Node) yamledit.Fidelity {
+func fidelityOf(returned *yaml.Node, withoutProbe yamledit.Fidelity) yamledit.Fidelity {
 	probe := yamlnode.Get(returned, "metadata", "annotations", seqIndentKey)
-	if probe != nil && probe.Style != yaml.SingleQuotedStyle {
+	if probe == nil {
+		return withoutProbe
+	}
+	if probe.Style == yaml.SingleQuotedStyle {
+		return yamledit.Verbatim
+	}
+	return yamledit.Reserialized
+}
+
+// fidelity judges by the whole reply: a ResourceList in which no item has kept those quotes was written from plain data.
+func (r *Reply) fidelity() yamledit.Fidelity {
+	isList := yamlnode.Text(r.stream.envelope, "kind") == resourceListKind
+	if isList && !strings.Contains(r.stream.source.content, seqIndentKey+": '") {
 		return yamledit.Reserialized
 	}
 	return yamledit.Verbatim

@@ -9,6 +9,7 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamledit"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
@@ -58,15 +59,27 @@ func (e Exchange) Receive(reply *Reply) ([]Item, error) {
 	if !reply.HasItems() && len(e.Items) > 0 && yamlnode.Get(reply.stream.envelope, "functionConfig") == nil {
 		return nil, errors.New("the function's output has no `items`; to delete every resource it must say `items: []`")
 	}
-	r := receiver{Exchange: e, taken: make(map[slot]*Resource, len(e.Items))}
+	r := receiver{Exchange: e, fidelity: reply.fidelity(), taken: make(map[slot]*Resource, len(e.Items))}
+	r.margins = e.margins()
 	err := reply.stream.eachItem(r.add)
 	if _, isParseError := errors.AsType[*yamlnode.Error](err); isParseError {
-		return nil, outputError(reply.stream.source.content, err)
+		return nil, reply.outputError(reply.stream.source.content, err)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return r.received, nil
+}
+
+func (e Exchange) margins() yamledit.Margins {
+	var sent []*yaml.Node
+	for _, r := range e.Items {
+		sent = append(sent, r.Node)
+	}
+	if e.Config != nil {
+		sent = append(sent, e.Config)
+	}
+	return yamledit.MarginsOf(sent)
 }
 
 // A slot is a position in a file.
@@ -79,6 +92,9 @@ type slot struct {
 type receiver struct {
 	Exchange
 	received []Item
+	margins  yamledit.Margins
+	// fidelity is the function's, for an item that has lost our annotations.
+	fidelity yamledit.Fidelity
 	taken    map[slot]*Resource
 	// byIdentity lists the sent items, for a function that drops their ids.
 	byIdentity map[identity][]int
@@ -130,33 +146,36 @@ func (r *receiver) sourceOf(p place, id identity) int {
 	return candidates[0]
 }
 
-func (e Exchange) restore(node *yaml.Node, p place, from int) (*Resource, error) {
-	r := &Resource{Package: e.Package, index: noIndex}
+func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error) {
+	resource := &Resource{Package: r.Package, index: noIndex}
 	if from >= 0 {
-		*r = *e.Items[from]
+		*resource = *r.Items[from]
 	}
-	if err := r.locate(p); err != nil {
+	if err := resource.locate(p); err != nil {
 		return nil, err
 	}
-	if err := checkKRM(node, r.Path); err != nil {
+	if err := checkKRM(node, resource.Path); err != nil {
 		return nil, err
 	}
-	fidelity := fidelityOf(node)
 	if from >= 0 {
-		r.Node = fidelity.Merge(r.Node, stripped(yamlnode.Expand(node), yamlnode.Expand(r.Node)))
+		r.margins.DropStrays(node, resource.Node)
+		fidelity := fidelityOf(node, r.fidelity)
+		resource.Node = fidelity.Merge(resource.Node, stripped(yamlnode.Expand(node), yamlnode.Expand(resource.Node)))
 	} else {
-		r.Node = fidelity.Adopt(stripped(yamlnode.Expand(node), nil))
+		r.margins.DropStrays(node, nil)
+		fidelity := fidelityOf(node, yamledit.Verbatim)
+		resource.Node = fidelity.Adopt(stripped(yamlnode.Expand(node), nil))
 	}
 	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")
-	if e.InPackage && p.pkg != "" && isWithin(e.Package, pkg) {
-		r.Package = pkg
-	} else if p.id == "" || r.Path == "" {
-		r.Package = e.Package
+	if r.InPackage && p.pkg != "" && isWithin(r.Package, pkg) {
+		resource.Package = pkg
+	} else if p.id == "" || resource.Path == "" {
+		resource.Package = r.Package
 	}
-	if r.Path == "" {
-		r.Path = path.Join(e.Dir, defaultPath(node))
+	if resource.Path == "" {
+		resource.Path = path.Join(r.Dir, defaultPath(node))
 	}
 	var err error
-	r.Path, err = cleanPath(r.Path, e.InPackage)
-	return r, err
+	resource.Path, err = cleanPath(resource.Path, r.InPackage)
+	return resource, err
 }

@@ -1,11 +1,12 @@
 package krm
 
 import (
+	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
@@ -16,7 +17,9 @@ const (
 	maxBytes = 256 << 20
 	// maxUnparsed bounds input that is only passed on.
 	maxUnparsed = 512 << 20
-	// maxNodes bounds the keys and values in them.
+	// maxIgnoreFile bounds a .krmignore.
+	maxIgnoreFile = 1 << 20
+	// maxNodes bounds the keys and values in a package or a stream.
 	maxNodes = 5_000_000
 	// maxListNodes bounds those of a ResourceList. Our annotations can triple the smallest resources.
 	maxListNodes = 3 * maxNodes
@@ -46,18 +49,9 @@ func (t text) countNodes() int {
 func ReadAll(in io.Reader) ([]byte, error) { return readUpTo(in, maxUnparsed) }
 
 func readUpTo(in io.Reader, limit int) ([]byte, error) {
-	// In chunks, so that a refusal has not cost twice the limit.
-	var chunks [][]byte
-	for total := 0; total <= limit; {
-		chunk, err := io.ReadAll(io.LimitReader(in, 8<<20))
-		if err != nil {
-			return nil, err
-		}
-		if len(chunk) == 0 {
-			return slices.Concat(chunks...), nil
-		}
-		chunks = append(chunks, chunk)
-		total += len(chunk)
+	content, err := limitio.ReadAll(in, limit)
+	if _, ok := errors.AsType[*limitio.TooLargeError](err); ok {
+		return nil, tooManyBytes(limit)
 	}
-	return nil, tooManyBytes(limit)
+	return content, err
 }

@@ -2,10 +2,12 @@ package krm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
@@ -23,39 +25,34 @@ type loader struct {
 	skipped   int
 }
 
-func (t *Tree) load(ctx context.Context, found []foundFile, options ReadOptions) error {
-	texts := make([]text, len(found))
-	undecodable := make([]error, len(found))
-	nodes := 0
-	for i, entry := range found {
-		raw, err := readFile(t.Abs(entry.path), entry.info.Size())
-		if err != nil {
-			return err
-		}
-		texts[i], undecodable[i] = decodeText(raw)
-		nodes += texts[i].countNodes()
-		if nodes > maxNodes {
-			return fmt.Errorf("%s: %w", t.Show(entry.path), errTooManyNodes)
-		}
-		if undecodable[i] != nil {
-			texts[i].content = raw
-		}
-	}
-	l := loader{tree: t, options: options}
-	for i, entry := range found {
-		if err := context.Cause(ctx); err != nil {
-			return err
-		}
-		if undecodable[i] != nil {
-			l.rejectBroken(entry, texts[i], undecodable[i])
-		} else {
-			l.add(entry, texts[i])
-		}
-	}
-	return l.finish()
+// A source is a file's content. If it could not be decoded, problem says why, and the text is its bytes.
+type source struct {
+	text    text
+	problem error
 }
 
-// readFile is os.ReadFile without the copy that turns its bytes into a string.
+func (w *walker) readFiles() ([]source, error) {
+	sources := make([]source, len(w.files))
+	nodes := 0
+	for i, found := range w.files {
+		raw, err := readFile(w.dir.Abs(found.path), found.info.Size())
+		if err != nil {
+			return nil, InFile(w.dir.Show(found.path), err)
+		}
+		sources[i].text, sources[i].problem = decodeText(raw)
+		nodes += sources[i].text.countNodes()
+		if nodes > maxNodes {
+			return nil, InFile(w.dir.Show(found.path), errTooManyNodes)
+		}
+		if sources[i].problem != nil {
+			sources[i].text.content = raw
+		}
+	}
+	return sources, nil
+}
+
+// readFile is os.ReadFile without the copy that turns its bytes into a string. It reads no more than the size
+// that was counted against the limit, which a file of /proc understates.
 func readFile(name string, size int64) (string, error) {
 	in, err := os.Open(name)
 	if err != nil {
@@ -64,11 +61,37 @@ func readFile(name string, size int64) (string, error) {
 	defer in.Close()
 	var content strings.Builder
 	content.Grow(int(size))
-	_, err = io.CopyBuffer(&content, io.LimitReader(in, maxBytes+1), make([]byte, min(size+1, 32<<10)))
-	if content.Len() > maxBytes {
-		return "", fmt.Errorf("%s: %w", name, tooManyBytes(maxBytes))
+	_, err = io.CopyBuffer(&content, io.LimitReader(in, size+1), make([]byte, min(size+1, 32<<10)))
+	if int64(content.Len()) > size {
+		return "", errors.New("it is longer than its size says, so it is no ordinary file; list it in .krmignore")
 	}
 	return content.String(), err
+}
+
+// load parses the files that were read. The user gave the name.
+func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
+	for _, warning := range w.warnings {
+		options.Warn(warning)
+	}
+	if options.ByPackage && !slices.Contains(w.packages, "") {
+		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, "+
+			"use `render --recursive` for the packages below it, or use eval", name)
+	}
+	l := loader{tree: &Tree{Dir: w.dir, Packages: w.packages, files: map[string]*file{}}, options: options}
+	for i, found := range w.files {
+		if err := context.Cause(ctx); err != nil {
+			return nil, err
+		}
+		if sources[i].problem != nil {
+			l.rejectBroken(found, sources[i].text, sources[i].problem)
+		} else {
+			l.add(found, sources[i].text)
+		}
+	}
+	if err := l.finish(); err != nil {
+		return nil, err
+	}
+	return l.tree, nil
 }
 
 func (l *loader) add(entry foundFile, source text) {
@@ -120,7 +143,7 @@ func (l *loader) rejectBroken(entry foundFile, source text, err error) {
 }
 
 func (l *loader) reject(entry foundFile, problem error, skippable bool) {
-	l.problems = append(l.problems, fmt.Errorf("%s: %w", l.tree.Show(entry.path), problem))
+	l.problems = append(l.problems, InFile(l.tree.Show(entry.path), problem))
 	if skippable {
 		l.skippable++
 	}
@@ -139,12 +162,23 @@ func (l *loader) finish() error {
 	case len(l.problems) == 1:
 		return l.problems[0]
 	}
+	list := unreadableFiles(l.problems)
+	if l.skippable > 0 {
+		return fmt.Errorf("%w\nIf a file holds no KRM resources, %s", list, remedy)
+	}
+	return list
+}
+
+// unreadableFiles lists the problems of several files.
+type unreadableFiles []error
+
+func (u unreadableFiles) Unwrap() []error { return u }
+
+func (u unreadableFiles) Error() string {
 	var list strings.Builder
-	for _, problem := range l.problems {
+	fmt.Fprintf(&list, "%d files cannot be read as resources:", len(u))
+	for _, problem := range u {
 		fmt.Fprintf(&list, "\n  %v", problem)
 	}
-	if l.skippable > 0 {
-		fmt.Fprintf(&list, "\nIf a file holds no KRM resources, %s", remedy)
-	}
-	return fmt.Errorf("%d files cannot be read as resources:%s", len(l.problems), &list)
+	return list.String()
 }

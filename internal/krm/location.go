@@ -1,9 +1,13 @@
 package krm
 
 import (
+	"context"
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
+
+	"cmp"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
@@ -22,79 +26,128 @@ func (l Location) String() string {
 	return fmt.Sprintf("%s:%d", l.Path, l.Line)
 }
 
-// Locate sets each result's Location. Of several resources that fit a result equally, the first is taken.
-func Locate(results []Result, resources []*Resource) {
-	if len(results) == 0 {
-		return
-	}
-	index := resourceIndex{byName: map[string][]*Resource{}, byFile: map[string][]*Resource{}}
-	for _, r := range resources {
-		index.add(r)
-	}
+// Locate sets each result's Location, until ctx ends. Of several resources that fit a result equally, the first is taken.
+func Locate(ctx context.Context, results []Result, resources []*Resource) {
+	all := &candidates{resources: resources}
+	var fields yamlnode.FieldFinder
 	for i, result := range results {
-		if r := index.find(result); r != nil {
-			results[i].Location = r.Location(result.Field.Path)
+		if ctx.Err() != nil {
+			return
+		}
+		if r := all.find(result); r != nil {
+			results[i].Location = r.location(&fields, result.Field.Path)
 		}
 	}
 }
 
-// Location returns where a field was read. It is zero for a resource that a function made.
-func (r *Resource) Location(field string) Location {
+// location returns where a field was read. It is zero for a resource that a function made.
+func (r *Resource) location(fields *yamlnode.FieldFinder, field string) Location {
 	if r.origin == nil {
 		return Location{}
 	}
 	if r.origin.file.shown == "" {
 		return Location{Path: r.helmTemplate()}
 	}
-	return Location{Path: r.origin.file.shown, Line: yamlnode.LineOfField(r.asRead(), r.Node, field)}
+	return Location{Path: r.origin.file.shown, Line: fields.Line(r.asRead(), r.Node, field)}
 }
 
-// A resourceIndex holds each resource under the names and the files that it has and had.
-type resourceIndex struct {
-	byName map[string][]*Resource
-	byFile map[string][]*Resource
-}
+// A fact is something that a result may say about its resource.
+type fact int
 
-func (x resourceIndex) add(r *Resource) {
-	names := []string{r.Text("metadata", "name"), r.Text("metadata", "generateName")}
-	if r.origin != nil {
-		names = append(names, yamlnode.Text(r.asRead(), "metadata", "name"))
+const (
+	anyName fact = iota
+	anyFile
+	kindFact
+	nameFact
+	namespaceFact
+	apiVersionFact
+	fileFact
+	indexFact
+	factCount
+)
+
+// valuesOf returns the values of the fact that fit a resource.
+func (f fact) valuesOf(r *Resource) []string {
+	switch f {
+	case anyName:
+		names := []string{r.Text("metadata", "name"), r.Text("metadata", "generateName")}
+		if r.origin != nil {
+			names = append(names, yamlnode.Text(r.asRead(), "metadata", "name"))
+		}
+		return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	case anyFile:
+		return []string{r.File(), r.Path}
+	case kindFact:
+		return []string{r.Text("kind")}
+	case nameFact:
+		return []string{r.Text("metadata", "name")}
+	case namespaceFact:
+		return []string{r.Text("metadata", "namespace")}
+	case apiVersionFact:
+		return []string{r.Text("apiVersion")}
+	case fileFact:
+		return []string{r.File()}
+	default:
+		return []string{strconv.Itoa(r.index)}
 	}
-	for _, name := range names {
-		if name != "" {
-			x.byName[name] = append(x.byName[name], r)
+}
+
+// candidates are resources that a result may be about. They are grouped by each fact
+// only once, so that many results cost no more for each than a few do.
+type candidates struct {
+	resources []*Resource
+	groups    [factCount]map[string]*candidates
+}
+
+// with returns the candidates that a fact's value fits, or nil if there are none.
+func (c *candidates) with(f fact, value string) *candidates {
+	if c.groups[f] != nil {
+		return c.groups[f][value]
+	}
+	groups := map[string]*candidates{}
+	for _, r := range c.resources {
+		for _, v := range slices.Compact(f.valuesOf(r)) {
+			if groups[v] == nil {
+				groups[v] = new(candidates)
+			}
+			groups[v].resources = append(groups[v].resources, r)
 		}
 	}
-	for _, file := range []string{r.File(), r.Path} {
-		x.byFile[file] = append(x.byFile[file], r)
-	}
+	c.groups[f] = groups
+	return groups[value]
 }
 
-func (x resourceIndex) find(result Result) *Resource {
+// prefer narrows the choice by a fact, unless it fits none.
+func (c *candidates) prefer(f fact, value string) *candidates {
+	if len(c.resources) == 1 {
+		return c
+	}
+	return cmp.Or(c.with(f, value), c)
+}
+
+func (c *candidates) find(result Result) *Resource {
 	ref := result.ResourceRef
 	file := path.Clean(result.File.Path)
-	candidates := x.byName[ref.Name]
-	if len(candidates) == 0 {
-		candidates = x.byFile[file]
+	found := c.with(anyName, ref.Name)
+	if found == nil {
+		found = c.with(anyFile, file)
 	}
-	candidates = slices.DeleteFunc(slices.Clone(candidates), func(r *Resource) bool {
-		return ref.Kind != "" && r.Text("kind") != ref.Kind
-	})
-	// Each fact narrows the choice, unless it fits none. The surest comes first.
-	for _, fits := range []func(*Resource) bool{
-		func(r *Resource) bool { return r.Text("metadata", "name") == ref.Name },
-		func(r *Resource) bool { return r.File() == file || r.Path == file },
-		func(r *Resource) bool { return r.Text("metadata", "namespace") == ref.Namespace && ref.Name != "" },
-		func(r *Resource) bool { return r.Text("apiVersion") == ref.APIVersion },
-		func(r *Resource) bool { return r.File() == file },
-		func(r *Resource) bool { return r.index == result.File.Index && result.File.Path != "" },
-	} {
-		if slices.ContainsFunc(candidates, fits) {
-			candidates = slices.DeleteFunc(candidates, func(r *Resource) bool { return !fits(r) })
-		}
+	if found != nil && ref.Kind != "" {
+		found = found.with(kindFact, ref.Kind)
 	}
-	if len(candidates) == 0 {
+	if found == nil {
 		return nil
 	}
-	return candidates[0]
+	// The surest fact comes first.
+	found = found.prefer(nameFact, ref.Name)
+	found = found.prefer(anyFile, file)
+	if ref.Name != "" {
+		found = found.prefer(namespaceFact, ref.Namespace)
+	}
+	found = found.prefer(apiVersionFact, ref.APIVersion)
+	found = found.prefer(fileFact, file)
+	if result.File.Path != "" {
+		found = found.prefer(indexFact, strconv.Itoa(result.File.Index))
+	}
+	return found.resources[0]
 }

@@ -135,6 +135,6 @@ yaml.safe_dump(resources, sys.stdout)`)
 	const kept = "ports: 22:22\nat: 2001-12-14T21:59:43.123456789Z\nmode: 0755\nshort: y\nfloat: 1e3\n"
 	dir := create(t, files{"a.yaml": head + kept + "flag: yes\nquote: no\n"})
 	must(0, eval(t, dir, f))
-	want := head + kept + "flag: true\nquote: 'no'\nnew:\n- \"y\"\n- \"1e3\"\n- \"0o17\"\n- '12:30'\n- 1.0e+22\n"
+	want := head + kept + "flag: yes\nquote: no\nnew:\n- \"y\"\n- \"1e3\"\n- \"0o17\"\n- '12:30'\n- 1.0e+22\n"
 	holds(t, dir, files{"a.yaml": want})
 }

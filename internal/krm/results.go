@@ -48,6 +48,9 @@ type FileRef struct {
 // IsFinding reports whether the result is more than information.
 func (r Result) IsFinding() bool { return r.Severity != "" && !strings.EqualFold(r.Severity, "info") }
 
+// IsError reports whether the result has the severity error, in any letter case.
+func (r Result) IsError() bool { return strings.EqualFold(r.Severity, "error") }
+
 // String gives the line that kpt prints.
 func (r Result) String() string {
 	ref := r.ResourceRef
@@ -56,9 +59,9 @@ func (r Result) String() string {
 	return line + ": " + strings.ReplaceAll(strings.TrimSpace(r.Message), "\n", " ")
 }
 
-// parseResults takes the older shapes too. A malformed result is kept as text,
+// ParseResults takes the older shapes too. A malformed result is kept as text,
 // since it may be all that explains a failure.
-func parseResults(list *yaml.Node) (results []Result) {
+func ParseResults(list *yaml.Node) (results []Result) {
 	if items := yamlnode.Get(list, "items"); items != nil {
 		list = items
 	}
@@ -77,7 +80,7 @@ func parseResults(list *yaml.Node) (results []Result) {
 		case item.Kind != yaml.MappingNode:
 			results = append(results, Result{Message: asText(item)})
 		case yamlnode.Get(item, "items") != nil:
-			results = append(results, parseResults(item)...)
+			results = append(results, ParseResults(item)...)
 		case len(item.Content) > 0 && !isHeader:
 			results = append(results, parseResult(item))
 		}

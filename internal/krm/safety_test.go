@@ -44,7 +44,7 @@ func TestBadInputIsNamed(t *testing.T) {
 			"(YAML is indented with spaces",
 		"```yaml\n" + head:                  "remove the Markdown fence",
 		head + "a:\u00a0b\nc: d\n":          "no-break space",
-		head + "a: *nothing\n":              "x.yaml: line 5: invalid YAML: unknown anchor",
+		head + "a: *nothing\n":              "x.yaml: line 5: invalid YAML: an alias refers to no anchor",
 		head + head:                         `x.yaml: line 5: the key "apiVersion" is already on line 1`,
 		head + "a: caf\xe9\n":               "x.yaml: line 5: this is not UTF-8",
 		utf16LE(head)[2:]:                   "UTF-16 with no BOM; save it as UTF-8",

@@ -215,7 +215,7 @@ func ReadConfig(name string) (*Resource, error) {
 	defer in.Close()
 	config, err := readConfig(in, filepath.Base(name))
 	if err != nil {
-		return nil, fmt.Errorf("function config %s: %w", name, err)
+		return nil, fmt.Errorf("function config %w", InFile(name, err))
 	}
 	return config, nil
 }

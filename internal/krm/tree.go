@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 )
@@ -30,46 +29,61 @@ type ReadOptions struct {
 	// SkipNonKRM leaves files that hold no resources alone, where they would be an error.
 	SkipNonKRM bool
 	// ToWrite is set by a command that will write to the tree. It undoes an
-	// interrupted write first, of which any other only warns.
+	// interrupted write of the user's own first, at which any other command fails.
 	ToWrite bool
 	// Warn may be nil.
 	Warn func(string)
 }
 
-// ReadTree reads a directory, or one file.
+// maxReads bounds how often a tree is read that changes meanwhile.
+const maxReads = 5
+
+// ReadTree reads a directory, or one file. It never returns a tree that a write has half changed.
 func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, error) {
 	if options.Warn == nil {
 		options.Warn = func(string) {}
 	}
+	for range maxReads {
+		before, err := findSettledFiles(ctx, name, options)
+		if err != nil {
+			return nil, err
+		}
+		sources, readErr := before.readFiles()
+		// Readers take no lock, so a write may have begun since the files were found.
+		after, err := findFiles(name, options.ByPackage)
+		if err != nil {
+			return nil, err
+		}
+		if !before.sameFiles(after) || after.dir.FindLeftovers(after.leftovers).HasJournal() {
+			continue
+		}
+		if readErr != nil {
+			return nil, readErr
+		}
+		return before.load(ctx, name, sources, options)
+	}
+	return nil, fmt.Errorf("%s keeps changing while it is read; try again when nothing writes to it", name)
+}
+
+// findSettledFiles finds the files once no write is under way or interrupted.
+func findSettledFiles(ctx context.Context, name string, options ReadOptions) (*walker, error) {
 	w, err := findFiles(name, options.ByPackage)
 	if err != nil {
 		return nil, err
 	}
-	if leftovers := w.dir.FindLeftovers(w.leftovers); !leftovers.IsEmpty() {
-		settle := leftovers.Report
-		if options.ToWrite {
-			settle = leftovers.Recover
-		}
-		if err := settle(ctx, options.Warn); err != nil {
-			return nil, err
-		}
-		// That write has ended or was undone, so files have come and gone.
-		if w, err = findFiles(name, options.ByPackage); err != nil {
-			return nil, err
-		}
+	leftovers := w.dir.FindLeftovers(w.leftovers)
+	if leftovers.IsEmpty() {
+		return w, nil
 	}
-	for _, warning := range w.warnings {
-		options.Warn(warning)
+	recovery := atomicwrite.UndoNone
+	if options.ToWrite {
+		recovery = atomicwrite.UndoOwn
 	}
-	if options.ByPackage && !slices.Contains(w.packages, "") {
-		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, "+
-			"use `render --recursive` for the packages below it, or use eval", name)
-	}
-	tree := &Tree{Dir: w.dir, Packages: w.packages, files: map[string]*file{}}
-	if err := tree.load(ctx, w.files, options); err != nil {
+	if err := leftovers.Settle(ctx, recovery, options.Warn); err != nil {
 		return nil, err
 	}
-	return tree, nil
+	// That write has ended or was undone, so files have come and gone.
+	return findFiles(name, options.ByPackage)
 }
 
 func findFiles(name string, byPackage bool) (*walker, error) {

@@ -13,6 +13,7 @@ import (
 	gitignore "github.com/monochromegane/go-gitignore"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 const ignoreFile = ".krmignore"
@@ -109,7 +110,7 @@ func (w *walker) walkFile(name string) error {
 
 func (w *walker) readIgnore(dir string) (gitignore.IgnoreMatcher, error) {
 	name := path.Join(dir, ignoreFile)
-	raw, err := os.ReadFile(w.dir.Abs(name))
+	raw, err := limitio.ReadRegularFile(w.dir.Abs(name), maxIgnoreFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return gitignore.DummyIgnoreMatcher(false), nil
 	}
@@ -118,7 +119,7 @@ func (w *walker) readIgnore(dir string) (gitignore.IgnoreMatcher, error) {
 	}
 	patterns, err := decodeText(string(raw))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", w.dir.Show(name), err)
+		return nil, InFile(w.dir.Show(name), err)
 	}
 	return gitignore.NewGitIgnoreFromReader(w.dir.Abs(dir), strings.NewReader(patterns.content)), nil
 }
@@ -139,4 +140,12 @@ func (w *walker) add(found foundFile) error {
 	found.info = info
 	w.files = append(w.files, found)
 	return nil
+}
+
+// sameFiles reports whether two walks found the very same files, unchanged.
+func (w *walker) sameFiles(other *walker) bool {
+	return slices.EqualFunc(w.files, other.files, func(a, b foundFile) bool {
+		isUnchanged := a.info.Size() == b.info.Size() && a.info.ModTime().Equal(b.info.ModTime())
+		return a.path == b.path && isUnchanged && os.SameFile(a.info, b.info)
+	})
 }

@@ -61,6 +61,9 @@ func (d Display) printVerdict(progress io.Writer, r Report, t *trace) {
 	if r.ExitCode != 0 {
 		fmt.Fprintf(&text, "  Exit code: %d\n", r.ExitCode)
 	}
+	if r.failingSeverity != "" {
+		fmt.Fprintf(&text, "  The function exited with 0, but %s; see --fail-on.\n", r.Cause())
+	}
 	if text.Len() > 0 {
 		_, _ = io.WriteString(progress, text.String())
 	}

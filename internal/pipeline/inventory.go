@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -26,7 +25,7 @@ func ImageSteps(tree *krm.Tree) ([]*Step, error) {
 			}
 			step, err := Renderer{}.step(p, fn)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", p.kptfilePath, err)
+				return nil, p.stepError(fn, err)
 			}
 			steps = append(steps, step)
 		}
@@ -34,16 +33,19 @@ func ImageSteps(tree *krm.Tree) ([]*Step, error) {
 	return steps, nil
 }
 
+// InKptfile places an error at the step's entry in its Kptfile.
+func (s *Step) InKptfile(err error) error { return &krm.FileError{Location: s.location, Err: err} }
+
 func (f Function) isBuiltin() bool {
 	return strings.TrimSuffix(f.Image, ":latest") == packageContextImage
 }
 
 func (f Function) needsImage() bool { return f.Image != "" && !f.isBuiltin() }
 
-// SetImages returns the resources with each step's image as replace gives it. A step whose
+// SetImages returns a tree's resources with each step's image as replace gives it. A step whose
 // image changes loses its tag field, which would override it. The Kptfiles must be valid.
-func SetImages(resources []*krm.Resource, replace func(Function) (string, error)) ([]*krm.Resource, error) {
-	resources = slices.Clone(resources)
+func SetImages(tree *krm.Tree, replace func(Function) (string, error)) ([]*krm.Resource, error) {
+	resources := slices.Clone(tree.Resources)
 	for i, r := range resources {
 		if r.Path != krm.Kptfile {
 			continue
@@ -53,7 +55,7 @@ func SetImages(resources []*krm.Resource, replace func(Function) (string, error)
 			steps := items(file, "pipeline", key)
 			changed, err := setImages(steps, replace)
 			if err != nil {
-				return nil, err
+				return nil, krm.InFile(tree.Show(r.File()), err)
 			}
 			if changed {
 				file = yamlnode.Set(file, yamlnode.Sequence(steps...), "pipeline", key)

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"errors"
-	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
@@ -42,7 +41,7 @@ func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 			p.kptfile, err = parseKptfile(file.Node)
 		}
 		if err != nil {
-			return packages, fmt.Errorf("%s: %w", p.kptfilePath, err)
+			return packages, krm.InFile(p.kptfilePath, err)
 		}
 		if dir != "" {
 			parent := nearest(packages, dir)
@@ -51,6 +50,11 @@ func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 		packages[dir] = p
 	}
 	return packages, nil
+}
+
+// stepError places an error at a step of the package's Kptfile.
+func (p *pkg) stepError(fn Function, err error) error {
+	return &krm.FileError{Location: krm.Location{Path: p.kptfilePath, Line: fn.line}, Err: err}
 }
 
 func nearest(packages map[string]*pkg, dir string) *pkg {

@@ -17,6 +17,9 @@ type Renderer struct {
 	Progress  io.Writer
 	Display   Display
 	AllowExec bool
+	FailOn    FailOn
+	// AllowEmpty lets a package's mutators delete all of its resources, or its Kptfile.
+	AllowEmpty bool
 	// KeepGoing runs every validator, and every package whose input no failed mutator has spoilt.
 	KeepGoing bool
 	// Pure says that the Runtime's images have no effects but their output.
@@ -90,7 +93,7 @@ func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
 		for i, fn := range slices.Concat(p.mutators, p.validators) {
 			step, err := r.step(p, fn)
 			if err != nil {
-				return fmt.Errorf("%s: %w", p.kptfilePath, err)
+				return p.stepError(fn, err)
 			}
 			step.validator = i >= len(p.mutators)
 			p.steps = append(p.steps, step)
@@ -120,6 +123,7 @@ func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
 		Function: fn,
 		Runtime:  r.Runtime,
 		Display:  r.Display,
+		FailOn:   r.FailOn,
 		Dir:      p.path,
 		location: krm.Location{Path: p.kptfilePath, Line: fn.line},
 		builtin:  fn.isBuiltin(),
@@ -175,10 +179,10 @@ func (p *pkg) runsExec() bool {
 
 func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report, error) {
 	r.Display.printf(progress, "Package %q:\n", p.shown)
-	p.gather()
+	before := p.gather()
 	var reports []Report
 	var errs []error
-	for _, step := range p.steps {
+	for i, step := range p.steps {
 		resources, report, err := step.Run(ctx, p.resources, progress)
 		reports = append(reports, report)
 		errs = append(errs, err)
@@ -186,11 +190,27 @@ func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report
 			return reports, JoinFailures(errs...)
 		}
 		p.resources = resources
+		if i != len(p.mutators)-1 || r.AllowEmpty {
+			continue
+		}
+		if err := p.checkSurvived(before); err != nil {
+			p.resources = before
+			return reports, err
+		}
 	}
 	if len(p.steps) > 0 {
 		r.Display.printf(progress, "\n")
 	}
 	return reports, JoinFailures(errs...)
+}
+
+// checkSurvived is for a package whose last mutator has run: a generator may refill what an earlier one emptied.
+func (p *pkg) checkSurvived(before []*krm.Resource) error {
+	what := fmt.Sprintf("package %q", p.shown)
+	if err := CheckNotEmptied(what, before, p.resources, p.steps...); err != nil {
+		return err
+	}
+	return CheckKptfileStays(what, p.dir, before, p.resources)
 }
 
 // Summary returns kpt's closing line for a render that was written.

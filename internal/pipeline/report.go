@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
@@ -29,10 +28,25 @@ type Report struct {
 	Step krm.Location `json:"-"`
 
 	validator bool
+	// failingSeverity is that of the result which failed a function that exited with 0.
+	failingSeverity string
 }
 
 // Failed reports whether the function failed, or could not be run.
-func (r Report) Failed() bool { return r.ExitCode != 0 || r.ExecutionError != "" }
+func (r Report) Failed() bool {
+	return r.ExitCode != 0 || r.ExecutionError != "" || r.failingSeverity != ""
+}
+
+// Cause says in a few words why a step failed.
+func (r Report) Cause() string {
+	if r.ExecutionError != "" {
+		return r.ExecutionError
+	}
+	if r.failingSeverity != "" {
+		return fmt.Sprintf("a result has the severity %q", r.failingSeverity)
+	}
+	return fmt.Sprintf("exit code %d", r.ExitCode)
+}
 
 // Function returns the step's image or command.
 func (r Report) Function() string { return cmp.Or(r.Image, r.Exec) }
@@ -46,6 +60,9 @@ type resultList struct {
 	ExitCode int      `json:"exitCode"`
 	Items    []Report `json:"items,omitempty"`
 }
+
+// ResultsFile returns the path of the file that WriteResults writes.
+func ResultsFile(dir string) string { return filepath.Join(dir, "results.yaml") }
 
 // WriteResults writes kpt's results.yaml into a directory, and returns its path.
 func WriteResults(ctx context.Context, dir string, reports []Report, failed bool) (string, error) {
@@ -68,7 +85,7 @@ func WriteResults(ctx context.Context, dir string, reports []Report, failed bool
 		}
 		list.Items = append(list.Items, item)
 	}
-	name := filepath.Join(dir, "results.yaml")
+	name := ResultsFile(dir)
 	if err := list.write(ctx, name); err != nil {
 		return "", fmt.Errorf("cannot write the results: %w", err)
 	}
@@ -82,9 +99,6 @@ func (l resultList) write(ctx context.Context, name string) error {
 	}
 	text, err := yamledit.Encode(root, yamledit.Style{WideLists: true})
 	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
 		return err
 	}
 	// The results of a run that was interrupted are written too.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamledit"
@@ -14,7 +16,7 @@ import (
 var ErrNoKptfile = errors.New("there is no Kptfile")
 
 // Save returns the resources with a function in the root Kptfile's pipeline. It
-// takes the place of any for which isSame holds, and reports whether it did.
+// takes the place of the one for which isSame holds, and reports whether it did.
 func Save(
 	resources []*krm.Resource, fn Function, validator bool, isSame func(Function) bool,
 ) (saved []*krm.Resource, replaced bool, err error) {
@@ -38,12 +40,18 @@ func Save(
 		existing = parsed.validators
 	}
 	steps := items(file.Node, "pipeline", key)
+	var lines []string
 	for j, step := range steps {
 		if isSame(existing[j]) {
 			steps[j] = yamlnode.Set(entry, yamlnode.Get(step, "name"), "name")
-			replaced = true
+			lines = append(lines, strconv.Itoa(existing[j].line))
 		}
 	}
+	if len(lines) > 1 {
+		return nil, false, fmt.Errorf("cannot save the function: %d %s of the Kptfile use it, on lines %s, "+
+			"and only one can be updated; edit the Kptfile, or leave --save out", len(lines), key, strings.Join(lines, ", "))
+	}
+	replaced = len(lines) == 1
 	if !replaced {
 		steps = append(steps, entry)
 	}

@@ -84,7 +84,8 @@ func (t *task) runAfterEarlier(ctx context.Context, keepGoing bool) {
 		return
 	}
 	t.reports, t.err = t.run(ctx, &t.output)
-	t.hasResources = !slices.ContainsFunc(t.reports, func(r Report) bool { return r.Failed() && !r.validator })
+	mutatorFailed := slices.ContainsFunc(t.reports, func(r Report) bool { return r.Failed() && !r.validator })
+	t.hasResources = !mutatorFailed && !errors.Is(t.err, ErrEmptied)
 }
 
 // JoinFailures joins the errors that are still to be printed, each once. With none of those it is ErrReported or nil.

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -89,13 +88,12 @@ func summarize(reports []Report) (status renderStatus) {
 	var failures []string
 	for _, r := range reports {
 		for _, result := range r.Results {
-			if result.Severity == "error" {
+			if result.IsError() {
 				r.ErrorResults = append(r.ErrorResults, result)
 			}
 		}
 		if r.Failed() {
-			cause := cmp.Or(r.ExecutionError, fmt.Sprintf("exit code %d", r.ExitCode))
-			failures = append(failures, cmp.Or(r.Name, r.Image, r.Exec)+": "+cause)
+			failures = append(failures, cmp.Or(r.Name, r.Image, r.Exec)+": "+r.Cause())
 			r.ExitCode = cmp.Or(r.ExitCode, 1)
 		}
 		if r.validator {

@@ -25,6 +25,7 @@ type Step struct {
 	Runtime Runtime
 	Config  *yaml.Node
 	Display Display
+	FailOn  FailOn
 	// Dir is the package's directory, or "" for a stream.
 	Dir string
 
@@ -122,7 +123,7 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 	if err != nil && !errors.Is(err, ErrReported) {
 		report.ExecutionError = err.Error()
 	}
-	locateResults(report.Results, exchange.Items, output, all)
+	locateResults(ctx, report.Results, exchange.Items, output, all)
 	s.Display.printVerdict(progress, report, t)
 	if err != nil || s.validator {
 		return all, report, err
@@ -132,7 +133,7 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 }
 
 // locateResults looks among the resources that were sent, then those that came back under new names, then the rest.
-func locateResults(results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource) {
+func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource) {
 	if len(results) == 0 {
 		return
 	}
@@ -140,7 +141,7 @@ func locateResults(results []krm.Result, sent []*krm.Resource, output []krm.Item
 	for _, item := range output {
 		candidates = append(candidates, item.Resource)
 	}
-	krm.Locate(results, append(candidates, all...))
+	krm.Locate(ctx, results, append(candidates, all...))
 }
 
 // isOwnConfig holds for the resource in the step's configPath, which the function is not given to change.
@@ -181,7 +182,16 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	if s.builtin {
 		return generateContexts(exchange.Items), nil
 	}
-	out, err := s.evaluate(ctx, exchange, t)
+	config, err := s.CompleteConfig()
+	if err != nil {
+		return nil, err
+	}
+	exchange.Config = config
+	input, err := exchange.Send()
+	if err != nil {
+		return nil, err
+	}
+	out, err := s.evaluate(ctx, input, t)
 	report.Stderr = strings.ToValidUTF8(string(out.Stderr), "\ufffd")
 	if s.Exec == "" {
 		report.Stderr = strings.TrimSuffix(report.Stderr, "\n")
@@ -191,15 +201,18 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	}
 	report.ExitCode = out.ExitCode
 	silent := len(bytes.TrimSpace(out.Stdout)) == 0
-	reply, err := krm.ParseReply(out.Stdout)
+	reply, err := krm.ParseReply(input, out.Stdout)
 	parsed := err == nil
 	if parsed {
 		report.Results = reply.Results
 	}
+	if i := slices.IndexFunc(report.Results, s.FailOn.isFailedBy); i >= 0 && report.ExitCode == 0 {
+		report.failingSeverity = report.Results[i].Severity
+	}
 	switch {
 	case out.OutOfMemory:
 		return nil, s.Runtime.Explain(evaluator.ErrOutOfMemory)
-	case report.ExitCode != 0 && (parsed || silent):
+	case report.Failed() && (parsed || silent):
 		return nil, ErrReported
 	case s.validator && (silent || (parsed && !reply.HasItems())): // only its verdict counts
 		return nil, nil
@@ -210,16 +223,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 }
 
 // evaluate returns the function's stderr even with an error.
-func (s *Step) evaluate(ctx context.Context, exchange krm.Exchange, t *trace) (evaluator.Outcome, error) {
-	config, err := s.CompleteConfig()
-	if err != nil {
-		return evaluator.Outcome{}, err
-	}
-	exchange.Config = config
-	input, err := exchange.Send()
-	if err != nil {
-		return evaluator.Outcome{}, err
-	}
+func (s *Step) evaluate(ctx context.Context, input []byte, t *trace) (evaluator.Outcome, error) {
 	call := evaluator.Call{Stdin: input}
 	call.OnAssigned = func(pod, digest string) {
 		t.pod = pod

@@ -82,7 +82,7 @@ func withIdentityDefaults(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-// celValue reads a tree as YAML 1.2 does. Keys and dates are strings.
+// celValue reads a tree as Kubernetes does. Keys and dates are strings.
 func celValue(n *yaml.Node) ref.Val {
 	n = yamlnode.Target(n)
 	switch n.Kind {
@@ -103,14 +103,13 @@ func celValue(n *yaml.Node) ref.Val {
 }
 
 func celScalar(n *yaml.Node) ref.Val {
-	var truth bool
 	var whole int64
 	var float float64
-	switch tag := n.ShortTag(); {
+	switch tag := yamlnode.KubernetesTag(n); {
 	case tag == yaml.NodeTagNull:
 		return types.NullValue
-	case tag == yaml.NodeTagBool && n.Decode(&truth) == nil:
-		return types.Bool(truth)
+	case tag == yaml.NodeTagBool:
+		return types.Bool(yamlnode.IsTrue(n))
 	case tag == yaml.NodeTagInt && n.Decode(&whole) == nil:
 		return types.Int(whole)
 	case (tag == yaml.NodeTagInt || tag == yaml.NodeTagFloat) && n.Decode(&float) == nil:

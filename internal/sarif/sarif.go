@@ -24,7 +24,7 @@ type Finding struct {
 	Rule    string
 	Level   Level
 	Message string
-	// Path is from the working directory, or absolute. It may be "", and Line may be 0.
+	// Path is from the repository's root, or absolute. Line is 0 for the whole file.
 	Path string
 	Line int
 }
@@ -58,7 +58,7 @@ type result struct {
 	Message struct {
 		Text string `json:"text"`
 	} `json:"message"`
-	Locations []location `json:"locations,omitempty"`
+	Locations []location `json:"locations"`
 }
 
 type location struct {
@@ -68,7 +68,7 @@ type location struct {
 		} `json:"artifactLocation"`
 		Region struct {
 			StartLine int `json:"startLine"`
-		} `json:"region,omitzero"`
+		} `json:"region"`
 	} `json:"physicalLocation"`
 }
 
@@ -97,9 +97,6 @@ func (f Finding) result() result {
 	if strings.Contains(f.Message, "](") {
 		r.Message.Text = strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`).Replace(f.Message)
 	}
-	if f.Path == "" {
-		return r
-	}
 	uri := url.URL{Path: filepath.ToSlash(f.Path)}
 	if filepath.IsAbs(f.Path) {
 		uri.Scheme = "file"
@@ -107,7 +104,7 @@ func (f Finding) result() result {
 	}
 	var l location
 	l.Physical.Artifact.URI = uri.String()
-	l.Physical.Region.StartLine = f.Line
+	l.Physical.Region.StartLine = max(f.Line, 1)
 	r.Locations = []location{l}
 	return r
 }

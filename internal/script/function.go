@@ -110,7 +110,7 @@ func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err 
 	}
 	root, _, err := new(yamlnode.Parser).ParseJSON(string(reply), 1)
 	if errors.Is(err, yamlnode.ErrNotJSON) {
-		return nil, 0, fmt.Errorf("main must return the resource list, its items, or nothing; not %.80s", reply)
+		return nil, 0, fmt.Errorf("main must return the resource list, its items, or nothing; not %s", jsonTypeOf(reply))
 	}
 	if err != nil {
 		return nil, 0, err
@@ -136,10 +136,22 @@ func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err 
 			items.Content[i] = yamledit.ViaJSON.Merge(before, item)
 		}
 	}
-	if results != nil &&
-		slices.ContainsFunc(results.Content, func(r *yaml.Node) bool { return yamlnode.Text(r, "severity") == "error" }) {
-		exitCode = 1
+	for _, result := range krm.ParseResults(results) {
+		if !slices.Contains([]string{"", "info", "warning", "error"}, result.Severity) {
+			return nil, 0, fmt.Errorf("the result %q has the severity %q; write error, warning or info", result.Message, result.Severity)
+		}
+		if result.IsError() {
+			exitCode = 1
+		}
 	}
 	stdout, err = krm.List{Items: items.Content, Results: results}.Encode()
 	return stdout, exitCode, err
+}
+
+// jsonTypeOf describes a value that is no object or list, without quoting a string: that may hold a Secret.
+func jsonTypeOf(value []byte) string {
+	if bytes.HasPrefix(value, []byte(`"`)) {
+		return "a string"
+	}
+	return fmt.Sprintf("%.80s", value)
 }

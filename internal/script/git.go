@@ -14,6 +14,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 )
 
 // A Commit is one revision of a git repository, in the user's cache.
@@ -59,7 +61,7 @@ func Fetch(ctx context.Context, url, ref string) (Commit, error) {
 	if _, err := git(ctx, "--git-dir", temp, "fetch", "--quiet", "--depth=1", "--", url, c.ID); err != nil {
 		return c, err
 	}
-	if os.Rename(temp, c.dir) != nil {
+	if atomicwrite.Rename(temp, c.dir) != nil {
 		_, err = os.Stat(c.dir) // another process may have been first
 	}
 	return c, err

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 )
 
 const (
@@ -82,7 +84,7 @@ func replace(target string, write func(temp string) error) error {
 	if err := write(temp); err != nil {
 		return err
 	}
-	return os.Rename(temp, target)
+	return atomicwrite.Rename(temp, target)
 }
 
 func copyProgram(from, to string) error {

@@ -2,12 +2,10 @@ package shim
 
 import (
 	"errors"
-	"path"
 	"slices"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
@@ -15,9 +13,30 @@ import (
 // ErrSilent refuses the empty output of a function that is no validator.
 var ErrSilent = errors.New("the function wrote nothing, which kpt would take as an order to delete every file")
 
+const packagePathKey = "internal.config.kubernetes.io/package-path"
+
+// unbuildable is an item that kustomize fails on, naming it, when it resolves the references of a build.
+const unbuildable = `apiVersion: v1
+kind: Pod
+metadata:
+  name: the-function-wrote-nothing
+spec:
+  volumes: only a validator may write nothing
+`
+
+// unplaceable is an item that kpt cannot place in the package, and whose path its error quotes.
+const unplaceable = `apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: the-function-wrote-nothing
+  annotations:
+    ` + packagePathKey + `: the function wrote nothing, which only a validator may do
+`
+
 // OutputForSilence returns what to write for a function that succeeded and wrote nothing.
-// The command line does not say whether it is a validator, so this goes by its input.
-func OutputForSilence(input []byte, function string) ([]byte, error) {
+// The command line does not say whether it is a validator. But kpt's render and kustomize
+// both drop the items that a validator adds, so an item that they cannot use fails only a mutator.
+func OutputForSilence(input []byte) ([]byte, error) {
 	list, err := krm.ParseList(input)
 	if err != nil {
 		return nil, ErrSilent
@@ -26,26 +45,15 @@ func OutputForSilence(input []byte, function string) ([]byte, error) {
 		lacks := func(item *yaml.Node) bool { return yamlnode.Get(item, "metadata", "annotations", annotation) == nil }
 		return !slices.ContainsFunc(list.Items, lacks)
 	}
-	// kustomize writes no file, and refuses a validator that returns its input.
-	if allHave("kustomize.config.k8s.io/id") {
+	switch {
+	case len(list.Items) == 0: // nothing can be lost
 		return nil, nil
-	}
-	isRender := allHave("internal.config.kubernetes.io/package-path")
-	if !isRender || (isStep(list.Items, "mutators", function) && !isStep(list.Items, "validators", function)) {
+	case allHave("kustomize.config.k8s.io/id"): // kustomize refuses a validator that returns its input
+		list.Items = []*yaml.Node{yaml.MustParse(unbuildable).YNode()}
+	case allHave(packagePathKey):
+		list.Items = append(list.Items, yaml.MustParse(unplaceable).YNode())
+	default:
 		return nil, ErrSilent
 	}
-	// If selectors hid the Kptfile and it is a mutator after all, this changes nothing.
-	return input, nil
-}
-
-func isStep(items []*yaml.Node, role, function string) bool {
-	repository, _, _ := image.Split(function)
-	isFunction := func(step *yaml.Node) bool {
-		written, _, _ := image.Split(yamlnode.Text(step, "image"))
-		return written == repository || (path.Base(repository) == written && written != "")
-	}
-	return slices.ContainsFunc(items, func(item *yaml.Node) bool {
-		steps := yamlnode.Get(item, "pipeline", role)
-		return yamlnode.Text(item, "kind") == krm.Kptfile && steps != nil && slices.ContainsFunc(steps.Content, isFunction)
-	})
+	return list.Encode()
 }

@@ -186,6 +186,7 @@ func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node)
 // EncodeItem is Encode for a tree that is sent on rather than stored. Comments
 // in and around flow collections can derail the encoder, so those are checked.
 func EncodeItem(n *yaml.Node) ([]byte, error) {
+	n = withOneFoot(n)
 	if !hasFlowComment(n, false) {
 		return Encode(n, Style{})
 	}

@@ -3,6 +3,7 @@ package yamledit
 import (
 	"hash/maphash"
 	"slices"
+	"strconv"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -33,8 +34,9 @@ func (f Fidelity) equalEntries(before, after []*yaml.Node) bool {
 		return false
 	}
 	keys := newIndex(after)
+	own := newIndex(before)
 	for i := 0; i < len(before); i += 2 {
-		j := keys.find(before[i], i)
+		j := f.findKey(keys, before[i], i, own)
 		if j < 0 || !f.equalKeys(before[i], after[j]) || !f.Equal(before[i+1], after[j+1]) {
 			return false
 		}
@@ -42,9 +44,33 @@ func (f Fidelity) equalEntries(before, after []*yaml.Node) bool {
 	return true
 }
 
-// equalKeys is for keys with the same text. JSON has only strings for keys, so its quotes mean nothing.
+// equalKeys is for keys that findKey has paired. To Kubernetes and in JSON every key is a
+// string, so the quotes that a library gives one mean nothing.
 func (f Fidelity) equalKeys(before, after *yaml.Node) bool {
-	return f == ViaJSON || f.Equal(before, after)
+	return f != Verbatim || f.Equal(before, after)
+}
+
+// findKey returns the position of one of own's keys among the later keys, or -1.
+// A library may have respelled it, as from on to true or from 0x10 to 16.
+func (f Fidelity) findKey(later *index, key *yaml.Node, guess int, own *index) int {
+	if at := later.find(key, guess); at >= 0 || f != Reserialized {
+		return at
+	}
+	key = yamlnode.Target(key)
+	respelled := &yaml.Node{Kind: yaml.ScalarNode}
+	whole, isWhole := integer(key)
+	switch tag := yamlnode.KubernetesTag(key); {
+	case tag == yaml.NodeTagBool:
+		respelled.Value = strconv.FormatBool(yamlnode.IsTrue(key))
+	case tag == yaml.NodeTagInt && isWhole:
+		respelled.Value = whole.String()
+	default:
+		return -1
+	}
+	if own.find(respelled, guess) >= 0 {
+		return -1
+	}
+	return later.find(respelled, guess)
 }
 
 // An index finds the keys of a mapping in constant time.

@@ -138,11 +138,11 @@ func (w *jsonWriter) key(key *yaml.Node) {
 }
 
 func (w *jsonWriter) scalar(n *yaml.Node) error {
-	switch n.ShortTag() {
+	switch yamlnode.KubernetesTag(n) {
 	case yaml.NodeTagNull:
 		w.out.WriteString("null")
 	case yaml.NodeTagBool:
-		w.out.WriteString(strconv.FormatBool(isTrue(n)))
+		w.out.WriteString(strconv.FormatBool(yamlnode.IsTrue(n)))
 	case yaml.NodeTagInt, yaml.NodeTagFloat:
 		if w.number != nil {
 			w.out.WriteString(w.number(n))

@@ -192,6 +192,7 @@ func (m *merger) fresh(source *yaml.Node) *yaml.Node {
 
 func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 	wanted := newIndex(next.Content)
+	own := newIndex(old.Content)
 	used := make([]bool, len(next.Content))
 	content := make([]*yaml.Node, 0, len(next.Content))
 	var inherited []*yaml.Node
@@ -205,12 +206,9 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 			}
 			continue
 		}
-		if j := wanted.find(key, i); j >= 0 {
+		if j := m.fidelity.findKey(wanted, key, i, own); j >= 0 && !used[j] {
 			used[j] = true
-			if m.fidelity != ViaJSON { // see equalKeys
-				key = m.merge(key, next.Content[j])
-			}
-			content = append(content, key, m.merge(value, next.Content[j+1]))
+			content = append(content, m.mergeKeyName(key, next.Content[j]), m.merge(value, next.Content[j+1]))
 		}
 	}
 	given := newIndex(inherited)
@@ -223,6 +221,16 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 		}
 	}
 	return content
+}
+
+// mergeKeyName keeps a key's spelling unless its author changed that; see equalKeys.
+func (m *merger) mergeKeyName(old, next *yaml.Node) *yaml.Node {
+	if m.fidelity == Verbatim {
+		return m.merge(old, next)
+	}
+	asBefore := *yamlnode.Target(old)
+	copyComments(&asBefore, next)
+	return m.merge(old, &asBefore)
 }
 
 // mergeKey returns the value of a "<<" and what it brings, or nil if it would

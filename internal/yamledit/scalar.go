@@ -23,10 +23,10 @@ const (
 	// Verbatim is for a tree whose spelling is its author's choice. A change of
 	// type for any reader is a change.
 	Verbatim Fidelity = iota
-	// Reserialized is for a tree that a library wrote from plain data. It drops the
-	// quotes that its own version of YAML does not need, which changes nothing.
+	// Reserialized is for a tree that a library wrote from plain data. It spells a
+	// value as its own version of YAML read it, which changes nothing.
 	Reserialized
-	// ViaJSON is for a tree that we turned into JSON and back, as YAML 1.2 reads it.
+	// ViaJSON is for a tree that we turned into JSON and back, as Kubernetes reads it.
 	ViaJSON
 )
 
@@ -49,24 +49,37 @@ func (f Fidelity) sameScalar(before, after *yaml.Node) bool {
 	if f == Verbatim {
 		return false
 	}
-	if beforeTypes.IsString() && !afterTypes.Agree() {
-		return before.Value == after.Value
-	}
-	// PyYAML reads a bare 22:22 as 1342. To Kubernetes it is a string, which would be lost.
-	return beforeTypes.PyYAML == yamlnode.TypeNumber && sameInBase60(before.Value, after)
+	return isCarriedThrough(before, after)
 }
 
-// sameValue sees through a respelling, such as 0755 to 493, ~ to null or 1.0 to 1.
+// isCarriedThrough reports whether some library writes after for what it read from before.
+func isCarriedThrough(before, after *yaml.Node) bool {
+	beforeTypes := yamlnode.TypesOf(before)
+	afterTypes := yamlnode.TypesOf(after)
+	if before.Value == after.Value {
+		return beforeTypes.MayBeString() && afterTypes.MayBeString()
+	}
+	if beforeTypes.PyYAML == yamlnode.TypeTimestamp {
+		return sameInstant(before.Value, after.Value)
+	}
+	// PyYAML reads a bare 22:22 as 1342. To Kubernetes it is a string, which would be lost.
+	if beforeTypes.PyYAML == yamlnode.TypeNumber && sameInBase60(before.Value, after) {
+		return true
+	}
+	return sameValue(before, after)
+}
+
+// sameValue sees through a respelling, such as 0755 to 493, yes to true, ~ to null or 1.0 to 1.
 func sameValue(a, b *yaml.Node) bool {
-	tagA := a.ShortTag()
-	tagB := b.ShortTag()
+	tagA := yamlnode.KubernetesTag(a)
+	tagB := yamlnode.KubernetesTag(b)
 	switch {
 	case isText(tagA) && isText(tagB):
 		return a.Value == b.Value
 	case isNumber(tagA) && isNumber(tagB):
 		return sameNumber(a, b)
 	case tagA == yaml.NodeTagBool && tagB == yaml.NodeTagBool:
-		return isTrue(a) == isTrue(b)
+		return yamlnode.IsTrue(a) == yamlnode.IsTrue(b)
 	}
 	return tagA == tagB
 }
@@ -76,15 +89,6 @@ func isNumber(tag string) bool { return tag == yaml.NodeTagInt || tag == yaml.No
 // isText holds for dates and for values with a tag of their own too, which JSON turns into strings.
 func isText(tag string) bool {
 	return !isNumber(tag) && tag != yaml.NodeTagBool && tag != yaml.NodeTagNull
-}
-
-// isTrue reads a boolean, which with an explicit tag may have YAML 1.1's spelling.
-func isTrue(n *yaml.Node) bool {
-	switch strings.ToLower(n.Value) {
-	case "true", "yes", "y", "on":
-		return true
-	}
-	return false
 }
 
 func sameNumber(a, b *yaml.Node) bool {

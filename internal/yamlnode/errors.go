@@ -51,6 +51,10 @@ func syntaxError(err error, text string, firstLine int) error {
 	if strings.Contains(problem, "max depth") {
 		problem = tooDeep
 	}
+	// The library quotes the alias, which may be a password that begins with *.
+	if strings.HasPrefix(problem, "unknown anchor") {
+		problem = "an alias refers to no anchor; put a value that begins with * in quotes"
+	}
 	return &Error{Line: firstLine + line - 1, Problem: "invalid YAML: " + problem}
 }
 

@@ -8,33 +8,51 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// LineOfField returns the line in original of a field that a function names in current, which is
+// maxFieldPath bounds the part of a field's path that is followed.
+const maxFieldPath = 4096
+
+// A FieldFinder finds the fields that functions name. It indexes each mapping and
+// list that it passes, so the trees must not change. The zero value is ready for use.
+type FieldFinder struct {
+	mappings map[*yaml.Node]map[string][]*yaml.Node
+	lists    map[*yaml.Node]*listIndex
+}
+
+// A listIndex holds a list's items, and the first item with each key and value.
+type listIndex struct {
+	members map[*yaml.Node]bool
+	byField map[keyValue]*yaml.Node
+}
+
+type keyValue struct{ key, value string }
+
+// Line returns the line in original of a field that a function names in current, which is
 // that tree after some edits. For a field that original lacks, it is the line of the nearest one around it.
 //
 // Functions agree on no syntax, so it takes a.b[0].c, a.b.0.c, a.b[name=x].c, a['dotted.key'], a.dotted.key and /a/b/0.
-func LineOfField(original, current *yaml.Node, path string) int {
+func (f *FieldFinder) Line(original, current *yaml.Node, path string) int {
 	line := original.Line
-	if entries := Entries(original); len(entries) > 0 {
-		line = entries[0].Line
+	if len(original.Content) > 0 {
+		line = original.Content[0].Line
 	}
-	rest := strings.TrimPrefix(fromPointer(path), "$")
+	rest := strings.TrimPrefix(fromPointer(path[:min(len(path), maxFieldPath)]), "$")
 	for rest != "" {
 		var at *yaml.Node
 		rest = strings.TrimPrefix(rest, ".")
 		if Target(original).Kind == yaml.SequenceNode {
 			var selector string
 			selector, rest = cutSegment(rest)
-			current = selectItem(current, selector)
-			at = counterpart(Target(original), current, selector)
+			current = f.selectItem(current, selector)
+			at = f.counterpart(Target(original), current, selector)
 			original = at
 		} else {
-			at, original, rest = cutKey(original, rest)
+			at, original, rest = f.cutKey(original, rest)
 		}
 		if at == nil {
 			break
 		}
 		if at != original {
-			current = Get(current, Target(at).Value)
+			_, current = f.entry(current, Target(at).Value)
 		}
 		line = at.Line
 	}
@@ -60,28 +78,57 @@ func cutSegment(path string) (segment, rest string) {
 	return path[:end], path[end:]
 }
 
-// cutKey returns the mapping's entry with the longest key that the path begins with.
-func cutKey(mapping *yaml.Node, path string) (key, value *yaml.Node, rest string) {
-	segment, afterSegment := cutSegment(path)
-	for pair := range slices.Chunk(Entries(mapping), 2) {
-		name := Target(pair[0]).Value
-		after, isPrefix := strings.CutPrefix(path, name)
-		if name == segment {
-			after = afterSegment
-		} else if !isPrefix || (after != "" && after[0] != '.' && after[0] != '[') {
-			continue
-		}
-		if key == nil || len(after) < len(rest) {
-			key = pair[0]
-			value = pair[1]
-			rest = after
+// entry returns a mapping's key and value, or nils.
+func (f *FieldFinder) entry(mapping *yaml.Node, name string) (key, value *yaml.Node) {
+	if f.mappings == nil {
+		f.mappings = map[*yaml.Node]map[string][]*yaml.Node{}
+	}
+	if f.mappings[mapping] == nil {
+		f.mappings[mapping] = map[string][]*yaml.Node{}
+		for pair := range slices.Chunk(Entries(mapping), 2) {
+			f.mappings[mapping][Target(pair[0]).Value] = pair
 		}
 	}
-	return key, value, rest
+	pair := f.mappings[mapping][name]
+	if pair == nil {
+		return nil, nil
+	}
+	return pair[0], pair[1]
+}
+
+// cutKey returns the mapping's entry with the longest key that the path begins with.
+func (f *FieldFinder) cutKey(mapping *yaml.Node, path string) (key, value *yaml.Node, rest string) {
+	segment, afterSegment := cutSegment(path)
+	for end := len(path); end > len(path)-len(afterSegment); end = strings.LastIndexAny(path[:end], ".[") {
+		key, value = f.entry(mapping, path[:end])
+		if key != nil {
+			return key, value, path[end:]
+		}
+	}
+	key, value = f.entry(mapping, segment)
+	return key, value, afterSegment
+}
+
+func (f *FieldFinder) index(list *yaml.Node) *listIndex {
+	if f.lists == nil {
+		f.lists = map[*yaml.Node]*listIndex{}
+	}
+	if f.lists[list] != nil {
+		return f.lists[list]
+	}
+	index := &listIndex{members: map[*yaml.Node]bool{}, byField: map[keyValue]*yaml.Node{}}
+	for _, item := range slices.Backward(list.Content) {
+		index.members[item] = true
+		for pair := range slices.Chunk(Entries(item), 2) {
+			index.byField[keyValue{key: Target(pair[0]).Value, value: Text(pair[1])}] = item
+		}
+	}
+	f.lists[list] = index
+	return index
 }
 
 // selectItem takes an index, KEY=VALUE or a name. It returns nil if the list has no such item.
-func selectItem(list *yaml.Node, selector string) *yaml.Node {
+func (f *FieldFinder) selectItem(list *yaml.Node, selector string) *yaml.Node {
 	list = Target(list)
 	if list == nil || list.Kind != yaml.SequenceNode {
 		return nil
@@ -94,20 +141,16 @@ func selectItem(list *yaml.Node, selector string) *yaml.Node {
 		key = "name"
 		value = selector
 	}
-	i := slices.IndexFunc(list.Content, func(item *yaml.Node) bool { return Text(item, key) == strings.Trim(value, `'"`) })
-	if i < 0 {
-		return nil
-	}
-	return list.Content[i]
+	return f.index(list).byField[keyValue{key: key, value: strings.Trim(value, `'"`)}]
 }
 
 // counterpart finds an item in the list as it was, by name if it has one: an edit may have put another before it.
-func counterpart(list, item *yaml.Node, selector string) *yaml.Node {
-	if slices.Contains(list.Content, item) {
+func (f *FieldFinder) counterpart(list, item *yaml.Node, selector string) *yaml.Node {
+	if f.index(list).members[item] {
 		return item
 	}
-	if name := Text(item, "name"); name != "" {
-		return selectItem(list, "name="+name)
+	if _, name := f.entry(item, "name"); Text(name) != "" {
+		return f.selectItem(list, "name="+Text(name))
 	}
-	return selectItem(list, selector)
+	return f.selectItem(list, selector)
 }

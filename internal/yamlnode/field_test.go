@@ -46,7 +46,7 @@ spec:
 		"spec.containers[9]":                        8,
 		"spec.containers[-1]":                       8,
 	} {
-		if got := yamlnode.LineOfField(original[0].Content[0], injected[0].Content[0], path); got != want {
+		if got := new(yamlnode.FieldFinder).Line(original[0].Content[0], injected[0].Content[0], path); got != want {
 			t.Errorf("%q is on line %d, want %d", path, got, want)
 		}
 	}

@@ -38,6 +38,28 @@ func (t Types) Agree() bool { return t == allOf(t.Core) }
 // IsString reports whether the scalar is a string to every reader.
 func (t Types) IsString() bool { return t == allOf(TypeString) }
 
+// MayBeString reports whether the scalar is a string to some reader.
+func (t Types) MayBeString() bool {
+	return t.Kubernetes == TypeString || t.PyYAML == TypeString || t.Core == TypeString
+}
+
+// KubernetesTag returns a scalar's tag as Kubernetes reads it, to which a bare yes or off is a boolean.
+func KubernetesTag(n *yaml.Node) string {
+	if IsPlain(n) && len(n.Value) <= len("off") && plainTypes(n.Value).Kubernetes == TypeBool {
+		return yaml.NodeTagBool
+	}
+	return n.ShortTag()
+}
+
+// IsTrue reads a boolean, in any of YAML 1.1's spellings.
+func IsTrue(n *yaml.Node) bool {
+	switch strings.ToLower(n.Value) {
+	case "true", "yes", "y", "on":
+		return true
+	}
+	return false
+}
+
 func allOf(t Type) Types { return Types{Kubernetes: t, PyYAML: t, Core: t} }
 
 const (

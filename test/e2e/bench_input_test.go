@@ -49,6 +49,40 @@ func BenchmarkRepository(b *testing.B) {
 	row("the same, peak memory", "MB", manyMB, fewMB, goal{atMost: 1.5})
 }
 
+// BenchmarkFindings shows that placing findings is linear, for equal names and for many keys of one resource.
+func BenchmarkFindings(b *testing.B) {
+	u := newUser(b)
+	for _, c := range []struct{ work, head, entry, result string }{
+		{
+			work:   "equal names",
+			entry:  "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: builder, namespace: team%d}}\n",
+			result: "- {message: m, severity: warning, resourceRef: {name: builder, namespace: team%d}}\n",
+		},
+		{
+			work:   "keys of one resource",
+			head:   configMap,
+			entry:  "  key%d: value\n",
+			result: "- {message: m, severity: warning, resourceRef: {name: settings}, field: {path: data.key%d}}\n",
+		},
+	} {
+		eval := func(count int) func(int) float64 {
+			var resources, results strings.Builder
+			for i := range count {
+				fmt.Fprintf(&resources, c.entry, i)
+				fmt.Fprintf(&results, c.result, i)
+			}
+			dir := strconv.Itoa(count)
+			u.write(dir+"/a.yaml", c.head+resources.String())
+			u.write(dir+"/results", "results:\n"+results.String())
+			return func(int) float64 {
+				return timed(func() { u.fn("eval", dir, "--exec", "cat - "+dir+"/results", "-q", "--sarif", "f.sarif").ok() })
+			}
+		}
+		m := medians(5, eval(20_000), eval(2_000))
+		row("20,000 findings / 2,000, "+c.work, "ms", m[0], m[1], goal{atMost: 12})
+	}
+}
+
 // BenchmarkCELStart compares the plugin's start with that of a build without cel-go.
 func BenchmarkCELStart(b *testing.B) {
 	u := newUser(b)

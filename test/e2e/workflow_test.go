@@ -20,17 +20,25 @@ func TestSilentFunctionsUnderTheShim(t *testing.T) {
 	u.silentKustomization()
 	u.fn("shim", "--", "kubectl", "kustomize", "--enable-alpha-plugins", "k").ok("colour: red")
 	u.fn("shim", "--", tool("HELM4", "kustomize"), "build", "--enable-alpha-plugins", "k").ok("colour: red")
+	u.write("k/kustomization.yaml", strings.Replace(u.read("k/kustomization.yaml"), "validators", "transformers", 1))
+	u.fn("shim", "--", "kubectl", "kustomize", "--enable-alpha-plugins", "k").fails("the-function-wrote-nothing")
+	u.fn("shim", "--", tool("HELM4", "kustomize"), "build", "--enable-alpha-plugins", "k").fails("the-function-wrote-nothing")
 	kpt := func(args ...string) result { return u.fn(append([]string{"shim", "--", "kpt", "fn"}, args...)...) }
 	kpt("eval", "pkg", "-i", probeImage, "--truncate-output=false", "--", "print=").fails("wrote nothing")
 	u.untouched()
 	step := "{image: '" + probeImage + "', configMap: {print: ''}"
 	for pipeline, status := range map[string]int{
-		"validators: [" + step + "}]":                               0,
-		"mutators: [" + step + "}]":                                 1,
-		"mutators: [" + step + ", selectors: [{kind: ConfigMap}]}]": 0,
+		"validators: [" + step + "}]":                                 0,
+		"mutators: [" + step + "}]":                                   1,
+		"mutators: [" + step + ", selectors: [{kind: ConfigMap}]}]":   1,
+		"validators: [" + step + ", selectors: [{kind: ConfigMap}]}]": 0,
 	} {
 		u.write("pkg/Kptfile", kptfile(pipeline))
-		kpt("render", "pkg").exits(status)
+		if result := kpt("render", "pkg"); status == 0 {
+			result.ok()
+		} else {
+			result.fails("wrote nothing")
+		}
 		contains(u, u.read("pkg/cm.yaml"), "colour: red")
 	}
 	kpt("doc", "-i", probeImage).fails("`kpt fn doc` is not supported")

@@ -14,3 +14,13 @@ func ownerOf(info fs.FileInfo) owner {
 	}
 	return owner{uid: int(stat.Uid), gid: int(stat.Gid)}
 }
+
+func inodeOf(info fs.FileInfo) uint64 {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok {
+		return 0
+	}
+	return stat.Ino
+}
+
+func isBusy(error) bool { return false }

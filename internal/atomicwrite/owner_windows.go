@@ -1,5 +1,0 @@
-package atomicwrite
-
-import "io/fs"
-
-func ownerOf(fs.FileInfo) owner { return noOwner }

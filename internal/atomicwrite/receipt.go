@@ -1,0 +1,100 @@
+package atomicwrite
+
+import (
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
+)
+
+// A receipt shows that this user's command on this machine wrote a journal, and
+// which files it put in place. It lies outside the package, where a checkout does
+// not reach. Without it nothing is lost, but only the user can order the undoing.
+type receipt struct {
+	Journal stamp `json:"journal"`
+	// Files has the stamp of each staged file, by the path that it is renamed to.
+	Files map[string]stamp `json:"files"`
+}
+
+// A stamp tells a file from a copy of it, and from itself after an edit. A rename keeps it.
+type stamp struct {
+	Inode    uint64 `json:"inode"`
+	Modified int64  `json:"modified"`
+	Size     int64  `json:"size"`
+}
+
+func stampOf(info fs.FileInfo) stamp {
+	return stamp{Inode: inodeOf(info), Modified: info.ModTime().UnixNano(), Size: info.Size()}
+}
+
+func (d Dir) receiptPath() (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(cache, "fnrunner", "writes", digest([]byte(d.Path))), nil
+}
+
+// newReceipt describes a write whose files are all staged.
+func (w *write) newReceipt() (receipt, error) {
+	journal, err := w.root.Lstat(w.stagedJournal)
+	if err != nil {
+		return receipt{}, err
+	}
+	r := receipt{Journal: stampOf(journal), Files: map[string]stamp{}}
+	for i, c := range w.changes {
+		if c.After == nil {
+			continue
+		}
+		staged, err := w.root.Lstat(w.staged[i])
+		if err != nil {
+			return receipt{}, err
+		}
+		r.Files[c.Path] = stampOf(staged)
+	}
+	return r, nil
+}
+
+func (d Dir) saveReceipt(r receipt) error {
+	name, err := d.receiptPath()
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(name, text, 0o600)
+}
+
+// loadReceipt returns nil unless there is a receipt for the very journal that the directory has.
+func (d Dir) loadReceipt() *receipt {
+	name, err := d.receiptPath()
+	if err != nil {
+		return nil
+	}
+	text, err := limitio.ReadRegularFile(name, maxFileSize)
+	if err != nil {
+		return nil
+	}
+	var r receipt
+	if json.Unmarshal(text, &r) != nil {
+		return nil
+	}
+	journal, err := os.Lstat(d.Abs(journalName))
+	if err != nil || stampOf(journal) != r.Journal {
+		return nil
+	}
+	return &r
+}
+
+func (d Dir) removeReceipt() {
+	if name, err := d.receiptPath(); err == nil {
+		_ = os.Remove(name) // one that stays fits no later journal
+	}
+}

@@ -1,0 +1,42 @@
+package krm
+
+import (
+	"errors"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+)
+
+// A FileError is a fault in one of the user's files.
+type FileError struct {
+	Location Location
+	Err      error
+}
+
+// InFile returns a FileError, at the line that the error names if it names one.
+func InFile(path string, err error) error {
+	location := Location{Path: path}
+	if fault, ok := errors.AsType[*yamlnode.Error](err); ok {
+		location.Line = fault.Line
+	}
+	return &FileError{Location: location, Err: err}
+}
+
+func (e *FileError) Error() string { return e.Location.Path + ": " + e.Err.Error() }
+func (e *FileError) Unwrap() error { return e.Err }
+
+// FileErrors returns all the FileErrors that an error wraps.
+func FileErrors(err error) []*FileError {
+	switch e := err.(type) { //nolint:errorlint // this walks the tree itself
+	case *FileError:
+		return []*FileError{e}
+	case interface{ Unwrap() error }:
+		return FileErrors(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		var all []*FileError
+		for _, inner := range e.Unwrap() {
+			all = append(all, FileErrors(inner)...)
+		}
+		return all
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+)
+
+// FailOn is the lowest severity of a result that fails a step whose function exits with 0.
+type FailOn string
+
+// The values of FailOn. The zero value means FailOnError.
+const (
+	FailOnError   FailOn = "error"
+	FailOnWarning FailOn = "warning"
+	FailOnNone    FailOn = "none"
+)
+
+func (f FailOn) isFailedBy(result krm.Result) bool {
+	switch f {
+	case FailOnNone:
+		return false
+	case FailOnWarning:
+		return result.IsFinding()
+	default:
+		return result.IsError()
+	}
+}
+
+// ErrEmptied refuses a result that is more likely a function's slip than its purpose.
+var ErrEmptied = errors.New("if that is meant, pass --allow-empty")
+
+// CheckNotEmptied fails if steps have deleted all resources, or all that are for a cluster.
+// The resources that no step was shown, such as a step's own config, do not count.
+func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step) error {
+	isContent := func(r *krm.Resource) bool {
+		isConfig := slices.ContainsFunc(steps, func(s *Step) bool { return s.isOwnConfig(r) })
+		return !r.Withheld && !isConfig && !r.IsLocalConfig()
+	}
+	if len(after) >= len(before) || slices.ContainsFunc(after, isContent) {
+		return nil
+	}
+	if len(after) > 0 && !slices.ContainsFunc(before, isContent) {
+		return nil
+	}
+	return fmt.Errorf("the result leaves %s with no resources; %w", what, ErrEmptied)
+}
+
+// CheckKptfileStays fails if steps have deleted or moved the Kptfile of the package in a directory of the tree.
+func CheckKptfileStays(what, dir string, before, after []*krm.Resource) error {
+	if len(inFile(before, dir, krm.Kptfile)) == 0 || len(inFile(after, dir, krm.Kptfile)) > 0 {
+		return nil
+	}
+	return fmt.Errorf("the result removes the Kptfile of %s; %w", what, ErrEmptied)
+}
