@@ -15,7 +15,7 @@ PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .ca
 RACE := ./fnruntime ./webhook $(addprefix ./internal/,atomicwrite dial evaluator image keepconn krm pipeline pool process runner wrapper)
 EXE := $(shell go env GOEXE)
 
-.PHONY: build linux install dist functions demo demo-down test unit compat e2e e2e-release bench soak lint generate clean
+.PHONY: build linux install dist functions demo demo-down test unit e2e e2e-release bench soak lint generate clean
 
 build: linux ## The programs in bin/, and their images beside them
 	$(BUILD) -o bin/ ./cmd/...
@@ -58,12 +58,8 @@ test: ## All tests, and then a list of those that were skipped
 	@test/all.sh
 
 unit: ## All that needs no root. It also runs the concurrent packages under the race detector.
-	@test/go-test.sh -skip TestReleased $$(go list ./... | grep -v test/e2e)
+	@test/go-test.sh $$(go list ./... | grep -v test/e2e)
 	@test/go-test.sh -race $(RACE)
-
-compat: ## The last release's Go API, commands, flags and variables
-	@test/compat/api.sh
-	@RELEASED=$$(test/compat/released.sh) go test -count=1 ./plugin -run TestReleased
 
 e2e: ## The tests that need a cluster; ARGS='-run Name' narrows them
 	@test/cluster/with.sh test/e2e/run.sh $(ARGS)

@@ -16,6 +16,3 @@ spec:
       containers:
       - name: function
         image: ghcr.io/kptdev/krm-functions-catalog/set-namespace:v0.4.5
-        readinessProbe:
-          grpc: {port: 9446}
-          periodSeconds: 1

@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -72,7 +74,7 @@ func (e *engine) listEvaluators(ctx context.Context) ([]*corev1.Pod, error) {
 	found, err := workload.Client{Core: pods.Client()}.Select(ctx, pods.Namespace(), selector)
 	return slices.DeleteFunc(found, func(pod *corev1.Pod) bool {
 		isUsable := podstate.Diagnose(pod).Stage == podstate.Ready && len(templating.Check(pod)) == 0
-		return !isUsable || podspec.IsOurs(pod) || (wanted.NeedNetwork && !podspec.HasNetwork(pod))
+		return !isUsable || podspec.IsOurs(pod)
 	}), err
 }
 
@@ -101,10 +103,14 @@ func (e *engine) evaluatorsOf(ctx context.Context, key planKey) (*pool.Function,
 	if err != nil {
 		return nil, err
 	}
+	suits, err := e.suitsCommand(ctx, key)
+	if err != nil {
+		return nil, err
+	}
 	ofFunction := func(pods []*corev1.Pod) []*corev1.Pod {
 		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
 			hasImage := serves(pod, key.ref) || serves(pod, rewritten)
-			return !hasImage || podspec.ScriptEnvironment(pod) != key.script.ID()
+			return !hasImage || podspec.ScriptEnvironment(pod) != key.script.ID() || !suits(pod)
 		})
 	}
 	first := ofFunction(all)
@@ -129,6 +135,27 @@ func (e *engine) evaluatorsOf(ctx context.Context, key planKey) (*pool.Function,
 	}
 	name := strings.TrimSpace("the evaluators of " + key.ref.String() + " " + key.script.ID())
 	return pods.Attach(pool.Replicas{Name: name, Find: find}), nil
+}
+
+// suitsCommand returns the test of whether an evaluator gives a function all that the command
+// asks for, and no more than the command's own pod would.
+func (e *engine) suitsCommand(ctx context.Context, key planKey) (func(*corev1.Pod) bool, error) {
+	p, err := e.plan(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	settings, _, err := e.settings(key)
+	if err != nil {
+		return nil, err
+	}
+	asked, _, err := podspec.Build(key.ref, podspec.Template{}, settings)
+	if err != nil { // an overlay needs the template
+		asked = p.spec
+	}
+	return func(pod *corev1.Pod) bool {
+		has := sets.New(podspec.Grants(pod)...)
+		return has.HasAll(asked.Grants()...) && sets.New(p.spec.Grants()...).IsSuperset(has)
+	}, nil
 }
 
 func serves(pod *corev1.Pod, wanted image.Ref) bool {

@@ -73,14 +73,19 @@ func (e *engine) loadTemplate(ctx context.Context) (podspec.Template, error) {
 	switch {
 	case clusterErr == nil:
 		e.warn(template.Cluster().Warnings)
-	case apierrors.IsForbidden(clusterErr): // an older installation grants nobody that right
-	case errors.Is(clusterErr, podspec.ErrBrokenClusterTemplate):
-		// One operator's slip must not stop every namespace. The webhook still has the last good version.
+	case apierrors.IsForbidden(clusterErr): // the webhook adds it
+	case errors.Is(clusterErr, podspec.ErrBrokenClusterTemplate) && e.usesWebhook():
+		// The webhook adds the last good version, or refuses the pod.
 		e.config.Warn(clusterErr.Error())
 	default:
 		return podspec.Template{}, clusterErr
 	}
 	return template, nil
+}
+
+func (e *engine) usesWebhook() bool {
+	settings, _ := e.config.Settings(image.Ref{})
+	return settings.WrapperImage == ""
 }
 
 func (e *engine) loadOwnTemplate(ctx context.Context, pods *pool.Pool) (podspec.Template, error) {

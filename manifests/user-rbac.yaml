@@ -48,6 +48,20 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: fnrunner-cluster-template-servers
+  namespace: fnrunner-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fnrunner-cluster-template
+subjects:
+- {kind: ServiceAccount, name: fnrunner-webhook, namespace: fnrunner-system}
+- {kind: ServiceAccount, name: fnrunner-server, namespace: fnrunner-system}
+---
+# Where a cluster forbids this binding, the webhook adds the template to the pods of callers who may not read it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: fnrunner-cluster-template
   namespace: fnrunner-system
 roleRef:

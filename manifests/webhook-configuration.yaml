@@ -111,3 +111,18 @@ webhooks:
   admissionReviewVersions: [v1]
   sideEffects: None
   timeoutSeconds: 5
+# Fails open, so that the template can be mended while the webhook is down. A broken one then stops new pods.
+- name: template.fnrunner.dev
+  failurePolicy: Ignore
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: fnrunner-system
+  matchConditions:
+  - {name: the-template, expression: object.metadata.name == 'kpt-function-eval-pod-template'}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /validate-template}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 10

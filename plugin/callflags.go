@@ -41,8 +41,7 @@ func (f *callFlags) addSettings(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.DurationVar(&f.timeout, "timeout", evaluator.DefaultTimeout, "How long a function may run")
 	flags.StringVar(&f.useEvaluators, "use-evaluators", "",
-		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`. "+
-			"They are only as isolated as their own spec makes them")
+		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`, if they are as isolated as this command's pods")
 	flags.Lookup("use-evaluators").NoOptDefVal = "true"
 	addSettings(cmd.Flags(), flags)
 }
@@ -93,7 +92,7 @@ func (f *callFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
 
 // evaluators returns nil unless existing evaluators are wanted, and can give what the flags ask for.
 func (f *callFlags) evaluators() (*host.Evaluators, error) {
-	wanted := &host.Evaluators{Selector: f.useEvaluators, NeedNetwork: f.network}
+	wanted := &host.Evaluators{Selector: f.useEvaluators}
 	if isOn, err := strconv.ParseBool(cmp.Or(f.useEvaluators, "false")); err == nil {
 		if !isOn {
 			return nil, nil

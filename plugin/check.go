@@ -11,6 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -18,9 +21,10 @@ import (
 
 // A checked is the verdict on one object of a file.
 type checked struct {
-	Source   string    `json:"source"`
-	Object   string    `json:"object"`
-	Contract []verdict `json:"contract,omitempty"`
+	Source    string     `json:"source"`
+	Object    string     `json:"object"`
+	Contract  []verdict  `json:"contract,omitempty"`
+	Isolation *isolation `json:"isolation,omitempty"`
 	// Patch is for the pod, which for a workload is the one that it would create.
 	Patch []templating.Operation `json:"patch"`
 	// Error is set for a template that cannot be used.
@@ -97,21 +101,35 @@ func check(source string, subject podspec.Subject) checked {
 		findings[i].Field = subject.Locate(findings[i].Field)
 	}
 	result.Contract = verdicts(findings, templating.Function(subject.Pod) != nil)
-	if len(findings.Violations()) == 0 {
-		result.Patch = append(result.Patch, previewPatch(subject.Pod, len(findings) > 0)...)
+	if len(findings.Violations()) > 0 {
+		return result
+	}
+	if err := result.preview(subject.Pod, len(findings) > 0); err != nil {
+		result.Error = err.Error()
 	}
 	return result
 }
 
-// previewPatch has placeholders for what the webhook looks up, and nothing that depends on the cluster.
-func previewPatch(pod *corev1.Pod, isIncomplete bool) []templating.Operation {
-	completion := podspec.Complete(pod)
-	if isIncomplete && podspec.GetsDefaults(pod) {
-		_ = completion.AddReadinessProbe() // a pod with no violation takes one
+// preview has placeholders for what the webhook looks up, and nothing that depends on the cluster.
+func (c *checked) preview(pod *corev1.Pod, isIncomplete bool) error {
+	pod = pod.DeepCopy()
+	if !podspec.IsEvaluator(pod) { // a warning has said so
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, templating.EvaluatorLabel, "true")
 	}
-	placeholder := templating.Image{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}
-	ops, _, _ := templating.Patch(completion.Pod, "<wrapper image>", placeholder)
-	return append(ops, completion.Operations...)
+	completion := podspec.Complete(pod)
+	if err := completion.Isolate(); err != nil {
+		return err
+	}
+	if isIncomplete && podspec.GetsDefaults(pod) {
+		if err := completion.AddReadinessProbe(); err != nil {
+			return err
+		}
+	}
+	placeholder := image.Config{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}
+	ops, _, err := podspec.Patch(completion.Pod, podspec.Wrapper{Image: "<wrapper image>"}, placeholder)
+	c.Patch = slices.Concat(c.Patch, completion.Operations, ops)
+	c.Isolation = isolationOf(completion.Pod)
+	return err
 }
 
 func (c checked) isRefused() bool {
@@ -161,6 +179,7 @@ func (c checked) print(s *session) {
 		fmt.Fprintf(s.Out, "  %s\n", c.Error)
 	}
 	printVerdicts(s.Out, c.Contract)
+	c.Isolation.print(s.Out, "  ")
 	if len(c.Patch) > 0 {
 		fmt.Fprintln(s.Out, "  The webhook's patch:")
 	}

@@ -30,8 +30,8 @@ func newDoctor(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that functions can run here, and say what to fix",
-		Long: `Check your rights, the template, the webhook and its certificate, and then make a
-call to a trial pod. The exit status is 1 if a check fails.`,
+		Long: `Check your rights, the template, the webhook and its certificate, make a
+call to a trial pod, and see whether such a pod can call the runner. The exit status is 1 if a check fails.`,
 		Example: `  kubectl fnrunner doctor -n ci --as system:serviceaccount:ci:builder`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -132,6 +132,9 @@ func (d *doctor) examine(ctx context.Context) {
 		err := t.RoundTrip(ctx, wrapperImage)
 		return fmt.Sprintf("a new pod answered after %s", time.Since(begun).Round(100*time.Millisecond)), err
 	})
+	if admitted {
+		d.check(ctx, "runner", func(ctx context.Context) (string, error) { return d.runner(ctx, t, wrapperImage) })
+	}
 }
 
 func (d *doctor) reach(ctx context.Context) (string, error) {
@@ -159,7 +162,7 @@ func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
 	template, err := podspec.LoadCluster(ctx, d.cluster.core)
 	switch {
 	case apierrors.IsForbidden(err):
-		return "", skipped("you may not read the cluster's template; `kubectl fnrunner install` grants everybody that")
+		return "", skipped("you may not read the cluster's template, so the webhook adds it to your pods")
 	case err != nil:
 		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s",
 			err, podspec.DefaultTemplate, kube.SystemNamespace)

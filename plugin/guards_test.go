@@ -152,7 +152,7 @@ func TestLinksToDevicesAreRefused(t *testing.T) {
 
 // The journal is one that a killed command of the last release left, after it had replaced a.yaml.
 func TestAJournalOfTheLastReleaseIsAppliedOnRequest(t *testing.T) {
-	journal, err := os.ReadFile("testdata/journal.tar")
+	journal, err := os.ReadFile("../test/compat/released/journal.tar")
 	equal(t, err, nil)
 	half := files{"p/.fnrunner-journal": string(journal), "p/a.yaml": colour("a", "blue"), "p/b.yaml": colour("b", "red")}
 	w := enter(t, half)

@@ -34,10 +34,11 @@ type inspection struct {
 	} `json:"metadata"`
 	Image string `json:"image"`
 	// WrittenImage is set if a rewrite rule has changed the name.
-	WrittenImage string    `json:"writtenImage,omitempty"`
-	Digest       string    `json:"digest,omitempty"`
-	Argv         []string  `json:"argv,omitempty"`
-	Contract     []verdict `json:"contract"`
+	WrittenImage string     `json:"writtenImage,omitempty"`
+	Digest       string     `json:"digest,omitempty"`
+	Argv         []string   `json:"argv,omitempty"`
+	Contract     []verdict  `json:"contract"`
+	Isolation    *isolation `json:"isolation,omitempty"`
 	// Template and TemplateVersion are what the pod's creator recorded.
 	Template        string           `json:"template,omitempty"`
 	TemplateVersion string           `json:"templateVersion,omitempty"`
@@ -146,6 +147,7 @@ func (c *cluster) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 		Image:           podspec.Image(pod),
 		Digest:          cmp.Or(podspec.Digest(pod), pulledDigest(pod)),
 		Contract:        verdicts(findings, templating.Function(pod) != nil),
+		Isolation:       isolationOf(pod),
 		Template:        pod.Annotations[podspec.TemplateAnnotation],
 		TemplateVersion: cmp.Or(pod.Annotations[podspec.TemplateVersionAnnotation], pod.Annotations[porchTemplateVersion]),
 		Layers:          podspec.Origins(pod),
@@ -224,6 +226,7 @@ func (r podReport) print(out io.Writer) {
 		field("Cause", r.Cause)
 		field("Remedy", r.Remedy)
 	}
+	r.Isolation.print(out, "")
 	if len(r.Layers) > 0 {
 		fmt.Fprintln(out, "Layers (the fields that each has set):")
 	}

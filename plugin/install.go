@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 
@@ -18,12 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/trial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
@@ -41,8 +36,8 @@ func newInstall(s *session) *cobra.Command {
 		Use:   "install (--registry REPOSITORY | --reuse-flags)",
 		Short: "Install or upgrade the webhook, and the runner",
 		Long: `Push fnrunner's images, apply its manifests, and wait until a pod that the webhook
-filled in answers a call. Running it again upgrades: to the flags given then or,
-with --reuse-flags, to those of the last install.`,
+filled in answers a call. Running it again upgrades. It drops no flag of the last
+install: repeat each, clear it with --FLAG=, or pass --reuse-flags.`,
 		Example: `  kubectl fnrunner install --registry registry.example/platform
 
   # A local registry that pods reach under another name
@@ -103,6 +98,9 @@ func (o *installOptions) run(ctx context.Context, s *session, flags *pflag.FlagS
 		if err != nil {
 			return err
 		}
+		if err := o.checkNothingDropped(ctx, flags); err != nil {
+			return err
+		}
 	}
 	if len(registries.Mirrors) == 0 {
 		registries.Mirrors = hosting.Mirrors()
@@ -128,6 +126,9 @@ func (o *installOptions) run(ctx context.Context, s *session, flags *pflag.FlagS
 	}
 	if o.dryRun.on() {
 		o.namePullSecret(s.ErrOut)
+		if o.needsNetworkPolicy(objects) {
+			s.console.warn("where NetworkPolicy is not enforced, any pod can call this runner; `kubectl fnrunner doctor` tests that")
+		}
 		return printYAML(s.Out, objects)
 	}
 	for _, name := range bundle.Names {
@@ -183,80 +184,6 @@ func printYAML(out io.Writer, objects []*unstructured.Unstructured) error {
 		if err := printer.PrintObj(object, out); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-func (o *installOptions) deploy(ctx context.Context, s *session, objects []*unstructured.Unstructured) error {
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	fmt.Fprintf(s.ErrOut, "Applying %d objects, and waiting for their pods\n", len(objects))
-	if err := o.target.Apply(ctx, objects); err != nil {
-		return err
-	}
-	for _, object := range objects {
-		if object.GetKind() != "Deployment" {
-			continue
-		}
-		if err := o.target.AwaitRollout(ctx, object.GetName()); err != nil {
-			return err
-		}
-	}
-	if err := o.target.Prune(ctx, objects); err != nil {
-		return err
-	}
-	if err := o.try(ctx, s); err != nil {
-		return err
-	}
-	fmt.Fprintf(s.Out, "fnrunner %s is installed.\n", version.Version)
-	if o.config.WithRunner {
-		fmt.Fprintf(s.Out, "The runner serves at %s.%s.svc:9445.\n", install.RunnerName, kube.SystemNamespace)
-	}
-	o.namePullSecret(s.Out)
-	return nil
-}
-
-func (o *installOptions) namePullSecret(out io.Writer) {
-	if o.config.PullSecret != "" {
-		fmt.Fprintf(out, "Like %s, each namespace that runs functions needs the pull secret %q; "+
-			"name it on the service account there, or with --image-pull-secret.\n",
-			kube.SystemNamespace, o.config.PullSecret)
-	}
-}
-
-func (o *installOptions) try(ctx context.Context, s *session) error {
-	c := o.cluster
-	fmt.Fprintf(s.ErrOut, "Trying a pod in the namespace %s\n", c.namespace)
-	template, err := podspec.Load(ctx, c.core, c.namespace, "")
-	if err != nil {
-		return err
-	}
-	pods, err := s.openPool(pool.Options{ReadyTimeout: o.timeout + time.Second})
-	if err != nil {
-		return err
-	}
-	t := trial.Trial{Pool: pods, Template: template, Image: o.config.WrapperImage}
-	if o.config.PullSecret != "" {
-		t.Settings.PullSecrets = []string{o.config.PullSecret}
-	}
-	err = t.AwaitAdmission(ctx, o.config.WrapperImage)
-	if errors.Is(err, trial.ErrNoAdmission) {
-		return fmt.Errorf("after --timeout: %w", err)
-	}
-	if err != nil {
-		return err
-	}
-	if err := t.RoundTrip(ctx, o.config.WrapperImage); err != nil {
-		return fmt.Errorf("the webhook is installed, but a trial pod in the namespace %s failed: %w", c.namespace, err)
-	}
-	err = t.LookUp(ctx, o.config.WrapperImage)
-	switch {
-	case err == nil:
-	case image.IsDenied(err):
-		s.console.warn("the webhook has no login for this registry. For functions that are kept there, " +
-			"the plugin uses your Docker credentials; other pods need `install --pull-secrets-from NAMESPACE`")
-	default:
-		s.console.warn(fmt.Sprintf("the nodes can pull from this registry, but the webhook cannot read it: %v", err))
 	}
 	return nil
 }

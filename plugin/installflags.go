@@ -23,6 +23,7 @@ type installFlags struct {
 	allowed, networks, env, patches []string
 	cloud, pushOnly                 bool
 	reuseFlags                      bool
+	allowOpenRunner                 bool
 	// reusedPatches holds the content of the patches, if they come from the last install.
 	reusedPatches []string
 	dryRun        dryRunFlag
@@ -36,6 +37,8 @@ func (f *installFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.config.PullSecret, "image-pull-secret", "",
 		"The `NAME` of a Secret for that registry, in fnrunner-system and in your namespace")
 	flags.BoolVar(&f.config.WithRunner, "with-runner", false, "Deploy the runner too; without the flag, one that is there is kept")
+	flags.BoolVar(&f.allowOpenRunner, "allow-open-runner", false,
+		"Deploy the runner even where any pod could call it, for want of NetworkPolicy and client certificates")
 	flags.StringSliceVar(&f.config.PullSecretsFrom, "pull-secrets-from", nil,
 		"Let the webhook read pods' pull secrets in this `NAMESPACE`")
 	flags.StringSliceVar(&f.allowed, "allowed-images", nil, "Run only the functions of this `REPOSITORY`, or below PREFIX/*")

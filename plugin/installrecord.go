@@ -2,9 +2,11 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -37,6 +39,32 @@ func (o *installOptions) reuse(ctx context.Context, s *session, flags *pflag.Fla
 		}
 	}
 	return nil
+}
+
+// checkNothingDropped refuses to undo a setting of the last install that this one does not name.
+func (o *installOptions) checkNothingDropped(ctx context.Context, flags *pflag.FlagSet) error {
+	record, err := o.target.ReadRecord(ctx)
+	if errors.Is(err, install.ErrNotInstalled) || errors.Is(err, install.ErrNoRecord) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var dropped, clearing install.Record
+	for _, last := range record {
+		flag := flags.Lookup(last.Name)
+		// A runner stays without its flag.
+		if flag == nil || flag.Changed || last.Value == flag.DefValue || last.Name == "with-runner" {
+			continue
+		}
+		dropped = append(dropped, last)
+		clearing = append(clearing, install.Flag{Name: last.Name, Value: strings.Trim(flag.DefValue, "[]")})
+	}
+	if len(dropped) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the last install had %s, which this one would drop; keep that with --reuse-flags, or clear it with %s",
+		dropped, slices.Compact(clearing))
 }
 
 // dropEmptyValues lets --flag= clear a list that would be reused.

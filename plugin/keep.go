@@ -15,7 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// keepFlag is --keep-connection. Unset, a command still uses a connection that is kept, and with 0 it does not.
+// keepFlag is --keep-connection. A command without it uses no kept connection, whose login may be of another account.
 type keepFlag struct {
 	duration time.Duration
 	isSet    bool
@@ -51,11 +51,10 @@ func (s *session) joinKeptConnection(ctx context.Context, config *rest.Config, n
 		return nil
 	}
 	client, err := keepconn.Join(ctx, keepconn.Options{
-		Config:     config,
-		Identity:   s.identity(),
-		Namespace:  namespace,
-		Keep:       s.keep.duration,
-		OnlyShared: s.keep.isSet && s.keep.duration == 0,
+		Config:    config,
+		Identity:  s.identity(),
+		Namespace: namespace,
+		Keep:      s.keep.duration,
 	})
 	if err != nil && s.keep.duration > 0 && ctx.Err() == nil {
 		s.console.warn("the connection is not kept: " + err.Error())

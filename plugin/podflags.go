@@ -38,6 +38,7 @@ type podFlags struct {
 	concurrency, maxPods        int
 	service                     bool
 	rewrites                    []string
+	writable                    []string
 	registry                    registryFlags
 	scripts                     script.Policy
 }
@@ -59,6 +60,7 @@ func (f *podFlags) add(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.requests, "requests", nil, "Resource requests, such as cpu=100m,memory=256Mi (`NAME=AMOUNT`)")
 	flags.StringSliceVar(&f.limits, "limits", nil, "Resource limits, such as memory=4Gi (`NAME=AMOUNT`)")
 	flags.StringArrayVar(&f.secrets, "secret-mount", nil, "Mount a Secret read-only (`NAME:PATH`)")
+	flags.StringSliceVar(&f.writable, "writable", nil, "Let the function write to this `DIR` of its image, which is reset like /tmp")
 	flags.StringVar(&f.serviceAccount, "service-account", "", "Run as the ServiceAccount `NAME`, with its token")
 	flags.StringSliceVar(&f.pullSecrets, "image-pull-secret", nil, "The `NAME` of a Secret with which images are pulled")
 	flags.StringArrayVar(&f.labels, "pod-label", nil, "A label for the pods (`KEY=VALUE`)")
@@ -125,6 +127,10 @@ func (f *podFlags) settings() (s podspec.Settings, warnings []string, err error)
 		TTL:            f.ttl,
 		Concurrency:    f.concurrency,
 		Service:        f.service,
+		Writable:       f.writable,
+	}
+	for _, dir := range f.writable {
+		check("writable", podspec.CheckWritable(dir))
 	}
 	if f.wrapperImage != "" {
 		_, err := image.Parse(f.wrapperImage)

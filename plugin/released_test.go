@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -15,11 +14,7 @@ var flagRow = regexp.MustCompile("^\\| `(?:-(\\w), )?--([\\w-]+)(\\[=\\w+\\])?( 
 
 // TestReleasedCommandsStillExist holds the commands to the last release's reference.
 func TestReleasedCommandsStillExist(t *testing.T) {
-	released := os.Getenv("RELEASED")
-	if released == "" {
-		t.Skip("this needs the last release; run `make compat`")
-	}
-	reference, err := os.ReadFile(filepath.Join(released, "docs", "commands.md"))
+	reference, err := os.ReadFile("../test/compat/released/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"io"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -42,6 +46,35 @@ func verdicts(findings templating.Findings, hasFunction bool) []verdict {
 		}
 	}
 	return all
+}
+
+// An isolation says what a pod gives beyond what kpt on Docker does.
+type isolation struct {
+	Full       bool                `json:"full"`
+	Exemptions []podspec.Exemption `json:"exemptions,omitempty"`
+}
+
+// isolationOf returns nil for a pod with no function container.
+func isolationOf(pod *corev1.Pod) *isolation {
+	if templating.Function(pod) == nil {
+		return nil
+	}
+	exemptions := podspec.Exemptions(pod)
+	return &isolation{Full: len(exemptions) == 0, Exemptions: exemptions}
+}
+
+func (i *isolation) print(out io.Writer, margin string) {
+	if i == nil {
+		return
+	}
+	if i.Full {
+		fmt.Fprintf(out, "%sIsolation: full: no root, network or token, and nothing of any other call\n", margin)
+		return
+	}
+	fmt.Fprintf(out, "%sIsolation: loosened\n", margin)
+	for _, exemption := range i.Exemptions {
+		fmt.Fprintf(out, "%s  %s\n", margin, plaintext.Escape(exemption.What+" (by "+exemption.By+")"))
+	}
 }
 
 func printVerdicts(out io.Writer, all []verdict) {

@@ -64,6 +64,8 @@ func (fs Findings) Violations() Findings {
 // Check returns every departure from the contract, in the order of its points.
 func Check(pod *corev1.Pod) Findings {
 	c := checker{spec: &pod.Spec, index: functionIndex(&pod.Spec)}
+	_, hasPorchLabel := pod.Labels[PorchLabel]
+	c.hasOtherWrapper = hasPorchLabel && pod.Labels[EvaluatorLabel] != "true"
 	c.checkName()
 	if c.index >= 0 {
 		c.checkEntryPoint()
@@ -74,6 +76,7 @@ func Check(pod *corev1.Pod) Findings {
 		c.checkImageAndMount()
 		c.checkArgv()
 	}
+	slices.SortStableFunc(c.found, func(a, b Finding) int { return a.Point - b.Point })
 	return c.found
 }
 
@@ -116,6 +119,8 @@ type checker struct {
 	spec  *corev1.PodSpec
 	index int
 	found Findings
+	// hasOtherWrapper is set for a pod of Porch's, whose wrapper may have flags that ours lacks.
+	hasOtherWrapper bool
 }
 
 func (c *checker) add(point int, field, problem, remedy string) {
@@ -146,6 +151,7 @@ func (c *checker) checkName() {
 func (c *checker) checkEntryPoint() {
 	fn := c.function()
 	if isWrapped(fn) {
+		c.checkWrapperFlags()
 		return
 	}
 	namesWrapper := func(word string) bool { return strings.Contains(word, wrapperPath) }
@@ -159,6 +165,30 @@ func (c *checker) checkEntryPoint() {
 	}
 	c.add(2, c.field("command"), before+" comes before the wrapper, and a function's image need not have a shell",
 		"make the command ["+wrapperPath+"], or leave the wrapper out and it is filled in")
+}
+
+// wrapperFlags are all that the wrapper takes. Each has a value.
+var wrapperFlags = []string{"port", "max-request-body-size", "verbosity"}
+
+func (c *checker) checkWrapperFlags() {
+	words, _ := split(c.function())
+	for i := 0; i < len(words) && !c.hasOtherWrapper; i++ {
+		name, _, hasValue := strings.Cut(words[i], "=")
+		switch {
+		case !strings.HasPrefix(name, "-"):
+			c.add(4, c.field("args"), fmt.Sprintf(`%q is no flag of the wrapper's, and does not follow "--"`, words[i]),
+				`put "--" before the function's program`)
+			return
+		case !slices.Contains(wrapperFlags, strings.TrimPrefix(name[1:], "-")):
+			c.add(2, c.field("args"), fmt.Sprintf("the wrapper has no flag %q", name),
+				"its flags are --"+strings.Join(wrapperFlags, ", --")+`; the function's own go after "--" and its program`)
+			return
+		case !hasValue && i+1 == len(words):
+			c.add(2, c.field("args"), fmt.Sprintf("the wrapper's flag %s has no value", name), "give it one")
+		case !hasValue:
+			i++
+		}
+	}
 }
 
 func (c *checker) checkVolume() {

@@ -19,4 +19,4 @@ trap finish EXIT
 if [ -z "${KUBEBUILDER_ASSETS:-}" ] && command -v micromamba >/dev/null; then
   test/cluster/cluster.sh tools
 fi
-make --no-print-directory unit compat e2e e2e-release
+make --no-print-directory unit e2e e2e-release

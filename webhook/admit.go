@@ -14,6 +14,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -22,7 +23,7 @@ import (
 // An admitter holds what both steps of admission share.
 type admitter struct {
 	lookUp               func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
-	template             func(ctx context.Context) (*podspec.Template, []string)
+	template             func(ctx context.Context) (*podspec.Template, []string, error)
 	allowed              image.Allowlist
 	wrapperImage         string
 	wrapperArchitectures []string
@@ -91,6 +92,10 @@ func (a *admitter) validate(_ context.Context, _ admission.Request, pod *corev1.
 	if found := templating.Check(pod); len(found) > 0 {
 		return admission.Response{}, fmt.Errorf(
 			"another webhook changed the pod after fnrunner's, or that one was not reached: %w", found)
+	}
+	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
+		return admission.Response{}, fmt.Errorf("another webhook mounted %s after fnrunner's, and the wrapper would reset that; "+
+			"list it in the variable %s", strings.Join(unlisted, " and "), evaluator.EnvKeepMounts)
 	}
 	return admission.Allowed(""), nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
@@ -38,7 +39,7 @@ var testAdmitter = &admitter{
 			Architectures: []string{"arm64"},
 		}, nil
 	},
-	template:     func(context.Context) (*podspec.Template, []string) { return new(podspec.Template), nil },
+	template:     func(context.Context) (*podspec.Template, []string, error) { return new(podspec.Template), nil, nil },
 	wrapperImage: "wrapper", log: slog.New(slog.DiscardHandler), verdicts: newVerdicts(),
 }
 
@@ -92,6 +93,15 @@ func generate(seed int64) *corev1.Pod {
 	return pod
 }
 
+// lostFields returns what was set before and is not the same after, as a merge patch.
+func lostFields(before, after *corev1.SecurityContext) string {
+	if before == nil {
+		return ""
+	}
+	restored := must(jsonpatch.MergePatch(must(json.Marshal(after)), must(json.Marshal(before))))
+	return strings.Trim(string(must(jsonpatch.CreateMergePatch(restored, must(json.Marshal(after))))), "{}")
+}
+
 func TestGeneratedPodsLoseNothing(t *testing.T) {
 	admitted := 0
 	for seed := range int64(1500) {
@@ -123,6 +133,14 @@ func TestGeneratedPodsLoseNothing(t *testing.T) {
 			is.ReadinessProbe = nil
 		}
 		after.Annotations = nil
+		is.Env = is.Env[:len(was.Env)]
+		if lost := lostFields(was.SecurityContext, is.SecurityContext); lost != "" {
+			t.Fatalf("seed %d: the security context lost %s", seed, lost)
+		}
+		is.SecurityContext = was.SecurityContext
+		if before.Spec.AutomountServiceAccountToken == nil {
+			after.Spec.AutomountServiceAccountToken = nil
+		}
 		if before.Spec.Affinity == nil {
 			after.Spec.Affinity = nil
 		} else if before.Spec.Affinity.NodeAffinity == nil {

@@ -57,6 +57,9 @@ func (a *admitter) fillIn(
 	if err != nil {
 		return admission.Response{}, err
 	}
+	if err := completion.Isolate(); err != nil {
+		return admission.Response{}, err
+	}
 	if len(findings) > 0 && podspec.GetsDefaults(pod) {
 		if err := a.addDefaults(ctx, req.Namespace, completion, restrict); err != nil {
 			return admission.Response{}, err
@@ -80,9 +83,11 @@ func (a *admitter) addClusterTemplate(ctx context.Context, completion *podspec.C
 	if isPorchs || podspec.HasClusterTemplate(pod) || a.isWrapper(podspec.Image(pod)) {
 		return nil, nil
 	}
-	template, warnings := a.template(ctx)
-	more, err := completion.AddClusterTemplate(template)
-	return append(warnings, more...), err
+	template, warnings, err := a.template(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return warnings, completion.AddClusterTemplate(template)
 }
 
 func (a *admitter) lookUpArgv(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {

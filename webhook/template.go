@@ -1,10 +1,10 @@
 package webhook
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"sync"
 	"time"
 
@@ -13,6 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
@@ -30,53 +33,77 @@ type clusterTemplate struct {
 	log  *slog.Logger
 
 	mu sync.Mutex
-	// lastGood outlives a broken edit. broken is the fault of the ConfigMap's current resourceVersion.
+	// lastGood outlives a broken edit, and is nil until there is one. broken is the fault of the current resourceVersion.
 	lastGood        *podspec.Template
 	resourceVersion string
 	broken          error
+	// readAt is when the read began that all this is from.
+	readAt time.Time
 }
 
-// get never fails: it returns the last good template, which may be empty, with a warning.
-func (t *clusterTemplate) get(ctx context.Context) (*podspec.Template, []string) {
+// get falls back on the last good template, with a warning. With none it fails, since a pod would escape the rewrite rules.
+func (t *clusterTemplate) get(ctx context.Context) (*podspec.Template, []string, error) {
 	ctx, cancel := context.WithTimeout(ctx, templateReadLimit)
 	defer cancel()
+	begun := time.Now()
 	found, err := t.core.ConfigMaps(kube.SystemNamespace).Get(ctx, podspec.DefaultTemplate, metav1.GetOptions{})
-
+	if apierrors.IsNotFound(err) {
+		found, err = new(corev1.ConfigMap), nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if apierrors.IsNotFound(err) {
-		t.lastGood = nil
-		return new(podspec.Template), nil
-	}
 	if err == nil {
-		err = t.update(found)
+		// An answer that has been overtaken must not replace a newer one.
+		if begun.After(t.readAt) {
+			t.readAt = begun
+			t.update(found)
+		}
+		err = t.broken
 	}
-	template := cmp.Or(t.lastGood, new(podspec.Template))
-	if err == nil {
-		return template, nil
+	switch {
+	case err == nil:
+		return t.lastGood, nil, nil
+	case t.lastGood == nil:
+		return nil, nil, fmt.Errorf("%s cannot be used, and no pod is made without it: %w", podspec.ClusterSource, err)
 	}
-	outcome := "its last good version was used"
-	if t.lastGood == nil {
-		outcome = "it was left out"
-	}
-	return template, []string{fmt.Sprintf("%s cannot be used, so %s; run `kubectl fnrunner doctor`", podspec.ClusterSource, outcome)}
+	warning := podspec.ClusterSource + " cannot be used, so its last good version was; run `kubectl fnrunner doctor`"
+	return t.lastGood, []string{warning}, nil
 }
 
-func (t *clusterTemplate) update(found *corev1.ConfigMap) error {
-	if found.ResourceVersion == t.resourceVersion {
-		return t.broken
+func (t *clusterTemplate) update(found *corev1.ConfigMap) {
+	if found.ResourceVersion == t.resourceVersion && t.resourceVersion != "" {
+		return
 	}
 	template, err := podspec.ParseCluster(found)
 	t.resourceVersion = found.ResourceVersion
 	t.broken = err
-	if err != nil {
-		t.log.Error("cannot use the cluster's template", "error", err.Error())
-		return err
+	if err == nil {
+		t.lastGood = template
+		return
 	}
-	t.lastGood = template
-	return nil
+	t.log.Error("cannot use the cluster's template", "error", err.Error())
+	// To have had no template is no good version of one.
+	if t.lastGood != nil && t.lastGood.Source == "" {
+		t.lastGood = nil
+	}
 }
 
 func (t *clusterTemplate) follow(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) { t.get(ctx) }, templatePeriod)
+	wait.UntilWithContext(ctx, func(ctx context.Context) { _, _, _ = t.get(ctx) }, templatePeriod) // update logs a fault
+}
+
+// validateTemplate refuses an edit that would break the cluster's template.
+func validateTemplate(_ context.Context, req admission.Request) admission.Response {
+	edited := new(corev1.ConfigMap)
+	if err := kjson.Unmarshal(req.Object.Raw, edited); err != nil {
+		return admission.Errored(http.StatusBadRequest, fmt.Errorf("the object is not a ConfigMap: %w", err))
+	}
+	if req.Namespace != kube.SystemNamespace || edited.Name != podspec.DefaultTemplate {
+		return admission.Allowed("")
+	}
+	template, err := podspec.ParseCluster(edited)
+	if err != nil {
+		return admission.Denied(err.Error())
+	}
+	return admission.Allowed("").WithWarnings(template.Warnings...)
 }

@@ -30,6 +30,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/cloudauth"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
@@ -81,6 +83,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	register("/mutate", "mutate", a.mutate)
 	register("/mutate-restricted", "mutate", a.mutateRestricted)
 	register("/validate", "validate", a.validate)
+	server.Register("/validate-template", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: admission.HandlerFunc(validateTemplate)}))
 
 	log.Info("starting", "version", version.Version, "wrapperImage", opts.wrapperImage)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"syscall"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/wrapper"
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), wrapper.StopSignals()...)
 	err := wrapper.Run(ctx, os.Stderr, os.Args)
 	stop()
 	if err != nil {

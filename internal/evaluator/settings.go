@@ -19,9 +19,9 @@ const (
 	EnvToken = EnvPrefix + "TOKEN"
 	// EnvIdleTimeout is the duration without calls after which it exits 0.
 	EnvIdleTimeout = EnvPrefix + "IDLE_TIMEOUT"
-	// EnvConcurrency is the number of calls that may run at once.
+	// EnvConcurrency is the number of calls that may run at once: 1 if it is unset, and any number if it is 0.
 	EnvConcurrency = EnvPrefix + "CONCURRENCY"
-	// EnvLoopbackOnly, when true, serves calls on 127.0.0.1 alone.
+	// EnvLoopbackOnly, when true, refuses calls that do not come from 127.0.0.1, as port-forward's do.
 	EnvLoopbackOnly = EnvPrefix + "LOOPBACK_ONLY"
 	// EnvHealthPort is a second port that serves only health, on all addresses.
 	EnvHealthPort = EnvPrefix + "HEALTH_PORT"
@@ -31,9 +31,15 @@ const (
 	EnvPrestart = EnvPrefix + "PRESTART"
 	// EnvScratchDir is a directory that the wrapper empties between calls.
 	EnvScratchDir = EnvPrefix + "SCRATCH_DIR"
+	// EnvKeepMounts is a JSON list of the paths at which a pod has volumes of its author's. With it, the
+	// wrapper resets every other writable mount after each call. Without it, any mount might be somebody's data.
+	EnvKeepMounts = EnvPrefix + "KEEP_MOUNTS"
 	// EnvMountsDir is the directory that a call's files are unpacked into.
 	EnvMountsDir = EnvPrefix + "MOUNTS_DIR"
 )
+
+// WritableAnnotation lists, with commas, the directories of its image that a pod's function may write.
+const WritableAnnotation = "fnrunner.dev/writable"
 
 // A file can be mounted only if it exists before the container starts, so the
 // wrapper's copy step makes MaxFileMounts empty ones in MountsSubPath.

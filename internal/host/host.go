@@ -61,8 +61,6 @@ type Config struct {
 // Evaluators choose among the namespace's labelled pods.
 type Evaluators struct {
 	Selector string
-	// NeedNetwork rules out those whose function has none.
-	NeedNetwork bool
 }
 
 // Hints remember a guess from one run to the next. A wrong one costs only time.

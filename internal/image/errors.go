@@ -34,6 +34,9 @@ func reason(registry string, err error) error {
 	if own, ok := errors.AsType[refusal](err); ok {
 		return own
 	}
+	if host, ok := errors.AsType[cleartextError](err); ok {
+		return host
+	}
 	if limit, ok := errors.AsType[*rateLimit](err); ok {
 		return fmt.Errorf("%s: %w", registry, limit)
 	}

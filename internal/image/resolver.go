@@ -30,6 +30,8 @@ type Config struct {
 	Architectures []string
 	// NonRoot is set if every platform's USER is a number other than 0, as runAsNonRoot requires.
 	NonRoot bool
+	// UsesTmp is set if the steps that built the image name /tmp, and so may have left files there.
+	UsesTmp bool
 	// Warning is set if this is an earlier answer, because the registry is rate limiting.
 	Warning string
 }
@@ -80,9 +82,7 @@ type answer struct {
 
 // NewResolver returns a Resolver with an empty cache.
 func NewResolver(options Options) *Resolver {
-	if options.Transport == nil {
-		options.Transport = remote.DefaultTransport
-	}
+	options.Transport = options.RoundTripper()
 	return &Resolver{
 		options:  options,
 		answers:  lru.New(cacheSize),

@@ -51,6 +51,11 @@ func withEach[T any](
 	var refused error
 	for _, who := range identities {
 		result, err = inSession(r, repository, who, read)
+		// The image may be public.
+		if _, isWithheld := errors.AsType[cleartextError](err); isWithheld {
+			refused = err
+			continue
+		}
 		reply, answered := errors.AsType[*transport.Error](err)
 		if !answered || reply.StatusCode >= http.StatusInternalServerError {
 			return result, err

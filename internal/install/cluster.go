@@ -89,11 +89,17 @@ func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ..
 	return errors.Join(errs...)
 }
 
-// Apply creates or updates the objects.
-func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured) error {
+// Apply creates or updates the objects. It tells warn of one that the cluster refuses, and that can be done without.
+func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured, warn func(string)) error {
 	for _, object := range objects {
 		options := metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}
-		if _, err := c.resource(object).Apply(ctx, object.GetName(), object, options); err != nil {
+		_, err := c.resource(object).Apply(ctx, object.GetName(), object, options)
+		isForEverybody := object.GetKind() == "RoleBinding" && object.GetName() == clusterTemplateName
+		if isForEverybody && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) {
+			warn(fmt.Sprintf("not everybody may read the cluster's template, so the webhook adds it to their pods: %v", err))
+			continue
+		}
+		if err != nil {
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
 		}
 	}

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -38,8 +37,7 @@ func ParseRepository(text string, reach image.Options) (Repository, error) {
 		host = "docker.io"
 		path = strings.TrimSuffix(repository.RepositoryStr(), "/image")
 	}
-	return Repository{host: host, path: path, registry: repository.Registry, transport: cmp.Or(reach.Transport,
-		remote.DefaultTransport)}, nil
+	return Repository{host: host, path: path, registry: repository.Registry, transport: reach.RoundTripper()}, nil
 }
 
 // Host returns the registry's name.

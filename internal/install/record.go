@@ -19,6 +19,12 @@ import (
 // recordAnnotation is on the webhook's Deployment, so an install that keeps no record also removes the last one.
 const recordAnnotation = "fnrunner.dev/install-flags"
 
+// The errors of a cluster that has no Record.
+var (
+	ErrNotInstalled = errors.New("fnrunner is not installed; install it with --registry")
+	ErrNoRecord     = errors.New("the last install recorded no flags; give them once more, and they are recorded")
+)
+
 // A Record is the flags of an install, in order.
 type Record []Flag
 
@@ -34,7 +40,7 @@ type Flag struct {
 func RecordOf(webhook *appsv1.Deployment) (Record, error) {
 	text := webhook.Annotations[recordAnnotation]
 	if text == "" {
-		return nil, errors.New("the last install recorded no flags; give them once more, and they are recorded")
+		return nil, ErrNoRecord
 	}
 	var record Record
 	if err := json.Unmarshal([]byte(text), &record); err != nil {
@@ -47,7 +53,7 @@ func RecordOf(webhook *appsv1.Deployment) (Record, error) {
 func (c Cluster) ReadRecord(ctx context.Context) (Record, error) {
 	webhook, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, WebhookName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, errors.New("fnrunner is not installed; install it with --registry")
+		return nil, ErrNotInstalled
 	}
 	if err != nil {
 		return nil, kube.Explain(err)

@@ -141,3 +141,27 @@ func (c Cluster) awaitNamespaces(ctx context.Context, deleted []*unstructured.Un
 	}
 	return nil
 }
+
+// RemoveOrphanedAdmission is for after an install that failed. If no replica of the webhook serves, it deletes the
+// webhook's configurations, which would refuse every labelled pod. It reports whether there were any.
+func (c Cluster) RemoveOrphanedAdmission(ctx context.Context, objects []*unstructured.Unstructured) (bool, error) {
+	webhook, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, WebhookName, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, kube.Explain(err)
+	}
+	if err == nil && webhook.Status.AvailableReplicas > 0 {
+		return false, nil
+	}
+	removed := false
+	for _, object := range objects {
+		if !strings.HasSuffix(object.GetKind(), "WebhookConfiguration") {
+			continue
+		}
+		isOurs, err := c.deleteIfOurs(ctx, object)
+		if err != nil && !apierrors.IsNotFound(err) {
+			return removed, fmt.Errorf("deleting %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
+		}
+		removed = removed || isOurs
+	}
+	return removed, nil
+}

@@ -27,8 +27,13 @@ const (
 	// RunnerName names the runner's Deployment and Service.
 	RunnerName = "fnrunner-server"
 
+	// RunnerPort is the Service's, and FunctionsNamespace is where that runner's pods live.
+	RunnerPort         = "9445"
+	FunctionsNamespace = "fnrunner-functions"
+
 	partOfLabel, partOf = "app.kubernetes.io/part-of", "fnrunner"
 	pullSecretsName     = "fnrunner-pull-secrets"
+	clusterTemplateName = "fnrunner-cluster-template"
 	registryCAName      = "fnrunner-registry-ca"
 )
 

@@ -16,24 +16,21 @@ type Options struct {
 	Config    *rest.Config
 	Identity  Identity
 	Namespace string
-	// Keep, unless it is zero, starts a background process if there is none, and sets how long that may be idle.
+	// Keep, unless it is zero, has the command use a background process, and sets how long that may be idle.
 	Keep time.Duration
-	// OnlyShared rules out a background process that is there already.
-	OnlyShared bool
 }
 
 // Join returns nil if there is no server to go through. It does not log in.
 func Join(ctx context.Context, options Options) (*Client, error) {
 	shared := os.Getenv(SharedVariable)
-	hasBackground := !options.OnlyShared && checkPrivate(userDir()) == nil
-	if options.Keep == 0 && shared == "" && !hasBackground {
+	if options.Keep == 0 && shared == "" {
 		return nil, nil
 	}
 	c, err := newClient(options)
 	if err != nil {
 		return nil, err
 	}
-	if hasBackground && c.attach(socketOf(c.key), options.Keep) == nil {
+	if options.Keep > 0 && checkPrivate(userDir()) == nil && c.attach(socketOf(c.key), options.Keep) == nil {
 		return c, nil
 	}
 	if options.Keep > 0 {
@@ -42,7 +39,7 @@ func Join(ctx context.Context, options Options) (*Client, error) {
 		}
 		return c, nil
 	}
-	if shared != "" && checkPrivate(filepath.Dir(shared)) == nil && c.attach(shared, 0) == nil {
+	if checkPrivate(filepath.Dir(shared)) == nil && c.attach(shared, 0) == nil {
 		return c, nil
 	}
 	return nil, nil

@@ -46,7 +46,7 @@ func share(t *testing.T) (end func()) {
 // command joins and logs in, as one command does.
 func command(t *testing.T, config *rest.Config) (*Client, corev1client.CoreV1Interface) {
 	t.Helper()
-	c, err := Join(t.Context(), Options{Config: config, OnlyShared: true})
+	c, err := Join(t.Context(), Options{Config: config})
 	must(t, err)
 	t.Cleanup(c.Close)
 	must(t, c.Login(t.Context()))

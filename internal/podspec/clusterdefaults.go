@@ -7,35 +7,36 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // AddClusterTemplate rewrites the function's image, and lays the template below the pod.
-// The warnings say what of it could not be used.
-func (c *Completion) AddClusterTemplate(cluster *Template) (warnings []string, err error) {
+func (c *Completion) AddClusterTemplate(cluster *Template) error {
 	written, err := image.Parse(Image(c.Pod))
 	if err != nil || cluster.Source == "" {
-		return nil, nil //nolint:nilerr // a bad name is refused where it is looked up or pulled
+		return nil //nolint:nilerr // a bad name is refused where it is looked up or pulled
 	}
 	running, err := cluster.rewrites.Apply(written)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	ops, err := defaultsFor(c.Pod, layersFor(written, running, cluster.layers))
 	if err == nil {
 		err = c.apply(ClusterSource, ops)
 	}
 	if err != nil {
-		warnings = append(warnings, fmt.Sprintf("the defaults of %s do not fit this pod, and were left out: %v", ClusterSource, err))
+		return fmt.Errorf("the defaults of %s do not fit this pod: %w", ClusterSource, err)
 	}
 	if running != written {
 		rewrite := add(imagePointer(c.Pod), running.String())
 		if err := c.apply(rewriteSource, []templating.Operation{rewrite}); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return warnings, c.recordCluster(cluster, written, running)
+	return c.recordCluster(cluster, written, running)
 }
 
 func defaultsFor(pod *corev1.Pod, layers []templating.Layer) ([]templating.Operation, error) {
@@ -46,8 +47,6 @@ func defaultsFor(pod *corev1.Pod, layers []templating.Layer) ([]templating.Opera
 	if err != nil {
 		return nil, err
 	}
-	// The API server has dealt with the token before it calls a webhook.
-	defaults.Spec.AutomountServiceAccountToken = nil
 	delete(defaults.Labels, templating.PorchLabel)
 	makeSidecarsNative(defaults)
 	defaults.Spec.InitContainers = slices.DeleteFunc(defaults.Spec.InitContainers, func(c corev1.Container) bool {
@@ -103,6 +102,16 @@ func yieldSecurity(defaults, pod *corev1.Pod) {
 	}
 	if own.SeccompProfile != nil {
 		fn.SeccompProfile = nil
+	}
+	// Kubernetes refuses such a container unless it may escalate.
+	added := cmp.Or(ownFunction.Capabilities, new(corev1.Capabilities)).Add
+	if ptr.Deref(ownFunction.Privileged, false) || slices.Contains(added, "CAP_SYS_ADMIN") {
+		fn.AllowPrivilegeEscalation = nil
+	}
+	// Who allows root and names no uid means the image's.
+	if !ptr.Deref(cmp.Or(ownFunction.RunAsNonRoot, own.RunAsNonRoot), true) {
+		fn.RunAsUser = nil
+		fn.RunAsGroup = nil
 	}
 	if uid := cmp.Or(ownFunction.RunAsUser, own.RunAsUser); uid == nil || *uid != 0 {
 		return

@@ -2,7 +2,6 @@ package podspec
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +13,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
+
+// webhookSource is the layer of the webhook's own defaults.
+const webhookSource = "webhook"
 
 // A Completion gives a labelled pod what its author left out, step by step.
 type Completion struct {
@@ -105,21 +107,14 @@ func (c *Completion) AddReadinessProbe() error {
 	}
 	defaults := new(corev1.Pod)
 	defaults.Spec.Containers = []corev1.Container{{Name: fn.Name, ReadinessProbe: readinessProbe(healthCheck(c.Pod))}}
-	return c.apply("webhook", underlay(c.Pod, defaults))
+	return c.apply(webhookSource, underlay(c.Pod, defaults))
 }
 
 func healthCheck(pod *corev1.Pod) corev1.ProbeHandler {
 	if port, _ := strconv.ParseInt(setting(pod, evaluator.EnvHealthPort), 10, 32); port > 0 {
 		return corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(port)}}
 	}
-	fn := templating.Function(pod)
-	setsLoopback := slices.ContainsFunc(fn.Env, func(env corev1.EnvVar) bool { return env.Name == evaluator.EnvLoopbackOnly })
-	if !setsLoopback && len(fn.EnvFrom) == 0 {
-		return corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(Port(pod))}}
-	}
-	// The wrapper may listen on loopback alone, which the kubelet cannot reach.
-	command := []string{"/" + templating.ToolsVolume + "/grpc-health-probe", "-addr", fmt.Sprintf("127.0.0.1:%d", Port(pod))}
-	return corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: command}}
+	return corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(Port(pod))}}
 }
 
 // Restrict adds the settings that Pod Security's restricted level asks for. A container with
@@ -142,7 +137,7 @@ func (c *Completion) Restrict(isNonRoot func(image string) bool) error {
 	defaults := new(corev1.Pod)
 	defaults.Spec.InitContainers = restrictAll(c.Pod.Spec.InitContainers)
 	defaults.Spec.Containers = restrictAll(c.Pod.Spec.Containers)
-	return c.apply("webhook (Pod Security restricted)", underlay(c.Pod, defaults))
+	return c.apply(webhookSource+" (Pod Security restricted)", underlay(c.Pod, defaults))
 }
 
 // restricted leaves out what would override the pod's own settings, or contradict the container's.

@@ -51,8 +51,8 @@ func TestTheAuthorWinsOverTheClusterTemplate(t *testing.T) {
 				t.Fatal(err)
 			}
 			completion := podspec.Complete(podOf(t, c.own))
-			if warnings, err := completion.AddClusterTemplate(cluster); err != nil || len(warnings) > 0 {
-				t.Fatal(warnings, err)
+			if err := completion.AddClusterTemplate(cluster); err != nil {
+				t.Fatal(err)
 			}
 			if diff := cmp.Diff(podOf(t, c.want).Spec, completion.Pod.Spec); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)

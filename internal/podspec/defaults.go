@@ -2,14 +2,12 @@ package podspec
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -22,10 +20,7 @@ const (
 	// DependenciesVolume is filled before the function starts, and then stays as it is.
 	DependenciesVolume = "fnrunner-dependencies"
 
-	healthPort    = 9447
-	nobody        = 65534
-	scratchVolume = "fnrunner-tmp"
-	scratchDir    = "/tmp"
+	healthPort = 9447
 )
 
 func defaultResources() corev1.ResourceRequirements {
@@ -38,59 +33,27 @@ func defaultResources() corev1.ResourceRequirements {
 	}
 }
 
-func defaultPod(image string, asPorch bool) *corev1.Pod {
+// defaultPod is what a Spec's layers are laid over: an isolated pod that a pool can manage.
+func defaultPod(image string, settings Settings) *corev1.Pod {
 	pod := isolatedPod(image)
-	if fn := &pod.Spec.Containers[0]; asPorch {
+	pod.Annotations = map[string]string{
+		// An emptyDir would otherwise keep the autoscaler from removing the node.
+		"cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+		"kubectl.kubernetes.io/default-container":        templating.FunctionContainer,
+	}
+	pod.Spec.EnableServiceLinks = new(false)
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
+	if settings.TokenOfNamedAccount {
 		pod.Spec.AutomountServiceAccountToken = nil
-		pod.Spec.EnableServiceLinks = nil
-		pod.Spec.SecurityContext = nil
-		pod.Spec.Volumes = nil
-		fn.SecurityContext = nil
-		fn.VolumeMounts = nil
-		fn.Resources = corev1.ResourceRequirements{}
-		setEnv(fn, evaluator.EnvConcurrency, "0")
 	}
+	fn := &pod.Spec.Containers[0]
+	fn.ImagePullPolicy = corev1.PullIfNotPresent
+	fn.Resources = defaultResources()
+	fn.ReadinessProbe = readinessProbe(corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: healthPort}})
+	fn.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
+	setEnv(fn, evaluator.EnvIdleTimeout, DefaultTTL.String())
+	setEnv(fn, evaluator.EnvHealthPort, strconv.Itoa(healthPort))
 	return pod
-}
-
-func isolatedPod(image string) *corev1.Pod {
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
-			// An emptyDir would otherwise keep the autoscaler from removing the node.
-			"cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
-			"kubectl.kubernetes.io/default-container":        templating.FunctionContainer,
-		}},
-		Spec: corev1.PodSpec{
-			AutomountServiceAccountToken: new(false),
-			EnableServiceLinks:           new(false),
-			NodeSelector:                 map[string]string{corev1.LabelOSStable: "linux"},
-			SecurityContext: &corev1.PodSecurityContext{
-				RunAsUser: new(int64(nobody)), RunAsGroup: new(int64(nobody)), RunAsNonRoot: new(true),
-				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-			},
-			Volumes: []corev1.Volume{{Name: scratchVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}},
-			Containers: []corev1.Container{{
-				Name: templating.FunctionContainer, Image: image, ImagePullPolicy: corev1.PullIfNotPresent,
-				Env: []corev1.EnvVar{
-					{
-						Name:      evaluator.EnvPodUID,
-						ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.uid"}},
-					},
-					{Name: evaluator.EnvIdleTimeout, Value: DefaultTTL.String()},
-					{Name: evaluator.EnvConcurrency, Value: "1"},
-					{Name: evaluator.EnvHealthPort, Value: strconv.Itoa(healthPort)},
-				},
-				Resources:      defaultResources(),
-				VolumeMounts:   []corev1.VolumeMount{{Name: scratchVolume, MountPath: scratchDir}},
-				ReadinessProbe: readinessProbe(corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: healthPort}}),
-				SecurityContext: &corev1.SecurityContext{
-					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-					Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-				},
-				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-			}},
-		},
-	}
 }
 
 func readinessProbe(handler corev1.ProbeHandler) *corev1.Probe {
@@ -120,10 +83,13 @@ func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 	makeSidecarsNative(pod)
 	fn := &pod.Spec.Containers[0]
 
-	if isScratchOurs(pod, fn) {
-		setEnv(fn, evaluator.EnvScratchDir, scratchDir)
-		if seesOnlyScratch(pod, fn) && setting(pod, evaluator.EnvPrestart) == "" {
-			setEnv(fn, evaluator.EnvPrestart, "true")
+	if pod.Spec.AutomountServiceAccountToken == nil && hasDefaultAccount(pod) {
+		pod.Spec.AutomountServiceAccountToken = new(settings.ServiceAccount != "")
+	}
+	// Porch's template mounts it writable, and a function could then replace the wrapper.
+	for i, m := range fn.VolumeMounts {
+		if m.Name == templating.ToolsVolume && m.SubPath == "" {
+			fn.VolumeMounts[i].ReadOnly = true
 		}
 	}
 	setEnv(fn, evaluator.EnvNoNetwork, strconv.FormatBool(!settings.Network))
@@ -136,28 +102,6 @@ func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 		}
 	}
 	return warnings
-}
-
-// isScratchOurs reports whether /tmp is still our emptyDir, and no other container's too.
-func isScratchOurs(pod *corev1.Pod, fn *corev1.Container) bool {
-	isScratch := func(m corev1.VolumeMount) bool { return m.Name == scratchVolume }
-	isAtTmp := func(m corev1.VolumeMount) bool { return isScratch(m) && path.Clean(m.MountPath) == scratchDir }
-	isEmptyDir := func(v corev1.Volume) bool { return v.Name == scratchVolume && v.EmptyDir != nil }
-	mountsScratch := func(c corev1.Container) bool { return slices.ContainsFunc(c.VolumeMounts, isScratch) }
-	return slices.ContainsFunc(fn.VolumeMounts, isAtTmp) &&
-		slices.ContainsFunc(pod.Spec.Volumes, isEmptyDir) &&
-		!slices.ContainsFunc(pod.Spec.InitContainers, mountsScratch)
-}
-
-// seesOnlyScratch reports whether nothing that the function can read may change
-// between two calls, so that it makes no difference when its process starts.
-func seesOnlyScratch(pod *corev1.Pod, fn *corev1.Container) bool {
-	is := func(flag *bool, want bool) bool { return flag != nil && *flag == want }
-	return is(pod.Spec.AutomountServiceAccountToken, false) && fn.SecurityContext != nil &&
-		is(fn.SecurityContext.ReadOnlyRootFilesystem, true) &&
-		!slices.ContainsFunc(fn.VolumeMounts, func(m corev1.VolumeMount) bool {
-			return m.Name != scratchVolume && m.Name != templating.ToolsVolume && m.Name != DependenciesVolume
-		})
 }
 
 // yieldDefaultResources moves a default that contradicts a figure of the user's.

@@ -97,7 +97,7 @@ func Port(pod *corev1.Pod) int {
 
 // Concurrency returns the number of calls that a pod runs at once; 0 is any number.
 func Concurrency(pod *corev1.Pod) int {
-	n, _ := strconv.Atoi(setting(pod, evaluator.EnvConcurrency))
+	n, _ := strconv.Atoi(cmp.Or(setting(pod, evaluator.EnvConcurrency), "1"))
 	return max(n, 0)
 }
 

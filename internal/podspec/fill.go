@@ -51,13 +51,30 @@ func Patch(pod *corev1.Pod, wrapper Wrapper, config image.Config) ([]templating.
 	if err != nil {
 		return nil, nil, err
 	}
-	return append(ops, rule...), warnings, nil
+	ops, err = withSeeder(pod, append(ops, rule...), config)
+	return ops, warnings, err
 }
 
-func imagePointer(pod *corev1.Pod) string {
+// withSeeder adds to a patch the init container that keeps the image's files in the workspace. Only our own wrapper can be that.
+func withSeeder(pod *corev1.Pod, ops []templating.Operation, config image.Config) ([]templating.Operation, error) {
+	dirs := seededDirs(pod, config)
+	inits := pod.Spec.InitContainers
+	if len(dirs) == 0 || containerNamed(inits, templating.CopyContainer).Image != "" || containerNamed(inits, seedContainer).Name != "" {
+		return ops, nil
+	}
+	filled, err := templating.Apply(pod, ops)
+	if err != nil {
+		return nil, err
+	}
+	return append(ops, add("/spec/initContainers/-", seeder(templating.Function(filled), dirs))), nil
+}
+
+func imagePointer(pod *corev1.Pod) string { return functionPointer(pod) + "/image" }
+
+func functionPointer(pod *corev1.Pod) string {
 	name := templating.Function(pod).Name
 	index := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
-	return fmt.Sprintf("/spec/containers/%d/image", index)
+	return fmt.Sprintf("/spec/containers/%d", index)
 }
 
 // Fill returns a copy of the pod with its Patch applied.

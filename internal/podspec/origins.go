@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 )
 
 const (
@@ -43,6 +45,9 @@ func traceOrigins(base *corev1.Pod, stages []stage) string {
 	setBy := map[string]int{}
 	before := flatten(base)
 	for i, s := range stages {
+		if i+1 < len(stages) && stages[i+1].source == s.source { // its steps count as one
+			continue
+		}
 		after := flatten(s.pod)
 		for _, path := range slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
 			if before[path] != after[path] {
@@ -72,7 +77,9 @@ func flatten(pod *corev1.Pod) map[string]string {
 	values := map[string]string{}
 	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(pod) // the API's types always convert
 	flattenInto(values, "", content)
-	maps.DeleteFunc(values, func(path, _ string) bool { return strings.HasPrefix(path, "metadata.annotations.fnrunner.dev/") })
+	maps.DeleteFunc(values, func(path, _ string) bool {
+		return strings.HasPrefix(path, "metadata.annotations.fnrunner.dev/") && !strings.HasSuffix(path, evaluator.WritableAnnotation)
+	})
 	return values
 }
 

@@ -74,6 +74,9 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
 		return nil, warnings, violations
 	}
+	if err := arrangeWorkspace(pod); err != nil {
+		return nil, warnings, err
+	}
 
 	// Only pods that are left to the webhook carry a label that it, or Porch, selects.
 	delete(pod.Labels, templating.PorchLabel)
@@ -105,12 +108,12 @@ func merge(running image.Ref, settings Settings, sources []namedLayer) (*corev1.
 	for _, source := range sources {
 		layers = append(layers, source.layers...)
 	}
-	return templating.Merge(defaultPod(running.String(), settings.AsPorch), layers)
+	return templating.Merge(defaultPod(running.String(), settings), layers)
 }
 
 // originsOf builds the pod again, a source at a time.
 func originsOf(written, running image.Ref, settings Settings, sources []namedLayer) string {
-	pod := defaultPod(running.String(), settings.AsPorch)
+	pod := defaultPod(running.String(), settings)
 	stages := []stage{{source: rewriteSource, pod: pod}}
 	for i, source := range sources {
 		pod, _, _ = merge(running, settings, sources[:i+1]) // a later source may mend a violation
@@ -119,7 +122,7 @@ func originsOf(written, running image.Ref, settings Settings, sources []namedLay
 	pod = pod.DeepCopy()
 	settings.apply(pod)
 	stages = append(stages, stage{source: "flags", pod: pod})
-	return traceOrigins(defaultPod(written.String(), settings.AsPorch), stages)
+	return traceOrigins(defaultPod(written.String(), settings), stages)
 }
 
 // setHash uses the objects' protobuf form, which has sorted maps and needs no reflection.
@@ -178,6 +181,9 @@ func (s *Spec) Name(slot int) string {
 func (s *Spec) Wrapper() Wrapper {
 	return Wrapper{Image: s.WrapperImage, Architectures: s.wrapperArchitectures}
 }
+
+// Grants returns what the pods give their function beyond the isolation.
+func (s *Spec) Grants() []string { return Grants(s.pod) }
 
 // Port returns the port on which the pods serve calls.
 func (s *Spec) Port() int { return Port(s.pod) }

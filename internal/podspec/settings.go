@@ -37,6 +37,7 @@ type Settings struct {
 	PullSecrets         []string
 	Secrets             []SecretMount
 	Mounts              []Mount
+	Writable            []string
 	User                *User
 
 	TTL         time.Duration
@@ -45,9 +46,8 @@ type Settings struct {
 	Network, Service bool
 	// Token keeps a pod that the cluster can reach to the callers who can read its spec.
 	Token bool
-	// AsPorch starts from Porch's defaults: the image's user, a token, a
-	// writable root, no resources, and any number of calls at once.
-	AsPorch bool
+	// TokenOfNamedAccount gives the function the token of an account that a layer names, as Porch does.
+	TokenOfNamedAccount bool
 	// Edit, if set, has the last word on the merged pod.
 	Edit func(*corev1.Pod)
 	// Salt gives the pods an identity that no other caller shares.
@@ -91,6 +91,10 @@ func (s Settings) apply(pod *corev1.Pod) {
 	}
 	for key, value := range s.Annotations {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value)
+	}
+	if len(s.Writable) > 0 {
+		dirs := slices.Concat(writableDirs(pod), s.Writable)
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, evaluator.WritableAnnotation, strings.Join(dirs, ","))
 	}
 	fn.Resources.Requests = override(fn.Resources.Requests, s.Requests)
 	fn.Resources.Limits = override(fn.Resources.Limits, s.Limits)

@@ -154,6 +154,10 @@ func (f *Function) release(a assignment, err error) {
 	f.update(func(l *ledger) {
 		r.calls--
 		r.releasedAt = time.Now()
+		if err == nil {
+			l.noteAnswer(r, r.releasedAt)
+		}
+		r.busySince = r.releasedAt
 		if errors.Is(err, errUnreachable) {
 			l.noteSilence(r.pod, time.Now())
 		}

@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
@@ -33,6 +35,9 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if s.nodeToAvoid != "" {
 		podspec.AvoidNode(wanted, s.nodeToAvoid)
 	}
+	if injected := p.injectedMounts.Load(); injected != nil {
+		podspec.KeepMounts(wanted, *injected)
+	}
 	s.turn.await(ctx)
 	pod, created, err := s.createOrGet(ctx, wanted)
 	if err != nil {
@@ -44,6 +49,12 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if pod.Labels[podspec.HashLabel] != spec.Hash {
 		return nil, fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
 			"delete it, or use another namespace", pod.Name)
+	}
+	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
+		p.discard(pod)
+		known := ptr.Deref(p.injectedMounts.Load(), nil)
+		p.injectedMounts.Store(new(slices.Concat(known, unlisted)))
+		return nil, errGone
 	}
 	found := templating.Check(pod)
 	if len(found) == 0 {

@@ -22,6 +22,10 @@ const (
 	busyNoticeAfter = time.Second
 	// recently is how long a listing, or a pod's refusal, is grounds to add a pod.
 	recently = time.Second
+	// podStartTime is about what a pod takes to start on a node that has its image.
+	podStartTime = 1500 * time.Millisecond
+	// decidePeriod is how often calls that wait are looked at again, since time alone can make a pod worth its start.
+	decidePeriod = 100 * time.Millisecond
 	// maxDoublings bounds the growth of the backoff.
 	maxDoublings = 4
 )
@@ -38,6 +42,8 @@ type decision struct {
 	// create holds slots.
 	create     []int
 	disconnect []*record
+	// again asks for another decision soon, even if nothing happens.
+	again bool
 }
 
 // An assignment gives a call to a pod.
@@ -86,7 +92,7 @@ func decide(l *ledger, now time.Time) decision {
 	}
 	pending := len(l.inState(starting))
 	if !l.isBackingOff(now) {
-		d.addPods(l, l.shortfall(load, unserved, now), limitFor(l.policy, unserved), now)
+		d.grow(l, load, unserved, now)
 	} else if pending == 0 {
 		// A call goes on waiting for the pods that there are.
 		d.fail = slices.DeleteFunc(slices.Clone(unserved), func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
@@ -95,6 +101,25 @@ func decide(l *ledger, now time.Time) decision {
 		d.sendAhead(load, unserved)
 	}
 	return d
+}
+
+func (d *decision) grow(l *ledger, load load, unserved []*waiter, now time.Time) {
+	limit := limitFor(l.policy, unserved)
+	count := l.shortfall(load, unserved, now)
+	if len(load) > 0 && l.policy.MaxPodsIfSlow > limit {
+		d.again = len(unserved) > 0
+		if worthwhile := l.podsWorthStarting(unserved, now); worthwhile > 0 {
+			count = worthwhile
+			limit = l.policy.MaxPodsIfSlow
+		}
+	}
+	d.addPods(l, count, limit, now)
+}
+
+// podsWorthStarting counts one for each start's time that the calls which wait would take, less those on their way.
+func (l *ledger) podsWorthStarting(unserved []*waiter, now time.Time) int {
+	work := time.Duration(len(unserved)) * l.expectedCallTime(now)
+	return min(int(work/podStartTime), len(unserved)) - len(l.inState(starting))
 }
 
 // mayGrow reports whether a call that waits may yet get a pod of its own.

@@ -57,7 +57,7 @@ func (p *Pool) clearAway(pod *corev1.Pod) bool {
 	if !podspec.IsOurs(pod) || stage == podstate.Terminating {
 		return false
 	}
-	if stage <= podstate.Ready && len(templating.Check(pod)) == 0 {
+	if stage <= podstate.Ready && len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 {
 		return false
 	}
 	isFree := p.discard(pod)

@@ -26,6 +26,8 @@ const maxVanished = 8
 type Policy struct {
 	// MaxPods bounds the pods that load creates. Pods that exist are used anyway.
 	MaxPods int
+	// MaxPodsIfSlow, if it is higher, bounds those that are created because the calls that wait would take longer than a pod's start.
+	MaxPodsIfSlow int
 	// GrowAt is the load at which a pod is added: the calls that wait or, for pods
 	// that run any number at once, the calls in the least busy one. Zero means 1.
 	GrowAt int
@@ -59,6 +61,8 @@ type Function struct {
 	vanished int
 	// turn is the Function's place in the order of creation, until its first start has a pod.
 	turn *turn
+	// reminder is set while a later decision is due.
+	reminder *time.Timer
 	// wantedAt is when a caller last asked the Pool for this Function.
 	wantedAt time.Time
 }
@@ -110,6 +114,9 @@ func (f *Function) carryOut(d decision) {
 		r := &record{name: f.spec.Name(slot)}
 		l.pods = append(l.pods, r)
 		f.begin(r, slot)
+	}
+	if d.again && f.reminder == nil {
+		f.reminder = time.AfterFunc(decidePeriod, func() { f.update(func(*ledger) { f.reminder = nil }) })
 	}
 	if !l.listing {
 		f.turn.end()

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -45,6 +46,8 @@ type record struct {
 	calls int
 	// assigned counts all the calls that it has been given.
 	assigned int
+	// busySince is when the call that it runs for us began, as far as we know.
+	busySince time.Time
 	// releasedAt is when the last of them ended.
 	releasedAt time.Time
 	// busyAt is when the pod last turned us away for other callers' calls, if it has served none of ours since.
@@ -92,6 +95,8 @@ type ledger struct {
 	// listedAt is when the last listing arrived. It is zero if a pod has gone since.
 	listedAt time.Time
 	failure  startFailure
+	// callTime is a moving average of how long the calls have taken.
+	callTime time.Duration
 	// backToBack counts the calls in a row that came to a pod which had had no rest.
 	backToBack int
 	// silentNode is that of the last pod which gave no sign of life, at silentSince.
@@ -148,10 +153,33 @@ func (l *ledger) waitingCalls() int {
 func (r *record) rest(now time.Time) time.Duration { return min(now.Sub(r.releasedAt), prestartTime) }
 
 func (l *ledger) noteAssignment(r *record, now time.Time) {
+	if r.calls == 0 {
+		r.busySince = now
+	}
 	l.backToBack++
 	if r.rest(now) == prestartTime {
 		l.backToBack = 0
 	}
+}
+
+// noteAnswer is for a call that a pod has run to its end.
+func (l *ledger) noteAnswer(r *record, now time.Time) {
+	took := now.Sub(r.busySince)
+	l.callTime = (3*cmp.Or(l.callTime, took) + took) / 4
+}
+
+// expectedCallTime also heeds the calls under way, which may be the first, or may hang.
+func (l *ledger) expectedCallTime(now time.Time) time.Duration {
+	var running []time.Duration
+	for _, r := range l.inState(ready) {
+		if r.calls > 0 {
+			running = append(running, now.Sub(r.busySince))
+		}
+	}
+	if len(running) == 0 {
+		return l.callTime
+	}
+	return max(l.callTime, slices.Min(running))
 }
 
 func (l *ledger) noteFailure(err error, now time.Time) {
@@ -194,7 +222,7 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 
 // isLive reports whether a pod of ours serves, or is on its way to.
 func isLive(pod *corev1.Pod) bool {
-	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready
+	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready && len(podspec.UnlistedMounts(pod)) == 0
 }
 
 func (l *ledger) isLiveIn(pods []*corev1.Pod, wanted *corev1.Pod) bool {

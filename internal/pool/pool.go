@@ -79,6 +79,8 @@ type Pool struct {
 	earlyListings sync.Map
 	// assignsUIDs is set once the cluster has refused our default uid.
 	assignsUIDs atomic.Bool
+	// injectedMounts are those that the cluster's other webhooks have added to our pods, and that no wrapper may reset.
+	injectedMounts atomic.Pointer[[]string]
 	// closing keeps work from being added while Close waits for it.
 	closing sync.RWMutex
 	work    sync.WaitGroup

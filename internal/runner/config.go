@@ -86,7 +86,11 @@ func (p *pods) reload(ctx context.Context) {
 }
 
 func (p *pods) reloadTemplate(ctx context.Context, next *config) {
-	cluster := p.readClusterTemplate(ctx, next.template.Cluster())
+	cluster, err := p.readClusterTemplate(ctx, next.template.Cluster())
+	if err != nil {
+		next.err = err
+		return
+	}
 	next.template = next.template.Over(cluster)
 	template, err := p.readTemplate(ctx, next.template)
 	if err == nil {
@@ -100,16 +104,17 @@ func (p *pods) reloadTemplate(ctx context.Context, next *config) {
 	}
 }
 
-// readClusterTemplate keeps the last good one. Without fnrunner's own installation, nobody may read it.
-func (p *pods) readClusterTemplate(ctx context.Context, before *podspec.Template) *podspec.Template {
+// readClusterTemplate keeps the last good one, and fails if there is none. Without fnrunner's own installation, nobody may read it.
+func (p *pods) readClusterTemplate(ctx context.Context, before *podspec.Template) (*podspec.Template, error) {
 	template, err := podspec.LoadCluster(ctx, p.core)
-	if err == nil {
-		return template
+	if err == nil || isAbsent(err, before != nil) {
+		return template, nil
 	}
-	if !isAbsent(err, before != nil) {
-		p.logError("cannot read the cluster's template", err)
+	p.logError("cannot read the cluster's template", err)
+	if before == nil || (before.Source == "" && errors.Is(err, podspec.ErrBrokenClusterTemplate)) {
+		return nil, err
 	}
-	return before
+	return before, nil
 }
 
 func readPodCache(name string) ([]podCacheEntry, error) {
@@ -133,6 +138,9 @@ func (p *pods) readTemplate(ctx context.Context, before podspec.Template) (podsp
 	return podspec.LoadRunnerTemplate(ctx, p.core, p.opts.namespace, before.IsPodTemplate())
 }
 
+// podsForOneOfPorchs makes up for running one call at a time. Porch's limits count pods that run any number at once.
+const podsForOneOfPorchs = 16
+
 // publicPrefixes are where Porch takes images to need no pull secret.
 var publicPrefixes = []string{"gcr.io/kpt-fn/", image.DefaultPrefix + "/"}
 
@@ -141,7 +149,8 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		WrapperImage:         o.wrapperImage,
 		WrapperArchitectures: version.Architectures(),
 		Service:              true,
-		AsPorch:              !o.harden,
+		Token:                true,
+		TokenOfNamedAccount:  !o.harden,
 		Network:              !o.harden,
 		TTL:                  o.ttl,
 	}
@@ -174,6 +183,9 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 			settings.Edit = e.TemplateOverrides.apply
 			break
 		}
+	}
+	if !o.harden {
+		policy.MaxPodsIfSlow = policy.MaxPods * podsForOneOfPorchs
 	}
 	return settings, policy
 }

@@ -58,7 +58,8 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 	flags.DurationVar(&o.ttl, "pod-ttl", 30*time.Minute, "how long a pod may be idle before it exits")
 	flags.DurationVar(&o.scanInterval, "scan-interval", time.Minute, "how often finished pods are deleted")
 	flags.IntVar(&o.growAt, "max-waitlist-length", 2, "load at which a function gets another pod")
-	flags.IntVar(&o.maxPods, "max-parallel-pods-per-function", 1, "how many pods a function may grow to")
+	flags.IntVar(&o.maxPods, "max-parallel-pods-per-function", 1,
+		"how many pods a function may grow to; without --harden, 16 times as many if its calls are slow")
 	flags.IntVar(&o.retries, "max-grpc-retries", 2, "how often a function without network is run again after losing its pod")
 	for _, name := range []string{"enable-private-registries", "enable-private-registry"} {
 		flags.BoolVar(&o.private, name, false, "use the Docker config at --registry-auth-secret-path")
@@ -72,8 +73,7 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 }
 
 func (o *options) addOwnFlags(flags *flag.FlagSet) {
-	flags.BoolVar(&o.harden, "harden", false,
-		"run functions as nobody, with no network, no token, a read-only root and one call at a time")
+	flags.BoolVar(&o.harden, "harden", false, "also deny functions the network, and the token of an account that a template names")
 	flags.StringVar(&o.dial, "dial", string(pool.Auto), "pod, service, or auto: through the Service if a mesh has added a sidecar")
 	flags.IntVar(&o.maxQueue, "max-queue-length", 256, "how many calls may wait for one function")
 	flags.DurationVar(&o.readyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout, "how long a pod may take to start")

@@ -9,7 +9,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,6 +19,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -35,7 +39,9 @@ type Trial struct {
 	Image string
 }
 
-var echoArgv = []string{"/wrapper-server/wrapper-server", "echo"}
+const wrapperInImage = "/wrapper-server/wrapper-server"
+
+var echoArgv = []string{wrapperInImage, "echo"}
 
 func (t Trial) spec(name string, argv []string) (*podspec.Spec, error) {
 	ref, err := image.Parse(name)
@@ -82,19 +88,54 @@ func (t Trial) LookUp(ctx context.Context, name string) error {
 
 // RoundTrip makes one call to a pod of its own.
 func (t Trial) RoundTrip(ctx context.Context, wrapperImage string) error {
+	sent := rand.Text()
+	answer, err := t.call(ctx, wrapperImage, echoArgv, sent)
+	if err == nil && answer != sent {
+		return fmt.Errorf("the answer was %q, and not what was sent", answer)
+	}
+	return err
+}
+
+func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, input string) (string, error) {
+	spec, err := t.spec(wrapperImage, argv)
+	if err != nil {
+		return "", err
+	}
+	call := evaluator.Call{Stdin: []byte(input), Timeout: 30 * time.Second}
+	out, err := t.Pool.Function(spec, pool.Policy{Disposable: true}).Evaluate(ctx, call, nil)
+	if err == nil && out.ExitCode != 0 {
+		return "", fmt.Errorf("the trial's function exited with code %d: %s", out.ExitCode, bytes.TrimSpace(out.Stderr))
+	}
+	return string(out.Stdout), err
+}
+
+// Reaches reports whether a pod of the namespace is let in by the runner, or the wrapper, at a HOST:PORT.
+func (t Trial) Reaches(ctx context.Context, wrapperImage, address string) (bool, error) {
+	t.Settings.Network = true
+	answer, err := t.call(ctx, wrapperImage, []string{wrapperInImage, "reach", address}, "")
+	return answer != "closed", err
+}
+
+// PodsReachEachOther tries that with two pods of the namespace. Below a NetworkPolicy that forbids it, this tests the policy.
+func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (bool, error) {
 	spec, err := t.spec(wrapperImage, echoArgv)
 	if err != nil {
-		return err
+		return false, err
 	}
-	call := evaluator.Call{Stdin: []byte(rand.Text()), Timeout: 30 * time.Second}
-	out, err := t.Pool.Function(spec, pool.Policy{Disposable: true}).Evaluate(ctx, call, nil)
+	pods, err := t.Pool.Function(spec, pool.Policy{Disposable: true}).Warm(ctx, 1, nil)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if out.ExitCode != 0 || !bytes.Equal(out.Stdout, call.Stdin) {
-		return fmt.Errorf("the answer was not what was sent: exit code %d, stderr %q", out.ExitCode, out.Stderr)
+	// The pod answers before its status has its address.
+	target := pods[0]
+	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		target, err = t.Pool.Client().Pods(pods[0].Namespace).Get(ctx, pods[0].Name, metav1.GetOptions{})
+		return err == nil && target.Status.PodIP != "", err
+	})
+	if err != nil {
+		return false, err
 	}
-	return nil
+	return t.Reaches(ctx, wrapperImage, net.JoinHostPort(target.Status.PodIP, strconv.Itoa(spec.Port())))
 }
 
 // ErrNoAdmission means that the time ran out in AwaitAdmission.

@@ -1,11 +1,13 @@
 package wrapper
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,10 +26,12 @@ type config struct {
 	concurrency, healthPort           int
 	loopbackOnly, noNetwork, prestart bool
 	scratchDir, mountsDir             string
+	// keptMounts is nil unless the pod has said which of its mounts are its author's.
+	keptMounts []string
 }
 
 func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
-	var c config
+	c := config{concurrency: 1}
 	flags := flag.NewFlagSet("wrapper-server [flags] -- FUNCTION [ARG...]", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	flags.IntVar(&c.port, "port", evaluator.Port, "port to serve on")
@@ -37,7 +41,7 @@ func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
 		return c, err
 	}
 	c.argv = flags.Args()
-	if len(c.argv) == 0 {
+	if len(c.argv) == 0 || !slices.Contains(args[:len(args)-len(c.argv)], "--") {
 		return c, errors.New(`no function to run: its argv must follow "--"`)
 	}
 	var errs []error
@@ -60,8 +64,16 @@ func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
 	return c, errors.Join(errs...)
 }
 
-// set ignores unknown keys, which a newer client or a Service link may have added.
+// isServiceLink holds for the NAME_PORT that the kubelet sets for each Service, such as fnrunner-health.
+func isServiceLink(key, value string) bool {
+	return strings.HasSuffix(key, "_PORT") && strings.Contains(value, "://")
+}
+
+// set ignores the variables of Services, and any other that it does not know.
 func (c *config) set(key, value string) (err error) {
+	if isServiceLink(key, value) {
+		return nil
+	}
 	switch key {
 	case evaluator.EnvPodUID:
 		c.podUID = value
@@ -81,6 +93,8 @@ func (c *config) set(key, value string) (err error) {
 		c.prestart, err = strconv.ParseBool(value)
 	case evaluator.EnvScratchDir:
 		c.scratchDir = value
+	case evaluator.EnvKeepMounts:
+		err = json.Unmarshal([]byte(value), &c.keptMounts)
 	case evaluator.EnvMountsDir:
 		c.mountsDir = value
 	}

@@ -1,6 +1,7 @@
 package wrapper
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -24,16 +25,17 @@ type function struct {
 	imageChecked atomic.Pointer[time.Time]
 }
 
-func newFunction(c config, log *slog.Logger) *function {
-	f := &function{config: c, gate: newGate(c.concurrency, c.idleTimeout), workspace: newWorkspace(c), log: log}
-	// The volumes outlive a restart of the container.
-	f.cleanUp(f.workspace.clean)
-	return f
+func newFunction(c config, log *slog.Logger) (*function, error) {
+	w, err := newWorkspace(c)
+	if err != nil {
+		return nil, fmt.Errorf("cannot ready the places where the function writes: %w", err)
+	}
+	return &function{config: c, gate: newGate(c.concurrency, c.idleTimeout), workspace: w, log: log}, nil
 }
 
-// cleanUp retires the pod if a call's files cannot be removed, since the next call would find them.
-func (f *function) cleanUp(remove func() error) (ok bool) {
-	err := remove()
+// leave retires the pod if a call's traces cannot be removed, since the next call would find them.
+func (f *function) leave(s stay) (ok bool) {
+	err := f.workspace.leave(s)
 	if err != nil {
 		f.log.Error("cannot remove a call's files", "error", string(evaluator.Clip([]byte(err.Error()), 400)))
 		f.gate.retire()
@@ -62,45 +64,55 @@ func (f *function) runProcess(ctx context.Context, call evaluator.Call, maxStdou
 	// The spare was started with neither a call's own settings nor a lower limit.
 	plain := len(call.Env) == 0 && len(call.Files) == 0 && maxStdout == evaluator.MaxStream
 	p, dropped := f.spare.take(plain)
-	if dropped && !f.cleanUp(f.workspace.clean) {
+	// A spare is never beside another process, and so has no directory of its own.
+	var s stay
+	if dropped && !f.leave(s) {
 		return evaluator.Outcome{}, errClosing
 	}
-	remove := f.workspace.clean
 	if p == nil {
 		var err error
-		if p, remove, err = f.start(call, maxStdout); err != nil {
+		if p, s, err = f.start(call, maxStdout); err != nil {
 			return evaluator.Outcome{}, err
 		}
 	}
 	out, err := p.Finish(ctx, call)
 	out.OutOfMemory = out.ExitCode != 0 && memoryKills() != kills
-	if f.cleanUp(remove) && f.prestart && plain {
+	if f.leave(s) && f.prestart && plain {
 		f.spare.fill(func() (*process.Process, error) {
 			p, _, err := f.start(evaluator.Call{}, maxStdout)
 			return p, err
 		})
 	}
+	if out.ExitCode != 0 && !f.workspace.mounts["/"] && (metReadOnly(out.Stderr) || metReadOnly(out.Stdout)) {
+		out.Stderr = append(bytes.TrimRight(out.Stderr, "\n"), readOnlyHint...)
+	}
 	return out, err
 }
 
-// start also returns what removes the process's files.
-func (f *function) start(call evaluator.Call, maxStdout int) (*process.Process, func() error, error) {
-	env, remove, err := f.workspace.prepare(call.Files)
+const readOnlyHint = "\nfnrunner: the function's root is read-only. To let it write to a directory of its image, " +
+	"pass --writable DIR, or give its pod or template the annotation " + evaluator.WritableAnnotation + ": DIR\n"
+
+// metReadOnly looks for the C library's and Go's words for EROFS, which is all that a function tells of it.
+func metReadOnly(output []byte) bool { return bytes.Contains(output, []byte("ead-only file system")) }
+
+// start returns a process, whose stay in the workspace the caller must leave.
+func (f *function) start(call evaluator.Call, maxStdout int) (*process.Process, stay, error) {
+	s, err := f.workspace.enter(call.Files)
 	if err != nil {
-		f.cleanUp(f.workspace.clean)
-		return nil, nil, fmt.Errorf("preparing the function's files: %w", err)
+		f.leave(s)
+		return nil, stay{}, fmt.Errorf("preparing the function's files: %w", err)
 	}
 	command := process.Command{
 		Argv:      f.argv,
-		Env:       slices.Concat(f.env, env, call.Env),
+		Env:       slices.Concat(f.env, s.env, call.Env),
 		MaxStdout: maxStdout,
 		NoNetwork: f.noNetwork,
 		Alone:     f.concurrency == 1,
 	}
 	p, err := command.Start()
 	if err != nil {
-		f.cleanUp(remove)
-		return nil, nil, err
+		f.leave(s)
+		return nil, stay{}, err
 	}
-	return p, remove, nil
+	return p, s, nil
 }

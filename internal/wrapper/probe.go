@@ -5,11 +5,17 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 )
 
 const probeName = "grpc-health-probe"
@@ -25,8 +31,7 @@ func probe(ctx context.Context, stderr io.Writer, args []string) error {
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	conn, err := grpc.NewClient("passthrough:///"+*address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := newClient(*address)
 	if err != nil {
 		return err
 	}
@@ -38,4 +43,45 @@ func probe(ctx context.Context, stderr io.Writer, args []string) error {
 		return fmt.Errorf("%s is %s", *address, reply.GetStatus())
 	}
 	return err
+}
+
+// reach writes whether a server of Porch's protocol lets this pod in: "open" or "closed". Its call
+// names no image, so nothing runs. It tries for a while, since a new NetworkPolicy takes effect late.
+func reach(ctx context.Context, stdout io.Writer, address string) error {
+	const tries, pause = 4, time.Second
+	verdict := "open"
+	for try := 0; try < tries && verdict == "open"; try++ {
+		time.Sleep(pause * time.Duration(min(try, 1)))
+		isOpen, err := takesCalls(ctx, address)
+		if err != nil {
+			return err
+		}
+		if !isOpen {
+			verdict = "closed"
+		}
+	}
+	_, err := fmt.Fprint(stdout, verdict)
+	return err
+}
+
+func takesCalls(ctx context.Context, address string) (bool, error) {
+	// A name that cannot be resolved says nothing of the server.
+	target, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return false, err
+	}
+	conn, err := newClient(target.String())
+	if err != nil {
+		return false, err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	_, err = porchpb.NewFunctionEvaluatorClient(conn).EvaluateFunction(ctx, new(porchpb.EvaluateFunctionRequest))
+	refusals := []codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Unauthenticated}
+	return !slices.Contains(refusals, status.Code(err)), nil
+}
+
+func newClient(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 }

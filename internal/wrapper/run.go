@@ -2,13 +2,10 @@ package wrapper
 
 import (
 	"context"
-	"crypto/subtle"
-	"net"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -116,26 +113,4 @@ func (s runService) checkPod(uid string) error {
 		return status.Errorf(codes.Unavailable, "the call is for pod %s, and this is pod %s", uid, s.fn.podUID)
 	}
 	return nil
-}
-
-// authorize guards the calls that choose what code runs: those to a pod with a
-// token, such as a script's, and those with an environment (LD_PRELOAD).
-func (f *function) authorize(ctx context.Context, begin *pb.Begin) error {
-	knowsToken := f.token != "" && subtle.ConstantTimeCompare([]byte(begin.GetToken()), []byte(f.token)) == 1
-	choosesCode := f.token != "" || len(begin.GetEnv()) > 0
-	if !choosesCode || knowsToken || throughPortForward(ctx) {
-		return nil
-	}
-	return status.Error(codes.PermissionDenied,
-		"scripts and environment variables are accepted only through port-forward, or with the pod's token")
-}
-
-// throughPortForward does not count 127.0.0.6, from which Istio relays other pods' traffic.
-func throughPortForward(ctx context.Context) bool {
-	caller, ok := peer.FromContext(ctx)
-	if !ok {
-		return false
-	}
-	addr, ok := caller.Addr.(*net.TCPAddr)
-	return ok && (addr.IP.Equal(net.IPv4(127, 0, 0, 1)) || addr.IP.Equal(net.IPv6loopback))
 }

@@ -1,193 +1,202 @@
 package wrapper
 
 import (
-	"archive/tar"
-	"bytes"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
+	"slices"
+	"sync"
 )
 
-// A workspace is the places where a function can write, which no call may find
-// as an earlier one left them.
+// The pod's IPC namespace shows in these two, and outlives a restart of the container.
+const (
+	sharedMemoryDir = "/dev/shm"
+	messageQueueDir = "/dev/mqueue"
+)
+
+// A workspace is all the places where a function can write, which no call may find as an earlier one left them.
 type workspace struct {
 	scratch string
-	mounts  string
-	shared  bool
+	uploads string
+	// shared is set if calls run side by side.
+	shared bool
 	// keepHome is set when the image has a home directory of its own.
 	keepHome bool
-	// foreign holds the mount points of other volumes, which are never emptied.
-	foreign map[string]bool
+	// ownsIPC is set if the System V objects of this user are the function's.
+	ownsIPC   bool
+	mounts    mountTable
+	snapshots []*snapshot
+
+	mu sync.Mutex
+	// users counts the processes that have entered and not left.
+	users int
 }
 
-func newWorkspace(c config) *workspace {
-	w := &workspace{scratch: c.scratchDir, mounts: c.mountsDir, shared: c.concurrency != 1, foreign: mountPoints()}
+// newWorkspace clears away what a container before this one left in the pod, and then notes how all is.
+func newWorkspace(c config) (*workspace, error) {
+	w := &workspace{scratch: c.scratchDir, uploads: c.mountsDir, shared: c.concurrency != 1, mounts: readMountTable()}
 	// The runtime makes HOME "/" or "/nonexistent" for a user who has none.
 	if home := os.Getenv("HOME"); home != "/" {
 		_, err := os.Stat(home)
 		w.keepHome = err == nil
 	}
-	return w
-}
-
-// prepare readies a clean workspace for one call. It returns the environment that
-// leads to it, and what removes the call's files.
-func (w *workspace) prepare(files []byte) (env []string, remove func() error, err error) {
-	if len(files) > 0 && w.mounts == "" {
-		return nil, nil, errors.New("this pod was not created with mounts")
+	var found []string
+	if c.keptMounts != nil {
+		found = w.mounts.toReset(c.keptMounts)
+		w.ownsIPC = !slices.Contains(c.keptMounts, messageQueueDir)
 	}
-	if len(files) > 0 {
-		if err := unpack(files, w.mounts); err != nil {
-			return nil, nil, err
+	seeds := readSeeds()
+	if w.scratch != "" && seeds[resolved(w.scratch)] == "" {
+		seeds[resolved(w.scratch)] = ""
+	}
+	for _, dir := range []string{sharedMemoryDir, messageQueueDir} {
+		if slices.Contains(found, dir) {
+			seeds[dir] = ""
 		}
 	}
-	if w.scratch == "" {
-		return nil, w.clean, nil
-	}
-	if w.shared {
-		return w.prepareOwnDir()
-	}
-	env = []string{"TMPDIR=" + w.scratch}
-	if !w.keepHome {
-		env = append(env, "HOME="+w.scratch)
-	}
-	return env, w.clean, nil
-}
-
-func (w *workspace) prepareOwnDir() (env []string, remove func() error, err error) {
-	dir, err := os.MkdirTemp(w.scratch, "call-")
-	if err != nil {
-		return nil, nil, err
-	}
-	remove = func() error {
-		_, err := w.remove(dir, true)
-		if errors.Is(err, fs.ErrNotExist) { // the function did that itself
-			return nil
+	for dir, seed := range seeds {
+		if err := w.refill(dir, seed); err != nil {
+			return nil, err
 		}
-		return err
+		found = append(found, dir)
 	}
-	return []string{"TMPDIR=" + dir, "HOME=" + dir}, remove, nil
+	if w.uploads != "" {
+		if err := w.emptyUploads(); err != nil {
+			return nil, err
+		}
+		found = append(found, w.uploads)
+	}
+	if err := w.takeSnapshots(found); err != nil {
+		return nil, err
+	}
+	return w, w.reset()
 }
 
-// clean empties the workspace, unless calls share it.
-func (w *workspace) clean() error {
-	if w.scratch != "" && !w.shared {
-		if _, err := w.empty(w.scratch); err != nil {
+func (w *workspace) takeSnapshots(paths []string) error {
+	slices.Sort(paths)
+	p := photographer{mounts: w.mounts, room: maxSnapshot}
+	for _, path := range slices.Compact(paths) {
+		s, err := p.take(path, false)
+		if err != nil {
 			return err
 		}
+		if s != nil {
+			w.snapshots = append(w.snapshots, s)
+		}
 	}
-	if w.mounts == "" {
-		return nil
+	return nil
+}
+
+// refill empties a directory, and copies a seed into it unless that is "".
+func (w *workspace) refill(dir, seed string) error {
+	if err := w.empty(dir); err != nil || seed == "" {
+		return err
 	}
-	entries, err := os.ReadDir(w.mounts)
+	return copyEntries(seed, dir, w.mounts)
+}
+
+// empty removes all below a directory but other mounts, and the way to them.
+func (w *workspace) empty(dir string) error {
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if err := w.emptyMount(entry); err != nil {
+		path := filepath.Join(dir, entry.Name())
+		switch {
+		case w.mounts.has(path):
+		case w.mounts.hasBelow(path):
+			err = w.empty(path)
+		case !isAnotherUsers(entry):
+			err = removeAll(path)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// emptyMount keeps the entry's inode, which is mounted elsewhere.
-func (w *workspace) emptyMount(entry fs.DirEntry) error {
-	path := filepath.Join(w.mounts, entry.Name())
-	switch {
-	case entry.IsDir():
-		_, err := w.empty(path)
-		return err
-	case entry.Type().IsRegular():
-		return os.Truncate(path, 0)
-	}
-	return os.Remove(path)
-}
-
-// empty removes all below dir but other volumes, and reports whether it met one.
-func (w *workspace) empty(dir string) (kept bool, err error) {
-	entries, err := os.ReadDir(dir)
+// emptyUploads keeps the inode of each entry, which is mounted elsewhere.
+func (w *workspace) emptyUploads() error {
+	entries, err := os.ReadDir(w.uploads)
 	if err != nil {
-		return false, err
+		return err
 	}
 	for _, entry := range entries {
-		keptEntry, err := w.remove(filepath.Join(dir, entry.Name()), entry.IsDir())
-		if err != nil {
-			return false, err
-		}
-		kept = kept || keptEntry
-	}
-	return kept, nil
-}
-
-// remove is empty, and removes the path too.
-func (w *workspace) remove(path string, isDir bool) (kept bool, err error) {
-	if w.foreign[path] {
-		return true, nil
-	}
-	if isDir {
-		_ = os.Chmod(path, 0o700) // a function may have made it read-only
-		if kept, err := w.empty(path); kept || err != nil {
-			return kept, err
-		}
-	}
-	return false, os.Remove(path)
-}
-
-func mountPoints() map[string]bool {
-	points := map[string]bool{}
-	table, _ := os.ReadFile("/proc/self/mountinfo")
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.Fields(line); len(fields) > 4 {
-			// The kernel writes spaces and backslashes as octal escapes, as Go does.
-			path, _ := strconv.Unquote(`"` + strings.ReplaceAll(fields[4], `"`, `\"`) + `"`)
-			points[path] = true
-		}
-	}
-	return points
-}
-
-func unpack(archive []byte, dir string) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	files := tar.NewReader(bytes.NewReader(archive))
-	for {
-		header, err := files.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		switch header.Typeflag {
-		case tar.TypeDir:
-			err = root.MkdirAll(header.Name, 0o755)
-		case tar.TypeSymlink:
-			err = root.Symlink(header.Linkname, header.Name)
-		case tar.TypeReg:
-			err = unpackFile(root, header.Name, header.FileInfo().Mode().Perm()|0o400, files)
+		path := filepath.Join(w.uploads, entry.Name())
+		switch {
+		case entry.IsDir():
+			err = w.empty(path)
+		case entry.Type().IsRegular():
+			err = os.Truncate(path, 0)
 		default:
-			err = fmt.Errorf("%s is not a file, directory or link", header.Name)
+			err = os.Remove(path)
 		}
 		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-func unpackFile(root *os.Root, name string, mode fs.FileMode, content io.Reader) error {
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
-	if err != nil {
+// reset needs all of the function's processes to have ended.
+func (w *workspace) reset() error {
+	for _, s := range w.snapshots {
+		if err := s.restore(); err != nil {
+			return err
+		}
+	}
+	if w.ownsIPC {
+		return removeSystemVObjects()
+	}
+	return nil
+}
+
+// A stay is one process's use of the workspace.
+type stay struct {
+	// env leads the process to its places.
+	env []string
+	// ownDir is set if calls run side by side.
+	ownDir string
+}
+
+// enter readies the workspace for one process. Even after an error, the stay must be left.
+func (w *workspace) enter(files []byte) (stay, error) {
+	w.mu.Lock()
+	w.users++
+	w.mu.Unlock()
+	if len(files) > 0 && w.uploads == "" {
+		return stay{}, errors.New("this pod was not created with mounts")
+	}
+	if len(files) > 0 {
+		if err := unpack(files, w.uploads); err != nil {
+			return stay{}, err
+		}
+	}
+	switch {
+	case w.scratch == "":
+		return stay{}, nil
+	case w.shared:
+		dir, err := os.MkdirTemp(w.scratch, "call-")
+		return stay{env: []string{"TMPDIR=" + dir, "HOME=" + dir}, ownDir: dir}, err
+	case w.keepHome:
+		return stay{env: []string{"TMPDIR=" + w.scratch}}, nil
+	}
+	return stay{env: []string{"TMPDIR=" + w.scratch, "HOME=" + w.scratch}}, nil
+}
+
+// leave resets the workspace after its last user.
+func (w *workspace) leave(s stay) error {
+	var err error
+	if s.ownDir != "" {
+		err = removeAll(s.ownDir)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.users--
+	if w.users > 0 {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Close())
+	return errors.Join(err, w.reset())
 }

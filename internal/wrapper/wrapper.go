@@ -3,7 +3,8 @@
 // An init container runs `wrapper-server copy DIR` to put the binary on a
 // volume. The function's container starts it from there, with the function's
 // argv after "--". It serves Porch's protocol, fnrunner's and gRPC health, and
-// starts one process for each call. It must start in any image under any uid,
+// starts one process for each call. After each call it puts every writable
+// mount back as it was. It must start in any image under any uid,
 // so it relies on no file of the image and imports nothing of Kubernetes.
 package wrapper
 
@@ -47,6 +48,12 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if len(args) == 2 && args[0] == "copy" {
 		return copySelf(args[1])
 	}
+	if len(args) > 1 && args[0] == "seed" {
+		return saveSeeds(args[1:])
+	}
+	if len(args) == 2 && args[0] == "reach" {
+		return reach(ctx, os.Stdout, args[1])
+	}
 	if len(args) == 1 && args[0] == "echo" { // the function with which a cluster is tested
 		_, err := io.Copy(os.Stdout, os.Stdin)
 		return err
@@ -64,11 +71,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if cfg.concurrency == 1 { // more threads would only wake each other
 		runtime.GOMAXPROCS(1)
 	}
-	host := ""
-	if cfg.loopbackOnly {
-		host = "127.0.0.1"
-	}
-	listener, err := listen(ctx, host, cfg.port)
+	listener, err := listen(ctx, cfg.port)
 	if err != nil {
 		return err
 	}
@@ -86,10 +89,14 @@ func Serve(ctx context.Context, listener net.Listener, stderr io.Writer, args, e
 
 func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg config) error {
 	log := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: cfg.logLevel()}))
-	fn := newFunction(cfg, log)
+	fn, err := newFunction(cfg, log)
+	if err != nil {
+		return err
+	}
 	checks := new(evaluator.Health)
 	calls := grpc.NewServer(
 		evaluator.MaxRequestSize(cfg.maxMessage),
+		grpc.InTapHandle(fn.admitCaller),
 		// A fixed window spares each call the pings that would size one.
 		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20),
 		// A caller that vanished must not keep its turn.
@@ -107,7 +114,7 @@ func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg con
 		probes := grpc.NewServer()
 		defer probes.Stop()
 		grpc_health_v1.RegisterHealthServer(probes, checks)
-		healthListener, err := listen(ctx, "", cfg.healthPort)
+		healthListener, err := listen(ctx, cfg.healthPort)
 		if err != nil {
 			return err
 		}
@@ -128,8 +135,8 @@ func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg con
 	return nil
 }
 
-func listen(ctx context.Context, host string, port int) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+func listen(ctx context.Context, port int) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(port))
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve: %w", err)
 	}

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("BE_WRAPPER") == "" {
 		os.Exit(m.Run())
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), wrapper.StopSignals()...)
 	err := wrapper.Run(ctx, os.Stderr, os.Args)
 	stop()
 	if err != nil {
@@ -200,7 +200,7 @@ func TestTimeoutKillsTheGroup(t *testing.T) {
 }
 
 func TestOrphansAreReapedAndExitCodesKept(t *testing.T) {
-	s := start(t)
+	s := start(t, "FNRUNNER_CONCURRENCY=0")
 	var calls sync.WaitGroup
 	for code := range 40 {
 		calls.Go(func() {
@@ -213,15 +213,23 @@ func TestOrphansAreReapedAndExitCodesKept(t *testing.T) {
 	s.awaitGone(s.pid())
 }
 
-func TestSIGTERMDrains(t *testing.T) {
-	s := start(t)
+func TestAnyStopSignalDrains(t *testing.T) {
+	const systemds = syscall.Signal(37)
+	for _, stop := range []syscall.Signal{syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGWINCH, syscall.SIGUSR1, systemds} {
+		t.Run(stop.String(), func(t *testing.T) { testDrain(t, stop) })
+	}
+}
+
+func testDrain(t *testing.T, stop syscall.Signal) {
+	// A Service named fnrunner-health sets that variable.
+	s := start(t, "FNRUNNER_CONCURRENCY=0", "FNRUNNER_HEALTH_PORT=tcp://10.0.0.1:80")
 	done := make(chan string)
 	go func() {
 		out, err := s.run("echo $$ >pid; until [ -e go ]; do sleep 0.05; done; echo finished")
 		done <- fmt.Sprint(string(out.Stdout), err)
 	}()
 	s.pid()
-	s.must(s.cmd.Process.Signal(syscall.SIGTERM))
+	s.must(s.cmd.Process.Signal(stop))
 	s.await("new calls to be refused", func() bool {
 		_, err := s.run("true")
 		lost, ok := errors.AsType[*evaluator.LostError](err)
@@ -307,12 +315,16 @@ func TestSpareProcessChangesNothingThatACallSees(t *testing.T) {
 }
 
 func TestAPodThatCannotBeEmptiedRetires(t *testing.T) {
-	s := start(t, "FNRUNNER_CONCURRENCY=1", "FNRUNNER_SCRATCH_DIR="+t.TempDir())
+	scratch := filepath.Join(t.TempDir(), "above", "scratch")
+	if err := os.MkdirAll(scratch, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	s := start(t, "FNRUNNER_SCRATCH_DIR="+scratch)
 	done := make(chan error)
 	go func() {
-		// No system call takes a path this long.
+		// A file takes the place of the directory that holds the scratch directory.
 		_, err := s.run(`echo $$ >pid; until [ -e go ]; do sleep 0.05; done
-			cd $TMPDIR; mkdir t; for i in $(seq 25); do mkdir u; mv t u/$(printf %0200d 0); mv u t; done`)
+			above=$(dirname $TMPDIR); rm -r $above; touch $above`)
 		done <- err
 	}()
 	s.pid()

@@ -67,20 +67,29 @@ func BenchmarkShortcuts(b *testing.B) {
 	}
 }
 
-// BenchmarkAgainstRelease compares the plugin with the last release's, on the same pods.
-func BenchmarkAgainstRelease(b *testing.B) {
+// BenchmarkAgainstBaseline compares this build with the one in the bin directory that BASELINE names. Each has its own wrapper.
+func BenchmarkAgainstBaseline(b *testing.B) {
+	if os.Getenv("BASELINE") == "" {
+		b.Skip("BASELINE names no other build")
+	}
 	u := newUser(b)
-	released := filepath.Join(os.Getenv("RELEASED"), "bin", "kubectl-fnrunner")
+	baseline := filepath.Join(os.Getenv("BASELINE"), "kubectl-fnrunner")
+	wrappers := map[string]string{
+		plugin:   wrapperImage,
+		baseline: strings.Fields(u.run(baseline, "install", "--registry", registry+"/baseline", "--push-only").ok().stdout)[1],
+	}
 	compare := func(work string, samples int, u *user, prepare func(), args ...string) {
 		with := func(program string) func(int) float64 {
 			return func(int) float64 {
 				prepare()
-				return timed(func() { u.run(append([]string{program}, args...)...).ok() })
+				return timed(func() {
+					u.with("FNRUNNER_WRAPPER_IMAGE=" + wrappers[program]).run(append([]string{program}, args...)...).ok()
+				})
 			}
 		}
-		medians(1, with(plugin), with(released))
-		m := medians(samples, with(plugin), with(released))
-		row(work+" / the last release", "ms", m[0], m[1], goal{atMost: 1.1})
+		medians(1, with(plugin), with(baseline))
+		m := medians(samples, with(plugin), with(baseline))
+		row(work+" / the baseline", "ms", m[0], m[1], goal{atMost: 1.1})
 	}
 	onePackage := func() { u.writePackage("one") }
 	tree := func() {

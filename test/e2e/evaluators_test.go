@@ -31,7 +31,7 @@ func TestLabelIsEnoughInARestrictedNamespace(t *testing.T) {
 	equal(u, u.fn("eval", "pkg", "--pod", "pod/f", "--", "id=").said("id"), "65534 65534")
 	u.kubectl("wait", "pod/f", "--for", "condition=Ready", "--timeout", "2m")
 	equal(u, u.pod("f").Spec.Containers[0].ReadinessProbe.GRPC.Port, 9446)
-	u.fn("inspect", "po/f").ok("webhook (Pod Security restricted)", "spec.containers[f].securityContext.runAsUser")
+	u.fn("inspect", "po/f").ok("Isolation: full", "spec.containers[f].securityContext.runAsUser")
 
 	uidOf := func(image, more string) *int64 {
 		return u.admitted(evaluatorOf(image, more)).Spec.Containers[0].SecurityContext.RunAsUser
@@ -39,17 +39,20 @@ func TestLabelIsEnoughInARestrictedNamespace(t *testing.T) {
 	named, _ := u.pushProbe("named:v1", v1.Config{Entrypoint: []string{"/probe"}, User: "app"})
 	numbered, _ := u.pushProbe("numbered:v1", v1.Config{Entrypoint: []string{"/probe"}, User: "4242:staff"})
 	equal(u, uidOf(named, ""), new(int64(65534)))
-	equal(u, uidOf(numbered, ""), nil)
+	equal(u, uidOf(numbered, ""), new(int64(65534)))
 	equal(u, uidOf(probeImage, "securityContext: {runAsUser: 7}"), nil)
 	u.tryAdmit(evaluatorOf(probeImage, "securityContext: {runAsUser: 0}")).fails("violates PodSecurity")
 	u.tryAdmit(porchPod(probeImage, wrapperImage)).fails("violates PodSecurity")
 	u.admitted(podWith(evaluatorLabel, `{containers: [{name: function, image: on-the-nodes, command: [fn]}, {name: s, image: `+numbered+`}]}`))
 }
 
-func TestReadinessProbeOfALoopbackEvaluator(t *testing.T) {
+func TestAnEvaluatorIsUsedOnlyIfItGivesWhatTheCommandAsksFor(t *testing.T) {
 	u := parallelUser(t)
-	u.kubectl("run", "f", "--image", probeImage, "-l", evaluatorLabel, "--env", "FNRUNNER_LOOPBACK_ONLY=true")
+	u.kubectl("run", "f", "--image", probeImage, "-l", evaluatorLabel, "--env", "FNRUNNER_NO_NETWORK=false")
 	u.kubectl("wait", "pod/f", "--for", "condition=Ready", "--timeout", "2m")
+	u.fn("inspect", "f").ok("the function has the network (by the pod's author)")
+	equal(u, u.probe("--use-evaluators", "--network", "--", "host=").said("host"), "f")
+	contains(u, u.probe("--use-evaluators", "--", "host=").said("host"), "probe-")
 }
 
 func TestRenderThroughADeploymentInRollout(t *testing.T) {
@@ -224,7 +227,6 @@ func TestClusterTemplate(t *testing.T) {
 	u.write("pkg/cm.yaml", configMap)
 	ci.fn("shim", "--", "kpt", "fn", "render", "pkg", "-o", "unwrap").ok("namespace: new")
 	equal(u, u.onlyPod().Labels["from"], "cluster")
-	u.run(releasedPlugin(t), "render", "pkg", "-o", "unwrap").ok("namespace: new")
 
 	t.Log("below a namespace's template, and below a pod's author")
 	u.kubectl("create", "configmap", "kpt-function-eval-pod-template", "--from-literal",
@@ -243,19 +245,36 @@ func TestClusterTemplate(t *testing.T) {
 	pod := u.admitted(labelled)
 	fn := pod.Spec.Containers[0]
 	contains(u, fn.Image, probeImage+"@sha256:")
-	equal(u, fn.Env, []corev1.EnvVar{{Name: "B", Value: "author"}, {Name: "A", Value: "cluster"}})
+	equal(u, fn.Env[:2], []corev1.EnvVar{{Name: "B", Value: "author"}, {Name: "A", Value: "cluster"}})
 	equal(u, []int{int(*pod.Spec.Priority), len(pod.Spec.Tolerations), len(fn.Resources.Limits)}, []int{7, 3, 0})
 	equal(u, u.admitted(porchPod(probeImage, wrapperImage)).Labels["from"], "")
 	ci.fn("doctor").ok("with 2 rewrite rule(s)")
 
 	t.Log("a broken edit")
-	for _, broken := range []string{"template=spec: [", "rewrites=nonsense", "overlays=nodeSelector: {a: 'not a value'}"} {
-		u.setClusterTemplate(broken)
-		u.tryAdmit(evaluatorOf(probeImage, "")).ok("cannot be used")
+	edit := func(key string) result {
+		name, text, _ := strings.Cut(key, "=")
+		return u.tryKubectl("patch", "configmap", "kpt-function-eval-pod-template", system, "-p", fmt.Sprintf(`{"data": {%q: %q}}`, name, text))
 	}
-	ci.fn("doctor").fails("FAIL  defaults", "not a value", "ok    round trip")
-	ci.probe().ok("Warning: the cluster's template is broken")
-
+	const broken = "overlays=nodeSelector: {a: 'not a value'}"
+	for _, key := range []string{"template=spec: [", "rewrites=nonsense", broken} {
+		edit(key).fails("the cluster's template is broken")
+	}
+	webhookPath := func(path string) {
+		u.kubectl("patch", "validatingwebhookconfiguration", "fnrunner-webhook", "-p",
+			`{"webhooks": [{"name": "template.fnrunner.dev", "clientConfig": {"service": {"path": "`+path+`"}}}]}`)
+	}
+	webhookPath("/down")
+	u.await("the edit to pass", func() bool { return edit(broken).status == 0 })
+	webhookPath("/validate-template")
+	ci.fn("doctor").fails("FAIL  defaults", "not a value")
+	ci.probe("--wrapper-image", wrapperImage).fails("the cluster's template is broken")
+	// A replica that has read a good version uses it, and any other refuses the pod.
+	if r := u.tryAdmit(labelled); r.status == 0 {
+		r.ok("its last good version", probeImage)
+	} else {
+		r.fails("no pod is made without it")
+	}
+	u.kubectl("delete", "configmap", "kpt-function-eval-pod-template", system)
 	u.setClusterTemplate(rewrites)
 	ci.fn("prune", "--dry-run").ok("probe-", "(outdated)")
 }

@@ -1,13 +1,23 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
 
+// reinstall clears the flags of the last install, as the refusal to drop them says to.
 func (u *user) reinstall(flags ...string) {
 	u.Helper()
-	u.fn(append([]string{"install", "--registry", registry}, flags...)...).ok("is installed")
+	if slices.Contains(flags, "--with-runner") { // this cluster enforces no NetworkPolicy
+		flags = append(flags, "--allow-open-runner")
+	}
+	args := append([]string{"install", "--registry", registry}, flags...)
+	r := u.fn(args...)
+	if _, clearing, ok := strings.Cut(r.stderr, "or clear it with "); ok {
+		r = u.fn(append(args, strings.Fields(strings.ReplaceAll(clearing, "'", ""))...)...)
+	}
+	r.ok("is installed")
 }
 
 func TestInstallLifecycle(t *testing.T) {
@@ -37,9 +47,14 @@ func TestInstallLifecycle(t *testing.T) {
 	u.fn("version").ok("Webhook: not installed")
 	u.kubectl("delete", "pod", "mine")
 
+	u.write("unschedulable.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},"+
+		" spec: {template: {spec: {nodeSelector: {no: such-node}}}}}")
+	u.fn("install", "--registry", registry, "--patch", "unschedulable.yaml", "--timeout", "3s").fails("Removed the webhook's configurations")
+	u.tryKubectl("get", "mutatingwebhookconfigurations,validatingwebhookconfigurations").ok().lacks("fnrunner")
+
 	u.probe().fails("kubectl fnrunner install", "--wrapper-image")
 	u.probe("--template-file", example("templates/configmap.yaml")).fails("kubectl fnrunner install", "--wrapper-image")
-	u.fn("doctor").fails("it is not installed")
+	u.fn("doctor").fails("FAIL  webhook", "it is not installed")
 	equal(u, len(u.pods()), 0)
 	u.untouched()
 	u.kubectl("create", "clusterrole", u.ns, "--verb", "create,get,list,watch,delete", "--resource", "pods,pods/portforward")
@@ -50,7 +65,22 @@ func TestInstallLifecycle(t *testing.T) {
 	// The user's name for the registry leads nowhere from a pod.
 	u.kubectl("create", "configmap", "local-registry-hosting", "-n", "kube-public", "--from-literal",
 		"localRegistryHosting.v1={host: 'localhost:5001', hostFromClusterNetwork: '"+registry+"'}")
-	u.reinstall()
+	forbid := `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: no-everybody}, spec: {
+  matchConstraints: {resourceRules: [{apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [rolebindings]}]},
+  validations: [{expression: "object.subjects.all(s, s.name != 'system:authenticated')", reason: Forbidden}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-everybody},
+  spec: {policyName: no-everybody, validationActions: [Deny]}}`
+	u.kubectl("delete", "rolebinding", "fnrunner-cluster-template", system)
+	u.apply(forbid)
+	u.await("the policy", func() bool {
+		return u.tryKubectl("create", "rolebinding", "r", "--role", "r", "--group", "system:authenticated", "--dry-run=server").status != 0
+	})
+	u.fn("install", "--registry", registry, "--patch=").ok("not everybody may read the cluster's template", "is installed")
+	u.setClusterTemplate("rewrites=public.test=" + registry + "/test")
+	u.as("reader", "fnrunner-user").fn("create", "public.test/probe:v1.0.0", "--dry-run=server", "-o", "yaml").ok(probeImage)
+	u.kubectl("delete", "configmap", "kpt-function-eval-pod-template", system)
+	u.piping(forbid).kubectl("delete", "-f", "-")
 	u.kubectl("delete", "configmap", "local-registry-hosting", "-n", "kube-public")
 	lookUp := func(host string) result {
 		return u.fn("create", strings.Replace(probeImage, registry, host, 1), "--dry-run=server", "-o", "yaml")
@@ -63,6 +93,23 @@ func TestInstallLifecycle(t *testing.T) {
 	versions := strings.Fields(u.fn("version").ok().stdout)
 	equal(u, versions[3], versions[1])
 	u.fn("doctor").ok().lacks("FAIL").lacks("skip")
+}
+
+// The packet filter stands in for a network plugin that enforces the runner's two policies.
+func TestTheRunnerIsDeployedOnlyWhereItIsClosed(t *testing.T) {
+	u := newUser(t)
+	defer u.reinstall("--with-runner=false")
+	u.fn("install", "--reuse-flags", "--with-runner", "--allow-open-runner=false").fails("does not enforce", "was not deployed")
+	u.tryKubectl("get", "deployment", "fnrunner-server", system).fails("NotFound")
+
+	rule := []string{"FORWARD", "-p", "tcp", "-s", "10.244.0.0/16", "--dport", "9445:9446", "-j", "REJECT"}
+	u.run(append([]string{"iptables", "-I"}, rule...)...).ok()
+	installed := u.fn("install", "--reuse-flags")
+	examined := u.fn("doctor")
+	u.run(append([]string{"iptables", "-D"}, rule...)...).ok()
+	installed.ok("The runner serves")
+	examined.ok("ok    runner       a pod of this namespace cannot call it")
+	u.fn("doctor").fails("FAIL  runner       any pod can make it run any image")
 }
 
 func TestInstallRefusesBadInput(t *testing.T) {

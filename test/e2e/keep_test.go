@@ -76,12 +76,15 @@ func TestKeptConnection(t *testing.T) {
 	pid := u.keeper()
 	connections := l.connections()
 	u.probe("--", "say=again").ok("say=again")
-	u.with("FNRUNNER_KEEP_CONNECTION=").probe("--", "exit=3").fails("Exit code: 3")
+	u.probe("--", "exit=3").fails("Exit code: 3")
 	u.fn("list").ok("probe")
 	equal(u, []int{u.logins(), l.connections() - connections, u.keeper()}, []int{2, 0, pid})
 	u.probe("--timeout", "1s", "--", "sleep=1h").fails("timed out after 1s", "raise --timeout")
 	u.probe("--network").ok()
 	equal(u, u.logins(), 2)
+	// Its credential plugin may by now be another account's.
+	u.with("FNRUNNER_KEEP_CONNECTION=").fn("list").ok("probe")
+	equal(u, u.logins(), 3)
 	u.probe("--keep-connection", "0").ok()
 	equal(u, u.logins(), 3)
 

@@ -31,7 +31,7 @@ func twoNodes(t *testing.T) (u *user, runnerAddress string) {
 	u.cluster("add-node")
 	t.Cleanup(func() {
 		u.must(execute(filepath.Join(root, "test/cluster/cluster.sh"), "remove-node"))
-		u.must(execute(plugin, "install", "--registry", registry, "--with-runner=false"))
+		u.must(execute(plugin, "install", "--registry", registry, "--with-runner=false", "--allow-open-runner=false"))
 	})
 	u.reinstall("--with-runner")
 	u.kubectl("rollout", "restart", "deployment/fnrunner-webhook", system)

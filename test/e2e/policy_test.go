@@ -59,7 +59,6 @@ func TestInstallUnderImagePolicies(t *testing.T) {
 		"c.image.matches('/.*:') && !c.image.endsWith(':latest'))",
 		"only versions from our registry")
 	u.as("ci", "fnrunner-user").fn("doctor").ok("ok    round trip")
-	u.run(releasedPlugin(t), "doctor").ok()
 	u.reinstall()
 
 	t.Log("a policy that rewrites names")

@@ -9,6 +9,4 @@ export HELM3=/var/tmp/fnrunner-helm3/bin HELM4=/var/tmp/fnrunner-helm4/bin
 [ -x $HELM4/kustomize ] || micromamba create -y -q -p "$(dirname $HELM4)" -c conda-forge kubernetes-helm=4.2 kustomize=5.8
 
 make -s build functions
-RELEASED=$(test/compat/released.sh)
-export RELEASED
 E2E=1 test/go-test.sh -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"

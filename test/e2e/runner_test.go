@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -50,8 +51,10 @@ func TestRunnerSpeaksForPorch(t *testing.T) {
 		"",
 	)
 
-	r.expect(request(probeImage, "id=", "dial="+registry, "write=/new<x", "glob=/var/run/secrets/*"), codes.OK, "id=0 0",
-		"dial=<nil>", "write=<nil>", "kubernetes.io]")
+	r.expect(request(probeImage, "id=", "dial="+registry, "write=/new<x", "glob=/var/run/secrets/*"), codes.OK,
+		"id=65534 65534", "dial=<nil>", "read-only file system", "glob=[]")
+	stranger := ask(r.Context(), r.dial(pod.Status.PodIP+":9446"), request(probeImage))
+	equal(r.user, stranger.code, codes.PermissionDenied)
 	r.expect(request(probeImage, "result=too red", "say=private words", "exit=3"), codes.Internal,
 		"unable to evaluate "+probeImage+" with pod evaluator", "failed to evaluate function", "exit code 3", "too red",
 		"say=private words")
@@ -340,4 +343,16 @@ func TestRunnerWithClientCertificates(t *testing.T) {
 	}
 	as("stranger").fails("the runner at")
 	as("client").ok()
+}
+
+func TestRunnerAddsPodsForSlowCalls(t *testing.T) {
+	r := newRunner(parallelUser(t)).deploy(deployment{})
+	calls := r.startLoad(4, func(int, int32) error {
+		if a := ask(r.Context(), r.conn, request(probeImage, "sleep=2s")); a.code != codes.OK {
+			return errors.New(a.text)
+		}
+		return nil
+	})
+	r.await("a pod for each caller", func() bool { return len(r.fns.pods()) == 4 })
+	calls.stop()
 }

@@ -1,4 +1,4 @@
-//go:build unix
+//go:build linux
 
 // Command probe is the function of the end-to-end tests. It does what the keys
 // of its config's data say, reports on stderr, and then writes its input back.
@@ -99,6 +99,10 @@ func (p *probe) do(action, arg string) {
 	case "write":
 		name, content, _ := strings.Cut(os.ExpandEnv(arg), "<")
 		report(action, os.WriteFile(name, []byte(content), 0o600))
+	case "scribble":
+		report(action, scribble(arg))
+	case "search":
+		report(action, search(arg))
 	case "daemon":
 		cmd := exec.Command(os.Args[0], "linger") //nolint:noctx // it is meant to outlive this process
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

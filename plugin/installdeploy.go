@@ -1,0 +1,151 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/install"
+	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/trial"
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
+)
+
+func (o *installOptions) deploy(ctx context.Context, s *session, objects []*unstructured.Unstructured) error {
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	fmt.Fprintf(s.ErrOut, "Applying %d objects, and waiting for their pods\n", len(objects))
+	// The runner comes last, once it is known who could call it.
+	runner := slices.IndexFunc(objects, install.IsRunner)
+	if err := o.rollOut(ctx, s, install.WebhookName, slices.DeleteFunc(slices.Clone(objects), install.IsRunner)); err != nil {
+		return errors.Join(err, o.removeOrphanedAdmission(ctx, s, objects))
+	}
+	if err := o.target.Prune(ctx, objects); err != nil {
+		return err
+	}
+	if err := o.try(ctx, s); err != nil {
+		return err
+	}
+	if o.needsNetworkPolicy(objects) {
+		if err := o.checkNetworkPolicy(ctx, s); err != nil {
+			return err
+		}
+	}
+	if runner >= 0 {
+		if err := o.rollOut(ctx, s, install.RunnerName, objects[runner:runner+1]); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(s.Out, "fnrunner %s is installed.\n", version.Version)
+	if o.config.WithRunner {
+		fmt.Fprintf(s.Out, "The runner serves at %s.%s.svc:%s.\n", install.RunnerName, kube.SystemNamespace, install.RunnerPort)
+	}
+	o.namePullSecret(s.Out)
+	return nil
+}
+
+func (o *installOptions) rollOut(ctx context.Context, s *session, deployment string, objects []*unstructured.Unstructured) error {
+	if err := o.target.Apply(ctx, objects, func(warning string) { s.console.warn(warning) }); err != nil {
+		return err
+	}
+	return o.target.AwaitRollout(ctx, deployment)
+}
+
+// removeOrphanedAdmission goes through even when the install has been interrupted.
+func (o *installOptions) removeOrphanedAdmission(ctx context.Context, s *session, objects []*unstructured.Unstructured) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), kube.RequestLimit)
+	defer cancel()
+	removed, err := o.target.RemoveOrphanedAdmission(ctx, objects)
+	if removed {
+		fmt.Fprintln(s.ErrOut, "Removed the webhook's configurations, since it does not serve")
+	}
+	return err
+}
+
+// needsNetworkPolicy holds if there is to be a runner that nothing else would keep strangers from.
+func (o *installOptions) needsNetworkPolicy(objects []*unstructured.Unstructured) bool {
+	runner := slices.IndexFunc(objects, install.IsRunner)
+	return runner >= 0 && !o.allowOpenRunner && !install.WantsClientCertificates(objects[runner])
+}
+
+// checkNetworkPolicy uses the namespace of the runner's pods, whose policy admits only the runner.
+func (o *installOptions) checkNetworkPolicy(ctx context.Context, s *session) error {
+	fmt.Fprintln(s.ErrOut, "Testing whether the cluster enforces NetworkPolicy")
+	c := o.cluster
+	pods := pool.New(pool.Options{Client: c.core, Namespace: install.FunctionsNamespace, Router: c.router, ReadyTimeout: o.timeout})
+	defer pods.Close()
+	isOpen, err := o.trial(pods, podspec.Template{}).PodsReachEachOther(ctx, o.config.WrapperImage)
+	if err != nil {
+		return fmt.Errorf("cannot test NetworkPolicy in the namespace %s, so the runner was not deployed "+
+			"(--allow-open-runner skips the test): %w", install.FunctionsNamespace, err)
+	}
+	if !isOpen {
+		return nil
+	}
+	outcome := "the runner was not deployed"
+	stopped, err := o.target.StopRunner(ctx)
+	if stopped {
+		outcome = "the runner was scaled to zero"
+	}
+	return errors.Join(err, fmt.Errorf("this cluster does not enforce NetworkPolicy, so any pod could make the runner run any image; "+
+		"the webhook is installed, and %s. Enforce it, have the runner ask for client certificates, "+
+		"or accept that with `install --reuse-flags --allow-open-runner`", outcome))
+}
+
+func (o *installOptions) trial(pods *pool.Pool, template podspec.Template) trial.Trial {
+	t := trial.Trial{Pool: pods, Template: template, Image: o.config.WrapperImage}
+	if o.config.PullSecret != "" {
+		t.Settings.PullSecrets = []string{o.config.PullSecret}
+	}
+	return t
+}
+
+func (o *installOptions) namePullSecret(out io.Writer) {
+	if o.config.PullSecret != "" {
+		fmt.Fprintf(out, "Like %s, each namespace that runs functions needs the pull secret %q; "+
+			"name it on the service account there, or with --image-pull-secret.\n",
+			kube.SystemNamespace, o.config.PullSecret)
+	}
+}
+
+func (o *installOptions) try(ctx context.Context, s *session) error {
+	c := o.cluster
+	fmt.Fprintf(s.ErrOut, "Trying a pod in the namespace %s\n", c.namespace)
+	template, err := podspec.Load(ctx, c.core, c.namespace, "")
+	if err != nil {
+		return err
+	}
+	pods, err := s.openPool(pool.Options{ReadyTimeout: o.timeout + time.Second})
+	if err != nil {
+		return err
+	}
+	t := o.trial(pods, template)
+	err = t.AwaitAdmission(ctx, o.config.WrapperImage)
+	if errors.Is(err, trial.ErrNoAdmission) {
+		return fmt.Errorf("after --timeout: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	if err := t.RoundTrip(ctx, o.config.WrapperImage); err != nil {
+		return fmt.Errorf("the webhook is installed, but a trial pod in the namespace %s failed: %w", c.namespace, err)
+	}
+	err = t.LookUp(ctx, o.config.WrapperImage)
+	switch {
+	case err == nil:
+	case image.IsDenied(err):
+		s.console.warn("the webhook has no login for this registry. For functions that are kept there, " +
+			"the plugin uses your Docker credentials; other pods need `install --pull-secrets-from NAMESPACE`")
+	default:
+		s.console.warn(fmt.Sprintf("the nodes can pull from this registry, but the webhook cannot read it: %v", err))
+	}
+	return nil
+}

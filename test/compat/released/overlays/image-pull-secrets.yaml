@@ -1,0 +1,3 @@
+# The Secret must be in the namespace of the pods.
+imagePullSecrets:
+- name: registry-login

@@ -1,0 +1,3 @@
+# Keeps the pods to one pool of nodes.
+nodeSelector:
+  example.com/pool: functions

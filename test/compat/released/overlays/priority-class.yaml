@@ -1,0 +1,2 @@
+# The PriorityClass must exist.
+priorityClassName: functions

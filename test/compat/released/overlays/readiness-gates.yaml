@@ -1,0 +1,3 @@
+# No call reaches a pod before your controller has set this condition.
+readinessGates:
+- conditionType: example.com/approved

@@ -1,0 +1,2 @@
+# Leaves the pods to a scheduler of your own.
+schedulerName: bin-packer

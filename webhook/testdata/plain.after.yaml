@@ -1,0 +1,95 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  annotations:
+    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[f].env[FNRUNNER_CONCURRENCY]","spec.containers[f].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[f].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[f].env[FNRUNNER_NO_NETWORK]","spec.containers[f].env[FNRUNNER_POD_UID]","spec.containers[f].env[FNRUNNER_PRESTART]","spec.containers[f].env[FNRUNNER_SCRATCH_DIR]","spec.containers[f].readinessProbe","spec.containers[f].securityContext.allowPrivilegeEscalation","spec.containers[f].securityContext.capabilities.drop","spec.containers[f].securityContext.readOnlyRootFilesystem","spec.containers[f].securityContext.runAsGroup","spec.containers[f].securityContext.runAsNonRoot","spec.containers[f].securityContext.runAsUser","spec.containers[f].securityContext.seccompProfile","spec.containers[f].volumeMounts[/tmp]","spec.containers[f].volumeMounts[/var/run/secrets/kubernetes.io/serviceaccount]","spec.volumes[fnrunner-tmp]","spec.volumes[kube-api-access-x7k2p]"]}]'
+  labels:
+    fn.kpt.dev/evaluator: "true"
+  name: f
+spec:
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+        - matchExpressions:
+          - key: kubernetes.io/arch
+            operator: In
+            values:
+            - arm64
+  automountServiceAccountToken: false
+  containers:
+  - args:
+    - --
+    - /fn
+    - $$
+    command:
+    - /wrapper-server-tools/wrapper-server
+    env:
+    - name: FNRUNNER_POD_UID
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.uid
+    - name: FNRUNNER_CONCURRENCY
+      value: "1"
+    - name: FNRUNNER_NO_NETWORK
+      value: "true"
+    - name: FNRUNNER_LOOPBACK_ONLY
+      value: "true"
+    - name: FNRUNNER_SCRATCH_DIR
+      value: /tmp
+    - name: FNRUNNER_PRESTART
+      value: "true"
+    - name: FNRUNNER_KEEP_MOUNTS
+      value: '[]'
+    image: registry.example/fn:v1.0.0@sha256:1
+    name: function
+    readinessProbe:
+      grpc:
+        port: 9446
+        service: null
+      periodSeconds: 1
+      timeoutSeconds: 5
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      readOnlyRootFilesystem: true
+      runAsGroup: 65534
+      runAsNonRoot: true
+      runAsUser: 65534
+      seccompProfile:
+        type: RuntimeDefault
+    volumeMounts:
+    - mountPath: /tmp
+      name: fnrunner-tmp
+    - mountPath: /wrapper-server-tools
+      name: wrapper-server-tools
+      readOnly: true
+  initContainers:
+  - command:
+    - /wrapper-server/wrapper-server
+    - copy
+    - /wrapper-server-tools
+    image: wrapper
+    name: copy-wrapper-server
+    resources: {}
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile:
+        type: RuntimeDefault
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - mountPath: /wrapper-server-tools
+      name: wrapper-server-tools
+  serviceAccountName: default
+  volumes:
+  - emptyDir: {}
+    name: fnrunner-tmp
+  - emptyDir: {}
+    name: wrapper-server-tools
