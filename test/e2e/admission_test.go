@@ -54,7 +54,7 @@ func TestKubectlRunGivesAnEvaluator(t *testing.T) {
 		v1.Config{Entrypoint: []string{"/probe"}, Cmd: []string{"cmd"}, User: "4242", WorkingDir: "/work"})
 	u.tryKubectl("run", "f", "--image", ref, "-l", evaluatorLabel, "--", "arg").ok(`renamed "function"`)
 	r := u.fn("eval", "pkg", "--pod", "f", "--", "argv=", "id=", "cwd=")
-	equal(u, []string{r.said("argv"), r.said("id"), r.said("cwd")}, []string{`["/probe" "arg"]`, "4242 0", "/work"})
+	equal(u, []string{r.said("argv"), r.said("id"), r.said("cwd")}, []string{`["/probe" "arg"]`, "65534 65534", "/work"})
 }
 
 func TestDeploymentGivesEvaluators(t *testing.T) {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net"
 	"regexp"
 	"strings"
 	"testing"
@@ -63,14 +62,12 @@ func TestOnlyAServiceOpensAPodToTheCluster(t *testing.T) {
 	u := parallelUser(t)
 	u.fn("create", busyboxImage).ok()
 	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all", "--timeout", "2m")
-	conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(t.Context(), "tcp", u.onlyPod().Status.PodIP+":9446")
-	if err == nil {
-		t.Fatalf("%s accepts calls from the cluster", conn.RemoteAddr())
-	}
+	call := evaluator.Call{Stdin: []byte("kind: ResourceList\n"), Timeout: time.Second}
+	_, err := evaluator.Porch{Conn: u.dial(u.onlyPod().Status.PodIP + ":9446")}.Evaluate(t.Context(), call)
+	equal(u, err != nil && strings.Contains(err.Error(), "only through port-forward"), true)
 	pod := strings.TrimPrefix(strings.Fields(u.fn("create", busyboxImage, "--service").ok("service/").stdout)[0], "pod/")
 	service := u.fn("inspect", pod, "-o", "jsonpath={.services[0]}").ok().stdout
 	address := u.kubectl("get", "service", service, "-o", "jsonpath={.spec.clusterIP}:{.spec.ports[0].port}")
-	call := evaluator.Call{Stdin: []byte("kind: ResourceList\n"), Timeout: time.Second}
 	u.await("an answer through the Service", func() bool {
 		out, _ := evaluator.Porch{Conn: u.dial(address)}.Evaluate(t.Context(), call)
 		return string(out.Stdout) == string(call.Stdin)

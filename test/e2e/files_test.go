@@ -80,8 +80,8 @@ func TestAKilledWriteIsUndone(t *testing.T) {
 		return changed() > 0 && changed() < count
 	})
 	u.write("many/0000.yaml", configMap+"# mine\n")
-	u.fn("source", "many").ok("was interrupted")
-	u.fn("eval", "many", "--exec", "cat", "--diff").ok("was interrupted")
+	u.fn("source", "many").fails("was interrupted")
+	u.fn("eval", "many", "--exec", "cat", "--diff").fails("was interrupted")
 	u.fn("eval", "many", "--exec", "cat").ok("an interrupted write to many was undone", "many/0000.yaml was left as it is")
 	equal(u, changed(), 0)
 	equal(u, u.read("many/0000.yaml"), configMap+"# mine\n")

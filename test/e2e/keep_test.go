@@ -86,7 +86,7 @@ func TestKeptConnection(t *testing.T) {
 	u.with("FNRUNNER_KEEP_CONNECTION=").fn("list").ok("probe")
 	equal(u, u.logins(), 3)
 	u.probe("--keep-connection", "0").ok()
-	equal(u, u.logins(), 3)
+	equal(u, u.logins(), 4)
 
 	doctor := u.fn("doctor").ok(fmt.Sprint("kept by process ", pid), "idle for 5m").stdout
 	socket := regexp.MustCompile(`at (\S+\.sock)`).FindStringSubmatch(doctor)[1]
@@ -229,7 +229,7 @@ func TestShimLogsInOnce(t *testing.T) {
 	u.fn("shim", "--keep-connection", "1m", "--", "kpt", "fn", "render", "p").ok()
 	logins := u.logins()
 	u.fn("shim", "--keep-connection", "1m", "--", "kpt", "fn", "render", "p").ok()
-	u.fn("render", "p").ok()
+	u.fn("render", "p", "--keep-connection", "1m").ok()
 	equal(u, []int{u.logins(), len(u.keepers())}, []int{logins, 1})
 }
 

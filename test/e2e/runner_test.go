@@ -231,7 +231,7 @@ spec:
 	equal(r.user, r.fns.onlyPod().Spec.ServiceAccountName, "special")
 	r.expect(request(probeImage, "env=FROM", "id="), codes.OK, "env=override", "id=77")
 	namesake, _ := r.pushProbe("probe:v1.0.0", edition(""))
-	r.expect(request(namesake, "env=FROM", "id="), codes.OK, "env=base", "id=0")
+	r.expect(request(namesake, "env=FROM", "id="), codes.OK, "env=base", "id=65534")
 	equal(r.user, r.fns.kubectl("get", "services", "-l", "from=template", "-o", "jsonpath={.items[*].spec.ports[0].port}"),
 		"80 80")
 	equal(

@@ -24,7 +24,7 @@ func TestUpgrade(t *testing.T) {
 	u.piping(objects).run("kubectl", "apply", "--server-side", "--field-manager=fnrunner", "--force-conflicts", "-f", "-").ok()
 	before := certificate()
 
-	u.fn("install", "--registry", registry).fails("would drop", "--allowed-images="+registry+"/*", "--reuse-flags")
+	u.fn("install", "--registry", registry).fails("would drop", "--allowed-images='"+registry+"/*'", "--reuse-flags")
 	u.fn("install", "--reuse-flags", "--registry", registry).fails("--allow-open-runner", "scaled to zero")
 	equal(u, u.kubectl("get", "deployment", "fnrunner-server", system, "-o", "jsonpath={.spec.replicas}"), "0")
 	u.fn("install", "--reuse-flags", "--allow-open-runner").ok("The runner serves")
