@@ -4,82 +4,30 @@ linters:
   settings:
     depguard:
       rules:
-        # The layers of docs/architecture.md. Only those above may import one.
-        layer-1:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools}/**"
-          - "!${base-path}/internal/testcluster/**"
+        # The layers of docs/architecture.md: a folder imports none of those above it.
+        programs:
+          files: ["!$test", "${base-path}/{internal,templating}/**"]
           deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/plugin$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/webhook$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/runner$
-        layer-2:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook}/**"
-          - "!${base-path}/internal/{testcluster,runner}/**"
+          - pkg: github.com/kubectl-fnrunner/fnrunner/fnruntime
+          - pkg: github.com/kubectl-fnrunner/fnrunner/plugin
+          - pkg: github.com/kubectl-fnrunner/fnrunner/webhook
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/runner
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/install
+        below-engine:
+          files: ["!$test", "${base-path}/{templating,internal/{pod,transport,krm,image,evaluator,wrapper,process}}/**"]
           deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/fnruntime$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/install$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/inventory$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/trial$
-        layer-3:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial}/**"
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/engine
+        below-pods:
+          files: ["!$test", "${base-path}/{templating,internal/{krm,image,evaluator,wrapper,process}}/**"]
           deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/host$
-        layer-4:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host}/**"
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/workload
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/transport
+        below-commands:
+          files: ["!$test", "${base-path}/plugin/internal/{cli,steps}/**"]
           deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/keepconn$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/mount$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pipeline$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pool$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/script$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/shim$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/workload$
-        layer-5:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,keepconn,mount,pipeline,pool,script,shim,workload}/**"
-          deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/krm$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podspec$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/podstate$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/wrapper$
-        layer-6:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,keepconn,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper}/**"
-          deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/dial$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/process$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/yamledit$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/templating$
-        layer-7:
-          files:
-          - "!$test"
-          - "!${base-path}/{cmd,examples,krew,test/functions,tools,plugin,webhook,fnruntime,templating}/**"
-          - "!${base-path}/internal/{testcluster,runner,install,inventory,trial,host,keepconn,mount,pipeline,pool,script,shim,workload,krm,podspec,podstate,wrapper,atomicwrite,dial,process,yamledit}/**"
-          deny:
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/bundle$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/cloudauth$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/evaluator$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/gcpace$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/image$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/kube$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/version$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/yamlnode$
-          - pkg: github.com/kubectl-fnrunner/fnrunner/manifests$
+          - pkg: github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd
         wrapper:
           files: ["**/internal/{evaluator,problem,process,wrapper}/**"]
           deny:
@@ -100,7 +48,7 @@ linters:
           - {pkg: net, desc: templating does no I/O}
           - {pkg: k8s.io/client-go, desc: templating does no I/O}
         processes: # but for the user's own command under the shim, the kept connection and its login, git, and the release's `go list`
-          files: ["!$test", "!**/internal/process/**", "!**/internal/shim/run.go", "!**/internal/keepconn/**", "!**/internal/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
+          files: ["!$test", "!**/internal/process/**", "!**/internal/shim/run.go", "!**/internal/transport/keepconn/**", "!**/internal/engine/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
           deny:
           - {pkg: os/exec, desc: internal/process is the one way to run a function}
     lll:

@@ -12,7 +12,7 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 
 BUILD := go build -ldflags '-s -w -X github.com/kubectl-fnrunner/fnrunner/internal/version.Version=$(VERSION)'
 PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .cache -images .cache/dist/fnrunner-images -out '$(DIST)'
-RACE := ./fnruntime ./webhook $(addprefix ./internal/,atomicwrite dial evaluator image keepconn krm pipeline pool process runner wrapper)
+RACE := ./fnruntime ./webhook $(addprefix ./internal/,engine engine/pool evaluator image krm krm/atomicwrite krm/pipeline process runner transport/dial transport/keepconn wrapper)
 EXE := $(shell go env GOEXE)
 
 .PHONY: build linux install dist functions demo demo-down test unit e2e e2e-release bench soak lint generate clean
@@ -77,9 +77,9 @@ lint: ## Needs golangci-lint, shellcheck, ruff, mypy and eslint
 	go vet ./...
 	golangci-lint run
 	shellcheck .ci/run $$(git ls-files '*.sh')
-	ruff check --no-cache --line-length 120 --extend-select E501 internal/script
-	mypy --strict --cache-dir .cache/mypy internal/script/*.py
-	eslint --config .ci/eslint.config.mjs internal/script examples
+	ruff check --no-cache --line-length 120 --extend-select E501 internal/engine/script
+	mypy --strict --cache-dir .cache/mypy internal/engine/script/*.py
+	eslint --config .ci/eslint.config.mjs internal/engine/script examples
 
 generate: ## docs/commands.md, and the gRPC code, which needs protoc, protoc-gen-go and protoc-gen-go-grpc
 	go test ./plugin -run TestReferenceIsCurrent -update

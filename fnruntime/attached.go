@@ -13,13 +13,13 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 

@@ -5,10 +5,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
 // A guess is the pod that a function is expected to have, before its template is known.

@@ -6,18 +6,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 
 	"google.golang.org/grpc"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
 )
 
 // An engine is the runtime behind both New and NewHosted.

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
 // A planKey is an image, and for a script the environment in it.

@@ -7,12 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
 // A podFunction runs in pods of its own. It finds them anew for each call, so it follows the template and the tag.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
@@ -22,9 +22,9 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
 // A tagVerifier compares a pod's digest with what its tag names now.

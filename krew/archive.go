@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
 // stamp is every file's time. Some programs take the epoch itself for no time at all.

@@ -18,8 +18,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/mount"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
 )
 
 // callFlags say what a function is given besides its input.

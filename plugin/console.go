@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
 // A console is stderr, and escapes all that is written to it. On a terminal its last line shows the pods that are starting.

@@ -10,7 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 )
 
 type deleteOptions struct {

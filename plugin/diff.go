@@ -11,8 +11,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 )
 

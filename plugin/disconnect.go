@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 )
 
 // keptConnections returns the background processes of the current kubeconfig and context, and all others.

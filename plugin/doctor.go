@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 
 	"github.com/spf13/cobra"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -20,9 +20,9 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/trial"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
 )
 
 func newDoctor(s *session) *cobra.Command {

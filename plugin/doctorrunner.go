@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/trial"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
 )
 
 // runner has a pod of the namespace call the runner, which must turn it away.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
 // configFlags are the two ways to give a function its config.

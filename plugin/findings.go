@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-	"github.com/kubectl-fnrunner/fnrunner/internal/sarif"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/sarif"
 )
 
 // The rules of the findings that are no function's.

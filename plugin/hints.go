@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
-	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 )
 
 // hints implements host.Hints with small files in a directory.

@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/fnruntime"
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
 type imagesOptions struct {

@@ -10,7 +10,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -19,9 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
-	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 

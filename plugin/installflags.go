@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 )
 

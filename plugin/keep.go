@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/internal/sarif"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/sarif"
 )
 
 // An outcome collects what one run of eval or render did, over all of its packages.

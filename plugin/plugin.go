@@ -17,13 +17,15 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // as kubectl has them
 	"k8s.io/klog/v2"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/internal/shim"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/gcpace"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 )
 
 // Run runs the program and returns its exit status. The name in args[0] selects
 // the plugin, its shell completion, or its stand-in for a container runtime.
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
+	gcpace.Start()
 	klog.SetLogger(logr.Discard()) // client-go logs what it also returns
 	s := newSession(ctx, streams)
 	defer s.console.close()

@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/inventory"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 )
 
 // scopeFlags choose among the evaluator pods.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/internal/shim"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 )
 
 type postRenderOptions struct {

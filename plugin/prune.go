@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
 type pruneOptions struct {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
 func newRecover(s *session) *cobra.Command {

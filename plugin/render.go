@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
 type renderOptions struct {

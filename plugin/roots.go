@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
 // maxRootsInFlight bounds the trees in memory.

@@ -8,10 +8,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
 func (o *evalOptions) writeAndSave(

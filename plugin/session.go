@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
-	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 

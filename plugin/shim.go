@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/keepconn"
-	"github.com/kubectl-fnrunner/fnrunner/internal/shim"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 )
 
 func newShim(s *session) *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
 // A summary is the last word of --keep-going.

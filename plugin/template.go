@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
 // maxSmallFile is well above what a cluster would store as a template.

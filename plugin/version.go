@@ -11,7 +11,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 

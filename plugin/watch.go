@@ -11,12 +11,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/mount"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
 )
 
 // A watcher runs a command again after each change to its files.

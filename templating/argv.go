@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 )
 
 // An Image is what the contract needs to know of a function's image.

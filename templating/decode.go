@@ -12,7 +12,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A decoder reads YAML against an API type. The usual decoders either drop an

@@ -17,8 +17,8 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const (

@@ -32,8 +32,8 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/cloudauth"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/cloudauth"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 

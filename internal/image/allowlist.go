@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/repopattern"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/repopattern"
 )
 
 // ErrNotAllowed means that an image is outside an Allowlist.

@@ -19,9 +19,9 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const pollPeriod = 200 * time.Millisecond

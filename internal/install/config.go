@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 )
 
 // DefaultWebhookPort is one that the control planes of private GKE clusters can reach.

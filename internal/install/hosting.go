@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // Hosting is how a development cluster describes its local registry (KEP-1755):

@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // recordAnnotation is on the webhook's Deployment, so an install that keeps no record also removes the last one.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // IsRunner holds for the runner's Deployment.

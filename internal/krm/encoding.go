@@ -8,7 +8,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // encodingsByBOM are the encodings that a file can declare. With no BOM it is UTF-8.

@@ -10,8 +10,8 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamledit"
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A file is a file or a stream as it was read.

@@ -3,7 +3,7 @@ package krm
 import (
 	"errors"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A FileError is a fault in one of the user's files.

@@ -6,8 +6,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
 // Memory goes with the number of keys and values, each of which is a node of a

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A loader reads a tree's files, and collects what is wrong with all of them.

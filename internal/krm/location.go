@@ -9,7 +9,7 @@ import (
 
 	"cmp"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A Location is a place in the user's files, as they were read.

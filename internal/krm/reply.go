@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-	"github.com/kubectl-fnrunner/fnrunner/internal/yamlnode"
 )
 
 // A Reply is a function's output, parsed.

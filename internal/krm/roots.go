@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
 // FindRoots returns the packages at or below a directory that lie in no other, in lexical

@@ -18,8 +18,8 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/kio"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
 type files = map[string]string

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
 // A Tree is a directory of resources as it was read.

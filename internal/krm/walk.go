@@ -12,7 +12,7 @@ import (
 
 	gitignore "github.com/monochromegane/go-gitignore"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 

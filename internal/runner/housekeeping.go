@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
 )
 
 // logContents is the --log-level from which whole ResourceLists are logged, as in Porch.

@@ -18,10 +18,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/kube"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // startBackoff is how long a pod's failure to start first answers for later calls.

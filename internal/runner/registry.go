@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/cloudauth"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/cloudauth"
 )
 
 // A registry reads images with the runner's own credentials too. It implements host.Registry.

@@ -17,13 +17,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/kubectl-fnrunner/fnrunner/fnruntime"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
-	"github.com/kubectl-fnrunner/fnrunner/internal/script"
 )
 
 // maxCalls bounds the calls in the runner, for all functions together.

@@ -18,10 +18,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/expansion"
-	"github.com/kubectl-fnrunner/fnrunner/internal/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/wrapper"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )

@@ -97,7 +97,7 @@ import (
 func evaluateWhen(context.Context, string, krm.Exchange) (bool, error) { return true, nil }
 `)
 	u.write("overlay.json",
-		fmt.Sprintf(`{"Replace": {%q: %q}}`, filepath.Join(root, "internal/pipeline/when.go"), filepath.Join(u.dir, "when.go")))
+		fmt.Sprintf(`{"Replace": {%q: %q}}`, filepath.Join(root, "internal/krm/pipeline/when.go"), filepath.Join(u.dir, "when.go")))
 	start := func(name string, flags ...string) func(int) float64 {
 		program := filepath.Join(u.dir, name)
 		u.run(append(append([]string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}, flags...),

@@ -50,9 +50,9 @@ func BenchmarkShortcuts(b *testing.B) {
 		file string
 		args []string
 	}{
-		{name: "connectEarly", file: "internal/pool/early.go", args: eval},
-		{name: "skipGreeting", file: "internal/pool/start.go", args: eval},
-		{name: "prepareAhead", file: "internal/keepconn/ahead.go", args: []string{"shim", "--", "kpt", "fn", "render", "a"}},
+		{name: "connectEarly", file: "internal/engine/pool/early.go", args: eval},
+		{name: "skipGreeting", file: "internal/engine/pool/start.go", args: eval},
+		{name: "prepareAhead", file: "internal/transport/keepconn/ahead.go", args: []string{"shim", "--", "kpt", "fn", "render", "a"}},
 	}
 	all := build("all")
 	for _, s := range shortcuts {

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
 // admissionLoad has evaluators admitted, one after another, until it is stopped.

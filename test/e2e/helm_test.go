@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
 // tool returns a program in the directory that run.sh names in a variable.

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
 // A runner is fnrunner-server in a Deployment of Porch's shape, with Porch's rights and no more.

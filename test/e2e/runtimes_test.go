@@ -22,7 +22,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	roots "golang.org/x/crypto/x509roots/fallback/bundle"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
 // The user is a number, which the kubelet can check against runAsNonRoot.

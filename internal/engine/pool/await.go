@@ -1,0 +1,266 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+const (
+	// eventPeriod is how often the events of a pod that is slow to start are read, and its silence is judged.
+	eventPeriod = 2 * time.Second
+	// unreachableLimit is how long a pod that runs may fail to answer.
+	unreachableLimit = 10 * time.Second
+)
+
+// A podWait is the wait for one pod to answer. It dials without waiting for the
+// pod's status, which lags by a second, and watches that status only for failure.
+type podWait struct {
+	*start
+	route dial.Route
+	// dialing is set while a try is under way. dialErr is the last one's error, and dialEnded its time.
+	dialing   bool
+	dialErr   error
+	dialEnded time.Time
+	// warning is the pod's latest warning event.
+	warning string
+	// initialized is when the init containers were seen to be done.
+	initialized time.Time
+	// state is the pod's current state, and stageEntered is when its stage began.
+	state        podstate.State
+	stageEntered time.Time
+	// wasWarm is set for a pod of the pool that was listed as ready.
+	wasWarm bool
+}
+
+type dialResult struct {
+	conn *dial.Conn
+	err  error
+}
+
+func (s *start) await(ctx context.Context) (*Connection, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	w := &podWait{start: s}
+	w.wasWarm = s.function.replicas == nil && podstate.Diagnose(s.pod).Stage == podstate.Ready
+	conn, err := w.run(ctx)
+	if err != nil {
+		if w.route != nil {
+			w.route.Close()
+		}
+		return nil, err
+	}
+	if s.reported.Pod != "" { // the wrapper answers before its status says that it runs
+		s.report(s.pod.Name, podstate.Starting, "")
+	}
+	return &Connection{Conn: conn, Pod: s.pod, route: w.route}, nil
+}
+
+func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
+	var updates <-chan podUpdate
+	dialed := make(chan dialResult)
+	events := time.NewTicker(eventPeriod)
+	defer events.Stop()
+	for {
+		w.notePod()
+		if err := w.check(); err != nil {
+			return nil, err
+		}
+		// A warm pod answers the first dial, and needs neither a watch nor a report.
+		if w.state.Stage != podstate.Ready || w.dialErr != nil {
+			// One that is listed as ready and does not answer is on its way out or in.
+			w.report(w.pod.Name, min(w.state.Stage, podstate.Starting), w.obstacle())
+			if updates == nil {
+				updates = w.function.pool.watch(ctx, w.pod)
+			}
+		}
+		var err error
+		select {
+		case <-w.nextDial():
+			w.dialing = true
+			w.silentSince = cmp.Or(w.silentSince, time.Now())
+			go dialOnce(ctx, w.route, w.target(), dialed)
+		case result := <-dialed:
+			if result.err == nil {
+				return result.conn, nil
+			}
+			err = w.noteDialError(result.err)
+		case update := <-updates:
+			w.pod = update.pod
+			err = update.err
+		case <-events.C:
+			if w.mayPassOver && w.isNodeSilent(ctx) {
+				return nil, errUnreachable
+			}
+			err = w.readEvents(ctx)
+		case <-ctx.Done():
+			err = w.giveUp(context.Cause(ctx))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (w *podWait) notePod() {
+	state := podstate.Diagnose(w.pod)
+	if state.Stage != w.state.Stage {
+		w.stageEntered = time.Now()
+	}
+	w.state = state
+	if w.initialized.IsZero() && podstate.IsInitialized(w.pod) {
+		w.initialized = time.Now()
+	}
+	if w.route == nil && (state.Stage == podstate.Ready || !podspec.NeedsReady(w.pod)) {
+		w.route = w.function.pool.options.Router.Route(w.pod, w.function.spec)
+	}
+}
+
+// check returns an error if there is no use in waiting.
+func (w *podWait) check() error {
+	stage := w.state.Stage
+	silent := stage >= podstate.Starting && w.dialErr != nil && time.Since(w.stageEntered) > unreachableLimit
+	switch {
+	case stage == podstate.Broken && w.wasWarm: // it died before this caller came, so a new one may do
+		return errGone
+	case stage == podstate.Broken:
+		return w.abandon(w.state)
+	case stage == podstate.Finished || stage == podstate.Terminating:
+		return errGone
+	case silent && stage == podstate.Ready && w.isSandboxed():
+		return problem.Errorf(problem.Sandboxed, "pod %s is ready, but port-forward cannot reach a port inside its runtime class %q, "+
+			"as with gVisor and Kata: %w", w.pod.Name, *w.pod.Spec.RuntimeClassName, w.dialErr)
+	case silent && w.mayPassOver && !w.created && !w.isSandboxed():
+		return errUnreachable
+	case silent && stage == podstate.Ready:
+		return fmt.Errorf("pod %s is ready, but its port %d cannot be reached: %w",
+			w.pod.Name, podspec.Port(w.pod), w.dialErr)
+	}
+	return nil
+}
+
+func (w *podWait) isForwarded() bool {
+	_, isForwarded := w.function.pool.options.Router.(*PortForward)
+	return isForwarded
+}
+
+func (w *podWait) isSandboxed() bool {
+	return w.isForwarded() && ptr.Deref(w.pod.Spec.RuntimeClassName, "") != ""
+}
+
+// isNodeSilent holds for a pod whose tries to connect get no answer at all, and for one that its kubelet has not seen.
+func (w *podWait) isNodeSilent(ctx context.Context) bool {
+	since := w.silentSince
+	limit := silenceLimit
+	switch {
+	case w.state.Stage == podstate.Pulling && w.pod.Status.StartTime == nil:
+		since = w.stageEntered
+		limit = kubeletLimit
+	case w.created && w.state.Stage == podstate.Ready && !w.isForwarded():
+		return false // a NetworkPolicy is likelier, and would silence the next pod too
+	case w.created || w.state.Stage < podstate.Starting:
+		limit = kubeletLimit
+	}
+	// The ticks come at even multiples of the limit, give or take a moment.
+	silence := time.Since(since) + eventPeriod/10
+	if since.IsZero() || silence < limit {
+		return false
+	}
+	allowance, isLinkUp := w.function.pool.linkAllowance(ctx, w.pod)
+	return isLinkUp && silence >= limit+allowance
+}
+
+// nextDial comes soon only when an answer is due: the kubelet reports the init containers'
+// end just before it starts the function's. Tries cost the node time that the start needs.
+func (w *podWait) nextDial() <-chan time.Time {
+	if w.route == nil || w.dialing {
+		return nil
+	}
+	delay := 500 * time.Millisecond
+	if !w.initialized.IsZero() {
+		delay = min(max(time.Since(w.initialized)/10, 20*time.Millisecond), time.Second)
+	}
+	return time.After(time.Until(w.dialEnded.Add(delay)))
+}
+
+func dialOnce(ctx context.Context, route dial.Route, target dial.Target, result chan<- dialResult) {
+	conn, err := dial.Connect(ctx, route, target)
+	select {
+	case result <- dialResult{conn: conn, err: err}:
+	case <-ctx.Done():
+		if conn != nil {
+			conn.Close()
+		}
+	}
+}
+
+func (w *podWait) noteDialError(err error) error {
+	w.dialing = false
+	w.dialErr = err
+	w.dialEnded = time.Now()
+	if !isTimeout(err) {
+		w.silentSince = time.Time{}
+	}
+	if kube.IsDenied(err) {
+		return kube.Explain(err)
+	}
+	return nil
+}
+
+// abandon deletes a pod that cannot start, so that the next try is not held by the kubelet's back-off.
+func (w *podWait) abandon(state podstate.State) error {
+	if w.function.replicas == nil {
+		w.function.pool.discard(w.pod)
+	}
+	return fmt.Errorf("pod %s cannot start: %w", w.pod.Name, state.Err())
+}
+
+func (w *podWait) giveUp(cause error) error {
+	if !errors.Is(cause, errNotInTime) {
+		return cause
+	}
+	why := strings.ToLower(w.state.Stage.String())
+	if w.obstacle() != "" {
+		why = w.obstacle()
+	} else if w.dialErr != nil {
+		why += ", and the last try to connect gave: " + w.dialErr.Error()
+	}
+	// One that is pulling goes on warming. One without a node would never retire.
+	p := w.function.pool
+	if w.pod.Spec.NodeName == "" && w.function.replicas == nil {
+		p.discard(w.pod)
+	}
+	return problem.Errorf(problem.PodNotReady, "pod %s was not ready after %s: %s",
+		w.pod.Name, p.options.ReadyTimeout, why)
+}
+
+func (w *podWait) obstacle() string {
+	if w.state.Cause != "" {
+		return w.state.String()
+	}
+	return w.warning
+}
+
+func (w *podWait) readEvents(ctx context.Context) error {
+	w.warning = ""
+	if w.state.Stage != podstate.Pulling {
+		return nil
+	}
+	state := podstate.Investigate(ctx, w.function.pool.options.Client, w.pod)
+	if state.Stage == podstate.Broken {
+		return w.abandon(state)
+	}
+	w.warning = state.Cause
+	return nil
+}

@@ -1,0 +1,240 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+)
+
+// maxMisses bounds the tries of a call that end before the function has begun.
+const maxMisses = 32
+
+// ErrOutdated is a Verifier's verdict on a pod that must give way to another.
+var ErrOutdated = errors.New("the image's tag keeps moving")
+
+// A Connection leads to the wrapper of one pod.
+type Connection struct {
+	*dial.Conn
+	Pod *corev1.Pod
+	// Since is when it was made, and Created tells whether the pod was created for it.
+	Since   time.Time
+	Created bool
+
+	route dial.Route
+}
+
+func (c *Connection) close() {
+	c.Close()
+	c.route.Close()
+}
+
+// A Verifier says whether a pod may answer a call that began at some time. The
+// pool retires one that is ErrOutdated, and any other error fails the call.
+type Verifier func(ctx context.Context, conn *Connection, callBegan time.Time) error
+
+// A call is one Evaluate, over all of its tries.
+type call struct {
+	evaluator.Call
+	function *Function
+	verify   Verifier
+	began    time.Time
+	// turnedAwayAt is when it first came to a pod that was busy with other callers' calls.
+	turnedAwayAt time.Time
+	noticed      bool
+	// misses counts the tries that ended before the function began, and losses those after.
+	misses int
+	losses int
+}
+
+// Evaluate runs the function in one of its pods, starting one if need be. The verifier may be nil.
+func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Verifier) (evaluator.Outcome, error) {
+	c := &call{Call: input, function: f, verify: verify, began: time.Now()}
+	isSmall := len(input.Stdin)+len(input.Files) <= maxAheadSize
+	for {
+		a, err := f.wait(ctx, &waiter{since: c.began, turnedAway: !c.turnedAwayAt.IsZero(), isSmall: isSmall})
+		if err != nil {
+			return evaluator.Outcome{}, err
+		}
+		tryBegan := time.Now()
+		out, err := c.try(ctx, a)
+		f.release(a, err)
+
+		lost, isLost := errors.AsType[*evaluator.LostError](err)
+		switch {
+		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
+			f.noticeBusy(a.pod.name)
+			err = nil
+		case errors.Is(err, evaluator.ErrBusy):
+			err = c.afterRefusal(ctx, a.pod.name, tryBegan)
+		case isLost && lost.Started && !errors.Is(err, errUnreachable) && f.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
+			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
+		case isLost && lost.Started:
+			err = c.afterLoss(a.pod.conn.Pod, err)
+		case isLost || errors.Is(err, ErrOutdated):
+			err = c.afterMiss(a.pod.name, err)
+		default:
+			return out, err
+		}
+		if err != nil {
+			return evaluator.Outcome{}, err
+		}
+	}
+}
+
+// try overlaps the call with the verification when a wasted run can do no harm.
+func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error) {
+	conn := a.pod.conn
+	if c.OnAssigned != nil {
+		c.OnAssigned(conn.Pod.Name, podspec.Digest(conn.Pod))
+	}
+	client := conn.Client
+	client.MaxWait = a.maxWait
+	client.ExpectBusy = !c.turnedAwayAt.IsZero()
+	if c.verify == nil || podspec.HasNetwork(conn.Pod) {
+		if err := c.function.verify(ctx, c.verify, conn, c.began); err != nil {
+			return evaluator.Outcome{}, err
+		}
+		if podspec.HasNetwork(conn.Pod) {
+			return client.Evaluate(ctx, c.Call)
+		}
+		return c.function.pool.evaluateWatched(ctx, conn, client, c.Call)
+	}
+	running, cancel := context.WithCancel(ctx)
+	defer cancel()
+	verdict := make(chan error, 1)
+	go func() {
+		err := c.function.verify(running, c.verify, conn, c.began)
+		verdict <- err
+		if err != nil {
+			cancel()
+		}
+	}()
+	out, err := c.function.pool.evaluateWatched(running, conn, client, c.Call)
+	if isConnectionFault(err) {
+		return out, err
+	}
+	if err := <-verdict; err != nil {
+		return evaluator.Outcome{}, err
+	}
+	return out, err
+}
+
+func isConnectionFault(err error) bool {
+	_, isLost := errors.AsType[*evaluator.LostError](err)
+	return isLost || problem.ReasonOf(err) == problem.ConnectionStalled
+}
+
+func (f *Function) verify(ctx context.Context, verify Verifier, conn *Connection, callBegan time.Time) error {
+	if verify == nil {
+		return nil
+	}
+	verdict := verify(ctx, conn, callBegan)
+	if errors.Is(verdict, ErrOutdated) {
+		if err := Retire(ctx, f.pool.options.Client, conn.Pod); err != nil {
+			return err
+		}
+	}
+	return verdict
+}
+
+func (f *Function) release(a assignment, err error) {
+	r := a.pod
+	f.update(func(l *ledger) {
+		r.calls--
+		r.releasedAt = time.Now()
+		if err == nil {
+			l.noteAnswer(r, r.releasedAt)
+		}
+		r.busySince = r.releasedAt
+		if errors.Is(err, errUnreachable) {
+			l.noteSilence(r.pod, time.Now())
+		}
+		switch {
+		case isConnectionFault(err) || errors.Is(err, ErrOutdated):
+			l.drain(r)
+		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
+			r.takesCallsAhead = false
+		case errors.Is(err, evaluator.ErrBusy):
+			r.busyAt = time.Now()
+		default:
+			r.busyAt = time.Time{}
+		}
+	})
+}
+
+// The methods below return nil if the call is to be tried again.
+
+func (c *call) afterRefusal(ctx context.Context, pod string, tryBegan time.Time) error {
+	if c.turnedAwayAt.IsZero() {
+		c.turnedAwayAt = tryBegan
+	}
+	waited := time.Since(c.turnedAwayAt)
+	if limit := c.function.pool.options.ReadyTimeout; waited >= limit {
+		return problem.Errorf(problem.PodBusy, "%w, and has been for %s (pod %s)", evaluator.ErrBusy, limit, pod)
+	}
+	if waited >= busyNoticeAfter && !c.noticed {
+		c.noticed = true
+		c.function.noticeBusy(pod)
+	}
+	// A pod whose own queue is full refuses at once.
+	select {
+	case <-time.After(minPatience - time.Since(tryBegan)):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *call) afterMiss(pod string, err error) error {
+	c.misses++
+	if c.misses > maxMisses {
+		return fmt.Errorf("pod %s did not take the call, on try %d: %w", pod, c.misses+c.losses, err)
+	}
+	return nil
+}
+
+func (c *call) afterLoss(pod *corev1.Pod, err error) error {
+	if podspec.HasNetwork(pod) {
+		return fmt.Errorf("pod %s was lost in mid-call, and a function with network access is not run twice: %w",
+			pod.Name, err)
+	}
+	c.losses++
+	if c.losses > c.function.pool.options.Retries {
+		return fmt.Errorf("pod %s was lost in mid-call, on try %d: %w", pod.Name, c.misses+c.losses, err)
+	}
+	return nil
+}
+
+// ranOutOfMemory asks why a pod went silent. Under cgroup v2 the kernel kills
+// the wrapper along with the function, and only the pod's status tells of it.
+func (p *Pool) ranOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
+	var isOutOfMemory bool
+	hasExited := func(ctx context.Context) (bool, error) {
+		pod, err := p.get(ctx, before.Name)
+		if err != nil {
+			return false, err
+		}
+		if pod.UID != before.UID || pod.DeletionTimestamp != nil {
+			return false, errGone
+		}
+		exit := podstate.ExitSince(before, pod)
+		isOutOfMemory = exit != nil && podstate.IsOutOfMemory(pod, templating.FunctionContainer, exit)
+		return exit != nil, nil
+	}
+	if wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, hasExited) != nil {
+		return false
+	}
+	return isOutOfMemory
+}

@@ -1,0 +1,167 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+const fieldManager = "fnrunner"
+
+// create returns the slot's pod, whether this caller or another made it.
+func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
+	p := s.function.pool
+	spec := s.function.spec
+	s.report(spec.Name(s.slot), podstate.Scheduling, "")
+	wanted, err := p.fillIn(ctx, spec, spec.Pod(p.Namespace(), s.slot, s.refreshImage))
+	if err != nil {
+		return nil, err
+	}
+	if s.nodeToAvoid != "" {
+		podspec.AvoidNode(wanted, s.nodeToAvoid)
+	}
+	if injected := p.injectedMounts.Load(); injected != nil {
+		podspec.KeepMounts(wanted, *injected)
+	}
+	s.turn.await(ctx)
+	pod, created, err := s.createOrGet(ctx, wanted)
+	if err != nil {
+		return nil, err
+	}
+	if created {
+		p.options.Observe(Event{Kind: Created, Image: s.function.image, Pod: pod.Name})
+	}
+	if pod.Labels[podspec.HashLabel] != spec.Hash {
+		return nil, fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
+			"delete it, or use another namespace", pod.Name)
+	}
+	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
+		p.discard(pod)
+		known := ptr.Deref(p.injectedMounts.Load(), nil)
+		p.injectedMounts.Store(new(slices.Concat(known, unlisted)))
+		return nil, errGone
+	}
+	found := templating.Check(pod)
+	if len(found) == 0 {
+		return pod, nil
+	}
+	p.discard(pod)
+	if _, argv := templating.Argv(pod); len(argv) > 0 || spec.WrapperImage != "" {
+		return nil, fmt.Errorf("another admission webhook changed the pod: %w", found)
+	}
+	return nil, p.noWebhook()
+}
+
+func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
+	p := s.function.pool
+	pod, err = p.submit(ctx, wanted, false)
+	if kube.IsQuotaExceeded(err) {
+		s.turn.noteQuotaWait()
+		return p.awaitQuota(ctx, wanted, err)
+	}
+	if !apierrors.IsAlreadyExists(err) {
+		return pod, err == nil, err
+	}
+	pod, err = p.get(ctx, wanted.Name)
+	if apierrors.IsNotFound(err) {
+		return nil, false, errGone
+	}
+	return pod, false, err
+}
+
+// submit creates a pod. If the webhook is refused the image, as where only the
+// nodes have credentials, it looks the argv up with the caller's own.
+func (p *Pool) submit(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
+	created, refusal := p.createPod(ctx, pod, dryRun)
+	if refusal == nil || p.options.Images == nil || !image.IsDenied(refusal) {
+		return created, refusal
+	}
+	config, err := resolve(ctx, p.options.Images, pod)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nand with your own Docker credentials: %w", refusal, err)
+	}
+	pod, err = podspec.WithArgv(pod, config)
+	if err != nil {
+		return nil, err
+	}
+	return p.createPod(ctx, pod, dryRun)
+}
+
+func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
+	options := metav1.CreateOptions{FieldManager: fieldManager}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	if p.assignsUIDs.Load() {
+		pod, _ = podspec.WithoutDefaultUser(pod)
+	}
+	created, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
+		return kube.Hedge(ctx, func(ctx context.Context) (*corev1.Pod, error) {
+			return p.options.Client.Pods(p.Namespace()).Create(ctx, pod.DeepCopy(), options)
+		})
+	})
+	if _, hasDefault := podspec.WithoutDefaultUser(pod); hasDefault && kube.IsUIDRefused(err) {
+		p.assignsUIDs.Store(true)
+		return p.createPod(ctx, pod, dryRun)
+	}
+	if lacksWebhooksPart(pod, err) {
+		return nil, p.noWebhook()
+	}
+	return created, err
+}
+
+// lacksWebhooksPart reports whether a pod is invalid for want of what the webhook adds: the
+// image of a template's copy container, or the volume that a mount names.
+func lacksWebhooksPart(pod *corev1.Pod, err error) bool {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !apierrors.IsInvalid(err) || refusal.Status().Details == nil {
+		return false
+	}
+	copier := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.Name == templating.CopyContainer
+	})
+	return slices.ContainsFunc(refusal.Status().Details.Causes, func(cause metav1.StatusCause) bool {
+		if cause.Type == metav1.CauseTypeFieldValueRequired {
+			return cause.Field == fmt.Sprintf("spec.initContainers[%d].image", copier)
+		}
+		return cause.Type == metav1.CauseTypeFieldValueNotFound && strings.Contains(cause.Message, templating.ToolsVolume)
+	})
+}
+
+func (p *Pool) noWebhook() error {
+	const text = "no fnrunner webhook filled in the pod"
+	if namespace := p.Namespace(); namespace == metav1.NamespaceSystem || namespace == kube.SystemNamespace {
+		return problem.Errorf(problem.WebhookSkipsNamespace, "%s, since it never acts in %s", text, namespace)
+	}
+	return problem.New(problem.WebhookMissing, text)
+}
+
+func (p *Pool) createService(ctx context.Context, service *corev1.Service) error {
+	services := p.options.Client.Services(p.Namespace())
+	_, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Service, error) {
+		// Creating first would take an address and a share of the quota each time.
+		if found, err := services.Get(ctx, service.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return found, err
+		}
+		return services.Create(ctx, service, metav1.CreateOptions{FieldManager: fieldManager})
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,319 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func ago(d time.Duration) time.Time { return now.Add(-d) }
+
+func calls(n int) []*waiter {
+	waiters := make([]*waiter, n)
+	for i := range waiters {
+		waiters[i] = &waiter{since: now}
+	}
+	return waiters
+}
+
+func inState(name string, state podState) *record { return &record{name: name, state: state} }
+
+// serving is a ready pod that runs one call at a time, and has so many of ours.
+func serving(name string, calls int) *record {
+	return &record{name: name, state: ready, capacity: 1, calls: calls}
+}
+
+func rested(name string, rest time.Duration) *record {
+	return &record{name: name, state: ready, capacity: 1, releasedAt: ago(rest)}
+}
+
+// refusing is a ready pod that turned us away some time ago.
+func refusing(name string, since time.Duration) *record {
+	return &record{name: name, state: ready, capacity: 1, busyAt: ago(since)}
+}
+
+func (d decision) String() string {
+	var parts []string
+	for _, a := range d.assign {
+		parts = append(parts, fmt.Sprint("call ", a.pod.name, " for ", a.maxWait))
+	}
+	for range d.satisfy {
+		parts = append(parts, "satisfy")
+	}
+	for range d.fail {
+		parts = append(parts, "fail")
+	}
+	if d.list {
+		parts = append(parts, "list")
+	}
+	for _, r := range d.connect {
+		parts = append(parts, "connect "+r.name)
+	}
+	for _, slot := range d.create {
+		parts = append(parts, fmt.Sprint("create ", slot))
+	}
+	for _, r := range d.disconnect {
+		parts = append(parts, "disconnect "+r.name)
+	}
+	return strings.Join(parts, ", ")
+}
+
+func TestDecide(t *testing.T) {
+	two := Policy{MaxPods: 2}
+	failedAgo := func(d time.Duration, count int) startFailure {
+		return startFailure{err: errors.New("no"), at: ago(d), count: count}
+	}
+	for _, c := range []struct {
+		name   string
+		ledger ledger
+		want   string
+	}{
+		{"nobody waits", ledger{pods: []*record{inState("0", listed)}}, ""},
+		{
+			"calls back to back take turns",
+			ledger{policy: Policy{Alternate: true}, waiters: calls(1), pods: []*record{rested("0", 0), rested("1", time.Millisecond)}},
+			"call 1 for 100ms",
+		},
+		{
+			"calls with a pause keep to the first pod",
+			ledger{policy: Policy{Alternate: true}, waiters: calls(1), pods: []*record{rested("0", time.Second), rested("1", time.Hour)}},
+			"call 0 for 100ms",
+		},
+		{
+			"many calls back to back add a pod",
+			ledger{policy: Policy{Alternate: true, MaxPods: 4}, backToBack: alternateAfter, listedAt: now, pods: []*record{rested("0", 0)}},
+			"create 1",
+		},
+		{"a first call lists", ledger{waiters: calls(1)}, "list"},
+		{"one listing at a time", ledger{waiters: calls(1), listing: true}, ""},
+		{"an old listing is no grounds to create", ledger{waiters: calls(1), listedAt: ago(2 * time.Second)}, "list"},
+		{"a cold burst creates one pod", ledger{policy: two, waiters: calls(9), listedAt: now}, "create 0"},
+		{"a start is waited for", ledger{policy: two, waiters: calls(9), pods: []*record{inState("0", starting)}}, ""},
+		{"a listed pod is used", ledger{waiters: calls(1), pods: []*record{inState("3", listed)}}, "connect 3"},
+		{
+			"taken names are passed over",
+			ledger{waiters: calls(1), listedAt: now, pods: []*record{inState("0", unusable), inState("1", unreachable)}},
+			"create 2",
+		},
+		{
+			"a lone pod is given a second before the notice",
+			ledger{waiters: calls(1), pods: []*record{serving("0", 0)}},
+			"call 0 for 1s",
+		},
+		{
+			"after that, the rest of the bound",
+			ledger{waiters: []*waiter{{since: ago(time.Second), turnedAway: true}}, pods: []*record{refusing("0", 0)}},
+			"call 0 for 59s",
+		},
+		{
+			"our calls go to different pods",
+			ledger{waiters: calls(3), pods: []*record{serving("0", 0), serving("1", 0)}},
+			"call 0 for 100ms, call 1 for 100ms",
+		},
+		{
+			"the pod that refused longest ago is next, and a round of the pods takes a tenth of the wait so far",
+			ledger{
+				waiters: []*waiter{{since: ago(5 * time.Second)}},
+				pods:    []*record{refusing("0", 0), refusing("1", time.Second/2)},
+			},
+			"call 1 for 250ms",
+		},
+		{
+			"with more pods it stays less long at each, so that it finds an idle one as soon",
+			ledger{
+				waiters: []*waiter{{since: ago(6 * time.Second)}},
+				pods:    []*record{refusing("0", time.Second), refusing("1", 0), refusing("2", 0), refusing("3", 0)},
+			},
+			"call 0 for 150ms",
+		},
+		{
+			"a refusal leads on to a pod that exists, whatever the limit",
+			ledger{waiters: calls(1), pods: []*record{refusing("0", 0), inState("1", listed)}},
+			"call 0 for 100ms, connect 1",
+		},
+		{
+			"a refusal adds a pod below the limit",
+			ledger{policy: two, waiters: calls(1), listedAt: now, pods: []*record{refusing("0", 0)}},
+			"call 0 for 100ms, create 1",
+		},
+		{
+			"a queue adds a pod",
+			ledger{policy: two, waiters: calls(1), listedAt: now, pods: []*record{serving("0", 1)}},
+			"create 1",
+		},
+		{"but not at the limit", ledger{waiters: calls(5), listedAt: now, pods: []*record{serving("0", 1)}}, ""},
+		{
+			"nor below GrowAt",
+			ledger{policy: Policy{MaxPods: 2, GrowAt: 3}, waiters: calls(2), listedAt: now, pods: []*record{serving("0", 1)}},
+			"",
+		},
+		{
+			"a pod with no limit of its own grows past GrowAt",
+			ledger{policy: two, listedAt: now, pods: []*record{{name: "0", state: ready, calls: 2}}},
+			"create 1",
+		},
+		{"attached replicas are listed, and never created", ledger{attached: true, waiters: calls(1), listedAt: now}, "list"},
+		{
+			"not even under load",
+			ledger{attached: true, policy: two, waiters: calls(9), listedAt: now, pods: []*record{serving("0", 1)}},
+			"",
+		},
+		{
+			"attached replicas take turns",
+			ledger{attached: true, waiters: calls(1), pods: []*record{{name: "0", state: ready, assigned: 1}, serving("1", 0)}},
+			"call 1 for 100ms",
+		},
+		{
+			"a second call connects to another replica",
+			ledger{attached: true, waiters: calls(1), pods: []*record{{name: "0", state: ready, assigned: 1}, inState("1", listed)}},
+			"call 0 for 100ms, connect 1",
+		},
+		{"replicas start together", ledger{waiters: []*waiter{{pods: 3}}, listedAt: now}, "create 0, create 1, create 2"},
+		{
+			"replicas that are ready",
+			ledger{waiters: []*waiter{{pods: 2}}, pods: []*record{serving("0", 1), serving("1", 0)}},
+			"satisfy",
+		},
+		{
+			"a draining pod keeps its connection for its calls",
+			ledger{pods: []*record{{name: "0", state: draining, calls: 1}, inState("1", draining)}},
+			"disconnect 1",
+		},
+		{
+			"a failure answers during the backoff",
+			ledger{backoff: time.Second, failure: failedAgo(0, 1), waiters: calls(2)},
+			"fail, fail",
+		},
+		{"and not after it", ledger{backoff: time.Second, failure: failedAgo(time.Second, 1), waiters: calls(1)}, "list"},
+		{"the backoff doubles", ledger{backoff: time.Second, failure: failedAgo(3*time.Second, 3), waiters: calls(1)}, "fail"},
+		{"up to a bound", ledger{backoff: time.Second, failure: failedAgo(16*time.Second, 99), waiters: calls(1)}, "list"},
+		{"with no backoff a failure is told once", ledger{failure: failedAgo(time.Hour, 1), waiters: calls(1)}, "fail"},
+		{
+			"and then tried again",
+			ledger{failure: startFailure{err: errors.New("no"), at: now, count: 1, reported: true}, waiters: calls(1)},
+			"list",
+		},
+		{
+			"a failure to grow fails no call",
+			ledger{policy: two, failure: failedAgo(0, 1), waiters: calls(1), pods: []*record{serving("0", 1)}},
+			"",
+		},
+	} {
+		c.ledger.waitLimit = time.Minute
+		c.ledger.podName = func(slot int) string { return fmt.Sprint(slot) }
+		for range 2 { // it changes nothing, so it says the same again
+			if got := decide(&c.ledger, now).String(); got != c.want {
+				t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+			}
+		}
+	}
+}
+
+// scheduledPod is one of ours, on a node, with no status yet.
+func TestSendAhead(t *testing.T) {
+	small := func(n int) []*waiter {
+		waiters := calls(n)
+		for _, w := range waiters {
+			w.isSmall = true
+		}
+		return waiters
+	}
+	taking := func(name string, calls int) *record {
+		r := serving(name, calls)
+		r.takesCallsAhead = true
+		return r
+	}
+	for _, c := range []struct {
+		name    string
+		maxPods int
+		pods    []*record
+		waiters []*waiter
+		want    string
+	}{
+		{"up to the bound", 1, []*record{taking("0", maxAhead-1)}, small(3), "call 0 for 1s, call 0 for 1s"},
+		{"to the shorter queue", 2, []*record{taking("0", 3), taking("1", 1)}, small(1), "call 1 for 1s"},
+		{"not while a pod can be added", 2, []*record{taking("0", 1)}, small(1), "create 1"},
+		{"not while one exists unused", 1, []*record{taking("0", 1), inState("1", listed)}, small(1), "connect 1"},
+		{"not past a large call", 1, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
+		{"not to a slow pod", 1, []*record{serving("0", 1)}, small(1), ""},
+	} {
+		l := ledger{policy: Policy{MaxPods: c.maxPods, SendAhead: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
+		l.podName = func(slot int) string { return fmt.Sprint(slot) }
+		if got := decide(&l, now).String(); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+func scheduledPod(t *testing.T) *corev1.Pod {
+	ref, _ := image.Parse("registry.example/f:v1.0.0")
+	spec, _, err := podspec.Build(ref, podspec.Template{}, podspec.Settings{Entrypoint: []string{"f"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod, err := podspec.Fill(spec.Pod("ns", 0, false), podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod.Spec.NodeName = "node"
+	pod.CreationTimestamp = metav1.NewTime(now)
+	return pod
+}
+
+func TestOnlyAPodThatCannotBeServingIsForced(t *testing.T) {
+	crashed := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}
+	running := corev1.ContainerState{Running: new(corev1.ContainerStateRunning)}
+	retired := corev1.ContainerState{Terminated: new(corev1.ContainerStateTerminated)}
+	for name, c := range map[string]struct {
+		function, sidecar corev1.ContainerState
+		want              int64
+	}{
+		"a status that lags":      {want: 300},
+		"serving":                 {function: running, sidecar: running, want: 300},
+		"a sidecar has crashed":   {function: running, sidecar: crashed, want: 300},
+		"it may have restarted":   {function: crashed, want: 30},
+		"retired, with a sidecar": {function: retired, sidecar: running, want: 0},
+	} {
+		pod := scheduledPod(t)
+		pod.Spec.TerminationGracePeriodSeconds = nil
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: templating.FunctionContainer, State: c.function}}
+		pod.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: "sidecar", State: c.sidecar}}
+		if got := gracePeriod(pod); got != c.want {
+			t.Errorf("%s: got %d s, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestIsAbandoned(t *testing.T) {
+	pulling := scheduledPod(t)
+	unscheduled := scheduledPod(t)
+	unscheduled.Spec.NodeName = ""
+	started := scheduledPod(t)
+	started.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: templating.FunctionContainer, RestartCount: 1}}
+	for i, c := range []struct {
+		pod  *corev1.Pod
+		age  time.Duration
+		want bool
+	}{
+		{unscheduled, 9 * time.Minute, false},
+		{unscheduled, 11 * time.Minute, true},
+		{pulling, 29 * time.Minute, false},
+		{pulling, 31 * time.Minute, true},
+		{started, time.Hour, false},
+	} {
+		if got := IsAbandoned(c.pod, DefaultReadyTimeout, now.Add(c.age)); got != c.want {
+			t.Errorf("case %d: got %t", i, got)
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+func (p *Pool) get(ctx context.Context, name string) (*corev1.Pod, error) {
+	return kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
+		return p.options.Client.Pods(p.Namespace()).Get(ctx, name, metav1.GetOptions{})
+	})
+}
+
+func (p *Pool) list(ctx context.Context, selector string) ([]*corev1.Pod, error) {
+	list, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.PodList, error) {
+		return p.options.Client.Pods(p.Namespace()).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	})
+	if err != nil {
+		return nil, err
+	}
+	pods := make([]*corev1.Pod, len(list.Items))
+	for i := range pods {
+		pods[i] = &list.Items[i]
+	}
+	return pods, nil
+}
+
+// findPods returns the Function's pods in the order of preference, after deleting those that will never serve.
+func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
+	if f.replicas != nil {
+		return f.findReplicas(ctx)
+	}
+	pods, err := f.pool.listByHash(ctx, f.spec.Hash)
+	if err != nil {
+		return nil, err
+	}
+	pods = slices.DeleteFunc(pods, f.pool.clearAway)
+	sortByPreference(pods)
+	return pods, nil
+}
+
+// clearAway deletes a pod that will never serve, and reports whether its name is free.
+// The cause may have been fixed since, and the kubelet is backing off.
+func (p *Pool) clearAway(pod *corev1.Pod) bool {
+	stage := podstate.Diagnose(pod).Stage
+	if !podspec.IsOurs(pod) || stage == podstate.Terminating {
+		return false
+	}
+	if stage <= podstate.Ready && len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 {
+		return false
+	}
+	isFree := p.discard(pod)
+	pod.DeletionTimestamp = new(metav1.Now()) // so that it is not taken for a live one
+	return isFree
+}
+
+// sortByPreference puts the pods that are furthest on first. Every caller begins with the
+// same one, so that the others can retire; after that each has an order of its own, so that they spread.
+func sortByPreference(pods []*corev1.Pod) {
+	rank := func(pod *corev1.Pod) podstate.Stage {
+		if !isLive(pod) {
+			return -1
+		}
+		return podstate.Diagnose(pod).Stage
+	}
+	byStage := func(a, b *corev1.Pod) int { return cmp.Compare(rank(b), rank(a)) }
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return cmp.Or(byStage(a, b), strings.Compare(a.Name, b.Name)) })
+	rest := pods[min(1, len(pods)):]
+	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
+	slices.SortStableFunc(rest, byStage)
+}

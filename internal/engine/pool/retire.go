@@ -1,0 +1,78 @@
+package pool
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// Retire deletes a pod, and leaves it the time to finish its calls.
+func Retire(ctx context.Context, client corev1client.PodsGetter, pod *corev1.Pod) error {
+	return deletePod(ctx, client, pod, gracePeriod(pod))
+}
+
+// gracePeriod is zero, which forces the deletion, only for a pod that cannot be serving a call.
+func gracePeriod(pod *corev1.Pod) int64 {
+	isOurs := podspec.IsOurs(pod)
+	hasNoWrapper := isOurs && len(templating.Check(pod)) > 0
+	if podstate.HasEnded(pod) || pod.Spec.NodeName == "" || hasNoWrapper {
+		return 0
+	}
+	own := int64(corev1.DefaultTerminationGracePeriodSeconds)
+	if pod.Spec.TerminationGracePeriodSeconds != nil {
+		own = *pod.Spec.TerminationGracePeriodSeconds
+	}
+	if !isOurs {
+		return own
+	}
+	// The pod's own period is short, for the sake of sidecars that ignore SIGTERM.
+	if podstate.Diagnose(pod).Stage == podstate.Broken && !podstate.IsRunning(pod) {
+		return max(own, 1)
+	}
+	return max(own, int64(evaluator.DefaultTimeout.Seconds()))
+}
+
+// discard retires a pod that will never serve, and reports whether its name is
+// free. It goes through even when the caller has been interrupted.
+func (p *Pool) discard(pod *corev1.Pod) bool {
+	ctx, cancel := cleanUpContext()
+	defer cancel()
+	return Retire(ctx, p.options.Client, pod) == nil && gracePeriod(pod) == 0 && len(pod.Finalizers) == 0
+}
+
+func cleanUpContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), 10*time.Second)
+}
+
+func deletePod(ctx context.Context, client corev1client.PodsGetter, pod *corev1.Pod, grace int64) error {
+	// By UID, since another caller may have put a new pod under the name.
+	options := metav1.DeleteOptions{GracePeriodSeconds: &grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+	_, err := kube.Request(ctx, func(ctx context.Context) (struct{}, error) {
+		err := client.Pods(pod.Namespace).Delete(ctx, pod.Name, options)
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return struct{}{}, nil
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+// IsAbandoned reports whether a pod of ours never started, and has had so long that nobody
+// waits for it. No wrapper runs there to retire it. A caller that does still wait creates another.
+func IsAbandoned(pod *corev1.Pod, readyTimeout time.Duration, now time.Time) bool {
+	limit := podspec.TTL(pod)
+	if pod.Spec.NodeName == "" {
+		limit = min(limit, 2*max(readyTimeout, DefaultReadyTimeout))
+	}
+	return podstate.NeverStarted(pod) && now.Sub(pod.CreationTimestamp.Time) > limit
+}

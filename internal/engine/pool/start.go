@@ -1,0 +1,135 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+)
+
+var (
+	errGone        = errors.New("the pod went away while it was starting")
+	errUnreachable = errors.New("the pod does not answer")
+	errNotInTime   = errors.New("the pod was not ready in time")
+)
+
+// A start takes one pod from nothing, or from a listing, to a Connection.
+type start struct {
+	function *Function
+	// pod is nil for one that is to be created, in the slot.
+	pod          *corev1.Pod
+	slot         int
+	refreshImage bool
+	turn         *turn
+	// isFirst is set for the Function's first start, and mayPassOver if a silent pod is to give errUnreachable.
+	isFirst     bool
+	mayPassOver bool
+	// nodeToAvoid has had a silent pod, or is "".
+	nodeToAvoid string
+
+	// created is set if the pod was not listed. silentSince is when the tries to connect began to go unanswered.
+	created     bool
+	silentSince time.Time
+	// reported is the last Progress.
+	reported Event
+}
+
+func (s *start) run(ctx context.Context) (*Connection, error) {
+	p := s.function.pool
+	ctx, cancel := context.WithTimeoutCause(ctx, p.options.ReadyTimeout, errNotInTime)
+	defer cancel()
+	defer s.reportEnd()
+	s.created = s.pod == nil
+	if !s.created && s.mayPassOver && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
+		return nil, errUnreachable
+	}
+	if err := s.ensureObjects(ctx); err != nil {
+		return nil, err
+	}
+	conn := s.connectWithoutGreeting(ctx)
+	if conn == nil {
+		var err error
+		if conn, err = s.await(ctx); err != nil {
+			return nil, err
+		}
+	}
+	conn.Since = time.Now()
+	conn.Created = s.created
+	return conn, nil
+}
+
+// ensureObjects makes the pod and its Service exist.
+func (s *start) ensureObjects(ctx context.Context) error {
+	defer s.turn.end()
+	if s.pod == nil {
+		var err error
+		if s.pod, err = s.create(ctx); err != nil {
+			return err
+		}
+	}
+	if s.function.replicas != nil {
+		return nil
+	}
+	if service := s.function.spec.Service(s.pod); service != nil {
+		return s.function.pool.createService(ctx, service)
+	}
+	return nil
+}
+
+// skipGreeting sends the first call to a pod that is listed as ready without waiting to hear
+// that its wrapper is there. That saves round trips, which BenchmarkShortcuts weighs.
+const skipGreeting = true
+
+// connectWithoutGreeting returns nil where that does not apply. If the wrapper is not
+// there after all, the call is lost before it begins, and the next start is a careful one.
+func (s *start) connectWithoutGreeting(ctx context.Context) *Connection {
+	if !skipGreeting || !s.isFirst || podstate.Diagnose(s.pod).Stage != podstate.Ready {
+		return nil
+	}
+	route := s.function.pool.options.Router.Route(s.pod, s.function.spec)
+	// A connection inside the cluster has no round trip worth saving.
+	if _, inCluster := route.(dial.Address); inCluster {
+		return nil
+	}
+	s.silentSince = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit/2)
+	defer cancel()
+	conn, err := dial.Open(ctx, route, s.target())
+	if err != nil {
+		if ctx.Err() == nil {
+			s.silentSince = time.Time{}
+		}
+		route.Close()
+		return nil
+	}
+	return &Connection{Conn: conn, Pod: s.pod, route: route}
+}
+
+func (s *start) target() dial.Target {
+	return dial.Target{
+		PodUID:   string(s.pod.UID),
+		Token:    podspec.Token(s.pod),
+		Image:    s.function.imageIn(s.pod),
+		Ours:     podspec.IsOurs(s.pod),
+		KeepWarm: true,
+	}
+}
+
+func (s *start) report(pod string, stage podstate.Stage, obstacle string) {
+	event := Event{Kind: Progress, Image: s.function.image, Pod: pod, Stage: stage, Obstacle: obstacle}
+	if event != s.reported {
+		s.reported = event
+		s.function.pool.options.Observe(event)
+	}
+}
+
+func (s *start) reportEnd() {
+	if s.reported.Pod != "" {
+		s.function.pool.options.Observe(Event{Kind: StartEnded, Image: s.function.image, Pod: s.reported.Pod})
+	}
+}

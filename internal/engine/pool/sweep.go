@@ -1,0 +1,77 @@
+package pool
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+)
+
+const (
+	// brokenPodLife gives whoever waits for a broken pod a moment to read why.
+	brokenPodLife = 10 * time.Second
+	// unusedFunctionLife is how long a Function with no pods is remembered.
+	unusedFunctionLife = time.Minute
+)
+
+// Sweep is for a Pool that lives long. It deletes the namespace's pods that will
+// never serve again, and forgets the pods and Functions that have gone. It acts
+// only on a listing that succeeded.
+func (p *Pool) Sweep(ctx context.Context) error {
+	begun := time.Now()
+	pods, err := p.list(ctx, podspec.HashLabel)
+	if err != nil {
+		return err
+	}
+	byHash := map[string][]*corev1.Pod{}
+	for _, pod := range pods {
+		if p.isRefuse(pod) {
+			p.discard(pod)
+			continue
+		}
+		hash := pod.Labels[podspec.HashLabel]
+		byHash[hash] = append(byHash[hash], pod)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for hash, f := range p.functions {
+		if f.replicas != nil {
+			continue
+		}
+		sortByPreference(byHash[hash])
+		f.update(func(l *ledger) {
+			l.noteListing(byHash[hash], begun)
+			l.listedAt = time.Time{} // the pods that were deleted may still have their names
+		})
+		if f.isUnused() {
+			delete(p.functions, hash)
+		}
+	}
+	return nil
+}
+
+func (p *Pool) isRefuse(pod *corev1.Pod) bool {
+	if !podspec.IsOurs(pod) {
+		return false
+	}
+	age := time.Since(pod.CreationTimestamp.Time)
+	switch podstate.Diagnose(pod).Stage {
+	case podstate.Finished:
+		return true
+	case podstate.Broken:
+		return age > brokenPodLife
+	}
+	// This pool may itself be waiting, even for a pod with a short TTL.
+	return age > p.options.ReadyTimeout && IsAbandoned(pod, p.options.ReadyTimeout, time.Now())
+}
+
+func (f *Function) isUnused() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	l := &f.ledger
+	active := len(l.inState(starting)) + len(l.inState(ready)) + len(l.inState(draining)) + len(l.waiters)
+	return active == 0 && time.Since(f.wantedAt) > unusedFunctionLife
+}

@@ -1,0 +1,157 @@
+package script
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+)
+
+// A Function runs the script that each call's function config holds. To its
+// caller it is like any other: a ResourceList in, and one out.
+type Function struct {
+	Runtime Runtime
+	// Open returns what runs the harness in an environment.
+	Open func(context.Context, Environment) (evaluator.Evaluator, error)
+}
+
+func (f Function) environment(s Script) Environment {
+	// The list is the pod's identity, which line ends and a BOM should not change.
+	list := strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(s.Dependencies))
+	return Environment{Runtime: f.Runtime, Dependencies: strings.TrimSpace(list)}
+}
+
+// EnvironmentOf returns the environment of the script in a config. With no script, it has no dependencies.
+func EnvironmentOf(runtime Runtime, config *yaml.Node) Environment {
+	s, _, _ := fromConfig(runtime, config)
+	return Function{Runtime: runtime}.environment(s)
+}
+
+// Prepare starts the pod for a config, ahead of its call. That call reports any fault.
+func (f Function) Prepare(ctx context.Context, config *yaml.Node) error {
+	if s, _, err := fromConfig(f.Runtime, config); err == nil {
+		_, _ = f.Open(ctx, f.environment(s))
+	}
+	return nil
+}
+
+// Evaluate implements evaluator.Evaluator.
+func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
+	list, err := krm.ParseList(call.Stdin)
+	if err != nil {
+		return evaluator.Outcome{}, evaluator.Errorf(evaluator.Failed, "the function's input: %w", err)
+	}
+	s, config, err := fromConfig(f.Runtime, list.Config)
+	if err != nil {
+		return evaluator.Outcome{}, &evaluator.Error{Kind: evaluator.Failed, Err: err}
+	}
+	harness, err := f.Open(ctx, f.environment(s))
+	if err != nil {
+		return evaluator.Outcome{}, err
+	}
+	marker := []byte(rand.Text())
+	call.Stdin = request(s, marker, list.Items, config)
+	out, err := harness.Evaluate(ctx, call)
+	if err != nil {
+		return out, err
+	}
+	// Whatever else reached stdout, through a child process say, is part of the log.
+	before, rest, _ := bytes.Cut(out.Stdout, marker)
+	reply, after, complete := bytes.Cut(rest, marker)
+	out.Stdout = nil
+	out.Stderr = slices.Concat(out.Stderr, evaluator.Clip(slices.Concat(before, after), 1<<20))
+	if out.ExitCode != 0 {
+		return out, nil
+	}
+	if complete {
+		out.Stdout, out.ExitCode, err = restore(list.Items, reply)
+	} else {
+		err = errors.New("it exited before main returned")
+	}
+	if err != nil {
+		return evaluator.Outcome{}, &evaluator.Error{
+			Kind:    evaluator.Failed,
+			Err:     fmt.Errorf("the script %s: %w", s.Name, err),
+			Outcome: out,
+		}
+	}
+	return out, nil
+}
+
+func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node) []byte {
+	const format = `{"marker":"%s","source":"%s","name":%s,"list":{"apiVersion":"config.kubernetes.io/v1",` +
+		`"kind":"ResourceList","results":[],"items":%s,"functionConfig":%s}}`
+	return fmt.Appendf(nil, format,
+		marker,
+		base64.StdEncoding.EncodeToString(s.Source),
+		yamledit.CompactJSON(yamlnode.String(s.Name), spellNumber),
+		yamledit.CompactJSON(&yaml.Node{Kind: yaml.SequenceNode, Content: items}, spellNumber),
+		yamledit.CompactJSON(config, spellNumber),
+	)
+}
+
+// restore gives the script's items the form of those that it got. As with
+// kpt's SDKs, a result of severity error makes the function fail.
+func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err error) {
+	if bytes.HasPrefix(reply, []byte("[")) { // main may return just the items
+		reply = slices.Concat([]byte(`{"kind":"ResourceList","items":`), reply, []byte("}"))
+	}
+	root, _, err := new(yamlnode.Parser).ParseJSON(string(reply), 1)
+	if errors.Is(err, yamlnode.ErrNotJSON) {
+		return nil, 0, fmt.Errorf("main must return the resource list, its items, or nothing; not %s", jsonTypeOf(reply))
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	restoreNumbers(root)
+	items := yamlnode.Get(root, "items")
+	results := yamlnode.Get(root, "results")
+	if items == nil || items.Kind != yaml.SequenceNode {
+		return nil, 0, errors.New(`the resource list must keep a list of "items"`)
+	}
+	known := map[string]*yaml.Node{}
+	for _, item := range slices.Backward(sent) {
+		for _, key := range itemKeys(item) {
+			known[key] = item
+		}
+	}
+	for i, item := range items.Content {
+		var before *yaml.Node
+		for _, key := range itemKeys(item) {
+			before = cmp.Or(before, known[key])
+		}
+		if before != nil {
+			items.Content[i] = yamledit.ViaJSON.Merge(before, item)
+		}
+	}
+	for _, result := range krm.ParseResults(results) {
+		if !slices.Contains([]string{"", "info", "warning", "error"}, result.Severity) {
+			return nil, 0, fmt.Errorf("the result %q has the severity %q; write error, warning or info", result.Message, result.Severity)
+		}
+		if result.IsError() {
+			exitCode = 1
+		}
+	}
+	stdout, err = krm.List{Items: items.Content, Results: results}.Encode()
+	return stdout, exitCode, err
+}
+
+// jsonTypeOf describes a value that is no object or list, without quoting a string: that may hold a Secret.
+func jsonTypeOf(value []byte) string {
+	if bytes.HasPrefix(value, []byte(`"`)) {
+		return "a string"
+	}
+	return fmt.Sprintf("%.80s", value)
+}

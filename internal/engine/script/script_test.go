@@ -1,0 +1,117 @@
+package script_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/process"
+)
+
+func TestRuntimeImages(t *testing.T) {
+	policy := script.Policy{Images: []string{"python=mirror/python", "python:3.9=mirror/old"}}
+	for text, want := range map[string]string{
+		"python":      "mirror/python",
+		"python:v3.9": "mirror/old",
+		"node:latest": "docker.io/library/node:22-slim",
+		"node:20":     "docker.io/library/node:20-slim",
+	} {
+		runtime, err := script.ParseRuntime(text)
+		if got := policy.Image(runtime); err != nil || got != want {
+			t.Errorf("%s: got %s and the error %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "ruby", "python:three"} {
+		if _, err := script.ParseRuntime(text); err == nil {
+			t.Errorf("%q was accepted", text)
+		}
+	}
+}
+
+func TestDependenciesThatRunCodeNeedConsent(t *testing.T) {
+	for _, c := range []struct {
+		runtime, dependencies string
+		runsCode              bool
+	}{
+		{"python", "a==1.0 # why\nb[x]>=2,<3; python_version > '3'\nc==1 \\\n  --hash=sha256:00", false},
+		{"python", "git+https://git.example/a", true},
+		{"python", "a\n--no-binary :all:", true},
+		{"python", "./a", true},
+		{"node", `{"dependencies": {"a": "^1.0.0", "b": "npm:@c/d@1"}}`, false},
+		{"node", `{"optionalDependencies": {"a": "owner/repo"}}`, true},
+	} {
+		env := script.Environment{Runtime: script.Runtime{Name: c.runtime}, Dependencies: c.dependencies}
+		if _, err := (script.Policy{}).Shape(env, podspec.Settings{}); (err != nil) != c.runsCode {
+			t.Errorf("%q: got %v", c.dependencies, err)
+		}
+		if _, err := (script.Policy{InstallScripts: true}).Shape(env, podspec.Settings{}); err != nil {
+			t.Errorf("%q, with consent: got %v", c.dependencies, err)
+		}
+	}
+}
+
+// run runs a script under the real harness, on this machine.
+func run(t *testing.T, file, source, item string) (evaluator.Outcome, error) {
+	runtime, err := script.RuntimeOf(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	open := func(_ context.Context, env script.Environment) (evaluator.Evaluator, error) {
+		settings, err := script.Policy{}.Shape(env, podspec.Settings{})
+		if _, err := exec.LookPath(settings.Entrypoint[0]); err != nil {
+			t.Skip("it needs ", settings.Entrypoint[0])
+		}
+		return process.Command{Argv: settings.Entrypoint, Env: append(os.Environ(), "TMPDIR="+t.TempDir())}, err
+	}
+	config := script.Script{Name: file, Source: []byte(source)}.AddTo(yamlnode.Mapping())
+	input, err := krm.List{Items: []*yaml.Node{yaml.MustParse(item).YNode()}, Config: config}.Encode()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return script.Function{Runtime: runtime, Open: open}.Evaluate(t.Context(), evaluator.Call{Stdin: input})
+}
+
+func TestResourcesKeepTheirForm(t *testing.T) {
+	const item = "kind: A\nmetadata: {name: a}\n10: [1.0, .inf, 0x10, 2001-12-14] # odd\nid: 9007199254740993\n"
+	for file, source := range map[string]string{
+		"f.py": "def main(l):\n    print('said')\n    l['items'][0]['id'] += 1\n",
+		"f.js": "function main(l) { console.log('said'); l.items[0].id += 1n; }",
+	} {
+		t.Run(file, func(t *testing.T) {
+			out, err := run(t, file, source, item)
+			if err != nil || string(out.Stderr) != "said\n" {
+				t.Fatalf("got %q and the error %v", out.Stderr, err)
+			}
+			for line := range strings.Lines(strings.Replace(item, "993", "994", 1)) {
+				if !strings.Contains(string(out.Stdout), line) {
+					t.Errorf("want %q in:\n%s", line, out.Stdout)
+				}
+			}
+		})
+	}
+}
+
+func TestFailingScripts(t *testing.T) {
+	for source, want := range map[string]string{
+		"import os\nos._exit(0)":      "it exited before main returned",
+		"def main(l): return 3":       "main must return the resource list",
+		"def main(l): del l['items']": `must keep a list of "items"`,
+	} {
+		if _, err := run(t, "f.py", source, "kind: A"); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v", source, err)
+		}
+	}
+	out, err := run(t, "f.py", "def main(l): l['results'].append({'severity': 'error'})", "kind: A")
+	if err != nil || out.ExitCode != 1 {
+		t.Errorf("an error among the results: got exit code %d and %v", out.ExitCode, err)
+	}
+}

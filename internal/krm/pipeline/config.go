@@ -1,0 +1,77 @@
+package pipeline
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+)
+
+// A ConfigRef names a resource of the step's package as its function config.
+type ConfigRef struct {
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	Namespace  string `json:"namespace,omitempty"`
+}
+
+// resolve returns the one resource of a package that the reference names.
+func (c ConfigRef) resolve(resources []*krm.Resource, pkg string) (*yaml.Node, error) {
+	selector := Selector{APIVersion: c.APIVersion, Kind: c.Kind, Name: c.Name, Namespace: c.Namespace}
+	var found *yaml.Node
+	var files []string
+	for _, r := range resources {
+		if r.Package == pkg && !r.Ignored && selector.matches(r) {
+			found = r.Node
+			files = append(files, r.Path)
+		}
+	}
+	if len(files) == 0 {
+		return nil, fmt.Errorf("configRef %s matches no resource; it must be in the step's own package, "+
+			"and not in a subpackage or .krmignore", c)
+	}
+	if len(files) > 1 {
+		return nil, fmt.Errorf("configRef %s matches %d resources, in %s; tell them apart with apiVersion or namespace",
+			c, len(files), strings.Join(files, ", "))
+	}
+	return found, nil
+}
+
+func (c ConfigRef) String() string {
+	parts := []string{c.APIVersion, c.Kind, c.Namespace, c.Name}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "/")
+}
+
+// ConfigMap returns the function config for keys and values, which stay strings.
+func ConfigMap(kind string, data map[string]string) *yaml.Node {
+	values := yamlnode.Mapping()
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		values.Content = append(values.Content, yamlnode.String(key), yamlnode.String(data[key]))
+	}
+	config := yamlnode.Set(nil, yamlnode.String("v1"), "apiVersion")
+	config = yamlnode.Set(config, yamlnode.String(kind), "kind")
+	config = yamlnode.Set(config, yamlnode.String("function-input"), "metadata", "name")
+	return yamlnode.Set(config, values, "data")
+}
+
+// ParseArgs reads the words after "--": KEY=VALUE, after a kind if the first has no "=".
+func ParseArgs(args []string) (kind string, data map[string]string, err error) {
+	kind = "ConfigMap"
+	data = map[string]string{}
+	for i, arg := range args {
+		switch key, value, ok := strings.Cut(arg, "="); {
+		case ok && key != "":
+			data[key] = value
+		case !ok && i == 0 && arg != "" && !strings.HasPrefix(arg, "-"):
+			kind = arg
+		default:
+			return "", nil, fmt.Errorf("the argument %q after -- must be KEY=VALUE; flags go before the --", arg)
+		}
+	}
+	return kind, data, nil
+}

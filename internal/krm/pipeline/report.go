@@ -1,0 +1,106 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
+)
+
+// A Report is what became of one step.
+type Report struct {
+	Name           string       `json:"name,omitempty"`
+	Image          string       `json:"image,omitempty"`
+	Exec           string       `json:"exec,omitempty"`
+	ExecutionError string       `json:"executionError,omitempty"`
+	Stderr         string       `json:"stderr,omitempty"`
+	ExitCode       int          `json:"exitCode"`
+	Results        []krm.Result `json:"results,omitempty"`
+	ErrorResults   []krm.Result `json:"errorResults,omitempty"`
+	// When is the condition of a step that was Skipped.
+	When    string `json:"when,omitempty"`
+	Skipped bool   `json:"skipped,omitempty"`
+	// Step is the entry in its Kptfile, if it has one.
+	Step krm.Location `json:"-"`
+
+	validator bool
+	// failingSeverity is that of the result which failed a function that exited with 0.
+	failingSeverity string
+}
+
+// Failed reports whether the function failed, or could not be run.
+func (r Report) Failed() bool {
+	return r.ExitCode != 0 || r.ExecutionError != "" || r.failingSeverity != ""
+}
+
+// Cause says in a few words why a step failed.
+func (r Report) Cause() string {
+	if r.ExecutionError != "" {
+		return r.ExecutionError
+	}
+	if r.failingSeverity != "" {
+		return fmt.Sprintf("a result has the severity %q", r.failingSeverity)
+	}
+	return fmt.Sprintf("exit code %d", r.ExitCode)
+}
+
+// Function returns the step's image or command.
+func (r Report) Function() string { return cmp.Or(r.Image, r.Exec) }
+
+type resultList struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
+	ExitCode int      `json:"exitCode"`
+	Items    []Report `json:"items,omitempty"`
+}
+
+// ResultsFile returns the path of the file that WriteResults writes.
+func ResultsFile(dir string) string { return filepath.Join(dir, "results.yaml") }
+
+// WriteResults writes kpt's results.yaml into a directory, and returns its path.
+func WriteResults(ctx context.Context, dir string, reports []Report, failed bool) (string, error) {
+	list := resultList{APIVersion: "kpt.dev/v1", Kind: "FunctionResultList"}
+	list.Metadata.Name = "fnresults"
+	if failed {
+		list.ExitCode = 1
+	}
+	for _, r := range reports {
+		item := Report{
+			Image:    r.Image,
+			Exec:     r.Exec,
+			Stderr:   cmp.Or(r.Stderr, r.ExecutionError),
+			ExitCode: r.ExitCode,
+			Results:  r.Results,
+			Skipped:  r.Skipped,
+		}
+		if r.Failed() {
+			item.ExitCode = cmp.Or(r.ExitCode, 1)
+		}
+		list.Items = append(list.Items, item)
+	}
+	name := ResultsFile(dir)
+	if err := list.write(ctx, name); err != nil {
+		return "", fmt.Errorf("cannot write the results: %w", err)
+	}
+	return name, nil
+}
+
+func (l resultList) write(ctx context.Context, name string) error {
+	root, err := yamledit.FromValue(l)
+	if err != nil {
+		return err
+	}
+	text, err := yamledit.Encode(root, yamledit.Style{WideLists: true})
+	if err != nil {
+		return err
+	}
+	// The results of a run that was interrupted are written too.
+	return atomicwrite.WriteFile(context.WithoutCancel(ctx), name, text)
+}

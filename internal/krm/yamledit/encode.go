@@ -1,0 +1,219 @@
+package yamledit
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+	"unicode"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+)
+
+var (
+	quoted    = yaml.SingleQuotedStyle | yaml.DoubleQuotedStyle
+	blockText = yaml.LiteralStyle | yaml.FoldedStyle
+)
+
+// Style is how a document is indented. The zero value is kubectl's.
+type Style struct {
+	// Indent is the step of a nested mapping; zero means 2.
+	Indent int
+	// WideLists is set when a list's dashes are indented below their key.
+	WideLists bool
+}
+
+// StyleOf takes a parsed tree's Style from its first nested mapping and list.
+func StyleOf(root *yaml.Node) Style {
+	var style Style
+	listSeen := false
+	var walk func(*yaml.Node)
+	walk = func(n *yaml.Node) {
+		for i, child := range n.Content {
+			if listSeen && style.Indent != 0 {
+				return
+			}
+			if n.Kind == yaml.MappingNode && i%2 == 1 && isBlock(child) {
+				keyColumn := n.Content[i-1].Column
+				step := child.Content[0].Column - keyColumn
+				if child.Kind == yaml.SequenceNode && !listSeen {
+					listSeen = true
+					style.WideLists = step > 2 && (child.Anchor != "" || child.Column > keyColumn)
+				} else if child.Kind == yaml.MappingNode && style.Indent == 0 {
+					style.Indent = min(max(step, 2), 8)
+				}
+			}
+			walk(child)
+		}
+	}
+	walk(root)
+	return style
+}
+
+func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0 }
+
+// Encode writes a tree so that it reads back as the same data.
+func Encode(n *yaml.Node, style Style) ([]byte, error) {
+	var out bytes.Buffer
+	// Doubling would waste as much again as a very long value takes.
+	out.Grow(textSize(n) * 9 / 8)
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(max(style.Indent, 2))
+	if style.WideLists {
+		encoder.DefaultSeqIndent()
+	}
+	if err := encoder.Encode(encodable(n, false)); err != nil {
+		return nil, err
+	}
+	if err := encoder.Close(); err != nil {
+		return nil, err
+	}
+	return unmask(out.Bytes())
+}
+
+func textSize(n *yaml.Node) int {
+	size := len(n.Value)
+	for _, child := range n.Content {
+		size += textSize(child)
+	}
+	return size
+}
+
+// encodable steers round the cases that the encoder gets wrong. It copies only what it changes.
+func encodable(n *yaml.Node, inFlow bool) *yaml.Node {
+	fixed := *n
+	fixed.HeadComment = mask(n.HeadComment, maskOptions{})
+	fixed.LineComment = mask(n.LineComment, maskOptions{})
+	fixed.FootComment = mask(n.FootComment, maskOptions{})
+	switch n.Kind {
+	case yaml.ScalarNode:
+		fixScalar(&fixed, inFlow)
+	case yaml.MappingNode, yaml.SequenceNode:
+		fixCollection(&fixed, inFlow || n.Style&yaml.FlowStyle != 0)
+	}
+	sameComments := fixed.HeadComment == n.HeadComment && fixed.LineComment == n.LineComment &&
+		fixed.FootComment == n.FootComment
+	sameScalar := fixed.Style == n.Style && fixed.Tag == n.Tag && fixed.Value == n.Value
+	if sameComments && sameScalar && slices.Equal(fixed.Content, n.Content) {
+		return n
+	}
+	return new(fixed)
+}
+
+func fixCollection(n *yaml.Node, inFlow bool) {
+	n.Content = slices.Clone(n.Content)
+	for i, child := range n.Content {
+		n.Content[i] = encodable(child, inFlow)
+		if n.Kind == yaml.MappingNode && i%2 == 1 {
+			n.Content[i-1], n.Content[i] = placeLineComment(n.Content[i-1], n.Content[i])
+		}
+	}
+	// The encoder has no place for a comment after an anchor.
+	if n.Anchor != "" && isBlock(n) && n.LineComment != "" {
+		first := *n.Content[0]
+		first.HeadComment = joinComments(n.LineComment, first.HeadComment)
+		n.LineComment = ""
+		n.Content[0] = &first
+	}
+}
+
+func fixScalar(n *yaml.Node, inFlow bool) {
+	var masked maskOptions
+	body := strings.TrimRight(n.Value, "\n")
+	switch {
+	case yamlnode.IsMerge(n):
+		n.Tag = "" // or it is written "!!merge <<"
+	case inFlow && n.Value == "" && n.ShortTag() == yaml.NodeTagNull:
+		n.Value = "null" // or it becomes ''
+	case inFlow && !yamlnode.TypesOf(n).Agree():
+		n.Tag = ""
+		masked.colons = true
+	case strings.HasPrefix(n.Value, "\ufeff"):
+		return // the encoder escapes all that follows, which would be the masks too
+	case strings.ContainsFunc(n.Value, needsEscape):
+		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
+	case n.Style&blockText == 0 && !strings.Contains(n.Value, "\n"):
+	case body == "" || strings.ContainsAny(body[:1], " \t\n") || strings.HasSuffix(n.Value, "\n\n"):
+		// Indentation and chomping indicators come out wrong in some places.
+		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
+	case n.Style&yaml.FoldedStyle != 0 && strings.Contains(body, "\n"):
+		n.Style = n.Style&yaml.TaggedStyle | yaml.LiteralStyle // folding adds lines
+		masked.trailingSpaces = true
+	default:
+		masked.trailingSpaces = n.Style&quoted == 0
+	}
+	n.Value = mask(n.Value, masked)
+}
+
+// needsEscape holds for the characters that YAML forbids, or that end a line in YAML 1.1 but not in 1.2.
+func needsEscape(char rune) bool {
+	switch char {
+	case '\n', '\t':
+		return false
+	case '\u2028', '\u2029', '\ufeff', '\ufffe', '\uffff':
+		return true
+	}
+	return unicode.IsControl(char)
+}
+
+// placeLineComment puts an entry's comment where the encoder expects it: on
+// the key before a block, and on the value otherwise.
+func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node) {
+	if !isBlock(value) && key.LineComment == "" {
+		return key, value
+	}
+	if isBlock(value) && value.LineComment == "" && (key.LineComment == "" || value.Anchor == "") {
+		return key, value
+	}
+	comment := strings.TrimSpace(key.LineComment + " " + value.LineComment)
+	key = new(*key)
+	value = new(*value)
+	key.LineComment = ""
+	value.LineComment = ""
+	switch {
+	case !isBlock(value):
+		value.LineComment = comment
+	case value.Anchor == "":
+		key.LineComment = comment
+	default: // the anchor would be written after the comment
+		key.HeadComment = joinComments(key.HeadComment, comment)
+	}
+	return key, value
+}
+
+// EncodeItem is Encode for a tree that is sent on rather than stored. Comments
+// in and around flow collections can derail the encoder, so those are checked.
+func EncodeItem(n *yaml.Node) ([]byte, error) {
+	n = withOneFoot(n)
+	if !hasFlowComment(n, false) {
+		return Encode(n, Style{})
+	}
+	text, err := Write(n, Style{}, "\n")
+	return []byte(text), err
+}
+
+func hasFlowComment(n *yaml.Node, inFlow bool) bool {
+	if inFlow && n.LineComment != "" {
+		return true
+	}
+	inFlow = inFlow || n.Style&yaml.FlowStyle != 0
+	if inFlow && (n.HeadComment != "" || n.FootComment != "") {
+		return true
+	}
+	return slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return hasFlowComment(child, inFlow) })
+}
+
+// FromValue returns a Go value as a tree whose strings are strings to every reader.
+func FromValue[T any](value T) (*yaml.Node, error) {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	root, _, err := new(yamlnode.Parser).ParseJSON(string(text), 1)
+	if err != nil {
+		return nil, err
+	}
+	return Verbatim.Adopt(root), nil
+}

@@ -1,0 +1,330 @@
+package yamledit
+
+import (
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+)
+
+// Merge returns after's data in before's form, and before itself if nothing
+// changed. A comment that only after has counts as a change. In the result, a
+// node that stems from before keeps its position, and a new one has none.
+func (f Fidelity) Merge(before, after *yaml.Node) *yaml.Node {
+	return f.MergeAligned(before, after, nil)
+}
+
+// An Alignment names, for a list of the later tree, the item of the earlier one
+// that each of its items continues, or nil for one that is new.
+type Alignment map[*yaml.Node][]*yaml.Node
+
+// MergeAligned is Merge for a caller that knows how some lists' items pair up.
+// Those lists must hold no anchors or aliases.
+func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.Node {
+	if before == after {
+		return before
+	}
+	after = yamlnode.Expand(after)
+	m := f.newMerger(after)
+	m.known = known
+	m.had = countComments(yamlnode.Expand(before))
+	m.has = countComments(after)
+	merged := m.merge(before, after)
+	m.dropRepeatedComments(merged)
+	return merged
+}
+
+// Adopt returns a new tree as it should be written: without aliases, which may
+// point outside it, and in block style if it came as JSON.
+func (f Fidelity) Adopt(n *yaml.Node) *yaml.Node {
+	n = yamlnode.Expand(n)
+	return f.newMerger(n).fresh(n)
+}
+
+type merger struct {
+	fidelity Fidelity
+	known    Alignment
+	// had and has are the comments of the earlier and of the later tree.
+	had comments
+	has comments
+	// toBlock is set if the later tree is all in flow style, which says nothing of its author's wishes.
+	toBlock bool
+	// anchors maps the anchored nodes that were passed so far to what became of them.
+	anchors map[*yaml.Node]*yaml.Node
+	// carried are the comments that came along with new nodes.
+	carried []*string
+}
+
+func (f Fidelity) newMerger(after *yaml.Node) *merger {
+	return &merger{fidelity: f, toBlock: after.Style&yaml.FlowStyle != 0}
+}
+
+// dropRepeatedComments mends a comment that a library moved onto a new node, while its old place kept it.
+func (m *merger) dropRepeatedComments(merged *yaml.Node) {
+	if len(m.carried) == 0 {
+		return
+	}
+	now := countComments(yamlnode.Expand(merged))
+	isNeeded := func(piece string) bool { return now[piece] <= max(m.had[piece], m.has[piece]) }
+	for _, comment := range m.carried {
+		own := pieces(*comment)
+		if slices.ContainsFunc(own, isNeeded) {
+			continue
+		}
+		for _, piece := range own {
+			now[piece]--
+		}
+		*comment = ""
+	}
+}
+
+func (m *merger) merge(old, next *yaml.Node) *yaml.Node {
+	result := old
+	switch {
+	case old.Kind == yaml.AliasNode:
+		result = m.follow(old)
+		if result == nil || !m.fidelity.Equal(result, next) {
+			result = m.replace(old, next)
+		}
+	case old.Kind != next.Kind:
+		result = m.replace(old, next)
+	case old.Kind == yaml.ScalarNode && !m.fidelity.sameScalar(old, next):
+		result = m.replace(old, next)
+		if keepsStyle(old, result) {
+			result.Style = old.Style &^ yaml.TaggedStyle
+		}
+	case old.Kind == yaml.MappingNode:
+		result = withContent(old, m.mapping(old, next))
+	case old.Kind == yaml.SequenceNode:
+		result = withContent(old, m.sequence(old, next))
+	}
+	result = m.adoptComments(result, next)
+	if old.Anchor != "" {
+		if m.anchors == nil {
+			m.anchors = map[*yaml.Node]*yaml.Node{}
+		}
+		m.anchors[old] = result
+	}
+	return result
+}
+
+// keepsStyle reports whether a new value is written in the old one's block or quotes.
+func keepsStyle(old, next *yaml.Node) bool {
+	if next.ShortTag() != yaml.NodeTagString || !yamlnode.TypesOf(next).IsString() {
+		return false
+	}
+	if old.Style&blockText != 0 {
+		return true
+	}
+	gainsLines := strings.Contains(next.Value, "\n") && !strings.Contains(old.Value, "\n")
+	return old.Style&quoted != 0 && !gainsLines
+}
+
+// follow returns an alias that points to its anchor's new value, or nil if the anchor is gone.
+func (m *merger) follow(alias *yaml.Node) *yaml.Node {
+	switch target := m.anchors[alias.Alias]; target {
+	case nil:
+		return nil
+	case alias.Alias:
+		return alias
+	default:
+		moved := *alias
+		moved.Alias = target
+		return &moved
+	}
+}
+
+func withContent(old *yaml.Node, content []*yaml.Node) *yaml.Node {
+	if slices.Equal(content, old.Content) {
+		return old
+	}
+	changed := *old
+	changed.Content = content
+	if len(old.Content) == 0 { // {} and [] say nothing about style
+		changed.Style &^= yaml.FlowStyle
+	}
+	return &changed
+}
+
+func (m *merger) replace(old, next *yaml.Node) *yaml.Node {
+	bare := *next
+	copyComments(&bare, &yaml.Node{})
+	n := m.fresh(&bare)
+	n.Anchor = old.Anchor
+	n.Line = old.Line
+	n.Column = old.Column
+	copyComments(n, old)
+	return n
+}
+
+func copyComments(to, from *yaml.Node) {
+	to.HeadComment = from.HeadComment
+	to.LineComment = from.LineComment
+	to.FootComment = from.FootComment
+}
+
+func (m *merger) fresh(source *yaml.Node) *yaml.Node {
+	n := *source
+	n.Line = 0
+	n.Column = 0
+	n.Content = make([]*yaml.Node, len(source.Content))
+	for i, child := range source.Content {
+		n.Content[i] = m.fresh(child)
+	}
+	if m.toBlock {
+		n.Style &^= yaml.FlowStyle
+	}
+	if m.toBlock && n.Style&quoted != 0 && n.ShortTag() == yaml.NodeTagString {
+		n.Style = yamlnode.String(n.Value).Style
+	}
+	if m.fidelity == Reserialized && yamlnode.IsPlain(&n) {
+		disambiguate(&n)
+	}
+	for _, comment := range []*string{&n.HeadComment, &n.LineComment, &n.FootComment} {
+		if *comment != "" {
+			m.carried = append(m.carried, comment)
+		}
+	}
+	return &n
+}
+
+func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
+	wanted := newIndex(next.Content)
+	own := newIndex(old.Content)
+	used := make([]bool, len(next.Content))
+	content := make([]*yaml.Node, 0, len(next.Content))
+	var inherited []*yaml.Node
+	for i := 0; i < len(old.Content); i += 2 {
+		key := old.Content[i]
+		value := old.Content[i+1]
+		if yamlnode.IsMerge(key) {
+			if source, entries := m.mergeKey(key, value, wanted); source != nil {
+				content = append(content, key, source)
+				inherited = append(inherited, entries...)
+			}
+			continue
+		}
+		if j := m.fidelity.findKey(wanted, key, i, own); j >= 0 && !used[j] {
+			used[j] = true
+			content = append(content, m.mergeKeyName(key, next.Content[j]), m.merge(value, next.Content[j+1]))
+		}
+	}
+	given := newIndex(inherited)
+	for j := 0; j < len(next.Content); j += 2 {
+		if used[j] {
+			continue
+		}
+		if k := given.find(next.Content[j], 0); k < 0 || !m.fidelity.Equal(inherited[k+1], next.Content[j+1]) {
+			content = append(content, m.fresh(next.Content[j]), m.fresh(next.Content[j+1]))
+		}
+	}
+	return content
+}
+
+// mergeKeyName keeps a key's spelling unless its author changed that; see equalKeys.
+func (m *merger) mergeKeyName(old, next *yaml.Node) *yaml.Node {
+	if m.fidelity == Verbatim {
+		return m.merge(old, next)
+	}
+	asBefore := *yamlnode.Target(old)
+	copyComments(&asBefore, next)
+	return m.merge(old, &asBefore)
+}
+
+// mergeKey returns the value of a "<<" and what it brings, or nil if it would
+// bring back a key that was removed.
+func (m *merger) mergeKey(key, value *yaml.Node, wanted *index) (source *yaml.Node, entries []*yaml.Node) {
+	source = m.mergeSource(value)
+	if source == nil {
+		return nil, nil
+	}
+	entries = yamlnode.Entries(yamlnode.Mapping(key, source))
+	for i := 0; i < len(entries); i += 2 {
+		if wanted.find(entries[i], 0) < 0 {
+			return nil, nil
+		}
+	}
+	return source, entries
+}
+
+// mergeSource returns the value of a "<<", or nil if one of its anchors is gone.
+func (m *merger) mergeSource(value *yaml.Node) *yaml.Node {
+	if value.Kind == yaml.AliasNode {
+		return m.follow(value)
+	}
+	isInline := func(n *yaml.Node) bool { return n.Kind != yaml.AliasNode }
+	if value.Kind != yaml.SequenceNode || slices.ContainsFunc(value.Content, isInline) {
+		// It is written in place, and perhaps has an anchor of its own.
+		return m.merge(value, yamlnode.Expand(value))
+	}
+	items := make([]*yaml.Node, len(value.Content))
+	for i, alias := range value.Content {
+		items[i] = m.follow(alias)
+		if items[i] == nil {
+			return nil
+		}
+	}
+	return withContent(value, items)
+}
+
+func (m *merger) sequence(old, next *yaml.Node) []*yaml.Node {
+	content := make([]*yaml.Node, len(next.Content))
+	paired, ok := m.known[next]
+	if !ok {
+		paired = m.align(old.Content, next.Content)
+	}
+	for j, before := range paired {
+		if before == nil {
+			content[j] = m.fresh(next.Content[j])
+		} else {
+			content[j] = m.merge(before, next.Content[j])
+		}
+	}
+	return content
+}
+
+// align returns, for each new item, the old one that it continues, or nil:
+// an equal one, else one of the same name, else the next that is left over.
+func (m *merger) align(old, next []*yaml.Node) []*yaml.Node {
+	if len(old) == len(next) && (len(old) == 1 || slices.EqualFunc(old, next, m.fidelity.Equal)) {
+		return old
+	}
+	paired := make([]*yaml.Node, len(next))
+	taken := make([]bool, len(old))
+	pairBy := func(key func(*yaml.Node) (uint64, bool)) {
+		waiting := map[uint64][]int{}
+		for i, item := range old {
+			if k, ok := key(item); ok && !taken[i] {
+				waiting[k] = append(waiting[k], i)
+			}
+		}
+		for j, item := range next {
+			if k, ok := key(item); ok && paired[j] == nil && len(waiting[k]) > 0 {
+				i := waiting[k][0]
+				waiting[k] = waiting[k][1:]
+				paired[j] = old[i]
+				taken[i] = true
+			}
+		}
+	}
+	pairBy(func(n *yaml.Node) (uint64, bool) { return fingerprint(n), true })
+	pairBy(func(n *yaml.Node) (uint64, bool) {
+		if name := yamlnode.Get(n, "name"); name != nil {
+			return fingerprint(name), true
+		}
+		return 0, false
+	})
+	// An item with another name is the same one only if it is in the same place.
+	for i := 0; len(old) == len(next) && i < len(old); i++ {
+		if paired[i] == nil && !taken[i] {
+			paired[i] = old[i]
+			taken[i] = true
+		}
+	}
+	pairBy(func(n *yaml.Node) (uint64, bool) {
+		return uint64(yamlnode.Target(n).Kind), yamlnode.Get(n, "name") == nil
+	})
+	return paired
+}

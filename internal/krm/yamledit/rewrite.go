@@ -1,0 +1,88 @@
+package yamledit
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+)
+
+// A Source is the text of one document, and the tree that was parsed from it.
+type Source struct {
+	Text string
+	// FirstLine is the number that the tree's positions give to Text's first line.
+	FirstLine int
+	Root      *yaml.Node
+	// EOL ends the lines that are added.
+	EOL string
+}
+
+// Rewrite returns the text for merged, which Merge made from the source's Root.
+// Each way of writing it is checked by reading it back, and the next is plainer.
+func (s Source) Rewrite(merged *yaml.Node) (string, error) {
+	style := StyleOf(s.Root)
+	// The parser counts these as line ends too.
+	if !strings.ContainsAny(strings.ReplaceAll(s.Text, "\r\n", ""), "\r\u0085\u2028\u2029") {
+		lines := slices.Collect(strings.Lines(s.Text))
+		sp := splicer{lines: lines, first: s.FirstLine, eol: s.EOL, style: style}
+		if text, ok := sp.document(s.Root, merged); ok && Says(text, merged) && hasComments(text, merged) {
+			return text, nil
+		}
+	}
+	return Write(merged, style, s.EOL)
+}
+
+// Write encodes a tree that has no text to start from.
+func Write(root *yaml.Node, style Style, eol string) (string, error) {
+	text, ok := encodeChecked(root, style)
+	if !ok {
+		text, ok = encodeChecked(hoistComments(yamlnode.Expand(root)), style)
+	}
+	if !ok {
+		return "", errors.New("it cannot be written as YAML without changing its data")
+	}
+	return strings.ReplaceAll(text, "\n", eol), nil
+}
+
+func encodeChecked(root *yaml.Node, style Style) (string, bool) {
+	encoded, err := Encode(root, style)
+	text := string(encoded)
+	return text, err == nil && Says(text, root)
+}
+
+// Says reports whether a YAML text holds a tree's data.
+func Says(text string, want *yaml.Node) bool {
+	docs, err := new(yamlnode.Parser).Parse(strings.ReplaceAll(text, "\r\n", "\n"), 1)
+	return err == nil && len(docs) == 1 && Verbatim.Equal(want, docs[0].Content[0])
+}
+
+func hasComments(text string, want *yaml.Node) bool {
+	missing := countComments(want)
+	if len(missing) == 0 {
+		return true
+	}
+	for _, piece := range pieces(text) {
+		delete(missing, piece)
+	}
+	return len(missing) == 0
+}
+
+// hoistComments moves all comments to the top, where they cannot confuse the encoder.
+func hoistComments(root *yaml.Node) *yaml.Node {
+	var all []string
+	var strip func(*yaml.Node) *yaml.Node
+	strip = func(n *yaml.Node) *yaml.Node {
+		all = append(all, commentLines(n.HeadComment+"\n"+n.LineComment+"\n"+n.FootComment)...)
+		bare := &yaml.Node{Kind: n.Kind, Style: n.Style, Tag: n.Tag, Value: n.Value}
+		for _, child := range n.Content {
+			bare.Content = append(bare.Content, strip(child))
+		}
+		return bare
+	}
+	bare := strip(root)
+	bare.HeadComment = strings.Join(all, "\n")
+	return bare
+}

@@ -1,0 +1,131 @@
+package podspec
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// A Subject is an object in a file that would lead to an evaluator pod.
+type Subject struct {
+	Name string
+	// Pod is the one that would be sent to the API server, unless Err says why there is none.
+	Pod      *corev1.Pod
+	Err      error
+	Warnings []string
+
+	// node is the pod in the file, at path. It is nil for a template.
+	node *yaml.Node
+	path string
+	// misplacedLabel is the evaluator label of a workload whose pod template lacks it.
+	misplacedLabel *yaml.Node
+}
+
+// podPaths says where each kind of object has its pod.
+var podPaths = map[string]string{
+	"Pod": "", "CronJob": "spec.jobTemplate.spec.template.",
+	"Deployment": "spec.template.", "StatefulSet": "spec.template.", "DaemonSet": "spec.template.",
+	"ReplicaSet": "spec.template.", "ReplicationController": "spec.template.", "Job": "spec.template.",
+}
+
+// ReadSubjects returns a file's pods, workloads and templates. If some are
+// labelled as evaluators, the other pods and workloads are taken for unrelated.
+func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
+	var subjects []Subject
+	for _, object := range objects {
+		if subject, ok := readSubject(source, yamlnode.Expand(object)); ok {
+			subjects = append(subjects, subject)
+		}
+	}
+	if len(subjects) == 0 {
+		return nil, fmt.Errorf("%s: it holds no pod, workload or pod template", source)
+	}
+	labelled := func(s Subject) bool { return s.node != nil && s.Pod != nil && IsEvaluator(s.Pod) }
+	unlabelled := func(s Subject) bool {
+		return s.node != nil && s.Pod != nil && !IsEvaluator(s.Pod) && s.misplacedLabel == nil
+	}
+	if slices.ContainsFunc(subjects, labelled) {
+		return slices.DeleteFunc(subjects, unlabelled), nil
+	}
+	for i, s := range subjects {
+		if unlabelled(s) {
+			subjects[i].Warnings = append(s.Warnings,
+				fmt.Sprintf("%s: %s: the webhook sees only pods with the label %s=true", source, s.Name, templating.EvaluatorLabel))
+		}
+	}
+	return subjects, nil
+}
+
+func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
+	kind := yamlnode.Text(object, "kind")
+	name := yamlnode.Text(object, "metadata", "name") + yamlnode.Text(object, "metadata", "generateName")
+	s.Name = strings.TrimSpace(kind + " " + name)
+	path, hasPod := podPaths[kind]
+	var template Template
+	switch {
+	case kind == "ConfigMap" && holdsTemplate(object):
+		template, s.Err = fromConfigMapNode(source, object)
+	case kind == "PodTemplate" || (kind == "Pod" && name == ""):
+		template, s.Err = fromPodNode(source, object)
+	case hasPod:
+		s.node = yamlnode.Get(object, strings.FieldsFunc(path, func(c rune) bool { return c == '.' })...)
+		s.path = path
+		if s.node == nil {
+			s.Err = fmt.Errorf("%s: line %d: there is no %s", source, object.Line, strings.TrimSuffix(path, "."))
+		} else {
+			s.Pod, s.Warnings, s.Err = templating.DecodePod(source, s.node)
+			s.checkLabel(source, object)
+		}
+		return s, true
+	default:
+		return s, false
+	}
+	s.Warnings = template.Warnings
+	if s.Err == nil {
+		s.Err = s.build(template)
+	}
+	return s, true
+}
+
+// checkLabel warns of a label that is on a workload and not on its pods.
+func (s *Subject) checkLabel(source string, object *yaml.Node) {
+	label := yamlnode.Get(object, "metadata", "labels", templating.EvaluatorLabel)
+	if label == nil || label.Value != "true" || s.Pod == nil || IsLabelled(s.Pod) {
+		return
+	}
+	s.misplacedLabel = label
+	s.Warnings = append(s.Warnings, fmt.Sprintf(
+		"%s: line %d: %s has the label %s, but its pods do not, so the webhook will not see them; add it to %smetadata.labels",
+		source, label.Line, s.Name, templating.EvaluatorLabel, s.path))
+}
+
+// build takes the template's pod for any image, once every overlay has been tried.
+func (s *Subject) build(template Template) error {
+	specs, warnings, err := template.examples()
+	s.Warnings = append(s.Warnings, warnings...)
+	if err != nil {
+		return err
+	}
+	s.Pod = specs[0].Pod("", 0, false)
+	return nil
+}
+
+// Locate turns a field of the pod into one of the object, with its line.
+func (s Subject) Locate(field string) string {
+	if s.node == nil {
+		return field
+	}
+	node := yamlnode.Nearest(s.node, yamlnode.ParsePath(field))
+	return fmt.Sprintf("%s%s (line %d)", s.path, field, node.Line)
+}
+
+func holdsTemplate(configMap *yaml.Node) bool {
+	hasKey := func(key string) bool { return yamlnode.Get(configMap, "data", key) != nil }
+	return hasKey("template") || hasKey("serviceTemplate") || hasKey("overlays") || hasKey("rewrites")
+}

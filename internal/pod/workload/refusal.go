@@ -1,0 +1,72 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+// failedCreate is the reason that controllers give when a pod of theirs is refused.
+const failedCreate = "FailedCreate"
+
+// A Refusal is a workload whose new pods are not admitted.
+type Refusal struct {
+	Workload
+	Reason string
+}
+
+func (r Refusal) Error() string {
+	return "the pods of " + r.String() + " are refused: " + r.Reason
+}
+
+// Refusal returns why a workload's new pods are refused, if they are and the caller may see it.
+func (c Client) Refusal(ctx context.Context, w Workload) (Refusal, bool) {
+	reason := w.failure
+	// Only a Deployment has that in its status. Events outlive their cause, so they count only while pods are missing.
+	if w.Kind != Deployment && w.created < w.wanted {
+		reason = c.lastFailedCreate(ctx, w)
+	}
+	return Refusal{Workload: w, Reason: kube.Explain(errors.New(reason)).Error()}, reason != ""
+}
+
+func (c Client) lastFailedCreate(ctx context.Context, w Workload) string {
+	selector := fields.Set{"involvedObject.uid": string(w.UID), "reason": failedCreate}
+	events, err := c.Core.Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+	if err != nil || len(events.Items) == 0 {
+		return ""
+	}
+	last := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	return last.Message
+}
+
+// Refusals returns the workloads of evaluators whose pods are refused. It passes over the kinds
+// that the caller may not list. The namespace is "" for all.
+func (c Client) Refusals(ctx context.Context, namespace string) ([]Refusal, error) {
+	kinds := []Kind{Deployment, StatefulSet, DaemonSet, Job}
+	workloads := make([][]Workload, len(kinds))
+	errs := make([]error, len(kinds))
+	var lists sync.WaitGroup
+	for i, kind := range kinds {
+		lists.Go(func() { workloads[i], errs[i] = c.list(ctx, namespace, kind) })
+	}
+	lists.Wait()
+	var refusals []Refusal
+	for _, w := range slices.Concat(workloads...) {
+		if !podspec.IsLabelled(&w.Template) {
+			continue
+		}
+		if refusal, ok := c.Refusal(ctx, w); ok {
+			refusals = append(refusals, refusal)
+		}
+	}
+	return refusals, errors.Join(slices.DeleteFunc(errs, apierrors.IsForbidden)...)
+}

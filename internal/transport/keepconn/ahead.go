@@ -1,0 +1,62 @@
+package keepconn
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+const (
+	// prepareAhead opens tunnels to the namespace's newest pods after a login, and caches their functions'
+	// listings, so that each later step of a pipeline costs one round trip. BenchmarkShortcuts weighs it.
+	prepareAhead = true
+	// maxAhead is how many pods are prepared before any command has asked for them.
+	maxAhead = 8
+)
+
+// prepareNewestPods ignores errors: a command that needs one of the pods gets the same error, and reports it.
+func (u *upstream) prepareNewestPods() {
+	if !prepareAhead {
+		return
+	}
+	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
+	defer cancel()
+	list, err := u.core.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel, Limit: 100})
+	if err != nil {
+		return
+	}
+	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+		return !podspec.IsOurs(&pod) || podspec.HasNetwork(&pod) || podstate.Diagnose(&pod).Stage != podstate.Ready
+	})
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	hashes := sets.New[string]()
+	for _, pod := range pods[:min(len(pods), maxAhead)] {
+		go u.openTunnelTo(&pod)
+		hashes.Insert(pod.Labels[podspec.HashLabel])
+	}
+	for hash := range hashes {
+		go u.cacheListing(hash)
+	}
+}
+
+func (u *upstream) openTunnelTo(ready *corev1.Pod) {
+	to := dial.Endpoint{Namespace: ready.Namespace, Pod: ready.Name, Port: podspec.Port(ready)}
+	t := u.tunnels.tunnelFor(tunnelRequest{To: to, UID: ready.UID})
+	t.skipsGreeting.Store(true)
+	_ = t.connect(u.life)
+}
+
+// cacheListing makes the request by which a command finds a function's pods.
+func (u *upstream) cacheListing(hash string) {
+	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
+	defer cancel()
+	_, _ = u.cachedCore.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashSelector(hash)})
+}

@@ -1,0 +1,55 @@
+// Package gcpace collects a large heap more often than Go would, since the peak
+// of the plugin's memory is what limits its input. A small heap keeps Go's own pace.
+package gcpace
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+)
+
+// smallHeap is the most that may double between collections, and the least that a larger heap may grow by.
+const smallHeap = 64 << 20
+
+// defaultPercent is Go's own pace.
+const defaultPercent = 100
+
+// Start sets the pace anew after each collection, unless the user has set GOGC.
+func Start() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	started.Do(func() { adjustAfterCollection(defaultPercent) })
+}
+
+var started sync.Once
+
+func adjustAfterCollection(current int) {
+	// The cleanup of garbage runs after the next collection.
+	garbage := new([16]*byte)
+	runtime.AddCleanup(garbage, adjust, current)
+}
+
+func adjust(current int) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	metrics.Read(samples)
+	live := samples[0].Value.Uint64()
+	withPointers := samples[1].Value.Uint64()
+	wanted := gcPercent(live, withPointers)
+	if wanted != current {
+		debug.SetGCPercent(wanted) // it stops the world
+	}
+	adjustAfterCollection(wanted)
+}
+
+// gcPercent is how far the heap may grow before the next collection. A collection
+// costs by the bytes that hold pointers, so large texts do not put it off.
+func gcPercent(live, withPointers uint64) int {
+	if live <= smallHeap {
+		return defaultPercent
+	}
+	growth := max(smallHeap, min(live, withPointers)/2)
+	return int(max(1, 100*growth/live))
+}
