@@ -47,22 +47,28 @@ type classifiedError struct {
 func (e classifiedError) Unwrap() []error { return []error{e.error, e.class} }
 
 func publicError(err error) error {
-	if class := classOf(err); class != nil {
-		return classifiedError{error: err, class: class}
+	for _, reason := range problem.Reasons(err) {
+		if class := classOf(reason); class != nil {
+			return classifiedError{error: err, class: class}
+		}
+	}
+	if failure, ok := errors.AsType[*evaluator.Error](err); ok && failure.Kind == evaluator.TimedOut {
+		return classifiedError{error: err, class: ErrTimeout}
 	}
 	return err
 }
 
-func classOf(err error) error {
-	switch problem.ReasonOf(err) {
+func classOf(reason problem.Reason) error {
+	switch reason {
 	case problem.InvalidImage:
 		return ErrInvalidImage
-	case problem.ImageLookup, problem.ImagePull, problem.WrapperImagePull, problem.ImageNeverPull:
+	case problem.ImageNotFound, problem.ImageDenied, problem.ImageLookup,
+		problem.ImagePull, problem.WrapperImagePull, problem.ImageNeverPull:
 		return ErrImagePull
 	case problem.WebhookMissing, problem.WebhookSkipsNamespace, problem.WebhookDown, problem.WebhookUnreachable,
-		problem.WebhookPortTaken:
+		problem.WebhookPortTaken, problem.WebhookTooOld:
 		return ErrNoWebhook
-	case problem.ClusterUnreachable, problem.ConnectionStalled, problem.Sandboxed:
+	case problem.ClusterUnreachable, problem.ConnectionStalled, problem.Sandboxed, problem.UpgradeRefused:
 		return ErrUnreachable
 	case problem.Unauthorized, problem.LoginFailed, problem.Forbidden, problem.PodsForbidden:
 		return ErrForbidden
@@ -72,9 +78,6 @@ func classOf(err error) error {
 		return ErrNoPodInTime
 	case problem.OutOfMemory:
 		return ErrOutOfMemory
-	}
-	if failure, ok := errors.AsType[*evaluator.Error](err); ok && failure.Kind == evaluator.TimedOut {
-		return ErrTimeout
 	}
 	return nil
 }

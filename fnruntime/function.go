@@ -3,22 +3,58 @@ package fnruntime
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
-	"time"
+	"sync"
 
 	"sigs.k8s.io/kustomize/kyaml/fn/runtime/runtimeutil"
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
 // A Function is one KRM function. It is safe for concurrent use.
 type Function struct {
-	function host.Function
-	timeout  time.Duration
+	runtime *Runtime
+	image   string
+
+	mu sync.Mutex
+	// opened is nil after a failure to resolve the image, so that the next call tries again.
+	opened engine.Function
+}
+
+func (f *Function) open(ctx context.Context) (engine.Function, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.opened != nil {
+		return f.opened, nil
+	}
+	opened, _, err := engine.New(f.runtime.config).Open(ctx, engine.Name{Image: f.image})
+	if err != nil {
+		return nil, err
+	}
+	if err := opened.Prepare(ctx, nil); err != nil {
+		return nil, err
+	}
+	f.opened = opened
+	return opened, nil
+}
+
+func (f *Function) evaluate(ctx context.Context, input []byte) (evaluator.Outcome, error) {
+	opened, err := f.open(ctx)
+	if err != nil {
+		return evaluator.Outcome{}, err
+	}
+	out, err := opened.Evaluate(ctx, evaluator.Call{Stdin: input, Timeout: f.runtime.timeout})
+	if _, isUnresolved := errors.AsType[engine.UnresolvedError](err); isUnresolved {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.opened = nil
+	}
+	return out, err
 }
 
 // Run gives the function a ResourceList, and writes the one that it returns. If
@@ -29,7 +65,7 @@ func (f *Function) Run(ctx context.Context, stdin io.Reader, stdout io.Writer) e
 	if err != nil {
 		return err
 	}
-	out, err := f.function.Evaluate(ctx, evaluator.Call{Stdin: input, Timeout: f.timeout})
+	out, err := f.evaluate(ctx, input)
 	if err != nil {
 		return publicError(err)
 	}

@@ -7,11 +7,10 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -31,24 +30,23 @@ type Options struct {
 	MaxPods int
 	// Timeout is how long a function may run. The default is five minutes.
 	Timeout time.Duration
-	// Warn, if set, is told of what does not fail a call, such as a tag that could not be checked.
+	// Warn, if set, is told of what does not fail a call, such as a doubtful field in a template.
 	Warn func(message string)
 }
 
 // A Runtime runs functions in one namespace. It is safe for concurrent use.
 type Runtime struct {
-	engine  host.Runtime
+	config  engine.Config
 	pool    *pool.Pool
 	timeout time.Duration
 }
 
 // New returns a Runtime, which must be closed. It makes no request yet.
 func New(config *rest.Config, options Options) (*Runtime, error) {
-	core, err := corev1client.NewForConfig(config)
+	client, err := kube.NewClient(config)
 	if err != nil {
 		return nil, err
 	}
-	client := &kube.Client{CoreV1Interface: core, Login: kube.NewLogin(config)}
 	return newRuntime(client, &pool.PortForward{Config: config}, options), nil
 }
 
@@ -61,34 +59,26 @@ func newRuntime(client *kube.Client, router pool.Router, options Options) *Runti
 		Images:    registry,
 		Retries:   pool.DefaultRetries,
 	})
-	engine := NewHosted(host.Config{
-		Prefix:   cmp.Or(options.ImagePrefix, image.DefaultPrefix),
+	config := engine.Config{
+		Naming:   engine.Naming{Prefix: cmp.Or(options.ImagePrefix, image.DefaultPrefix)},
 		Registry: registry,
-		Recheck:  image.DefaultRecheck,
-		Pool:     func() (*pool.Pool, error) { return pods, nil },
-		Settings: func(image.Ref) (podspec.Settings, pool.Policy) {
-			settings := podspec.Settings{WrapperImage: options.WrapperImage, Network: options.Network}
-			return settings, pool.Policy{MaxPods: options.MaxPods, SendAhead: true}
-		},
-		Warn: options.Warn,
-	})
-	return &Runtime{engine: engine, pool: pods, timeout: options.Timeout}
+		Connect:  func() (*pool.Pool, error) { return pods, nil },
+		Settings: podspec.Settings{WrapperImage: options.WrapperImage, Network: options.Network},
+		Policy:   pool.Policy{MaxPods: options.MaxPods, SendAhead: true},
+		Warn:     options.Warn,
+	}
+	return &Runtime{config: config, pool: pods, timeout: options.Timeout}
 }
 
 // Function returns the function of an image, whose pod begins to start if it has none.
+// All of its answers come from one version of the image. To follow a tag or a template that has changed, call Function again.
 func (r *Runtime) Function(ctx context.Context, image string) (*Function, error) {
-	function, err := r.engine.Open(ctx, host.Name{Image: image})
-	if err != nil {
+	f := &Function{runtime: r, image: image}
+	if _, err := f.open(ctx); err != nil {
 		return nil, publicError(err)
 	}
-	if err := function.Prepare(ctx, nil); err != nil {
-		return nil, publicError(err)
-	}
-	return &Function{function: function, timeout: r.timeout}, nil
+	return f, nil
 }
 
 // Close ends the connections. The pods stay warm for the next caller.
-func (r *Runtime) Close() {
-	r.engine.Close()
-	r.pool.Close()
-}
+func (r *Runtime) Close() { r.pool.Close() }

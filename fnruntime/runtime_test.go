@@ -4,26 +4,17 @@ package fnruntime
 
 import (
 	"errors"
-	"io"
-	"log"
-	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 )
@@ -34,14 +25,12 @@ func TestMain(m *testing.M) { testcluster.Main(m) }
 type fixture struct {
 	*testing.T
 	node     *testcluster.Node
-	registry *httptest.Server
+	registry testcluster.Registry
 }
 
 func newFixture(t *testing.T) fixture {
 	t.Parallel()
-	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	t.Cleanup(server.Close)
-	return fixture{T: t, node: testcluster.NewNode(t), registry: server}
+	return fixture{T: t, node: testcluster.NewNode(t), registry: testcluster.NewRegistry(t)}
 }
 
 func (f fixture) must(err error) {
@@ -51,19 +40,9 @@ func (f fixture) must(err error) {
 	}
 }
 
-func (f fixture) prefix() string { return f.registry.Listener.Addr().String() + "/fn" }
-
-func (f fixture) push(nameAndTag, script string) {
-	built, err := bundle.Image("amd64", v1.Config{Entrypoint: []string{"sh", "-c", script}})
-	f.must(err)
-	ref, err := name.ParseReference(f.prefix() + "/" + nameAndTag)
-	f.must(err)
-	f.must(remote.Write(ref, built))
-}
-
 func (f fixture) runtime(options Options) *Runtime {
 	options.Namespace = f.node.Namespace
-	options.ImagePrefix = f.prefix()
+	options.ImagePrefix = f.registry.Prefix()
 	r := newRuntime(&kube.Client{CoreV1Interface: f.node.Client.CoreV1()}, f.node, options)
 	f.Cleanup(r.Close)
 	return r
@@ -91,7 +70,7 @@ func (f fixture) wantOutput(function *Function, want string) {
 
 func TestFilterInAPipeline(t *testing.T) {
 	f := newFixture(t)
-	f.push("paint:v1.0.0", "sed s/red/blue/")
+	f.registry.Push("paint:v1.0.0", "sed s/red/blue/")
 	const input = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  colour: red # for now\n"
 	var out strings.Builder
 	writer := kio.ByteWriter{Writer: &out, ClearAnnotations: []string{kioutil.PathAnnotation, "config.kubernetes.io/path"}}
@@ -105,33 +84,24 @@ func TestFilterInAPipeline(t *testing.T) {
 	}
 }
 
-func TestTagIsCheckedAtEachCall(t *testing.T) {
+func TestAFunctionKeepsItsVersion(t *testing.T) {
 	f := newFixture(t)
-	f.push("f:dev", "printf one")
-	f.push("f:v1.0.0", "printf one")
-	floating := f.function("f:dev", Options{})
-	fixed := f.function("f:v1.0.0", Options{})
-	f.wantOutput(floating, "one")
-	f.wantOutput(fixed, "one")
-	f.push("f:dev", "printf two")
-	f.push("f:v1.0.0", "printf two")
-	time.Sleep(image.DefaultRecheck.MaxAge + 100*time.Millisecond)
-	f.wantOutput(floating, "two")
-	f.wantOutput(fixed, "one")
+	f.registry.Push("f:dev", "printf one")
+	first := f.function("f:dev", Options{})
+	f.wantOutput(first, "one")
+	f.registry.Push("f:dev", "printf two")
+	f.wantOutput(f.function("f:dev", Options{}), "two")
+	f.wantOutput(first, "one")
 }
 
-func TestTagThatCannotBeCheckedGivesAWarning(t *testing.T) {
+func TestAFailureToResolveDoesNotLast(t *testing.T) {
 	f := newFixture(t)
-	f.push("f:dev", "printf one")
-	warnings := make(chan string, 10)
-	function := f.function("f:dev", Options{Warn: func(warning string) { warnings <- warning }})
-	f.wantOutput(function, "one")
-	f.registry.Close()
-	time.Sleep(image.DefaultRecheck.MaxAge + 100*time.Millisecond)
-	f.wantOutput(function, "one")
-	if len(warnings) == 0 || !strings.Contains(<-warnings, "may run an old version") {
-		t.Error("there was no such warning")
+	function := f.function("f:dev", Options{})
+	if _, err := f.run(function); !errors.Is(err, ErrImagePull) {
+		t.Errorf("got %v", err)
 	}
+	f.registry.Push("f:dev", "printf one")
+	f.wantOutput(function, "one")
 }
 
 func TestNamespacesTemplateShapesThePod(t *testing.T) {
@@ -142,7 +112,7 @@ func TestNamespacesTemplateShapesThePod(t *testing.T) {
 	}
 	_, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).Create(t.Context(), template, metav1.CreateOptions{})
 	f.must(err)
-	f.push("f:v1.0.0", "printf one")
+	f.registry.Push("f:v1.0.0", "printf one")
 	f.wantOutput(f.function("f:v1.0.0", Options{}), "one")
 	if pods := f.node.List(); len(pods) != 1 || pods[0].Labels["team"] != "a" {
 		t.Errorf("got %v", pods)
@@ -151,9 +121,9 @@ func TestNamespacesTemplateShapesThePod(t *testing.T) {
 
 func TestErrorsHaveTypes(t *testing.T) {
 	f := newFixture(t)
-	f.push("fails:v1.0.0", "printf results; echo why >&2; exit 3")
-	f.push("silent:v1.0.0", "true")
-	f.push("slow:v1.0.0", "sleep 1000")
+	f.registry.Push("fails:v1.0.0", "printf results; echo why >&2; exit 3")
+	f.registry.Push("silent:v1.0.0", "true")
+	f.registry.Push("slow:v1.0.0", "sleep 1000")
 
 	out, err := f.run(f.function("fails:v1.0.0", Options{}))
 	if exit, ok := errors.AsType[*ExitError](err); !ok || *exit != (ExitError{Code: 3, Stderr: "why\n"}) || out != "results" {

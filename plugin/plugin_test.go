@@ -103,6 +103,8 @@ func TestUsageErrors(t *testing.T) {
 	w := enter(t, files{"pkg/a.yaml": thing("A", "a", ""), "empty.yaml": ""})
 	for want, args := range map[string]string{
 		"name the function":                 "eval pkg",
+		"cannot be honoured with --runner":  "eval pkg -i a --runner r.test:1 --image-pull-policy Always",
+		"cannot be honoured with --pod":     "eval pkg --pod p --image-pull-policy Always",
 		"absent does not exist":             "eval absent --exec cat",
 		"only one directory":                "eval pkg a=b --exec cat",
 		`"b" after -- must be KEY=VALUE`:    "eval pkg --exec cat -- a=1 b",

@@ -12,13 +12,15 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
 var update = flag.Bool("update", false, "rewrite the command reference")
 
 func TestReferenceIsCurrent(t *testing.T) {
 	const name = "../docs/commands.md"
-	want := reference(newRoot(newSession(t.Context(), genericiooptions.NewTestIOStreamsDiscard())))
+	want := reference(testRoot(t))
 	if *update {
 		if err := os.WriteFile(name, []byte(want), 0o666); err != nil {
 			t.Fatal(err)
@@ -49,7 +51,7 @@ func reference(root *cobra.Command) string {
 				fmt.Fprintf(&text, "\n%s\n", cmd.Long)
 			}
 			fmt.Fprintf(&text, "\n```sh\n%s\n```\n", strings.ReplaceAll("\n"+cmd.Example, "\n  ", "\n")[1:])
-			own, shared := ownFlags(cmd)
+			own, shared := cli.OwnFlags(cmd)
 			text.WriteString(flagTable(own, func(*pflag.Flag) bool { return true }))
 			shared.VisitAll(func(f *pflag.Flag) { takers[f.Name] = append(takers[f.Name], cmd.Name()) })
 			settings.AddFlagSet(shared)
@@ -83,10 +85,15 @@ func flagTable(flags *pflag.FlagSet, wanted func(*pflag.Flag) bool) (table strin
 		if !slices.Contains([]string{"", "0", "0s", "false", "none", "[]"}, f.DefValue) {
 			usage += " (default " + f.DefValue + ")"
 		}
-		table += fmt.Sprintf("| `%s` | %s |\n", name, strings.NewReplacer("|", `\|`, "*", `\*`).Replace(withoutValue(usage, f)))
+		table += fmt.Sprintf("| `%s` | %s |\n", name, strings.NewReplacer("|", `\|`, "*", `\*`).Replace(cli.WithoutValue(usage, f)))
 	})
 	if table == "" {
 		return ""
 	}
 	return "\n| Flag | Effect |\n|---|---|\n" + table
+}
+
+func testRoot(t *testing.T) *cobra.Command {
+	env, _ := cli.NewEnv(t.Context(), genericiooptions.NewTestIOStreamsDiscard())
+	return newRoot(env)
 }

@@ -7,7 +7,8 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
-	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
 var flagRow = regexp.MustCompile("^\\| `(?:-(\\w), )?--([\\w-]+)(\\[=\\w+\\])?( .*?)?` \\|")
@@ -52,7 +53,7 @@ func TestReleasedCommandsStillExist(t *testing.T) {
 }
 
 func flagsOf(t *testing.T, command string) *pflag.FlagSet {
-	cmd, _, err := newRoot(newSession(t.Context(), genericiooptions.NewTestIOStreamsDiscard())).Find([]string{command})
+	cmd, _, err := testRoot(t).Find([]string{command})
 	if err != nil || cmd.Name() != command {
 		t.Fatalf("the command %s is gone", command)
 	}
@@ -84,7 +85,7 @@ func checkVariable(t *testing.T, command, name string) {
 		value = "1"
 	}
 	key := "FNRUNNER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-	if err := readEnvironment(flags, map[string]string{key: value}); err != nil || !flags.Changed(name) {
+	if err := cli.ReadEnvironment(flags, map[string]string{key: value}); err != nil || !flags.Changed(name) {
 		t.Errorf("%s no longer reads %s: %v", command, key, err)
 	}
 }

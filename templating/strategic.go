@@ -7,10 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
-)
 
-// Lists that Kubernetes replaces, and that layers add to.
-var accumulating = []string{"tolerations", "readinessGates"}
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/listmerge"
+)
 
 // Lists whose items are replaced whole: a value merged into a valueFrom, or a
 // Secret into an emptyDir, would be invalid.
@@ -65,7 +64,7 @@ func prepare(base, patch object, schema strategicpatch.LookupPatchMeta, path str
 				}
 			}
 		case []any:
-			if slices.Contains(accumulating, field) {
+			if listmerge.Accumulates(field) {
 				patch[field] = union(base[field], value)
 			} else if err := prepareList(base, field, value, schema, at); err != nil {
 				return err

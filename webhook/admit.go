@@ -14,9 +14,13 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -53,11 +57,20 @@ func (a *admitter) handler(name string, run step) admission.HandlerFunc {
 			a.verdicts.WithLabelValues(name, "refused").Inc()
 			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
 				"reason", err.Error())
-			return admission.Denied(err.Error())
+			return denied(err.Error(), kube.ReasonCause, string(problem.ReasonOf(err)))
 		}
-		a.verdicts.WithLabelValues(name, "admitted").Inc()
+		if response.Allowed {
+			a.verdicts.WithLabelValues(name, "admitted").Inc()
+		}
 		return response
 	}
+}
+
+// denied returns a refusal with a cause that programs can read.
+func denied(message string, cause metav1.CauseType, value string) admission.Response {
+	response := admission.Denied(message)
+	response.Result.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: cause, Message: value}}}
+	return response
 }
 
 // checkImage makes room for the trials of install and doctor, which run no function.

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -53,26 +55,27 @@ func (c *certificates) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return nil, errors.New("the certificate is not published yet")
 }
 
+// maintain syncs until ctx ends.
 func (c *certificates) maintain(ctx context.Context) {
-	for {
-		pause := syncPeriod
-		if err := c.sync(ctx); err != nil && ctx.Err() == nil {
-			pause = time.Second
-			if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-				pause = 100 * time.Millisecond // another replica was first
-			} else {
-				c.log.Error("cannot maintain the certificate", "error", err.Error())
-			}
-		}
-		if c.next != nil && c.serving.Load() == nil {
-			pause = firstSettleTime
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	var pause time.Duration
+	_ = wait.DelayFunc(func() time.Duration { return pause }).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		pause = c.pauseAfter(c.sync(ctx))
+		return false, nil
+	})
+}
+
+// pauseAfter logs the error of a sync, and returns the time until the next.
+func (c *certificates) pauseAfter(err error) time.Duration {
+	switch {
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err): // another replica was first
+		return 100 * time.Millisecond
+	case err != nil && !errors.Is(err, context.Canceled):
+		c.log.Error("cannot maintain the certificate", "error", err.Error())
+		return time.Second
+	case c.serving.Load() == nil:
+		return firstSettleTime
 	}
+	return syncPeriod
 }
 
 func (c *certificates) sync(ctx context.Context) error {
@@ -157,46 +160,42 @@ func (c *certificates) load(ctx context.Context) (*tls.Certificate, error) {
 }
 
 func (c *certificates) publish(ctx context.Context, anchors []byte) error {
-	if err := c.publishMutating(ctx, anchors); err != nil {
-		return err
+	client := c.client.AdmissionregistrationV1()
+	trust := func(config *admissionregistrationv1.WebhookClientConfig) {
+		config.CABundle = withAnchors(config.CABundle, anchors, time.Now())
 	}
-	return c.publishValidating(ctx, anchors)
-}
-
-func (c *certificates) publishMutating(ctx context.Context, anchors []byte) error {
-	configs := c.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
-	stored, err := configs.Get(ctx, objectName, metav1.GetOptions{})
+	err := edit(ctx, client.MutatingWebhookConfigurations(), func(config *admissionregistrationv1.MutatingWebhookConfiguration) {
+		for i := range config.Webhooks {
+			trust(&config.Webhooks[i].ClientConfig)
+		}
+	})
 	if err != nil {
 		return err
 	}
-	wanted := stored.DeepCopy()
-	for i := range wanted.Webhooks {
-		trust(&wanted.Webhooks[i].ClientConfig, anchors)
-	}
-	if equality.Semantic.DeepEqual(wanted, stored) {
-		return nil
-	}
-	_, err = configs.Update(ctx, wanted, metav1.UpdateOptions{})
-	return err
+	return edit(ctx, client.ValidatingWebhookConfigurations(), func(config *admissionregistrationv1.ValidatingWebhookConfiguration) {
+		for i := range config.Webhooks {
+			trust(&config.Webhooks[i].ClientConfig)
+		}
+	})
 }
 
-func (c *certificates) publishValidating(ctx context.Context, anchors []byte) error {
-	configs := c.client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
-	stored, err := configs.Get(ctx, objectName, metav1.GetOptions{})
+// A configurationClient is that of either kind of webhook configuration.
+type configurationClient[T runtime.Object] interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+	Update(ctx context.Context, configuration T, options metav1.UpdateOptions) (T, error)
+}
+
+// edit updates our configuration, if the change makes a difference.
+func edit[T runtime.Object](ctx context.Context, client configurationClient[T], change func(T)) error {
+	configuration, err := client.Get(ctx, objectName, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	wanted := stored.DeepCopy()
-	for i := range wanted.Webhooks {
-		trust(&wanted.Webhooks[i].ClientConfig, anchors)
-	}
-	if equality.Semantic.DeepEqual(wanted, stored) {
+	stored := configuration.DeepCopyObject()
+	change(configuration)
+	if equality.Semantic.DeepEqual(configuration, stored) {
 		return nil
 	}
-	_, err = configs.Update(ctx, wanted, metav1.UpdateOptions{})
+	_, err = client.Update(ctx, configuration, metav1.UpdateOptions{})
 	return err
-}
-
-func trust(config *admissionregistrationv1.WebhookClientConfig, anchors []byte) {
-	config.CABundle = withAnchors(config.CABundle, anchors, time.Now())
 }

@@ -3,7 +3,6 @@ package webhook
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -32,7 +31,7 @@ func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (i
 	var secretsErr error
 	req.Credentials, secretsErr = podspec.PullCredentials(ctx, l.core, namespace, secrets)
 	config, err := l.images.Resolve(ctx, req)
-	if !errors.Is(err, image.ErrDenied) {
+	if !image.IsDenied(err) {
 		return config, err
 	}
 	if more := l.accountCredentials(ctx, namespace, pod); len(more) > 0 {
@@ -41,7 +40,7 @@ func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (i
 	}
 	grant := "`kubectl fnrunner install --pull-secrets-from " + namespace + "`"
 	switch {
-	case !errors.Is(err, image.ErrDenied):
+	case !image.IsDenied(err):
 		return config, err
 	case len(secrets) == 0:
 		return config, fmt.Errorf("%w; give the pod a pull secret, and let the webhook read it with %s", err, grant)

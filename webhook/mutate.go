@@ -15,6 +15,8 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -53,9 +55,12 @@ func (a *admitter) fillIn(
 	if err := a.checkImage(completion.Pod); err != nil {
 		return admission.Response{}, err
 	}
-	config, err := a.lookUpArgv(ctx, req.Namespace, completion.Pod)
+	config, err := a.lookUpImage(ctx, req.Namespace, completion.Pod)
 	if err != nil {
 		return admission.Response{}, err
+	}
+	if podspec.AsksForDigest(pod) {
+		return denied("the pod only asks for its image's digest", kube.DigestCause, config.Digest), nil
 	}
 	if err := completion.Isolate(); err != nil {
 		return admission.Response{}, err
@@ -90,22 +95,16 @@ func (a *admitter) addClusterTemplate(ctx context.Context, completion *podspec.C
 	return warnings, completion.AddClusterTemplate(template)
 }
 
-func (a *admitter) lookUpArgv(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
-	if !templating.NeedsImage(pod) {
+func (a *admitter) lookUpImage(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
+	if !templating.NeedsImage(pod) && !podspec.AsksForDigest(pod) {
 		return image.Config{}, nil
 	}
 	config, err := a.lookUp(ctx, namespace, pod)
-	if err == nil {
-		return config, nil
+	// The plugin adds a remedy of its own.
+	if problem.ReasonOf(err) == problem.ImageLookup && pod.Labels[podspec.HashLabel] == "" {
+		return config, fmt.Errorf("%w; an image that only the nodes can reach needs an explicit command", err)
 	}
-	name := templating.Function(pod).Name
-	index := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })
-	return image.Config{}, templating.Findings{{
-		Point:   4,
-		Field:   fmt.Sprintf("spec.containers[%d].image", index),
-		Problem: err.Error(),
-		Remedy:  "an image that only the nodes can reach needs an explicit command (kubectl fnrunner: --entrypoint)",
-	}}
+	return config, err
 }
 
 func (a *admitter) addDefaults(ctx context.Context, namespace string, completion *podspec.Completion, restrict bool) error {

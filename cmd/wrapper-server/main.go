@@ -7,10 +7,12 @@ import (
 	"os"
 	"os/signal"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/wrapper"
 )
 
 func main() {
+	evaluator.CompressFast()
 	ctx, stop := signal.NotifyContext(context.Background(), wrapper.StopSignals()...)
 	err := wrapper.Run(ctx, os.Stderr, os.Args)
 	stop()

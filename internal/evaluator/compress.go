@@ -10,7 +10,8 @@ import (
 // compressFrom is the size below which setting up a compressor costs more than a fast link takes.
 const compressFrom = 32 << 10
 
-func init() {
+// CompressFast trades size for speed. It sets gRPC's level for the whole process, so only a main function may call it.
+func CompressFast() {
 	_ = gzip.SetLevel(flate.BestSpeed) // the level is valid
 }
 

@@ -109,7 +109,7 @@ func FromStatus(err error) error {
 	case codes.DeadlineExceeded:
 		return &Error{Kind: TimedOut, Err: message}
 	case codes.Internal:
-		// gRPC reports a broken stream with this code too.
+		// gRPC reports a broken stream with this code too, and Porch's own wrapper marks a function's failure only by its text.
 		if strings.Contains(s.Message(), "function") {
 			return &Error{Kind: Failed, Err: message}
 		}

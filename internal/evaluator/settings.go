@@ -1,9 +1,7 @@
 package evaluator
 
 import (
-	"slices"
 	"strconv"
-	"strings"
 )
 
 // Port is where a wrapper serves unless its --port says otherwise.
@@ -55,13 +53,4 @@ func MountName(n int, file bool) string {
 		return "file-" + strconv.Itoa(n)
 	}
 	return "dir-" + strconv.Itoa(n)
-}
-
-// ShownArgv returns an argv for people to read, with a script runtime's bootstrap left out.
-func ShownArgv(argv []string) []string {
-	isInline := len(argv) == 3 && slices.Contains([]string{"python3 -c", "node -e"}, argv[0]+" "+argv[1])
-	if isInline && strings.Contains(argv[2], "marker") && strings.Contains(argv[2], "base64") {
-		return []string{argv[0], argv[1], "<fnrunner's script runtime>"}
-	}
-	return argv
 }

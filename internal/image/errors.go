@@ -11,13 +11,23 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// ErrDenied means that the registry wants credentials that were not at hand.
-var ErrDenied = errors.New("the image is private or does not exist")
+// IsDenied reports whether the registry wants credentials that were not at hand.
+func IsDenied(err error) bool { return slices.Contains(problem.Reasons(err), problem.ImageDenied) }
 
-// IsDenied also knows ErrDenied in the webhook's refusal, which is only text. Released plugins match that sentence too.
-func IsDenied(err error) bool { return err != nil && strings.Contains(err.Error(), ErrDenied.Error()) }
+// formerCatalog is where kpt's functions were before DefaultPrefix.
+const formerCatalog = "gcr.io/kpt-fn"
+
+// Hint returns what to add to a failure to read or pull an image, or "".
+func Hint(name string) string {
+	if !strings.HasPrefix(name, formerCatalog+"/") {
+		return ""
+	}
+	return "; kpt's catalog has moved, so try --image-rewrite " + formerCatalog + "=" + DefaultPrefix
+}
 
 // A refusal is a reason in our own words, and so safe to show.
 type refusal string
@@ -27,7 +37,19 @@ func (r refusal) Error() string { return string(r) }
 // explain describes a failure by its type alone. The text of a library's error
 // can hold a response from a host that the reader may not be allowed to see.
 func explain(image, registry string, err error) error {
-	return fmt.Errorf("cannot read the image %s: %w", image, reason(registry, err))
+	status := 0
+	if reply, ok := errors.AsType[*transport.Error](err); ok {
+		status = reply.StatusCode
+	}
+	switch status {
+	case http.StatusNotFound:
+		return problem.Errorf(problem.ImageNotFound, "there is no such image as %s (HTTP 404); check its name and tag%s",
+			image, Hint(image))
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return problem.Errorf(problem.ImageDenied, "there is no such image as %s, or it is private (HTTP %d)%s",
+			image, status, Hint(image))
+	}
+	return problem.Errorf(problem.ImageLookup, "cannot read the image %s: %w%s", image, reason(registry, err), Hint(image))
 }
 
 func reason(registry string, err error) error {
@@ -41,12 +63,6 @@ func reason(registry string, err error) error {
 		return fmt.Errorf("%s: %w", registry, limit)
 	}
 	if reply, ok := errors.AsType[*transport.Error](err); ok {
-		switch reply.StatusCode {
-		case http.StatusNotFound:
-			return fmt.Errorf("there is no such image in %s (HTTP 404); check its name and tag", registry)
-		case http.StatusUnauthorized, http.StatusForbidden:
-			return fmt.Errorf("%s answered HTTP %d: %w", registry, reply.StatusCode, ErrDenied)
-		}
 		return fmt.Errorf("%s answered HTTP %d", registry, reply.StatusCode)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {

@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -114,7 +113,7 @@ func TestCachedAnswersStayWithTheirCredentials(t *testing.T) {
 		for _, credentials := range [][]Credential{nil, {login(host, "wrong")}, {login(host+"/f", "right"), login("other.test",
 			"right")}} {
 			_, err := resolver.Resolve(t.Context(), Request{Image: must(Parse(host + ref)), Credentials: credentials})
-			if !errors.Is(err, ErrDenied) || strings.Contains(err.Error(), "own words") {
+			if !IsDenied(err) || strings.Contains(err.Error(), "own words") {
 				t.Errorf("%v: got %v", credentials, err)
 			}
 		}
@@ -219,30 +218,6 @@ func TestResolveTag(t *testing.T) {
 		"~0.4": "r.test:5/fn:v0.4.0", "<0.4": "r.test:5/fn:v0.3.9"} {
 		if got := must(ResolveTag(t.Context(), must(Parse(pinned)), tag, available)).String(); got != want {
 			t.Errorf("%q: got %s, want %s", tag, got, want)
-		}
-	}
-}
-
-func TestWhenATagIsCheckedAgain(t *testing.T) {
-	now := time.Now()
-	for _, c := range []struct {
-		scope RecheckScope
-		name  string
-		age   time.Duration
-		want  bool
-	}{
-		{FloatingTags, "fn:dev", 3 * time.Second, true},
-		{FloatingTags, "fn", 3 * time.Second, true},
-		{FloatingTags, "fn:v1.2", 3 * time.Second, true},
-		{FloatingTags, "fn:dev", time.Second, false},
-		{FloatingTags, "fn:v1.2.3", time.Hour, false},
-		{AllTags, "fn:v1.2.3", time.Hour, true},
-		{AllTags, "fn:dev@sha256:" + strings.Repeat("1", 64), time.Hour, false},
-		{NoTags, "fn:dev", time.Hour, false},
-	} {
-		policy := RecheckPolicy{Scope: c.scope, MaxAge: 2 * time.Second}
-		if got := policy.IsDue(must(Parse(c.name)), now.Add(-c.age), now); got != c.want {
-			t.Errorf("%+v: got %t", c, got)
 		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"golang.org/x/sync/singleflight"
 	"k8s.io/utils/lru"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 const (
@@ -54,7 +56,7 @@ type Request struct {
 	Image Ref
 	// Architecture narrows a multi-platform image to one, if set.
 	Architecture string
-	// Fresh bypasses the cache.
+	// Fresh asks the registry now, and accepts no earlier answer.
 	Fresh bool
 	// KnownDigest is set by a caller that only asks whether the tag has moved from it. If not, the Config may hold nothing else.
 	KnownDigest string
@@ -100,55 +102,64 @@ func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 	source := r.options.locate(ref)
 	logins := logins(req.Credentials, ref, source)
 	// An answer is shared only among callers with the same credentials.
-	key := fmt.Sprintln(ref.Name(), req.Architecture, fingerprint(logins...))
-	// A digest's content never changes, but the right to read it may.
-	_, pinned := ref.(name.Digest)
-	pinned = pinned && len(logins) == 0
-	cached, _ := r.answers.Get(key)
+	keyOf := func(ref name.Reference) string {
+		return fmt.Sprintln(ref.Name(), req.Architecture, fingerprint(logins...))
+	}
+
+	cached, _ := r.answers.Get(keyOf(ref))
 	last, hasLast := cached.(answer)
-	if hasLast && (pinned || (!req.Fresh && time.Since(last.at) < r.options.TagTTL)) {
+	isRecent := !req.Fresh && time.Since(last.at) < r.options.TagTTL
+	if hasLast && (isRecent || req.Image.Digest() != "") {
 		return last.config, nil
 	}
-	result := r.merged.DoChan(key+req.KnownDigest, func() (any, error) {
+
+	flight := keyOf(ref) + req.KnownDigest
+	if req.Fresh { // a look-up that is under way may have begun before a push
+		r.merged.Forget(flight)
+	}
+	result := r.merged.DoChan(flight, func() (any, error) {
 		begun := time.Now()
 		config, err := r.lookUp(context.WithoutCancel(ctx), source, logins, req)
 		switch {
 		case err != nil:
 		case config.Architectures != nil || req.KnownDigest == "":
-			r.answers.Add(key, answer{config: config, at: begun})
+			r.answers.Add(keyOf(ref), answer{config: config, at: begun})
+			r.answers.Add(keyOf(ref.Context().Digest(config.Digest)), answer{config: config, at: begun})
 		case last.config.Digest != config.Digest:
-			r.answers.Remove(key)
+			r.answers.Remove(keyOf(ref))
 		}
 		return config, err
 	})
+
 	select {
 	case done := <-result:
 		if done.Err == nil {
 			return done.Val.(Config), nil
 		}
 		err := explain(req.Image.String(), source.Context().RegistryStr(), done.Err)
-		// A caller that knows a digest may know a newer one than ours.
-		if _, isLimited := errors.AsType[*rateLimit](done.Err); isLimited && hasLast && req.KnownDigest == "" {
+		if _, isLimited := errors.AsType[*rateLimit](done.Err); isLimited && hasLast && !req.Fresh {
 			last.config.Warning = "using the digest of " + last.at.UTC().Format(time.RFC3339) + ": " + err.Error()
 			return last.config, nil
 		}
 		return Config{}, err
 	case <-ctx.Done():
-		return Config{}, fmt.Errorf("cannot read the image %s: %s has not answered in time; the look-up goes on, so try again",
+		return Config{}, problem.Errorf(problem.ImageLookup,
+			"cannot read the image %s: %s has not answered in time; the look-up goes on, so try again",
 			req.Image, source.Context().RegistryStr())
 	}
 }
 
 // lookUp asks the registry for the digest, and so for the right to read it. It fetches the rest only once.
 func (r *Resolver) lookUp(ctx context.Context, source name.Reference, logins []authn.AuthConfig, req Request) (Config, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
+	defer cancel()
 	select {
 	case r.fetches <- struct{}{}:
 		defer func() { <-r.fetches }()
-	default:
+	case <-ctx.Done():
 		return Config{}, refusal("too many look-ups are under way; try again")
 	}
-	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
-	defer cancel()
+
 	return withEach(r, source.Context(), logins, func(puller *remote.Puller) (Config, error) {
 		digest, err := digestOf(ctx, puller, source)
 		if err != nil {

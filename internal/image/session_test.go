@@ -6,6 +6,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -79,11 +80,12 @@ func TestACheckIsOneHead(t *testing.T) {
 
 	h.limited = true
 	for range 3 {
-		if got := must(resolver.Resolve(t.Context(), req)); got.Digest != first.Digest || !strings.Contains(got.Warning, "429") {
+		got := must(resolver.Resolve(t.Context(), Request{Image: req.Image}))
+		if got.Digest != first.Digest || !strings.Contains(got.Warning, "429") {
 			t.Errorf("under the limit, got %v", got)
 		}
 	}
-	_, err := resolver.Resolve(t.Context(), check)
+	_, err := resolver.Resolve(t.Context(), req)
 	refused(t, err, "HTTP 429")
 	h.wasAsked(t, "HEAD manifests")
 }
@@ -122,12 +124,24 @@ func TestSOCIIndexIsNoPlatform(t *testing.T) {
 	}
 }
 
-func TestFullVersionsAreCheckedLessOften(t *testing.T) {
-	policy := RecheckPolicy{Scope: AllTags, MaxAge: time.Minute, FullVersionMaxAge: 24 * time.Hour}
-	now := time.Now()
-	for name, want := range map[string]bool{"r.test/fn:latest": true, "r.test/fn:v1.2": true, "r.test/fn:v1.2.3": false} {
-		if got := policy.IsDue(must(Parse(name)), now.Add(-time.Hour), now); got != want {
-			t.Errorf("%s: got %v", name, got)
+func TestFreshLookUpJoinsNoEarlierOne(t *testing.T) {
+	var heads atomic.Int32
+	arrived := make(chan struct{})
+	release := make(chan struct{})
+	defer close(release)
+	host := serve(t, v1.Config{Cmd: []string{"fn"}}, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodHead && heads.Add(1) == 1 {
+			close(arrived)
+			<-release
 		}
+		return true
+	})
+	resolver := NewResolver(Options{})
+	req := Request{Image: must(Parse(host + "/fn:v1")), Fresh: true}
+	go func() { _, _ = resolver.Resolve(t.Context(), req) }()
+	<-arrived
+	must(resolver.Resolve(t.Context(), req))
+	if heads.Load() != 2 {
+		t.Errorf("the registry was asked %d times", heads.Load())
 	}
 }

@@ -2,16 +2,12 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
 )
-
-// ErrNoVersions means that a range was given for a repository with no version tags at all.
-var ErrNoVersions = errors.New("it has no tag that is a version")
 
 // A TagLister lists the tags of a reference's repository.
 type TagLister interface {
@@ -64,7 +60,7 @@ func ResolveTag(ctx context.Context, ref Ref, tag string, registry TagLister) (R
 		return Ref{}, fmt.Errorf("no tag of %s is in the range %q; its highest version is %s",
 			ref.Repository(), tag, highest.Original())
 	}
-	return Ref{}, fmt.Errorf("no tag of %s is in the range %q: %w", ref.Repository(), tag, ErrNoVersions)
+	return Ref{}, fmt.Errorf("no tag of %s is in the range %q, since none is a version", ref.Repository(), tag)
 }
 
 func isBetter(version, best *semver.Version) bool {

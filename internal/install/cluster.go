@@ -1,7 +1,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +8,11 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
@@ -111,54 +108,4 @@ func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured
 		}
 	}
 	return kube.Explain(err)
-}
-
-// AwaitRollout returns when only the Deployment's newest pods are left, and are ready.
-func (c Cluster) AwaitRollout(ctx context.Context, name string) error {
-	obstacle := "its pods are not ready"
-	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
-		deployment, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
-		if err != nil {
-			return false, err
-		}
-		for _, condition := range deployment.Status.Conditions {
-			if condition.Type == "ReplicaFailure" {
-				obstacle = condition.Message
-			}
-		}
-		pods, err := c.Client.CoreV1().
-			Pods(kube.SystemNamespace).
-			List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)})
-		if err != nil {
-			return false, err
-		}
-		running := 0
-		for i := range pods.Items {
-			state := podstate.Investigate(ctx, c.Client.CoreV1(), &pods.Items[i])
-			if phase := pods.Items[i].Status.Phase; phase == corev1.PodFailed || phase == corev1.PodSucceeded {
-				continue
-			} else if state.Stage == podstate.Broken && isCurrent(&pods.Items[i], deployment) {
-				return false, fmt.Errorf("pod %s/%s cannot start: %w", kube.SystemNamespace, pods.Items[i].Name, state.Err())
-			}
-			running = running + 1
-			obstacle = cmp.Or(state.Cause, obstacle)
-		}
-		status := deployment.Status
-		want := *deployment.Spec.Replicas
-		return status.ObservedGeneration >= deployment.Generation && status.UpdatedReplicas == want &&
-			status.AvailableReplicas == want &&
-			running == int(want), nil
-	})
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("%s/%s did not roll out in time (--timeout): %s", kube.SystemNamespace, name, obstacle)
-	}
-	return kube.Explain(err)
-}
-
-// isCurrent tells a Deployment's pods from those of an earlier, failed attempt.
-func isCurrent(pod *corev1.Pod, deployment *appsv1.Deployment) bool {
-	has := pod.Spec.Containers[0]
-	wants := deployment.Spec.Template.Spec.Containers[0]
-	return has.Image == wants.Image && slices.Equal(has.Args, wants.Args) &&
-		len(pod.Spec.ImagePullSecrets) >= len(deployment.Spec.Template.Spec.ImagePullSecrets)
 }

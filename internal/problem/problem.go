@@ -7,6 +7,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // A Reason is a kind of failure.
@@ -18,7 +19,10 @@ const (
 	ConnectionStalled  Reason = "ConnectionStalled"
 	Unauthorized       Reason = "Unauthorized"
 	LoginFailed        Reason = "LoginFailed"
-	// PodsForbidden is a missing right on pods, and Forbidden any other.
+	// UpgradeRefused means that something on the way to the API server passes on no port-forward.
+	UpgradeRefused Reason = "UpgradeRefused"
+	// PodsForbidden is a missing right on a namespace's pods, ClusterForbidden one in all namespaces, and Forbidden any other.
+	ClusterForbidden  Reason = "ClusterForbidden"
 	PodsForbidden     Reason = "PodsForbidden"
 	Forbidden         Reason = "Forbidden"
 	NamespaceNotFound Reason = "NamespaceNotFound"
@@ -31,13 +35,20 @@ const (
 	WebhookDown        Reason = "WebhookDown"
 	// WebhookPortTaken means that some other server answers on its port.
 	WebhookPortTaken Reason = "WebhookPortTaken"
+	// WebhookTooOld means that the cluster side is of an earlier release.
+	WebhookTooOld Reason = "WebhookTooOld"
 
 	// PodCountQuota is a quota on the number of pods, and PodSizeQuota a quota or LimitRange on CPU or memory.
 	PodCountQuota Reason = "PodCountQuota"
 	PodSizeQuota  Reason = "PodSizeQuota"
 
-	InvalidImage     Reason = "InvalidImage"
-	ImageLookup      Reason = "ImageLookup"
+	InvalidImage Reason = "InvalidImage"
+	// ImageNotFound and ImageDenied are a registry's answers, and ImageLookup is any other failure to read an image.
+	ImageNotFound Reason = "ImageNotFound"
+	ImageDenied   Reason = "ImageDenied"
+	ImageLookup   Reason = "ImageLookup"
+	// TagUnchecked wraps the reason why it is not known whether a warm pod runs what its tag names.
+	TagUnchecked     Reason = "TagUnchecked"
 	ImagePull        Reason = "ImagePull"
 	WrapperImagePull Reason = "WrapperImagePull"
 	ImageNeverPull   Reason = "ImageNeverPull"
@@ -76,19 +87,32 @@ func ReasonOf(err error) Reason {
 	return ""
 }
 
+// Reasons returns every Reason that an error wraps, the innermost first.
+func Reasons(err error) []Reason {
+	e, ok := errors.AsType[*Error](err)
+	if !ok {
+		return nil
+	}
+	return append(Reasons(e.Err), e.Reason)
+}
+
 // Remedies say what to do about each Reason, in one program's terms.
 type Remedies map[Reason]string
 
-// A remedied error has its remedy already.
+// A remedied error has its remedies already.
 type remedied struct{ error }
 
 func (r remedied) Unwrap() error { return r.error }
 
-// Add returns an error with its remedy, if it has a Reason with one. It keeps nil.
+// Add returns an error with the remedies for its Reasons. It keeps nil.
 func (r Remedies) Add(err error) error {
-	remedy := r[ReasonOf(err)]
-	if _, done := errors.AsType[remedied](err); done || remedy == "" {
+	if _, done := errors.AsType[remedied](err); done {
 		return err
 	}
-	return remedied{error: fmt.Errorf("%w; %s", err, remedy)}
+	for _, reason := range slices.Compact(Reasons(err)) {
+		if remedy := r[reason]; remedy != "" {
+			err = remedied{error: fmt.Errorf("%w; %s", err, remedy)}
+		}
+	}
+	return err
 }

@@ -153,8 +153,9 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		TokenOfNamedAccount:  !o.harden,
 		Network:              !o.harden,
 		TTL:                  o.ttl,
+		Rewrites:             o.rewrites,
 	}
-	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue, Alternate: o.harden}
+	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
 	running, _ := slices.Concat(c.template.Rewrites(), o.rewrites).Apply(ref) // building the pod reports it
 	isPublic := slices.ContainsFunc(publicPrefixes, func(prefix string) bool {
 		return strings.HasPrefix(running.Repository(), prefix)

@@ -30,12 +30,11 @@ func (p *pods) scan(ctx context.Context) {
 }
 
 func (p *pods) removePorchPods(ctx context.Context) error {
-	list, err := p.core.Pods(p.opts.namespace).List(ctx, metav1.ListOptions{LabelSelector: templating.PorchLabel})
+	found, err := p.core.ListPods(ctx, p.opts.namespace, templating.PorchLabel)
 	if err != nil {
 		return err
 	}
-	for i := range list.Items {
-		pod := &list.Items[i]
+	for _, pod := range found {
 		if !madeByPorch(pod) || !p.isLeftOver(pod.ObjectMeta) {
 			continue
 		}

@@ -14,13 +14,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"k8s.io/utils/lru"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
@@ -44,6 +43,9 @@ type pods struct {
 	home    string
 	started time.Time
 	config  atomic.Pointer[config]
+	// plans holds a *plan for each Target's key.
+	plans   *lru.Cache
+	digests *cache[string]
 }
 
 func loadRESTConfig() (*rest.Config, error) {
@@ -65,8 +67,7 @@ func (p *pods) start(life context.Context) error {
 	if err != nil {
 		return err
 	}
-	core, err := corev1client.NewForConfig(config)
-	if err != nil {
+	if p.core, err = kube.NewClient(config); err != nil {
 		return err
 	}
 	if p.dynamic, err = dynamic.NewForConfig(config); err != nil {
@@ -75,11 +76,13 @@ func (p *pods) start(life context.Context) error {
 	home, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 	p.home = cmp.Or(strings.TrimSpace(string(home)), "porch-system")
 	p.started = time.Now()
-	p.core = &kube.Client{CoreV1Interface: core}
+	p.plans = lru.New(cacheSize)
+	p.digests = newCache[string](life, p.log)
 	p.pool = pool.New(pool.Options{
 		Client:       p.core,
 		Namespace:    p.opts.namespace,
 		Router:       pool.Direct(p.opts.dial),
+		Images:       p.registry,
 		ReadyTimeout: p.opts.readyTimeout,
 		Backoff:      startBackoff,
 		Retries:      p.opts.retries,
@@ -143,16 +146,6 @@ func (p *pods) observe(event pool.Event) {
 	case event.Obstacle != "":
 		p.log.Warn("waiting for a pod", "image", event.Image, "pod", event.Pod, "reason", event.Obstacle)
 	}
-}
-
-// template's pointer is into the config, and so changes whenever any of that does.
-func (p *pods) template(context.Context) (*podspec.Template, error) {
-	config := p.config.Load()
-	return &config.template, config.err
-}
-
-func (p *pods) settings(ref image.Ref) (podspec.Settings, pool.Policy) {
-	return p.config.Load().settingsFor(ref, p.opts)
 }
 
 func (p *pods) logError(message string, err error) {

@@ -13,7 +13,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/cloudauth"
 )
 
-// A registry reads images with the runner's own credentials too. It implements host.Registry.
+// A registry reads images with the runner's own credentials too.
 type registry struct {
 	opts     *options
 	resolver *image.Resolver
@@ -51,7 +51,7 @@ func (r *registry) dockerConfig() (text []byte, credentials []image.Credential, 
 func authorized[T any](r *registry, read func([]image.Credential) (T, error)) (result T, err error) {
 	for range 2 {
 		_, credentials, configErr := r.dockerConfig()
-		if result, err = read(credentials); !errors.Is(err, image.ErrDenied) {
+		if result, err = read(credentials); !image.IsDenied(err) {
 			break
 		}
 		err = errors.Join(err, configErr)

@@ -1,7 +1,7 @@
 // Package runner is the gRPC service that stands in for Porch's function runner.
 //
 // A call goes to a local binary if one is configured for its image, and else to
-// a pod through the same runtime that the plugin uses. All that comes from outside
+// a pod, through the same plans and pool that the plugin uses. All that comes from outside
 // (templates, FunctionConfigs, what tags name) is read in the background, so a
 // warm call touches neither the API server nor a registry. Replicas share pods
 // by name, and need no more rights than Porch's own runner has.

@@ -25,6 +25,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 func must[T any](value T, err error) T {
@@ -159,7 +160,7 @@ func TestRefusedLookUpIsTriedOnceMoreWithNewCredentials(t *testing.T) {
 		func(credentials []image.Credential) (int, error) {
 			seen = append(seen, fmt.Sprint(len(credentials)))
 			must(0, os.WriteFile(file, []byte(`{"auths": {"r.test": {}}}`), 0o600))
-			return 0, image.ErrDenied
+			return 0, problem.New(problem.ImageDenied, "denied")
 		},
 	)
 	if err == nil || fmt.Sprint(seen) != "[0 1]" {

@@ -16,24 +16,17 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/kubectl-fnrunner/fnrunner/fnruntime"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
-	"github.com/kubectl-fnrunner/fnrunner/internal/host"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // maxCalls bounds the calls in the runner, for all functions together.
 const maxCalls = 1024
-
-// fullVersionTTLs makes --tag-ttl's minute a day for a tag such as v1.2.3, which is not meant to move.
-const fullVersionTTLs = 24 * 60
-
-// noEvaluator is the Kind of a call that was refused before one was chosen.
-const noEvaluator host.Kind = "none"
 
 type (
 	request  = porchpb.EvaluateFunctionRequest
@@ -46,7 +39,8 @@ type service struct {
 	opts      *options
 	log       *slog.Logger
 	telemetry *telemetry
-	runtime   host.Runtime
+	registry  *registry
+	tags      *cache[[]string]
 	// binaries and pods are nil when their runtime is disabled.
 	binaries *binaries
 	pods     *pods
@@ -54,45 +48,24 @@ type service struct {
 }
 
 func newService(life context.Context, opts *options, log *slog.Logger, t *telemetry) (*service, error) {
-	s := &service{opts: opts, log: log, telemetry: t}
 	registry, err := newRegistry(opts)
 	if err != nil {
 		return nil, err
 	}
-	warn := warnOnce(log)
-	config := host.Config{
-		Prefix:      opts.prefix,
-		Rewrites:    opts.rewrites,
-		Allowed:     opts.registries.Allowed,
-		Registry:    registry,
-		Recheck:     image.RecheckPolicy{Scope: image.AllTags, MaxAge: opts.tagTTL, FullVersionMaxAge: fullVersionTTLs * opts.tagTTL},
-		PinByDigest: true,
-		Scripts:     opts.scripts,
-		Warn:        warn,
-		OnRecheckFailed: func(ref image.Ref, err error) {
-			log.Warn("keeping the last answer", "image", ref.String(), "error", err.Error())
-		},
-	}
+	s := &service{opts: opts, log: log, telemetry: t, registry: registry, tags: newCache[[]string](life, log)}
 	if opts.useExec {
 		if s.binaries, err = newBinaries(opts); err != nil {
 			return nil, err
 		}
-		config.Binaries = s.binaries
 	}
-	cluster := &pods{opts: opts, log: log, warn: warn, telemetry: t, registry: registry, binaries: s.binaries}
-	if !opts.usePods && opts.useExec {
-		cluster.followBinaries(life)
-	}
+	cluster := &pods{opts: opts, log: log, warn: warnOnce(log), telemetry: t, registry: registry, binaries: s.binaries}
 	if opts.usePods {
 		s.pods = cluster
-		if err := s.pods.start(life); err != nil {
-			return nil, err
-		}
-		config.Pool = func() (*pool.Pool, error) { return s.pods.pool, nil }
-		config.Template = s.pods.template
-		config.Settings = s.pods.settings
+		return s, s.pods.start(life)
 	}
-	s.runtime = fnruntime.NewHosted(config)
+	if opts.useExec {
+		cluster.followBinaries(life)
+	}
 	return s, nil
 }
 
@@ -111,7 +84,6 @@ func warnOnce(log *slog.Logger) func(string) {
 }
 
 func (s *service) close() {
-	s.runtime.Close()
 	if s.pods != nil {
 		s.pods.pool.Close()
 	}
@@ -169,7 +141,7 @@ func toStatus(err error) error {
 }
 
 // evaluate also names the evaluator that took the call.
-func (s *service) evaluate(ctx context.Context, req *request) (*response, host.Kind, error) {
+func (s *service) evaluate(ctx context.Context, req *request) (*response, kind, error) {
 	defer s.active.Add(-1)
 	if s.active.Add(1) > maxCalls {
 		return nil, noEvaluator, fmt.Errorf("%w: the runner has %d calls", pool.ErrOverloaded, maxCalls)
@@ -179,21 +151,21 @@ func (s *service) evaluate(ctx context.Context, req *request) (*response, host.K
 	}
 	if req.GetExecPath() != "" {
 		reply, err := s.evaluatePath(ctx, req)
-		return reply, host.Exec, err
+		return reply, execKind, err
 	}
 	if script.Is(req.GetImage()) && (!s.opts.allowScripts || s.pods == nil) {
-		return nil, host.Script, status.Errorf(codes.PermissionDenied,
+		return nil, scriptKind, status.Errorf(codes.PermissionDenied,
 			"%s runs a script, which this runner does only with --allow-scripts and its pod evaluator", req.GetImage())
 	}
-	function, err := s.runtime.Open(ctx, host.Name{Image: req.GetImage(), Tag: req.GetTag()})
+	function, err := s.open(ctx, engine.Name{Image: req.GetImage(), Tag: req.GetTag()})
 	if err != nil {
 		return nil, noEvaluator, err
 	}
-	reply, err := s.call(ctx, function, function.Name, req)
-	if err != nil && function.Kind == host.Pod {
-		err = inPorchsWords(function.Name, err)
+	reply, err := s.call(ctx, function, function.name, req)
+	if err != nil && function.kind == podKind {
+		err = inPorchsWords(function.name, err)
 	}
-	return reply, function.Kind, err
+	return reply, function.kind, err
 }
 
 func (s *service) evaluatePath(ctx context.Context, req *request) (*response, error) {

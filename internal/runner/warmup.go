@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/host"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 )
 
 // warmUpLimit is how long serving waits for warm-up, which then goes on behind it.
@@ -30,14 +30,15 @@ func (s *service) warmUp(ctx context.Context) {
 }
 
 func (s *service) warm(ctx context.Context, name string) error {
-	function, err := s.runtime.Open(ctx, host.Name{Image: name})
-	if err != nil || function.Kind != host.Pod {
+	opened, err := s.open(ctx, engine.Name{Image: name})
+	inPods, needsPods := opened.Evaluator.(podFunction)
+	if err != nil || !needsPods {
 		return err
 	}
-	pods, err := s.runtime.Pods(ctx, host.Name{Image: name}, nil)
+	function, err := inPods.find(ctx)
 	if err != nil {
 		return err
 	}
-	_, err = pods.Warm(ctx, 1)
+	_, err = function.Warm(ctx, 1)
 	return err
 }

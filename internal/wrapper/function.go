@@ -21,8 +21,6 @@ type function struct {
 	spare     spare
 	log       *slog.Logger
 	served    atomic.Int64
-	// imageChecked is when a client last found the image's tag unmoved.
-	imageChecked atomic.Pointer[time.Time]
 }
 
 func newFunction(c config, log *slog.Logger) (*function, error) {

@@ -34,12 +34,6 @@ func (s runService) Status(_ context.Context, req *pb.StatusRequest) (*pb.Status
 	if s.fn.idleTimeout > 0 {
 		reply.RetiresInMs = new(max(0, left.Milliseconds()))
 	}
-	if req.GetImageChecked() {
-		s.fn.imageChecked.Store(new(time.Now()))
-	}
-	if checked := s.fn.imageChecked.Load(); checked != nil {
-		reply.ImageCheckedMsAgo = new(time.Since(*checked).Milliseconds())
-	}
 	return reply, nil
 }
 

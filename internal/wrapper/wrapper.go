@@ -120,7 +120,7 @@ func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg con
 		}
 		go func() { failed <- probes.Serve(healthListener) }()
 	}
-	log.Info("serving", "version", version.Version, "port", cfg.port, "argv", evaluator.ShownArgv(cfg.argv))
+	log.Info("serving", "version", version.Version, "port", cfg.port, "program", cfg.argv[0])
 
 	select {
 	case err := <-failed:

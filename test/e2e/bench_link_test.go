@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,45 +25,6 @@ func BenchmarkSlowLink(b *testing.B) {
 	through(u, list)(0)
 	m := medians(5, through(slow, list), through(slow, string(noise)))
 	row("1,000 resources at 10 Mbit/s / as many bytes of noise", "ms", m[0], m[1], goal{})
-}
-
-// BenchmarkShortcuts weighs each shortcut of a warm command against a build without it, over a link of 30 ms.
-func BenchmarkShortcuts(b *testing.B) {
-	u := newUser(b)
-	distant := u.over(&link{delay: 15 * time.Millisecond})
-	build := func(name string, flags ...string) (program string) {
-		program = filepath.Join(u.dir, name)
-		command := []string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}
-		u.run(slices.Concat(command, flags, []string{"./cmd/kubectl-fnrunner"})...).ok()
-		return program
-	}
-	timeOf := func(program string, args []string) func(int) float64 {
-		return func(int) float64 {
-			u.writePackage("a")
-			return timed(func() { distant.run(append([]string{program}, args...)...).ok() })
-		}
-	}
-	eval := []string{"eval", "a", "-i", setNamespace, "--", "namespace=new"}
-	shortcuts := []struct {
-		name string
-		file string
-		args []string
-	}{
-		{name: "connectEarly", file: "internal/engine/pool/early.go", args: eval},
-		{name: "skipGreeting", file: "internal/engine/pool/start.go", args: eval},
-		{name: "prepareAhead", file: "internal/transport/keepconn/ahead.go", args: []string{"shim", "--", "kpt", "fn", "render", "a"}},
-	}
-	all := build("all")
-	for _, s := range shortcuts {
-		source := filepath.Join(root, s.file)
-		u.write(s.name+".go", strings.Replace(u.read(source), s.name+" = true", s.name+" = false", 1))
-		u.write("overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, filepath.Join(u.dir, s.name+".go")))
-		without := build(s.name, "-overlay", filepath.Join(u.dir, "overlay.json"))
-		timeOf(all, s.args)(0)
-		u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
-		m := medians(21, timeOf(all, s.args), timeOf(without, s.args))
-		row(s.args[0]+", warm, at 30 ms / without "+s.name, "ms", m[0], m[1], goal{atMost: 0.9})
-	}
 }
 
 // BenchmarkAgainstBaseline compares this build with the one in the bin directory that BASELINE names. Each has its own wrapper.

@@ -140,7 +140,10 @@ func TestKeptConnectionNoticesChanges(t *testing.T) {
 	admin.kubectl("create", "rolebinding", "less", "--role", "less", "--serviceaccount", u.ns+":ci")
 	u.probe().ok()
 	admin.kubectl("delete", "rolebinding", "ci")
-	time.Sleep(31 * time.Second)
+	u.await("the kept tunnel to be given up", func() bool {
+		time.Sleep(time.Second)
+		return u.probe().status != 0
+	})
 	u.probe().fails("pods/portforward")
 	u.keeper()
 }
@@ -231,15 +234,6 @@ func TestShimLogsInOnce(t *testing.T) {
 	u.fn("shim", "--keep-connection", "1m", "--", "kpt", "fn", "render", "p").ok()
 	u.fn("render", "p", "--keep-connection", "1m").ok()
 	equal(u, []int{u.logins(), len(u.keepers())}, []int{logins, 1})
-}
-
-func TestSlowConnectingIsMentioned(t *testing.T) {
-	u := parallelUser(t).withLogin("sleep 0.3")
-	u = u.with("FNRUNNER_CACHE_DIR="+u.dir+"/cache", "TERM=xterm")
-	onTerminal := func() result { return u.run("script", "-qec", plugin+" eval pkg -i "+probeImage, "/dev/null").ok() }
-	u.probe().ok().lacks("--keep-connection")
-	onTerminal().ok("--keep-connection 30m")
-	equal(u, strings.Contains(onTerminal().stdout, "--keep-connection"), false)
 }
 
 func TestTagIsCheckedOncePerCommand(t *testing.T) {

@@ -50,7 +50,7 @@ func TestStalledLinkIsNamed(t *testing.T) {
 
 func TestCreateKeepsWhatItCallsReady(t *testing.T) {
 	u := parallelUser(t)
-	created := u.fn("create", probeImage, "--entrypoint", "/probe", "--image-pull-policy", "Always").ok("only --pod uses")
+	created := u.fn("create", probeImage, "--entrypoint", "/probe", "--image-pull-policy", "Always").ok("only --pod and")
 	equal(u, created.stdout, "pod/"+u.onlyPod().Name+" ready\n")
 }
 

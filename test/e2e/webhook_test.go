@@ -230,12 +230,15 @@ func TestAdmissionSurvivesRestartAndRenewal(t *testing.T) {
 
 func TestWebhookHasLeastRights(t *testing.T) {
 	u := parallelUser(t)
+	can := func(right string) string {
+		question := []string{"auth", "can-i", "--as", "system:serviceaccount:fnrunner-system:fnrunner-webhook"}
+		return u.tryKubectl(append(question, strings.Fields(right)...)...).stdout
+	}
 	for _, right := range []string{"list secrets -A", "get secrets", "get secrets/other " + system, "create pods",
 		"update mutatingwebhookconfigurations/other"} {
-		u.tryKubectl(append([]string{"auth", "can-i", "--as", "system:serviceaccount:fnrunner-system:fnrunner-webhook"},
-			strings.Fields(right)...)...).
-			fails("no")
+		equal(u, can(right), "no\n")
 	}
+	equal(u, can("get secrets/fnrunner-webhook "+system), "yes\n")
 }
 
 func TestInstallOptions(t *testing.T) {

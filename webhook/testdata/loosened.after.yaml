@@ -2,6 +2,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   annotations:
+    fnrunner.dev/image-command: c712db508bf85bdb
     fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.seccompProfile"]}]'
   labels:
     fn.kpt.dev/evaluator: "true"

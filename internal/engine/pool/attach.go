@@ -18,8 +18,9 @@ const maxAttached = 32
 
 // Replicas are interchangeable pods that somebody else manages.
 type Replicas struct {
-	// Name tells them from others, and names them in messages.
+	// Name names them in messages. Together with Key, it tells them from others.
 	Name string
+	Key  string
 	// Single is set if there can never be a second.
 	Single bool
 	// Find returns one or more that are not on their way out, or else an error.
@@ -32,7 +33,7 @@ func (p *Pool) Attach(replicas Replicas) *Function {
 	if replicas.Single {
 		policy.MaxPods = 1
 	}
-	return p.function("attached "+replicas.Name, policy, func(f *Function) {
+	return p.function("attached "+replicas.Name+replicas.Key, policy, func(f *Function) {
 		f.replicas = &replicas
 		f.image = replicas.Name
 		f.ledger.attached = true

@@ -14,7 +14,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const (
@@ -49,7 +48,7 @@ type dialResult struct {
 	err  error
 }
 
-func (s *start) await(ctx context.Context) (*Connection, error) {
+func (s *start) await(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	w := &podWait{start: s}
@@ -64,7 +63,7 @@ func (s *start) await(ctx context.Context) (*Connection, error) {
 	if s.reported.Pod != "" { // the wrapper answers before its status says that it runs
 		s.report(s.pod.Name, podstate.Starting, "")
 	}
-	return &Connection{Conn: conn, Pod: s.pod, route: w.route}, nil
+	return &connection{Conn: conn, Pod: s.pod, route: w.route}, nil
 }
 
 func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
@@ -212,8 +211,8 @@ func (w *podWait) noteDialError(err error) error {
 	if !isTimeout(err) {
 		w.silentSince = time.Time{}
 	}
-	if kube.IsDenied(err) {
-		return kube.Explain(err)
+	if problem.ReasonOf(err) != "" { // it is no fault of the pod's
+		return err
 	}
 	return nil
 }

@@ -21,34 +21,25 @@ import (
 // maxMisses bounds the tries of a call that end before the function has begun.
 const maxMisses = 32
 
-// ErrOutdated is a Verifier's verdict on a pod that must give way to another.
-var ErrOutdated = errors.New("the image's tag keeps moving")
-
-// A Connection leads to the wrapper of one pod.
-type Connection struct {
+// A connection leads to the wrapper of one pod.
+type connection struct {
 	*dial.Conn
 	Pod *corev1.Pod
-	// Since is when it was made, and Created tells whether the pod was created for it.
-	Since   time.Time
-	Created bool
+	// since is when it was made.
+	since time.Time
 
 	route dial.Route
 }
 
-func (c *Connection) close() {
+func (c *connection) close() {
 	c.Close()
 	c.route.Close()
 }
-
-// A Verifier says whether a pod may answer a call that began at some time. The
-// pool retires one that is ErrOutdated, and any other error fails the call.
-type Verifier func(ctx context.Context, conn *Connection, callBegan time.Time) error
 
 // A call is one Evaluate, over all of its tries.
 type call struct {
 	evaluator.Call
 	function *Function
-	verify   Verifier
 	began    time.Time
 	// turnedAwayAt is when it first came to a pod that was busy with other callers' calls.
 	turnedAwayAt time.Time
@@ -58,9 +49,9 @@ type call struct {
 	losses int
 }
 
-// Evaluate runs the function in one of its pods, starting one if need be. The verifier may be nil.
-func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Verifier) (evaluator.Outcome, error) {
-	c := &call{Call: input, function: f, verify: verify, began: time.Now()}
+// Evaluate runs the function in one of its pods, starting one if need be.
+func (f *Function) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.Outcome, error) {
+	c := &call{Call: input, function: f, began: time.Now()}
 	isSmall := len(input.Stdin)+len(input.Files) <= maxAheadSize
 	for {
 		a, err := f.wait(ctx, &waiter{since: c.began, turnedAway: !c.turnedAwayAt.IsZero(), isSmall: isSmall})
@@ -82,7 +73,7 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Ve
 			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
 		case isLost && lost.Started:
 			err = c.afterLoss(a.pod.conn.Pod, err)
-		case isLost || errors.Is(err, ErrOutdated):
+		case isLost:
 			err = c.afterMiss(a.pod.name, err)
 		default:
 			return out, err
@@ -93,7 +84,6 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call, verify Ve
 	}
 }
 
-// try overlaps the call with the verification when a wasted run can do no harm.
 func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error) {
 	conn := a.pod.conn
 	if c.OnAssigned != nil {
@@ -102,33 +92,10 @@ func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error)
 	client := conn.Client
 	client.MaxWait = a.maxWait
 	client.ExpectBusy = !c.turnedAwayAt.IsZero()
-	if c.verify == nil || podspec.HasNetwork(conn.Pod) {
-		if err := c.function.verify(ctx, c.verify, conn, c.began); err != nil {
-			return evaluator.Outcome{}, err
-		}
-		if podspec.HasNetwork(conn.Pod) {
-			return client.Evaluate(ctx, c.Call)
-		}
-		return c.function.pool.evaluateWatched(ctx, conn, client, c.Call)
+	if podspec.HasNetwork(conn.Pod) {
+		return client.Evaluate(ctx, c.Call)
 	}
-	running, cancel := context.WithCancel(ctx)
-	defer cancel()
-	verdict := make(chan error, 1)
-	go func() {
-		err := c.function.verify(running, c.verify, conn, c.began)
-		verdict <- err
-		if err != nil {
-			cancel()
-		}
-	}()
-	out, err := c.function.pool.evaluateWatched(running, conn, client, c.Call)
-	if isConnectionFault(err) {
-		return out, err
-	}
-	if err := <-verdict; err != nil {
-		return evaluator.Outcome{}, err
-	}
-	return out, err
+	return c.function.pool.evaluateWatched(ctx, conn, client, c.Call)
 }
 
 func isConnectionFault(err error) bool {
@@ -136,33 +103,19 @@ func isConnectionFault(err error) bool {
 	return isLost || problem.ReasonOf(err) == problem.ConnectionStalled
 }
 
-func (f *Function) verify(ctx context.Context, verify Verifier, conn *Connection, callBegan time.Time) error {
-	if verify == nil {
-		return nil
-	}
-	verdict := verify(ctx, conn, callBegan)
-	if errors.Is(verdict, ErrOutdated) {
-		if err := Retire(ctx, f.pool.options.Client, conn.Pod); err != nil {
-			return err
-		}
-	}
-	return verdict
-}
-
 func (f *Function) release(a assignment, err error) {
 	r := a.pod
 	f.update(func(l *ledger) {
 		r.calls--
-		r.releasedAt = time.Now()
 		if err == nil {
-			l.noteAnswer(r, r.releasedAt)
+			l.noteAnswer(r, time.Now())
 		}
-		r.busySince = r.releasedAt
+		r.busySince = time.Now()
 		if errors.Is(err, errUnreachable) {
 			l.noteSilence(r.pod, time.Now())
 		}
 		switch {
-		case isConnectionFault(err) || errors.Is(err, ErrOutdated):
+		case isConnectionFault(err):
 			l.drain(r)
 		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
 			r.takesCallsAhead = false

@@ -27,8 +27,13 @@ const fieldManager = "fnrunner"
 func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	p := s.function.pool
 	spec := s.function.spec
+	digest := s.function.ledger.digest
+	if !s.mayCreate {
+		return nil, fmt.Errorf("the pod of %s was lost, and a new one might run other code, since the tag can move; "+
+			"name the image by a version or a digest", spec.Image)
+	}
 	s.report(spec.Name(s.slot), podstate.Scheduling, "")
-	wanted, err := p.fillIn(ctx, spec, spec.Pod(p.Namespace(), s.slot, s.refreshImage))
+	wanted, err := p.fillIn(ctx, spec, spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Slot: s.slot, Digest: digest}))
 	if err != nil {
 		return nil, err
 	}
@@ -56,15 +61,31 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 		p.injectedMounts.Store(new(slices.Concat(known, unlisted)))
 		return nil, errGone
 	}
+	if !created && !runsDigest(pod, digest) { // another command was first, with another version
+		return nil, errGone
+	}
+	if err := p.checkAdmitted(pod, spec, digest); err != nil {
+		p.discard(pod)
+		return nil, err
+	}
+	return pod, nil
+}
+
+// checkAdmitted says why a pod, as admission has left it, must get no call.
+func (p *Pool) checkAdmitted(pod *corev1.Pod, spec *podspec.Spec, digest string) error {
 	found := templating.Check(pod)
-	if len(found) == 0 {
-		return pod, nil
+	_, argv := templating.Argv(pod)
+	switch {
+	case len(found) > 0 && len(argv) == 0 && spec.WrapperImage == "":
+		return p.noWebhook()
+	case len(found) > 0:
+		return fmt.Errorf("another admission webhook changed the pod: %w", found)
+	case !podspec.IsCurrentRevision(pod):
+		return problem.New(problem.WebhookTooOld, "fnrunner's webhook in this cluster is of an earlier release")
+	case !runsDigest(pod, digest):
+		return fmt.Errorf("another admission webhook changed the pod's image to %s, where %s was wanted", podspec.Image(pod), digest)
 	}
-	p.discard(pod)
-	if _, argv := templating.Argv(pod); len(argv) > 0 || spec.WrapperImage != "" {
-		return nil, fmt.Errorf("another admission webhook changed the pod: %w", found)
-	}
-	return nil, p.noWebhook()
+	return nil
 }
 
 func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
@@ -88,12 +109,12 @@ func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev
 // nodes have credentials, it looks the argv up with the caller's own.
 func (p *Pool) submit(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	created, refusal := p.createPod(ctx, pod, dryRun)
-	if refusal == nil || p.options.Images == nil || !image.IsDenied(refusal) {
+	if !image.IsDenied(refusal) {
 		return created, refusal
 	}
-	config, err := resolve(ctx, p.options.Images, pod)
+	config, err := p.lookUpInstead(ctx, pod, refusal)
 	if err != nil {
-		return nil, fmt.Errorf("%w\nand with your own Docker credentials: %w", refusal, err)
+		return nil, err
 	}
 	pod, err = podspec.WithArgv(pod, config)
 	if err != nil {
@@ -110,10 +131,8 @@ func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*co
 	if p.assignsUIDs.Load() {
 		pod, _ = podspec.WithoutDefaultUser(pod)
 	}
-	created, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
-		return kube.Hedge(ctx, func(ctx context.Context) (*corev1.Pod, error) {
-			return p.options.Client.Pods(p.Namespace()).Create(ctx, pod.DeepCopy(), options)
-		})
+	created, err := kube.RetryThroughOutage(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
+		return p.options.Client.Pods(p.Namespace()).Create(ctx, pod.DeepCopy(), options)
 	})
 	if _, hasDefault := podspec.WithoutDefaultUser(pod); hasDefault && kube.IsUIDRefused(err) {
 		p.assignsUIDs.Store(true)
@@ -153,7 +172,7 @@ func (p *Pool) noWebhook() error {
 
 func (p *Pool) createService(ctx context.Context, service *corev1.Service) error {
 	services := p.options.Client.Services(p.Namespace())
-	_, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Service, error) {
+	_, err := kube.RetryThroughOutage(ctx, p.options.Client, func(ctx context.Context) (*corev1.Service, error) {
 		// Creating first would take an address and a share of the quota each time.
 		if found, err := services.Get(ctx, service.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			return found, err

@@ -12,10 +12,6 @@ const (
 	// maxAhead bounds our calls that wait in one pod, and maxAheadSize the input of each.
 	maxAhead     = 8
 	maxAheadSize = 256 << 10
-	// prestartTime is about what a function needs to start.
-	// After alternateAfter calls in a row that came sooner, it gets a second pod.
-	prestartTime   = 10 * time.Millisecond
-	alternateAfter = 32
 	// minPatience is how long a new call waits at a busy pod when there may be another.
 	minPatience = 100 * time.Millisecond
 	// busyNoticeAfter is how long a call waits for a busy pod before it says so.
@@ -71,9 +67,7 @@ func decide(l *ledger, now time.Time) decision {
 	if l.attached { // replicas are there anyway, so they take turns
 		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.assigned, b.assigned) })
 	}
-	if l.policy.Alternate {
-		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(b.rest(now), a.rest(now)) })
-	}
+
 	var unserved []*waiter
 	for _, w := range l.waiters {
 		best := load.leastLoaded()
@@ -240,8 +234,6 @@ func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
 	case len(load) > 0 && calls >= (pending+1)*growAt:
 		return 1
 	case pending == 0 && load.isSaturated(growAt, now):
-		return 1
-	case pending == 0 && l.policy.Alternate && len(load) == 1 && l.backToBack >= alternateAfter:
 		return 1
 	case pending == 0 && l.attached && len(l.inState(listed)) > 0 && load.hasRepeatCalls():
 		return 1

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -32,10 +33,6 @@ func inState(name string, state podState) *record { return &record{name: name, s
 // serving is a ready pod that runs one call at a time, and has so many of ours.
 func serving(name string, calls int) *record {
 	return &record{name: name, state: ready, capacity: 1, calls: calls}
-}
-
-func rested(name string, rest time.Duration) *record {
-	return &record{name: name, state: ready, capacity: 1, releasedAt: ago(rest)}
 }
 
 // refusing is a ready pod that turned us away some time ago.
@@ -80,21 +77,6 @@ func TestDecide(t *testing.T) {
 		want   string
 	}{
 		{"nobody waits", ledger{pods: []*record{inState("0", listed)}}, ""},
-		{
-			"calls back to back take turns",
-			ledger{policy: Policy{Alternate: true}, waiters: calls(1), pods: []*record{rested("0", 0), rested("1", time.Millisecond)}},
-			"call 1 for 100ms",
-		},
-		{
-			"calls with a pause keep to the first pod",
-			ledger{policy: Policy{Alternate: true}, waiters: calls(1), pods: []*record{rested("0", time.Second), rested("1", time.Hour)}},
-			"call 0 for 100ms",
-		},
-		{
-			"many calls back to back add a pod",
-			ledger{policy: Policy{Alternate: true, MaxPods: 4}, backToBack: alternateAfter, listedAt: now, pods: []*record{rested("0", 0)}},
-			"create 1",
-		},
 		{"a first call lists", ledger{waiters: calls(1)}, "list"},
 		{"one listing at a time", ledger{waiters: calls(1), listing: true}, ""},
 		{"an old listing is no grounds to create", ledger{waiters: calls(1), listedAt: ago(2 * time.Second)}, "list"},
@@ -262,7 +244,7 @@ func scheduledPod(t *testing.T) *corev1.Pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pod, err := podspec.Fill(spec.Pod("ns", 0, false), podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
+	pod, err := podspec.Fill(spec.Pod(podspec.PodOptions{Namespace: "ns"}), podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -315,5 +297,16 @@ func TestIsAbandoned(t *testing.T) {
 		if got := IsAbandoned(c.pod, DefaultReadyTimeout, now.Add(c.age)); got != c.want {
 			t.Errorf("case %d: got %t", i, got)
 		}
+	}
+}
+
+func TestAPodThatAnEarlierReleaseFilledInGetsNoCall(t *testing.T) {
+	pod := scheduledPod(t)
+	if err := new(Pool).checkAdmitted(pod, new(podspec.Spec), ""); err != nil {
+		t.Fatal(err)
+	}
+	delete(pod.Annotations, "fnrunner.dev/revision")
+	if err := new(Pool).checkAdmitted(pod, new(podspec.Spec), ""); problem.ReasonOf(err) != problem.WebhookTooOld || isLive(pod) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,13 +11,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
-const (
-	// connectEarly lists a Spec's pods, and opens the tunnel to its first, while the
-	// templates that shape it are still being read. BenchmarkShortcuts weighs it.
-	connectEarly = true
-	// earlyLife is how long such a connection waits to be wanted.
-	earlyLife = 5 * time.Second
-)
+// earlyLife is how long a connection that was made ahead of time waits to be wanted.
+const earlyLife = 5 * time.Second
 
 // A Guess is the pod that a function is likely to have.
 type Guess struct {
@@ -32,51 +28,74 @@ func GuessOf(spec *podspec.Spec) Guess {
 
 // An earlyListing has its other fields set when done is closed.
 type earlyListing struct {
-	done    chan struct{}
-	pods    []*corev1.Pod
-	err     error
-	arrived time.Time
+	done chan struct{}
+	pods []*corev1.Pod
+	err  error
 }
 
-// ConnectEarly begins to list and connect to a pod that may be wanted. Nothing is sent to it until it is listed.
+// ConnectEarly begins to list and connect to a pod that may be wanted, while the templates
+// that shape it are still being read. Nothing is sent to the pod until it is listed.
 func (p *Pool) ConnectEarly(guess Guess) {
-	router, ok := p.options.Router.(*PortForward)
-	if !connectEarly || !ok {
+	_, isNew := p.listEarly(guess.Hash)
+	router, isForwarded := p.options.Router.(*PortForward)
+	isConnected := slices.ContainsFunc(p.allFunctions(), func(f *Function) bool { return f.spec != nil && f.spec.Hash == guess.Hash })
+	if !isNew || !isForwarded || isConnected {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	listing := &earlyListing{done: make(chan struct{})}
-	if p.functions[guess.Hash] != nil {
-		return
-	}
-	if _, begun := p.earlyListings.LoadOrStore(guess.Hash, listing); begun {
-		return
-	}
-	go func() {
-		defer close(listing.done)
-		listing.pods, listing.err = p.list(p.life, podspec.HashSelector(guess.Hash))
-		listing.arrived = time.Now()
-	}()
 	e := dial.Endpoint{Namespace: p.Namespace(), Pod: guess.Pod, Port: guess.Port}
+	if _, exists := router.early.Load(e); exists {
+		return
+	}
 	route := dial.Early(router.to(e, ""))
 	router.early.Store(e, route)
 	time.AfterFunc(earlyLife, func() {
-		p.earlyListings.CompareAndDelete(guess.Hash, listing)
 		if router.early.CompareAndDelete(e, route) {
 			route.Close()
 		}
 	})
 }
 
-// listByHash takes the early listing, if there is a recent one.
-func (p *Pool) listByHash(ctx context.Context, hash string) ([]*corev1.Pod, error) {
-	if found, ok := p.earlyListings.LoadAndDelete(hash); ok {
-		listing := found.(*earlyListing)
-		<-listing.done
-		if time.Since(listing.arrived) < recently {
-			return listing.pods, listing.err
-		}
+// listEarly returns the listing of a hash's pods that is under way or recent, or else begins one.
+func (p *Pool) listEarly(hash string) (listing *earlyListing, isNew bool) {
+	listing = &earlyListing{done: make(chan struct{})}
+	if found, exists := p.earlyListings.LoadOrStore(hash, listing); exists {
+		return found.(*earlyListing), false
 	}
-	return p.list(ctx, podspec.HashSelector(hash))
+	go func() {
+		listing.pods, listing.err = p.list(p.life, podspec.HashSelector(hash))
+		if listing.err != nil {
+			p.earlyListings.CompareAndDelete(hash, listing)
+		}
+		close(listing.done)
+		time.AfterFunc(recently, func() { p.earlyListings.CompareAndDelete(hash, listing) })
+	}()
+	return listing, true
+}
+
+// LivePods returns a Spec's pods that serve or are on their way to, whatever their digests, in the order of preference.
+func (p *Pool) LivePods(ctx context.Context, spec *podspec.Spec) ([]*corev1.Pod, error) {
+	listing, _ := p.listEarly(spec.Hash)
+	select {
+	case <-listing.done:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	pods := slices.DeleteFunc(slices.Clone(listing.pods), func(pod *corev1.Pod) bool { return !isLive(pod) })
+	sortByPreference(pods)
+	return pods, listing.err
+}
+
+// listByHash uses up the early listing, if there is one.
+func (p *Pool) listByHash(ctx context.Context, hash string) ([]*corev1.Pod, error) {
+	found, ok := p.earlyListings.LoadAndDelete(hash)
+	if !ok {
+		return p.list(ctx, podspec.HashSelector(hash))
+	}
+	listing := found.(*earlyListing)
+	<-listing.done
+	pods := make([]*corev1.Pod, len(listing.pods))
+	for i, pod := range listing.pods { // LivePods may have handed them out
+		pods[i] = pod.DeepCopy()
+	}
+	return pods, listing.err
 }

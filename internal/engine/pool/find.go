@@ -12,28 +12,14 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 func (p *Pool) get(ctx context.Context, name string) (*corev1.Pod, error) {
-	return kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.Pod, error) {
-		return p.options.Client.Pods(p.Namespace()).Get(ctx, name, metav1.GetOptions{})
-	})
+	return p.options.Client.GetPod(ctx, p.Namespace(), name)
 }
 
 func (p *Pool) list(ctx context.Context, selector string) ([]*corev1.Pod, error) {
-	list, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.PodList, error) {
-		return p.options.Client.Pods(p.Namespace()).List(ctx, metav1.ListOptions{LabelSelector: selector})
-	})
-	if err != nil {
-		return nil, err
-	}
-	pods := make([]*corev1.Pod, len(list.Items))
-	for i := range pods {
-		pods[i] = &list.Items[i]
-	}
-	return pods, nil
+	return p.options.Client.ListPods(ctx, p.Namespace(), selector)
 }
 
 // findPods returns the Function's pods in the order of preference, after deleting those that will never serve.
@@ -57,7 +43,7 @@ func (p *Pool) clearAway(pod *corev1.Pod) bool {
 	if !podspec.IsOurs(pod) || stage == podstate.Terminating {
 		return false
 	}
-	if stage <= podstate.Ready && len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 {
+	if stage <= podstate.Ready && isAdmitted(pod) {
 		return false
 	}
 	isFree := p.discard(pod)

@@ -36,16 +36,13 @@ type Policy struct {
 	// SendAhead is for a distant caller. Where no pod can be added, it sends
 	// a pod its next calls while it runs this one, so that it does not wait for the link.
 	SendAhead bool
-	// Alternate is for a nearby caller of pods that start each call's process ahead of time. It has
-	// calls in quick succession take turns at two pods, so that one starts its process while the other works.
-	Alternate bool
-	// RefreshImage has the image of a new pod looked up anew, bypassing the webhook's cache.
-	RefreshImage bool
 	// Disposable has the pods deleted when the Pool is closed. Nobody else may know their Spec.
 	Disposable bool
+	// SinglePod is for an image whose tag may move and whose digest is not known: a second pod might run other code.
+	SinglePod bool
 }
 
-// A Function is the pods of one Spec. It is safe for concurrent use.
+// A Function is the pods of one Spec that run one digest. It is safe for concurrent use.
 type Function struct {
 	pool *Pool
 	// image names the function in messages.
@@ -60,7 +57,7 @@ type Function struct {
 	starts   int
 	vanished int
 	// turn is the Function's place in the order of creation, until its first start has a pod.
-	turn *turn
+	turn *Turn
 	// reminder is set while a later decision is due.
 	reminder *time.Timer
 	// wantedAt is when a caller last asked the Pool for this Function.
@@ -91,9 +88,7 @@ func (f *Function) carryOut(d decision) {
 		go r.conn.close()
 	}
 	for _, a := range d.assign {
-		l.noteAssignment(a.pod, time.Now())
-		a.pod.calls++
-		a.pod.assigned++
+		a.pod.noteAssignment(time.Now())
 		f.answer(a.waiter, grant{assignment: a})
 	}
 	for _, w := range d.satisfy {
@@ -119,7 +114,7 @@ func (f *Function) carryOut(d decision) {
 		f.reminder = time.AfterFunc(decidePeriod, func() { f.update(func(*ledger) { f.reminder = nil }) })
 	}
 	if !l.listing {
-		f.turn.end()
+		f.turn.End()
 		f.turn = nil
 	}
 }
@@ -150,14 +145,14 @@ func (f *Function) begin(r *record, slot int) {
 	l := &f.ledger
 	r.state = starting
 	s := &start{
-		function:     f,
-		pod:          r.pod,
-		slot:         slot,
-		refreshImage: l.policy.RefreshImage,
-		turn:         f.turn,
-		isFirst:      f.starts == 0,
-		mayPassOver:  l.mayPassOver(),
-		nodeToAvoid:  l.nodeToAvoid(time.Now()),
+		function:    f,
+		pod:         r.pod,
+		slot:        slot,
+		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
+		turn:        f.turn,
+		isFirst:     f.starts == 0,
+		mayPassOver: l.mayPassOver(),
+		nodeToAvoid: l.nodeToAvoid(time.Now()),
 	}
 	f.turn = nil
 	f.starts++
@@ -170,7 +165,7 @@ func (f *Function) begin(r *record, slot int) {
 	})
 }
 
-func (f *Function) noteStart(r *record, conn *Connection, err error) {
+func (f *Function) noteStart(r *record, conn *connection, err error) {
 	l := &f.ledger
 	if err == nil {
 		r.state = ready
@@ -253,62 +248,50 @@ func (f *Function) withdraw(w *waiter) {
 	})
 }
 
-// Prepare begins to start a pod, unless there is one. It does not wait. Functions
-// get new pods in the order in which they were prepared, since a quota may not have room for all.
-func (f *Function) Prepare() {
+// Prepare begins to start a pod, unless there is one. It does not wait. A new pod is created in its turn, which may be nil.
+func (f *Function) Prepare(turn *Turn) {
 	f.update(func(l *ledger) {
 		if len(l.inState(ready)) > 0 || len(l.inState(starting)) > 0 || l.listing {
+			turn.End()
 			return
 		}
 		if l.backoff == 0 {
 			l.failure = startFailure{}
 		}
-		f.turn = f.pool.order.take()
+		f.turn = turn
 		l.addWaiter(&waiter{pods: 1, since: time.Now()})
 	})
 }
 
-// Warm returns, by name, when n pods answer. The verifier may be nil.
-func (f *Function) Warm(ctx context.Context, n int, verify Verifier) ([]*corev1.Pod, error) {
-	begun := time.Now()
+// Warm returns, by name, when n pods answer.
+func (f *Function) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 	for range maxMisses {
-		if _, err := f.wait(ctx, &waiter{pods: n, since: begun}); err != nil {
+		if _, err := f.wait(ctx, &waiter{pods: n, since: time.Now()}); err != nil {
 			return nil, err
 		}
-		pods, err := f.verifyReady(ctx, verify, begun)
-		if err != nil {
-			return nil, err
-		}
-		if len(pods) >= n {
+		if pods := f.greetReady(ctx); len(pods) >= n {
 			slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 			return pods, nil
 		}
 	}
-	return nil, ErrOutdated
+	return nil, errGone
 }
 
-// verifyReady returns the pods that answer and are current, and drains the others.
-func (f *Function) verifyReady(ctx context.Context, verify Verifier, begun time.Time) ([]*corev1.Pod, error) {
+// greetReady returns the pods that answer, and drains the others.
+func (f *Function) greetReady(ctx context.Context) []*corev1.Pod {
 	f.mu.Lock()
 	records := f.ledger.inState(ready)
 	f.mu.Unlock()
+
 	var pods []*corev1.Pod
 	for _, r := range records {
 		if _, err := r.conn.Greet(ctx); err != nil {
 			f.update(func(l *ledger) { l.drain(r) })
 			continue
 		}
-		err := f.verify(ctx, verify, r.conn, begun)
-		switch {
-		case errors.Is(err, ErrOutdated):
-			f.update(func(l *ledger) { l.drain(r) })
-		case err != nil:
-			return nil, err
-		default:
-			pods = append(pods, r.conn.Pod)
-		}
+		pods = append(pods, r.conn.Pod)
 	}
-	return pods, nil
+	return pods
 }
 
 func (f *Function) disconnect() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // A podState is what a Function does with one pod.
@@ -21,12 +22,12 @@ const (
 	starting
 	// ready is a pod that takes our calls.
 	ready
-	// draining is a pod that was lost or is outdated. Its connection stays until our calls have ended.
+	// draining is a pod that was lost. Its connection stays until our calls have ended.
 	draining
 	// unreachable is a pod that gave no answer, as on a dead node, whose status lags by
 	// minutes. It is not deleted, since the fault may be in this caller's own network.
 	unreachable
-	// unusable is a pod that is being deleted or is not ours. It only keeps its name taken.
+	// unusable is a pod that is being deleted, runs another digest or is not ours. It only keeps its name taken.
 	unusable
 )
 
@@ -37,7 +38,7 @@ type record struct {
 	// pod is nil while it is being created.
 	pod *corev1.Pod
 	// conn is set when ready or draining.
-	conn *Connection
+	conn *connection
 	// capacity is the number of calls that the pod runs at once, or 0 for any number.
 	capacity int
 	// takesCallsAhead is cleared when a call that was sent ahead has had to wait too long.
@@ -48,8 +49,6 @@ type record struct {
 	assigned int
 	// busySince is when the call that it runs for us began, as far as we know.
 	busySince time.Time
-	// releasedAt is when the last of them ended.
-	releasedAt time.Time
 	// busyAt is when the pod last turned us away for other callers' calls, if it has served none of ours since.
 	busyAt time.Time
 }
@@ -85,6 +84,8 @@ type ledger struct {
 	waitLimit time.Duration
 	// podName returns the name of a slot's pod.
 	podName func(slot int) string
+	// digest is what every pod must run. It is "" for an image that is not looked up.
+	digest string
 	// attached is set for replicas that somebody else manages. They all take calls, and none is created.
 	attached bool
 
@@ -97,8 +98,6 @@ type ledger struct {
 	failure  startFailure
 	// callTime is a moving average of how long the calls have taken.
 	callTime time.Duration
-	// backToBack counts the calls in a row that came to a pod which had had no rest.
-	backToBack int
 	// silentNode is that of the last pod which gave no sign of life, at silentSince.
 	silentNode  string
 	silentSince time.Time
@@ -149,17 +148,12 @@ func (l *ledger) waitingCalls() int {
 	return calls
 }
 
-// rest is how long a pod has had for starting its next process, up to all that it needs.
-func (r *record) rest(now time.Time) time.Duration { return min(now.Sub(r.releasedAt), prestartTime) }
-
-func (l *ledger) noteAssignment(r *record, now time.Time) {
+func (r *record) noteAssignment(now time.Time) {
 	if r.calls == 0 {
 		r.busySince = now
 	}
-	l.backToBack++
-	if r.rest(now) == prestartTime {
-		l.backToBack = 0
-	}
+	r.calls++
+	r.assigned++
 }
 
 // noteAnswer is for a call that a pod has run to its end.
@@ -203,7 +197,7 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 		return r.state == listed || r.state == unusable || (r.state == unreachable && !l.isLiveIn(pods, r.pod))
 	})
 	for _, r := range l.inState(ready) {
-		if !l.isLiveIn(pods, r.pod) && r.conn.Since.Before(begun) {
+		if !l.isLiveIn(pods, r.pod) && r.conn.since.Before(begun) {
 			l.drain(r)
 		}
 	}
@@ -213,18 +207,31 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 			continue
 		}
 		r := &record{name: pod.Name, pod: pod, state: unusable}
-		if l.attached || isLive(pod) {
+		if l.isUsable(pod) {
 			r.state = listed
 		}
 		l.pods = append(l.pods, r)
 	}
 }
 
+func (l *ledger) isUsable(pod *corev1.Pod) bool {
+	return l.attached || (isLive(pod) && runsDigest(pod, l.digest))
+}
+
+func runsDigest(pod *corev1.Pod, digest string) bool {
+	return digest == "" || podspec.Digest(pod) == digest
+}
+
 // isLive reports whether a pod of ours serves, or is on its way to.
 func isLive(pod *corev1.Pod) bool {
-	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready && len(podspec.UnlistedMounts(pod)) == 0
+	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready && isAdmitted(pod)
+}
+
+// isAdmitted reports whether admission has left a pod of ours fit for calls.
+func isAdmitted(pod *corev1.Pod) bool {
+	return len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 && podspec.IsCurrentRevision(pod)
 }
 
 func (l *ledger) isLiveIn(pods []*corev1.Pod, wanted *corev1.Pod) bool {
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == wanted.UID && (l.attached || isLive(pod)) })
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == wanted.UID && l.isUsable(pod) })
 }

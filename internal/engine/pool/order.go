@@ -14,12 +14,12 @@ const maxTurnWait = 3 * time.Second
 // A creationOrder has pods created in the order in which they were asked for.
 type creationOrder struct {
 	mu   sync.Mutex
-	open []*turn
+	open []*Turn
 }
 
-// A turn is a place in that order. A nil one waits for nobody.
-type turn struct {
-	earlier []*turn
+// A Turn is a place in that order. A nil one waits for nobody.
+type Turn struct {
+	earlier []*Turn
 	done    chan struct{}
 	// awaitsQuota keeps the later turns waiting past maxTurnWait, since they would take the room.
 	awaitsQuota atomic.Bool
@@ -27,14 +27,17 @@ type turn struct {
 	finish func()
 }
 
-func (o *creationOrder) take() *turn {
+// TakeTurn returns the next place in the order of creation, which matters where a quota has no room for all. It must be ended.
+func (p *Pool) TakeTurn() *Turn { return p.order.take() }
+
+func (o *creationOrder) take() *Turn {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	t := &turn{earlier: slices.Clone(o.open), done: make(chan struct{})}
+	t := &Turn{earlier: slices.Clone(o.open), done: make(chan struct{})}
 	t.finish = sync.OnceFunc(func() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		o.open = slices.DeleteFunc(o.open, func(other *turn) bool { return other == t })
+		o.open = slices.DeleteFunc(o.open, func(other *Turn) bool { return other == t })
 		close(t.done)
 	})
 	o.open = append(o.open, t)
@@ -42,7 +45,7 @@ func (o *creationOrder) take() *turn {
 }
 
 // await returns when the earlier turns have ended.
-func (t *turn) await(ctx context.Context) {
+func (t *Turn) await(ctx context.Context) {
 	if t == nil {
 		return
 	}
@@ -56,20 +59,21 @@ func (t *turn) await(ctx context.Context) {
 	}
 }
 
-func (t *turn) awaitEnd(ctx context.Context) {
+func (t *Turn) awaitEnd(ctx context.Context) {
 	select {
 	case <-t.done:
 	case <-ctx.Done():
 	}
 }
 
-func (t *turn) noteQuotaWait() {
+func (t *Turn) noteQuotaWait() {
 	if t != nil {
 		t.awaitsQuota.Store(true)
 	}
 }
 
-func (t *turn) end() {
+// End lets the later turns go ahead.
+func (t *Turn) End() {
 	if t != nil {
 		t.finish()
 	}

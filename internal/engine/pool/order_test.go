@@ -15,7 +15,7 @@ func TestOnlyAQuotaHoldsLaterTurnsForLong(t *testing.T) {
 			if awaitsQuota {
 				first.noteQuotaWait()
 			}
-			defer time.AfterFunc(time.Minute, first.end).Stop()
+			defer time.AfterFunc(time.Minute, first.End).Stop()
 			begun := time.Now()
 			second.await(t.Context())
 			if got := time.Since(begun); got != want {

@@ -21,7 +21,7 @@ const DefaultReadyTimeout = 5 * time.Minute
 // DefaultRetries is the usual Options.Retries.
 const DefaultRetries = 2
 
-// An ImageResolver looks images up, for Specs that are not left to the webhook.
+// An ImageResolver looks images up where the webhook does not.
 type ImageResolver interface {
 	Resolve(ctx context.Context, req image.Request) (image.Config, error)
 }
@@ -100,7 +100,7 @@ func New(options Options) *Pool {
 	return p
 }
 
-// Namespace returns the pods'.
+// Namespace returns the namespace in which the pool creates pods.
 func (p *Pool) Namespace() string { return p.options.Namespace }
 
 // Client returns the way to the API server.
@@ -114,12 +114,14 @@ func (p *Pool) background(task func()) {
 	}
 }
 
-// Function returns the one Function for a Spec. Its policy is the one given last.
-func (p *Pool) Function(spec *podspec.Spec, policy Policy) *Function {
-	return p.function(spec.Hash, policy, func(f *Function) {
+// Function returns the one Function for a Spec and a digest. With no digest, it accepts whatever image
+// its pods have. Its policy is the one given last.
+func (p *Pool) Function(spec *podspec.Spec, digest string, policy Policy) *Function {
+	return p.function(spec.Hash+digest, policy, func(f *Function) {
 		f.spec = spec
 		f.image = spec.Image.String()
 		f.ledger.podName = spec.Name
+		f.ledger.digest = digest
 	})
 }
 
@@ -169,7 +171,7 @@ func (p *Pool) DeleteDisposable() {
 			continue
 		}
 		p.mu.Lock()
-		delete(p.functions, f.spec.Hash)
+		delete(p.functions, f.spec.Hash+f.ledger.digest)
 		p.mu.Unlock()
 		f.disconnect()
 		// This goes through even when the caller has been interrupted.

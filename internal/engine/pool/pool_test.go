@@ -68,13 +68,14 @@ func (f fixture) newPool(options pool.Options) *pool.Pool {
 	options.Client = &kube.Client{CoreV1Interface: f.Client.CoreV1()}
 	options.Namespace = f.Namespace
 	options.Router = f.Node
+	options.Images = noRegistry{}
 	p := pool.New(options)
 	f.Cleanup(p.Close)
 	return p
 }
 
 func (f fixture) caller() *pool.Function {
-	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, pool.Policy{})
+	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, "", pool.Policy{})
 }
 
 type answer struct {
@@ -83,7 +84,7 @@ type answer struct {
 }
 
 func (f fixture) call(function *pool.Function, script string) answer {
-	out, err := function.Evaluate(f.Context(), evaluator.Call{Stdin: []byte(script)}, nil)
+	out, err := function.Evaluate(f.Context(), evaluator.Call{Stdin: []byte(script)})
 	return answer{stdout: strings.TrimSpace(string(out.Stdout)), err: err}
 }
 
@@ -136,7 +137,7 @@ func TestColdCallersShareOnePod(t *testing.T) {
 
 func TestSeparateCallersSpreadOverThePods(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
-	_, err := f.caller().Warm(t.Context(), 4, nil)
+	_, err := f.caller().Warm(t.Context(), 4)
 	f.must(err)
 	var results []<-chan answer
 	for range 4 {
@@ -160,7 +161,7 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	f.awaitBegun(1)
 	var told atomic.Bool
 	observe := func(event pool.Event) { told.CompareAndSwap(false, event.Kind == pool.Busy) }
-	second := f.newPool(pool.Options{ReadyTimeout: 8 * time.Second, Observe: observe}).Function(f.spec, pool.Policy{})
+	second := f.newPool(pool.Options{ReadyTimeout: 8 * time.Second, Observe: observe}).Function(f.spec, "", pool.Policy{})
 	if got := f.call(second, "echo"); problem.ReasonOf(got.err) != problem.PodBusy || !told.Load() {
 		t.Errorf("got %v, and told is %t", got.err, told.Load())
 	}
@@ -176,14 +177,14 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 			busy <- struct{}{}
 		}
 	}})
-	function := p.Function(f.spec, pool.Policy{SendAhead: true})
+	function := p.Function(f.spec, "", pool.Policy{SendAhead: true})
 	slow := f.hold(function)
 	f.awaitBegun(1)
 	assigned := make(chan string, 8)
 	next := make(chan answer)
 	go func() {
 		call := evaluator.Call{Stdin: []byte("echo next"), OnAssigned: func(pod, _ string) { assigned <- pod }}
-		out, err := function.Evaluate(f.Context(), call, nil)
+		out, err := function.Evaluate(f.Context(), call)
 		next <- answer{stdout: string(out.Stdout), err: err}
 	}()
 	pod := <-assigned // while the slow call runs
@@ -196,7 +197,7 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 func TestFullQueueRefuses(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	p := f.newPool(pool.Options{})
-	function := p.Function(f.spec, pool.Policy{MaxQueue: 1})
+	function := p.Function(f.spec, "", pool.Policy{MaxQueue: 1})
 	first := f.hold(function)
 	f.awaitBegun(1)
 	second := f.hold(function)
@@ -292,27 +293,38 @@ func TestPodThatDiedWhileListedAsReadyIsReplaced(t *testing.T) {
 	p := pool.New(pool.Options{
 		Client:    &kube.Client{CoreV1Interface: f.Client.CoreV1()},
 		Namespace: f.Namespace,
+		Images:    noRegistry{},
 		Router:    deadRouter{Node: f.Node, dead: dead, onWanted: sync.OnceFunc(reportDeath)},
 	})
 	defer p.Close()
-	f.want(f.call(p.Function(f.spec, pool.Policy{}), "echo anew"), "anew")
+	f.want(f.call(p.Function(f.spec, "", pool.Policy{}), "echo anew"), "anew")
 }
 
-func TestOutdatedPodGivesNoAnswer(t *testing.T) {
+func TestPodOfAnotherDigestGetsNoCall(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
-	function := f.caller()
-	old, err := function.Warm(t.Context(), 1, nil)
-	f.must(err)
-	verify := func(_ context.Context, conn *pool.Connection, _ time.Time) error {
-		if conn.Pod.UID == old[0].UID {
-			return pool.ErrOutdated
+	p := f.newPool(pool.Options{})
+	for _, digit := range []string{"1", "2", "1"} {
+		wanted := "sha256:" + strings.Repeat(digit, 64)
+		var got string
+		call := evaluator.Call{OnAssigned: func(_, digest string) { got = digest }}
+		_, err := p.Function(f.spec, wanted, pool.Policy{}).Evaluate(t.Context(), call)
+		if err != nil || got != wanted {
+			t.Errorf("got %s and the error %v, want %s", got, err, wanted)
 		}
-		return nil
 	}
-	pods, err := function.Warm(t.Context(), 1, verify)
-	if err != nil || pods[0].UID == old[0].UID {
-		t.Errorf("got the old pod, or the error %v", err)
-	}
+	f.wantPods(2)
+}
+
+func TestSinglePodIsNotReplaced(t *testing.T) {
+	f := newFixture(t, podspec.Settings{})
+	function := f.newPool(pool.Options{}).Function(f.spec, "", pool.Policy{SinglePod: true})
+	f.want(f.call(function, "echo one"), "one")
+	f.forceDelete(f.spec.Name(0))
+	testcluster.Await(t, "a call to fail", func() bool {
+		got := f.call(function, "echo")
+		return got.err != nil && strings.Contains(got.err.Error(), "might run other code")
+	})
+	f.wantPods(0)
 }
 
 func TestFailureDoesNotOutliveItsCause(t *testing.T) {
@@ -343,7 +355,7 @@ func TestPodsAreCreatedInTheOrderOfTheirSteps(t *testing.T) {
 	var want []string
 	for i := range cap(created) {
 		spec := f.specOf(fmt.Sprint("step", i), podspec.Settings{})
-		p.Function(spec, pool.Policy{}).Prepare()
+		p.Function(spec, "", pool.Policy{}).Prepare(p.TakeTurn())
 		want = append(want, spec.Name(0))
 	}
 	for _, name := range want {
@@ -356,11 +368,17 @@ func TestPodsAreCreatedInTheOrderOfTheirSteps(t *testing.T) {
 func TestOnlyDisposablePodsGoWithThePool(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	p := f.newPool(pool.Options{})
-	f.want(f.call(p.Function(f.spec, pool.Policy{}), "echo kept"), "kept")
-	f.want(f.call(p.Function(f.specOf("fresh", podspec.Settings{}), pool.Policy{Disposable: true}), "echo"), "")
+	f.want(f.call(p.Function(f.spec, "", pool.Policy{}), "echo kept"), "kept")
+	f.want(f.call(p.Function(f.specOf("fresh", podspec.Settings{}), "", pool.Policy{Disposable: true}), "echo"), "")
 	f.wantPods(2)
 	p.Close()
 	if pods := f.List(); len(pods) != 1 || pods[0].Name != f.spec.Name(0) {
 		t.Errorf("%d pods are left", len(pods))
 	}
+}
+
+type noRegistry struct{}
+
+func (noRegistry) Resolve(context.Context, image.Request) (image.Config, error) {
+	return image.Config{}, errors.New("these tests have no registry")
 }

@@ -44,7 +44,7 @@ func isTimeout(err error) bool {
 
 // evaluateWatched loses a call whose pod falls silent. It is for a function that may be run again.
 func (p *Pool) evaluateWatched(
-	ctx context.Context, conn *Connection, client evaluator.Client, call evaluator.Call,
+	ctx context.Context, conn *connection, client evaluator.Client, call evaluator.Call,
 ) (evaluator.Outcome, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -64,7 +64,7 @@ func (p *Pool) evaluateWatched(
 }
 
 // isSilent goes by bytes, since the answer may queue behind a large reply.
-func (p *Pool) isSilent(ctx context.Context, conn *Connection) bool {
+func (p *Pool) isSilent(ctx context.Context, conn *connection) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	received := conn.BytesReceived()

@@ -18,14 +18,14 @@ var (
 	errNotInTime   = errors.New("the pod was not ready in time")
 )
 
-// A start takes one pod from nothing, or from a listing, to a Connection.
+// A start takes one pod from nothing, or from a listing, to a connection.
 type start struct {
 	function *Function
 	// pod is nil for one that is to be created, in the slot.
-	pod          *corev1.Pod
-	slot         int
-	refreshImage bool
-	turn         *turn
+	pod       *corev1.Pod
+	slot      int
+	mayCreate bool
+	turn      *Turn
 	// isFirst is set for the Function's first start, and mayPassOver if a silent pod is to give errUnreachable.
 	isFirst     bool
 	mayPassOver bool
@@ -39,7 +39,7 @@ type start struct {
 	reported Event
 }
 
-func (s *start) run(ctx context.Context) (*Connection, error) {
+func (s *start) run(ctx context.Context) (*connection, error) {
 	p := s.function.pool
 	ctx, cancel := context.WithTimeoutCause(ctx, p.options.ReadyTimeout, errNotInTime)
 	defer cancel()
@@ -58,14 +58,13 @@ func (s *start) run(ctx context.Context) (*Connection, error) {
 			return nil, err
 		}
 	}
-	conn.Since = time.Now()
-	conn.Created = s.created
+	conn.since = time.Now()
 	return conn, nil
 }
 
 // ensureObjects makes the pod and its Service exist.
 func (s *start) ensureObjects(ctx context.Context) error {
-	defer s.turn.end()
+	defer s.turn.End()
 	if s.pod == nil {
 		var err error
 		if s.pod, err = s.create(ctx); err != nil {
@@ -81,14 +80,11 @@ func (s *start) ensureObjects(ctx context.Context) error {
 	return nil
 }
 
-// skipGreeting sends the first call to a pod that is listed as ready without waiting to hear
-// that its wrapper is there. That saves round trips, which BenchmarkShortcuts weighs.
-const skipGreeting = true
-
-// connectWithoutGreeting returns nil where that does not apply. If the wrapper is not
+// connectWithoutGreeting saves the round trip of hearing that the wrapper is there, for a pod that is listed as ready.
+// It returns nil where that does not apply. If the wrapper is not
 // there after all, the call is lost before it begins, and the next start is a careful one.
-func (s *start) connectWithoutGreeting(ctx context.Context) *Connection {
-	if !skipGreeting || !s.isFirst || podstate.Diagnose(s.pod).Stage != podstate.Ready {
+func (s *start) connectWithoutGreeting(ctx context.Context) *connection {
+	if !s.isFirst || podstate.Diagnose(s.pod).Stage != podstate.Ready {
 		return nil
 	}
 	route := s.function.pool.options.Router.Route(s.pod, s.function.spec)
@@ -107,7 +103,7 @@ func (s *start) connectWithoutGreeting(ctx context.Context) *Connection {
 		route.Close()
 		return nil
 	}
-	return &Connection{Conn: conn, Pod: s.pod, route: route}
+	return &connection{Conn: conn, Pod: s.pod, route: route}
 }
 
 func (s *start) target() dial.Target {

@@ -28,7 +28,7 @@ func (p *Pool) Sweep(ctx context.Context) error {
 	}
 	byHash := map[string][]*corev1.Pod{}
 	for _, pod := range pods {
-		if p.isRefuse(pod) {
+		if p.shouldDelete(pod) {
 			p.discard(pod)
 			continue
 		}
@@ -37,23 +37,24 @@ func (p *Pool) Sweep(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for hash, f := range p.functions {
+	for key, f := range p.functions {
 		if f.replicas != nil {
 			continue
 		}
+		hash := f.spec.Hash
 		sortByPreference(byHash[hash])
 		f.update(func(l *ledger) {
 			l.noteListing(byHash[hash], begun)
 			l.listedAt = time.Time{} // the pods that were deleted may still have their names
 		})
 		if f.isUnused() {
-			delete(p.functions, hash)
+			delete(p.functions, key)
 		}
 	}
 	return nil
 }
 
-func (p *Pool) isRefuse(pod *corev1.Pod) bool {
+func (p *Pool) shouldDelete(pod *corev1.Pod) bool {
 	if !podspec.IsOurs(pod) {
 		return false
 	}

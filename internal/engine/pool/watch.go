@@ -68,7 +68,7 @@ func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 	listWatch := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 			// Not the informer's options, which would accept a cache from before the pod's creation.
-			list, err := kube.Persist(ctx, p.options.Client, func(ctx context.Context) (*corev1.PodList, error) {
+			list, err := kube.RetryThroughOutage(ctx, p.options.Client, func(ctx context.Context) (*corev1.PodList, error) {
 				return pods.List(ctx, metav1.ListOptions{FieldSelector: selector})
 			})
 			if err != nil && ctx.Err() == nil {
@@ -79,7 +79,7 @@ func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.FieldSelector = selector
 			// The watch outlives the request's own time limit.
-			w, err := kube.Persist(ctx, p.options.Client, func(context.Context) (watch.Interface, error) {
+			w, err := kube.RetryThroughOutage(ctx, p.options.Client, func(context.Context) (watch.Interface, error) {
 				return pods.Watch(ctx, options)
 			})
 			if err != nil && ctx.Err() == nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {

@@ -24,7 +24,13 @@ import (
 type Function struct {
 	Runtime Runtime
 	// Open returns what runs the harness in an environment.
-	Open func(context.Context, Environment) (evaluator.Evaluator, error)
+	Open func(Environment) Harness
+}
+
+// A Harness takes a script with each call, and runs it in a pod.
+type Harness interface {
+	evaluator.Evaluator
+	Prepare(ctx context.Context, config *yaml.Node) error
 }
 
 func (f Function) environment(s Script) Environment {
@@ -42,7 +48,7 @@ func EnvironmentOf(runtime Runtime, config *yaml.Node) Environment {
 // Prepare starts the pod for a config, ahead of its call. That call reports any fault.
 func (f Function) Prepare(ctx context.Context, config *yaml.Node) error {
 	if s, _, err := fromConfig(f.Runtime, config); err == nil {
-		_, _ = f.Open(ctx, f.environment(s))
+		_ = f.Open(f.environment(s)).Prepare(ctx, config)
 	}
 	return nil
 }
@@ -57,13 +63,9 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 	if err != nil {
 		return evaluator.Outcome{}, &evaluator.Error{Kind: evaluator.Failed, Err: err}
 	}
-	harness, err := f.Open(ctx, f.environment(s))
-	if err != nil {
-		return evaluator.Outcome{}, err
-	}
 	marker := []byte(rand.Text())
 	call.Stdin = request(s, marker, list.Items, config)
-	out, err := harness.Evaluate(ctx, call)
+	out, err := f.Open(f.environment(s)).Evaluate(ctx, call)
 	if err != nil {
 		return out, err
 	}

@@ -74,17 +74,17 @@ func (p Policy) Check() error {
 	return nil
 }
 
-// Image returns the real image for a runtime.
-func (p Policy) Image(r Runtime) string {
+// Image returns the real image for a runtime, and whether that is our own choice.
+func (p Policy) Image(r Runtime) (name string, isStock bool) {
 	for _, key := range []string{r.String() + "=", r.Name + "=", ""} {
 		for _, entry := range slices.Backward(p.Images) {
 			if ref, ok := strings.CutPrefix(entry, key); ok && !strings.Contains(ref, "=") {
-				return ref
+				return ref, false
 			}
 		}
 	}
-	return fmt.Sprintf("docker.io/library/%s:%s-slim", r.Name,
-		cmp.Or(r.Version, map[string]string{python: "3.13", node: "22"}[r.Name]))
+	stockVersions := map[string]string{python: "3.13", node: "22"}
+	return fmt.Sprintf("docker.io/library/%s:%s-slim", r.Name, cmp.Or(r.Version, stockVersions[r.Name])), true
 }
 
 // Shape returns the settings for an environment's pods.
@@ -190,4 +190,12 @@ func checkPackage(text string) error {
 		}
 	}
 	return nil
+}
+
+// ShownArgv returns an argv for people to read, with a script runtime's harness left out.
+func ShownArgv(argv []string) []string {
+	if len(argv) == 3 && (argv[2] == pythonHarness || argv[2] == nodeHarness) {
+		return []string{argv[0], argv[1], "<fnrunner's script runtime>"}
+	}
+	return argv
 }

@@ -26,7 +26,7 @@ func TestRuntimeImages(t *testing.T) {
 		"node:20":     "docker.io/library/node:20-slim",
 	} {
 		runtime, err := script.ParseRuntime(text)
-		if got := policy.Image(runtime); err != nil || got != want {
+		if got, isStock := policy.Image(runtime); err != nil || got != want || isStock != strings.HasPrefix(want, "docker.io") {
 			t.Errorf("%s: got %s and the error %v", text, got, err)
 		}
 	}
@@ -59,18 +59,25 @@ func TestDependenciesThatRunCodeNeedConsent(t *testing.T) {
 	}
 }
 
+type localHarness struct{ process.Command }
+
+func (localHarness) Prepare(context.Context, *yaml.Node) error { return nil }
+
 // run runs a script under the real harness, on this machine.
 func run(t *testing.T, file, source, item string) (evaluator.Outcome, error) {
 	runtime, err := script.RuntimeOf(file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	open := func(_ context.Context, env script.Environment) (evaluator.Evaluator, error) {
+	open := func(env script.Environment) script.Harness {
 		settings, err := script.Policy{}.Shape(env, podspec.Settings{})
+		if err != nil {
+			t.Fatal(err)
+		}
 		if _, err := exec.LookPath(settings.Entrypoint[0]); err != nil {
 			t.Skip("it needs ", settings.Entrypoint[0])
 		}
-		return process.Command{Argv: settings.Entrypoint, Env: append(os.Environ(), "TMPDIR="+t.TempDir())}, err
+		return localHarness{process.Command{Argv: settings.Entrypoint, Env: append(os.Environ(), "TMPDIR="+t.TempDir())}}
 	}
 	config := script.Script{Name: file, Source: []byte(source)}.AddTo(yamlnode.Mapping())
 	input, err := krm.List{Items: []*yaml.Node{yaml.MustParse(item).YNode()}, Config: config}.Encode()

@@ -490,9 +490,7 @@ type StatusRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	PodUid string                 `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
 	// Restarts the idle clock, as a call does.
-	KeepWarm bool `protobuf:"varint,2,opt,name=keep_warm,json=keepWarm,proto3" json:"keep_warm,omitempty"`
-	// The client has just seen that the image's tag still names this pod's digest.
-	ImageChecked  bool `protobuf:"varint,3,opt,name=image_checked,json=imageChecked,proto3" json:"image_checked,omitempty"`
+	KeepWarm      bool `protobuf:"varint,2,opt,name=keep_warm,json=keepWarm,proto3" json:"keep_warm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -541,13 +539,6 @@ func (x *StatusRequest) GetKeepWarm() bool {
 	return false
 }
 
-func (x *StatusRequest) GetImageChecked() bool {
-	if x != nil {
-		return x.ImageChecked
-	}
-	return false
-}
-
 type StatusResponse struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Version     string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -555,11 +546,9 @@ type StatusResponse struct {
 	// Calls that are running or waiting.
 	CallsActive int32 `protobuf:"varint,3,opt,name=calls_active,json=callsActive,proto3" json:"calls_active,omitempty"`
 	// Unset for a pod that never retires.
-	RetiresInMs *int64 `protobuf:"varint,4,opt,name=retires_in_ms,json=retiresInMs,proto3,oneof" json:"retires_in_ms,omitempty"`
-	// The age of the last image_checked. The pod keeps it for all of its callers.
-	ImageCheckedMsAgo *int64 `protobuf:"varint,5,opt,name=image_checked_ms_ago,json=imageCheckedMsAgo,proto3,oneof" json:"image_checked_ms_ago,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	RetiresInMs   *int64 `protobuf:"varint,4,opt,name=retires_in_ms,json=retiresInMs,proto3,oneof" json:"retires_in_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -616,13 +605,6 @@ func (x *StatusResponse) GetCallsActive() int32 {
 func (x *StatusResponse) GetRetiresInMs() int64 {
 	if x != nil && x.RetiresInMs != nil {
 		return *x.RetiresInMs
-	}
-	return 0
-}
-
-func (x *StatusResponse) GetImageCheckedMsAgo() int64 {
-	if x != nil && x.ImageCheckedMsAgo != nil {
-		return *x.ImageCheckedMsAgo
 	}
 	return 0
 }
@@ -738,19 +720,16 @@ const file_wrapperpb_wrapper_proto_rawDesc = "" +
 	"\bAccepted\">\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\"\n" +
-	"\rout_of_memory\x18\x02 \x01(\bR\voutOfMemory\"j\n" +
+	"\rout_of_memory\x18\x02 \x01(\bR\voutOfMemory\"K\n" +
 	"\rStatusRequest\x12\x17\n" +
 	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12\x1b\n" +
-	"\tkeep_warm\x18\x02 \x01(\bR\bkeepWarm\x12#\n" +
-	"\rimage_checked\x18\x03 \x01(\bR\fimageChecked\"\xfa\x01\n" +
+	"\tkeep_warm\x18\x02 \x01(\bR\bkeepWarmJ\x04\b\x03\x10\x04\"\xb1\x01\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12!\n" +
 	"\fcalls_served\x18\x02 \x01(\x03R\vcallsServed\x12!\n" +
 	"\fcalls_active\x18\x03 \x01(\x05R\vcallsActive\x12'\n" +
-	"\rretires_in_ms\x18\x04 \x01(\x03H\x00R\vretiresInMs\x88\x01\x01\x124\n" +
-	"\x14image_checked_ms_ago\x18\x05 \x01(\x03H\x01R\x11imageCheckedMsAgo\x88\x01\x01B\x10\n" +
-	"\x0e_retires_in_msB\x17\n" +
-	"\x15_image_checked_ms_ago\"\xe5\x01\n" +
+	"\rretires_in_ms\x18\x04 \x01(\x03H\x00R\vretiresInMs\x88\x01\x01B\x10\n" +
+	"\x0e_retires_in_msJ\x04\b\x05\x10\x06\"\xe5\x01\n" +
 	"\aFailure\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.fnrunner.v1.Failure.KindR\x04kind\x12\x1b\n" +
 	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x12\x16\n" +

@@ -31,9 +31,11 @@ type Function struct {
 
 // A Runtime readies functions to be called. Its methods may be called concurrently.
 type Runtime interface {
-	// Open returns at once, while a pod may still be starting. The image is the
-	// function's with its prefix and tag, and "" for an executable.
-	Open(ctx context.Context, fn Function) (e evaluator.Evaluator, image string, err error)
+	// ConnectEarly begins to connect to the pod that a function is likely to have.
+	ConnectEarly(ctx context.Context, fn Function)
+	// Open returns at once, while a pod may still be starting. That may depend on the config, which may
+	// be nil. The image is the function's with its prefix and tag, and "" for an executable.
+	Open(ctx context.Context, fn Function, config *yaml.Node) (e evaluator.Evaluator, image string, err error)
 	// Image returns as much of that image as is known without asking a registry.
 	Image(fn Function) string
 	// CompleteConfig returns a config with what it needs of the files in dir, which is "" if there are none.

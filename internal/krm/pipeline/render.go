@@ -101,7 +101,9 @@ func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
 	}
 	for _, p := range order {
 		for _, step := range p.steps {
-			step.connectEarly()
+			if !step.builtin && step.When == "" {
+				r.Runtime.ConnectEarly(ctx, step.Function)
+			}
 		}
 	}
 	for _, p := range order {

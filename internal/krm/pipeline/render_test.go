@@ -28,10 +28,12 @@ type stamp struct {
 	meet chan struct{}
 }
 
-func (s stamp) Open(_ context.Context, fn pipeline.Function) (evaluator.Evaluator, string, error) {
+func (s stamp) Open(_ context.Context, fn pipeline.Function, _ *yaml.Node) (evaluator.Evaluator, string, error) {
 	s.name = fn.Image
 	return s, fn.Image, nil
 }
+
+func (stamp) ConnectEarly(context.Context, pipeline.Function) {}
 
 func (stamp) Image(fn pipeline.Function) string { return fn.Image }
 
@@ -134,6 +136,9 @@ func TestOverlappingPackagesGiveTheSameAsOneByOne(t *testing.T) {
 		for _, failing := range [][]string{nil, {"b"}, {"a", "c"}, {"e20"}} {
 			oneByOne := render(t, dir, stamp{failing: failing})
 			overlapping := render(t, dir, stamp{failing: failing, meet: make(chan struct{})})
+			if strings.Contains(oneByOne, "[FAIL]") != (failing != nil) || !strings.Contains(oneByOne, "[PASS]") {
+				t.Fatalf("breadth first %t, failing %v, one by one:\n%s", breadthFirst, failing, oneByOne)
+			}
 			if diff := cmp.Diff(oneByOne, overlapping); diff != "" {
 				t.Errorf("breadth first %t, failing %v:\n%s", breadthFirst, failing, diff)
 			}

@@ -40,22 +40,6 @@ type Step struct {
 	where    string
 }
 
-// A preparer is an Evaluator that has a pod to start, which may depend on the function's config.
-type preparer interface {
-	Prepare(ctx context.Context, config *yaml.Node) error
-}
-
-// An earlyConnector is a Runtime that can begin to connect to a function's pod before it is opened.
-type earlyConnector interface {
-	ConnectEarly(fn Function)
-}
-
-func (s *Step) connectEarly() {
-	if runtime, ok := s.Runtime.(earlyConnector); ok && !s.builtin && s.When == "" {
-		runtime.ConnectEarly(s.Function)
-	}
-}
-
 // Prepare starts the step's pod, and must come before Run. A step with a condition
 // gets its pod only once that holds: if it is skipped, its image need not even exist.
 func (s *Step) Prepare(ctx context.Context) error {
@@ -71,16 +55,13 @@ func (s *Step) Prepare(ctx context.Context) error {
 }
 
 func (s *Step) open(ctx context.Context) error {
-	opened, image, err := s.Runtime.Open(ctx, s.Function)
+	config, _ := s.CompleteConfig() // the call reports it, and an earlier step may yet mend the config
+	opened, image, err := s.Runtime.Open(ctx, s.Function, config)
 	if err != nil {
 		return err
 	}
 	s.evaluator = opened
 	s.image = image
-	if p, ok := opened.(preparer); ok {
-		config, _ := s.CompleteConfig() // the call reports it, and an earlier step may yet mend the config
-		return p.Prepare(ctx, config)
-	}
 	return nil
 }
 

@@ -31,7 +31,7 @@ var ErrBrokenClusterTemplate = errors.New("the cluster's template is broken")
 
 // LoadCluster reads the cluster's template. One that does not exist is empty, and has no Source.
 func LoadCluster(ctx context.Context, client *kube.Client) (*Template, error) {
-	found, err := kube.Persist(ctx, client, func(ctx context.Context) (*corev1.ConfigMap, error) {
+	found, err := kube.RetryThroughOutage(ctx, client, func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return client.ConfigMaps(kube.SystemNamespace).Get(ctx, DefaultTemplate, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {

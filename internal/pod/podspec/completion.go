@@ -56,10 +56,7 @@ func (c *Completion) apply(source string, ops []templating.Operation) error {
 }
 
 func (c *Completion) annotate(key, value string) error {
-	if len(c.Pod.Annotations) == 0 {
-		return c.apply("", []templating.Operation{add("/metadata/annotations", map[string]string{key: value})})
-	}
-	return c.apply("", []templating.Operation{add("/metadata/annotations/"+pointerEscaper.Replace(key), value)})
+	return c.apply("", annotation(c.Pod, key, value))
 }
 
 // RecordOrigins annotates the pod with which step set what. It comes after the steps.
@@ -81,10 +78,10 @@ func (c *Completion) recordCluster(cluster *Template, written, running image.Ref
 }
 
 // ResolveTrial makes the wrapper the function of a dry run that tests admission, so that the
-// cluster's policies judge a real image. One of them may have changed the placeholder's name already.
+// cluster's policies judge a real image.
 func (c *Completion) ResolveTrial(wrapperImage string) error {
-	isTrial := Image(c.Pod) == TrialImage || c.Pod.Annotations[TrialAnnotation] == "true"
-	if !isTrial || containerNamed(c.Pod.Spec.InitContainers, templating.CopyContainer).Image != "" {
+	isFilledIn := containerNamed(c.Pod.Spec.InitContainers, templating.CopyContainer).Image != ""
+	if c.Pod.Annotations[TrialAnnotation] != "true" || isFilledIn {
 		return nil
 	}
 	return c.apply("", []templating.Operation{add(imagePointer(c.Pod), wrapperImage)})

@@ -87,7 +87,7 @@ func TestArchitectureRule(t *testing.T) {
 		{"arm64", "amd64", "metadata: {annotations: {fnrunner.dev/any-architecture: 'true'}}", "no rule"},
 		{"amd64", "amd64", "spec: {nodeSelector: {kubernetes.io/arch: amd64}}", "no rule"},
 	} {
-		pod, err := podspec.Fill(build(t, function, c.template, podspec.Settings{}).Pod("n", 0, false),
+		pod, err := podspec.Fill(build(t, function, c.template, podspec.Settings{}).Pod(podspec.PodOptions{Namespace: "n"}),
 			podspec.Wrapper{Image: "w", Architectures: strings.Fields(c.wrapper)},
 			image.Config{Cmd: []string{"fn"}, Architectures: strings.Fields(c.function)})
 		got := "no rule"

@@ -22,25 +22,13 @@ const (
 	// TemplateVersionAnnotation holds that template's Version.
 	TemplateVersionAnnotation = "fnrunner.dev/template-version"
 
-	// TrialImage stands for the wrapper's image in such a dry run, if the caller does not know it.
-	TrialImage = "fnrunner.invalid/trial"
-
 	managedByLabel, managedBy = "app.kubernetes.io/managed-by", "fnrunner"
 
-	podLabel          = "fnrunner.dev/pod"
-	imageAnnotation   = "fnrunner.dev/image"
-	refreshAnnotation = "fnrunner.dev/refresh-image"
-	// knownDigestAnnotation is on a dry run that asks whether a tag has moved from that digest.
-	knownDigestAnnotation = "fnrunner.dev/known-digest"
+	podLabel        = "fnrunner.dev/pod"
+	imageAnnotation = "fnrunner.dev/image"
 	// TrialAnnotation is on a dry run that tests admission. The webhook makes the wrapper its function.
 	TrialAnnotation = "fnrunner.dev/trial"
 )
-
-// AskWhetherMoved marks a dry run, so that its look-up costs only a HEAD while the tag names that digest.
-func AskWhetherMoved(pod *corev1.Pod, digest string) { pod.Annotations[knownDigestAnnotation] = digest }
-
-// IsTagCheck reports whether a pod has that mark.
-func IsTagCheck(pod *corev1.Pod) bool { return pod.Annotations[knownDigestAnnotation] != "" }
 
 // IsOurs reports whether a pool created the pod. A copy of its labels on a pod
 // of another name does not count.

@@ -11,17 +11,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// ImageRequest returns the look-up that filling in a pod needs, less its credentials.
-func ImageRequest(pod *corev1.Pod) (image.Request, error) {
-	ref, err := image.Parse(Image(pod))
-	return image.Request{
-		Image:        ref,
-		Architecture: pod.Spec.NodeSelector[corev1.LabelArchStable],
-		Fresh:        pod.Annotations[refreshAnnotation] == "true",
-		KnownDigest:  pod.Annotations[knownDigestAnnotation],
-	}, err
-}
-
 // A Wrapper is the wrapper's image. Its Architectures are empty if they are not known.
 type Wrapper struct {
 	Image         string
@@ -32,10 +21,6 @@ type Wrapper struct {
 // was asked, and cannot be used with the nodes that an image has no platform for.
 func Patch(pod *corev1.Pod, wrapper Wrapper, config image.Config) ([]templating.Operation, []string, error) {
 	looked := templating.Image{Digest: config.Digest, Entrypoint: config.Entrypoint, Cmd: config.Cmd}
-	// A dry run that only checks the tag needs no argv, and none may have been fetched.
-	if config.Digest != "" && config.Digest == pod.Annotations[knownDigestAnnotation] {
-		looked.Entrypoint = []string{"unchanged"}
-	}
 	ops, warnings, err := templating.Patch(pod, wrapper.Image, looked)
 	if err != nil || len(ops) == 0 {
 		return nil, warnings, err
@@ -51,22 +36,30 @@ func Patch(pod *corev1.Pod, wrapper Wrapper, config image.Config) ([]templating.
 	if err != nil {
 		return nil, nil, err
 	}
-	ops, err = withSeeder(pod, append(ops, rule...), config)
-	return ops, warnings, err
-}
-
-// withSeeder adds to a patch the init container that keeps the image's files in the workspace. Only our own wrapper can be that.
-func withSeeder(pod *corev1.Pod, ops []templating.Operation, config image.Config) ([]templating.Operation, error) {
-	dirs := seededDirs(pod, config)
-	inits := pod.Spec.InitContainers
-	if len(dirs) == 0 || containerNamed(inits, templating.CopyContainer).Image != "" || containerNamed(inits, seedContainer).Name != "" {
-		return ops, nil
-	}
+	ops = append(ops, rule...)
 	filled, err := templating.Apply(pod, ops)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return append(ops, add("/spec/initContainers/-", seeder(templating.Function(filled), dirs))), nil
+	return slices.Concat(ops, addSeeder(pod, filled, config), stamp(pod, filled)), warnings, nil
+}
+
+// addSeeder adds the init container that keeps the image's files in the workspace. Only our own wrapper can be that.
+func addSeeder(pod, filled *corev1.Pod, config image.Config) []templating.Operation {
+	dirs := seededDirs(pod, config)
+	inits := pod.Spec.InitContainers
+	hasOtherWrapper := containerNamed(inits, templating.CopyContainer).Image != ""
+	if len(dirs) == 0 || hasOtherWrapper || containerNamed(inits, seedContainer).Name != "" {
+		return nil
+	}
+	return []templating.Operation{add("/spec/initContainers/-", seeder(templating.Function(filled), dirs))}
+}
+
+func annotation(pod *corev1.Pod, key, value string) []templating.Operation {
+	if len(pod.Annotations) == 0 {
+		return []templating.Operation{add("/metadata/annotations", map[string]string{key: value})}
+	}
+	return []templating.Operation{add("/metadata/annotations/"+pointerEscaper.Replace(key), value)}
 }
 
 func imagePointer(pod *corev1.Pod) string { return functionPointer(pod) + "/image" }

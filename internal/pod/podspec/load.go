@@ -27,7 +27,7 @@ const (
 
 // LoadConfigMap reads a template from a ConfigMap in the cluster.
 func LoadConfigMap(ctx context.Context, client *kube.Client, namespace, name string) (Template, error) {
-	found, err := kube.Persist(ctx, client, func(ctx context.Context) (*corev1.ConfigMap, error) {
+	found, err := kube.RetryThroughOutage(ctx, client, func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return client.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
 	})
 	if err != nil {
@@ -38,7 +38,7 @@ func LoadConfigMap(ctx context.Context, client *kube.Client, namespace, name str
 
 // LoadPodTemplate reads a template from a PodTemplate in the cluster.
 func LoadPodTemplate(ctx context.Context, client *kube.Client, namespace, name string) (Template, error) {
-	found, err := kube.Persist(ctx, client, func(ctx context.Context) (*corev1.PodTemplate, error) {
+	found, err := kube.RetryThroughOutage(ctx, client, func(ctx context.Context) (*corev1.PodTemplate, error) {
 		return client.PodTemplates(namespace).Get(ctx, name, metav1.GetOptions{})
 	})
 	if err != nil {

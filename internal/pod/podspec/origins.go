@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/listmerge"
 )
 
 const (
@@ -87,7 +88,7 @@ func flattenInto(values map[string]string, path string, fields object) {
 	for name, value := range fields {
 		at := strings.TrimPrefix(path+"."+name, ".")
 		inner, isObject := value.(object)
-		key := listKeys[name]
+		key := listmerge.Key(name)
 		switch {
 		case isObject && slices.Contains(openObjects, name):
 			flattenInto(values, at, inner)
@@ -102,7 +103,7 @@ func flattenInto(values map[string]string, path string, fields object) {
 }
 
 func flattenItem(values map[string]string, path, list string, item object) {
-	key := listKeys[list]
+	key := listmerge.Key(list)
 	at := path + "[" + strings.Trim(string(encode(item[key])), `"`) + "]"
 	if !isContainerList(list) {
 		values[at] = string(encode(item))

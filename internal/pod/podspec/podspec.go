@@ -134,23 +134,22 @@ func (s *Spec) setHash(salt string) error {
 	return errors.Join(podErr, serviceErr)
 }
 
-// Pinned returns the Spec with the contract filled in, and so with the image's digest in its identity.
-func (s *Spec) Pinned(config image.Config) (*Spec, error) {
-	pinned := *s
-	var err error
-	if pinned.pod, err = Fill(s.pod, s.Wrapper(), config); err != nil {
-		return nil, err
-	}
-	return &pinned, pinned.setHash(s.Hash)
+// PodOptions are what differs among the pods of one Spec.
+type PodOptions struct {
+	Namespace string
+	Slot      int
+	// Digest, if set, is what the image's tag is pinned to.
+	Digest string
+	// Refresh has the image looked up past any cache.
+	Refresh bool
 }
 
-// Pod returns the pod for a slot, with the contract still to be filled in.
-// Refresh makes its creation bypass the cache of images.
-func (s *Spec) Pod(namespace string, slot int, refresh bool) *corev1.Pod {
+// Pod returns one of the Spec's pods, with the contract still to be filled in.
+func (s *Spec) Pod(options PodOptions) *corev1.Pod {
 	pod := s.pod.DeepCopy()
 	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
-	pod.Namespace = namespace
-	pod.Name = s.Name(slot)
+	pod.Namespace = options.Namespace
+	pod.Name = s.Name(options.Slot)
 	pod.Labels[HashLabel] = s.Hash
 	pod.Labels[podLabel] = pod.Name
 	if s.token { // no part of the identity: whoever adopts the pod reads it there
@@ -164,7 +163,10 @@ func (s *Spec) Pod(namespace string, slot int, refresh bool) *corev1.Pod {
 	if origins := s.origins(); origins != "" {
 		pod.Annotations[originsAnnotation] = origins
 	}
-	if refresh {
+	if options.Digest != "" && s.Image.Digest() == "" {
+		pin(pod, options.Digest)
+	}
+	if options.Refresh {
 		pod.Annotations[refreshAnnotation] = "true"
 	}
 	return pod
@@ -184,6 +186,9 @@ func (s *Spec) Wrapper() Wrapper {
 
 // Grants returns what the pods give their function beyond the isolation.
 func (s *Spec) Grants() []string { return Grants(s.pod) }
+
+// HasNetwork reports whether the function can have side effects.
+func (s *Spec) HasNetwork() bool { return HasNetwork(s.pod) }
 
 // Port returns the port on which the pods serve calls.
 func (s *Spec) Port() int { return Port(s.pod) }

@@ -79,11 +79,11 @@ func TestNamesSuitAService(t *testing.T) {
 
 func TestFactsAreReadBack(t *testing.T) {
 	settings := podspec.Settings{TTL: time.Minute, Concurrency: 4, Network: true, Service: true, Token: true}
-	pod := build(t, function, "", settings).Pod("ns", 0, false)
+	pod := build(t, function, "", settings).Pod(podspec.PodOptions{Namespace: "ns"})
 	if podspec.TTL(pod) != time.Minute || podspec.Concurrency(pod) != 4 || !podspec.HasNetwork(pod) || podspec.Token(pod) == "" {
 		t.Errorf("got %v", templating.Function(pod).Env)
 	}
-	plain := build(t, function, "", podspec.Settings{}).Pod("ns", 0, false)
+	plain := build(t, function, "", podspec.Settings{}).Pod(podspec.PodOptions{Namespace: "ns"})
 	if podspec.HasNetwork(plain) || podspec.Concurrency(plain) != 1 || !podspec.IsOurs(plain) {
 		t.Errorf("got %v", plain)
 	}
@@ -95,7 +95,7 @@ func TestFactsAreReadBack(t *testing.T) {
 
 func TestTemplateCannotKeepAPodFromRetiring(t *testing.T) {
 	const template = "kind: Pod\nspec: {restartPolicy: Always, containers: [{name: function}, {name: proxy, image: proxy}]}"
-	pod := build(t, function, template, podspec.Settings{}).Pod("ns", 0, false)
+	pod := build(t, function, template, podspec.Settings{}).Pod(podspec.PodOptions{Namespace: "ns"})
 	if pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure || len(pod.Spec.Containers) != 1 || !podspec.NeedsReady(pod) {
 		t.Errorf("got %v", pod.Spec)
 	}
@@ -104,7 +104,7 @@ func TestTemplateCannotKeepAPodFromRetiring(t *testing.T) {
 func TestSettingsWinOverTheTemplateAndTheDefaults(t *testing.T) {
 	const template = "kind: Pod\nspec: {containers: [{name: function, resources: {limits: {memory: 1Gi, cpu: 1}}}]}"
 	settings := podspec.Settings{Limits: corev1.ResourceList{"memory": resource.MustParse("32Mi")}}
-	got := templating.Function(build(t, function, template, settings).Pod("ns", 0, false)).Resources
+	got := templating.Function(build(t, function, template, settings).Pod(podspec.PodOptions{Namespace: "ns"})).Resources
 	// The default request, of 64Mi, would be over the limit.
 	if got.Limits.Memory().String() != "32Mi" || got.Requests.Memory().String() != "32Mi" || got.Limits.Cpu().String() != "1" {
 		t.Errorf("got %v", got)
@@ -112,7 +112,7 @@ func TestSettingsWinOverTheTemplateAndTheDefaults(t *testing.T) {
 }
 
 func TestEntrypointIsNotExpandedByTheKubelet(t *testing.T) {
-	pod := build(t, function, "", podspec.Settings{Entrypoint: []string{"echo", "$(HOME)"}}).Pod("ns", 0, false)
+	pod := build(t, function, "", podspec.Settings{Entrypoint: []string{"echo", "$(HOME)"}}).Pod(podspec.PodOptions{Namespace: "ns"})
 	pod, err := podspec.Fill(pod, podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
 	if err != nil {
 		t.Fatal(err)

@@ -112,7 +112,7 @@ func (s *Subject) build(template Template) error {
 	if err != nil {
 		return err
 	}
-	s.Pod = specs[0].Pod("", 0, false)
+	s.Pod = specs[0].Pod(PodOptions{})
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/listmerge"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -23,19 +24,6 @@ var (
 		"metadata", "labels", "annotations", "spec", "nodeSelector", "affinity",
 		"securityContext", "capabilities", "resources", "requests", "limits",
 	}
-	// listKeys names the field that tells a list's items apart.
-	listKeys = map[string]string{
-		"containers":       "name",
-		"initContainers":   "name",
-		"env":              "name",
-		"volumes":          "name",
-		"imagePullSecrets": "name",
-		"volumeMounts":     "mountPath",
-		"readinessGates":   "conditionType",
-	}
-	// accumulatingLists have no key, and gain the items that they lack.
-	accumulatingLists = []string{"tolerations", "envFrom"}
-
 	pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 )
 
@@ -82,7 +70,7 @@ func underlayObject(path string, has, wants object) []templating.Operation {
 			ops = append(ops, add(at, wants[name]))
 		case isOpen:
 			ops = append(ops, underlayObject(at, existing, wanted)...)
-		case listKeys[name] != "" || slices.Contains(accumulatingLists, name):
+		case listmerge.Key(name) != "" || listmerge.Accumulates(name):
 			ops = append(ops, underlayList(at, name, objectsIn(has[name]), objectsIn(wants[name]))...)
 		}
 	}
@@ -91,7 +79,7 @@ func underlayObject(path string, has, wants object) []templating.Operation {
 
 func underlayList(path, name string, has, wants []object) []templating.Operation {
 	var ops []templating.Operation
-	key := listKeys[name]
+	key := listmerge.Key(name)
 	for _, wanted := range wants {
 		i := slices.IndexFunc(has, func(item object) bool {
 			return reflect.DeepEqual(item, wanted) || (key != "" && item[key] == wanted[key])

@@ -68,12 +68,3 @@ func ParseName(text string) (Name, bool) {
 }
 
 func (n Name) String() string { return string(n.Kind) + "/" + n.Name }
-
-// apiPath returns the path of the kind's API version.
-func (k Kind) apiPath() string {
-	i := slices.IndexFunc(resources, func(r resource) bool { return r.kind == k })
-	if group := resources[i].group; group != "" {
-		return "/apis/" + group + "/v1"
-	}
-	return "/api/v1"
-}

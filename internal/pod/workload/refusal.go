@@ -40,7 +40,7 @@ func (c Client) Refusal(ctx context.Context, w Workload) (Refusal, bool) {
 
 func (c Client) lastFailedCreate(ctx context.Context, w Workload) string {
 	selector := fields.Set{"involvedObject.uid": string(w.UID), "reason": failedCreate}
-	events, err := c.Core.Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+	events, err := c.Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil || len(events.Items) == 0 {
 		return ""
 	}

@@ -2,26 +2,16 @@ package workload
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const (
@@ -45,7 +35,7 @@ func (c Client) Replicas(ctx context.Context, namespace string, name Name) ([]*c
 		if err != nil {
 			return false, err
 		}
-		if pods, err = c.Pods(ctx, w); err != nil {
+		if pods, err = c.PodsOf(ctx, w); err != nil {
 			return false, err
 		}
 		isBeingReplaced := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
@@ -66,9 +56,7 @@ func (c Client) Replicas(ctx context.Context, namespace string, name Name) ([]*c
 }
 
 func (c Client) pod(ctx context.Context, namespace, name string) ([]*corev1.Pod, error) {
-	pod, err := kube.Persist(ctx, c.Core, func(ctx context.Context) (*corev1.Pod, error) {
-		return c.Core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-	})
+	pod, err := c.GetPod(ctx, namespace, name)
 	if err != nil {
 		return nil, err
 	}
@@ -78,59 +66,4 @@ func (c Client) pod(ctx context.Context, namespace, name string) ([]*corev1.Pod,
 		return nil, fmt.Errorf("pod %s has finished or is being deleted", name)
 	}
 	return []*corev1.Pod{pod}, nil
-}
-
-// AwaitReady returns when all the pods that a Deployment wants are of its current template, and are ready.
-func (c Client) AwaitReady(ctx context.Context, namespace, name string) error {
-	obstacle := errors.New("its pods are not ready")
-	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
-		w, err := c.Get(ctx, namespace, Name{Kind: Deployment, Name: name})
-		if err != nil || w.isRolledOut {
-			return true, err
-		}
-		if refusal, ok := c.Refusal(ctx, w); ok {
-			return false, refusal
-		}
-		pods, err := c.Pods(ctx, w)
-		for _, pod := range pods {
-			if state := podstate.Diagnose(pod); state.Cause != "" {
-				obstacle = fmt.Errorf("pod %s: %w", pod.Name, state.Err())
-			}
-		}
-		return false, err
-	})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("deployment/%s was not ready within --pod-ready-timeout: %w", name, obstacle)
-	}
-	return err
-}
-
-func isRolledOut(d *appsv1.Deployment) bool {
-	wanted := ptr.Deref(d.Spec.Replicas, 1)
-	return d.Status.ObservedGeneration >= d.Generation &&
-		d.Status.Replicas == wanted &&
-		d.Status.UpdatedReplicas == wanted &&
-		d.Status.AvailableReplicas == wanted
-}
-
-// Apply creates or updates a Deployment or a Service, by server-side apply.
-func (c Client) Apply(ctx context.Context, namespace string, name Name, object runtime.Object, dryRun bool) error {
-	body, err := json.Marshal(object)
-	if err != nil {
-		return err
-	}
-	options := &metav1.PatchOptions{FieldManager: "fnrunner", Force: new(true)}
-	if dryRun {
-		options.DryRun = []string{metav1.DryRunAll}
-	}
-	_, err = kube.Persist(ctx, c.Core, func(ctx context.Context) (runtime.Object, error) {
-		return c.request(http.MethodPatch, name.Kind, namespace).
-			Name(name.Name).
-			SetHeader("Content-Type", string(types.ApplyYAMLPatchType)).
-			VersionedParams(options, scheme.ParameterCodec).
-			Body(body).
-			Do(ctx).
-			Get()
-	})
-	return err
 }

@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"fmt"
-	"net/http"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -11,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -35,20 +33,23 @@ type Workload struct {
 
 func (w Workload) String() string { return Name{Kind: w.Kind, Name: w.Name}.String() }
 
-// A Client reads workloads over the core client's connection.
-type Client struct{ Core *kube.Client }
-
-func (c Client) request(verb string, kind Kind, namespace string) *rest.Request {
-	return c.Core.RESTClient().Verb(verb).
-		AbsPath(kind.apiPath()).
-		NamespaceIfScoped(namespace, namespace != "").
-		Resource(string(kind) + "s")
-}
+// A Client reads workloads.
+type Client struct{ *kube.Client }
 
 // Get reads a workload or a Service.
 func (c Client) Get(ctx context.Context, namespace string, name Name) (Workload, error) {
-	object, err := kube.Persist(ctx, c.Core, func(ctx context.Context) (runtime.Object, error) {
-		return c.request(http.MethodGet, name.Kind, namespace).Name(name.Name).Do(ctx).Get()
+	object, err := kube.RetryThroughOutage(ctx, c.Client, func(ctx context.Context) (runtime.Object, error) {
+		switch name.Kind {
+		case Deployment:
+			return c.Apps.Deployments(namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		case StatefulSet:
+			return c.Apps.StatefulSets(namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		case DaemonSet:
+			return c.Apps.DaemonSets(namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		case Job:
+			return c.Batch.Jobs(namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		}
+		return c.Services(namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	})
 	if err != nil {
 		return Workload{}, err
@@ -58,7 +59,15 @@ func (c Client) Get(ctx context.Context, namespace string, name Name) (Workload,
 
 func (c Client) list(ctx context.Context, namespace string, kind Kind) ([]Workload, error) {
 	list, err := kube.Request(ctx, func(ctx context.Context) (runtime.Object, error) {
-		return c.request(http.MethodGet, kind, namespace).Do(ctx).Get()
+		switch kind {
+		case Deployment:
+			return c.Apps.Deployments(namespace).List(ctx, metav1.ListOptions{})
+		case StatefulSet:
+			return c.Apps.StatefulSets(namespace).List(ctx, metav1.ListOptions{})
+		case DaemonSet:
+			return c.Apps.DaemonSets(namespace).List(ctx, metav1.ListOptions{})
+		}
+		return c.Batch.Jobs(namespace).List(ctx, metav1.ListOptions{})
 	})
 	if err != nil {
 		return nil, err
@@ -119,8 +128,8 @@ func replicaFailure(deployment *appsv1.Deployment) string {
 	return ""
 }
 
-// Pods returns the pods that a workload selects, by name.
-func (c Client) Pods(ctx context.Context, w Workload) ([]*corev1.Pod, error) {
+// PodsOf returns the pods that a workload selects, by name.
+func (c Client) PodsOf(ctx context.Context, w Workload) ([]*corev1.Pod, error) {
 	selector, err := metav1.LabelSelectorAsSelector(w.selector)
 	if err != nil {
 		return nil, err
@@ -128,20 +137,5 @@ func (c Client) Pods(ctx context.Context, w Workload) ([]*corev1.Pod, error) {
 	if w.selector == nil || selector.Empty() {
 		return nil, fmt.Errorf("%s has no selector, and so no pods; name a pod or a workload", w)
 	}
-	return c.Select(ctx, w.Namespace, selector.String())
-}
-
-// Select returns the pods that match a label selector.
-func (c Client) Select(ctx context.Context, namespace, selector string) ([]*corev1.Pod, error) {
-	list, err := kube.Persist(ctx, c.Core, func(ctx context.Context) (*corev1.PodList, error) {
-		return c.Core.Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
-	})
-	if err != nil {
-		return nil, err
-	}
-	pods := make([]*corev1.Pod, len(list.Items))
-	for i := range pods {
-		pods[i] = &list.Items[i]
-	}
-	return pods, nil
+	return c.ListPods(ctx, w.Namespace, selector.String())
 }

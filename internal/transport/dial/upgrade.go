@@ -1,16 +1,26 @@
 package dial
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
+	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	constants "k8s.io/apimachinery/pkg/util/portforward"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/client-go/transport/websocket"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // upgrade opens a tunnel by WebSocket, or else by SPDY, as kubectl does.
@@ -20,20 +30,59 @@ func upgrade(config *rest.Config, to Endpoint) (tunnel, error) {
 		return nil, err
 	}
 	subresource := server.JoinPath("/api/v1/namespaces", to.Namespace, "pods", to.Pod, "portforward")
-	opened, err := overWebSocket(config, subresource)
-	if !httpstream.IsUpgradeFailure(err) && !httpstream.IsHTTPSProxyError(err) {
-		return opened, err
+	opened, webSocketErr := overWebSocket(config, subresource)
+	if !httpstream.IsUpgradeFailure(webSocketErr) && !httpstream.IsHTTPSProxyError(webSocketErr) {
+		return opened, webSocketErr
 	}
+	opened, err = overSPDY(config, subresource)
+	if problem.ReasonOf(err) == problem.UpgradeRefused {
+		return nil, fmt.Errorf("no port-forward can be opened through %s: by WebSocket: %.300s; by SPDY: %w",
+			server.Host, strings.TrimSpace(webSocketErr.Error()), err)
+	}
+	return opened, err
+}
+
+func overSPDY(config *rest.Config, subresource *url.URL) (tunnel, error) {
 	transport, upgrader, err := spdy.RoundTripperFor(config)
 	if err != nil {
 		return nil, err
 	}
-	dialer := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, subresource)
-	opened, _, err = dialer.Dial(portforward.PortForwardProtocolV1Name)
-	return opened, err
+	refusals := &refusalReader{next: transport}
+	dialer := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: refusals}, http.MethodPost, subresource)
+	opened, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
+	return opened, cmp.Or(refusals.err, err)
 }
 
-// overWebSocket is not client-go's dialer, which has no place for batching.
+// A refusalReader gives a refused upgrade a typed error, which client-go's dialer would turn into text.
+type refusalReader struct {
+	next http.RoundTripper
+	err  error
+}
+
+func (r *refusalReader) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := r.next.RoundTrip(req)
+	if err != nil || resp.StatusCode == http.StatusSwitchingProtocols {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // the status says enough
+	r.err = refusal(resp.StatusCode, body)
+	return nil, r.err
+}
+
+// refusal has a problem.Reason if trying again is of no use. A kubelet answers 404 or 5xx for a pod that it cannot reach yet.
+func refusal(code int, body []byte) error {
+	status := metav1.Status{Code: int32(code), Message: strings.TrimSpace(string(body))}
+	_ = json.Unmarshal(body, &status) // a kubelet or a proxy may answer in plain text
+	err := kube.Explain(&apierrors.StatusError{ErrStatus: status})
+	isPassing := code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+	if problem.ReasonOf(err) != "" || (isPassing && code != http.StatusNotImplemented) {
+		return err
+	}
+	return problem.Errorf(problem.UpgradeRefused, "HTTP %d: %.300s", code, err.Error())
+}
+
+// overWebSocket is not client-go's dialer, whose streams each cost a round trip.
 func overWebSocket(config *rest.Config, subresource *url.URL) (tunnel, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 	defer cancel()
@@ -49,5 +98,5 @@ func overWebSocket(config *rest.Config, subresource *url.URL) (tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newEagerTunnel(newBatching(portforward.NewTunnelingConnection("fnrunner", socket)))
+	return newEagerTunnel(portforward.NewTunnelingConnection("fnrunner", socket))
 }

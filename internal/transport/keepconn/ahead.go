@@ -14,19 +14,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-const (
-	// prepareAhead opens tunnels to the namespace's newest pods after a login, and caches their functions'
-	// listings, so that each later step of a pipeline costs one round trip. BenchmarkShortcuts weighs it.
-	prepareAhead = true
-	// maxAhead is how many pods are prepared before any command has asked for them.
-	maxAhead = 8
-)
+// maxAhead is how many pods are prepared before any command has asked for them.
+const maxAhead = 8
 
-// prepareNewestPods ignores errors: a command that needs one of the pods gets the same error, and reports it.
+// prepareNewestPods opens tunnels to the namespace's newest pods, and caches their functions' listings, so that
+// each later step of a pipeline costs one round trip.
+//
+// It ignores errors: a command that needs one of the pods gets the same error, and reports it.
 func (u *upstream) prepareNewestPods() {
-	if !prepareAhead {
-		return
-	}
 	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
 	defer cancel()
 	list, err := u.core.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel, Limit: 100})

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -32,6 +33,9 @@ func startBackground(ctx context.Context, socket string) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	if err := os.WriteFile(pidFileOf(socket), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		_ = cmd.Wait()
@@ -51,9 +55,11 @@ func startBackground(ctx context.Context, socket string) error {
 type Process struct {
 	Status
 	Socket string
+	// IsSilent is set for one that does not answer, of which only the PID is known.
+	IsSilent bool
 }
 
-// List returns the background processes that answer, and removes the sockets of those that do not.
+// List returns the background processes, and removes the sockets of those that have ended.
 func List(ctx context.Context) ([]Process, error) {
 	if err := checkPrivate(userDir()); err != nil {
 		if errors.Is(err, fs.ErrNotExist) {
@@ -75,6 +81,11 @@ func List(ctx context.Context) ([]Process, error) {
 		switch {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
+		case errors.Is(err, context.DeadlineExceeded): // it is stopped or stuck, and still holds its login
+			p.IsSilent = true
+			pid, _ := os.ReadFile(pidFileOf(p.Socket)) // Stop reports an id that is not known
+			p.PID, _ = strconv.Atoi(string(pid))
+			found = append(found, p)
 		case err != nil:
 			removeSocket(p.Socket)
 		default:
@@ -85,7 +96,20 @@ func List(ctx context.Context) ([]Process, error) {
 }
 
 // Stop returns when the process has let go of its login and its socket.
-func (p Process) Stop(ctx context.Context) error { return p.ask(ctx, http.MethodPost, "/stop", nil) }
+func (p Process) Stop(ctx context.Context) error {
+	if !p.IsSilent {
+		return p.ask(ctx, http.MethodPost, "/stop", nil)
+	}
+	if p.PID <= 0 {
+		return errors.New("it does not answer")
+	}
+	process, err := os.FindProcess(p.PID)
+	if err != nil {
+		return err
+	}
+	defer removeSocket(p.Socket)
+	return process.Kill()
+}
 
 func (p Process) ask(ctx context.Context, method, path string, answer any) error {
 	c := newConnection(p.Socket, "")

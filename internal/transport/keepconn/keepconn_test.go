@@ -110,7 +110,7 @@ func TestRotatedTokenIsReadAgain(t *testing.T) {
 	must(t, os.WriteFile(file, []byte("old"), 0o600))
 	c, core := command(t, &rest.Config{Host: api.URL, BearerToken: "old", BearerTokenFile: file})
 	must(t, os.WriteFile(file, []byte("new\n"), 0o600))
-	_, err := kube.Persist(t.Context(), &kube.Client{Login: c.Login}, func(ctx context.Context) ([]byte, error) {
+	_, err := kube.RetryThroughOutage(t.Context(), &kube.Client{Login: c.Login}, func(ctx context.Context) ([]byte, error) {
 		return core.RESTClient().Get().AbsPath("/api").DoRaw(ctx)
 	})
 	must(t, err)

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
@@ -38,6 +39,12 @@ type loginRequest struct {
 type tunnelRequest struct {
 	To  dial.Endpoint
 	UID types.UID
+}
+
+// A tunnelRefusal is the cluster's error, and is empty if the tunnel is open.
+type tunnelRefusal struct {
+	Text   string
+	Reason problem.Reason
 }
 
 // Status is what a Server says about itself.

@@ -28,7 +28,7 @@ const (
 // cacheablePath has the namespace, the resource and, unless it is a list, the name.
 var cacheablePath = regexp.MustCompile(`/api/v1/namespaces/([^/]+)/(configmaps|pods)(?:/([^/]+))?$`)
 
-// A readCache answers a GET from memory while a watch vouches for that answer.
+// A readCache answers a GET from memory while a watch reports no change.
 // Without the right to watch, every read goes to the API server.
 type readCache struct {
 	life   context.Context
@@ -36,7 +36,7 @@ type readCache struct {
 	core   corev1client.CoreV1Interface
 
 	mu sync.Mutex
-	// answers has a key for each read that is followed, and nil there while no watch vouches for it.
+	// answers has a key for each read that is followed, and nil there while the answer is not known to be current.
 	answers map[string]*answer
 }
 
@@ -131,7 +131,7 @@ func (c *readCache) follow(r read, current *answer) {
 		defer c.mu.Unlock()
 		delete(c.answers, r.key)
 	}()
-	for c.vouch(r, current) == nil {
+	for c.offerWhileCurrent(r, current) == nil {
 		time.Sleep(rereadDelay)
 		ctx, cancel := context.WithTimeout(c.life, MaxAge)
 		next, err := c.fetch(ctx, r)
@@ -145,8 +145,8 @@ func (c *readCache) follow(r read, current *answer) {
 
 var errNotKept = errors.New("the answer is not worth keeping")
 
-// vouch offers an answer until it changes or is due to be read again.
-func (c *readCache) vouch(r read, a *answer) error {
+// offerWhileCurrent offers an answer until it changes or is due to be read again.
+func (c *readCache) offerWhileCurrent(r read, a *answer) error {
 	version, isEmpty, err := r.versionOf(a)
 	if err != nil {
 		return err
@@ -160,7 +160,7 @@ func (c *readCache) vouch(r read, a *answer) error {
 	defer watcher.Stop()
 	// The watch of one object begins with it as it is now.
 	if r.name != "" && version != "" && !isAtVersion(<-watcher.ResultChan(), version) {
-		return ctx.Err()
+		return errNotKept
 	}
 	c.set(r, a)
 	defer c.set(r, nil)

@@ -2,13 +2,13 @@ package keepconn
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
@@ -40,7 +40,7 @@ func (r *route) Authority() string { return tunnelHost(r.client.key, r.request.T
 func (r *route) Open(ctx context.Context) (net.Conn, error) {
 	current := r.client.login.Load()
 	conn, err := r.open(ctx, current)
-	if err == nil || !isUnauthorized(err.Error()) {
+	if problem.ReasonOf(err) != problem.Unauthorized {
 		return conn, err
 	}
 	current.isRefused.Store(true)
@@ -53,13 +53,13 @@ func (r *route) Open(ctx context.Context) (net.Conn, error) {
 func (r *route) open(ctx context.Context, current *login) (net.Conn, error) {
 	server := r.client.server
 	if r.isShared && server.isAlive() {
-		var refusal string
+		var refusal tunnelRefusal
 		err := server.ask(ctx, http.MethodPost, "/tunnel", r.request, &refusal)
 		switch {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case err == nil && refusal != "":
-			return nil, errors.New(refusal)
+		case err == nil && refusal.Text != "":
+			return nil, problem.New(refusal.Reason, refusal.Text)
 		case err == nil:
 			return server.dial(ctx)
 		}

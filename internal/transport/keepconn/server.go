@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // SharedVariable gives the socket of a Share to the commands below it.
@@ -180,7 +182,7 @@ func (s *server) getStatus(w http.ResponseWriter, _ *http.Request) {
 
 var errNoLogin = errors.New("there is no such login")
 
-// openTunnel answers with the text of the cluster's error, which is "" for none.
+// openTunnel answers with a tunnelRefusal.
 func (s *server) openTunnel(w http.ResponseWriter, r *http.Request) {
 	var request tunnelRequest
 	err := json.NewDecoder(io.LimitReader(r.Body, maxControlBody)).Decode(&request)
@@ -189,18 +191,15 @@ func (s *server) openTunnel(w http.ResponseWriter, r *http.Request) {
 		fail(w, errors.Join(err, errNoLogin))
 		return
 	}
-	refusal := ""
+	var refusal tunnelRefusal
 	if err := u.tunnels.open(r.Context(), request); err != nil {
-		refusal = err.Error()
+		refusal = tunnelRefusal{Text: err.Error(), Reason: problem.ReasonOf(err)}
 	}
-	if isUnauthorized(refusal) {
+	if refusal.Reason == problem.Unauthorized {
 		u.isRefused.Store(true)
 	}
 	_ = json.NewEncoder(w).Encode(refusal)
 }
-
-// isUnauthorized takes the text of a port-forward's error, which has no type.
-func isUnauthorized(refusal string) bool { return strings.HasSuffix(refusal, ": Unauthorized") }
 
 func (s *server) forwardRequest(w http.ResponseWriter, r *http.Request) {
 	u := s.upstream(r.Header.Get(keyHeader))

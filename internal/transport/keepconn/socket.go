@@ -87,7 +87,11 @@ func (s *socketFile) remove() {
 func removeSocket(path string) {
 	_ = os.Remove(path)
 	_ = os.Remove(lockOf(path))
+	_ = os.Remove(pidFileOf(path))
 }
+
+// pidFileOf holds the id of the process that listens, so that it can be ended even if it does not answer.
+func pidFileOf(socket string) string { return socket + ".pid" }
 
 // lockOf is held by the one command that starts the Server or logs in.
 func lockOf(socket string) string { return socket + ".lock" }

@@ -16,11 +16,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // SystemNamespace is where fnrunner is installed.
 const SystemNamespace = "fnrunner-system"
+
+// The webhook's refusals have these causes.
+const (
+	// ReasonCause holds a problem.Reason.
+	ReasonCause metav1.CauseType = "fnrunner.dev/reason"
+	// DigestCause holds the answer to a pod that only asks what its image's tag names.
+	DigestCause metav1.CauseType = "fnrunner.dev/digest"
+)
 
 // An explained error has a new text, and still answers apierrors' questions.
 type explained struct {
@@ -33,7 +43,7 @@ func (e explained) Unwrap() error { return e.cause }
 
 var (
 	rbacDenial = regexp.MustCompile(
-		`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "[^"]*"( in the namespace "[^"]+")?`)
+		`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "[^"]*"( in the namespace "[^"]+"| at the cluster scope)?`)
 	webhookDenial = regexp.MustCompile(`(?s)admission webhook "\w+\.fnrunner\.dev" denied the request: (.*)`)
 	// The quota plugin lists only the resources that are exceeded.
 	podCountExceeded = regexp.MustCompile(`exceeded quota: .*requested: (\S+,)?(count/)?pods=`)
@@ -41,11 +51,6 @@ var (
 
 func mentions(err error, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
-}
-
-// IsDenied reports whether a port-forward was refused for who asked. Its errors are only text.
-func IsDenied(err error) bool {
-	return mentions(err, " is forbidden: ") || strings.HasSuffix(err.Error(), ": Unauthorized")
 }
 
 // IsQuotaExceeded reports whether a quota has no room for an object.
@@ -104,13 +109,17 @@ func Explain(err error) error {
 func explanation(err error) (string, problem.Reason) {
 	if m := rbacDenial.FindStringSubmatch(err.Error()); m != nil {
 		text := fmt.Sprintf("the user %q lacks the RBAC verb %q on %s%s", m[1], m[2], m[3], m[4])
-		if strings.HasPrefix(m[3], "pods") && m[4] != "" {
+		if m[4] == " at the cluster scope" {
+			return strings.TrimSuffix(text, m[4]) + " cluster-wide", problem.ClusterForbidden
+		}
+		if strings.HasPrefix(m[3], "pods") {
 			return text, problem.PodsForbidden
 		}
 		return text, problem.Forbidden
 	}
 	if m := webhookDenial.FindStringSubmatch(err.Error()); m != nil {
-		return m[1], ""
+		cause, _ := apierrors.StatusCause(err, ReasonCause)
+		return m[1], problem.Reason(cause.Message)
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		server, parseErr := url.Parse(request.URL)

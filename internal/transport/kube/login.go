@@ -13,9 +13,9 @@ import (
 // A Login gets credentials ready, for as long as that takes. It returns at once while they are valid.
 type Login func(ctx context.Context) error
 
-// NewLogin runs the config's exec credential plugin, if it has one. client-go would run
+// newLogin runs the config's exec credential plugin, if it has one. client-go would run
 // it inside the first request, whose time limit a login in a browser outlasts.
-func NewLogin(config *rest.Config) Login {
+func newLogin(config *rest.Config) Login {
 	if config.ExecProvider == nil {
 		return func(context.Context) error { return nil }
 	}

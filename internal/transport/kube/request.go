@@ -2,13 +2,13 @@ package kube
 
 import (
 	"context"
-	"sync/atomic"
+	"math"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // ConnectLimit is far below client-go's 30 seconds, which a user takes for a hang.
@@ -24,7 +24,10 @@ const (
 	// For one that never has, the address may be wrong, and so it is firstContactWindow.
 	outageWindow       = 20 * time.Second
 	firstContactWindow = 5 * time.Second
-	maxRetryDelay      = time.Second
+	// webhookWindow allows three tries. While a replica of the webhook is on a dead node,
+	// the API server waits for that one on some requests and not on others.
+	webhookWindow = 25 * time.Second
+	maxRetryDelay = time.Second
 )
 
 // Request makes a call to the API server, again if its error may pass, and explains the last one.
@@ -37,34 +40,17 @@ func Request[T any](ctx context.Context, call func(context.Context) (T, error)) 
 	})
 }
 
-// A Client is the way to the API server for work that should outlast a short outage.
-type Client struct {
-	corev1client.CoreV1Interface
-	// OnOutage, if set, hears of each try that finds the server gone.
-	OnOutage func(error)
-	// Login, if set, runs before a request's time begins to count.
-	Login Login
-
-	reached atomic.Bool
-}
-
-// PreferProtobuf is for typed clients, which decode it faster than JSON.
-func PreferProtobuf(config *rest.Config) {
-	config.ContentType = runtime.ContentTypeProtobuf
-	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-}
-
-// Persist is Request, and also waits for a link or an API server that is gone for a few seconds.
-func Persist[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
-	result, err := persistOnce(ctx, c, call)
+// RetryThroughOutage is Request, and also waits for a link or an API server that is gone for a few seconds.
+func RetryThroughOutage[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
+	result, err := logInAndRetry(ctx, c, call)
 	// A credential may be refused before its time is up, and the login then gets another.
 	if apierrors.IsUnauthorized(err) && c.Login != nil {
-		return persistOnce(ctx, c, call)
+		return logInAndRetry(ctx, c, call)
 	}
 	return result, err
 }
 
-func persistOnce[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
+func logInAndRetry[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
 	if c.Login != nil {
 		if err := c.Login(ctx); err != nil {
 			var none T
@@ -80,6 +66,9 @@ func persistOnce[T any](ctx context.Context, c *Client, call func(context.Contex
 }
 
 func (c *Client) window(err error) time.Duration {
+	if reasonOf(err) == problem.WebhookUnreachable {
+		return webhookWindow
+	}
 	if !isOutage(err) {
 		c.reached.Store(true)
 		if isTransient(err) {
@@ -97,53 +86,17 @@ func (c *Client) window(err error) time.Duration {
 }
 
 // retry calls until an error comes later than its window allows.
-func retry[T any](
-	ctx context.Context, call func(context.Context) (T, error), window func(error) time.Duration,
-) (T, error) {
+func retry[T any](ctx context.Context, call func(context.Context) (T, error), window func(error) time.Duration) (T, error) {
+	var result T
+	var err error
 	begun := time.Now()
-	for delay := 100 * time.Millisecond; ; delay = min(2*delay, maxRetryDelay) {
-		limited, cancel := context.WithTimeout(ctx, RequestLimit)
-		result, err := call(limited)
-		cancel()
-		if err == nil || ctx.Err() != nil || time.Since(begun) >= window(err) {
-			return result, Explain(err)
-		}
-		select {
-		case <-ctx.Done():
-			return result, Explain(err)
-		case <-time.After(delay):
-		}
-	}
-}
-
-const (
-	hedgeAfter = 1500 * time.Millisecond
-	maxHedges  = 4
-)
-
-// Hedge makes a call again beside a slow one, and returns the first answer. While a webhook's replica
-// is on a dead node, the API server waits for it on some requests and not on others. The call must be safe to repeat.
-func Hedge[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
-	type answer struct {
-		value T
-		err   error
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	answers := make(chan answer, maxHedges+1)
-	for hedges := 0; ; hedges++ {
-		go func() {
-			value, err := call(ctx)
-			answers <- answer{value: value, err: err}
-		}()
-		var again <-chan time.Time
-		if hedges < maxHedges {
-			again = time.After(hedgeAfter)
-		}
-		select {
-		case a := <-answers:
-			return a.value, a.err
-		case <-again:
-		}
-	}
+	delays := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: maxRetryDelay, Steps: math.MaxInt}
+	// The call's own error says more than that of the wait.
+	_ = delays.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, RequestLimit)
+		defer cancel()
+		result, err = call(ctx)
+		return err == nil || time.Since(begun) >= window(err), nil
+	})
+	return result, Explain(err)
 }

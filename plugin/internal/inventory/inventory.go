@@ -47,18 +47,11 @@ func (i Inventory) List(ctx context.Context, scope Scope) ([]*corev1.Pod, error)
 	var pods []*corev1.Pod
 	// A selector cannot say "or".
 	for _, label := range []string{templating.EvaluatorLabel + "=true", templating.PorchLabel, podspec.HashLabel} {
-		options := metav1.ListOptions{LabelSelector: strings.TrimSuffix(label+","+scope.Selector, ",")}
-		list, err := kube.Request(ctx, func(ctx context.Context) (*corev1.PodList, error) {
-			return i.Client.Pods(scope.Namespace).List(ctx, options)
-		})
+		found, err := i.Client.ListPods(ctx, scope.Namespace, strings.TrimSuffix(label+","+scope.Selector, ","))
 		if err != nil {
 			return nil, err
 		}
-		for j := range list.Items {
-			if pod := &list.Items[j]; podspec.IsEvaluator(pod) {
-				pods = append(pods, pod)
-			}
-		}
+		pods = append(pods, slices.DeleteFunc(found, func(pod *corev1.Pod) bool { return !podspec.IsEvaluator(pod) })...)
 	}
 	order := func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
@@ -73,7 +66,7 @@ func (i Inventory) Refusals(ctx context.Context, scope Scope) ([]workload.Refusa
 	if err != nil {
 		return nil, err
 	}
-	refusals, err := workload.Client{Core: i.Client}.Refusals(ctx, scope.Namespace)
+	refusals, err := workload.Client{Client: i.Client}.Refusals(ctx, scope.Namespace)
 	isOther := func(r workload.Refusal) bool { return !selector.Matches(labels.Set(r.Template.Labels)) }
 	return slices.DeleteFunc(refusals, isOther), err
 }
@@ -96,7 +89,7 @@ func (i Inventory) Find(ctx context.Context, target string, scope Scope) (Findin
 	if scope.Namespace == "" || scope.Selector != "" {
 		return Finding{}, fmt.Errorf("%s names one object, so it cannot be used with -A or -l", name)
 	}
-	client := workload.Client{Core: i.Client}
+	client := workload.Client{Client: i.Client}
 	w, err := client.Get(ctx, scope.Namespace, name)
 	if err != nil {
 		return Finding{}, err
@@ -105,15 +98,13 @@ func (i Inventory) Find(ctx context.Context, target string, scope Scope) (Findin
 	if refusal, ok := client.Refusal(ctx, w); ok {
 		found.Refusal = &refusal
 	}
-	found.Pods, err = client.Pods(ctx, w)
+	found.Pods, err = client.PodsOf(ctx, w)
 	return found, err
 }
 
 func (i Inventory) findPods(ctx context.Context, name, image string, scope Scope) ([]*corev1.Pod, error) {
 	if name != "" && scope.Namespace != "" && scope.Selector == "" {
-		pod, err := kube.Request(ctx, func(ctx context.Context) (*corev1.Pod, error) {
-			return i.Client.Pods(scope.Namespace).Get(ctx, name, metav1.GetOptions{})
-		})
+		pod, err := i.Client.GetPod(ctx, scope.Namespace, name)
 		if !apierrors.IsNotFound(err) {
 			return []*corev1.Pod{pod}, err
 		}

@@ -65,3 +65,6 @@ func helmPluginsDir() (string, error) {
 	}
 	return filepath.Join(home, ".local", "share", "helm", "plugins"), nil
 }
+
+// IsHelmPlugin reports whether Helm 4 has started this program as its post-renderer.
+func IsHelmPlugin() bool { return os.Getenv("HELM_PLUGIN_NAME") == HelmPluginName }

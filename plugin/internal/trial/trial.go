@@ -39,6 +39,9 @@ type Trial struct {
 	Image string
 }
 
+// placeholder stands for the wrapper's image in a dry run, if that is not known.
+const placeholder = "fnrunner.invalid/trial"
+
 const wrapperInImage = "/wrapper-server/wrapper-server"
 
 var echoArgv = []string{wrapperInImage, "echo"}
@@ -67,8 +70,8 @@ func (t Trial) dryRun(ctx context.Context, name string, argv []string) (*corev1.
 
 // Admit returns the wrapper image that a new pod would get. It needs no registry.
 func (t Trial) Admit(ctx context.Context) (string, error) {
-	name := cmp.Or(t.Settings.WrapperImage, t.Image, podspec.TrialImage)
-	if name == podspec.TrialImage {
+	name := cmp.Or(t.Settings.WrapperImage, t.Image, placeholder)
+	if name == placeholder {
 		t.Settings.Annotations = labels.Merge(t.Settings.Annotations, labels.Set{podspec.TrialAnnotation: "true"})
 	}
 	pod, err := t.dryRun(ctx, name, echoArgv)
@@ -102,7 +105,7 @@ func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, inp
 		return "", err
 	}
 	call := evaluator.Call{Stdin: []byte(input), Timeout: 30 * time.Second}
-	out, err := t.Pool.Function(spec, pool.Policy{Disposable: true}).Evaluate(ctx, call, nil)
+	out, err := t.Pool.Function(spec, "", pool.Policy{Disposable: true}).Evaluate(ctx, call)
 	if err == nil && out.ExitCode != 0 {
 		return "", fmt.Errorf("the trial's function exited with code %d: %s", out.ExitCode, bytes.TrimSpace(out.Stderr))
 	}
@@ -122,7 +125,7 @@ func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (boo
 	if err != nil {
 		return false, err
 	}
-	pods, err := t.Pool.Function(spec, pool.Policy{Disposable: true}).Warm(ctx, 1, nil)
+	pods, err := t.Pool.Function(spec, "", pool.Policy{Disposable: true}).Warm(ctx, 1)
 	if err != nil {
 		return false, err
 	}

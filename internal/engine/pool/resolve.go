@@ -1,0 +1,77 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+// A Question is about the tag of a Spec's image.
+type Question struct {
+	// Fresh accepts no answer from a cache.
+	Fresh bool
+	// Known is the digest that the asker expects, if any. That answer costs the registry less.
+	Known string
+}
+
+// Resolve returns the digest that a Spec's tag names. Whoever fills in the Spec's pods looks it up:
+// this process, or else the webhook, with its own credentials and its own way to the registry.
+func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, question Question) (string, error) {
+	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: question.Fresh})
+	podspec.AskForDigest(pod, question.Known)
+	if spec.WrapperImage != "" {
+		config, err := lookUp(ctx, p.options.Images, pod, p.pullCredentials(ctx, pod))
+		return config.Digest, err
+	}
+
+	admitted, err := p.createPod(ctx, withAnyName(pod), true)
+	if answer, ok := apierrors.StatusCause(err, kube.DigestCause); ok {
+		return answer.Message, nil
+	}
+	if image.IsDenied(err) {
+		config, err := p.lookUpInstead(ctx, pod, err)
+		return config.Digest, err
+	}
+	if err != nil {
+		return "", err
+	}
+	// A webhook of this release would have answered.
+	return "", cmp.Or(p.checkAdmitted(admitted, spec, ""), p.noWebhook())
+}
+
+// lookUpInstead is for an image that the webhook was refused, as where only the nodes have credentials.
+func (p *Pool) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error) (image.Config, error) {
+	config, err := lookUp(ctx, p.options.Images, pod, nil)
+	if image.IsDenied(err) {
+		return config, fmt.Errorf("%w; your own Docker credentials were refused too", refusal)
+	}
+	if err != nil && problem.ReasonOf(err) != problem.ImageNotFound {
+		return config, fmt.Errorf("%w\nand with your own Docker credentials: %w", refusal, err)
+	}
+	return config, err
+}
+
+func lookUp(ctx context.Context, images ImageResolver, pod *corev1.Pod, logins []image.Credential) (image.Config, error) {
+	request, err := podspec.ImageRequest(pod)
+	if err != nil {
+		return image.Config{}, err
+	}
+	request.Credentials = logins
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
+	defer cancel()
+	return images.Resolve(ctx, request)
+}
+
+// pullCredentials passes over a pull secret that cannot be read. The registry's refusal will tell.
+func (p *Pool) pullCredentials(ctx context.Context, pod *corev1.Pod) []image.Credential {
+	logins, _ := podspec.PullCredentials(ctx, p.options.Client, p.Namespace(), pod.Spec.ImagePullSecrets)
+	return logins
+}

@@ -1,0 +1,100 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/url"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+)
+
+func forbidden(text string) error {
+	return apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "p", errors.New(text))
+}
+
+var (
+	errWebhookSilent = apierrors.NewInternalError(errors.New(`failed calling webhook "evaluator.fnrunner.dev": context deadline exceeded`))
+	errRefused       = &url.Error{Op: "Get", URL: "https://cluster.test:6443/api", Err: &net.OpError{Op: "dial", Err: errors.New("refused")}}
+)
+
+func TestExplain(t *testing.T) {
+	denial := &apierrors.StatusError{ErrStatus: metav1.Status{
+		Message: `admission webhook "evaluator.fnrunner.dev" denied the request: there is no such image`,
+		Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: ReasonCause, Message: string(problem.ImageNotFound)}}},
+	}}
+	for name, c := range map[string]struct {
+		err    error
+		reason problem.Reason
+		text   string
+	}{
+		"pods": {
+			forbidden(`User "u" cannot list resource "pods" in API group "" in the namespace "n"`),
+			problem.PodsForbidden, `the user "u" lacks the RBAC verb "list" on pods in the namespace "n"`,
+		},
+		"all namespaces": {
+			forbidden(`User "u" cannot list resource "pods" in API group "" at the cluster scope`),
+			problem.ClusterForbidden, `the user "u" lacks the RBAC verb "list" on pods cluster-wide`,
+		},
+		"our webhook's refusal": {denial, problem.ImageNotFound, "there is no such image"},
+		"our webhook's silence": {errWebhookSilent, problem.WebhookUnreachable, errWebhookSilent.Error()},
+		"no server":             {errRefused, problem.ClusterUnreachable, "cannot reach the cluster at cluster.test:6443: dial: refused"},
+		"a login":               {apierrors.NewUnauthorized("no"), problem.Unauthorized, "the cluster does not accept your credentials"},
+		"a count of pods": {
+			forbidden("exceeded quota: q, requested: pods=1"), problem.PodCountQuota, `pods "p" is forbidden: exceeded quota: q, requested: pods=1`,
+		},
+		"anything else": {errors.New("other"), "", "other"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got := Explain(c.err)
+			if problem.ReasonOf(got) != c.reason || got.Error() != c.text || !errors.Is(got, c.err) {
+				t.Errorf("got %q with the reason %q", got, problem.ReasonOf(got))
+			}
+		})
+	}
+}
+
+func TestHowLongAnErrorIsWaitedOut(t *testing.T) {
+	for name, c := range map[string]struct {
+		err        error
+		wasReached bool
+		want       time.Duration
+	}{
+		"a refusal":                   {forbidden("no"), true, 0},
+		"a conflict":                  {apierrors.NewConflict(schema.GroupResource{}, "p", errors.New("no")), true, retryWindow},
+		"a server that never spoke":   {errRefused, false, firstContactWindow},
+		"a server that has gone":      {errRefused, true, outageWindow},
+		"a webhook that is not heard": {errWebhookSilent, true, webhookWindow},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				client := new(Client)
+				client.reached.Store(c.wasReached)
+				begun := time.Now()
+				_, err := RetryThroughOutage(t.Context(), client, func(context.Context) (int, error) { return 0, c.err })
+				if took := time.Since(begun); !errors.Is(err, c.err) || took < c.want || took > c.want+maxRetryDelay {
+					t.Errorf("got %v after %s of fake time", err, took)
+				}
+			})
+		})
+	}
+}
+
+func TestARefusedCredentialIsRenewedOnce(t *testing.T) {
+	logins := 0
+	client := &Client{Login: func(context.Context) error {
+		logins++
+		return nil
+	}}
+	_, err := RetryThroughOutage(t.Context(), client, func(context.Context) (int, error) { return 0, apierrors.NewUnauthorized("no") })
+	if problem.ReasonOf(err) != problem.Unauthorized || logins != 2 {
+		t.Errorf("got %v after %d logins", err, logins)
+	}
+}

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
+)
+
+// CompleteWords has the shell offer these values for a flag.
+func CompleteWords(cmd *cobra.Command, flag string, words ...string) {
+	complete := cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // the flag exists
+}
+
+// completeFromCluster offers names from the cluster, and nothing if it is slow or refuses.
+func (c *Connection) completeFromCluster(
+	cmd *cobra.Command, prefix string, list func(context.Context, *Cluster) []string,
+) ([]string, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+	defer cancel()
+	cluster, err := c.connect(ctx)
+	if err != nil {
+		return offer(nil, prefix)
+	}
+	return offer(list(ctx, cluster), prefix)
+}
+
+func offer(names []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// CompletePods offers the namespace's evaluators.
+func (c *Connection) CompletePods(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	return c.completeFromCluster(cmd, prefix, func(ctx context.Context, cluster *Cluster) (names []string) {
+		pods, _ := cluster.Inventory().List(ctx, inventory.Scope{Namespace: cluster.Namespace})
+		for _, pod := range pods {
+			names = append(names, pod.Name)
+		}
+		return names
+	})
+}
+
+// CompleteNamespaces offers the cluster's namespaces.
+func (c *Connection) CompleteNamespaces(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	return c.completeFromCluster(cmd, prefix, func(ctx context.Context, cluster *Cluster) (names []string) {
+		list, err := cluster.Client.Namespaces().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil
+		}
+		for _, namespace := range list.Items {
+			names = append(names, namespace.Name)
+		}
+		return names
+	})
+}

@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
+)
+
+const loginNoticeAfter = 3 * time.Second
+
+// A Connection is the command's way to the cluster.
+type Connection struct {
+	// Flags are kubectl's.
+	Flags *genericclioptions.ConfigFlags
+	// IsDirect is set by a command that uses no kept connection.
+	IsDirect bool
+	// Connect returns once the user has logged in, so that no time limit counts that.
+	Connect func() (*Cluster, error)
+
+	console *Console
+	keep    keepFlag
+	// kept is set by Connect if the command goes through a kept connection.
+	kept *keepconn.Client
+
+	mu sync.Mutex
+	// pool is nil until a pod is needed.
+	pool *pool.Pool
+}
+
+// A Cluster is the API server, and the command's namespace there.
+type Cluster struct {
+	Config    *rest.Config
+	Client    *kube.Client
+	Namespace string
+	Router    *pool.PortForward
+}
+
+// Inventory looks at the cluster's evaluators.
+func (c *Cluster) Inventory() inventory.Inventory {
+	return inventory.Inventory{Client: c.Client, Router: c.Router}
+}
+
+func newConnection(ctx context.Context, console *Console) *Connection {
+	c := &Connection{Flags: genericclioptions.NewConfigFlags(true), console: console}
+	c.Connect = sync.OnceValues(func() (*Cluster, error) { return c.connect(ctx) })
+	return c
+}
+
+// AddFlags adds kubectl's connection flags, and --keep-connection.
+func (c *Connection) AddFlags(flags *pflag.FlagSet) {
+	own := pflag.NewFlagSet("", pflag.ContinueOnError)
+	c.Flags.AddFlags(own)
+	c.keep.add(own)
+	AddSettings(flags, own)
+	MarkPaths(own, "kubeconfig", "cache-dir", "client-certificate", "client-key", "certificate-authority")
+}
+
+// CacheDir is the plugin's directory in kubectl's cache.
+func (c *Connection) CacheDir() string { return filepath.Join(*c.Flags.CacheDir, "fnrunner") }
+
+func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
+	config, namespace, err := c.loadConfig()
+	if err != nil {
+		return nil, err
+	}
+	router := &pool.PortForward{Config: config}
+	c.kept = c.joinKeptConnection(ctx, config, namespace)
+	if c.kept != nil {
+		config = c.kept.Config()
+		router.Shared = c.kept
+	}
+	client, err := kube.NewClient(config)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	client.OnOutage = func(error) { c.console.Notice("Waiting for the cluster, which does not answer") }
+	if c.kept != nil {
+		client.Login = c.kept.Login
+	}
+
+	slow := time.AfterFunc(loginNoticeAfter, func() { c.console.Notice("Waiting for the login") })
+	defer slow.Stop()
+	if err := client.Login(ctx); err != nil {
+		return nil, err
+	}
+	return &Cluster{Config: config, Client: client, Namespace: namespace, Router: router}, nil
+}
+
+func (c *Connection) loadConfig() (config *rest.Config, namespace string, err error) {
+	config, err = c.Flags.ToRESTConfig()
+	if err != nil {
+		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	// With no kubeconfig at all, client-go would try localhost:8080.
+	if config.Host == clientcmd.ClusterDefaults.Server && !c.namesCluster() {
+		return nil, "", errors.New("no cluster is configured; set KUBECONFIG, or pass --kubeconfig or --context")
+	}
+	namespace, _, err = c.Flags.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
+		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	config.UserAgent = "kubectl-fnrunner/" + version.Version
+	config.QPS = 100
+	config.Burst = 200
+	config.Dial = (&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext
+	config.WarningHandler = c.console
+	return config, namespace, nil
+}
+
+func (c *Connection) namesCluster() bool {
+	raw, err := c.Flags.ToRawKubeConfigLoader().RawConfig()
+	return err != nil || raw.CurrentContext != "" || *c.Flags.Context != "" || *c.Flags.APIServer != ""
+}
+
+// Pool connects, and returns the command's one pool. Its options are those of the first call.
+func (c *Connection) Pool(options pool.Options) (*pool.Pool, error) {
+	cluster, err := c.Connect()
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pool != nil {
+		return c.pool, nil
+	}
+	if c.kept != nil {
+		c.kept.UseCache()
+		cluster.Client.CachesFirstReads = true
+	}
+	options.Client = cluster.Client
+	options.Namespace = cluster.Namespace
+	options.Router = cluster.Router
+	options.Observe = c.console.observe
+	options.Retries = pool.DefaultRetries
+	c.pool = pool.New(options)
+	return c.pool, nil
+}
+
+// DeleteDisposablePods is for a command that runs again and again. The connections to other pods stay.
+func (c *Connection) DeleteDisposablePods() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pool != nil {
+		c.pool.DeleteDisposable()
+	}
+}
+
+// Close also deletes the disposable pods.
+func (c *Connection) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pool != nil {
+		c.pool.Close()
+	}
+	if c.kept != nil {
+		c.kept.Close()
+	}
+}

@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+
+	"golang.org/x/term"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+)
+
+// A Console is stderr, and escapes all that is written to it. On a terminal its last line shows the pods that are starting.
+type Console struct {
+	mu  sync.Mutex
+	out pipeWriter
+	// width is zero unless out is a terminal.
+	width  int
+	colour bool
+	// copies get all that is written, but not the last line.
+	copies []io.WriteCloser
+	// Quiet hides progress. muted hides warnings too.
+	Quiet bool
+	muted bool
+	// stages holds the pods on the last line, which is there while drawn.
+	stages map[string]podstate.Stage
+	drawn  bool
+	said   map[string]bool
+}
+
+func newConsole(out pipeWriter) *Console {
+	return &Console{
+		out:    out,
+		width:  terminalWidth(out),
+		colour: takesColour(out),
+		stages: map[string]podstate.Stage{},
+		said:   map[string]bool{},
+	}
+}
+
+// terminalWidth is zero for anything but a terminal.
+func terminalWidth(out io.Writer) int {
+	if pipe, ok := out.(pipeWriter); ok {
+		out = pipe.Writer
+	}
+	file, ok := out.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return 0
+	}
+	width, _, err := term.GetSize(int(file.Fd()))
+	if err != nil {
+		return 0
+	}
+	return cmp.Or(width, 80) // a terminal may never have been given a size
+}
+
+func (c *Console) Write(text []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	defer c.draw()
+	escaped := plaintext.Escape(string(text))
+	for _, out := range c.copies {
+		_, _ = io.WriteString(out, escaped)
+	}
+	if c.colour {
+		escaped = colourVerdicts(escaped)
+	}
+	_, err := io.WriteString(c.out, escaped)
+	return len(text), err
+}
+
+// CopyTo adds a copy of all that is written from now on.
+func (c *Console) CopyTo(out io.WriteCloser) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.copies = append(c.copies, out)
+}
+
+// Close closes the copies.
+func (c *Console) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, out := range c.copies {
+		_ = out.Close()
+	}
+	c.copies = nil
+}
+
+func (c *Console) erase() {
+	if c.drawn {
+		c.drawn = false
+		_, _ = io.WriteString(c.out, "\r\x1b[K")
+	}
+}
+
+func (c *Console) draw() {
+	if c.width == 0 || c.Quiet || len(c.stages) == 0 {
+		return
+	}
+	var parts []string
+	for _, pod := range slices.Sorted(maps.Keys(c.stages)) {
+		parts = append(parts, fmt.Sprintf("pod %s: %s", pod, strings.ToLower(c.stages[pod].String())))
+	}
+	line := strings.Join(parts, ", ")
+	if len(line) >= c.width {
+		earliest := slices.Min(slices.Collect(maps.Values(c.stages)))
+		line = fmt.Sprintf("%d pod(s): %s", len(parts), strings.ToLower(earliest.String()))
+	}
+	_, _ = io.WriteString(c.out, line)
+	c.drawn = true
+}
+
+func (c *Console) observe(event pool.Event) {
+	switch event.Kind {
+	case pool.Progress:
+		c.redraw(func() { c.stages[event.Pod] = event.Stage })
+		if event.Obstacle != "" {
+			c.Notice("Waiting for pod " + event.Pod + ": " + event.Obstacle)
+		}
+	case pool.StartEnded:
+		c.redraw(func() { delete(c.stages, event.Pod) })
+	case pool.Busy:
+		c.Notice("Waiting for " + event.Image + ": its pods are busy with other calls; --max-pods allows more")
+	case pool.Created:
+	}
+}
+
+func (c *Console) redraw(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	change()
+	c.draw()
+}
+
+// Notice prints a line of progress, once.
+func (c *Console) Notice(line string) {
+	if !c.Quiet {
+		c.once(line)
+	}
+}
+
+// Warn prints each warning once.
+func (c *Console) Warn(warnings ...string) {
+	if c.muted {
+		return
+	}
+	for _, warning := range warnings {
+		c.once("Warning: " + warning)
+	}
+}
+
+func (c *Console) once(line string) {
+	c.mu.Lock()
+	said := c.said[line]
+	c.said[line] = true
+	c.mu.Unlock()
+	if !said {
+		fmt.Fprintln(c, line)
+	}
+}
+
+// HandleWarningHeader shows the API server's warnings.
+func (c *Console) HandleWarningHeader(_ int, _, text string) { c.Warn(text) }
+
+// IsTerminal reports whether somebody may be watching.
+func (c *Console) IsTerminal() bool { return c.width > 0 }
+
+// Mute is for a command whose stderr belongs to the function.
+func (c *Console) Mute() {
+	c.Quiet = true
+	c.muted = true
+	c.colour = false
+}
+
+// CopyToTerminal reaches the user of a program that hides our stderr. There may be no terminal.
+func (c *Console) CopyToTerminal() {
+	if c.IsTerminal() {
+		return
+	}
+	name := "/dev/tty"
+	if runtime.GOOS == "windows" {
+		name = "CONOUT$"
+	}
+	if terminal, err := os.OpenFile(name, os.O_WRONLY, 0); err == nil {
+		c.CopyTo(terminal)
+	}
+}

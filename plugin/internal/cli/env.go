@@ -1,0 +1,108 @@
+// Package cli holds what the plugin's commands share: the console, the connection to the cluster, and common flags.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+)
+
+// An Env is a command's surroundings. Data goes to Out, and all else to ErrOut, which is the Console.
+type Env struct {
+	genericiooptions.IOStreams
+	Console *Console
+	// Connection touches the kubeconfig and the cluster only when asked, since many commands need neither.
+	*Connection
+	// Inherited are the streams as the program got them, for a child process.
+	Inherited genericiooptions.IOStreams
+}
+
+// ErrPipeClosed is why the context of an Env ends when its output has no reader any more, as after `| head`.
+var ErrPipeClosed = errors.New("the output's reader has gone")
+
+// NewEnv returns an Env, which must be closed, and the context for its command.
+func NewEnv(ctx context.Context, streams genericiooptions.IOStreams) (*Env, context.Context) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	console := newConsole(pipeWriter{Writer: streams.ErrOut, cancel: cancel})
+	env := &Env{Console: console, Connection: newConnection(ctx, console), Inherited: streams}
+	env.In = streams.In
+	env.Out = pipeWriter{Writer: streams.Out, cancel: cancel}
+	env.ErrOut = console
+	return env, ctx
+}
+
+// A pipeWriter ends the command when its reader has gone, so that the command still cleans up.
+type pipeWriter struct {
+	io.Writer
+	cancel context.CancelCauseFunc
+}
+
+func (w pipeWriter) Write(data []byte) (int, error) {
+	n, err := w.Writer.Write(data)
+	if errors.Is(err, syscall.EPIPE) {
+		w.cancel(ErrPipeClosed)
+	}
+	return n, err
+}
+
+// Options are a command's flags and arguments, and what it does with them.
+type Options interface {
+	// Complete takes the arguments, and works out what follows from the flags.
+	Complete(cmd *cobra.Command, args []string) error
+	// Validate reports the flags that do not fit. Like Complete, it changes nothing and needs no cluster.
+	Validate() error
+	Run(ctx context.Context, env *Env) error
+}
+
+// RunE returns a command's RunE. Every bad flag is reported at once.
+func (e *Env) RunE(options Options) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		completeErr := options.Complete(cmd, args)
+		if err := errors.Join(completeErr, options.Validate()); err != nil {
+			return err
+		}
+		return options.Run(cmd.Context(), e)
+	}
+}
+
+// An ExitStatus ends the program with nothing more to say.
+type ExitStatus int
+
+func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// Interruptibly reads stdin, which no signal would otherwise cut short.
+func Interruptibly[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	var value, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err != nil {
+			return none, fmt.Errorf("standard input: %w", err)
+		}
+		return value, nil
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
+// ReadResources reads the resources on stdin.
+func (e *Env) ReadResources(ctx context.Context) ([]*krm.Resource, error) {
+	return Interruptibly(ctx, func() ([]*krm.Resource, error) { return krm.ReadStream(e.In) })
+}
+
+// ReadInput reads all of stdin.
+func (e *Env) ReadInput(ctx context.Context) ([]byte, error) {
+	return Interruptibly(ctx, func() ([]byte, error) { return krm.ReadAll(e.In) })
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
+)
+
+// maxSmallFile is well above what a cluster would store as a template.
+const maxSmallFile = 16 << 20
+
+// ReadSmallFile reads a file that a flag names.
+func ReadSmallFile(name string) ([]byte, error) { return limitio.ReadFile(name, maxSmallFile) }
+
+// FlagError names the flag that an error is about. It keeps nil.
+func FlagError(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("--%s: %w", name, err)
+}
+
+// Refusals collects what is wrong with a command's flags.
+type Refusals []error
+
+// If adds a refusal if its condition holds.
+func (r *Refusals) If(isWrong bool, format string, args ...any) {
+	if isWrong {
+		*r = append(*r, fmt.Errorf(format, args...))
+	}
+}
+
+// Err returns them all, with any other errors, or nil.
+func (r Refusals) Err(others ...error) error { return errors.Join(append(r, others...)...) }
+
+// ParsePairs reads KEY=VALUE from each text.
+func ParsePairs(texts []string) (map[string]string, error) {
+	pairs := map[string]string{}
+	for _, text := range texts {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok || key == "" {
+			return nil, fmt.Errorf("%q must be KEY=VALUE", text)
+		}
+		pairs[key] = value
+	}
+	return pairs, nil
+}
+
+// RealPath returns an absolute path with no links in it, or "" for a file that is not there just now.
+func RealPath(path string) string {
+	path, _ = filepath.Abs(path)
+	path, _ = filepath.EvalSymlinks(path)
+	return path
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
+)
+
+// keepFlag is --keep-connection. A command without it uses no kept connection, whose login may be of another account.
+type keepFlag struct {
+	duration time.Duration
+	isSet    bool
+}
+
+func (f *keepFlag) add(flags *pflag.FlagSet) {
+	flags.Var(f, "keep-connection", "Keep the login and the connections in a background process for later commands, "+
+		"until it has been idle for `DURATION`; 0 uses none")
+}
+
+func (f *keepFlag) Type() string { return "duration" }
+
+func (f *keepFlag) String() string {
+	if !f.isSet {
+		return ""
+	}
+	return f.duration.String()
+}
+
+func (f *keepFlag) Set(text string) error {
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return fmt.Errorf("%q must be a time such as 10m or 8h, or 0", text)
+	}
+	f.duration = duration
+	f.isSet = true
+	return nil
+}
+
+// joinKeptConnection returns nil if the command is to connect by itself.
+func (c *Connection) joinKeptConnection(ctx context.Context, config *rest.Config, namespace string) *keepconn.Client {
+	if c.IsDirect {
+		return nil
+	}
+	client, err := keepconn.Join(ctx, keepconn.Options{
+		Config:    config,
+		Identity:  c.Identity(),
+		Namespace: namespace,
+		Keep:      c.keep.duration,
+	})
+	if err != nil && c.keep.duration > 0 && ctx.Err() == nil {
+		c.console.Warn("the connection is not kept: " + err.Error())
+	}
+	return client
+}
+
+// Identity tells the kept connections of this kubeconfig and context from others.
+func (c *Connection) Identity() keepconn.Identity {
+	loader := c.Flags.ToRawKubeConfigLoader()
+	files := loader.ConfigAccess().GetLoadingPrecedence()
+	for i := range files {
+		files[i], _ = filepath.Abs(files[i])
+	}
+	identity := keepconn.Identity{
+		Kubeconfig: strings.Join(files, string(filepath.ListSeparator)),
+		Context:    *c.Flags.Context,
+		Version:    version.Version,
+	}
+	if raw, err := loader.RawConfig(); err == nil && identity.Context == "" {
+		identity.Context = raw.CurrentContext
+	}
+	return identity
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+)
+
+const (
+	withoutWebhook = "bypass it with --wrapper-image"
+	raiseTimeout   = "raise --timeout if it needs longer"
+)
+
+// Remedies name what the plugin's user can change.
+var Remedies = problem.Remedies{
+	problem.ClusterUnreachable: "check that it is running, and --kubeconfig and --context",
+	problem.ConnectionStalled:  "check your network or VPN, and try again",
+	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
+	problem.LoginFailed:        "see its messages above, and the kubeconfig's user",
+	problem.PodsForbidden:      "a RoleBinding to the ClusterRole fnrunner-user grants it",
+	problem.Forbidden:          "ask the cluster's administrator for that right",
+	problem.ClusterForbidden:   "only a ClusterRoleBinding grants that, so name a namespace with -n or ask the cluster's administrator",
+	problem.UpgradeRefused:     "a proxy before the API server must pass on WebSocket or SPDY upgrades, as `kubectl port-forward` needs too",
+	problem.WebhookTooOld:      "upgrade it with `kubectl fnrunner install --reuse-flags`",
+	problem.TagUnchecked:       "to run what is there, pass --image-pull-policy IfNotPresent, or name the image by a version or a digest",
+	problem.NamespaceNotFound:  "create it, or choose another with -n",
+
+	problem.WebhookMissing:        "install it with `kubectl fnrunner install --registry REPO`, or " + withoutWebhook + " IMAGE",
+	problem.WebhookSkipsNamespace: "choose another namespace with -n, or pass --wrapper-image",
+	problem.WebhookUnreachable: "a firewall may be blocking the API server from the pods: " +
+		"open the webhook's port (10250 by default), or install with --webhook-port or --host-network",
+	problem.WebhookPortTaken: "another server answers on the webhook's port, as the kubelet does on Fargate: " +
+		"install with --webhook-port 9443",
+	problem.WebhookDown: "the fnrunner webhook does not answer: run `kubectl fnrunner doctor`, or " + withoutWebhook,
+
+	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner delete`, or raise the quota",
+	problem.PodSizeQuota:  "change the pod's size with --profile, --requests or --limits",
+
+	problem.ImageLookup:      "an image that only the nodes can reach needs --entrypoint",
+	problem.ImagePull:        "check the image's name and platform; for a private one add --image-pull-secret",
+	problem.WrapperImagePull: "the nodes must be able to pull the wrapper's image; for a private one add --image-pull-secret",
+	problem.ImageNeverPull:   "load the image onto the node, or change --image-pull-policy",
+
+	problem.PodNotReady:     "the limit is --pod-ready-timeout",
+	problem.Sandboxed:       "call such pods from inside the cluster, with --runner, or leave the runtime class out",
+	problem.PodBusy:         "add pods with --max-pods, or wait longer with --pod-ready-timeout",
+	problem.OutOfMemory:     "raise its limit with --profile or --limits, or in the pod template",
+	problem.RunnerTimeout:   raiseTimeout,
+	problem.FunctionTimeout: raiseTimeout,
+}
+
+// Explain adds an error's remedy, once. It keeps nil.
+func Explain(err error) error {
+	if evaluator.KindOf(err) == evaluator.TimedOut && problem.ReasonOf(err) == "" {
+		err = &problem.Error{Reason: problem.FunctionTimeout, Err: err}
+	}
+	return Remedies.Add(err)
+}

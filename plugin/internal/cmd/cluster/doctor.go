@@ -1,0 +1,304 @@
+package cluster
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+
+	"github.com/spf13/cobra"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/install"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
+)
+
+func newDoctor(env *cli.Env) *cobra.Command {
+	o := new(doctor)
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that functions can run here, and say what to fix",
+		Long: `Check your rights, the template, the webhook and its certificate, make a
+call to a trial pod, and see whether such a pod can call the runner. The exit status is 1 if a check fails.`,
+		Example: `  kubectl fnrunner doctor -n ci --as system:serviceaccount:ci:builder`,
+		Args:    cobra.NoArgs,
+		RunE:    env.RunE(o),
+	}
+	o.functions.Pods.Add(cmd)
+	return cmd
+}
+
+type doctor struct {
+	functions steps.Flags
+	env       *cli.Env
+	runtime   *steps.Runtime
+	cluster   *cli.Cluster
+	client    kubernetes.Interface
+	failed    int
+}
+
+func (d *doctor) Complete(*cobra.Command, []string) error { return d.functions.Complete() }
+
+func (d *doctor) Validate() error { return d.functions.Validate() }
+
+func (d *doctor) Run(ctx context.Context, env *cli.Env) error {
+	runtime, err := d.functions.NewRuntime(env)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	cluster, target, err := connectInstaller(env)
+	if err != nil {
+		return err
+	}
+	d.env = env
+	d.runtime = runtime
+	d.cluster = cluster
+	d.client = target.Client
+	d.examine(ctx)
+	if d.failed > 0 {
+		return fmt.Errorf("%d check(s) failed", d.failed)
+	}
+	return nil
+}
+
+// A skipped check is one that could not be made, which is no failure.
+type skipped string
+
+func (s skipped) Error() string { return string(s) }
+
+// A warning is about something that keeps none of the caller's own functions from running.
+type warning string
+
+func (w warning) Error() string { return string(w) }
+
+// check prints a line, and reports whether the check did not fail.
+func (d *doctor) check(ctx context.Context, name string, run func(context.Context) (string, error)) bool {
+	detail, err := run(ctx)
+	_, isSkipped := errors.AsType[skipped](err)
+	_, isWarning := errors.AsType[warning](err)
+	verdict := "ok"
+	switch {
+	case isSkipped:
+		verdict = "skip"
+		detail = err.Error()
+	case isWarning:
+		verdict = "warn"
+		detail = err.Error()
+	case err != nil:
+		verdict = "FAIL"
+		detail = cli.Explain(kube.Explain(err)).Error()
+		d.failed++
+	}
+	fmt.Fprintf(d.env.Out, "%-5s %-12s %s\n", verdict, name, strings.ReplaceAll(detail, "\n", "\n"+strings.Repeat(" ", 19)))
+	return verdict != "FAIL"
+}
+
+func (d *doctor) examine(ctx context.Context) {
+	isReached := d.check(ctx, "cluster", d.reach)
+	d.check(ctx, "connection", d.keptConnection)
+	if !isReached {
+		return
+	}
+	t := trial.Trial{Settings: d.runtime.Config.Settings}
+	hasRights := d.check(ctx, "rights", d.rights)
+	d.check(ctx, "defaults", d.clusterTemplate)
+	hasTemplate := d.check(ctx, "template", func(ctx context.Context) (string, error) {
+		template, err := d.runtime.Engine.Template(ctx)
+		if err != nil {
+			return "", err
+		}
+		t.Template = *template
+		t.Pool, err = d.runtime.Config.Connect()
+		return template.Source, err
+	})
+	if t.Settings.WrapperImage == "" {
+		d.check(ctx, "webhook", d.webhook)
+		d.check(ctx, "certificate", d.certificate)
+	}
+	d.check(ctx, "workloads", d.workloads)
+	var wrapperImage string
+	admitted := hasRights && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
+		wrapperImage, err = t.Admit(ctx)
+		return "a new pod gets " + wrapperImage, err
+	})
+	d.check(ctx, "round trip", func(ctx context.Context) (string, error) {
+		if !admitted {
+			return "", skipped("a check before it failed")
+		}
+		begun := time.Now()
+		err := t.RoundTrip(ctx, wrapperImage)
+		return fmt.Sprintf("a new pod answered after %s", time.Since(begun).Round(100*time.Millisecond)), err
+	})
+	if admitted {
+		d.check(ctx, "runner", func(ctx context.Context) (string, error) { return d.runner(ctx, t, wrapperImage) })
+	}
+}
+
+func (d *doctor) reach(ctx context.Context) (string, error) {
+	_, err := kube.Request(ctx, d.cluster.Client.RESTClient().Get().AbsPath("/api").DoRaw)
+	return fmt.Sprintf("%s, namespace %s", d.cluster.Client.Host, d.cluster.Namespace), err
+}
+
+func (d *doctor) keptConnection(ctx context.Context) (string, error) {
+	kept, _, err := keptConnections(ctx, d.env)
+	if err != nil {
+		return "", warning(err.Error())
+	}
+	if len(kept) == 0 {
+		return "none is kept; --keep-connection DURATION keeps one", nil
+	}
+	var lines []string
+	for _, p := range kept {
+		lines = append(lines, fmt.Sprintf("kept by process %d (%s) at %s, with %d tunnel(env), until it is idle for %s",
+			p.PID, p.Version, p.Socket, p.Tunnels, p.Idle))
+	}
+	return strings.Join(lines, "\n"), nil
+}
+
+func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
+	template, err := podspec.LoadCluster(ctx, d.cluster.Client)
+	switch {
+	case apierrors.IsForbidden(err):
+		return "", skipped("you may not read the cluster's template, so the webhook adds it to your pods")
+	case err != nil:
+		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s",
+			err, podspec.DefaultTemplate, kube.SystemNamespace)
+	case template.Source == "":
+		return "the cluster has no template", nil
+	case len(template.Warnings) > 0:
+		return "", warning(strings.Join(template.Warnings, "\n"))
+	}
+	return fmt.Sprintf("%s, with %d rewrite rule(env)", template.Source, len(template.Rewrites())), nil
+}
+
+func (d *doctor) workloads(ctx context.Context) (string, error) {
+	refusals, err := d.cluster.Inventory().Refusals(ctx, inventory.Scope{Namespace: d.cluster.Namespace})
+	if err != nil || len(refusals) == 0 {
+		return "no workload that you may list has rejected pods", err
+	}
+	var lines []string
+	for _, refusal := range refusals {
+		lines = append(lines, refusal.Error())
+	}
+	return "", warning(strings.Join(lines, "\n"))
+}
+
+func (d *doctor) rights(ctx context.Context) (string, error) {
+	wanted := []string{
+		"create pods", "get pods", "list pods", "watch pods", "delete pods",
+		"get pods/portforward", "create pods/portforward",
+	}
+	if d.runtime.Config.Settings.Service {
+		wanted = append(wanted, "get services", "create services")
+	}
+	var missing []string
+	for _, right := range wanted {
+		allowed, err := d.hasRight(ctx, right)
+		if err != nil {
+			return "", err
+		}
+		if !allowed {
+			missing = append(missing, right)
+		}
+	}
+	if len(missing) > 0 {
+		return "", fmt.Errorf("you may not: %s\n"+
+			"ask for: kubectl create rolebinding fnrunner --clusterrole fnrunner-user --user YOU -n %s",
+			strings.Join(missing, ", "), d.cluster.Namespace)
+	}
+	return "you may create, call and delete pods", nil
+}
+
+// hasRight takes "VERB RESOURCE[/SUBRESOURCE]".
+func (d *doctor) hasRight(ctx context.Context, right string) (bool, error) {
+	verb, resource, _ := strings.Cut(right, " ")
+	resource, subresource, _ := strings.Cut(resource, "/")
+	review := new(authorizationv1.SelfSubjectAccessReview)
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Namespace:   d.cluster.Namespace,
+		Verb:        verb,
+		Resource:    resource,
+		Subresource: subresource,
+	}
+	review, err := d.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	if err != nil {
+		return false, err
+	}
+	return review.Status.Allowed, nil
+}
+
+// explainUnread is for a part of the installation that could not be read.
+func explainUnread(err error) error {
+	switch {
+	case apierrors.IsForbidden(err):
+		return skipped("you may not read it; the admission check covers it")
+	case apierrors.IsNotFound(err):
+		return errors.New("it is not installed; run `kubectl fnrunner install --registry REPO`, or pass --wrapper-image")
+	default:
+		return err
+	}
+}
+
+func (d *doctor) webhook(ctx context.Context) (string, error) {
+	deployment, err := d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
+	if err != nil {
+		return "", explainUnread(err)
+	}
+	available := deployment.Status.AvailableReplicas
+	detail := fmt.Sprintf("%d of %d replicas are available", available, *deployment.Spec.Replicas)
+	if available > 0 {
+		if record, err := install.RecordOf(deployment); err == nil {
+			detail += "\ninstalled with " + record.String()
+		}
+		return detail, nil
+	}
+	selector := metav1.FormatLabelSelector(deployment.Spec.Selector)
+	pods, err := d.cluster.Client.Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err == nil && len(pods.Items) > 0 {
+		detail = strings.TrimSuffix(detail+": "+podstate.Diagnose(&pods.Items[0]).Cause, ": ")
+	}
+	return "", fmt.Errorf("%s; see `kubectl get pods -n %s`, or run `kubectl fnrunner install` again",
+		detail, kube.SystemNamespace)
+}
+
+func (d *doctor) certificate(ctx context.Context) (string, error) {
+	configs := d.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	config, err := configs.Get(ctx, install.WebhookName, metav1.GetOptions{})
+	if err != nil {
+		return "", explainUnread(err)
+	}
+	var expiry time.Time
+	for _, webhook := range config.Webhooks {
+		expiry = lastExpiry(webhook.ClientConfig.CABundle)
+		if expiry.Before(time.Now()) {
+			return "", fmt.Errorf("the caBundle of %s has no valid certificate; "+
+				"a running webhook renews it, so see `kubectl logs -n %s deployment/%s`",
+				webhook.Name, kube.SystemNamespace, install.WebhookName)
+		}
+	}
+	return "the caBundle is valid until " + expiry.Format(time.DateOnly), nil
+}
+
+// lastExpiry is zero for a bundle that cannot be read.
+func lastExpiry(bundle []byte) time.Time {
+	certs, err := certutil.ParseCertsPEM(bundle)
+	if err != nil {
+		return time.Time{}
+	}
+	return slices.MaxFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+}

@@ -1,0 +1,40 @@
+package functions
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+// displayFlags say how much a command prints to stderr.
+type displayFlags struct{ quiet, verbose bool }
+
+func (f *displayFlags) add(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "Print only findings, warnings and failures")
+	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "Also print each step's pod and digest, and where the time went")
+	cmd.MarkFlagsMutuallyExclusive("quiet", "verbose")
+}
+
+func (f *displayFlags) display(c *cli.Console) pipeline.Display {
+	return pipeline.Display{Quiet: f.quiet, Verbose: f.verbose, LiveStderr: c.IsTerminal()}
+}
+
+// A stopwatch splits a command's time into phases.
+type stopwatch struct {
+	last   time.Time
+	phases []string
+}
+
+func startStopwatch() *stopwatch { return &stopwatch{last: time.Now()} }
+
+func (w *stopwatch) lap(phase string) {
+	w.phases = append(w.phases, fmt.Sprint(time.Since(w.last).Round(100*time.Microsecond), " ", phase))
+	w.last = time.Now()
+}
+
+func (w *stopwatch) String() string { return "Time: " + strings.Join(w.phases, ", ") }

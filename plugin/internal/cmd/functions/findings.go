@@ -1,0 +1,153 @@
+package functions
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/sarif"
+)
+
+// The rules of the findings that are no function's.
+const (
+	driftRule   = "fnrunner/drift"
+	failureRule = "fnrunner/failure"
+)
+
+// stdinName stands for standard input where a file's name is due.
+const stdinName = "stdin"
+
+// homeOf returns the file for the findings of an eval that have no other. The tree is nil if none was read.
+func homeOf(source string, tree *krm.Tree) string {
+	if source == "-" {
+		return stdinName
+	}
+	if tree == nil || len(tree.Resources) == 0 {
+		return source
+	}
+	at := slices.IndexFunc(tree.Resources, func(r *krm.Resource) bool { return r.File() == krm.Kptfile })
+	return tree.Show(tree.Resources[max(at, 0)].File())
+}
+
+// findingsOf returns the findings of one package. Each has a file, since GitHub refuses a log in which one has none.
+func findingsOf(reports []pipeline.Report, failure error, home string) []sarif.Finding {
+	var findings []sarif.Finding
+	for _, report := range reports {
+		findings = append(findings, stepFindings(report, cmp.Or(report.Step, krm.Location{Path: home}))...)
+	}
+	isExplained := slices.ContainsFunc(reports, pipeline.Report.Failed) && !errors.Is(failure, pipeline.ErrEmptied)
+	if failure == nil || isExplained {
+		return findings
+	}
+	faults := krm.FileErrors(failure)
+	for _, fault := range faults {
+		findings = append(findings, newFinding(failureRule, sarif.Error, cli.Explain(fault.Err).Error(), fault.Location))
+	}
+	if len(faults) == 0 {
+		findings = append(findings, newFinding(failureRule, sarif.Error, cli.Explain(failure).Error(), krm.Location{Path: home}))
+	}
+	return findings
+}
+
+func stepFindings(report pipeline.Report, step krm.Location) []sarif.Finding {
+	repository, _, _ := image.Split(report.Image)
+	rule := cmp.Or(report.Name, repository, report.Exec)
+	var findings []sarif.Finding
+	for _, result := range report.Results {
+		_, text, _ := strings.Cut(result.String(), "]")
+		findings = append(findings, newFinding(rule, levelOf(result), strings.TrimLeft(text, " :"), cmp.Or(result.Location, step)))
+	}
+	hasError := slices.ContainsFunc(report.Results, krm.Result.IsError)
+	if report.ExecutionError != "" || (report.ExitCode != 0 && !hasError) {
+		cause := cmp.Or(report.ExecutionError, fmt.Sprintf("the function exited with code %d", report.ExitCode))
+		findings = append(findings, newFinding(rule, sarif.Error, strings.TrimSpace(cause+"\n"+report.Stderr), step))
+	}
+	return findings
+}
+
+func levelOf(result krm.Result) sarif.Level {
+	switch {
+	case result.IsError():
+		return sarif.Error
+	case result.IsFinding():
+		return sarif.Warning
+	}
+	return sarif.Note
+}
+
+func driftFinding(path string, change atomicwrite.Change) sarif.Finding {
+	verb := "change"
+	if change.Before == nil {
+		verb = "create"
+	} else if change.After == nil {
+		verb = "delete"
+	}
+	message := fmt.Sprintf("the functions would %s this file; run the command without --diff, and commit the result", verb)
+	return newFinding(driftRule, sarif.Warning, message, krm.Location{Path: path, Line: firstChangedLine(change)})
+}
+
+func newFinding(rule string, level sarif.Level, message string, location krm.Location) sarif.Finding {
+	message = plaintext.Escape(cmp.Or(message, "the function gave no message"))
+	return sarif.Finding{Rule: rule, Level: level, Message: message, Path: location.Path, Line: location.Line}
+}
+
+// fromRepositoryRoot gives each finding the path that a code host knows its file by.
+func fromRepositoryRoot(findings []sarif.Finding) []sarif.Finding {
+	findings = slices.Clone(findings)
+	paths := map[string]string{stdinName: stdinName}
+	for i, finding := range findings {
+		if paths[finding.Path] == "" {
+			paths[finding.Path] = repositoryPath(finding.Path)
+		}
+		findings[i].Path = paths[finding.Path]
+	}
+	return findings
+}
+
+// repositoryPath prefers the working directory's repository, to which a submodule's files belong as well.
+// Outside any repository the path is from the working directory, or else absolute.
+func repositoryPath(path string) string {
+	path = resolveDirs(path)
+	cwd := cli.RealPath(".")
+	for _, root := range []string{repositoryOf(cwd), repositoryOf(filepath.Dir(path)), cwd} {
+		if rel, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(rel) {
+			return rel
+		}
+	}
+	return path
+}
+
+// resolveDirs returns an absolute path, with the links of its directories resolved as far as those exist.
+func resolveDirs(path string) string {
+	path, _ = filepath.Abs(path)
+	dir := filepath.Dir(path)
+	if dir == path {
+		return path
+	}
+	resolved := cli.RealPath(dir)
+	if resolved == "" {
+		resolved = resolveDirs(dir)
+	}
+	return filepath.Join(resolved, filepath.Base(path))
+}
+
+// repositoryOf returns the root of the git checkout that holds a directory, or "".
+func repositoryOf(dir string) string {
+	if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+		return dir
+	}
+	if filepath.Dir(dir) == dir {
+		return ""
+	}
+	return repositoryOf(filepath.Dir(dir))
+}

@@ -1,0 +1,43 @@
+package functions
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+// guardFlags say which results of functions that exit with 0 are refused.
+type guardFlags struct {
+	failOn     pipeline.FailOn
+	allowEmpty bool
+}
+
+func (f *guardFlags) add(cmd *cobra.Command) {
+	f.failOn = pipeline.FailOnError
+	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings.Var((*failOnValue)(&f.failOn), "fail-on",
+		"Fail a step that exits with 0 for a result of this `SEVERITY` or above: error, warning or none")
+	cli.AddSettings(cmd.Flags(), settings)
+	cli.CompleteWords(cmd, "fail-on", "error", "warning", "none")
+	cmd.Flags().BoolVar(&f.allowEmpty, "allow-empty", false, "Accept a result that has no resources, or has lost its Kptfile")
+}
+
+// failOnValue is a pflag.Value.
+type failOnValue pipeline.FailOn
+
+func (v *failOnValue) String() string { return string(*v) }
+func (*failOnValue) Type() string     { return "string" }
+
+func (v *failOnValue) Set(text string) error {
+	known := []pipeline.FailOn{pipeline.FailOnError, pipeline.FailOnWarning, pipeline.FailOnNone}
+	if !slices.Contains(known, pipeline.FailOn(text)) {
+		return errors.New("it must be error, warning or none")
+	}
+	*v = failOnValue(text)
+	return nil
+}

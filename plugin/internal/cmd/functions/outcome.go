@@ -1,0 +1,79 @@
+package functions
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/sarif"
+)
+
+// An outcome collects what one run of eval or render did, over all of its packages.
+type outcome struct {
+	*outputFlags
+	env *cli.Env
+	// reports and findings are kept only for the flags that need them.
+	reports  []pipeline.Report
+	findings []sarif.Finding
+	// changedFiles counts those that were written or, with --diff, would be.
+	changedFiles int
+}
+
+// addReports also takes the error of the package that they belong to, and the file for findings that have no other.
+func (o *outcome) addReports(reports []pipeline.Report, failure error, home string) {
+	if o.resultsDir != "" {
+		o.reports = append(o.reports, reports...)
+	}
+	if o.sarif != "" {
+		o.findings = append(o.findings, findingsOf(reports, failure, home)...)
+	}
+}
+
+func (o *outcome) addDrift(path string, change atomicwrite.Change) {
+	if o.sarif != "" {
+		o.findings = append(o.findings, driftFinding(path, change))
+	}
+}
+
+// finish writes the results, and returns the run's failure or the exit status that its changes call for.
+func (o *outcome) finish(ctx context.Context, failure error, lead string) error {
+	if failure == nil && o.diff && o.changedFiles == 0 && !o.display.quiet {
+		fmt.Fprintln(o.env.ErrOut, "Nothing would change.")
+	}
+	err := pipeline.JoinFailures(failure, o.writeResults(ctx, failure != nil, lead), o.writeSARIF(ctx))
+	switch {
+	case err != nil || o.changedFiles == 0:
+		return err
+	case o.detailedExitCode:
+		return cli.ExitStatus(2)
+	case o.exitCode:
+		return cli.ExitStatus(1)
+	}
+	return nil
+}
+
+func (o *outcome) writeResults(ctx context.Context, failed bool, lead string) error {
+	if o.resultsDir == "" {
+		return nil
+	}
+	name, err := pipeline.WriteResults(ctx, o.resultsDir, o.reports, failed)
+	if err == nil && !o.display.quiet {
+		fmt.Fprintf(o.env.ErrOut, "%sFor complete results, see %s\n", lead, name)
+	}
+	return err
+}
+
+func (o *outcome) writeSARIF(ctx context.Context) error {
+	if o.sarif == "" {
+		return nil
+	}
+	text, err := sarif.Encode(version.Version, fromRepositoryRoot(o.findings))
+	if err != nil {
+		return err
+	}
+	// The findings of a run that was interrupted are written too.
+	return cli.FlagError("sarif", atomicwrite.WriteFile(context.WithoutCancel(ctx), o.sarif, text))
+}

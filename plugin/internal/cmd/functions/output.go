@@ -1,0 +1,182 @@
+package functions
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+const (
+	toStdout = "stdout"
+	toUnwrap = "unwrap"
+
+	// The values of --diff-paths.
+	fromPackage = "package"
+	fromCwd     = "cwd"
+)
+
+// outputFlags say where eval and render put what they made.
+type outputFlags struct {
+	output     string
+	dropLocal  bool
+	resultsDir string
+	sarif      string
+	display    displayFlags
+
+	diff             bool
+	diffPaths        string
+	watch            bool
+	exitCode         bool
+	detailedExitCode bool
+}
+
+func (f *outputFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&f.output, "output", "o", "",
+		"Do not change the source; write to `WHERE`: stdout (a ResourceList), unwrap (plain YAML) or a new directory")
+	flags.BoolVar(&f.dropLocal, "drop-local-config", false,
+		"With -o, leave out what is not for a cluster: Kptfiles, kustomizations and local config")
+	flags.StringVar(&f.resultsDir, "results-dir", "", "Write the functions' results to `DIR`/results.yaml")
+	flags.BoolVar(&f.diff, "diff", false, "Print what would change, and write nothing")
+	flags.BoolVar(&f.exitCode, "exit-code", false, "With --diff, exit with 1 if something would change")
+	flags.BoolVar(&f.detailedExitCode, "detailed-exit-code", false,
+		"With --diff, exit with 0 if nothing would change, 1 for an error, and 2 if something would change")
+	flags.StringVar(&f.diffPaths, "diff-paths", "",
+		"Where the diff's paths start (`BASE`): package, or cwd for git apply (default: package for one, cwd for several)")
+	flags.StringVar(&f.sarif, "sarif", "", "Write the findings, and with --diff the drift, to `FILE` as SARIF 2.1.0")
+	f.display.add(cmd)
+	cmd.MarkFlagsMutuallyExclusive("exit-code", "detailed-exit-code")
+	cli.CompleteWords(cmd, "diff-paths", fromPackage, fromCwd)
+	flags.BoolVar(&f.watch, "watch", false, "Print the diff again whenever the package or the script changes")
+	// kpt takes this one and no longer heeds it.
+	flags.Bool("truncate-output", false, "")
+	_ = flags.MarkHidden("truncate-output")
+}
+
+func (f *outputFlags) complete() { f.diff = f.diff || f.watch }
+
+// validate fails before anything runs if the output could not be written.
+func (f *outputFlags) validate() error {
+	var errs cli.Refusals
+	errs.If(f.diff && f.output != "", "--diff and --watch write nothing, so they cannot be used with -o")
+	errs.If(f.exitCode && (!f.diff || f.watch), "--exit-code needs --diff, and cannot be used with --watch")
+	errs.If(f.detailedExitCode && (!f.diff || f.watch), "--detailed-exit-code needs --diff, and cannot be used with --watch")
+	errs.If(!slices.Contains([]string{"", fromPackage, fromCwd}, f.diffPaths), "--diff-paths: %q must be package or cwd", f.diffPaths)
+	errs.If(f.dropLocal && f.output == "", "--drop-local-config needs -o, since nothing is dropped from the source")
+	if f.sarif != "" {
+		errs = append(errs, cli.FlagError("sarif", atomicwrite.CheckFile(f.sarif)))
+	}
+	switch f.output {
+	case "", toStdout, toUnwrap:
+	case "yaml", "json", "-":
+		errs = append(errs,
+			fmt.Errorf("-o %s would name a directory; write -o unwrap or -o stdout, or ./%[1]s if you mean it", f.output))
+	default:
+		errs = append(errs, atomicwrite.CheckNewDir(f.output))
+	}
+	if f.resultsDir != "" {
+		errs = append(errs, cli.FlagError("results-dir", atomicwrite.CheckFile(pipeline.ResultsFile(f.resultsDir))))
+	}
+	return errs.Err()
+}
+
+// reportFiles returns the files that --results-dir and --sarif name.
+func (f *outputFlags) reportFiles() []string {
+	var files []string
+	if f.resultsDir != "" {
+		files = append(files, pipeline.ResultsFile(f.resultsDir))
+	}
+	if f.sarif != "" {
+		files = append(files, f.sarif)
+	}
+	return files
+}
+
+// inPlace reports whether the source is to be changed.
+func (f *outputFlags) inPlace() bool { return f.output == "" && !f.diff }
+
+// write puts the resources where -o says, or back into their tree, which is nil for stdin.
+func (o *outcome) write(ctx context.Context, tree *krm.Tree, resources []*krm.Resource) error {
+	if o.output == "" && tree != nil {
+		return o.writeBack(ctx, tree, resources, true)
+	}
+	resources = o.forOutput(resources)
+	var text []byte
+	var err error
+	switch o.output {
+	case "", toStdout:
+		text, err = krm.Wrap(resources, nil)
+	case toUnwrap:
+		text, err = krm.Unwrap(resources)
+	default:
+		return krm.WriteDir(ctx, o.output, resources, tree)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = o.env.Out.Write(text)
+	return err
+}
+
+func (f *outputFlags) forOutput(resources []*krm.Resource) []*krm.Resource {
+	return slices.DeleteFunc(slices.Clone(resources), func(r *krm.Resource) bool {
+		return r.Ignored || (f.dropLocal && r.IsLocalConfig())
+	})
+}
+
+func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*krm.Resource, prune bool) error {
+	changes, err := tree.Plan(resources, prune)
+	if err != nil {
+		return err
+	}
+	o.changedFiles += len(changes)
+	if !o.diff {
+		return o.apply(ctx, tree, changes)
+	}
+	for _, change := range changes {
+		name := change.Path
+		if o.diffPaths == fromCwd {
+			name = filepath.ToSlash(fromWorkingDir(tree.Abs(change.Path)))
+		}
+		o.addDrift(tree.Abs(change.Path), change)
+		if err := printDiff(o.env.Out, name, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// apply names each file that it deletes, even under --quiet.
+func (o *outcome) apply(ctx context.Context, tree *krm.Tree, changes []atomicwrite.Change) error {
+	if err := tree.Apply(ctx, changes); err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if change.After == nil {
+			fmt.Fprintln(o.env.ErrOut, "Deleted", tree.Show(change.Path))
+		}
+	}
+	return nil
+}
+
+func (o *outcome) diffStream(before, after []*krm.Resource) error {
+	old, oldErr := krm.Unwrap(before)
+	next, err := krm.Unwrap(after)
+	if err := errors.Join(oldErr, err); err != nil || bytes.Equal(old, next) {
+		return err
+	}
+	change := atomicwrite.Change{Before: old, After: next}
+	o.changedFiles++
+	o.addDrift(stdinName, change)
+	return printDiff(o.env.Out, stdinName, change)
+}

@@ -1,0 +1,138 @@
+package functions
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
+)
+
+// maxRootsInFlight bounds the trees in memory.
+const maxRootsInFlight = 12
+
+// A rootInFlight is being rendered, and is heard once those before it have been written.
+type rootInFlight struct {
+	progress pipeline.Relay
+	done     chan renderedRoot
+}
+
+// renderRoots renders side by side and writes in order, so that the result is that of one by one.
+func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *steps.Runtime) error {
+	roots, err := steps.FindRoots(o.dirs, o.recursive)
+	if err != nil {
+		out.addReports(nil, err, o.dirs[0])
+		return err
+	}
+	output := &rootsOutput{outcome: out, roots: roots}
+	if err := output.check(); err != nil {
+		return err
+	}
+	o.out.diffPaths = cmp.Or(o.out.diffPaths, fromCwd)
+
+	rendering, cancel := context.WithCancel(ctx)
+	var all sync.WaitGroup
+	defer all.Wait()
+	defer cancel()
+	queue := make(chan *rootInFlight, maxRootsInFlight-1)
+	all.Go(func() {
+		defer close(queue)
+		for _, dir := range roots {
+			next := &rootInFlight{done: make(chan renderedRoot, 1)}
+			select {
+			case queue <- next:
+				all.Go(func() { next.done <- o.render(rendering, runtime, dir, &next.progress) })
+			case <-rendering.Done():
+				return
+			}
+		}
+	})
+
+	var sum summary
+	var failure error
+	for next := range queue {
+		next.progress.GoLive(out.env.ErrOut)
+		root := <-next.done
+		changedBefore := out.changedFiles
+		err := o.commit(ctx, out, root, func() error { return output.write(ctx, root) })
+		sum.add(root, err, out.changedFiles-changedBefore)
+		if err == nil {
+			continue
+		}
+		if ctx.Err() != nil {
+			return err
+		}
+		failure = pipeline.ErrReported
+		if !errors.Is(err, pipeline.ErrReported) {
+			fmt.Fprintf(out.env.ErrOut, "error: package %s: %v\n", root.dir, cli.Explain(err))
+		}
+		if !o.keepGoing {
+			fmt.Fprintf(out.env.ErrOut, "Stopped at %s, package %d of %d; --keep-going renders the rest.\n",
+				root.dir, sum.total(), len(roots))
+			return failure
+		}
+	}
+	if o.keepGoing {
+		failure = sum.printAfter(out, failure)
+	}
+	return cmp.Or(failure, context.Cause(ctx), output.flush(failure == nil && ctx.Err() == nil))
+}
+
+// A rootsOutput is -o for several roots.
+type rootsOutput struct {
+	*outcome
+	roots []string
+	// held is for stdout, which gets all or nothing: a part, piped to kubectl apply --prune, would delete the rest.
+	held bytes.Buffer
+}
+
+func (r *rootsOutput) check() error {
+	if r.output == toStdout && len(r.roots) > 1 {
+		return errors.New("-o stdout writes one package's ResourceList; for several use -o unwrap or -o DIR")
+	}
+	if r.output == "" || r.output == toStdout || r.output == toUnwrap {
+		return nil
+	}
+	for _, root := range r.roots {
+		if path := cli.RealPath(root); path != "" && !filepath.IsLocal(fromWorkingDir(path)) {
+			return fmt.Errorf("-o DIR puts each package at its path from the working directory, and %s lies outside that", root)
+		}
+	}
+	return nil
+}
+
+func (r *rootsOutput) write(ctx context.Context, root renderedRoot) error {
+	resources := r.forOutput(root.result.Resources)
+	switch r.output {
+	case toStdout:
+		return r.outcome.write(ctx, root.tree, resources)
+	case toUnwrap:
+		text, err := krm.Unwrap(resources)
+		if r.held.Len() > 0 && len(text) > 0 {
+			r.held.WriteString("---\n")
+		}
+		r.held.Write(text)
+		return err
+	}
+	dir := filepath.Join(r.output, fromWorkingDir(root.tree.Path))
+	if err := os.MkdirAll(filepath.Dir(dir), 0o777); err != nil {
+		return err
+	}
+	return krm.WriteDir(ctx, dir, resources, root.tree)
+}
+
+func (r *rootsOutput) flush(isComplete bool) error {
+	if !isComplete || r.held.Len() == 0 {
+		return nil
+	}
+	_, err := r.held.WriteTo(r.env.Out)
+	return err
+}

@@ -1,0 +1,52 @@
+package functions
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+// A summary is the last word of --keep-going.
+type summary struct {
+	passed  int
+	changed []string
+	failed  []string
+}
+
+func (s *summary) add(root renderedRoot, err error, changedFiles int) {
+	failedSteps := 0
+	for _, report := range root.result.Reports {
+		if report.Failed() {
+			failedSteps++
+		}
+	}
+	switch {
+	case failedSteps > 0:
+		s.failed = append(s.failed, fmt.Sprintf("[FAIL] %s: %d step(s) failed\n", root.dir, failedSteps))
+	case err != nil:
+		s.failed = append(s.failed, fmt.Sprintf("[FAIL] %s: it could not be rendered\n", root.dir))
+	case changedFiles > 0:
+		s.changed = append(s.changed, fmt.Sprintf("[CHANGED] %s: %d file(s)\n", root.dir, changedFiles))
+	default:
+		s.passed++
+	}
+}
+
+func (s *summary) total() int { return s.passed + len(s.changed) + len(s.failed) }
+
+// printAfter prints an error that is still due first, so that the summary comes last.
+func (s *summary) printAfter(out *outcome, err error) error {
+	if err != nil && !errors.Is(err, pipeline.ErrReported) {
+		fmt.Fprintln(out.env.ErrOut, "error:", cli.Explain(err))
+		err = pipeline.ErrReported
+	}
+	if out.display.quiet && s.passed == s.total() {
+		return err
+	}
+	fmt.Fprintf(out.env.ErrOut, "\n%s%sSummary: %d passed, %d changed, %d failed.\n",
+		strings.Join(s.changed, ""), strings.Join(s.failed, ""), s.passed, len(s.changed), len(s.failed))
+	return err
+}

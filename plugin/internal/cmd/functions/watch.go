@@ -1,0 +1,113 @@
+package functions
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
+)
+
+// A watcher runs a command again after each change to its files.
+// It polls, which sees every editor's way of saving on every file system.
+type watcher struct {
+	env   *cli.Env
+	flags *steps.Flags
+	// outputs are the files that each run writes.
+	outputs []string
+}
+
+// watch goes on until ctx ends. Beside the inputs, it follows the files that the flags name.
+func (w watcher) watch(ctx context.Context, inputs []string, run func(*steps.Runtime) error) {
+	settings, mounts := w.flags.Files()
+	inputs = append(inputs, settings...)
+	var ranOn, previous string
+	for ctx.Err() == nil {
+		begun := time.Now()
+		current := "files\n" + w.fingerprint(inputs, isInput) + w.fingerprint(mounts, isAnyFile)
+		// A state that two looks agree on is not half saved.
+		if current != ranOn && current == previous {
+			ranOn = current
+			w.runOnce(ctx, run)
+			continue
+		}
+		previous = current
+		select {
+		case <-ctx.Done():
+		case <-time.After(max(15*time.Millisecond, 10*time.Since(begun))):
+		}
+	}
+}
+
+// runOnce is a command of its own: it reads the mounts, the template and the tags anew.
+func (w watcher) runOnce(ctx context.Context, run func(*steps.Runtime) error) {
+	err := w.flags.Complete()
+	if err == nil {
+		err = withRuntime(w.env, w.flags, run)
+	}
+	if err != nil && !errors.Is(err, pipeline.ErrReported) && ctx.Err() == nil {
+		fmt.Fprintln(w.env.ErrOut, "error:", cli.Explain(err))
+	}
+	w.env.DeleteDisposablePods()
+	fmt.Fprintln(w.env.ErrOut, "Watching for changes; Ctrl-C ends it.")
+}
+
+func isInput(name string) bool { return krm.IsInput(name) || script.IsFile(name) }
+
+func isAnyFile(string) bool { return true }
+
+// ownFiles returns the outputs that exist, and the files that stdout and stderr go to.
+func (w watcher) ownFiles() []fs.FileInfo {
+	var own []fs.FileInfo
+	for _, name := range w.outputs {
+		if info, err := os.Stat(name); err == nil {
+			own = append(own, info)
+		}
+	}
+	for _, stream := range []*os.File{os.Stdout, os.Stderr} {
+		if info, err := stream.Stat(); err == nil {
+			own = append(own, info)
+		}
+	}
+	return own
+}
+
+// fingerprint describes the paths, and the files below them that matter, but for our own output.
+func (w watcher) fingerprint(paths []string, matters func(name string) bool) string {
+	own := w.ownFiles()
+	var state strings.Builder
+	for _, path := range paths {
+		if path == "" {
+			continue
+		}
+		root := cli.RealPath(path)
+		// What cannot be read is left to the run, which says why.
+		_ = filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() && entry.Name() == ".git" {
+				return filepath.SkipDir
+			}
+			if atomicwrite.IsLeftover(filepath.Base(name)) || (name != root && !matters(name)) {
+				return nil
+			}
+			info, err := os.Stat(name)
+			isOwn := func(other fs.FileInfo) bool { return os.SameFile(info, other) }
+			if err == nil && !info.IsDir() && !slices.ContainsFunc(own, isOwn) {
+				fmt.Fprintln(&state, name, info.Size(), info.Mode(), info.ModTime().UnixNano())
+			}
+			return nil
+		})
+	}
+	return state.String()
+}

@@ -1,0 +1,202 @@
+package pods
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// A checked is the verdict on one object of a file.
+type checked struct {
+	Source    string     `json:"source"`
+	Object    string     `json:"object"`
+	Contract  []verdict  `json:"contract,omitempty"`
+	Isolation *isolation `json:"isolation,omitempty"`
+	// Patch is for the pod, which for a workload is the one that it would create.
+	Patch []templating.Operation `json:"patch"`
+	// Error is set for a template that cannot be used.
+	Error string `json:"error,omitempty"`
+}
+
+type checkOptions struct {
+	files  []string
+	output string
+}
+
+func newCheck(env *cli.Env) *cobra.Command {
+	o := new(checkOptions)
+	cmd := &cobra.Command{
+		Use:   "check -f FILE",
+		Short: "Check pods, workloads and templates against the contract, with no cluster",
+		Long: `Check each point of the contract, and show the patch that the webhook would make.
+The exit status is 1 if a point is violated. No registry is contacted, so the patch
+has placeholders for what the webhook would look up.`,
+		Example: `  kubectl fnrunner check -f deployment.yaml -f template.yaml
+  kubectl kustomize overlays/prod | kubectl fnrunner check -f - -o json`,
+		Args: cobra.NoArgs,
+		RunE: env.RunE(o),
+	}
+	cmd.Flags().StringArrayVarP(&o.files, "filename", "f", nil, "The `FILE` to check, or - for stdin")
+	cmd.Flags().StringVarP(&o.output, "output", "o", "", "The `FORMAT`: json or yaml")
+	_ = cmd.MarkFlagRequired("filename")
+	cli.CompleteWords(cmd, "output", "json", "yaml")
+	return cmd
+}
+
+func (*checkOptions) Complete(*cobra.Command, []string) error { return nil }
+
+func (o *checkOptions) Validate() error {
+	if !slices.Contains([]string{"", "json", "yaml"}, o.output) {
+		return fmt.Errorf("-o: %q must be json or yaml", o.output)
+	}
+	return nil
+}
+
+func (o *checkOptions) Run(ctx context.Context, env *cli.Env) error {
+	var all []checked
+	for _, name := range o.files {
+		verdicts, err := checkFile(ctx, env, name)
+		if err != nil {
+			return err
+		}
+		all = append(all, verdicts...)
+	}
+	return printChecked(env, all, o.output)
+}
+
+func checkFile(ctx context.Context, env *cli.Env, name string) ([]checked, error) {
+	text, err := cli.ReadSmallFile(name)
+	if name == "-" {
+		name = "standard input"
+		text, err = env.ReadInput(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	objects, err := krm.ParseObjects(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	subjects, err := podspec.ReadSubjects(name, objects)
+	if err != nil {
+		return nil, err
+	}
+	var all []checked
+	for _, subject := range subjects {
+		env.Console.Warn(subject.Warnings...)
+		all = append(all, check(name, subject))
+	}
+	return all, nil
+}
+
+func check(source string, subject podspec.Subject) checked {
+	result := checked{Source: source, Object: subject.Name, Patch: []templating.Operation{}}
+	if subject.Err != nil {
+		result.Error = subject.Err.Error()
+		return result
+	}
+	findings := templating.Check(subject.Pod)
+	for i := range findings {
+		findings[i].Field = subject.Locate(findings[i].Field)
+	}
+	result.Contract = verdicts(findings, templating.Function(subject.Pod) != nil)
+	if len(findings.Violations()) > 0 {
+		return result
+	}
+	if err := result.preview(subject.Pod, len(findings) > 0); err != nil {
+		result.Error = err.Error()
+	}
+	return result
+}
+
+// preview has placeholders for what the webhook looks up, and nothing that depends on the cluster.
+func (c *checked) preview(pod *corev1.Pod, isIncomplete bool) error {
+	pod = pod.DeepCopy()
+	if !podspec.IsEvaluator(pod) { // a warning has said so
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, templating.EvaluatorLabel, "true")
+	}
+	completion := podspec.Complete(pod)
+	if err := completion.Isolate(); err != nil {
+		return err
+	}
+	if isIncomplete && podspec.GetsDefaults(pod) {
+		if err := completion.AddReadinessProbe(); err != nil {
+			return err
+		}
+	}
+	placeholder := image.Config{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}
+	ops, _, err := podspec.Patch(completion.Pod, podspec.Wrapper{Image: "<wrapper image>"}, placeholder)
+	c.Patch = slices.Concat(c.Patch, completion.Operations, ops)
+	c.Isolation = isolationOf(completion.Pod)
+	return err
+}
+
+func (c checked) isRefused() bool {
+	return c.Error != "" || slices.ContainsFunc(c.Contract, func(v verdict) bool { return v.Verdict == "violated" })
+}
+
+func printChecked(env *cli.Env, all []checked, format string) error {
+	if err := writeChecked(env, all, format); err != nil {
+		return err
+	}
+	failed := 0
+	for _, c := range all {
+		if c.isRefused() {
+			failed++
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d objects would be refused", failed, len(all))
+	}
+	return nil
+}
+
+func writeChecked(env *cli.Env, all []checked, format string) error {
+	switch format {
+	case "json":
+		encoder := json.NewEncoder(env.Out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(all)
+	case "yaml":
+		text, err := yaml.Marshal(all)
+		if err != nil {
+			return err
+		}
+		_, err = env.Out.Write(text)
+		return err
+	}
+	for _, c := range all {
+		c.print(env)
+	}
+	return nil
+}
+
+func (c checked) print(env *cli.Env) {
+	fmt.Fprintf(env.Out, "%s: %s\n", c.Source, c.Object)
+	if c.Error != "" {
+		fmt.Fprintf(env.Out, "  %s\n", c.Error)
+	}
+	printVerdicts(env.Out, c.Contract)
+	c.Isolation.print(env.Out, "  ")
+	if len(c.Patch) > 0 {
+		fmt.Fprintln(env.Out, "  The webhook's patch:")
+	}
+	for _, op := range c.Patch {
+		fmt.Fprintf(env.Out, "    %s %s %s\n", op.Op, op.Path, op.Value)
+	}
+}

@@ -1,0 +1,113 @@
+package pods
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+type deleteOptions struct {
+	scope     scopeFlags
+	all, wait bool
+	targets   []string
+	dryRun    cli.DryRunFlag
+}
+
+func newDelete(env *cli.Env) *cobra.Command {
+	o := new(deleteOptions)
+	cmd := &cobra.Command{
+		Use:   "delete (POD|IMAGE... | -l SELECTOR | --all)",
+		Short: "Delete evaluator pods, once their calls have finished",
+		Example: `  kubectl fnrunner delete set-namespace:v0.4.5
+  kubectl fnrunner delete --all -n ci`,
+		ValidArgsFunction: env.CompletePods,
+		RunE:              env.RunE(o),
+	}
+	o.scope.add(cmd)
+	cmd.Flags().BoolVar(&o.all, "all", false, "Delete every evaluator pod")
+	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the pods are gone")
+	o.dryRun.Add(cmd, "Only say what would be deleted")
+	return cmd
+}
+
+func (o *deleteOptions) Complete(_ *cobra.Command, args []string) error {
+	o.targets = args
+	return nil
+}
+
+func (o *deleteOptions) Validate() error {
+	if (len(o.targets) > 0 && o.all) || (len(o.targets) == 0 && !o.all && o.scope.selector == "") {
+		return errors.New("name pods or images, or give one of -l and --all")
+	}
+	return o.scope.validate()
+}
+
+func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
+	c, err := o.scope.connect(env)
+	if err != nil {
+		return err
+	}
+	pods, err := o.choose(ctx, c)
+	if err != nil {
+		return err
+	}
+	if len(pods) == 0 {
+		fmt.Fprintf(env.ErrOut, "No evaluator pods found%s.\n", c.within())
+	}
+	var errs []error
+	for _, pod := range pods {
+		errs = append(errs, retire(ctx, env, c, pod, "", o.dryRun.IsOn()))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	if !o.wait || o.dryRun.IsOn() {
+		return nil
+	}
+	return c.Inventory().AwaitDeletion(ctx, pods)
+}
+
+// choose reports every target that names no evaluator.
+func (o *deleteOptions) choose(ctx context.Context, c scope) ([]*corev1.Pod, error) {
+	if len(o.targets) == 0 {
+		return c.evaluators(ctx)
+	}
+	var pods []*corev1.Pod
+	var errs []error
+	for _, target := range o.targets {
+		if name, ok := workload.ParseName(target); ok && name.Kind != workload.Pod {
+			errs = append(errs, fmt.Errorf("%s is not a pod; to remove it and its pods, use `kubectl delete %[1]s`", name))
+			continue
+		}
+		found, err := c.findEvaluators(ctx, target)
+		errs = append(errs, err)
+		for _, pod := range found {
+			if !slices.ContainsFunc(pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
+				pods = append(pods, pod)
+			}
+		}
+	}
+	return pods, errors.Join(errs...)
+}
+
+func retire(ctx context.Context, env *cli.Env, c scope, pod *corev1.Pod, reason string, dryRun bool) error {
+	if dryRun {
+		reason += " (dry run)"
+	} else if err := pool.Retire(ctx, c.Client, pod); err != nil {
+		return err
+	}
+	if pod.Namespace != c.Namespace {
+		reason = " from " + pod.Namespace + reason
+	}
+	fmt.Fprintf(env.Out, "pod/%s deleted%s\n", pod.Name, reason)
+	return nil
+}

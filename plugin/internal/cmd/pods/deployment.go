@@ -1,0 +1,108 @@
+package pods
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"encoding/json"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
+)
+
+func (o *createOptions) createDeployments(
+	ctx context.Context, env *cli.Env, rt *steps.Runtime, functions []function,
+) ([]runtime.Object, error) {
+	var objects []runtime.Object
+	for _, function := range functions {
+		deployment, service := function.Spec.Deployment(int32(o.replicas), function.Script.ID())
+		if err := fillTemplate(ctx, rt, &deployment.Spec.Template); err != nil {
+			return nil, err
+		}
+		deployment.Namespace = *env.Flags.Namespace
+		objects = append(objects, deployment)
+		if service != nil {
+			service.Namespace = *env.Flags.Namespace
+			objects = append(objects, service)
+		}
+	}
+	if o.dryRun.Mode == cli.OnClient {
+		return objects, nil
+	}
+	if err := o.apply(ctx, env, objects); err != nil {
+		return nil, err
+	}
+	return objects, nil
+}
+
+// fillTemplate fills in the contract, unless that is left to the webhook.
+func fillTemplate(ctx context.Context, rt *steps.Runtime, template *corev1.PodTemplateSpec) error {
+	if rt.Config.Settings.WrapperImage == "" {
+		return nil
+	}
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	filled, err := pool.Fill(ctx, rt.Registry, pod, podspec.Wrapper{Image: rt.Config.Settings.WrapperImage}, nil)
+	if err != nil {
+		return err
+	}
+	template.ObjectMeta = filled.ObjectMeta
+	template.Spec = filled.Spec
+	return nil
+}
+
+// apply returns when every Deployment has rolled out.
+func (o *createOptions) apply(ctx context.Context, env *cli.Env, objects []runtime.Object) error {
+	c, err := env.Connect()
+	if err != nil {
+		return err
+	}
+	options := metav1.PatchOptions{FieldManager: "fnrunner", Force: new(true)}
+	if o.dryRun.IsOn() {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	var rollouts []string
+	for _, object := range objects {
+		body, err := json.Marshal(object)
+		if err != nil {
+			return err
+		}
+		switch object := object.(type) {
+		case *appsv1.Deployment:
+			_, err = c.Client.Apps.Deployments(c.Namespace).Patch(ctx, object.Name, types.ApplyPatchType, body, options)
+			rollouts = append(rollouts, object.Name)
+		case *corev1.Service:
+			_, err = c.Client.Services(c.Namespace).Patch(ctx, object.Name, types.ApplyPatchType, body, options)
+		}
+		if err != nil {
+			return kube.Explain(err)
+		}
+	}
+	if o.dryRun.IsOn() {
+		return nil
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, o.functions.Pods.ReadyTimeout)
+	defer cancel()
+	for _, name := range rollouts {
+		err := workload.Client{Client: c.Client}.AwaitRollout(ctx, c.Namespace, name)
+		if errors.Is(err, workload.ErrNotRolledOut) {
+			return cli.FlagError("pod-ready-timeout", err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

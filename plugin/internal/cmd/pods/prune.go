@@ -1,0 +1,117 @@
+package pods
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+type pruneOptions struct {
+	scope  scopeFlags
+	dryRun cli.DryRunFlag
+	idle   bool
+	node   string
+}
+
+func newPrune(env *cli.Env) *cobra.Command {
+	o := new(pruneOptions)
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Delete fnrunner's finished, broken, abandoned and outdated pods",
+		Long: `Delete the pods that fnrunner created and that are finished, broken, abandoned before
+they ever started, or made from a template in the cluster that has changed since.
+Calls under way are finished first.`,
+		Example: `  kubectl fnrunner prune -A --dry-run
+
+  # Before draining a node
+  kubectl fnrunner prune -A --idle --node worker-3`,
+		Args: cobra.NoArgs,
+		RunE: env.RunE(o),
+	}
+	o.scope.add(cmd)
+	cmd.Flags().BoolVar(&o.idle, "idle", false, "Also delete healthy pods that are not serving a call")
+	cmd.Flags().StringVar(&o.node, "node", "", "Only the pods on the node `NAME`")
+	o.dryRun.Add(cmd, "Only say what would be deleted")
+	return cmd
+}
+
+func (*pruneOptions) Complete(*cobra.Command, []string) error { return nil }
+
+func (o *pruneOptions) Validate() error { return o.scope.validate() }
+
+func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
+	c, err := o.scope.connect(env)
+	if err != nil {
+		return err
+	}
+	pods, err := c.evaluators(ctx)
+	if err != nil {
+		return err
+	}
+	templates := &podspec.TemplateChecker{Client: c.Client}
+	var outcomes []error
+	for _, pod := range pods {
+		if o.node != "" && pod.Spec.NodeName != o.node {
+			continue
+		}
+		reason, err := reasonToPrune(ctx, pod, templates)
+		if reason == "" && o.idle {
+			var idleErr error
+			reason, idleErr = idleReason(ctx, c, pod)
+			err = errors.Join(err, idleErr)
+		}
+		if err != nil {
+			env.Console.Warn(cli.Explain(err).Error())
+		}
+		if reason != "" {
+			outcomes = append(outcomes, retire(ctx, env, c, pod, " ("+reason+")", o.dryRun.IsOn()))
+		}
+	}
+	if len(outcomes) == 0 {
+		fmt.Fprintf(env.ErrOut, "Nothing to prune%s.\n", c.within())
+	}
+	return errors.Join(outcomes...)
+}
+
+// reasonToPrune is "" for a pod that should stay.
+func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *podspec.TemplateChecker) (string, error) {
+	stage := podstate.Diagnose(pod).Stage
+	switch {
+	case !podspec.IsOurs(pod) || stage == podstate.Terminating:
+		return "", nil
+	case stage == podstate.Finished || stage == podstate.Broken:
+		return strings.ToLower(stage.String()), nil
+	case pool.IsAbandoned(pod, pool.DefaultReadyTimeout, time.Now()):
+		return "never started", nil
+	}
+	isOutdated, err := templates.IsOutdated(ctx, pod)
+	if err != nil || !isOutdated {
+		return "", err
+	}
+	return "outdated", nil
+}
+
+// idleReason leaves a pod that is still starting, since a call is waiting for it.
+func idleReason(ctx context.Context, c scope, pod *corev1.Pod) (string, error) {
+	if !podspec.IsOurs(pod) || !podstate.IsRunning(pod) || pod.DeletionTimestamp != nil {
+		return "", nil
+	}
+	status, err := c.Inventory().Probe(ctx, pod)
+	if err != nil {
+		return "", fmt.Errorf("cannot tell whether pod %s is idle, so it stays: %w", pod.Name, err)
+	}
+	if status.GetCallsActive() > 0 {
+		return "", nil
+	}
+	return "idle", nil
+}

@@ -1,0 +1,111 @@
+// Package steps runs the steps of a pipeline as the flags say: as local commands, in pods, or through a runner.
+package steps
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
+)
+
+// Flags are all the flags that say how functions run.
+type Flags struct {
+	Pods  PodFlags
+	Calls CallFlags
+	// The commands set these. SpellLatest has a missing tag written out, as kpt's render does.
+	SpellLatest bool
+	// Repeats is set for a command that runs again and again, and KeepsPods for one whose pods are its result.
+	Repeats   bool
+	KeepsPods bool
+	// OnlyNamedTemplate is set by a command that wants only Specs, the same with and without a cluster.
+	OnlyNamedTemplate bool
+	// IsStandIn is set under the shim.
+	IsStandIn bool
+
+	// Complete sets the rest.
+	names    Names
+	config   engine.Config
+	call     evaluator.Call
+	security credentials.TransportCredentials
+	warnings []string
+}
+
+// Complete reads the files that the flags name. It can be called again, to read them anew.
+func (f *Flags) Complete() error {
+	settings, warnings, settingsErr := f.Pods.settings()
+	call, callErr := f.Calls.apply(&settings)
+	names, namesErr := f.Pods.Names()
+	template, templateErr := f.Pods.templateSource()
+	security, securityErr := f.Calls.runner.security()
+
+	names.SpellLatest = f.SpellLatest
+	settings.Rewrites = names.Rewrites
+	template.OnlyNamed = f.OnlyNamedTemplate
+	f.names = names
+	f.call = call
+	f.security = security
+	f.warnings = warnings
+	f.config = engine.Config{
+		Naming:    names.Naming,
+		Registry:  names.Registry,
+		Template:  template,
+		Settings:  settings,
+		Policy:    pool.Policy{MaxPods: f.Pods.maxPods, Disposable: f.Calls.fresh, SendAhead: true},
+		KeepsPods: f.KeepsPods,
+	}
+	// No evaluator has this command's user or mounts.
+	if settings.User == nil && len(settings.Mounts) == 0 {
+		f.config.Evaluators = f.Calls.selector()
+	}
+	return errors.Join(settingsErr, callErr, namesErr, templateErr, securityErr)
+}
+
+// Validate reports the flags that do not fit.
+func (f *Flags) Validate() error {
+	return errors.Join(f.Pods.validate(), f.Calls.validate(f.config.Settings.PullPolicy))
+}
+
+// Files returns the files that Complete reads, and the sources of the mounts.
+func (f *Flags) Files() (settings, mounted []string) {
+	return append([]string{f.Pods.templateFile}, f.Pods.podSpecs...), mount.Sources(f.Calls.Mounts)
+}
+
+// NewRuntime returns the Runtime for one run of a command. It must be closed, and has made no request yet.
+func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
+	env.Console.Warn(f.warnings...)
+	// One command's steps share a failure, but the next run of one that repeats may find it cured.
+	options := pool.Options{Images: f.names.Registry, ReadyTimeout: f.Pods.ReadyTimeout, Backoff: time.Hour}
+	if f.Repeats {
+		options.Backoff = 0
+	}
+	config := f.config
+	config.Connect = func() (*pool.Pool, error) { return env.Pool(options) }
+	config.HintDir = env.CacheDir()
+	config.Warn = func(warning string) { env.Console.Warn(warning) }
+	// The stand-ins that one kpt or kustomize starts make up one command.
+	if socket := os.Getenv(keepconn.SharedVariable); socket != "" && f.IsStandIn {
+		config.DigestDir = filepath.Join(filepath.Dir(socket), strconv.Itoa(os.Getppid()))
+	}
+	if f.names.hasMirrors && (config.Settings.WrapperImage == "" || f.Calls.UsesRunner()) {
+		env.Console.Warn("--registry-mirror does not change where the cluster looks up or pulls an image, " +
+			"only where this plugin reads one itself; to run images from another registry, use --image-rewrite")
+	}
+
+	r := &Runtime{Engine: engine.New(config), Config: config, Registry: f.names.Registry, call: f.call, pod: f.Calls.Pod}
+	if !f.Calls.UsesRunner() {
+		return r, nil
+	}
+	var err error
+	r.remote, err = engine.NewRemote(f.Calls.runner.address, f.security, config.Naming, config.Settings.Rewrites)
+	return r, err
+}

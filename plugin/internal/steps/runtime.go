@@ -1,0 +1,115 @@
+package steps
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/process"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+)
+
+// A Runtime implements pipeline.Runtime.
+type Runtime struct {
+	Engine   *engine.Engine
+	Config   engine.Config
+	Registry *image.Resolver
+
+	// call is what every call carries beside its input.
+	call evaluator.Call
+	// If remote or pod is set, it takes the place of the Engine's own pods.
+	remote *engine.Remote
+	pod    string
+}
+
+// Close ends the connection to a runner.
+func (r *Runtime) Close() {
+	if r.remote != nil {
+		r.remote.Close()
+	}
+}
+
+// Open implements pipeline.Runtime.
+func (r *Runtime) Open(ctx context.Context, fn pipeline.Function, config *yaml.Node) (evaluator.Evaluator, string, error) {
+	opened, name, err := r.open(ctx, fn)
+	if err != nil {
+		return nil, "", err
+	}
+	if inPods, ok := opened.(engine.Function); ok {
+		err = inPods.Prepare(ctx, config)
+	}
+	return flaggedFunction{Evaluator: opened, flags: r.call}, name, err
+}
+
+func (r *Runtime) open(ctx context.Context, fn pipeline.Function) (evaluator.Evaluator, string, error) {
+	switch {
+	case fn.Exec != "":
+		argv, err := pipeline.SplitExec(fn.Exec)
+		return process.Command{Argv: argv, Env: os.Environ()}, "", err
+	case r.pod != "":
+		name, _ := workload.ParseName(r.pod) // it has been validated
+		function, err := r.Engine.OpenPods(name)
+		return function, name.String(), err
+	case r.remote != nil:
+		return r.remote.Open(NameOf(fn))
+	}
+	return r.Engine.Open(ctx, NameOf(fn))
+}
+
+// NameOf returns the name of a step's image.
+func NameOf(fn pipeline.Function) engine.Name { return engine.Name{Image: fn.Image, Tag: fn.Tag} }
+
+// ConnectEarly implements pipeline.Runtime.
+func (r *Runtime) ConnectEarly(ctx context.Context, fn pipeline.Function) {
+	if fn.Image != "" && r.remote == nil {
+		r.Engine.ConnectEarly(ctx, NameOf(fn))
+	}
+}
+
+// Image implements pipeline.Runtime.
+func (r *Runtime) Image(fn pipeline.Function) string {
+	if fn.Exec != "" {
+		return ""
+	}
+	if name, ok := workload.ParseName(r.pod); ok {
+		return name.String()
+	}
+	return r.Config.Describe(NameOf(fn))
+}
+
+// CompleteConfig implements pipeline.Runtime.
+func (*Runtime) CompleteConfig(fn pipeline.Function, config *yaml.Node, dir string) (*yaml.Node, error) {
+	if !script.Is(fn.Image) {
+		return config, nil
+	}
+	return script.Embed(config, dir)
+}
+
+// Explain implements pipeline.Runtime.
+func (*Runtime) Explain(err error) error { return cli.Explain(err) }
+
+// Renderer returns a Renderer of these functions.
+func (r *Runtime) Renderer(progress io.Writer) pipeline.Renderer {
+	return pipeline.Renderer{Runtime: r, Progress: progress, Pure: !r.Config.Settings.Network && r.remote == nil}
+}
+
+// A flaggedFunction gives each call the environment, files and time limit of the flags.
+type flaggedFunction struct {
+	evaluator.Evaluator
+	flags evaluator.Call
+}
+
+func (f flaggedFunction) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
+	call.Env = f.flags.Env
+	call.Files = f.flags.Files
+	call.Timeout = f.flags.Timeout
+	return f.Evaluator.Evaluate(ctx, call)
+}

@@ -1,0 +1,58 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+func TestATagIsCheckedWhereNoPodMayBeAdded(t *testing.T) {
+	u := parallelUser(t)
+	dev, _ := u.pushProbe("fn:dev", edition("1"))
+	u.kubectl("create", "quota", "one", "--hard", "pods=1")
+	eval := func() string { return u.fn("eval", "pkg", "-i", dev, "--", "env=EDITION").said("env") }
+	equal(u, []string{eval(), eval()}, []string{"1", "1"})
+	u.pushProbe("fn:dev", edition("2"))
+	equal(u, eval(), "2")
+}
+
+func TestAnEvaluatorMustRunTheSameCode(t *testing.T) {
+	u := parallelUser(t)
+	dev, _ := u.pushProbe("fn:dev", v1.Config{Entrypoint: []string{"/probe"}})
+	u.kubectl("run", "lenient", "--image", dev, "-l", evaluatorLabel, "--", "--warn-only")
+	u.kubectl("run", "plain", "--image", dev, "-l", evaluatorLabel+",kind=plain")
+	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all")
+	for range 4 {
+		u.fn("eval", "pkg", "-i", dev, "--use-evaluators", "-v").ok("Pod: plain")
+	}
+	u.fn("eval", "pkg", "-i", dev, "--use-evaluators=kind!=plain", "-v").ok("Pod: fn-")
+
+	u.pushProbe("fn:dev", edition("2"))
+	equal(u, u.fn("eval", "pkg", "-i", dev, "--use-evaluators", "--", "env=EDITION").said("env"), "2")
+	u.fn("eval", "pkg", "-i", dev, "--use-evaluators", "--image-pull-policy", "IfNotPresent", "-v").ok("Pod: plain")
+}
+
+func TestAFreshPodGoesWhenThePipeCloses(t *testing.T) {
+	u := parallelUser(t)
+	u.write("pkg/many.yaml", smallResources(3000))
+	u.run("bash", "-o", "pipefail", "-c", `"$0" eval pkg -q -i "$1" --fresh -o unwrap | head -1`, plugin, busyboxImage).
+		exits(141).lacks("error")
+	equal(u, len(u.pods()), 0)
+}
+
+func TestShimSkipsAnEmptyKubeconfigEntry(t *testing.T) {
+	u := parallelUser(t).with("KUBECONFIG=:" + os.Getenv("KUBECONFIG"))
+	u.piping(string(request("", "say=hi").GetResourceList())).fn("shim", "--", "docker", "run", "--rm", "-i", probeImage).ok("say=hi")
+}
+
+func TestDisconnectEndsAStoppedProcess(t *testing.T) {
+	u := parallelUser(t).keeping()
+	u.fn("list").ok()
+	pid := u.keeper()
+	u.must(syscall.Kill(pid, syscall.SIGSTOP))
+	u.fn("disconnect").ok(fmt.Sprintf("(process %d)", pid))
+	u.await("the process to end", func() bool { return len(u.keepers()) == 0 })
+}
