@@ -47,8 +47,8 @@ linters:
           - {pkg: os, desc: templating does no I/O}
           - {pkg: net, desc: templating does no I/O}
           - {pkg: k8s.io/client-go, desc: templating does no I/O}
-        processes: # but for the user's own command under the shim, the kept connection and its login, git, and the release's `go list`
-          files: ["!$test", "!**/internal/process/**", "!**/plugin/internal/shim/**", "!**/internal/transport/keepconn/**", "!**/internal/engine/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
+        processes: # but for the user's own command under the shim, the kept connection and its login, git, and the user's `go`
+          files: ["!$test", "!**/internal/process/**", "!**/plugin/internal/{shim,payload}/**", "!**/internal/transport/keepconn/**", "!**/internal/engine/script/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
           deny:
           - {pkg: os/exec, desc: internal/process is the one way to run a function}
     lll:

@@ -17,13 +17,13 @@ EXE := $(shell go env GOEXE)
 
 .PHONY: build linux install dist functions demo demo-down test unit e2e e2e-release bench soak lint generate clean
 
-build: linux ## The programs in bin/, and their images beside them
-	$(BUILD) -o bin/ ./cmd/...
+build: linux ## The plugin in bin/, and the images beside it
+	$(BUILD) -o bin/ ./cmd/kubectl-fnrunner
 	ln -sf kubectl-fnrunner$(EXE) bin/kubectl_complete-fnrunner$(EXE)
 	go run ./tools/mkimages bin .cache/linux $(ARCHS)
 
 linux:
-	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/linux/$$arch/ ./cmd/... || exit; done
+	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/linux/$$arch/ ./cmd/fnrunner-all ./cmd/wrapper-server || exit; done
 
 install: build ## The plugin in PREFIX/bin, and its images in PREFIX/lib/fnrunner
 	rm -rf '$(PREFIX)/lib/fnrunner/fnrunner-images' '$(PREFIX)/lib/fnrunner/kubectl-fnrunner$(EXE)'

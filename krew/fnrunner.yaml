@@ -12,12 +12,11 @@ spec:
     unmodified kpt and kustomize run their functions there, and runs Python and
     Node scripts with no image to build.
   caveats: |
-    The cluster needs fnrunner's webhook. Its images came with the plugin; have
-    them pushed to a registry that the nodes can pull from, and deployed:
-
-      kubectl fnrunner install --registry REGISTRY/PATH
-
-    Then try a function:
+    Try a function on your current cluster:
 
       kubectl create deployment web --image nginx --dry-run=client -o yaml |
         kubectl fnrunner eval - -i set-namespace:v0.4.5 -o unwrap -- namespace=prod
+
+    An administrator can add the webhook, for labelled pods and faster cold starts:
+
+      kubectl fnrunner install --registry REGISTRY/PATH

@@ -9,8 +9,9 @@ rules:
   resources: [pods]
   verbs: [create, get, list, watch, delete]
 # WebSocket needs get (and create from Kubernetes 1.35); SPDY needs create.
+# Attaching uploads the wrapper where no webhook is registered.
 - apiGroups: [""]
-  resources: [pods/portforward]
+  resources: [pods/portforward, pods/attach]
   verbs: [get, create]
 - apiGroups: [""]
   resources: [pods/log]

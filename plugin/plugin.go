@@ -8,14 +8,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/cluster"
@@ -28,10 +32,21 @@ import (
 // pipeClosedStatus is a shell's for a process that SIGPIPE has ended.
 const pipeClosedStatus = 141
 
+// Main is the whole program. Unlike Run, it changes what is process-wide, and does not return.
+func Main() {
+	gcpace.Start()
+	evaluator.CompressFast()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A write to a closed pipe then fails, and does not end the process before it has cleaned up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	status := Run(ctx, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}, os.Args)
+	stop()
+	os.Exit(status)
+}
+
 // Run runs the program and returns its exit status. The name in args[0] selects
 // the plugin, its shell completion, or its stand-in for a container runtime.
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
-	gcpace.Start()
 	klog.SetLogger(logr.Discard()) // client-go logs what it also returns
 	env, ctx := cli.NewEnv(ctx, streams)
 	defer env.Console.Close()

@@ -19,7 +19,7 @@ else
   REGISTRY=10.200.0.1:5000
   archs=$(go env GOARCH)
   on_cluster=(test/cluster/cluster.sh exec)
-  enter="test/cluster/cluster.sh exec bash    # a shell that can reach the cluster"
+  enter="test/cluster/cluster.sh exec env KPT_IMAGE_PREFIX=$REGISTRY/fn bash    # a shell that can reach the cluster"
   leave="make demo-down"
 fi
 

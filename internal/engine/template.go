@@ -63,6 +63,7 @@ func (e *Engine) loadTemplate(ctx context.Context) (*podspec.Template, error) {
 		return nil, err
 	}
 	cluster, err := loading.wait(ctx)
+	template := own.Over(cluster)
 	switch {
 	case err == nil:
 		e.warn(cluster.Warnings...)
@@ -70,10 +71,11 @@ func (e *Engine) loadTemplate(ctx context.Context) (*podspec.Template, error) {
 	case errors.Is(err, podspec.ErrBrokenClusterTemplate) && e.config.Settings.WrapperImage == "":
 		// The webhook adds the last good version, or refuses the pod.
 		e.warn(err.Error())
+		template.BrokenCluster = err
 	default:
 		return nil, err
 	}
-	return new(own.Over(cluster)), nil
+	return &template, nil
 }
 
 func (e *Engine) loadOwnTemplate(ctx context.Context) (*podspec.Template, error) {

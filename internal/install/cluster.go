@@ -66,6 +66,21 @@ func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, e
 	)
 }
 
+// NodeArchitectures returns those of the candidates that a node has, or all of them if that is not known.
+func (c Cluster) NodeArchitectures(ctx context.Context, candidates []string) []string {
+	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 500})
+	if err != nil { // CheckNodes reports it
+		return candidates
+	}
+	found := slices.DeleteFunc(slices.Clone(candidates), func(architecture string) bool {
+		return !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Status.NodeInfo.Architecture == architecture })
+	})
+	if len(found) == 0 {
+		return candidates
+	}
+	return found
+}
+
 // CheckPullSecret fails if one of the namespaces is known to lack the Secret.
 func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ...string) error {
 	var errs []error

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	rbacv1 "k8s.io/api/rbac/v1"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
@@ -42,85 +43,87 @@ func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, er
 	return objects, err
 }
 
-// deleteAllBut returns what it deleted.
-func (c Cluster) deleteAllBut(ctx context.Context, keep []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
-	objects, err := c.possible(ctx)
+// Installed returns the objects of the installation, in the order of removal. It leaves out what someone else has made under our names.
+func (c Cluster) Installed(ctx context.Context) ([]*unstructured.Unstructured, error) {
+	possible, err := c.possible(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var deleted []*unstructured.Unstructured
+	return c.existing(ctx, possible)
+}
+
+func (c Cluster) existing(ctx context.Context, objects []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
+	var existing []*unstructured.Unstructured
 	for _, object := range objects {
-		isSame := func(o *unstructured.Unstructured) bool {
-			return o.GetKind() == object.GetKind() && o.GetNamespace() == object.GetNamespace() && o.GetName() == object.GetName()
-		}
-		if slices.ContainsFunc(keep, isSame) {
-			continue
-		}
-		isOurs, err := c.deleteIfOurs(ctx, object)
+		found, err := c.resource(object).Get(ctx, object.GetName(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		}
 		if err != nil {
-			return deleted, fmt.Errorf("deleting %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
+			return nil, fmt.Errorf("reading %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
 		}
-		if isOurs {
-			deleted = append(deleted, object)
+		if found.GetLabels()[partOfLabel] == partOf {
+			existing = append(existing, found)
 		}
 	}
-	return deleted, nil
+	return existing, nil
 }
 
-// deleteIfOurs leaves alone what someone else has made under our name.
-func (c Cluster) deleteIfOurs(ctx context.Context, object *unstructured.Unstructured) (isOurs bool, err error) {
-	found, err := c.resource(object).Get(ctx, object.GetName(), metav1.GetOptions{})
-	if err != nil {
-		return false, err
+// Delete deletes objects that were read from the cluster.
+func (c Cluster) Delete(ctx context.Context, objects []*unstructured.Unstructured) error {
+	for _, object := range objects {
+		if object.GetDeletionTimestamp() != nil {
+			continue
+		}
+		err := c.resource(object).Delete(ctx, object.GetName(), *metav1.NewPreconditionDeleteOptions(string(object.GetUID())))
+		if err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("deleting %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
+		}
 	}
-	if found.GetLabels()[partOfLabel] != partOf {
-		return false, nil
-	}
-	if found.GetDeletionTimestamp() != nil {
-		return true, nil
-	}
-	options := metav1.NewPreconditionDeleteOptions(string(found.GetUID()))
-	return true, c.resource(object).Delete(ctx, object.GetName(), *options)
+	return nil
 }
 
 // Prune deletes what an earlier installation had and this one has not, such as a grant.
-func (c Cluster) Prune(ctx context.Context, objects []*unstructured.Unstructured) error {
-	deleted, err := c.deleteAllBut(ctx, objects)
+func (c Cluster) Prune(ctx context.Context, wanted []*unstructured.Unstructured) error {
+	installed, err := c.Installed(ctx)
 	if err != nil {
 		return err
 	}
-	return c.awaitNamespaces(ctx, deleted)
+	unwanted := slices.DeleteFunc(installed, func(object *unstructured.Unstructured) bool {
+		return slices.ContainsFunc(wanted, func(o *unstructured.Unstructured) bool {
+			return o.GetKind() == object.GetKind() && o.GetNamespace() == object.GetNamespace() && o.GetName() == object.GetName()
+		})
+	})
+	if err := c.Delete(ctx, unwanted); err != nil {
+		return err
+	}
+	return c.AwaitNamespaces(ctx, unwanted)
 }
 
-// Remove deletes the installation and fnrunner's own pods. It reports whether there was anything to delete.
-func (c Cluster) Remove(ctx context.Context) (found bool, err error) {
-	deleted, err := c.deleteAllBut(ctx, nil)
-	found = len(deleted) > 0
-	if err != nil {
-		return found, err
+// UserBindings names the bindings of the ClusterRole fnrunner-user. Users made them, so they outlast it.
+func (c Cluster) UserBindings(ctx context.Context) ([]string, error) {
+	role := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "fnrunner-user"}
+	local, localErr := c.Client.RbacV1().RoleBindings("").List(ctx, metav1.ListOptions{})
+	global, globalErr := c.Client.RbacV1().ClusterRoleBindings().List(ctx, metav1.ListOptions{})
+	if err := cmp.Or(localErr, globalErr); err != nil {
+		return nil, kube.Explain(err)
 	}
-	pods, err := c.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel})
-	if err != nil {
-		return found, kube.Explain(err)
-	}
-	for i := range pods.Items {
-		pod := &pods.Items[i]
-		if !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil {
-			continue
-		}
-		found = true
-		if err := pool.Retire(ctx, c.Client.CoreV1(), pod); err != nil {
-			return found, err
+	var names []string
+	for _, binding := range local.Items {
+		if binding.RoleRef == role {
+			names = append(names, "rolebinding/"+binding.Name+" in "+binding.Namespace)
 		}
 	}
-	return found, c.awaitNamespaces(ctx, deleted)
+	for _, binding := range global.Items {
+		if binding.RoleRef == role {
+			names = append(names, "clusterrolebinding/"+binding.Name)
+		}
+	}
+	return names, nil
 }
 
-// awaitNamespaces waits because nothing can be installed into one that is being deleted.
-func (c Cluster) awaitNamespaces(ctx context.Context, deleted []*unstructured.Unstructured) error {
+// AwaitNamespaces waits because nothing can be installed into one that is being deleted.
+func (c Cluster) AwaitNamespaces(ctx context.Context, deleted []*unstructured.Unstructured) error {
 	for _, object := range deleted {
 		if object.GetKind() != "Namespace" {
 			continue
@@ -152,16 +155,11 @@ func (c Cluster) RemoveOrphanedAdmission(ctx context.Context, objects []*unstruc
 	if err == nil && webhook.Status.AvailableReplicas > 0 {
 		return false, nil
 	}
-	removed := false
-	for _, object := range objects {
-		if !strings.HasSuffix(object.GetKind(), "WebhookConfiguration") {
-			continue
-		}
-		isOurs, err := c.deleteIfOurs(ctx, object)
-		if err != nil && !apierrors.IsNotFound(err) {
-			return removed, fmt.Errorf("deleting %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
-		}
-		removed = removed || isOurs
+	configurations, err := c.existing(ctx, slices.DeleteFunc(slices.Clone(objects), func(object *unstructured.Unstructured) bool {
+		return !strings.HasSuffix(object.GetKind(), "WebhookConfiguration")
+	}))
+	if err != nil {
+		return false, err
 	}
-	return removed, nil
+	return len(configurations) > 0, c.Delete(ctx, configurations)
 }

@@ -38,6 +38,9 @@ const (
 	// WebhookTooOld means that the cluster side is of an earlier release.
 	WebhookTooOld Reason = "WebhookTooOld"
 
+	// UploadRefused is a policy's refusal of a pod that does without the webhook.
+	UploadRefused Reason = "UploadRefused"
+
 	// PodCountQuota is a quota on the number of pods, and PodSizeQuota a quota or LimitRange on CPU or memory.
 	PodCountQuota Reason = "PodCountQuota"
 	PodSizeQuota  Reason = "PodSizeQuota"
@@ -51,7 +54,9 @@ const (
 	TagUnchecked     Reason = "TagUnchecked"
 	ImagePull        Reason = "ImagePull"
 	WrapperImagePull Reason = "WrapperImagePull"
-	ImageNeverPull   Reason = "ImageNeverPull"
+	// UploadImagePull is for the image that takes the wrapper where there is no webhook.
+	UploadImagePull Reason = "UploadImagePull"
+	ImageNeverPull  Reason = "ImageNeverPull"
 
 	PodNotReady Reason = "PodNotReady"
 	// Sandboxed means that a pod's runtime class keeps port-forward from its port.

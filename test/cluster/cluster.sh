@@ -11,11 +11,14 @@
 #   cluster.sh check          say what this machine lacks to run it
 #   cluster.sh tools          only install Kubernetes and etcd, which needs micromamba and no root
 #
-# Clusters with different CLUSTER_STATE folders run side by side. Tried on Debian 12 with cgroup v1 only.
+# It installs no package and starts no service. Debian's packages that the machine lacks are unpacked below
+# CLUSTER_TOOLS, and are seen only inside the cluster. KUBERNETES_VERSION chooses the release.
+# Clusters with different CLUSTER_STATE folders run side by side.
 set -euo pipefail
 
 STATE=${CLUSTER_STATE:-/var/tmp/fnrunner-cluster}
-TOOLS=${CLUSTER_TOOLS:-/var/tmp/fnrunner-tools}
+TOOLS=${CLUSTER_TOOLS:-/var/tmp/fnrunner-tools${KUBERNETES_VERSION:+-$KUBERNETES_VERSION}}
+UNPACKED=$TOOLS/debs
 CGROUP=$(basename "$STATE")
 SELF=$(realpath "$0")
 NODE_IP=10.200.0.1
@@ -40,7 +43,7 @@ check() {
   if [ "$(uname -s)" != Linux ]; then
     lacks+=("Linux")
   else
-    have_debs || have apt-get || lacks+=("apt, to install containerd, runc and a registry")
+    have_debs || have apt-get || lacks+=("apt, to download containerd, runc and a registry")
     have_kubernetes || have micromamba || lacks+=("micromamba, to install Kubernetes from conda-forge")
     if [ "$(id -u)" != 0 ]; then
       lacks+=("root")
@@ -55,19 +58,38 @@ check() {
   return 1
 }
 
-install_tools() {
-  if ! have_debs; then
-    echo "installing ${DEBS[*]}" >&2
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${DEBS[@]}" >/dev/null
-  fi
-  tools
+# apt only downloads here, so it removes nothing that conflicts, such as Docker's own containerd.
+unpack_debs() {
+  [ ! -e "$UNPACKED/ready" ] || return 0
+  echo "unpacking what this machine lacks of ${DEBS[*]} into $UNPACKED" >&2
+  rm -rf "$UNPACKED"
+  mkdir -p "$UNPACKED"/{apt/lists/partial,apt/archives/partial,usr/{bin,sbin,lib}}
+  ln -s usr/{bin,sbin,lib} "$UNPACKED"
+  local apt=(apt-get -qq -o "Dir::State::lists=$UNPACKED/apt/lists" -o "Dir::Cache=$UNPACKED/apt"
+    -o "Dir::Cache::archives=$UNPACKED/apt/archives" -o Debug::NoLocking=true -o APT::Sandbox::User=root)
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-upgrade --no-install-recommends -y "${DEBS[@]}" >/dev/null
+  for deb in "$UNPACKED"/apt/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$UNPACKED"
+  done
+  for name in "$UNPACKED"/usr/sbin/ip*tables-nft*; do # the package's script would link these
+    [ ! -L "$name" ] || ln -s "$(basename "$name")" "${name/tables-nft/tables}"
+  done
+  rm -r "$UNPACKED/apt"
+  touch "$UNPACKED/ready"
+}
+
+# Lays the unpacked packages over the machine's, in this mount namespace only.
+mount_debs() {
+  for dir in /usr/{bin,sbin,lib}; do
+    [ -z "$(ls -A "$UNPACKED$dir")" ] || mount -t overlay overlay -o "lowerdir=$UNPACKED$dir:$dir" "$dir"
+  done
 }
 
 tools() {
   if ! have_kubernetes; then
     echo "installing Kubernetes into $TOOLS" >&2
-    micromamba create -y -q -p "$TOOLS" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
+    micromamba create -y -q -p "$TOOLS" -c conda-forge kubernetes-{server,client}="${KUBERNETES_VERSION:-1.34.3}" etcd
   fi
 }
 
@@ -140,14 +162,14 @@ registryPullQPS: 0
 END
 }
 
-# Busybox serves as the sandbox image, and as a base for images that need a shell.
+# Busybox serves as the sandbox image, and as Docker Hub's busybox, which a pod needs where there is no webhook.
 import_pause_image() {
   mkdir -p pause/root/bin
   cp /bin/busybox pause/root/bin/
   tar -C pause/root -cf pause/layer.tar .
   printf '{"architecture":"%s","os":"linux","config":{"Entrypoint":["/bin/busybox","sleep","2147483647"]},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
     "$(dpkg --print-architecture)" "$(sha256sum pause/layer.tar | cut -d' ' -f1)" >pause/config.json
-  printf '[{"Config":"config.json","RepoTags":["%s/pause:1"],"Layers":["layer.tar"]}]' "$REGISTRY" >pause/manifest.json
+  printf '[{"Config":"config.json","RepoTags":["%s/pause:1","docker.io/library/busybox:1.37"],"Layers":["layer.tar"]}]' "$REGISTRY" >pause/manifest.json
   tar -C pause -c manifest.json config.json layer.tar | ctr -n k8s.io images import -
 }
 
@@ -161,10 +183,21 @@ serve_dns() {
   done | while read -r ip name; do echo "$ip $name.cluster.local $name" >"dns/$name"; done
 }
 
+# On cgroup v2 the kubelet needs these in its cgroup. systemd enables some of them only on demand, and hugetlb never.
+enable_controllers() {
+  local root=/sys/fs/cgroup controller
+  [ -e $root/cgroup.controllers ] || return 0
+  for controller in cpu cpuset memory hugetlb pids; do
+    grep -qw $controller $root/cgroup.controllers || continue
+    echo +$controller | tee $root/cgroup.subtree_control >"$root/$1/cgroup.subtree_control"
+  done
+}
+
 prepare_node() {
   mount --make-rshared /
   for d in /run /var/lib/{kubelet,cni} /var/log/containers; do mkdir -p "$d"; mount -t tmpfs tmpfs "$d"; done
   cgroups "$1" | xargs mkdir -p
+  enable_controllers "$1"
   ip link set lo up
   sysctl -qw net.ipv4.ip_forward=1
 }
@@ -233,7 +266,11 @@ mend() {
 # Runs as PID 1 of the node's namespaces, so ending it ends every process and mount of the cluster.
 node() {
   cd "$STATE"
+  have_debs || mount_debs
+  local resolver; resolver=$(readlink -m /etc/resolv.conf)
   prepare_node "$CGROUP"
+  # With systemd-resolved it is a link into /run, which is now empty.
+  [[ $resolver != /run/* ]] || install -D /dev/null "$resolver"
   echo "nameserver $NODE_IP" >resolv.conf
   mount --bind resolv.conf /etc/resolv.conf
   ip link add node0 type veth peer name dead-end
@@ -272,7 +309,8 @@ cgroups() { findmnt -lnt cgroup,cgroup2 -o TARGET | sed "s|$|/$1|"; }
 remove_cgroups() { cgroups "$1" | xargs -I{} find {} -depth -type d -delete 2>/dev/null || true; }
 # After a reboot the pid file names some other process, so its command line is checked too.
 running() { [ -e "$STATE/pid" ] && grep -qas kill-child "/proc/$(cat "$STATE/pid")/cmdline"; }
-node_pid() { { running && pgrep -P "$(cat "$STATE/pid")"; } || { echo "no cluster is running; start it with: $0 up" >&2; return 1; }; }
+child_of() { { grep -lsx "PPid:.$1" /proc/[0-9]*/status || true; } | cut -d/ -f3 | grep .; }
+node_pid() { { running && child_of "$(cat "$STATE/pid")"; } || { echo "no cluster is running; start it with: $0 up" >&2; return 1; }; }
 settled() { [ -e "$STATE/ready" ] || ! kill -0 $!; }
 
 up() {
@@ -281,7 +319,8 @@ up() {
     return
   fi
   check
-  install_tools
+  tools
+  have_debs || unpack_debs
   down
   mkdir -p "$STATE/log"
   setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$SELF" node \

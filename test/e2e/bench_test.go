@@ -235,6 +235,21 @@ func BenchmarkColdStart(b *testing.B) {
 	row("render of three functions, cold / three plain pods", "ms", m[0], m[1], goal{atMost: 1.25})
 }
 
+func BenchmarkColdStartWithoutWebhook(b *testing.B) {
+	u := newUser(b)
+	defer u.reinstall()
+	eval := func(flags ...string) func(int) float64 {
+		return func(sample int) float64 {
+			u.kubectl("delete", "pods", "--all")
+			time.Sleep(time.Duration(sample*370%1000) * time.Millisecond)
+			return timed(func() { u.probe(flags...).ok() })
+		}
+	}
+	withWebhook := medians(7, eval())[0]
+	u.fn("uninstall").ok()
+	row("eval, cold, with an upload / with the webhook", "ms", medians(7, eval())[0], withWebhook, goal{})
+}
+
 func BenchmarkAdmission(b *testing.B) {
 	u := newUser(b)
 	labelled := new(corev1.Pod)

@@ -34,10 +34,17 @@ func TestInstallLifecycle(t *testing.T) {
 	u.tryKubectl("run", "f", "--image", probeImage, "-l", evaluatorLabel).fails("failed calling webhook")
 	u.kubectl("patch", "pod", "mine", "--type", "json", "-p", `[{"op": "remove", "path": "/metadata/finalizers"}]`)
 	u.probe("--ttl", "1m").fails("the fnrunner webhook does not answer")
-	u.fn("doctor").fails("FAIL  webhook      0 of 0 replicas", "FAIL  admission")
+	u.fn("doctor").fails("FAIL  webhook      0 of 0 replicas", "FAIL  admission").lacks("uploads the wrapper")
 	u.probe().ok() // a warm pod does not depend on it
 
-	u.fn("uninstall").ok("is uninstalled")
+	u.kubectl("create", "configmap", "kpt-function-eval-pod-template", system, "--from-literal", "rewrites=a.test=b.test")
+	u.kubectl("create", "rolebinding", "ci", "--clusterrole", "fnrunner-user", "--user", "ci")
+	u.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: lab}, spec: {replicas: 0, selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b, fn.kpt.dev/evaluator: "true"}}, spec: {containers: [{name: c, image: c}]}}}}`)
+	remains := []string{"rewrites: a.test=b.test", "deployment/lab in " + u.ns, "rolebinding/ci in " + u.ns}
+	u.fn("uninstall", "--dry-run").ok(remains...).ok("namespace/fnrunner-system deleted (dry run)", "deleted from "+u.ns)
+	equal(u, len(u.pods()), 2)
+	u.fn("uninstall").ok(remains...).ok("is uninstalled")
 	equal(u, u.onlyPod().Name, "mine")
 	u.tryKubectl("get", "namespaces,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations,"+
 		"validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name").
@@ -46,6 +53,7 @@ func TestInstallLifecycle(t *testing.T) {
 	u.fn("uninstall").ok("was not installed")
 	u.fn("version").ok("Webhook: not installed")
 	u.kubectl("delete", "pod", "mine")
+	t.Run("with no webhook", testWithoutWebhook)
 
 	u.write("unschedulable.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},"+
 		" spec: {template: {spec: {nodeSelector: {no: such-node}}}}}")

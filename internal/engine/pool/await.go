@@ -34,6 +34,8 @@ type podWait struct {
 	dialEnded time.Time
 	// warning is the pod's latest warning event.
 	warning string
+	// uploadState is set while an upload has been under way for over a second.
+	uploadState string
 	// initialized is when the init containers were seen to be done.
 	initialized time.Time
 	// state is the pod's current state, and stageEntered is when its stage began.
@@ -41,6 +43,8 @@ type podWait struct {
 	stageEntered time.Time
 	// wasWarm is set for a pod of the pool that was listed as ready.
 	wasWarm bool
+	// isUploader is set if the pod gets its wrapper from this wait.
+	isUploader bool
 }
 
 type dialResult struct {
@@ -71,6 +75,7 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 	dialed := make(chan dialResult)
 	events := time.NewTicker(eventPeriod)
 	defer events.Stop()
+	uploaded, uploadProgress := w.beginUpload(ctx)
 	for {
 		w.notePod()
 		if err := w.check(); err != nil {
@@ -95,6 +100,11 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 				return result.conn, nil
 			}
 			err = w.noteDialError(result.err)
+		case err = <-uploaded:
+			w.mustUpload = err != nil
+			w.uploadState = ""
+		case percent := <-uploadProgress:
+			w.uploadState = fmt.Sprintf("uploading the wrapper, %d%%", percent/10*10)
 		case update := <-updates:
 			w.pod = update.pod
 			err = update.err
@@ -110,6 +120,34 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 			return nil, err
 		}
 	}
+}
+
+// beginUpload returns nil channels for a pod that needs no upload from this start.
+func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percents <-chan int) {
+	if !w.mustUpload {
+		return nil, nil
+	}
+	w.isUploader = true
+	done := make(chan error, 1)
+	progress := make(chan int)
+	pod := w.pod
+	go func() {
+		err := w.function.pool.upload(ctx, pod, func(percent int) {
+			select {
+			case progress <- percent:
+			case <-ctx.Done():
+			}
+		})
+		if ctx.Err() == nil { // otherwise the wait knows better why it has ended
+			done <- err
+		}
+	}()
+	return done, progress
+}
+
+// wasLeftByUploader holds for a broken pod whose creator, another process, did not give it the wrapper.
+func (w *podWait) wasLeftByUploader() bool {
+	return podspec.TakesUpload(w.pod) && !w.isUploader && !podstate.IsInitialized(w.pod) && w.state.Reason == ""
 }
 
 func (w *podWait) notePod() {
@@ -132,6 +170,9 @@ func (w *podWait) check() error {
 	silent := stage >= podstate.Starting && w.dialErr != nil && time.Since(w.stageEntered) > unreachableLimit
 	switch {
 	case stage == podstate.Broken && w.wasWarm: // it died before this caller came, so a new one may do
+		return errGone
+	case stage == podstate.Broken && w.wasLeftByUploader():
+		w.function.pool.discard(w.pod)
 		return errGone
 	case stage == podstate.Broken:
 		return w.abandon(w.state)
@@ -183,7 +224,7 @@ func (w *podWait) isNodeSilent(ctx context.Context) bool {
 // nextDial comes soon only when an answer is due: the kubelet reports the init containers'
 // end just before it starts the function's. Tries cost the node time that the start needs.
 func (w *podWait) nextDial() <-chan time.Time {
-	if w.route == nil || w.dialing {
+	if w.route == nil || w.dialing || w.mustUpload {
 		return nil
 	}
 	delay := 500 * time.Millisecond
@@ -248,7 +289,7 @@ func (w *podWait) obstacle() string {
 	if w.state.Cause != "" {
 		return w.state.String()
 	}
-	return w.warning
+	return cmp.Or(w.uploadState, w.warning)
 }
 
 func (w *podWait) readEvents(ctx context.Context) error {

@@ -23,6 +23,8 @@ import (
 
 const fieldManager = "fnrunner"
 
+var errWebhookTooOld = problem.New(problem.WebhookTooOld, "fnrunner's webhook in this cluster is of an earlier release")
+
 // create returns the slot's pod, whether this caller or another made it.
 func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	p := s.function.pool
@@ -64,24 +66,22 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if !created && !runsDigest(pod, digest) { // another command was first, with another version
 		return nil, errGone
 	}
-	if err := p.checkAdmitted(pod, spec, digest); err != nil {
+	if err := checkAdmitted(pod, digest); err != nil {
 		p.discard(pod)
 		return nil, err
 	}
+	s.mustUpload = created && podspec.TakesUpload(pod)
 	return pod, nil
 }
 
 // checkAdmitted says why a pod, as admission has left it, must get no call.
-func (p *Pool) checkAdmitted(pod *corev1.Pod, spec *podspec.Spec, digest string) error {
+func checkAdmitted(pod *corev1.Pod, digest string) error {
 	found := templating.Check(pod)
-	_, argv := templating.Argv(pod)
 	switch {
-	case len(found) > 0 && len(argv) == 0 && spec.WrapperImage == "":
-		return p.noWebhook()
 	case len(found) > 0:
 		return fmt.Errorf("another admission webhook changed the pod: %w", found)
 	case !podspec.IsCurrentRevision(pod):
-		return problem.New(problem.WebhookTooOld, "fnrunner's webhook in this cluster is of an earlier release")
+		return errWebhookTooOld
 	case !runsDigest(pod, digest):
 		return fmt.Errorf("another admission webhook changed the pod's image to %s, where %s was wanted", podspec.Image(pod), digest)
 	}
@@ -90,10 +90,10 @@ func (p *Pool) checkAdmitted(pod *corev1.Pod, spec *podspec.Spec, digest string)
 
 func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
 	p := s.function.pool
-	pod, err = p.submit(ctx, wanted, false)
+	pod, err = p.submit(ctx, s.function.spec, wanted, false)
 	if kube.IsQuotaExceeded(err) {
 		s.turn.noteQuotaWait()
-		return p.awaitQuota(ctx, wanted, err)
+		return p.awaitQuota(ctx, s.function.spec, wanted, err)
 	}
 	if !apierrors.IsAlreadyExists(err) {
 		return pod, err == nil, err
@@ -105,28 +105,44 @@ func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev
 	return pod, false, err
 }
 
-// submit creates a pod. If the webhook is refused the image, as where only the
-// nodes have credentials, it looks the argv up with the caller's own.
-func (p *Pool) submit(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
-	created, refusal := p.createPod(ctx, pod, dryRun)
-	if !image.IsDenied(refusal) {
-		return created, refusal
+// submit creates a pod. It does the webhook's work if none is registered. If the webhook is refused
+// the image, as where only the nodes have credentials, it looks the argv up with the caller's own.
+func (p *Pool) submit(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
+	created, err := p.createPod(ctx, pod, dryRun)
+	switch {
+	case p.mayUpload(err):
+		pod, err = p.fillForUpload(ctx, spec, pod)
+	case image.IsDenied(err):
+		pod, err = p.withArgv(ctx, pod, err)
+	default:
+		return created, err
 	}
+	if err != nil {
+		return nil, err
+	}
+	created, err = p.createPod(ctx, pod, dryRun)
+	if podspec.TakesUpload(pod) && kube.IsPolicyRefusal(err) {
+		return nil, problem.Errorf(problem.UploadRefused, "with no fnrunner webhook, a pod takes its wrapper through an init container of %s: %w",
+			pod.Spec.InitContainers[0].Image, err)
+	}
+	return created, err
+}
+
+func (p *Pool) withArgv(ctx context.Context, pod *corev1.Pod, refusal error) (*corev1.Pod, error) {
 	config, err := p.lookUpInstead(ctx, pod, refusal)
 	if err != nil {
 		return nil, err
 	}
-	pod, err = podspec.WithArgv(pod, config)
-	if err != nil {
-		return nil, err
-	}
-	return p.createPod(ctx, pod, dryRun)
+	return podspec.WithArgv(pod, config)
 }
 
 func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	options := metav1.CreateOptions{FieldManager: fieldManager}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
+	}
+	if len(templating.Check(pod)) > 0 {
+		pod = podspec.LeaveToWebhook(pod)
 	}
 	if p.assignsUIDs.Load() {
 		pod, _ = podspec.WithoutDefaultUser(pod)

@@ -302,11 +302,11 @@ func TestIsAbandoned(t *testing.T) {
 
 func TestAPodThatAnEarlierReleaseFilledInGetsNoCall(t *testing.T) {
 	pod := scheduledPod(t)
-	if err := new(Pool).checkAdmitted(pod, new(podspec.Spec), ""); err != nil {
+	if err := checkAdmitted(pod, ""); err != nil {
 		t.Fatal(err)
 	}
 	delete(pod.Annotations, "fnrunner.dev/revision")
-	if err := new(Pool).checkAdmitted(pod, new(podspec.Spec), ""); problem.ReasonOf(err) != problem.WebhookTooOld || isLive(pod) {
+	if err := checkAdmitted(pod, ""); problem.ReasonOf(err) != problem.WebhookTooOld || isLive(pod) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -32,6 +32,9 @@ type Options struct {
 	Namespace string
 	Router    Router
 	Images    ImageResolver
+	// Wrappers, if set, are uploaded to new pods where no webhook is registered. They are archives, by architecture.
+	// The Router must then be a PortForward.
+	Wrappers func() (map[string][]byte, error)
 	// ReadyTimeout bounds the start of one pod, and a call's wait for pods that are
 	// busy with other callers' calls. Zero means DefaultReadyTimeout.
 	ReadyTimeout time.Duration

@@ -56,7 +56,7 @@ func (p *Pool) Preview(ctx context.Context, spec *podspec.Spec, slot int, onServ
 	if err != nil || !onServer {
 		return pod, err
 	}
-	pod, err = p.submit(ctx, withAnyName(pod), true)
+	pod, err = p.submit(ctx, spec, withAnyName(pod), true)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (p *Pool) Preview(ctx context.Context, spec *podspec.Spec, slot int, onServ
 	pod.Name = spec.Name(slot)
 	pod.GenerateName = ""
 	pod.UID = ""
-	return pod, p.checkAdmitted(pod, spec, "")
+	return pod, checkAdmitted(pod, "")
 }
 
 // withAnyName is for a dry run, which would find a slot's name in use.

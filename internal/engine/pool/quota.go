@@ -26,7 +26,7 @@ const (
 // awaitQuota follows a quota's refusal. It clears away our finished pods, which a
 // quota on the number of objects still counts, and tries again while room may be coming.
 func (p *Pool) awaitQuota(
-	ctx context.Context, wanted *corev1.Pod, refusal error,
+	ctx context.Context, spec *podspec.Spec, wanted *corev1.Pod, refusal error,
 ) (pod *corev1.Pod, created bool, err error) {
 	leaving, staying := p.clearFinished(ctx)
 	patience := quotaLag
@@ -40,7 +40,7 @@ func (p *Pool) awaitQuota(
 		if !apierrors.IsNotFound(err) {
 			return true, err
 		}
-		pod, err = p.submit(ctx, wanted, false)
+		pod, err = p.submit(ctx, spec, wanted, false)
 		created = err == nil
 		if kube.IsQuotaExceeded(err) {
 			refusal = err

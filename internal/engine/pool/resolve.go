@@ -27,24 +27,27 @@ type Question struct {
 func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, question Question) (string, error) {
 	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: question.Fresh})
 	podspec.AskForDigest(pod, question.Known)
-	if spec.WrapperImage != "" {
-		config, err := lookUp(ctx, p.options.Images, pod, p.pullCredentials(ctx, pod))
-		return config.Digest, err
+	if spec.WrapperImage == "" {
+		digest, err := p.askWebhook(ctx, pod)
+		if !p.mayUpload(err) {
+			return digest, err
+		}
 	}
+	config, err := lookUp(ctx, p.options.Images, pod, p.pullCredentials(ctx, pod))
+	return config.Digest, err
+}
 
-	admitted, err := p.createPod(ctx, withAnyName(pod), true)
+func (p *Pool) askWebhook(ctx context.Context, question *corev1.Pod) (string, error) {
+	_, err := p.createPod(ctx, withAnyName(question), true)
 	if answer, ok := apierrors.StatusCause(err, kube.DigestCause); ok {
 		return answer.Message, nil
 	}
 	if image.IsDenied(err) {
-		config, err := p.lookUpInstead(ctx, pod, err)
+		config, err := p.lookUpInstead(ctx, question, err)
 		return config.Digest, err
 	}
-	if err != nil {
-		return "", err
-	}
 	// A webhook of this release would have answered.
-	return "", cmp.Or(p.checkAdmitted(admitted, spec, ""), p.noWebhook())
+	return "", cmp.Or(err, errWebhookTooOld)
 }
 
 // lookUpInstead is for an image that the webhook was refused, as where only the nodes have credentials.

@@ -37,6 +37,15 @@ type SharedTunnels interface {
 	Route(to dial.Endpoint, uid types.UID) dial.Route
 	// OwnRoute does not.
 	OwnRoute(to dial.Endpoint) dial.Route
+	// OwnConfig is for other connections that this process makes with the same login.
+	OwnConfig() *rest.Config
+}
+
+func (r *PortForward) ownConfig() *rest.Config {
+	if r.Shared != nil {
+		return r.Shared.OwnConfig()
+	}
+	return r.Config
 }
 
 func (r *PortForward) to(e dial.Endpoint, uid types.UID) dial.Route {

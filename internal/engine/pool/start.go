@@ -35,6 +35,8 @@ type start struct {
 	// created is set if the pod was not listed. silentSince is when the tries to connect began to go unanswered.
 	created     bool
 	silentSince time.Time
+	// mustUpload is set until the pod, which this start has created, has its wrapper.
+	mustUpload bool
 	// reported is the last Progress.
 	reported Event
 }
@@ -48,6 +50,11 @@ func (s *start) run(ctx context.Context) (*connection, error) {
 	if !s.created && s.mayPassOver && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
 		return nil, errUnreachable
 	}
+	defer func() {
+		if s.mustUpload { // nobody else would finish it
+			p.discard(s.pod)
+		}
+	}()
 	if err := s.ensureObjects(ctx); err != nil {
 		return nil, err
 	}

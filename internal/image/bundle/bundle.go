@@ -5,9 +5,7 @@ package bundle
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -52,25 +50,9 @@ func (b Bundle) Write(dir string) error {
 	return nil
 }
 
-// Read opens the bundle in a directory, or beside the running program if that is "".
+// Read opens the bundle in a directory. Its error wraps fs.ErrNotExist if there is none.
 func Read(dir string) (Bundle, error) {
-	if dir == "" {
-		self, err := os.Executable()
-		if err != nil {
-			return nil, err
-		}
-		self, err = filepath.EvalSymlinks(self) // krew installs a link
-		if err != nil {
-			return nil, err
-		}
-		dir = filepath.Join(filepath.Dir(self), DirName)
-	}
 	b, err := readLayout(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there are no images in %s, as after a plain `go install`; "+
-			"pass --images DIR, with the folder %s of this version's release archive, "+
-			"or with the one that `make build` leaves in bin/", dir, DirName)
-	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the images in %s: %w", dir, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"io"
 	"os"
 	"path"
@@ -22,8 +23,36 @@ type File struct{ Path, Source, Link, Text string }
 
 // Image returns a Linux image with only these files. The same input gives the same digest.
 func Image(architecture string, config v1.Config, files ...File) (v1.Image, error) {
+	layer, err := newLayer(files...)
+	if err != nil {
+		return nil, err
+	}
+	return imageOf(architecture, config, layer)
+}
+
+func imageOf(architecture string, config v1.Config, layers ...v1.Layer) (v1.Image, error) {
+	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	file := &v1.ConfigFile{OS: "linux", Architecture: architecture, Config: config, RootFS: v1.RootFS{Type: "layers"}}
+	base, err := mutate.ConfigFile(base, file)
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(base, layers...)
+}
+
+func newLayer(files ...File) (v1.Layer, error) {
+	packed, err := Archive(files...)
+	if err != nil {
+		return nil, err
+	}
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed)), nil }
+	return tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer))
+}
+
+// Archive returns the files as a gzipped tar archive.
+func Archive(files ...File) ([]byte, error) {
 	var packed bytes.Buffer
-	zipper, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed) // the level is valid
+	zipper := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(zipper)
 	dirs := map[string]bool{".": true}
 	for _, file := range files {
@@ -31,24 +60,8 @@ func Image(architecture string, config v1.Config, files ...File) (v1.Image, erro
 			return nil, err
 		}
 	}
-	if err := archive.Close(); err != nil {
-		return nil, err
-	}
-	if err := zipper.Close(); err != nil {
-		return nil, err
-	}
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil }
-	layer, err := tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer))
-	if err != nil {
-		return nil, err
-	}
-	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	base, err = mutate.ConfigFile(base,
-		&v1.ConfigFile{OS: "linux", Architecture: architecture, Config: config, RootFS: v1.RootFS{Type: "layers"}})
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(base, layer)
+	err := errors.Join(archive.Close(), zipper.Close())
+	return packed.Bytes(), err
 }
 
 func addFile(archive *tar.Writer, dirs map[string]bool, file File) error {

@@ -39,6 +39,9 @@ type Spec struct {
 	service              *corev1.Service
 	token                bool
 	wrapperArchitectures []string
+	// rewrites and brokenClusterTemplate matter where there is no webhook.
+	rewrites              image.Rewrites
+	brokenClusterTemplate error
 	// clusterVersion and origins are recorded on the pods, and are no part of the hash.
 	clusterVersion string
 	origins        func() string
@@ -55,7 +58,8 @@ type namedLayer struct {
 
 // Build returns the Spec for an image, and warnings about the template.
 func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string, error) {
-	running, err := slices.Concat(template.Rewrites(), settings.Rewrites).Apply(ref)
+	rewrites := slices.Concat(template.Rewrites(), settings.Rewrites)
+	running, err := rewrites.Apply(ref)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -91,6 +95,8 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 
 	spec := &Spec{Image: ref, WrapperImage: settings.WrapperImage, pod: pod, token: settings.Token && settings.Service}
 	spec.wrapperArchitectures = settings.WrapperArchitectures
+	spec.rewrites = rewrites
+	spec.brokenClusterTemplate = template.BrokenCluster
 	spec.origins = sync.OnceValue(func() string { return originsOf(ref, running, settings, sources) })
 	if template.cluster != nil {
 		spec.clusterVersion = cluster.clusterVersion(ref)

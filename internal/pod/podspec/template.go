@@ -27,6 +27,8 @@ type Template struct {
 	// Source is BuiltIn, "file", or KIND/NAMESPACE/NAME.
 	Source   string
 	Warnings []string
+	// BrokenCluster is why the cluster's template was left to the webhook, if it is broken.
+	BrokenCluster error
 
 	// layers holds the pod template, then the overlays.
 	layers   []templating.Layer

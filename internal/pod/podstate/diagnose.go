@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -149,6 +151,10 @@ func diagnoseContainer(pod *corev1.Pod, status corev1.ContainerStatus) State {
 		if status.Name == templating.CopyContainer {
 			broken.Reason = problem.WrapperImagePull
 		}
+		if status.Name == templating.CopyContainer && podspec.TakesUpload(pod) {
+			broken.Reason = problem.UploadImagePull
+		}
+		broken.Cause += image.Hint(status.Image)
 		return broken
 	case "ErrImageNeverPull":
 		broken.Reason = problem.ImageNeverPull

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // HasEnded reports whether a pod's function will never run again. Any other pod
@@ -83,4 +85,11 @@ func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *cor
 		state.Remedy = "create it in the namespace " + pod.Namespace
 	}
 	return state
+}
+
+// IsCopying reports whether the init container that provides the wrapper was running when the kubelet last told.
+func IsCopying(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.InitContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.Name == templating.CopyContainer && status.State.Running != nil
+	})
 }

@@ -19,6 +19,8 @@ const (
 	DaemonSet   Kind = "daemonset"
 	Job         Kind = "job"
 	Service     Kind = "service"
+	// cronJob is only listed, since it selects no pods.
+	cronJob Kind = "cronjob"
 )
 
 type resource struct {

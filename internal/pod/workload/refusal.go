@@ -48,10 +48,10 @@ func (c Client) lastFailedCreate(ctx context.Context, w Workload) string {
 	return last.Message
 }
 
-// Refusals returns the workloads of evaluators whose pods are refused. It passes over the kinds
+// OfEvaluators returns the workloads whose pods are labelled as evaluators. It passes over the kinds
 // that the caller may not list. The namespace is "" for all.
-func (c Client) Refusals(ctx context.Context, namespace string) ([]Refusal, error) {
-	kinds := []Kind{Deployment, StatefulSet, DaemonSet, Job}
+func (c Client) OfEvaluators(ctx context.Context, namespace string) ([]Workload, error) {
+	kinds := []Kind{Deployment, StatefulSet, DaemonSet, Job, cronJob}
 	workloads := make([][]Workload, len(kinds))
 	errs := make([]error, len(kinds))
 	var lists sync.WaitGroup
@@ -59,14 +59,18 @@ func (c Client) Refusals(ctx context.Context, namespace string) ([]Refusal, erro
 		lists.Go(func() { workloads[i], errs[i] = c.list(ctx, namespace, kind) })
 	}
 	lists.Wait()
+	labelled := slices.DeleteFunc(slices.Concat(workloads...), func(w Workload) bool { return !podspec.IsLabelled(&w.Template) })
+	return labelled, errors.Join(slices.DeleteFunc(errs, apierrors.IsForbidden)...)
+}
+
+// Refusals returns those of the workloads of evaluators whose pods are refused.
+func (c Client) Refusals(ctx context.Context, namespace string) ([]Refusal, error) {
+	workloads, err := c.OfEvaluators(ctx, namespace)
 	var refusals []Refusal
-	for _, w := range slices.Concat(workloads...) {
-		if !podspec.IsLabelled(&w.Template) {
-			continue
-		}
+	for _, w := range workloads {
 		if refusal, ok := c.Refusal(ctx, w); ok {
 			refusals = append(refusals, refusal)
 		}
 	}
-	return refusals, errors.Join(slices.DeleteFunc(errs, apierrors.IsForbidden)...)
+	return refusals, err
 }

@@ -66,6 +66,8 @@ func (c Client) list(ctx context.Context, namespace string, kind Kind) ([]Worklo
 			return c.Apps.StatefulSets(namespace).List(ctx, metav1.ListOptions{})
 		case DaemonSet:
 			return c.Apps.DaemonSets(namespace).List(ctx, metav1.ListOptions{})
+		case cronJob:
+			return c.Batch.CronJobs(namespace).List(ctx, metav1.ListOptions{})
 		}
 		return c.Batch.Jobs(namespace).List(ctx, metav1.ListOptions{})
 	})
@@ -104,6 +106,8 @@ func fromObject(object runtime.Object) Workload {
 		w.wanted = 1
 		w.created = o.Status.Active + o.Status.Succeeded + o.Status.Failed
 		return w
+	case *batchv1.CronJob:
+		return newWorkload(cronJob, o.ObjectMeta, nil, o.Spec.JobTemplate.Spec.Template)
 	case *corev1.Service:
 		return newWorkload(Service, o.ObjectMeta, &metav1.LabelSelector{MatchLabels: o.Spec.Selector}, corev1.PodTemplateSpec{})
 	}

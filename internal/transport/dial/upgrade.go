@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/client-go/transport/websocket"
-	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -31,7 +30,7 @@ func upgrade(config *rest.Config, to Endpoint) (tunnel, error) {
 	}
 	subresource := server.JoinPath("/api/v1/namespaces", to.Namespace, "pods", to.Pod, "portforward")
 	opened, webSocketErr := overWebSocket(config, subresource)
-	if !httpstream.IsUpgradeFailure(webSocketErr) && !httpstream.IsHTTPSProxyError(webSocketErr) {
+	if !mayWorkWithSPDY(webSocketErr) {
 		return opened, webSocketErr
 	}
 	opened, err = overSPDY(config, subresource)

@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
@@ -89,3 +91,6 @@ func (r *route) Close() {
 	defer r.mu.Unlock()
 	r.closeOwn()
 }
+
+// OwnConfig implements pool.SharedTunnels.
+func (c *Client) OwnConfig() *rest.Config { return c.login.Load().restConfig() }

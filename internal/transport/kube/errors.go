@@ -164,3 +164,9 @@ func isNamespaceNotFound(err error) bool {
 	details := status.Status().Details
 	return details != nil && details.Kind == "namespaces"
 }
+
+// IsPolicyRefusal reports whether admission refused an object, for no reason that this package knows.
+func IsPolicyRefusal(err error) bool {
+	isRefusal := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+	return isRefusal && problem.ReasonOf(err) == ""
+}

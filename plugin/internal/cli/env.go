@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
 )
 
 // An Env is a command's surroundings. Data goes to Out, and all else to ErrOut, which is the Console.
@@ -20,6 +22,8 @@ type Env struct {
 	Console *Console
 	// Connection touches the kubeconfig and the cluster only when asked, since many commands need neither.
 	*Connection
+	// Wrappers returns an archive of the wrapper for each architecture, which it may have to build first.
+	Wrappers func() (map[string][]byte, error)
 	// Inherited are the streams as the program got them, for a child process.
 	Inherited genericiooptions.IOStreams
 }
@@ -32,6 +36,7 @@ func NewEnv(ctx context.Context, streams genericiooptions.IOStreams) (*Env, cont
 	ctx, cancel := context.WithCancelCause(ctx)
 	console := newConsole(pipeWriter{Writer: streams.ErrOut, cancel: cancel})
 	env := &Env{Console: console, Connection: newConnection(ctx, console), Inherited: streams}
+	env.Wrappers = sync.OnceValues(func() (map[string][]byte, error) { return payload.Source{Progress: console}.Wrappers(ctx) })
 	env.In = streams.In
 	env.Out = pipeWriter{Writer: streams.Out, cancel: cancel}
 	env.ErrOut = console

@@ -7,6 +7,7 @@ import (
 
 const (
 	withoutWebhook = "bypass it with --wrapper-image"
+	busyboxCopy    = "--image-rewrite docker.io/library/busybox=REGISTRY/busybox"
 	raiseTimeout   = "raise --timeout if it needs longer"
 )
 
@@ -16,7 +17,7 @@ var Remedies = problem.Remedies{
 	problem.ConnectionStalled:  "check your network or VPN, and try again",
 	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
 	problem.LoginFailed:        "see its messages above, and the kubeconfig's user",
-	problem.PodsForbidden:      "a RoleBinding to the ClusterRole fnrunner-user grants it",
+	problem.PodsForbidden:      "a RoleBinding to the stock ClusterRole edit grants it, or after install one to fnrunner-user",
 	problem.Forbidden:          "ask the cluster's administrator for that right",
 	problem.ClusterForbidden:   "only a ClusterRoleBinding grants that, so name a namespace with -n or ask the cluster's administrator",
 	problem.UpgradeRefused:     "a proxy before the API server must pass on WebSocket or SPDY upgrades, as `kubectl port-forward` needs too",
@@ -31,6 +32,10 @@ var Remedies = problem.Remedies{
 	problem.WebhookPortTaken: "another server answers on the webhook's port, as the kubelet does on Fargate: " +
 		"install with --webhook-port 9443",
 	problem.WebhookDown: "the fnrunner webhook does not answer: run `kubectl fnrunner doctor`, or " + withoutWebhook,
+
+	problem.UploadImagePull: "the nodes must be able to pull busybox; name a copy with " + busyboxCopy,
+	problem.UploadRefused: "if the image is at fault, name an allowed copy with " + busyboxCopy +
+		"; or ask for `kubectl fnrunner install`, which needs no such container",
 
 	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner delete`, or raise the quota",
 	problem.PodSizeQuota:  "change the pod's size with --profile, --requests or --limits",

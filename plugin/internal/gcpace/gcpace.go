@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"sync"
 )
 
 // smallHeap is the most that may double between collections, and the least that a larger heap may grow by.
@@ -21,10 +20,8 @@ func Start() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	started.Do(func() { adjustAfterCollection(defaultPercent) })
+	adjustAfterCollection(defaultPercent)
 }
-
-var started sync.Once
 
 func adjustAfterCollection(current int) {
 	// The cleanup of garbage runs after the next collection.

@@ -38,6 +38,9 @@ func InstallHelmPlugin() (string, error) {
 	if err := replace(filepath.Join(dir, program), func(temp string) error { return copyProgram(self, temp) }); err != nil {
 		return "", err
 	}
+	if err := copyWrappers(dir); err != nil {
+		return "", err
+	}
 	manifest := fmt.Appendf(nil, helmPluginManifest, program)
 	return dir, replace(filepath.Join(dir, "plugin.yaml"), func(temp string) error { return os.WriteFile(temp, manifest, 0o644) })
 }

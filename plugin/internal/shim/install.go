@@ -11,6 +11,7 @@ import (
 	"runtime"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
 )
 
 const (
@@ -61,6 +62,9 @@ func Install(dir string, settings map[string]string) error {
 	if err != nil {
 		return err
 	}
+	if err := copyWrappers(dir); err != nil {
+		return err
+	}
 	for i, name := range runtimes {
 		target := filepath.Join(dir, programName(name))
 		err := replace(target, func(temp string) error {
@@ -71,6 +75,20 @@ func Install(dir string, settings map[string]string) error {
 		})
 		self = target
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyWrappers lets a copy of the program in a directory do without a webhook.
+func copyWrappers(dir string) error {
+	files, err := payload.WrapperFiles()
+	if err != nil {
+		return err
+	}
+	for name, content := range files {
+		if err := replace(filepath.Join(dir, name), func(temp string) error { return os.WriteFile(temp, content, 0o644) }); err != nil {
 			return err
 		}
 	}

@@ -85,6 +85,7 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 	env.Console.Warn(f.warnings...)
 	// One command's steps share a failure, but the next run of one that repeats may find it cured.
 	options := pool.Options{Images: f.names.Registry, ReadyTimeout: f.Pods.ReadyTimeout, Backoff: time.Hour}
+	options.Wrappers = env.Wrappers
 	if f.Repeats {
 		options.Backoff = 0
 	}

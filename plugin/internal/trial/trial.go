@@ -25,6 +25,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -37,14 +38,14 @@ type Trial struct {
 	Settings podspec.Settings
 	// Image is the wrapper's, if it is known. Otherwise the webhook supplies it.
 	Image string
+	// Uploads is set where there is no webhook. The function is then busybox, which such pods need anyway.
+	Uploads bool
 }
 
 // placeholder stands for the wrapper's image in a dry run, if that is not known.
 const placeholder = "fnrunner.invalid/trial"
 
-const wrapperInImage = "/wrapper-server/wrapper-server"
-
-var echoArgv = []string{wrapperInImage, "echo"}
+var echoArgv = []string{bundle.WrapperPath, "echo"}
 
 func (t Trial) spec(name string, argv []string) (*podspec.Spec, error) {
 	ref, err := image.Parse(name)
@@ -55,7 +56,9 @@ func (t Trial) spec(name string, argv []string) (*podspec.Spec, error) {
 	t.Settings.Salt = rand.Text()
 	t.Settings.TTL = time.Minute
 	// No rule may redirect our own image.
-	t.Settings.Rewrites = image.Rewrites{{From: ref.Remote().Context().Name(), To: ref.Repository()}}
+	if !t.Uploads {
+		t.Settings.Rewrites = image.Rewrites{{From: ref.Remote().Context().Name(), To: ref.Repository()}}
+	}
 	spec, _, err := podspec.Build(ref, t.Template, t.Settings)
 	return spec, err
 }
@@ -68,9 +71,18 @@ func (t Trial) dryRun(ctx context.Context, name string, argv []string) (*corev1.
 	return t.Pool.Preview(ctx, spec, 0, true)
 }
 
+// HasWebhook reports whether one is registered for the Trial's pods.
+func (t Trial) HasWebhook(ctx context.Context) bool {
+	spec, err := t.spec(placeholder, echoArgv)
+	return err != nil || t.Pool.HasWebhook(ctx, spec) // Admit reports it
+}
+
 // Admit returns the wrapper image that a new pod would get. It needs no registry.
 func (t Trial) Admit(ctx context.Context) (string, error) {
 	name := cmp.Or(t.Settings.WrapperImage, t.Image, placeholder)
+	if t.Uploads {
+		name = podspec.UploadImage
+	}
 	if name == placeholder {
 		t.Settings.Annotations = labels.Merge(t.Settings.Annotations, labels.Set{podspec.TrialAnnotation: "true"})
 	}
@@ -92,7 +104,12 @@ func (t Trial) LookUp(ctx context.Context, name string) error {
 // RoundTrip makes one call to a pod of its own.
 func (t Trial) RoundTrip(ctx context.Context, wrapperImage string) error {
 	sent := rand.Text()
-	answer, err := t.call(ctx, wrapperImage, echoArgv, sent)
+	argv := echoArgv
+	if t.Uploads {
+		wrapperImage = podspec.UploadImage
+		argv = []string{podspec.Busybox, "cat"}
+	}
+	answer, err := t.call(ctx, wrapperImage, argv, sent)
 	if err == nil && answer != sent {
 		return fmt.Errorf("the answer was %q, and not what was sent", answer)
 	}
@@ -115,7 +132,7 @@ func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, inp
 // Reaches reports whether a pod of the namespace is let in by the runner, or the wrapper, at a HOST:PORT.
 func (t Trial) Reaches(ctx context.Context, wrapperImage, address string) (bool, error) {
 	t.Settings.Network = true
-	answer, err := t.call(ctx, wrapperImage, []string{wrapperInImage, "reach", address}, "")
+	answer, err := t.call(ctx, wrapperImage, []string{bundle.WrapperPath, "reach", address}, "")
 	return answer != "closed", err
 }
 

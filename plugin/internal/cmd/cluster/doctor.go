@@ -2,10 +2,8 @@ package cluster
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,10 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/install"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
@@ -108,6 +103,10 @@ func (d *doctor) check(ctx context.Context, name string, run func(context.Contex
 	return verdict != "FAIL"
 }
 
+const withoutWebhook = `none is registered, so the plugin fills in each pod itself, and uploads the wrapper to it
+` + "`kubectl fnrunner install` would add: evaluators from labelled pods, enforcement of the contract,\n" +
+	"the cluster's template for every pod, and faster cold starts"
+
 func (d *doctor) examine(ctx context.Context) {
 	isReached := d.check(ctx, "cluster", d.reach)
 	d.check(ctx, "connection", d.keptConnection)
@@ -115,7 +114,6 @@ func (d *doctor) examine(ctx context.Context) {
 		return
 	}
 	t := trial.Trial{Settings: d.runtime.Config.Settings}
-	hasRights := d.check(ctx, "rights", d.rights)
 	d.check(ctx, "defaults", d.clusterTemplate)
 	hasTemplate := d.check(ctx, "template", func(ctx context.Context) (string, error) {
 		template, err := d.runtime.Engine.Template(ctx)
@@ -126,7 +124,11 @@ func (d *doctor) examine(ctx context.Context) {
 		t.Pool, err = d.runtime.Config.Connect()
 		return template.Source, err
 	})
-	if t.Settings.WrapperImage == "" {
+	t.Uploads = hasTemplate && t.Settings.WrapperImage == "" && !t.HasWebhook(ctx)
+	hasRights := d.check(ctx, "rights", func(ctx context.Context) (string, error) { return d.rights(ctx, t.Uploads) })
+	if t.Uploads {
+		d.check(ctx, "webhook", func(context.Context) (string, error) { return withoutWebhook, nil })
+	} else if t.Settings.WrapperImage == "" {
 		d.check(ctx, "webhook", d.webhook)
 		d.check(ctx, "certificate", d.certificate)
 	}
@@ -144,7 +146,7 @@ func (d *doctor) examine(ctx context.Context) {
 		err := t.RoundTrip(ctx, wrapperImage)
 		return fmt.Sprintf("a new pod answered after %s", time.Since(begun).Round(100*time.Millisecond)), err
 	})
-	if admitted {
+	if admitted && !t.Uploads {
 		d.check(ctx, "runner", func(ctx context.Context) (string, error) { return d.runner(ctx, t, wrapperImage) })
 	}
 }
@@ -198,10 +200,15 @@ func (d *doctor) workloads(ctx context.Context) (string, error) {
 	return "", warning(strings.Join(lines, "\n"))
 }
 
-func (d *doctor) rights(ctx context.Context) (string, error) {
+func (d *doctor) rights(ctx context.Context, uploads bool) (string, error) {
 	wanted := []string{
 		"create pods", "get pods", "list pods", "watch pods", "delete pods",
 		"get pods/portforward", "create pods/portforward",
+	}
+	role := "fnrunner-user"
+	if uploads {
+		wanted = append(wanted, "get pods/attach", "create pods/attach")
+		role = "edit"
 	}
 	if d.runtime.Config.Settings.Service {
 		wanted = append(wanted, "get services", "create services")
@@ -218,8 +225,8 @@ func (d *doctor) rights(ctx context.Context) (string, error) {
 	}
 	if len(missing) > 0 {
 		return "", fmt.Errorf("you may not: %s\n"+
-			"ask for: kubectl create rolebinding fnrunner --clusterrole fnrunner-user --user YOU -n %s",
-			strings.Join(missing, ", "), d.cluster.Namespace)
+			"ask for: kubectl create rolebinding fnrunner --clusterrole %s --user YOU -n %s",
+			strings.Join(missing, ", "), role, d.cluster.Namespace)
 	}
 	return "you may create, call and delete pods", nil
 }
@@ -240,65 +247,4 @@ func (d *doctor) hasRight(ctx context.Context, right string) (bool, error) {
 		return false, err
 	}
 	return review.Status.Allowed, nil
-}
-
-// explainUnread is for a part of the installation that could not be read.
-func explainUnread(err error) error {
-	switch {
-	case apierrors.IsForbidden(err):
-		return skipped("you may not read it; the admission check covers it")
-	case apierrors.IsNotFound(err):
-		return errors.New("it is not installed; run `kubectl fnrunner install --registry REPO`, or pass --wrapper-image")
-	default:
-		return err
-	}
-}
-
-func (d *doctor) webhook(ctx context.Context) (string, error) {
-	deployment, err := d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
-	if err != nil {
-		return "", explainUnread(err)
-	}
-	available := deployment.Status.AvailableReplicas
-	detail := fmt.Sprintf("%d of %d replicas are available", available, *deployment.Spec.Replicas)
-	if available > 0 {
-		if record, err := install.RecordOf(deployment); err == nil {
-			detail += "\ninstalled with " + record.String()
-		}
-		return detail, nil
-	}
-	selector := metav1.FormatLabelSelector(deployment.Spec.Selector)
-	pods, err := d.cluster.Client.Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
-	if err == nil && len(pods.Items) > 0 {
-		detail = strings.TrimSuffix(detail+": "+podstate.Diagnose(&pods.Items[0]).Cause, ": ")
-	}
-	return "", fmt.Errorf("%s; see `kubectl get pods -n %s`, or run `kubectl fnrunner install` again",
-		detail, kube.SystemNamespace)
-}
-
-func (d *doctor) certificate(ctx context.Context) (string, error) {
-	configs := d.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
-	config, err := configs.Get(ctx, install.WebhookName, metav1.GetOptions{})
-	if err != nil {
-		return "", explainUnread(err)
-	}
-	var expiry time.Time
-	for _, webhook := range config.Webhooks {
-		expiry = lastExpiry(webhook.ClientConfig.CABundle)
-		if expiry.Before(time.Now()) {
-			return "", fmt.Errorf("the caBundle of %s has no valid certificate; "+
-				"a running webhook renews it, so see `kubectl logs -n %s deployment/%s`",
-				webhook.Name, kube.SystemNamespace, install.WebhookName)
-		}
-	}
-	return "the caBundle is valid until " + expiry.Format(time.DateOnly), nil
-}
-
-// lastExpiry is zero for a bundle that cannot be read.
-func lastExpiry(bundle []byte) time.Time {
-	certs, err := certutil.ParseCertsPEM(bundle)
-	if err != nil {
-		return time.Time{}
-	}
-	return slices.MaxFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 }

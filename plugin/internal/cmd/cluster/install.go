@@ -20,6 +20,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
 )
 
 type installOptions struct {
@@ -80,8 +81,11 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 	o.runnerChosen = flags.Changed("with-runner")
 	registries, registriesErr := o.registry.Options()
 	repository, repositoryErr := install.ParseRepository(o.repository, registries)
-	images, imagesErr := bundle.Read(o.images)
-	if err := errors.Join(cli.FlagError("registry", repositoryErr), registriesErr, imagesErr, o.complete()); err != nil {
+	if err := errors.Join(cli.FlagError("registry", repositoryErr), registriesErr, o.complete()); err != nil {
+		return err
+	}
+	images, err := o.findImages(ctx, env)
+	if err != nil {
 		return err
 	}
 	architectures, err := images.Architectures()
@@ -143,6 +147,22 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 		return nil
 	}
 	return o.deploy(ctx, env, objects)
+}
+
+// findImages builds only what the nodes need, if it must build and can see them.
+func (o *installOptions) findImages(ctx context.Context, env *cli.Env) (bundle.Bundle, error) {
+	if o.images != "" {
+		return bundle.Read(o.images)
+	}
+	architectures := payload.Architectures
+	if !o.dryRun.IsOn() && !o.pushOnly {
+		_, target, err := connectInstaller(env)
+		if err != nil {
+			return nil, err
+		}
+		architectures = target.NodeArchitectures(ctx, architectures)
+	}
+	return payload.Source{Progress: env.ErrOut}.Images(ctx, architectures)
 }
 
 // survey reads what the cluster has to say, before anything is pushed.

@@ -1,43 +1,159 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/install"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
+type uninstallOptions struct {
+	timeout time.Duration
+	dryRun  cli.DryRunFlag
+}
+
 func newUninstall(env *cli.Env) *cobra.Command {
-	var timeout time.Duration
+	o := new(uninstallOptions)
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Remove the webhook and fnrunner's pods",
 		Long: `Remove all that install applied, the namespace fnrunner-system with it, and the pods
-that fnrunner created in any namespace. Evaluator pods of your own keep running.`,
-		Example: `  kubectl fnrunner uninstall`,
+that fnrunner created in any namespace. It first prints the cluster's template, which goes too,
+and names your workloads and bindings that will stop working.`,
+		Example: `  kubectl fnrunner uninstall --dry-run`,
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, target, err := connectInstaller(env)
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
-			defer cancel()
-			found, err := target.Remove(ctx)
-			if err != nil {
-				return err
-			}
-			if found {
-				fmt.Fprintln(env.Out, "fnrunner is uninstalled.")
-			} else {
-				fmt.Fprintln(env.Out, "fnrunner was not installed.")
-			}
-			return nil
-		},
+		RunE:    env.RunE(o),
 	}
-	cmd.Flags().DurationVar(&timeout, "timeout", 3*time.Minute, "How long to wait until everything is gone")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", 3*time.Minute, "How long to wait until everything is gone")
+	o.dryRun.Add(cmd, "Only say what would be deleted, and what would stop working")
 	return cmd
+}
+
+func (*uninstallOptions) Complete(*cobra.Command, []string) error { return nil }
+
+func (o *uninstallOptions) Validate() error {
+	if o.timeout <= 0 {
+		return fmt.Errorf("--timeout: %s must be positive", o.timeout)
+	}
+	return nil
+}
+
+func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
+	cluster, target, err := connectInstaller(env)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	objects, objectsErr := target.Installed(ctx)
+	pods, podsErr := listOwnPods(ctx, cluster.Client)
+	if err := cmp.Or(objectsErr, podsErr); err != nil {
+		return err
+	}
+	if len(objects)+len(pods) == 0 {
+		fmt.Fprintln(env.Out, "fnrunner was not installed.")
+		return nil
+	}
+	if len(objects) > 0 {
+		if err := errors.Join(printClusterTemplate(ctx, env, cluster.Client), warnOfDependents(ctx, env, cluster.Client, target)); err != nil {
+			return err
+		}
+	}
+	if o.dryRun.IsOn() {
+		printDeletions(env.Out, objects, pods)
+		return nil
+	}
+
+	if err := target.Delete(ctx, objects); err != nil {
+		return err
+	}
+	// The runner may have made more meanwhile.
+	if pods, err = listOwnPods(ctx, cluster.Client); err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		if err := pool.Retire(ctx, cluster.Client, pod); err != nil {
+			return err
+		}
+	}
+	if err := target.AwaitNamespaces(ctx, objects); err != nil {
+		return err
+	}
+	fmt.Fprintln(env.Out, "fnrunner is uninstalled.")
+	return nil
+}
+
+func listOwnPods(ctx context.Context, client *kube.Client) ([]*corev1.Pod, error) {
+	pods, err := client.ListPods(ctx, metav1.NamespaceAll, podspec.HashLabel)
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil }), err
+}
+
+// printClusterTemplate prints it as a document that kubectl can apply after the next install.
+func printClusterTemplate(ctx context.Context, env *cli.Env, client *kube.Client) error {
+	stored, err := client.ConfigMaps(kube.SystemNamespace).Get(ctx, podspec.DefaultTemplate, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read the cluster's template, which would be lost: %w", kube.Explain(err))
+	}
+	text, err := yaml.Marshal(corev1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		ObjectMeta: metav1.ObjectMeta{Name: stored.Name, Namespace: stored.Namespace},
+		Data:       stored.Data,
+	})
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(env.Out, "# The cluster's template goes with its namespace. Keep this, to apply it again.\n%s---\n", text)
+	return err
+}
+
+func warnOfDependents(ctx context.Context, env *cli.Env, client *kube.Client, target install.Cluster) error {
+	workloads, workloadsErr := workload.Client{Client: client}.OfEvaluators(ctx, metav1.NamespaceAll)
+	for _, w := range workloads {
+		if len(templating.Check(&w.Template)) > 0 {
+			env.Console.Warn(fmt.Sprintf("%s in %s remains, and its new pods will get no wrapper", w, w.Namespace))
+		}
+	}
+	bindings, bindingsErr := target.UserBindings(ctx)
+	for _, binding := range bindings {
+		env.Console.Warn(binding + " remains, and will grant nothing")
+	}
+	return errors.Join(workloadsErr, bindingsErr)
+}
+
+func printDeletions(out io.Writer, objects []*unstructured.Unstructured, pods []*corev1.Pod) {
+	say := func(kind string, object metav1.Object) {
+		place := ""
+		if object.GetNamespace() != "" {
+			place = " from " + object.GetNamespace()
+		}
+		fmt.Fprintf(out, "%s/%s deleted%s (dry run)\n", strings.ToLower(kind), object.GetName(), place)
+	}
+	for _, object := range objects {
+		say(object.GetKind(), object)
+	}
+	for _, pod := range pods {
+		say("pod", pod)
+	}
 }

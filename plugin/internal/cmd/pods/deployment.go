@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
@@ -41,10 +42,22 @@ func (o *createOptions) createDeployments(
 	if o.dryRun.Mode == cli.OnClient {
 		return objects, nil
 	}
+	if err := checkWebhook(ctx, rt, functions); err != nil {
+		return nil, err
+	}
 	if err := o.apply(ctx, env, objects); err != nil {
 		return nil, err
 	}
 	return objects, nil
+}
+
+// checkWebhook refuses where a Deployment's pods would get no wrapper, since nobody uploads one to them.
+func checkWebhook(ctx context.Context, rt *steps.Runtime, functions []function) error {
+	pods, err := rt.Config.Connect()
+	if err != nil || len(functions) == 0 || rt.Config.Settings.WrapperImage != "" || pods.HasWebhook(ctx, functions[0].Spec) {
+		return err
+	}
+	return problem.New(problem.WebhookMissing, "a Deployment's pods need the fnrunner webhook, and none is registered")
 }
 
 // fillTemplate fills in the contract, unless that is left to the webhook.

@@ -1,0 +1,117 @@
+package pool
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+const (
+	// attachPeriod is how often a new pod is tried. Its status would tell up to a second later that it listens.
+	attachPeriod = 100 * time.Millisecond
+	// attachLimit is how long the tries may fail while that status says so.
+	attachLimit = 5 * time.Second
+)
+
+// mayUpload reports whether the pool can do without the webhook that an error says is missing.
+// One that is registered and does not answer gives another error, and is never bypassed.
+func (p *Pool) mayUpload(err error) bool {
+	return p.options.Wrappers != nil && problem.ReasonOf(err) == problem.WebhookMissing
+}
+
+// fillForUpload does the webhook's work, for a pod that gets its wrapper from this process.
+func (p *Pool) fillForUpload(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
+	archives, err := p.options.Wrappers()
+	if err != nil {
+		return nil, err
+	}
+	wrapper, err := spec.UploadedWrapper(archives)
+	if err != nil {
+		return nil, err
+	}
+	filled, err := Fill(ctx, p.options.Images, pod, wrapper, p.pullCredentials(ctx, pod))
+	if err != nil {
+		return nil, err
+	}
+	podspec.AwaitUpload(filled, archives)
+	return filled, nil
+}
+
+// upload gives the wrapper to a pod that this process has just created.
+func (p *Pool) upload(ctx context.Context, pod *corev1.Pod, onProgress func(percent int)) error {
+	archives, err := p.options.Wrappers()
+	if err != nil {
+		return err
+	}
+	lastAbsent := time.Now()
+	return wait.PollUntilContextCancel(ctx, attachPeriod, false, func(ctx context.Context) (bool, error) {
+		hasBegun, err := p.attach(ctx, pod, archives, onProgress)
+		if hasBegun || problem.ReasonOf(err) != "" {
+			return true, err
+		}
+		current, getErr := p.get(ctx, pod.Name)
+		if getErr != nil || !podstate.IsCopying(current) {
+			lastAbsent = time.Now()
+		}
+		if time.Since(lastAbsent) > attachLimit {
+			return true, fmt.Errorf("cannot attach to pod %s, as `kubectl attach` would, to upload the wrapper: %w", pod.Name, err)
+		}
+		return false, nil
+	})
+}
+
+// attach is one try, and the other side of podspec's upload.sh.
+func (p *Pool) attach(
+	ctx context.Context, pod *corev1.Pod, archives map[string][]byte, onProgress func(percent int),
+) (hasBegun bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stdin, toPod := io.Pipe()
+	fromPod, stdout := io.Pipe()
+	defer toPod.Close()
+	defer fromPod.Close()
+	go func() {
+		config := p.options.Router.(*PortForward).ownConfig()
+		greeted := io.MultiReader(strings.NewReader("\n"), stdin)
+		_ = stdout.CloseWithError(dial.Attach(ctx, config, pod, templating.CopyContainer, greeted, stdout))
+	}()
+
+	lines := bufio.NewScanner(fromPod)
+	if !lines.Scan() {
+		return false, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+	}
+	archive := archives[lines.Text()]
+	if archive == nil {
+		return true, fmt.Errorf("pod %s is on a node for %.20q, and this fnrunner has no wrapper for that", pod.Name, lines.Text())
+	}
+	go func() { _, _ = toPod.Write(archive) }() // the pod says if it did not get all
+	for lines.Scan() {
+		if lines.Text() == "done" {
+			return true, nil
+		}
+		if received, err := strconv.Atoi(lines.Text()); err == nil {
+			onProgress(100 * received / len(archive))
+		}
+	}
+	return true, fmt.Errorf("the upload of the wrapper to pod %s was cut off; try again: %w", pod.Name, cmp.Or(lines.Err(), io.EOF))
+}
+
+// HasWebhook reports whether a webhook is registered for a Spec's pods. It may yet refuse them, or not answer.
+func (p *Pool) HasWebhook(ctx context.Context, spec *podspec.Spec) bool {
+	_, err := p.createPod(ctx, withAnyName(spec.Pod(podspec.PodOptions{Namespace: p.Namespace()})), true)
+	return problem.ReasonOf(err) != problem.WebhookMissing
+}

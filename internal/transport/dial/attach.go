@@ -1,0 +1,41 @@
+package dial
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+// Attach connects to a running container's stdin and stdout, as kubectl does. It returns when the container exits.
+func Attach(ctx context.Context, config *rest.Config, pod *corev1.Pod, container string, stdin io.Reader, stdout io.Writer) error {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return err
+	}
+	subresource := server.JoinPath("/api/v1/namespaces", pod.Namespace, "pods", pod.Name, "attach")
+	subresource.RawQuery = url.Values{"container": {container}, "stdin": {"true"}, "stdout": {"true"}}.Encode()
+
+	webSocket, webSocketErr := remotecommand.NewWebSocketExecutor(config, http.MethodGet, subresource.String())
+	spdy, spdyErr := remotecommand.NewSPDYExecutor(config, http.MethodPost, subresource)
+	if err := errors.Join(webSocketErr, spdyErr); err != nil {
+		return err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, mayWorkWithSPDY)
+	if err != nil {
+		return err
+	}
+	return kube.Explain(executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout}))
+}
+
+func mayWorkWithSPDY(webSocketErr error) bool {
+	return httpstream.IsUpgradeFailure(webSocketErr) || httpstream.IsHTTPSProxyError(webSocketErr)
+}

@@ -1,0 +1,100 @@
+package e2e
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+)
+
+// developer has the stock role edit, in a namespace that enforces Pod Security's restricted level.
+func developer(t *testing.T) (admin, u *user) {
+	admin = parallelUser(t)
+	admin.kubectl("label", "namespace", admin.ns, "pod-security.kubernetes.io/enforce=restricted")
+	return admin, admin.as("developer", "edit")
+}
+
+// testWithoutWebhook needs a cluster in which fnrunner is not installed.
+func testWithoutWebhook(t *testing.T) {
+	t.Run("the pod is like any other", func(t *testing.T) {
+		_, u := developer(t)
+		var callers []job
+		for range 4 {
+			callers = append(callers, u.startProbe("-o", "unwrap", "--", "id="))
+		}
+		for _, caller := range callers {
+			equal(u, caller.wait().said("id"), "65534 65534")
+		}
+		equal(u, podspec.TakesUpload(u.onlyPod()), true)
+		u.fn("inspect", "probe").ok("Isolation: full", "Digest:    sha256:")
+		u.fn("doctor").ok("uploads the wrapper", "labelled pods", "a new pod answered")
+		u.fn("create", probeImage, "--deployment").fails("need the fnrunner webhook", "install --registry")
+	})
+
+	t.Run("every command does it", func(t *testing.T) {
+		_, u := developer(t)
+		u = u.keeping()
+		dev, _ := u.pushProbe("fn:dev", edition("1"))
+		u.fn("create", dev).ok("ready")
+		u.pushProbe("fn:dev", edition("2"))
+		equal(u, u.fn("eval", "pkg", "-i", dev, "--", "env=EDITION").said("env"), "2")
+		u.fn("shim", "--install", "copies").ok()
+		u.piping(string(request("", "say=hi").GetResourceList())).run("copies/docker", "run", "-i", probeImage).ok("say=hi")
+	})
+
+	t.Run("a caller that dies leaves nothing stuck", func(t *testing.T) {
+		_, u := developer(t)
+		slow := u.over(&link{perByte: 10 * time.Microsecond})
+		u.write("log", "")
+		first := slow.start("sh", "-c", `exec "$0" eval pkg -i "$1" 2>>log`, plugin, probeImage)
+		u.await("the upload's progress", func() bool { return strings.Contains(u.read("log"), "uploading the wrapper, ") })
+		second := u.startProbe("--", "say=second")
+		u.must(first.Process.Kill())
+		first.wait()
+		second.wait().ok("say=second")
+	})
+
+	t.Run("each obstacle has a remedy", func(t *testing.T) {
+		admin, u := developer(t)
+		u.probe("--image-rewrite", "docker.io="+registry+"/absent").
+			fails("ErrImagePull", "--image-rewrite docker.io/library/busybox=")
+		busybox, err := remote.Get(name.MustParseReference(busyboxImage))
+		u.must(err)
+		u.must(push(strings.Replace(podspec.UploadImage, "docker.io/library", registry+"/"+u.ns, 1), busybox))
+		u.probe("--image-rewrite", "docker.io/library/busybox="+registry+"/"+u.ns+"/busybox").ok()
+		contains(u, u.onlyPod().Spec.InitContainers[0].Image, registry)
+
+		admin.kubectl("create", "clusterrole", admin.ns, "--verb", "*", "--resource", "pods,pods/portforward")
+		defer admin.kubectl("delete", "clusterrole", admin.ns)
+		limited := admin.as("limited", admin.ns)
+		limited.probe("--ttl", "1m").fails("pods/attach", "ClusterRole edit")
+		limited.fn("doctor").fails("pods/attach", "--clusterrole edit")
+		equal(u, len(u.pods()), 1)
+	})
+}
+
+// TestTutorial runs each command of the page, and compares its output. A … there stands for any text.
+func TestTutorial(t *testing.T) {
+	u := newUser(t).with("REGISTRY="+registry, "CATALOG="+catalog)
+	u.fn("uninstall").ok()
+	defer u.reinstall()
+	u.run("sh", "-c", `cp "$KUBECONFIG" config && KUBECONFIG=config kubectl config set-context --current --namespace "$0"`, u.ns).ok()
+	u = u.with("KUBECONFIG=" + filepath.Join(u.dir, "config"))
+
+	commands := regexp.MustCompile(`(?m)^\$ ((?s:[^\n]*<<EOF\n.*?\nEOF)|.*)\n((?:(?:[^$\x60\n].*)?\n)*)`).
+		FindAllStringSubmatch(u.read(filepath.Join(root, "docs", "tutorial.md")), -1)
+	equal(u, len(commands) > 8, true)
+	for _, command := range commands {
+		got := u.run("sh", "-c", "exec 2>&1\n"+command[1])
+		want := strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(command[2])), "…", "(?s:.*)")
+		if !regexp.MustCompile("^" + want + "$").MatchString(strings.TrimSpace(got.stdout)) {
+			t.Fatalf("the page has:\n%s\nand not what came of %s", command[0], got)
+		}
+	}
+}
