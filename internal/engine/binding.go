@@ -36,7 +36,8 @@ type podSet struct {
 	evaluators *pool.Function
 }
 
-func (s podSet) prepare(turn *pool.Turn) { cmp.Or(s.evaluators, s.own).Prepare(turn) }
+// first returns the pods that a call tries first.
+func (s podSet) first() *pool.Function { return cmp.Or(s.evaluators, s.own) }
 
 func (s podSet) evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
 	if s.evaluators != nil {
@@ -111,7 +112,7 @@ func (b binder) start(ctx context.Context) *binding {
 		if err != nil || len(pods) == 0 {
 			return podSet{}, err
 		}
-		return b.guess(ctx, pods), nil
+		return b.guess(guessing, pods), nil
 	})
 	confirmed := begin(ctx, func(ctx context.Context) (podSet, error) {
 		guessed, _ := likely.wait(ctx) // its error is that of running
@@ -126,7 +127,7 @@ func (b binder) start(ctx context.Context) *binding {
 			b.turn.End()
 			return podSet{}, UnresolvedError{error: err}
 		}
-		set.prepare(b.turn)
+		set.first().Prepare(b.turn)
 		return set, nil
 	})
 	return &binding{likely: likely, confirmed: confirmed, guessing: guessing}
@@ -152,7 +153,7 @@ func (b binder) guess(ctx context.Context, running []*corev1.Pod) podSet {
 		digest = digestOfFirst(running)
 	}
 	set := b.podsOf(ctx, digest)
-	set.prepare(nil)
+	set.first().Connect(ctx)
 	if b.plan.Spec.HasNetwork() || (b.plan.IsPinned && digest == "") {
 		return podSet{}
 	}

@@ -326,7 +326,7 @@ up() {
   setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$SELF" node \
     </dev/null >"$STATE/log/node.log" 2>&1 &
   echo $! >"$STATE/pid"
-  wait_for "the cluster" settled
+  until settled; do sleep 0.2; done # each of its steps has a limit
   [ -e "$STATE/ready" ] || { tail "$STATE/log/node.log" >&2; exit 1; }
   echo "cluster is up; its registry is $REGISTRY"
 }

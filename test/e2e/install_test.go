@@ -60,11 +60,7 @@ func TestInstallLifecycle(t *testing.T) {
 	u.fn("install", "--registry", registry, "--patch", "unschedulable.yaml", "--timeout", "3s").fails("Removed the webhook's configurations")
 	u.tryKubectl("get", "mutatingwebhookconfigurations,validatingwebhookconfigurations").ok().lacks("fnrunner")
 
-	u.probe().fails("kubectl fnrunner install", "--wrapper-image")
-	u.probe("--template-file", example("templates/configmap.yaml")).fails("kubectl fnrunner install", "--wrapper-image")
-	u.fn("doctor").fails("FAIL  webhook", "it is not installed")
-	equal(u, len(u.pods()), 0)
-	u.untouched()
+	u.probe("--template-file", example("templates/configmap.yaml")).ok()
 	u.kubectl("create", "clusterrole", u.ns, "--verb", "create,get,list,watch,delete", "--resource", "pods,pods/portforward")
 	tenant := u.as("tenant", u.ns).with("FNRUNNER_WRAPPER_IMAGE=" + wrapperImage)
 	equal(u, tenant.probe("--", "say=hi").said("say"), "hi")

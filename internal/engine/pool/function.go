@@ -263,6 +263,11 @@ func (f *Function) Prepare(turn *Turn) {
 	})
 }
 
+// Connect is Prepare for pods that may prove to be the wrong ones. Once ctx ends, it no longer replaces a pod that goes.
+func (f *Function) Connect(ctx context.Context) {
+	go func() { _, _ = f.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // a call meets the same error
+}
+
 // Warm returns, by name, when n pods answer.
 func (f *Function) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 	for range maxMisses {
