@@ -189,7 +189,8 @@ enable_controllers() {
   [ -e $root/cgroup.controllers ] || return 0
   for controller in cpu cpuset memory hugetlb pids; do
     grep -qw $controller $root/cgroup.controllers || continue
-    echo +$controller | tee $root/cgroup.subtree_control >"$root/$1/cgroup.subtree_control"
+    echo +$controller >$root/cgroup.subtree_control
+    echo +$controller >"$root/$1/cgroup.subtree_control"
   done
 }
 
