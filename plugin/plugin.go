@@ -27,6 +27,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/pods"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/gcpace"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
 // pipeClosedStatus is a shell's for a process that SIGPIPE has ended.
@@ -103,20 +104,31 @@ func newRoot(env *cli.Env) *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	env.AddFlags(root.PersistentFlags())
-	_ = root.RegisterFlagCompletionFunc("namespace", env.CompleteNamespaces) // the flag exists
+	env.AddCompletions(root)
 
 	addGroup(root, "Functions", functions.Commands(env))
 	addGroup(root, "Pods", pods.Commands(env))
 	addGroup(root, "Cluster", cluster.Commands(env))
-	root.AddCommand(cluster.NewKeepServer())
+	root.AddCommand(cluster.NewKeepServer(), newPodSettingsTopic())
+	root.SetHelpFunc(cli.PrintHelp)
 	return root
+}
+
+func newPodSettingsTopic() *cobra.Command {
+	topic := &cobra.Command{
+		Use:   cli.PodSettingsTopic,
+		Short: "The flags that shape pods and name images",
+		Long: `Every command that may create a pod takes them. Each can also be given in the environment:
+--pod-ready-timeout is FNRUNNER_POD_READY_TIMEOUT.`,
+	}
+	new(steps.PodFlags).Add(topic)
+	return topic
 }
 
 func addGroup(root *cobra.Command, title string, commands []*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, cmd := range commands {
 		cmd.GroupID = title
-		cmd.SetUsageFunc(cli.PrintUsage)
 		root.AddCommand(cmd)
 	}
 }

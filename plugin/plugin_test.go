@@ -102,30 +102,29 @@ func kptfile(name, rest string) string {
 func TestUsageErrors(t *testing.T) {
 	w := enter(t, files{"pkg/a.yaml": thing("A", "a", ""), "empty.yaml": ""})
 	for want, args := range map[string]string{
-		"name the function":                 "eval pkg",
-		"cannot be honoured with --runner":  "eval pkg -i a --runner r.test:1 --image-pull-policy Always",
-		"cannot be honoured with --pod":     "eval pkg --pod p --image-pull-policy Always",
-		"absent does not exist":             "eval absent --exec cat",
-		"only one directory":                "eval pkg a=b --exec cat",
-		`"b" after -- must be KEY=VALUE`:    "eval pkg --exec cat -- a=1 b",
-		"use one":                           "eval pkg --exec cat --fn-config empty.yaml -- a=1",
-		"exactly one resource":              "eval pkg --exec cat --fn-config empty.yaml",
-		"only be used with an image":        "eval pkg --exec cat --network",
-		`"x" must be KEY=VALUE`:             "eval pkg --exec cat --match-labels x",
-		"--save needs --type":               "eval pkg --exec cat -s",
-		`"pkg" already exists`:              "eval pkg --exec cat -o pkg",
-		"would name a directory":            "eval pkg --exec cat -o yaml",
-		"is not an image name":              "eval pkg -i Capital/Letters",
-		"with no scheme":                    "eval pkg -i fn --image-prefix https://r.test",
-		"standard input: it is empty":       "eval - --exec cat",
-		"no cluster is configured":          "eval pkg -i fn",
-		"no Kptfile found":                  "render pkg",
-		"type=tmpfs is not supported":       "run fn --mount type=tmpfs,dst=/t",
-		"must be none or client":            "prune --dry-run=server",
-		"-o needs --dry-run":                "install --registry r.test/a -o yaml",
-		"needs -o":                          "render --drop-local-config",
-		"plain `go install`; pass --images": "install --registry r.test/a",
-		"name pods or images":               "delete",
+		"name the function":                "eval pkg",
+		"cannot be honoured with --runner": "eval pkg -i a --runner r.test:1 --image-pull-policy Always",
+		"cannot be honoured with --pod":    "eval pkg --pod p --image-pull-policy Always",
+		"absent does not exist":            "eval absent --exec cat",
+		"only one directory":               "eval pkg a=b --exec cat",
+		`"b" after -- must be KEY=VALUE`:   "eval pkg --exec cat -- a=1 b",
+		"use one":                          "eval pkg --exec cat --fn-config empty.yaml -- a=1",
+		"exactly one resource":             "eval pkg --exec cat --fn-config empty.yaml",
+		"only be used with an image":       "eval pkg --exec cat --network",
+		`"x" must be KEY=VALUE`:            "eval pkg --exec cat --match-labels x",
+		"--save needs --type":              "eval pkg --exec cat -s",
+		`"pkg" already exists`:             "eval pkg --exec cat -o pkg",
+		"would name a directory":           "eval pkg --exec cat -o yaml",
+		"is not an image name":             "eval pkg -i Capital/Letters",
+		"with no scheme":                   "eval pkg -i fn --image-prefix https://r.test",
+		"standard input: it is empty":      "eval - --exec cat",
+		"no cluster is configured":         "eval pkg -i fn",
+		"no Kptfile found":                 "render pkg",
+		"type=tmpfs is not supported":      "run fn --mount type=tmpfs,dst=/t",
+		"must be none or client":           "prune --dry-run=server",
+		"-o needs --dry-run":               "install --registry r.test/a -o yaml",
+		"needs -o":                         "render --drop-local-config",
+		"name pods or images":              "delete",
 		"--profile: \"XXL\" is not a profile; choose XS, S, M, L or XL\n" +
 			"--limits: \"memory=512\" is under a megabyte": "create fn --profile XXL --limits memory=512",
 	} {
@@ -249,8 +248,8 @@ func TestRenderFailureAndStatus(t *testing.T) {
 	equal(t, stderr, `Package "pkg":
 [RUNNING] "./stamp 1" on 1 resource(s) on package "pkg"
 [PASS] "./stamp 1"
-[RUNNING] "./check" on package "pkg"
-[FAIL] "./check"
+[RUNNING] "check" (./check) on package "pkg"
+[FAIL] "check" (./check)
   [Results]:
     [info] v1/R/r size: too big
       at pkg/r.yaml:1
@@ -346,7 +345,8 @@ func TestCheck(t *testing.T) {
 		},
 	)
 	w.must(err)
-	w.says(0, `add /spec/containers/0/args ["--","<ENTRYPOINT>","<CMD>"]`, "check", "-f", examples+"/evaluator.yaml")
+	w.says(0, `add /spec/containers/0/args ["--","<ENTRYPOINT>","<CMD>"]`, "check", "--show-patch", "-f",
+		examples+"/evaluator.yaml")
 	for _, name := range []string{"configmap", "podtemplate"} {
 		_, stderr := w.run(0, "check", "-f", examples+"/templates/"+name+".yaml")
 		equal(t, stderr, "")

@@ -74,18 +74,8 @@ func flagTable(flags *pflag.FlagSet, wanted func(*pflag.Flag) bool) (table strin
 		if f.Hidden || !wanted(f) {
 			return
 		}
-		value, usage := pflag.UnquoteUsage(f)
-		name := strings.TrimSpace("--" + f.Name + " " + value)
-		if f.NoOptDefVal != "" && value != "" {
-			name = "--" + f.Name + "[=" + f.NoOptDefVal + "]"
-		}
-		if f.Shorthand != "" {
-			name = "-" + f.Shorthand + ", " + name
-		}
-		if !slices.Contains([]string{"", "0", "0s", "false", "none", "[]"}, f.DefValue) {
-			usage += " (default " + f.DefValue + ")"
-		}
-		table += fmt.Sprintf("| `%s` | %s |\n", name, strings.NewReplacer("|", `\|`, "*", `\*`).Replace(cli.WithoutValue(usage, f)))
+		name, usage := cli.DescribeFlag(f)
+		table += fmt.Sprintf("| `%s` | %s |\n", name, strings.NewReplacer("|", `\|`, "*", `\*`).Replace(usage))
 	})
 	if table == "" {
 		return ""

@@ -76,7 +76,7 @@ func TestKeepGoingOverARepository(t *testing.T) {
 [FAIL] "./bad" (repo/b/deep/Kptfile:7)
 repo/b/deep/cm.yaml:6: [error] ConfigMap/b data.colour: too red
   Exit code: 1
-[FAIL] "./mute" (repo/b/deep/Kptfile:8)
+[FAIL] "second" (./mute) (repo/b/deep/Kptfile:8)
   Stderr:
     why
   Exit code: 3

@@ -57,7 +57,7 @@ func (e *Engine) listEvaluators(ctx context.Context) ([]*corev1.Pod, error) {
 
 // firstEvaluators returns those that suit the Target, from the command's first listing.
 func (b binder) firstEvaluators(ctx context.Context) ([]*corev1.Pod, error) {
-	if b.engine.config.Evaluators == "" || b.plan.policy.Disposable {
+	if b.engine.config.Evaluators == "" || b.plan.policy.Disposable || len(b.target.Files.Mounts) > 0 {
 		return nil, nil
 	}
 	all, err := b.engine.evaluators.get(ctx, "", b.engine.listEvaluators)

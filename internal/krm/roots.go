@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+
+	gitignore "github.com/monochromegane/go-gitignore"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
 // FindRoots returns the packages at or below a directory that lie in no other, in lexical
-// order. It reads no file, and enters neither .git nor a link.
+// order. It enters neither .git, nor a link, nor what a .krmignore on its way lists.
 func FindRoots(dir string) ([]string, error) {
 	info, err := os.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -24,11 +27,22 @@ func FindRoots(dir string) ([]string, error) {
 		return nil, fmt.Errorf("%s is a file; name a directory", dir)
 	}
 	var roots []string
+	// ignores holds the rules of each directory that was entered.
+	ignores := map[string]gitignore.IgnoreMatcher{}
+	isIgnored := func(rel string) bool {
+		for parent := rel; parent != "."; {
+			parent = path.Dir(parent)
+			if ignores[parent].Match(filepath.Join(dir, rel), true) {
+				return true
+			}
+		}
+		return false
+	}
 	err = fs.WalkDir(os.DirFS(dir), ".", func(rel string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		if entry.Name() == ".git" || atomicwrite.IsLeftover(entry.Name()) {
+		if entry.Name() == ".git" || atomicwrite.IsLeftover(entry.Name()) || isIgnored(rel) {
 			return fs.SkipDir
 		}
 		name := filepath.Join(dir, filepath.FromSlash(rel))
@@ -36,7 +50,8 @@ func FindRoots(dir string) ([]string, error) {
 			roots = append(roots, name)
 			return fs.SkipDir
 		}
-		return nil
+		ignores[rel], err = readIgnore(name, filepath.Join(name, ignoreFile))
+		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)

@@ -65,7 +65,7 @@ func (w *walker) walk(dir string, scope walkScope) error {
 	isPackage := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == Kptfile && !e.IsDir() })
 	if isPackage || dir == "" {
 		scope.ignored = false
-		if scope.ignore, err = w.readIgnore(dir); err != nil {
+		if scope.ignore, err = readIgnore(w.dir.Abs(dir), w.dir.Show(path.Join(dir, ignoreFile))); err != nil {
 			return err
 		}
 	}
@@ -108,9 +108,9 @@ func (w *walker) walkFile(name string) error {
 	return w.add(foundFile{path: name})
 }
 
-func (w *walker) readIgnore(dir string) (gitignore.IgnoreMatcher, error) {
-	name := path.Join(dir, ignoreFile)
-	raw, err := limitio.ReadRegularFile(w.dir.Abs(name), maxIgnoreFile)
+// readIgnore reads a directory's .krmignore, which messages name as shown.
+func readIgnore(dir, shown string) (gitignore.IgnoreMatcher, error) {
+	raw, err := limitio.ReadRegularFile(filepath.Join(dir, ignoreFile), maxIgnoreFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return gitignore.DummyIgnoreMatcher(false), nil
 	}
@@ -119,9 +119,9 @@ func (w *walker) readIgnore(dir string) (gitignore.IgnoreMatcher, error) {
 	}
 	patterns, err := decodeText(string(raw))
 	if err != nil {
-		return nil, InFile(w.dir.Show(name), err)
+		return nil, InFile(shown, err)
 	}
-	return gitignore.NewGitIgnoreFromReader(w.dir.Abs(dir), strings.NewReader(patterns.content)), nil
+	return gitignore.NewGitIgnoreFromReader(dir, strings.NewReader(patterns.content)), nil
 }
 
 func (w *walker) add(found foundFile) error {

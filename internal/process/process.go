@@ -94,7 +94,7 @@ func (c Command) Start() (*Process, error) {
 		if errors.Is(err, errNoIsolation) {
 			return nil, err
 		}
-		return nil, evaluator.Errorf(evaluator.Failed, "Failed to execute function: %w", err)
+		return nil, evaluator.Errorf(evaluator.Failed, "Failed to execute function: %w", explainStart(cmd.Path, err))
 	}
 	p := &Process{
 		cmd: cmd, stdin: ours[0], output: [2]*os.File{ours[1], ours[2]}, maxStdout: c.MaxStdout,

@@ -156,3 +156,13 @@ func drain(server *grpc.Server, gate *gate) {
 	case <-time.After(30 * time.Second):
 	}
 }
+
+// LeaveReason tells the kubelet why the wrapper exits, so that the pod's status has it. Outside a pod it does nothing.
+func LeaveReason(reason error) {
+	log, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return
+	}
+	defer log.Close()
+	fmt.Fprint(log, reason)
+}

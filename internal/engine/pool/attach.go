@@ -47,6 +47,9 @@ func (f *Function) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 		return nil, err
 	}
 	pods := slices.DeleteFunc(slices.Clone(found), func(pod *corev1.Pod) bool { return len(templating.Check(pod)) > 0 })
+	if len(pods) == 0 && podspec.MissedWebhook(found[0]) {
+		return nil, fmt.Errorf("pod %s has no wrapper: %s; %s", found[0].Name, podspec.MissedWebhookCause, podspec.MissedWebhookRemedy)
+	}
 	if len(pods) == 0 {
 		return nil, fmt.Errorf("pod %s is not an evaluator; recreate it with the label %s=true: %w",
 			found[0].Name, templating.EvaluatorLabel, templating.Check(found[0]))

@@ -17,6 +17,8 @@ type Display struct {
 	Verbose bool
 	// LiveStderr shows a slow function's stderr while it runs.
 	LiveStderr bool
+	// KeepsExchanges gives each Report its Exchange.
+	KeepsExchanges bool
 }
 
 func (d Display) printf(progress io.Writer, format string, args ...any) {
@@ -44,11 +46,11 @@ func (d Display) printVerdict(progress io.Writer, r Report, t *trace) {
 	took := time.Since(t.begun).Round(time.Millisecond)
 	switch {
 	case r.Failed() && d.Quiet && r.Step.Path != "":
-		fmt.Fprintf(&text, "[FAIL] %q (%s)\n", r.Function(), r.Step)
+		fmt.Fprintf(&text, "[FAIL] %s (%s)\n", r.title(), r.Step)
 	case r.Failed():
-		fmt.Fprintf(&text, "[FAIL] %q in %s\n", r.Function(), took)
+		fmt.Fprintf(&text, "[FAIL] %s in %s\n", r.title(), took)
 	case !d.Quiet:
-		fmt.Fprintf(&text, "[PASS] %q in %s\n", r.Function(), took)
+		fmt.Fprintf(&text, "[PASS] %s in %s\n", r.title(), took)
 	}
 	if d.Verbose {
 		t.print(&text)

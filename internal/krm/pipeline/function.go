@@ -1,14 +1,17 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/google/shlex"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A Function is an entry of a Kptfile's pipeline.
@@ -25,6 +28,10 @@ type Function struct {
 	// When is a CEL expression. If it is false, the step is skipped.
 	When string `json:"when,omitempty"`
 
+	// Label is the step's name, or else its script's file, or "". A Step sets it.
+	Label string `json:"-"`
+	// Replaced is the image or command that Exec runs in place of, or "".
+	Replaced string `json:"-"`
 	// line is the entry's in its Kptfile.
 	line int
 }
@@ -55,3 +62,15 @@ func SplitExec(command string) ([]string, error) {
 	}
 	return argv, nil
 }
+
+// labelOf returns what tells a step from others of its image.
+func labelOf(fn Function, config *yaml.Node) string {
+	if fn.Name != "" || !strings.HasPrefix(fn.Image, scriptRegistry) {
+		return cmp.Or(fn.Name, fn.Label)
+	}
+	file := cmp.Or(yamlnode.Text(config, "data", "sourceFile"), yamlnode.Text(config, "sourceFile"))
+	return cmp.Or(file, fn.Label)
+}
+
+// scriptRegistry begins the image names that stand for a script's runtime.
+const scriptRegistry = "fnrunner.internal/"

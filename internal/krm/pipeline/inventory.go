@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -86,4 +87,23 @@ func setImages(steps []*yaml.Node, replace func(Function) (string, error)) (chan
 		changed = true
 	}
 	return changed, nil
+}
+
+// Functions returns the steps of a package and its subpackages with their labels, as far as they can be read.
+func Functions(ctx context.Context, dir string) []Function {
+	tree, err := krm.ReadTree(ctx, dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true, Warn: func(string) {}})
+	if err != nil {
+		return nil
+	}
+	packages, _ := loadPackages(tree) // it returns those before the fault
+	var functions []Function
+	for _, p := range packages {
+		for _, fn := range slices.Concat(p.mutators, p.validators) {
+			if step, err := (Renderer{AllowExec: true}).step(p, fn); err == nil {
+				fn = step.Function
+			}
+			functions = append(functions, fn)
+		}
+	}
+	return functions
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -22,6 +23,8 @@ type Renderer struct {
 	AllowEmpty bool
 	// KeepGoing runs every validator, and every package whose input no failed mutator has spoilt.
 	KeepGoing bool
+	// Replace, if set, returns the local command that runs in a step's place, or "".
+	Replace func(Function) string
 	// Pure says that the Runtime's images have no effects but their output.
 	Pure bool
 }
@@ -118,9 +121,33 @@ func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
 }
 
 func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
+	step, err := r.configuredStep(p, fn)
+	if err != nil {
+		return nil, err
+	}
+	step.Label = labelOf(fn, step.Config)
+	if r.Replace != nil {
+		if command := r.Replace(step.Function); command != "" {
+			step.replaceBy(command)
+			return step, nil
+		}
+	}
 	if fn.Exec != "" && !r.AllowExec {
 		return nil, fmt.Errorf("must run with `--allow-exec` option to allow running function binaries, such as %q", fn.Exec)
 	}
+	return step, nil
+}
+
+func (s *Step) replaceBy(command string) {
+	s.Label = cmp.Or(s.Label, s.Image, s.Exec)
+	s.Replaced = cmp.Or(s.Image, s.Exec)
+	s.Image = ""
+	s.Tag = ""
+	s.Exec = command
+	s.builtin = false
+}
+
+func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 	step := &Step{
 		Function: fn,
 		Runtime:  r.Runtime,
@@ -170,9 +197,9 @@ func (s *Step) useConfigPath(p *pkg) error {
 
 func scriptImage(file string) string {
 	if path.Ext(file) == ".py" {
-		return "fnrunner.internal/python"
+		return scriptRegistry + "python"
 	}
-	return "fnrunner.internal/node"
+	return scriptRegistry + "node"
 }
 
 func (p *pkg) runsExec() bool {

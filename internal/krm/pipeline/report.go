@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strconv"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
@@ -27,7 +28,13 @@ type Report struct {
 	// Step is the entry in its Kptfile, if it has one.
 	Step krm.Location `json:"-"`
 
-	validator bool
+	// Label tells the step from others of its image, and may be "".
+	Label string `json:"-"`
+	// Exchange is nil unless it was asked for, and the function was called.
+	Exchange *Exchange `json:"-"`
+
+	validator  bool
+	isReplaced bool
 	// failingSeverity is that of the result which failed a function that exited with 0.
 	failingSeverity string
 }
@@ -50,6 +57,24 @@ func (r Report) Cause() string {
 
 // Function returns the step's image or command.
 func (r Report) Function() string { return cmp.Or(r.Image, r.Exec) }
+
+// title is how progress lines show the step.
+func (r Report) title() string {
+	switch {
+	case r.isReplaced:
+		return fmt.Sprintf("%q (replaced by %s)", r.Label, r.Exec)
+	case r.Label != "":
+		return fmt.Sprintf("%q (%s)", r.Label, r.Function())
+	}
+	return strconv.Quote(r.Function())
+}
+
+// An Exchange is what went into a function and came out of it.
+type Exchange struct {
+	Input, Output []byte
+	// Before and After are the package's resources. They are the same after a validator or a failure.
+	Before, After []*krm.Resource
+}
 
 type resultList struct {
 	APIVersion string `json:"apiVersion"`

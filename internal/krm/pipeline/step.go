@@ -82,18 +82,26 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		}
 	}
 	runs, err := s.getReady(ctx, exchange, all)
-	report := Report{Name: s.Name, Image: s.image, Exec: s.Exec, Step: s.location, validator: s.validator}
+	report := Report{
+		Name:       s.Name,
+		Label:      s.Label,
+		Image:      s.image,
+		Exec:       s.Exec,
+		Step:       s.location,
+		validator:  s.validator,
+		isReplaced: s.Replaced != "",
+	}
 	if err == nil && !runs {
 		report.When = s.When
 		report.Skipped = true
-		s.Display.printf(progress, "[SKIPPED] %q (celCondition not met)\n", report.Function())
+		s.Display.printf(progress, "[SKIPPED] %s (celCondition not met)\n", report.title())
 		return all, report, nil
 	}
 	scope := s.where
 	if s.hasSelectors() {
 		scope = fmt.Sprintf(" on %d resource(s)%s", len(positions), scope)
 	}
-	s.Display.printf(progress, "[RUNNING] %q%s\n", report.Function(), scope)
+	s.Display.printf(progress, "[RUNNING] %s%s\n", report.title(), scope)
 	if s.Display.LiveStderr && !s.Display.Quiet {
 		t.live = &liveLog{progress: progress}
 	}
@@ -106,11 +114,16 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 	}
 	locateResults(ctx, report.Results, exchange.Items, output, all)
 	s.Display.printVerdict(progress, report, t)
-	if err != nil || s.validator {
-		return all, report, err
+	after := all
+	if err == nil && !s.validator {
+		keepOrder := s.hasSelectors() && len(positions) < len(all)
+		after = mergeBack(all, positions, output, keepOrder)
 	}
-	keepOrder := s.hasSelectors() && len(positions) < len(all)
-	return mergeBack(all, positions, output, keepOrder), report, nil
+	if report.Exchange != nil {
+		report.Exchange.Before = all
+		report.Exchange.After = after
+	}
+	return after, report, err
 }
 
 // locateResults looks among the resources that were sent, then those that came back under new names, then the rest.
@@ -173,6 +186,9 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 		return nil, err
 	}
 	out, err := s.evaluate(ctx, input, t)
+	if s.Display.KeepsExchanges {
+		report.Exchange = &Exchange{Input: input, Output: out.Stdout}
+	}
 	report.Stderr = strings.ToValidUTF8(string(out.Stderr), "\ufffd")
 	if s.Exec == "" {
 		report.Stderr = strings.TrimSuffix(report.Stderr, "\n")

@@ -131,3 +131,14 @@ func sidecars(pod *corev1.Pod) int {
 	}
 	return n
 }
+
+// MissedWebhook reports whether a pod has the label, and was created without being filled in.
+func MissedWebhook(pod *corev1.Pod) bool {
+	return pod.Labels[templating.EvaluatorLabel] == "true" && len(templating.Check(pod)) > 0
+}
+
+// MissedWebhookCause and MissedWebhookRemedy describe such a pod.
+const (
+	MissedWebhookCause  = "it has the label, but the fnrunner webhook did not see it when it was created"
+	MissedWebhookRemedy = "recreate it once the webhook is installed, outside kube-system and fnrunner-system"
+)

@@ -29,6 +29,8 @@ type Settings struct {
 	WrapperArchitectures []string
 	// Entrypoint is the function's argv, in place of its image's.
 	Entrypoint []string
+	// Args follow the function's command, in place of its image's CMD.
+	Args       []string
 	PullPolicy corev1.PullPolicy
 
 	Requests, Limits    corev1.ResourceList
@@ -126,6 +128,7 @@ func (s Settings) apply(pod *corev1.Pod) {
 		setEnv(fn, evaluator.EnvConcurrency, strconv.Itoa(s.Concurrency))
 	}
 	s.applyEntrypoint(pod, fn)
+	s.applyArgs(pod, fn)
 	s.applyMounts(fn)
 	if s.Edit != nil {
 		s.Edit(pod)
@@ -148,6 +151,17 @@ func (s Settings) applyEntrypoint(pod *corev1.Pod, fn *corev1.Container) {
 	if s.PullPolicy == corev1.PullNever || (s.PullPolicy == corev1.PullAlways && !templating.NeedsImage(pod)) {
 		fn.ImagePullPolicy = s.PullPolicy
 	}
+}
+
+func (s Settings) applyArgs(pod *corev1.Pod, fn *corev1.Container) {
+	if len(s.Args) == 0 {
+		return
+	}
+	if templating.NeedsImage(pod) { // a template's args, or its flags for the wrapper, would be taken for the function's
+		fn.Command = nil
+		fn.Args = nil
+	}
+	fn.Args = append(fn.Args, expansion.EscapeAll(s.Args)...)
 }
 
 // applyMounts shows each mount twice: writable to the wrapper, read-only at its target.

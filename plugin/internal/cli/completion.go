@@ -2,12 +2,16 @@ package cli
 
 import (
 	"context"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 )
@@ -47,8 +51,25 @@ func (c *Connection) CompletePods(cmd *cobra.Command, _ []string, prefix string)
 	})
 }
 
-// CompleteNamespaces offers the cluster's namespaces.
-func (c *Connection) CompleteNamespaces(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+// AddCompletions has the shell offer values for kubectl's flags.
+func (c *Connection) AddCompletions(root *cobra.Command) {
+	fromKubeconfig := func(names func(clientcmdapi.Config) iter.Seq[string]) cobra.CompletionFunc {
+		return func(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			config, _ := c.Flags.ToRawKubeConfigLoader().RawConfig() // then there is nothing to offer
+			return offer(slices.Sorted(names(config)), prefix)
+		}
+	}
+	for flag, complete := range map[string]cobra.CompletionFunc{
+		"namespace": c.completeNamespaces,
+		"context":   fromKubeconfig(func(config clientcmdapi.Config) iter.Seq[string] { return maps.Keys(config.Contexts) }),
+		"cluster":   fromKubeconfig(func(config clientcmdapi.Config) iter.Seq[string] { return maps.Keys(config.Clusters) }),
+		"user":      fromKubeconfig(func(config clientcmdapi.Config) iter.Seq[string] { return maps.Keys(config.AuthInfos) }),
+	} {
+		_ = root.RegisterFlagCompletionFunc(flag, complete) // the flag exists
+	}
+}
+
+func (c *Connection) completeNamespaces(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return c.completeFromCluster(cmd, prefix, func(ctx context.Context, cluster *Cluster) (names []string) {
 		list, err := cluster.Client.Namespaces().List(ctx, metav1.ListOptions{})
 		if err != nil {

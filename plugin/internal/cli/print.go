@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"fmt"
 	"io"
+
+	"encoding/json"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -9,6 +12,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
 	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/yaml"
 )
 
 // PrintFlags are kubectl's -o and its companions.
@@ -59,4 +63,37 @@ func PrintObjects[T runtime.Object](printer printers.ResourcePrinter, out io.Wri
 		return printer.PrintObj(&list.Items[0], out)
 	}
 	return printer.PrintObj(list, out)
+}
+
+// A FormatFlag is -o for a command that prints a report of its own, and no objects.
+type FormatFlag string
+
+// Add declares the flag.
+func (f *FormatFlag) Add(cmd *cobra.Command) {
+	cmd.Flags().StringVarP((*string)(f), "output", "o", "", "The `FORMAT`: json or yaml")
+	CompleteWords(cmd, "output", "json", "yaml")
+}
+
+// Validate refuses any other format.
+func (f FormatFlag) Validate() error {
+	if f != "" && f != "json" && f != "yaml" {
+		return fmt.Errorf("-o: %q must be json or yaml", string(f))
+	}
+	return nil
+}
+
+// PrintAs prints a report as JSON or YAML.
+func PrintAs[T any](format FormatFlag, out io.Writer, report T) error {
+	if format == "json" {
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(report)
+	}
+	text, err := yaml.Marshal(report)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(text)
+	return err
 }

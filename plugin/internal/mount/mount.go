@@ -159,3 +159,9 @@ func headerOf(local string, entry fs.DirEntry) (*tar.Header, error) {
 	}
 	return header, err
 }
+
+// Check reports a mount that is badly written.
+func Check(spec string) error {
+	_, _, err := parse(spec)
+	return err
+}

@@ -37,6 +37,8 @@ type Request struct {
 	Image       string
 	Env, Mounts []string
 	Network     bool
+	// WantsHelp is set for `kpt fn doc`.
+	WantsHelp bool
 	// User is nil for nobody, and PullPolicy empty for the default.
 	User       *podspec.User
 	PullPolicy corev1.PullPolicy
@@ -92,10 +94,8 @@ func parseRun(args []string) (r Request, err error) {
 		}
 	}
 	refuse(flags.NArg() == 0, "run needs an image")
-	isDoc := flags.NArg() == 2 && flags.Arg(1) == "--help"
-	refuse(isDoc, "`kpt fn doc` is not supported, since a pod runs its function with fixed arguments; "+
-		"use `kubectl run doc --rm -i --restart=Never --image=%s -- --help`", flags.Arg(0))
-	refuse(flags.NArg() > 1 && !isDoc, "arguments after the image are not supported: %q", flags.Args()[min(flags.NArg(), 1):])
+	r.WantsHelp = flags.NArg() == 2 && flags.Arg(1) == "--help"
+	refuse(flags.NArg() > 1 && !r.WantsHelp, "arguments after the image are not supported: %q", flags.Args()[min(flags.NArg(), 1):])
 	r.Image = flags.Arg(0)
 	r.Network = *network == "host"
 	refuse(!r.Network && *network != "none", "--network %s is not supported, only none and host", *network)

@@ -32,6 +32,8 @@ type CallFlags struct {
 	Mounts  []string
 	Network bool
 	User    *podspec.User
+	// WantsHelp asks the function for its help, in a pod of its own.
+	WantsHelp bool
 	// Pod is an existing evaluator, or KIND/NAME of several.
 	Pod string
 
@@ -44,7 +46,7 @@ type CallFlags struct {
 
 // AddSettings adds the flags that every command which calls a function has.
 func (f *CallFlags) AddSettings(cmd *cobra.Command) {
-	f.runner.add(cmd)
+	cli.Group(cmd, "A runner in place of pods", func() { f.runner.add(cmd) })
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.DurationVar(&f.timeout, "timeout", evaluator.DefaultTimeout, "How long a function may run")
 	flags.StringVar(&f.useEvaluators, "use-evaluators", "",
@@ -80,6 +82,9 @@ func (f *CallFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
 	mounts, files, mountErr := mount.Pack(f.Mounts)
 	settings.Network = f.Network
 	settings.User = user
+	if f.WantsHelp {
+		settings.Args = []string{"--help"}
+	}
 	settings.Mounts = mounts
 
 	call := evaluator.Call{Timeout: f.timeout, Env: env, Files: files}
@@ -102,6 +107,7 @@ func (f *CallFlags) validate(pullPolicy corev1.PullPolicy) error {
 	refuse.If(f.UsesRunner() && (f.ShapesPod() || len(f.Env) > 0 || f.Pod != ""), "--runner leaves the pods to the runner, "+
 		"so it cannot be used with --network, --env, --mount, --as-current-user, --fresh or --pod")
 	refuse.If(f.UsesRunner() && f.selector() != "", "--runner leaves the pods to the runner, so it cannot be used with --use-evaluators")
+	refuse.If(f.WantsHelp && f.UsesRunner(), "a runner cannot ask a function for its help; leave out --runner")
 	refuse.If(pullPolicy == corev1.PullAlways && f.UsesRunner(),
 		"--image-pull-policy Always cannot be honoured with --runner, which checks a tag after its own --tag-ttl; name a digest")
 	refuse.If(pullPolicy == corev1.PullAlways && f.Pod != "",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 type Flags struct {
 	Pods  PodFlags
 	Calls CallFlags
+	Steps StepFlags
 	// The commands set these. SpellLatest has a missing tag written out, as kpt's render does.
 	SpellLatest bool
 	// Repeats is set for a command that runs again and again, and KeepsPods for one whose pods are its result.
@@ -48,6 +50,9 @@ func (f *Flags) Complete() error {
 	template, templateErr := f.Pods.templateSource()
 	security, securityErr := f.Calls.runner.security()
 
+	_, secrets := f.Pods.secretMounts()
+	stepsErr := f.Steps.complete(secrets)
+
 	names.SpellLatest = f.SpellLatest
 	settings.Rewrites = names.Rewrites
 	template.OnlyNamed = f.OnlyNamedTemplate
@@ -60,24 +65,29 @@ func (f *Flags) Complete() error {
 		Registry:  names.Registry,
 		Template:  template,
 		Settings:  settings,
-		Policy:    pool.Policy{MaxPods: f.Pods.maxPods, Disposable: f.Calls.fresh, SendAhead: true},
+		Policy:    pool.Policy{MaxPods: f.Pods.maxPods, Disposable: f.Calls.fresh || f.Calls.WantsHelp, SendAhead: true},
 		KeepsPods: f.KeepsPods,
 	}
 	// No evaluator has this command's user or mounts.
 	if settings.User == nil && len(settings.Mounts) == 0 {
 		f.config.Evaluators = f.Calls.selector()
 	}
-	return errors.Join(settingsErr, callErr, namesErr, templateErr, securityErr)
+	return errors.Join(settingsErr, callErr, namesErr, templateErr, securityErr, stepsErr)
 }
 
 // Validate reports the flags that do not fit.
 func (f *Flags) Validate() error {
-	return errors.Join(f.Pods.validate(), f.Calls.validate(f.config.Settings.PullPolicy))
+	var refuse cli.Refusals
+	refuse.If(f.Calls.UsesRunner() && len(f.Steps.mounts)+len(f.Steps.env) > 0,
+		"--runner leaves the pods to the runner, so it cannot be used with --mount or --env")
+	return refuse.Err(f.Pods.validate(), f.Calls.validate(f.config.Settings.PullPolicy))
 }
 
-// Files returns the files that Complete reads, and the sources of the mounts.
-func (f *Flags) Files() (settings, mounted []string) {
-	return append([]string{f.Pods.templateFile}, f.Pods.podSpecs...), mount.Sources(f.Calls.Mounts)
+// Files returns the files and programs that the flags name, and the sources of the mounts.
+func (f *Flags) Files() (named, mounted []string) {
+	programs, mounted := f.Steps.localFiles()
+	named = slices.Concat([]string{f.Pods.templateFile}, f.Pods.podSpecs, programs)
+	return named, append(mounted, mount.Sources(f.Calls.Mounts)...)
 }
 
 // NewRuntime returns the Runtime for one run of a command. It must be closed, and has made no request yet.
@@ -102,7 +112,9 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 			"only where this plugin reads one itself; to run images from another registry, use --image-rewrite")
 	}
 
-	r := &Runtime{Engine: engine.New(config), Config: config, Registry: f.names.Registry, call: f.call, pod: f.Calls.Pod}
+	r := &Runtime{Engine: engine.New(config), Config: config, Registry: f.names.Registry, call: f.call}
+	r.pod = f.Calls.Pod
+	r.rules = f.Steps.rules
 	if !f.Calls.UsesRunner() {
 		return r, nil
 	}

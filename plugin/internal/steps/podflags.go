@@ -62,7 +62,7 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	flags.StringVar(&f.profile, "profile", "", "The pod's `SIZE`: XS, S, M, L or XL")
 	flags.StringSliceVar(&f.requests, "requests", nil, "Resource requests, such as cpu=100m,memory=256Mi (`NAME=AMOUNT`)")
 	flags.StringSliceVar(&f.limits, "limits", nil, "Resource limits, such as memory=4Gi (`NAME=AMOUNT`)")
-	flags.StringArrayVar(&f.secrets, "secret-mount", nil, "Mount a Secret read-only (`NAME:PATH`)")
+	flags.StringArrayVar(&f.secrets, "secret-mount", nil, "Mount a Secret read-only, for all steps or only those named (`[STEP=]NAME:PATH`)")
 	flags.StringSliceVar(&f.writable, "writable", nil, "Let the function write to this `DIR` of its image, which is reset like /tmp")
 	flags.StringVar(&f.serviceAccount, "service-account", "", "Run as the ServiceAccount `NAME`, with its token")
 	flags.StringSliceVar(&f.pullSecrets, "image-pull-secret", nil, "The `NAME` of a Secret with which images are pulled")
@@ -79,8 +79,10 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	flags.BoolVar(&f.scripts.InstallScripts, "allow-install-scripts", false,
 		"Let scripts' dependencies run code while they are installed")
 	cli.MarkPaths(flags, "template-file", "pod-spec")
-	cli.AddSettings(cmd.Flags(), flags)
-	f.NamingFlags.Add(cmd)
+	cli.Group(cmd, cli.PodSettings, func() {
+		cli.AddSettings(cmd.Flags(), flags)
+		f.NamingFlags.Add(cmd)
+	})
 	cli.CompleteWords(cmd, "profile", "XS", "S", "M", "L", "XL")
 	cli.CompleteWords(cmd, "image-pull-policy", "Always", "IfNotPresent", "Never")
 }
@@ -123,7 +125,8 @@ func (f *PodFlags) settings() (s podspec.Settings, warnings []string, err error)
 	check("pod-label", err)
 	s.Annotations, err = cli.ParsePairs(f.annotations)
 	check("pod-annotation", err)
-	for _, text := range f.secrets {
+	forAll, _ := f.secretMounts()
+	for _, text := range forAll {
 		secret, err := parseSecretMount(text)
 		check("secret-mount", err)
 		s.Secrets = append(s.Secrets, secret)
@@ -140,6 +143,18 @@ func (f *PodFlags) settings() (s podspec.Settings, warnings []string, err error)
 		s.Overlays = append(s.Overlays, overlays...)
 	}
 	return s, warnings, errors.Join(errs...)
+}
+
+// secretMounts tells those that name a step from those for all. A path may have an "=" too.
+func (f *PodFlags) secretMounts() (forAll, forSteps []string) {
+	for _, text := range f.secrets {
+		if step, _, ok := strings.Cut(text, "="); ok && !strings.Contains(step, ":/") {
+			forSteps = append(forSteps, text)
+		} else {
+			forAll = append(forAll, text)
+		}
+	}
+	return forAll, forSteps
 }
 
 func parseSecretMount(text string) (podspec.SecretMount, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"sync"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -28,6 +29,9 @@ type Runtime struct {
 	// If remote or pod is set, it takes the place of the Engine's own pods.
 	remote *engine.Remote
 	pod    string
+	// rules are for single steps. packs holds their mounts.
+	rules []stepRule
+	packs sync.Map
 }
 
 // Close ends the connection to a runner.
@@ -39,38 +43,39 @@ func (r *Runtime) Close() {
 
 // Open implements pipeline.Runtime.
 func (r *Runtime) Open(ctx context.Context, fn pipeline.Function, config *yaml.Node) (evaluator.Evaluator, string, error) {
-	opened, name, err := r.open(ctx, fn)
+	name, call, err := r.NameOf(fn)
+	if err != nil {
+		return nil, "", err
+	}
+	opened, shown, err := r.open(ctx, fn.Exec, name)
 	if err != nil {
 		return nil, "", err
 	}
 	if inPods, ok := opened.(engine.Function); ok {
 		err = inPods.Prepare(ctx, config)
 	}
-	return flaggedFunction{Evaluator: opened, flags: r.call}, name, err
+	return flaggedFunction{Evaluator: opened, flags: call}, shown, err
 }
 
-func (r *Runtime) open(ctx context.Context, fn pipeline.Function) (evaluator.Evaluator, string, error) {
+func (r *Runtime) open(ctx context.Context, command string, name engine.Name) (evaluator.Evaluator, string, error) {
 	switch {
-	case fn.Exec != "":
-		argv, err := pipeline.SplitExec(fn.Exec)
+	case command != "":
+		argv, err := pipeline.SplitExec(command)
 		return process.Command{Argv: argv, Env: os.Environ()}, "", err
 	case r.pod != "":
-		name, _ := workload.ParseName(r.pod) // it has been validated
-		function, err := r.Engine.OpenPods(name)
-		return function, name.String(), err
+		pods, _ := workload.ParseName(r.pod) // it has been validated
+		function, err := r.Engine.OpenPods(pods)
+		return function, pods.String(), err
 	case r.remote != nil:
-		return r.remote.Open(NameOf(fn))
+		return r.remote.Open(name)
 	}
-	return r.Engine.Open(ctx, NameOf(fn))
+	return r.Engine.Open(ctx, name)
 }
-
-// NameOf returns the name of a step's image.
-func NameOf(fn pipeline.Function) engine.Name { return engine.Name{Image: fn.Image, Tag: fn.Tag} }
 
 // ConnectEarly implements pipeline.Runtime.
 func (r *Runtime) ConnectEarly(ctx context.Context, fn pipeline.Function) {
-	if fn.Image != "" && r.remote == nil {
-		r.Engine.ConnectEarly(ctx, NameOf(fn))
+	if name, _, err := r.NameOf(fn); err == nil && fn.Image != "" && r.remote == nil {
+		r.Engine.ConnectEarly(ctx, name)
 	}
 }
 
@@ -82,7 +87,7 @@ func (r *Runtime) Image(fn pipeline.Function) string {
 	if name, ok := workload.ParseName(r.pod); ok {
 		return name.String()
 	}
-	return r.Config.Describe(NameOf(fn))
+	return r.Config.Describe(engine.Name{Image: fn.Image, Tag: fn.Tag})
 }
 
 // CompleteConfig implements pipeline.Runtime.
@@ -98,7 +103,7 @@ func (*Runtime) Explain(err error) error { return cli.Explain(err) }
 
 // Renderer returns a Renderer of these functions.
 func (r *Runtime) Renderer(progress io.Writer) pipeline.Renderer {
-	return pipeline.Renderer{Runtime: r, Progress: progress, Pure: !r.Config.Settings.Network && r.remote == nil}
+	return pipeline.Renderer{Runtime: r, Progress: progress, Replace: r.replacement, Pure: !r.Config.Settings.Network && r.remote == nil}
 }
 
 // A flaggedFunction gives each call the environment, files and time limit of the flags.

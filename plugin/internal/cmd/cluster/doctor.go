@@ -15,11 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 func newDoctor(env *cli.Env) *cobra.Command {
@@ -33,12 +35,15 @@ call to a trial pod, and see whether such a pod can call the runner. The exit st
 		Args:    cobra.NoArgs,
 		RunE:    env.RunE(o),
 	}
+	o.output.Add(cmd)
 	o.functions.Pods.Add(cmd)
 	return cmd
 }
 
 type doctor struct {
 	functions steps.Flags
+	output    cli.FormatFlag
+	results   []checkResult
 	env       *cli.Env
 	runtime   *steps.Runtime
 	cluster   *cli.Cluster
@@ -48,7 +53,7 @@ type doctor struct {
 
 func (d *doctor) Complete(*cobra.Command, []string) error { return d.functions.Complete() }
 
-func (d *doctor) Validate() error { return d.functions.Validate() }
+func (d *doctor) Validate() error { return errors.Join(d.functions.Validate(), d.output.Validate()) }
 
 func (d *doctor) Run(ctx context.Context, env *cli.Env) error {
 	runtime, err := d.functions.NewRuntime(env)
@@ -65,10 +70,23 @@ func (d *doctor) Run(ctx context.Context, env *cli.Env) error {
 	d.cluster = cluster
 	d.client = target.Client
 	d.examine(ctx)
+	if d.output != "" {
+		if err := cli.PrintAs(d.output, env.Out, d.results); err != nil {
+			return err
+		}
+	}
 	if d.failed > 0 {
 		return fmt.Errorf("%d check(s) failed", d.failed)
 	}
 	return nil
+}
+
+// A checkResult is one line of the report.
+type checkResult struct {
+	Check string `json:"check"`
+	// Verdict is ok, skip, warn or fail.
+	Verdict string `json:"verdict"`
+	Detail  string `json:"detail"`
 }
 
 // A skipped check is one that could not be made, which is no failure.
@@ -99,7 +117,11 @@ func (d *doctor) check(ctx context.Context, name string, run func(context.Contex
 		detail = cli.Explain(kube.Explain(err)).Error()
 		d.failed++
 	}
-	fmt.Fprintf(d.env.Out, "%-5s %-12s %s\n", verdict, name, strings.ReplaceAll(detail, "\n", "\n"+strings.Repeat(" ", 19)))
+	d.results = append(d.results, checkResult{Check: name, Verdict: strings.ToLower(verdict), Detail: detail})
+	if d.output == "" {
+		indented := strings.ReplaceAll(plaintext.Escape(detail), "\n", "\n"+strings.Repeat(" ", 19))
+		fmt.Fprintf(d.env.Out, "%-5s %-12s %s\n", verdict, name, indented)
+	}
 	return verdict != "FAIL"
 }
 
@@ -133,6 +155,7 @@ func (d *doctor) examine(ctx context.Context) {
 		d.check(ctx, "certificate", d.certificate)
 	}
 	d.check(ctx, "workloads", d.workloads)
+	d.check(ctx, "pods", d.labelledPods)
 	var wrapperImage string
 	admitted := hasRights && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
 		wrapperImage, err = t.Admit(ctx)
@@ -198,6 +221,23 @@ func (d *doctor) workloads(ctx context.Context) (string, error) {
 		lines = append(lines, refusal.Error())
 	}
 	return "", warning(strings.Join(lines, "\n"))
+}
+
+func (d *doctor) labelledPods(ctx context.Context) (string, error) {
+	pods, err := d.cluster.Client.ListPods(ctx, d.cluster.Namespace, templating.EvaluatorLabel+"=true")
+	if err != nil {
+		return "", skipped("you may not list them")
+	}
+	var lines []string
+	for _, pod := range pods {
+		if podspec.MissedWebhook(pod) {
+			lines = append(lines, fmt.Sprintf("pod %s has no wrapper: %s; %s", pod.Name, podspec.MissedWebhookCause, podspec.MissedWebhookRemedy))
+		}
+	}
+	if len(lines) > 0 {
+		return "", warning(strings.Join(lines, "\n"))
+	}
+	return "every labelled pod has its wrapper", nil
 }
 
 func (d *doctor) rights(ctx context.Context, uploads bool) (string, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -61,14 +62,18 @@ The words after "--" become the function's config, a ConfigMap.`,
 	cli.AddSettings(flags, server)
 	flags.BoolVarP(&o.save, "save", "s", false, "After success, add the function to the Kptfile's pipeline")
 	flags.StringVarP(&o.kind, "type", "t", "", "With --save: mutator or validator (`TYPE`)")
-	o.script.add(cmd)
 	o.config.add(cmd)
-	o.match.add(flags, "match", "Select only")
-	o.exclude.add(flags, "exclude", "Leave out")
-	o.in.add(cmd)
-	o.out.add(cmd)
-	o.guards.add(cmd)
-	o.functions.Calls.Add(cmd)
+	cli.Group(cmd, "A script as the function", func() { o.script.add(cmd) })
+	cli.Group(cmd, "Which resources it gets", func() {
+		o.match.add(flags, "match", "Select only")
+		o.exclude.add(flags, "exclude", "Leave out")
+		o.in.add(cmd)
+	})
+	cli.Group(cmd, "Output", func() {
+		o.out.add(cmd)
+		o.guards.add(cmd)
+	})
+	cli.Group(cmd, "How it runs", func() { o.functions.Calls.Add(cmd) })
 	o.functions.Pods.Add(cmd)
 	cli.CompleteWords(cmd, "type", "mutator", "validator")
 	_ = cmd.RegisterFlagCompletionFunc("pod", env.CompletePods)
@@ -116,18 +121,22 @@ func (o *evalOptions) Run(ctx context.Context, env *cli.Env) error {
 		o.fn.Exec = ""
 	}
 	o.fn.Image = cmp.Or(o.script.image, o.fn.Image)
+	o.fn.Label = o.script.file
 	env.Console.Quiet = o.out.display.quiet
 	once := func(runtime *steps.Runtime) error { return o.once(ctx, env, runtime) }
 	if !o.out.watch {
 		return withRuntime(env, &o.functions, once)
 	}
 	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, append(o.script.localFiles(), o.source, o.config.file), once)
+	w.watch(ctx, slices.Concat(o.script.localFiles(), steps.FilesOfCommand(o.fn.Exec), []string{o.source, o.config.file}), once)
 	return nil
 }
 
 func (o *evalOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Runtime) error {
-	out := &outcome{outputFlags: &o.out, env: env}
+	out, err := o.out.begin(env)
+	if err != nil {
+		return err
+	}
 	clock := startStopwatch()
 	step, tree, resources, err := o.prepare(ctx, env, runtime)
 	if err != nil {

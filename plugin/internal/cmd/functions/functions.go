@@ -12,7 +12,7 @@ import (
 func Commands(env *cli.Env) []*cobra.Command {
 	return []*cobra.Command{
 		newEval(env), newRender(env), newPostRender(env), newSource(env), newSink(env),
-		newRun(env), newShim(env), newImages(env), newRecover(env),
+		newRun(env), newDoc(env), newShim(env), newImages(env), newRecover(env),
 	}
 }
 

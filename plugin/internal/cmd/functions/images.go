@@ -99,7 +99,7 @@ func (o *imagesOptions) list(ctx context.Context, env *cli.Env) ([]image.Ref, er
 	refs := map[image.Ref]bool{}
 	err := steps.EachRoot(ctx, env.Console, o.dirs, false, func(_ *krm.Tree, found []*pipeline.Step) error {
 		for _, step := range found {
-			target, err := o.engine.Target(ctx, steps.NameOf(step.Function), nil)
+			target, err := o.engine.Target(ctx, engine.Name{Image: step.Image, Tag: step.Tag}, nil)
 			if err != nil {
 				return step.InKptfile(err)
 			}
@@ -166,7 +166,7 @@ func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
 
 // pinned keeps the repository as it is written, and a digest that is there already.
 func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Function) (string, error) {
-	target, err := o.engine.Target(ctx, steps.NameOf(fn), nil)
+	target, err := o.engine.Target(ctx, engine.Name{Image: fn.Image, Tag: fn.Tag}, nil)
 	if target.IsScript() {
 		env.Console.Warn(fn.Image + " is a script runtime, and is not pinned; give --runtime-image a digest")
 	}

@@ -1,6 +1,7 @@
 package functions
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -20,10 +21,16 @@ type outcome struct {
 	findings []sarif.Finding
 	// changedFiles counts those that were written or, with --diff, would be.
 	changedFiles int
+	traceErr     error
+}
+
+func (f *outputFlags) begin(env *cli.Env) (*outcome, error) {
+	return &outcome{outputFlags: f, env: env}, f.display.trace.begin()
 }
 
 // addReports also takes the error of the package that they belong to, and the file for findings that have no other.
 func (o *outcome) addReports(reports []pipeline.Report, failure error, home string) {
+	o.traceErr = cmp.Or(o.traceErr, o.display.trace.keep(reports))
 	if o.resultsDir != "" {
 		o.reports = append(o.reports, reports...)
 	}
@@ -43,7 +50,7 @@ func (o *outcome) finish(ctx context.Context, failure error, lead string) error 
 	if failure == nil && o.diff && o.changedFiles == 0 && !o.display.quiet {
 		fmt.Fprintln(o.env.ErrOut, "Nothing would change.")
 	}
-	err := pipeline.JoinFailures(failure, o.writeResults(ctx, failure != nil, lead), o.writeSARIF(ctx))
+	err := pipeline.JoinFailures(failure, o.traceErr, o.writeResults(ctx, failure != nil, lead), o.writeSARIF(ctx))
 	switch {
 	case err != nil || o.changedFiles == 0:
 		return err

@@ -87,7 +87,7 @@ func (f *outputFlags) validate() error {
 	if f.resultsDir != "" {
 		errs = append(errs, cli.FlagError("results-dir", atomicwrite.CheckFile(pipeline.ResultsFile(f.resultsDir))))
 	}
-	return errs.Err()
+	return errs.Err(f.display.trace.validate())
 }
 
 // reportFiles returns the files that --results-dir and --sarif name.

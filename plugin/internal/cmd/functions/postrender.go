@@ -1,6 +1,7 @@
 package functions
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -53,6 +54,7 @@ its functions have added. The package's own files are neither printed nor change
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.StringVar(&o.logFile, "log-file", "", "Append the messages to `FILE` too, since Helm 4 hides them")
 	cli.AddSettings(flags, settings)
+	o.functions.Steps.AddReplace(cmd)
 	o.display.add(cmd)
 	o.guards.add(cmd)
 	o.in.add(cmd)
@@ -92,7 +94,7 @@ func (o *postRenderOptions) Validate() error {
 	var refuse cli.Refusals
 	refuse.If(o.pipeline == "" && !o.install,
 		"name the package with --pipeline DIR; from Helm, write --post-renderer-args --pipeline=DIR")
-	return refuse.Err(o.functions.Validate())
+	return refuse.Err(o.functions.Validate(), o.display.trace.validate())
 }
 
 func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
@@ -105,6 +107,9 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	defer runtime.Close()
+	if err := cmp.Or(runtime.CheckSteps(ctx, env.Console, []string{o.pipeline}), o.display.trace.begin()); err != nil {
+		return err
+	}
 	manifests, err := o.render(ctx, env, runtime)
 	if err != nil {
 		return err
@@ -145,7 +150,7 @@ func (o *postRenderOptions) render(ctx context.Context, env *cli.Env, functions 
 	renderer.Display = o.display.display(env.Console)
 	renderer.Display.Quiet = o.display.quiet || (shim.IsHelmPlugin() && !o.display.verbose)
 	result, err := renderer.Render(ctx, tree)
-	if err != nil {
+	if err := pipeline.JoinFailures(err, o.display.trace.keep(result.Reports)); err != nil {
 		return nil, err
 	}
 	rendered := chart.Manifests(result.Resources)

@@ -27,6 +27,8 @@ type renderOptions struct {
 	keepGoing   bool
 	dirs        []string
 	display     pipeline.Display
+	// keepsStatus is set if the steps are not those of the Kptfile, whose status is then left as it is.
+	keepsStatus bool
 }
 
 func newRender(env *cli.Env) *cobra.Command {
@@ -52,8 +54,14 @@ func newRender(env *cli.Env) *cobra.Command {
 	flags.BoolVar(&o.keepGoing, "keep-going", false,
 		"After a failure, run the other validators and packages, and end with a summary")
 	o.in.add(cmd)
-	o.out.add(cmd)
-	o.guards.add(cmd)
+	cli.Group(cmd, "Single steps", func() {
+		o.functions.Steps.AddReplace(cmd)
+		o.functions.Steps.AddInputs(cmd)
+	})
+	cli.Group(cmd, "Output", func() {
+		o.out.add(cmd)
+		o.guards.add(cmd)
+	})
 	o.functions.Calls.AddSettings(cmd)
 	o.functions.Pods.Add(cmd)
 	return cmd
@@ -78,7 +86,14 @@ func (o *renderOptions) Run(ctx context.Context, env *cli.Env) error {
 	env.Console.Quiet = o.out.display.quiet
 	o.display = o.out.display.display(env.Console)
 	once := func(runtime *steps.Runtime) error {
-		out := &outcome{outputFlags: &o.out, env: env}
+		if err := runtime.CheckSteps(ctx, env.Console, o.dirs); err != nil {
+			return err
+		}
+		out, err := o.out.begin(env)
+		if err != nil {
+			return err
+		}
+		o.keepsStatus = runtime.Replaces()
 		if o.recursive || len(o.dirs) > 1 {
 			return out.finish(ctx, o.renderRoots(ctx, out, runtime), "")
 		}
@@ -164,7 +179,7 @@ func (o *renderOptions) writeInPlace(
 		return failure
 	}
 	savesResult := failure == nil || result.SaveOnFailure
-	savesStatus := result.Valid && (o.writeStatus || pipeline.HasStatus(tree.Resources))
+	savesStatus := result.Valid && !o.keepsStatus && (o.writeStatus || pipeline.HasStatus(tree.Resources))
 	if !savesResult && !savesStatus {
 		return failure
 	}

@@ -123,6 +123,9 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	// kpt has added its own prefix, so a short name is Docker Hub's.
 	pods.Prefix = cmp.Or(pods.Prefix, "docker.io/library")
 	o.functions.IsStandIn = true
+	if request.WantsHelp {
+		return env.RunE(&docOptions{functions: o.functions})(cmd, []string{request.Image})
+	}
 	return env.RunE(o)(cmd, []string{request.Image})
 }
 

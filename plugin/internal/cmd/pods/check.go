@@ -2,14 +2,12 @@ package pods
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,8 +31,9 @@ type checked struct {
 }
 
 type checkOptions struct {
-	files  []string
-	output string
+	files     []string
+	output    cli.FormatFlag
+	showPatch bool
 }
 
 func newCheck(env *cli.Env) *cobra.Command {
@@ -42,29 +41,23 @@ func newCheck(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check -f FILE",
 		Short: "Check pods, workloads and templates against the contract, with no cluster",
-		Long: `Check each point of the contract, and show the patch that the webhook would make.
-The exit status is 1 if a point is violated. No registry is contacted, so the patch
-has placeholders for what the webhook would look up.`,
+		Long: `Check each point of the contract. The exit status is 1 if a point is violated.
+No registry is contacted, so a patch has placeholders for what the webhook would look up.`,
 		Example: `  kubectl fnrunner check -f deployment.yaml -f template.yaml
   kubectl kustomize overlays/prod | kubectl fnrunner check -f - -o json`,
 		Args: cobra.NoArgs,
 		RunE: env.RunE(o),
 	}
 	cmd.Flags().StringArrayVarP(&o.files, "filename", "f", nil, "The `FILE` to check, or - for stdin")
-	cmd.Flags().StringVarP(&o.output, "output", "o", "", "The `FORMAT`: json or yaml")
+	cmd.Flags().BoolVar(&o.showPatch, "show-patch", false, "Also print the patch that the webhook would make")
+	o.output.Add(cmd)
 	_ = cmd.MarkFlagRequired("filename")
-	cli.CompleteWords(cmd, "output", "json", "yaml")
 	return cmd
 }
 
 func (*checkOptions) Complete(*cobra.Command, []string) error { return nil }
 
-func (o *checkOptions) Validate() error {
-	if !slices.Contains([]string{"", "json", "yaml"}, o.output) {
-		return fmt.Errorf("-o: %q must be json or yaml", o.output)
-	}
-	return nil
-}
+func (o *checkOptions) Validate() error { return o.output.Validate() }
 
 func (o *checkOptions) Run(ctx context.Context, env *cli.Env) error {
 	var all []checked
@@ -75,7 +68,7 @@ func (o *checkOptions) Run(ctx context.Context, env *cli.Env) error {
 		}
 		all = append(all, verdicts...)
 	}
-	return printChecked(env, all, o.output)
+	return o.report(env, all)
 }
 
 func checkFile(ctx context.Context, env *cli.Env, name string) ([]checked, error) {
@@ -149,53 +142,42 @@ func (c checked) isRefused() bool {
 	return c.Error != "" || slices.ContainsFunc(c.Contract, func(v verdict) bool { return v.Verdict == "violated" })
 }
 
-func printChecked(env *cli.Env, all []checked, format string) error {
-	if err := writeChecked(env, all, format); err != nil {
-		return err
-	}
-	failed := 0
+// report ends with a verdict.
+func (o *checkOptions) report(env *cli.Env, all []checked) error {
+	refused := 0
 	for _, c := range all {
 		if c.isRefused() {
-			failed++
+			refused++
+		}
+		if o.output == "" {
+			c.print(env, o.showPatch)
 		}
 	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %d objects would be refused", failed, len(all))
-	}
-	return nil
-}
-
-func writeChecked(env *cli.Env, all []checked, format string) error {
-	switch format {
-	case "json":
-		encoder := json.NewEncoder(env.Out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(all)
-	case "yaml":
-		text, err := yaml.Marshal(all)
-		if err != nil {
+	if o.output != "" {
+		if err := cli.PrintAs(o.output, env.Out, all); err != nil {
 			return err
 		}
-		_, err = env.Out.Write(text)
-		return err
 	}
-	for _, c := range all {
-		c.print(env)
+	if refused > 0 {
+		return fmt.Errorf("%d of %d objects would be refused", refused, len(all))
+	}
+	if o.output == "" {
+		fmt.Fprintf(env.Out, "OK: %d object(s) would be admitted.\n", len(all))
 	}
 	return nil
 }
 
-func (c checked) print(env *cli.Env) {
+func (c checked) print(env *cli.Env, withPatch bool) {
 	fmt.Fprintf(env.Out, "%s: %s\n", c.Source, c.Object)
 	if c.Error != "" {
 		fmt.Fprintf(env.Out, "  %s\n", c.Error)
 	}
-	printVerdicts(env.Out, c.Contract)
+	printVerdicts(env.Out, c.Contract, true)
 	c.Isolation.print(env.Out, "  ")
-	if len(c.Patch) > 0 {
-		fmt.Fprintln(env.Out, "  The webhook's patch:")
+	if !withPatch || len(c.Patch) == 0 {
+		return
 	}
+	fmt.Fprintln(env.Out, "  The webhook's patch:")
 	for _, op := range c.Patch {
 		fmt.Fprintf(env.Out, "    %s %s %s\n", op.Op, op.Path, op.Value)
 	}

@@ -140,7 +140,11 @@ func (o *createOptions) plan(ctx context.Context, env *cli.Env, rt *steps.Runtim
 		if err != nil {
 			return nil, err
 		}
-		target, err := rt.Engine.Target(ctx, steps.NameOf(step.Function), config)
+		name, _, err := rt.NameOf(step.Function)
+		if err != nil {
+			return nil, err
+		}
+		target, err := rt.Engine.Target(ctx, name, config)
 		if err != nil {
 			return nil, err
 		}

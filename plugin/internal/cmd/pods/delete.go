@@ -12,14 +12,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
 type deleteOptions struct {
-	scope     scopeFlags
-	all, wait bool
-	targets   []string
-	dryRun    cli.DryRunFlag
+	scope          scopeFlags
+	all, wait      bool
+	ignoreNotFound bool
+	targets        []string
+	dryRun         cli.DryRunFlag
 }
 
 func newDelete(env *cli.Env) *cobra.Command {
@@ -27,6 +29,7 @@ func newDelete(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete (POD|IMAGE... | -l SELECTOR | --all)",
 		Short: "Delete evaluator pods, once their calls have finished",
+		Long:  "An image stands for the pods that fnrunner created for it. Any other pod must be named, or chosen by -l or --all.",
 		Example: `  kubectl fnrunner delete set-namespace:v0.4.5
   kubectl fnrunner delete --all -n ci`,
 		ValidArgsFunction: env.CompletePods,
@@ -35,6 +38,7 @@ func newDelete(env *cli.Env) *cobra.Command {
 	o.scope.add(cmd)
 	cmd.Flags().BoolVar(&o.all, "all", false, "Delete every evaluator pod")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the pods are gone")
+	cmd.Flags().BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "Pass over a name that stands for no pod")
 	o.dryRun.Add(cmd, "Only say what would be deleted")
 	return cmd
 }
@@ -56,11 +60,11 @@ func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	pods, err := o.choose(ctx, c)
+	pods, err := o.choose(ctx, env, c)
 	if err != nil {
 		return err
 	}
-	if len(pods) == 0 {
+	if len(pods) == 0 && !o.ignoreNotFound {
 		fmt.Fprintf(env.ErrOut, "No evaluator pods found%s.\n", c.within())
 	}
 	var errs []error
@@ -77,7 +81,7 @@ func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
 }
 
 // choose reports every target that names no evaluator.
-func (o *deleteOptions) choose(ctx context.Context, c scope) ([]*corev1.Pod, error) {
+func (o *deleteOptions) choose(ctx context.Context, env *cli.Env, c scope) ([]*corev1.Pod, error) {
 	if len(o.targets) == 0 {
 		return c.evaluators(ctx)
 	}
@@ -89,12 +93,17 @@ func (o *deleteOptions) choose(ctx context.Context, c scope) ([]*corev1.Pod, err
 			continue
 		}
 		found, err := c.findEvaluators(ctx, target)
-		errs = append(errs, err)
-		for _, pod := range found {
-			if !slices.ContainsFunc(pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
-				pods = append(pods, pod)
-			}
+		if _, isNotFound := errors.AsType[notFoundError](err); !isNotFound || !o.ignoreNotFound {
+			errs = append(errs, err)
 		}
+		pods = appendNew(pods, slices.DeleteFunc(found, func(pod *corev1.Pod) bool {
+			name, _ := workload.ParseName(target)
+			isSpared := pod.Name != name.Name && !podspec.IsOurs(pod)
+			if isSpared {
+				env.Console.Notice(fmt.Sprintf("pod/%s is left alone, since fnrunner did not create it; name it to delete it", pod.Name))
+			}
+			return isSpared
+		}))
 	}
 	return pods, errors.Join(errs...)
 }

@@ -172,9 +172,16 @@ func (c scope) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 		r.Argv = append(r.Argv, expansion.Unescape(word))
 	}
 	r.Argv = script.ShownArgv(r.Argv)
-	if len(findings) > 0 {
+	switch {
+	case podspec.MissedWebhook(pod):
+		r.Cause = podspec.MissedWebhookCause
+		r.Remedy = podspec.MissedWebhookRemedy
+	case len(findings) > 0:
 		r.Cause = "the pod does not meet the contract"
 		r.Remedy = "recreate it with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
+	case r.State == notReady && r.Cause == "":
+		r.Cause = "its wrapper answers, but Kubernetes says that the pod is not ready"
+		r.Remedy = "if that lasts, see its readiness probes in `kubectl describe pod " + pod.Name + "`"
 	}
 	if written := podspec.WrittenImage(pod); !strings.Contains(r.Image, written) {
 		r.WrittenImage = written
@@ -243,5 +250,5 @@ func (r podReport) print(out io.Writer) {
 		fmt.Fprintf(out, "  %s\n    %s\n", plaintext.Escape(layer.Source), plaintext.Escape(strings.Join(layer.Fields, "\n    ")))
 	}
 	fmt.Fprintln(out, "Contract:")
-	printVerdicts(out, r.Contract)
+	printVerdicts(out, r.Contract, r.State == refused)
 }

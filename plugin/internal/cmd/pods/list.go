@@ -1,174 +1,152 @@
 package pods
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"strconv"
-	"time"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"slices"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/cli-runtime/pkg/printers"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
-
-const (
-	unknown = "<unknown>"
-	none    = "<none>"
-	// refused is the state of a workload whose pods are not admitted.
-	refused = "Refused"
-)
-
-// columns with a priority are for -o wide.
-var columns = []metav1.TableColumnDefinition{
-	{Name: "Name"}, {Name: "Image"}, {Name: "State"}, {Name: "Age"}, {Name: "Calls"}, {Name: "Retires in"},
-	{Name: "Node", Priority: 1}, {Name: "Digest", Priority: 1}, {Name: "Template", Priority: 1},
-}
 
 type listOptions struct {
 	scope   scopeFlags
 	print   cli.PrintFlags
 	table   printers.PrintOptions
-	printer printers.ResourcePrinter
+	sortBy  string
+	watch   bool
+	targets []string
+	printer *listPrinter
 }
 
 func newList(env *cli.Env) *cobra.Command {
 	o := new(listOptions)
 	cmd := &cobra.Command{
-		Use:     "list",
+		Use:     "list [POD|KIND/NAME|IMAGE...]",
 		Aliases: []string{"ls"},
 		Short:   "List evaluator pods",
+		Long:    "With -o, each pod also has .status.evaluator, with its state, calls and owner.",
 		Example: `  kubectl fnrunner list -A -o wide
-  kubectl fnrunner list -l team=payments -o name`,
-		Args: cobra.NoArgs,
-		RunE: env.RunE(o),
+  kubectl fnrunner list set-namespace --sort-by .status.evaluator.calls
+  kubectl fnrunner list -o custom-columns=NAME:.metadata.name,STATE:.status.evaluator.state`,
+		ValidArgsFunction: env.CompletePods,
+		RunE:              env.RunE(o),
 	}
 	o.scope.add(cmd)
-	o.print.Add(cmd, "", "wide")
-	cmd.Flags().BoolVar(&o.table.NoHeaders, "no-headers", false, "Leave out the table's header")
-	cmd.Flags().BoolVar(&o.table.ShowLabels, "show-labels", false, "Show the pods' labels in a last column")
+	o.print.Add(cmd, "", "wide", "custom-columns")
+	flags := cmd.Flags()
+	flags.BoolVar(&o.table.NoHeaders, "no-headers", false, "Leave out the table's header")
+	flags.BoolVar(&o.table.ShowLabels, "show-labels", false, "Show the pods' labels in a last column")
+	flags.StringVar(&o.sortBy, "sort-by", "", "Sort by this `JSONPATH`, such as .metadata.creationTimestamp")
+	flags.BoolVarP(&o.watch, "watch", "w", false, "After the list, print each pod again when it changes")
 	return cmd
 }
 
-func (o *listOptions) Complete(*cobra.Command, []string) (err error) {
-	o.printer, err = o.print.Printer()
+func (o *listOptions) Complete(_ *cobra.Command, args []string) (err error) {
+	o.targets = args
+	o.table.WithNamespace = o.scope.allNamespaces
+	o.printer, err = newListPrinter(&o.print, o.table, o.sortBy)
 	return err
 }
 
 func (o *listOptions) Validate() error { return o.scope.validate() }
 
 func (o *listOptions) Run(ctx context.Context, env *cli.Env) error {
-	c, err := o.scope.connect(env)
+	s, err := o.scope.connect(env)
 	if err != nil {
 		return err
 	}
-	pods, err := c.evaluators(ctx)
+	pods, refusals, err := o.find(ctx, env, s)
 	if err != nil {
 		return err
 	}
-	refusals, err := c.Inventory().Refusals(ctx, c.chosen)
-	if err != nil {
-		env.Console.Warn("cannot look for workloads whose pods are refused: " + cli.Explain(err).Error())
+	if len(pods)+len(refusals) == 0 && o.printer.objects == nil && !o.watch {
+		fmt.Fprintf(env.ErrOut, "No evaluator pods found%s.\n", s.within())
 	}
-	defer func() {
-		for _, refusal := range refusals {
-			env.Console.Warn(refusal.Error())
-		}
-	}()
-	if o.printer != nil {
-		return cli.PrintObjects(o.printer, env.Out, pods, true)
+	if err := o.printer.print(env.Out, s.describe(ctx, pods), refusals); err != nil {
+		return err
 	}
-	if len(pods) == 0 && len(refusals) == 0 {
-		fmt.Fprintf(env.ErrOut, "No evaluator pods found%s.\n", c.within())
+	for _, refusal := range refusals {
+		env.Console.Warn(refusal.Error())
+	}
+	if !o.watch {
 		return nil
 	}
-	table := &metav1.Table{ColumnDefinitions: columns, Rows: make([]metav1.TableRow, len(pods))}
-	var probes errgroup.Group
-	probes.SetLimit(16)
-	for i, pod := range pods {
-		probes.Go(func() error {
-			status, _ := c.Inventory().Probe(ctx, pod) // inspect tells why there is none
-			table.Rows[i] = row(pod, podstate.Investigate(ctx, c.Client, pod), status)
-			return nil
-		})
-	}
-	_ = probes.Wait()
-	for _, refusal := range refusals {
-		table.Rows = append(table.Rows, refusalRow(refusal))
-	}
-	o.table.Wide = o.print.Format() == "wide"
-	o.table.WithNamespace = o.scope.allNamespaces
-	return printers.NewTablePrinter(o.table).PrintObj(table, env.Out)
+	return o.follow(ctx, env, s, pods)
 }
 
-func refusalRow(r workload.Refusal) metav1.TableRow {
-	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Labels: r.Template.Labels}}
-	return metav1.TableRow{Object: runtime.RawExtension{Object: object}, Cells: []any{
-		r.String(),
-		cmp.Or(podspec.Image(&r.Template), none),
-		refused,
-		duration.HumanDuration(time.Since(r.CreationTimestamp.Time)),
-		none, none, none, none, none,
-	}}
+// find returns the named pods, or else all, and the workloads among them whose pods are refused.
+func (o *listOptions) find(ctx context.Context, env *cli.Env, s scope) ([]*corev1.Pod, []workload.Refusal, error) {
+	if len(o.targets) == 0 {
+		pods, err := s.evaluators(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		refusals, err := s.Inventory().Refusals(ctx, s.chosen)
+		if err != nil {
+			env.Console.Warn("cannot look for workloads whose pods are refused: " + cli.Explain(err).Error())
+		}
+		return pods, refusals, nil
+	}
+	var pods []*corev1.Pod
+	var refusals []workload.Refusal
+	for _, target := range o.targets {
+		found, err := s.find(ctx, target)
+		if err != nil {
+			return nil, nil, err
+		}
+		pods = appendNew(pods, found.Pods)
+		if found.Refusal != nil {
+			refusals = append(refusals, *found.Refusal)
+		}
+	}
+	return pods, refusals, nil
 }
 
-func row(pod *corev1.Pod, state podstate.State, status *wrapperpb.StatusResponse) metav1.TableRow {
-	ref, tag, digest := image.Split(podspec.Image(pod))
-	if tag != "" {
-		ref += ":" + tag
+// follow prints each pod that changes, until ctx ends.
+func (o *listOptions) follow(ctx context.Context, env *cli.Env, s scope, printed []*corev1.Pod) error {
+	bySelector := func(options *metav1.ListOptions) { options.LabelSelector = s.chosen.Selector }
+	pods := cache.NewFilteredListWatchFromClient(s.Client.RESTClient(), "pods", s.chosen.Namespace, bySelector)
+	// An informer would retry a missing right for ever.
+	trial, err := pods.WatchWithContext(ctx, metav1.ListOptions{})
+	if err != nil {
+		return kube.Explain(err)
 	}
-	calls := unknown
-	if status != nil {
-		calls = strconv.FormatInt(status.GetCallsServed(), 10)
+	trial.Stop()
+
+	_, err = watchtools.UntilWithSync(ctx, pods, new(corev1.Pod), nil, func(event watch.Event) (bool, error) {
+		pod, ok := event.Object.(*corev1.Pod)
+		if !ok || !podspec.IsEvaluator(pod) {
+			return false, nil
+		}
+		i := slices.IndexFunc(printed, func(other *corev1.Pod) bool { return other.UID == pod.UID })
+		if i >= 0 && printed[i].ResourceVersion == pod.ResourceVersion && event.Type != watch.Deleted {
+			return false, nil
+		}
+		if i < 0 && !o.isNamed(ctx, s, pod) {
+			return false, nil
+		}
+		return false, o.printer.print(env.Out, s.describe(ctx, []*corev1.Pod{pod}), nil)
+	})
+	if ctx.Err() != nil {
+		return nil
 	}
-	return metav1.TableRow{Object: runtime.RawExtension{Object: pod}, Cells: []any{
-		pod.Name,
-		ref,
-		stateOf(pod, state, status),
-		duration.HumanDuration(time.Since(pod.CreationTimestamp.Time)),
-		calls,
-		retiresIn(status),
-		cmp.Or(pod.Spec.NodeName, none),
-		cmp.Or(digest, none),
-		cmp.Or(pod.Annotations[podspec.TemplateAnnotation], none),
-	}}
+	return err
 }
 
-// stateOf believes a wrapper that answers over a status that lags.
-func stateOf(pod *corev1.Pod, state podstate.State, status *wrapperpb.StatusResponse) string {
-	switch {
-	case len(templating.Check(pod)) > 0:
-		return "Nonconforming"
-	case state.Stage == podstate.Broken:
-		return state.Stage.String()
-	case status.GetCallsActive() > 0:
-		return "Busy"
-	case status != nil && !podspec.NeedsReady(pod):
-		return podstate.Ready.String()
-	default:
-		return state.Stage.String()
-	}
-}
-
-func retiresIn(status *wrapperpb.StatusResponse) string {
-	if status == nil {
-		return unknown
-	}
-	if status.RetiresInMs == nil {
-		return "never"
-	}
-	return duration.HumanDuration(time.Duration(status.GetRetiresInMs()) * time.Millisecond)
+func (o *listOptions) isNamed(ctx context.Context, s scope, pod *corev1.Pod) bool {
+	return len(o.targets) == 0 || slices.ContainsFunc(o.targets, func(target string) bool {
+		found, _ := s.find(ctx, target) // its pods may all have gone
+		return slices.ContainsFunc(found.Pods, func(other *corev1.Pod) bool { return other.UID == pod.UID })
+	})
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"sync"
+	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 
@@ -23,6 +25,7 @@ type logsOptions struct {
 	scope  scopeFlags
 	log    corev1.PodLogOptions
 	tail   int64
+	since  time.Duration
 	target string
 }
 
@@ -42,19 +45,27 @@ func newLogs(env *cli.Env) *cobra.Command {
 	flags.BoolVarP(&o.log.Follow, "follow", "f", false, "Keep printing new lines")
 	flags.BoolVarP(&o.log.Previous, "previous", "p", false, "Print the log from before the container's last restart")
 	flags.StringVarP(&o.log.Container, "container", "c", templating.FunctionContainer, "The container's `NAME`")
+	flags.DurationVar(&o.since, "since", 0, "Print only the lines of the last so long, such as 5m")
 	flags.Int64Var(&o.tail, "tail", -1, "Print only the last `N` lines")
 	return cmd
 }
 
 func (o *logsOptions) Complete(_ *cobra.Command, args []string) error {
 	o.target = args[0]
+	if o.since != 0 {
+		o.log.SinceSeconds = new(int64(math.Ceil(o.since.Seconds())))
+	}
 	if o.tail >= 0 {
 		o.log.TailLines = &o.tail
 	}
 	return nil
 }
 
-func (o *logsOptions) Validate() error { return o.scope.validate() }
+func (o *logsOptions) Validate() error {
+	var refuse cli.Refusals
+	refuse.If(o.since < 0, "--since: %s must be positive", o.since)
+	return refuse.Err(o.scope.validate())
+}
 
 func (o *logsOptions) Run(ctx context.Context, env *cli.Env) error {
 	c, err := o.scope.connect(env)

@@ -63,7 +63,8 @@ func (s scope) find(ctx context.Context, target string) (inventory.Finding, erro
 	case found.Workload != "":
 		return found, fmt.Errorf("%s has no pods; scale it up, or see `kubectl describe %[1]s`", found.Workload)
 	}
-	return found, fmt.Errorf("%q is neither a pod nor an evaluator's image%s; see `kubectl fnrunner list`", target, s.within())
+	err = fmt.Errorf("%q is neither a pod nor an evaluator's image%s; see `kubectl fnrunner list`", target, s.within())
+	return found, notFoundError{error: err}
 }
 
 // findEvaluators is find for the commands that must leave other pods alone.
@@ -90,3 +91,16 @@ func (s scope) within() string {
 	}
 	return " in the namespace " + s.Namespace
 }
+
+// appendNew adds the pods that a list lacks.
+func appendNew(pods, more []*corev1.Pod) []*corev1.Pod {
+	for _, pod := range more {
+		if !slices.ContainsFunc(pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// A notFoundError is a name that stands for no pod.
+type notFoundError struct{ error }

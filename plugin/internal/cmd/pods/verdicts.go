@@ -77,8 +77,13 @@ func (i *isolation) print(out io.Writer, margin string) {
 	}
 }
 
-func printVerdicts(out io.Writer, all []verdict) {
+// printVerdicts tells a pod that the webhook has yet to see from one that exists.
+func printVerdicts(out io.Writer, all []verdict, isToBeAdmitted bool) {
 	for _, v := range all {
+		if v.Verdict == "missing" && isToBeAdmitted {
+			v.Verdict = "will be filled in"
+			v.Findings = nil
+		}
 		fmt.Fprintf(out, "  %d. %-68s %s\n", v.Point, v.Rule, v.Verdict)
 		for _, f := range v.Findings {
 			fmt.Fprintf(out, "       %s: %s\n", f.Field, f.Problem)

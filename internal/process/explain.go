@@ -1,0 +1,29 @@
+package process
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+)
+
+// explainStart finds what is missing when the kernel says "no such file" of a program that is there.
+func explainStart(program string, err error) error {
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	file, openErr := os.Open(program)
+	if openErr != nil {
+		return err
+	}
+	defer file.Close()
+	line, _ := bufio.NewReader(io.LimitReader(file, 256)).ReadString('\n') // the kernel reads no more
+	if interpreter, isScript := strings.CutPrefix(line, "#!"); isScript {
+		return fmt.Errorf("%s needs the interpreter %q, which is missing", program, strings.Trim(interpreter, " \n"))
+	}
+	return fmt.Errorf("%s is there, but its dynamic loader is missing; link it statically, as with CGO_ENABLED=0, "+
+		"or use an image that has its C library", program)
+}

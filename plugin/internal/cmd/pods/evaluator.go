@@ -1,0 +1,101 @@
+package pods
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+const (
+	unknown = "<unknown>"
+	none    = "<none>"
+	// refused is the state of a workload whose pods are not admitted.
+	refused = "Refused"
+	// notReady is that of a pod whose wrapper answers, while Kubernetes does not call it ready.
+	notReady = "NotReady"
+)
+
+// An evaluator is a pod, and what list adds to its status.
+type evaluator struct {
+	pod *corev1.Pod
+	// wrapper is nil if it did not answer.
+	wrapper *wrapperpb.StatusResponse
+
+	State string `json:"state"`
+	Calls *int64 `json:"calls,omitempty"`
+	Owner string `json:"owner,omitempty"`
+}
+
+// describe asks each pod's wrapper.
+func (s scope) describe(ctx context.Context, pods []*corev1.Pod) []evaluator {
+	all := make([]evaluator, len(pods))
+	var probes errgroup.Group
+	probes.SetLimit(16)
+	for i, pod := range pods {
+		probes.Go(func() error {
+			status, _ := s.Inventory().Probe(ctx, pod) // inspect tells why there is none
+			state := stateOf(pod, podstate.Investigate(ctx, s.Client, pod), status)
+			all[i] = evaluator{pod: pod, wrapper: status, State: state, Owner: ownerOf(pod)}
+			if status != nil {
+				all[i].Calls = new(status.GetCallsServed())
+			}
+			return nil
+		})
+	}
+	_ = probes.Wait()
+	return all
+}
+
+// ownerOf is "" for a pod that somebody wrote by hand.
+func ownerOf(pod *corev1.Pod) string {
+	if controller := metav1.GetControllerOf(pod); controller != nil {
+		name, isDeployments := strings.CutSuffix(controller.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+		if controller.Kind == "ReplicaSet" && isDeployments {
+			return "deployment/" + name
+		}
+		return strings.ToLower(controller.Kind) + "/" + controller.Name
+	}
+	if podspec.IsOurs(pod) {
+		return "fnrunner"
+	}
+	if _, isPorchs := pod.Labels[templating.PorchLabel]; isPorchs {
+		return "porch"
+	}
+	return ""
+}
+
+// stateOf says Ready only where Kubernetes does.
+func stateOf(pod *corev1.Pod, state podstate.State, status *wrapperpb.StatusResponse) string {
+	switch {
+	case len(templating.Check(pod)) > 0:
+		return "Nonconforming"
+	case state.Stage == podstate.Broken:
+		return state.Stage.String()
+	case status.GetCallsActive() > 0:
+		return "Busy"
+	case status != nil && state.Stage < podstate.Ready:
+		return notReady
+	}
+	return state.Stage.String()
+}
+
+func retiresIn(status *wrapperpb.StatusResponse) string {
+	if status == nil {
+		return unknown
+	}
+	if status.RetiresInMs == nil {
+		return "never"
+	}
+	return duration.HumanDuration(time.Duration(status.GetRetiresInMs()) * time.Millisecond)
+}

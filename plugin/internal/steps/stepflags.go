@@ -1,0 +1,211 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
+)
+
+// StepFlags are STEP=VALUE, and apply only to the steps that they name.
+type StepFlags struct {
+	replacements, mounts, env []string
+	// rules holds one for each use of a flag, and of --secret-mount with a step.
+	rules []stepRule
+}
+
+// A stepRule gives some steps one thing.
+type stepRule struct {
+	flag string
+	// step is a step's name, its script's file, or its image's repository.
+	step  string
+	value string
+}
+
+// AddReplace declares --replace.
+func (f *StepFlags) AddReplace(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&f.replacements, "replace", nil,
+		"Run a local command in place of the steps with this name or image repository (`STEP=COMMAND`)")
+}
+
+// AddInputs declares --mount and --env.
+func (f *StepFlags) AddInputs(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.mounts, "mount", nil, "Upload a file or directory to those steps, read-only (`STEP=src=PATH,dst=PATH`)")
+	flags.StringArrayVarP(&f.env, "env", "e", nil,
+		"An environment variable for those steps (`STEP=KEY[=VALUE]`; a bare KEY passes yours on)")
+}
+
+func (f *StepFlags) complete(secrets []string) error {
+	f.rules = nil
+	var refuse cli.Refusals
+	read := func(flag string, texts []string, check func(value string) error) {
+		for _, text := range texts {
+			step, value, _ := strings.Cut(text, "=")
+			if step == "" || value == "" || (flag == "mount" && slices.Contains([]string{"type", "src", "source"}, step)) {
+				refuse.If(true, "--%s: %q must begin with STEP=, where STEP is a step's name or its image's repository", flag, text)
+				continue
+			}
+			refuse = append(refuse, cli.FlagError(flag, check(value)))
+			f.rules = append(f.rules, stepRule{flag: flag, step: step, value: value})
+		}
+	}
+	read("replace", f.replacements, errorOf(pipeline.SplitExec))
+	read("mount", f.mounts, mount.Check)
+	read("env", f.env, func(value string) error { return errorOf(parseEnv)([]string{value}) })
+	read("secret-mount", secrets, errorOf(parseSecretMount))
+	return refuse.Err()
+}
+
+func errorOf[In, Out any](parse func(In) (Out, error)) func(In) error {
+	return func(input In) error {
+		_, err := parse(input)
+		return err
+	}
+}
+
+// names reports whether a rule is for a step. A repository may be written with or without its path.
+func (r stepRule) names(fn pipeline.Function, prefix string) bool {
+	if r.step == fn.Label {
+		return true
+	}
+	written := cmp.Or(fn.Replaced, fn.Image)
+	if written == "" {
+		return r.step == fn.Exec
+	}
+	repository, _, _ := image.Split(image.WithPrefix(written, prefix))
+	return r.step == repository || r.step == path.Base(repository) || r.step == written
+}
+
+// valuesFor returns what a flag gives a step.
+func (r *Runtime) valuesFor(fn pipeline.Function, flag string) []string {
+	var values []string
+	for _, rule := range r.rules {
+		if rule.flag == flag && rule.names(fn, r.Config.Prefix) {
+			values = append(values, rule.value)
+		}
+	}
+	return values
+}
+
+// replacement returns the last command that --replace gives for a step, or "".
+func (r *Runtime) replacement(fn pipeline.Function) string {
+	commands := append([]string{""}, r.valuesFor(fn, "replace")...)
+	return commands[len(commands)-1]
+}
+
+// Replaces reports whether some steps do not run what their Kptfile says.
+func (r *Runtime) Replaces() bool {
+	return slices.ContainsFunc(r.rules, func(rule stepRule) bool { return rule.flag == "replace" })
+}
+
+// NameOf returns the name of a step's image with its own files, and what each of its calls carries.
+func (r *Runtime) NameOf(fn pipeline.Function) (engine.Name, evaluator.Call, error) {
+	name := engine.Name{Image: fn.Image, Tag: fn.Tag}
+	call := r.call
+	env, _ := parseEnv(r.valuesFor(fn, "env")) // it has been checked
+	call.Env = slices.Concat(call.Env, env)
+	for _, text := range r.valuesFor(fn, "secret-mount") {
+		secret, _ := parseSecretMount(text) // it has been checked
+		name.Files.Secrets = append(name.Files.Secrets, secret)
+	}
+	mounts := r.valuesFor(fn, "mount")
+	if fn.Exec != "" && len(mounts)+len(name.Files.Secrets) > 0 {
+		return name, call, fmt.Errorf("%s is a local command, so nothing can be mounted for it", fn.Exec)
+	}
+	if len(mounts) == 0 {
+		return name, call, nil
+	}
+	pack, _ := r.packs.LoadOrStore(fmt.Sprintf("%q", mounts), sync.OnceValue(func() packed {
+		var p packed
+		p.mounts, p.archive, p.err = mount.Pack(mounts)
+		return p
+	}))
+	p := pack.(func() packed)()
+	name.Files.Mounts = p.mounts
+	call.Files = p.archive
+	return name, call, cli.FlagError("mount", p.err)
+}
+
+// packed is the mounts of some steps, read once for all of them.
+type packed struct {
+	mounts  []podspec.Mount
+	archive []byte
+	err     error
+}
+
+// CheckSteps fails if a flag names no step of the packages in these directories, and says which are replaced.
+func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []string) error {
+	if len(r.rules) == 0 {
+		return nil
+	}
+	var all []pipeline.Function
+	roots, _ := FindRoots(dirs, true) // the render reports what cannot be read
+	for _, root := range roots {
+		all = append(all, pipeline.Functions(ctx, root)...)
+	}
+	var refuse cli.Refusals
+	for _, rule := range r.rules {
+		matches := slices.DeleteFunc(slices.Clone(all), func(fn pipeline.Function) bool { return !rule.names(fn, r.Config.Prefix) })
+		refuse.If(len(matches) == 0 && len(all) > 0, "--%s: no step has the name or image repository %q; there are %s",
+			rule.flag, rule.step, stepNames(all))
+		refuse.If(len(all) == 0, "--%s: no step has the name or image repository %q", rule.flag, rule.step)
+		if rule.flag == "replace" && len(matches) > 0 {
+			console.Warn(fmt.Sprintf("%d step(s) of %s are replaced by %s", len(matches), rule.step, rule.value))
+		}
+	}
+	return refuse.Err()
+}
+
+func stepNames(all []pipeline.Function) string {
+	var names []string
+	for _, fn := range all {
+		repository, _, _ := image.Split(fn.Image)
+		names = append(names, cmp.Or(fn.Label, repository, fn.Exec))
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return strings.Join(names[:min(len(names), 20)], ", ")
+}
+
+// localFiles returns the programs of --replace, and the sources of --mount.
+func (f *StepFlags) localFiles() (programs, mounted []string) {
+	for _, rule := range f.rules {
+		if rule.flag == "replace" {
+			programs = append(programs, FilesOfCommand(rule.value)...)
+		}
+		if rule.flag == "mount" {
+			mounted = append(mounted, mount.Sources([]string{rule.value})...)
+		}
+	}
+	return programs, mounted
+}
+
+// FilesOfCommand returns a command's program, and those of its arguments that are files, such as a script.
+func FilesOfCommand(command string) []string {
+	argv, err := pipeline.SplitExec(command)
+	if err != nil {
+		return nil
+	}
+	program, _ := exec.LookPath(argv[0]) // it may not have been built yet
+	isNoFile := func(name string) bool {
+		info, err := os.Stat(name)
+		return err != nil || !info.Mode().IsRegular()
+	}
+	return append(slices.DeleteFunc(argv[1:], isNoFile), cmp.Or(program, argv[0]))
+}
