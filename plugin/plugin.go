@@ -46,7 +46,7 @@ func Main() {
 }
 
 // Run runs the program and returns its exit status. The name in args[0] selects
-// the plugin, its shell completion, or its stand-in for a container runtime.
+// the plugin, its shell completion, or its stand-in for a container runtime or Helm.
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
 	klog.SetLogger(logr.Discard()) // client-go logs what it also returns
 	env, ctx := cli.NewEnv(ctx, streams)
@@ -61,6 +61,8 @@ func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string)
 	case shim.IsRuntime(name):
 		err = functions.StandInForDocker(ctx, env, args[1:])
 		failure = shim.FailureStatus
+	case name == shim.Helm:
+		err = functions.StandInForHelm(ctx, env, args[1:])
 	case name == "kubectl_complete-fnrunner":
 		err = execute(ctx, env, append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
 	default:

@@ -1,5 +1,5 @@
-# An Argo CD plugin that renders each application which has a Kptfile.
-# Apply this file, then patch argocd-repo-server with repo-server-patch.yaml.
+# An Argo CD plugin that renders a kpt package. Apply this file and rights.yaml, then plugin-patch.yaml.
+# It has no discovery rule, since Argo CD syncs the unrendered files when discovery fails.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -12,29 +12,5 @@ data:
     metadata:
       name: fnrunner
     spec:
-      discover:
-        fileName: Kptfile
       generate:
         command: [kubectl-fnrunner, render, -o, unwrap, --drop-local-config]
----
-# Whoever may create pods can reach their namespace's Secrets, so the functions run apart from Argo CD.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: argocd-functions
-  labels:
-    pod-security.kubernetes.io/enforce: restricted
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: argocd-repo-server
-  namespace: argocd-functions
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fnrunner-user
-subjects:
-- kind: ServiceAccount
-  name: argocd-repo-server
-  namespace: argocd

@@ -89,6 +89,7 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 	case atomicwrite.IsLeftover(name):
 		w.leftovers = append(w.leftovers, rel)
 	case name == ".git" || (scope.ignored && !mayBePackage):
+	case entry.IsDir() && strings.HasPrefix(name, ".."): // the links of a mounted ConfigMap lead there
 	case entry.IsDir():
 		return w.walk(rel, scope)
 	case isResourceFile(name):

@@ -84,7 +84,9 @@ func TestArgoCDExample(t *testing.T) {
 	pods := newUser(t)
 	local := strings.NewReplacer("argocd-functions", pods.ns, "namespace: argocd\n", "namespace: "+u.ns+"\n",
 		"image: "+bundle.CLI, "image: "+ourImage(bundle.CLI))
-	u.piping(local.Replace(u.read(example("argocd/plugin.yaml")))).run("kubectl", "apply", "-f", "-").ok()
+	for _, name := range []string{"argocd/rights.yaml", "argocd/plugin.yaml"} {
+		u.piping(local.Replace(u.read(example(name)))).run("kubectl", "apply", "-f", "-").ok()
+	}
 	u.kubectl("create", "serviceaccount", "argocd-repo-server")
 	var config struct {
 		Spec struct{ Generate struct{ Command []string } }
@@ -93,7 +95,7 @@ func TestArgoCDExample(t *testing.T) {
 		yaml.Unmarshal([]byte(u.kubectl("get", "configmap", "fnrunner-plugin", "-o", `jsonpath={.data.plugin\.yaml}`)), &config),
 	)
 	patch := new(appsv1.Deployment)
-	u.must(yaml.UnmarshalStrict([]byte(local.Replace(u.read(example("argocd/repo-server-patch.yaml")))), patch))
+	u.must(yaml.UnmarshalStrict([]byte(local.Replace(u.read(example("argocd/plugin-patch.yaml")))), patch))
 
 	// The rest is what Argo CD's own Deployment has, and what its server would run.
 	pod := patch.Spec.Template.Spec

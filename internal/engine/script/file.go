@@ -94,7 +94,8 @@ func readInPackage(dir, name string) ([]byte, error) {
 	if err != nil || path.IsAbs(name) || !filepath.IsLocal(rel) {
 		return nil, fmt.Errorf("%q must be a relative path that stays inside the package; move the file there", name)
 	}
-	isHidden := func(part string) bool { return strings.HasPrefix(part, ".") }
+	// The files of a mounted ConfigMap are links into a directory that begins with "..".
+	isHidden := func(part string) bool { return strings.HasPrefix(part, ".") && !strings.HasPrefix(part, "..") }
 	if slices.ContainsFunc(strings.Split(filepath.ToSlash(rel), "/"), isHidden) {
 		return nil, fmt.Errorf("%q is a hidden file, or in a hidden directory; rename it", name)
 	}

@@ -6,6 +6,7 @@ import (
 	_ "embed" // the harnesses
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -56,6 +57,8 @@ type Policy struct {
 	Secret string
 	// InstallScripts lets packages run their own code while they are installed.
 	InstallScripts bool
+	// RefusesDependencies is set for a chart's own scripts, since installing needs the network.
+	RefusesDependencies bool
 }
 
 // Check reports a bad entry of Images.
@@ -100,6 +103,9 @@ func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Setti
 	}
 	if env.Dependencies == "" {
 		return settings, nil
+	}
+	if p.RefusesDependencies {
+		return settings, errors.New("a chart's pipeline has no network, so its scripts can have no dependencies; build an image")
 	}
 	if p.InstallScripts {
 		installer = installer[:len(installer)-1]

@@ -29,6 +29,8 @@ type Connection struct {
 	Flags *genericclioptions.ConfigFlags
 	// IsDirect is set by a command that uses no kept connection.
 	IsDirect bool
+	// Refusal, if set, is why the command may not connect.
+	Refusal error
 	// Connect returns once the user has logged in, so that no time limit counts that.
 	Connect func() (*Cluster, error)
 
@@ -74,6 +76,9 @@ func (c *Connection) AddFlags(flags *pflag.FlagSet) {
 func (c *Connection) CacheDir() string { return filepath.Join(*c.Flags.CacheDir, "fnrunner") }
 
 func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
+	if c.Refusal != nil {
+		return nil, c.Refusal
+	}
 	config, namespace, err := c.loadConfig()
 	if err != nil {
 		return nil, err

@@ -1,73 +1,86 @@
 package shim
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"runtime"
+	"slices"
+	"syscall"
 )
 
-// HelmPluginName is what Helm 4's --post-renderer takes, and what Helm sets HELM_PLUGIN_NAME to.
-const HelmPluginName = "fnrunner"
+const (
+	// Helm is the name of the stand-in for Helm.
+	Helm = "helm"
+	// helmMarker lies beside a helm that is a stand-in.
+	helmMarker = "helm.fnrunner"
+)
 
-const helmPluginManifest = `apiVersion: v1
-name: ` + HelmPluginName + `
-version: 1.0.0
-type: postrenderer/v1
-runtime: subprocess
-runtimeConfig:
-  platformCommand:
-  - command: ${HELM_PLUGIN_DIR}/%s
-    args: [post-render]
-`
-
-// InstallHelmPlugin writes Helm 4's plugin, and returns its directory. That holds a copy of
-// this program, so that it works by itself, in another container too.
-func InstallHelmPlugin() (string, error) {
-	self, selfErr := os.Executable()
-	plugins, pluginsErr := helmPluginsDir()
-	if err := errors.Join(selfErr, pluginsErr); err != nil {
-		return "", err
+func standIns(withHelm bool) []string {
+	if withHelm {
+		return slices.Concat(runtimes, []string{Helm})
 	}
-	dir := filepath.Join(plugins, HelmPluginName)
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return "", err
-	}
-	program := programName("kubectl-fnrunner")
-	if err := replace(filepath.Join(dir, program), func(temp string) error { return copyProgram(self, temp) }); err != nil {
-		return "", err
-	}
-	if err := copyWrappers(dir); err != nil {
-		return "", err
-	}
-	manifest := fmt.Appendf(nil, helmPluginManifest, program)
-	return dir, replace(filepath.Join(dir, "plugin.yaml"), func(temp string) error { return os.WriteFile(temp, manifest, 0o644) })
+	return runtimes
 }
 
-// helmPluginsDir is `helm env HELM_PLUGINS`, where Helm may not be at hand.
-func helmPluginsDir() (string, error) {
-	if dirs := filepath.SplitList(os.Getenv("HELM_PLUGINS")); len(dirs) > 0 {
-		return dirs[0], nil
+func markHelm(dir string) error {
+	return os.WriteFile(filepath.Join(dir, helmMarker), []byte("The helm in this directory is fnrunner's stand-in.\n"), 0o644)
+}
+
+func isMarked(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, helmMarker))
+	return err == nil
+}
+
+// prepareHelm makes room for the stand-in, or removes that of an earlier Install.
+func prepareHelm(dir string, withHelm bool) error {
+	program := filepath.Join(dir, programName(Helm))
+	_, err := os.Lstat(program)
+	exists := !errors.Is(err, fs.ErrNotExist)
+	switch {
+	case withHelm && exists && !isMarked(dir):
+		return fmt.Errorf("%s has the real helm; choose a directory that comes before it on PATH", dir)
+	case withHelm:
+		return markHelm(dir)
+	case isMarked(dir):
+		return errors.Join(os.RemoveAll(program), os.Remove(filepath.Join(dir, helmMarker)))
 	}
-	if home := os.Getenv("HELM_DATA_HOME"); home != "" {
-		return filepath.Join(home, "plugins"), nil
+	return nil
+}
+
+// NextHelm returns the first helm on PATH that is no stand-in, and no link to one.
+func NextHelm() (string, error) {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if !filepath.IsAbs(dir) || isMarked(dir) { // a relative one could be the chart's
+			continue
+		}
+		program, err := exec.LookPath(filepath.Join(dir, Helm))
+		if err != nil {
+			continue
+		}
+		if target, err := filepath.EvalSymlinks(program); err == nil && !isMarked(filepath.Dir(target)) && !isSelf(target) {
+			return program, nil
+		}
 	}
-	if home := os.Getenv("XDG_DATA_HOME"); home != "" {
-		return filepath.Join(home, "helm", "plugins"), nil
-	}
-	home, err := os.UserHomeDir()
+	return "", errors.New("this helm is fnrunner's stand-in, and there is no other on PATH; install Helm")
+}
+
+func isSelf(program string) bool {
+	self, err := os.Executable()
 	if err != nil {
-		return "", fmt.Errorf("%w; set HELM_PLUGINS", err)
+		return false
 	}
-	switch runtime.GOOS {
-	case "windows":
-		return filepath.Join(os.Getenv("APPDATA"), "helm", "plugins"), nil
-	case "darwin":
-		return filepath.Join(home, "Library", "helm", "plugins"), nil
-	}
-	return filepath.Join(home, ".local", "share", "helm", "plugins"), nil
+	own, ownErr := os.Stat(self)
+	other, otherErr := os.Stat(program)
+	return ownErr == nil && otherErr == nil && os.SameFile(own, other)
 }
 
-// IsHelmPlugin reports whether Helm 4 has started this program as its post-renderer.
-func IsHelmPlugin() bool { return os.Getenv("HELM_PLUGIN_NAME") == HelmPluginName }
+// BecomeHelm replaces this process by the command, or waits for it where the system cannot do that.
+func (c Command) BecomeHelm(ctx context.Context) (int, error) {
+	// Helm's plugins call it by this name, and so come back through the stand-in.
+	_ = syscall.Exec(c.Argv[0], append([]string{Helm}, c.Argv[1:]...), os.Environ())
+	return c.Wait(ctx)
+}

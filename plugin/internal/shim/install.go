@@ -35,7 +35,7 @@ func programName(name string) string {
 
 // Install puts the stand-ins into a directory. They are copies, so that the
 // directory works by itself, in another container too.
-func Install(dir string, settings map[string]string) error {
+func Install(dir string, settings map[string]string, withHelm bool) error {
 	self, err := os.Executable()
 	if err := errors.Join(err, os.MkdirAll(dir, 0o777)); err != nil {
 		return err
@@ -46,6 +46,9 @@ func Install(dir string, settings map[string]string) error {
 				return fmt.Errorf("%s has a %s that is not fnrunner's; choose another directory", dir, name)
 			}
 		}
+	}
+	if err := prepareHelm(dir, withHelm); err != nil {
+		return err
 	}
 	text, err := json.MarshalIndent(record{Version: recordVersion, Settings: settings}, "", "  ")
 	if err != nil {
@@ -65,7 +68,7 @@ func Install(dir string, settings map[string]string) error {
 	if err := copyWrappers(dir); err != nil {
 		return err
 	}
-	for i, name := range runtimes {
+	for i, name := range standIns(withHelm) {
 		target := filepath.Join(dir, programName(name))
 		err := replace(target, func(temp string) error {
 			if i > 0 && os.Link(self, temp) == nil {

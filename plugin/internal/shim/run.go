@@ -23,7 +23,7 @@ type Command struct {
 }
 
 // Run runs a command with the stand-ins first on PATH, and returns its exit status.
-func Run(ctx context.Context, command Command) (int, error) {
+func Run(ctx context.Context, command Command, withHelm bool) (int, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
@@ -33,7 +33,12 @@ func Run(ctx context.Context, command Command) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	for _, name := range runtimes {
+	if withHelm {
+		if err := markHelm(dir); err != nil {
+			return 0, err
+		}
+	}
+	for _, name := range standIns(withHelm) {
 		// Windows allows links only to some users.
 		if target := filepath.Join(dir, programName(name)); os.Symlink(self, target) != nil {
 			if err := copyProgram(self, target); err != nil {
@@ -45,17 +50,22 @@ func Run(ctx context.Context, command Command) (int, error) {
 	if err := os.Setenv("PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH")); err != nil {
 		return 0, err
 	}
-	cmd := exec.CommandContext(ctx, command.Argv[0], command.Argv[1:]...)
-	cmd.Stdin = command.Stdin
-	cmd.Stdout = command.Stdout
-	cmd.Stderr = command.Stderr
+	return command.Wait(ctx)
+}
+
+// Wait runs the command, and returns its exit status.
+func (c Command) Wait(ctx context.Context) (int, error) {
+	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
+	cmd.Stdin = c.Stdin
+	cmd.Stdout = c.Stdout
+	cmd.Stderr = c.Stderr
 	cmd.Env = os.Environ()
-	for key, value := range command.Settings {
+	for key, value := range c.Settings {
 		cmd.Env = append(cmd.Env, key+"="+value)
 	}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 10 * time.Second
-	err = cmd.Run()
+	err := cmd.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return process.ExitCode(exit.ProcessState), nil
 	}

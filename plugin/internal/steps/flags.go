@@ -83,6 +83,17 @@ func (f *Flags) Validate() error {
 	return refuse.Err(f.Pods.validate(), f.Calls.validate(f.config.Settings.PullPolicy))
 }
 
+// Confine is for completed flags, and somebody else's pipeline. That gets none of the network or the credentials
+// that the flags give to the user's own.
+func (f *Flags) Confine() {
+	f.config.Settings.Network = false
+	f.config.Settings.Secrets = nil
+	f.config.Settings.ServiceAccount = ""
+	f.config.Settings.Service = false
+	f.config.Scripts.RefusesDependencies = true
+	f.Steps.rules = nil
+}
+
 // Files returns the files and programs that the flags name, and the sources of the mounts.
 func (f *Flags) Files() (named, mounted []string) {
 	programs, mounted := f.Steps.localFiles()

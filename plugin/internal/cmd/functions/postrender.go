@@ -9,9 +9,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"io"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/helm"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
@@ -102,33 +105,39 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 		return installHelmPlugin(env)
 	}
 	env.Console.Quiet = o.display.quiet
-	runtime, err := o.functions.NewRuntime(env)
+	followHelm(env, helm.ClusterOfCaller())
+	text, err := o.filter(ctx, env, env.In)
 	if err != nil {
 		return err
-	}
-	defer runtime.Close()
-	if err := cmp.Or(runtime.CheckSteps(ctx, env.Console, []string{o.pipeline}), o.display.trace.begin()); err != nil {
-		return err
-	}
-	manifests, err := o.render(ctx, env, runtime)
-	if err != nil {
-		return err
-	}
-	text, err := krm.Unwrap(manifests)
-	if err != nil {
-		return err
-	}
-	if len(manifests) == 0 { // Helm 4 refuses an empty output
-		text = []byte("# No manifests.\n")
 	}
 	_, err = env.Out.Write(text)
 	return err
 }
 
-func (o *postRenderOptions) render(ctx context.Context, env *cli.Env, functions *steps.Runtime) ([]*krm.Resource, error) {
+// filter returns the manifests as the pipeline leaves them.
+func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env, in io.Reader) ([]byte, error) {
+	runtime, err := o.functions.NewRuntime(env)
+	if err != nil {
+		return nil, err
+	}
+	defer runtime.Close()
+	if err := cmp.Or(runtime.CheckSteps(ctx, env.Console, []string{o.pipeline}), o.display.trace.begin()); err != nil {
+		return nil, err
+	}
+	manifests, err := o.render(ctx, env, runtime, in)
+	if err != nil {
+		return nil, err
+	}
+	if len(manifests) == 0 { // Helm 4 refuses an empty output
+		return []byte("# No manifests.\n"), nil
+	}
+	return krm.Unwrap(manifests)
+}
+
+func (o *postRenderOptions) render(ctx context.Context, env *cli.Env, functions *steps.Runtime, in io.Reader) ([]*krm.Resource, error) {
 	options := o.in.options(env)
 	options.ByPackage = true
-	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) { return krm.ReadManifests(env.In, options.Warn) })
+	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) { return krm.ReadManifests(in, options.Warn) })
 	if err != nil {
 		return nil, err
 	}

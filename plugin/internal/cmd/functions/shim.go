@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/spf13/pflag"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
@@ -22,6 +24,9 @@ type shimOptions struct {
 	functions steps.Flags
 	dir       string
 	argv      []string
+	// A helmPipeline implies withHelm.
+	withHelm     bool
+	helmPipeline string
 	// settings are the flags, as the variables that reach the stand-ins.
 	settings map[string]string
 }
@@ -31,9 +36,11 @@ func newShim(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "shim (-- COMMAND... | --install DIR)",
 		Short: "Run a command with a stand-in for docker on its PATH",
-		Long:  "The stand-ins for docker, podman and nerdctl make kpt and kustomize run their functions in pods.",
+		Long: "The stand-ins for docker, podman and nerdctl make kpt and kustomize run their functions in pods.\n" +
+			"The stand-in for helm sends the output of `helm template` through the chart's pipeline/Kptfile.",
 		Example: `  kubectl fnrunner shim -- kpt fn render shop
   kubectl fnrunner shim -n ci -- kubectl kustomize --enable-alpha-plugins overlays/prod
+  kubectl fnrunner shim --helm-pipeline policy -- helm template shop ./chart --include-crds
 
   # Install the stand-ins in a directory, and save these flags with them
   kubectl fnrunner shim --install /opt/fnrunner/bin -n ci --profile M`,
@@ -41,15 +48,25 @@ func newShim(env *cli.Env) *cobra.Command {
 	}
 	cmd.Flags().SetInterspersed(false)
 	cmd.Flags().StringVar(&o.dir, "install", "", "Install the stand-ins in `DIR`, and save the flags there")
+	cmd.Flags().BoolVar(&o.withHelm, "helm", false, "Stand in for helm too, and run each chart's pipeline/Kptfile")
+	addHelmPipeline(cmd, &o.helmPipeline)
 	o.functions.Calls.AddSettings(cmd)
 	o.functions.Pods.Add(cmd)
 	return cmd
+}
+
+func addHelmPipeline(cmd *cobra.Command, dir *string) {
+	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings.StringVar(dir, "helm-pipeline", "", "Like --helm, and then run the pipeline of the package `DIR` over every chart")
+	cli.MarkPaths(settings, "helm-pipeline")
+	cli.AddSettings(cmd.Flags(), settings)
 }
 
 func (o *shimOptions) Complete(cmd *cobra.Command, args []string) error {
 	settings, err := cli.EnvironmentOf(cmd.Flags())
 	o.argv = args
 	o.settings = settings
+	o.withHelm = o.withHelm || o.helmPipeline != ""
 	return errors.Join(err, o.functions.Complete())
 }
 
@@ -61,7 +78,7 @@ func (o *shimOptions) Validate() error {
 
 func (o *shimOptions) Run(ctx context.Context, env *cli.Env) error {
 	if o.dir != "" {
-		return shim.Install(o.dir, o.settings)
+		return shim.Install(o.dir, o.settings, o.withHelm)
 	}
 	if list := absoluteKubeconfigs(); list != "" {
 		o.settings["KUBECONFIG"] = list
@@ -76,8 +93,12 @@ func (o *shimOptions) Run(ctx context.Context, env *cli.Env) error {
 
 	streams := env.Inherited
 	command := shim.Command{Argv: o.argv, Settings: o.settings, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.ErrOut}
-	status, err := shim.Run(ctx, command)
-	if err != nil {
+	return exitStatus(shim.Run(ctx, command, o.withHelm))
+}
+
+// exitStatus returns nil for a command that has succeeded.
+func exitStatus(status int, err error) error {
+	if err != nil || status == 0 {
 		return err
 	}
 	return cli.ExitStatus(status)
@@ -106,8 +127,8 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	}
 
 	o := new(runOptions)
-	cmd, err := readShimSettings(ctx, env, &o.functions)
-	if err != nil {
+	cmd := newStandInCommand(ctx, env, &o.functions)
+	if err := readShimSettings(cmd); err != nil {
 		return err
 	}
 	calls := &o.functions.Calls
@@ -129,13 +150,18 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	return env.RunE(o)(cmd, []string{request.Image})
 }
 
-// readShimSettings gives a stand-in the flags that shim was given.
-func readShimSettings(ctx context.Context, env *cli.Env, flags *steps.Flags) (*cobra.Command, error) {
+// newStandInCommand has the flags that shim passes on.
+func newStandInCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *cobra.Command {
 	cmd := new(cobra.Command)
 	cmd.SetContext(ctx)
 	env.AddFlags(cmd.Flags())
 	flags.Calls.AddSettings(cmd)
 	flags.Pods.Add(cmd)
+	return cmd
+}
+
+// readShimSettings gives a stand-in the flags that shim was given.
+func readShimSettings(cmd *cobra.Command) error {
 	recorded, err := shim.Recorded()
-	return cmd, errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded))
+	return errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded))
 }

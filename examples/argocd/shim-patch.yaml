@@ -1,13 +1,13 @@
-# Lets Argo CD's own kustomize run container functions. Apply plugin.yaml for the namespace and the rights, then:
+# Gives Argo CD's own kustomize container functions, and its own Helm pipelines. Apply rights.yaml, then:
 #   kubectl -n argocd patch configmap argocd-cm -p '{"data": {"kustomize.buildOptions": "--enable-alpha-plugins"}}'
-#   kubectl -n argocd patch deployment argocd-repo-server --patch-file kustomize-patch.yaml
+#   kubectl -n argocd patch deployment argocd-repo-server --patch-file shim-patch.yaml
 spec:
   template:
     spec:
       initContainers:
       - name: fnrunner-shim
         image: fnrunner-cli # the name that `install --push-only` prints
-        command: [kubectl-fnrunner, shim, --install, /usr/local/sbin, --namespace, argocd-functions]
+        command: [kubectl-fnrunner, shim, --install, /usr/local/sbin, --helm, --namespace, argocd-functions]
         securityContext:
           runAsNonRoot: true
           allowPrivilegeEscalation: false

@@ -1,4 +1,4 @@
-# kubectl -n argocd patch deployment argocd-repo-server --patch-file repo-server-patch.yaml
+# kubectl -n argocd patch deployment argocd-repo-server --patch-file plugin-patch.yaml
 spec:
   template:
     spec:

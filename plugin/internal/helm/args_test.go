@@ -1,0 +1,33 @@
+package helm
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestParseFindsTheChart(t *testing.T) {
+	for line, want := range map[string]string{
+		"template . --name-template app --api-versions a --include-crds": ".",
+		"template -gf values.yaml --wait ./chart":                        "./chart",
+		"--debug -n template upgrade r --server-side true chart -i":      "chart",
+		"--devel r template chart":                                       "chart",
+		"install r --server-side chart --newer=x --newest":               "chart",
+		"template r -- --chart":                                          "--chart",
+		"template chart --help=false":                                    "chart",
+		"template r --newer chart":                                       "an error",
+		"template chart -h":                                              "",
+		"template":                                                       "",
+		"help template":                                                  "",
+		"-n template list":                                               "",
+	} {
+		got := ""
+		if command, ok := Parse(strings.Fields(line)); ok && command.Err != nil {
+			got = "an error"
+		} else if ok {
+			got = command.chart()
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package shim
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+)
+
+// HelmPluginName is what Helm 4's --post-renderer takes, and what Helm sets HELM_PLUGIN_NAME to.
+const HelmPluginName = "fnrunner"
+
+const helmPluginManifest = `apiVersion: v1
+name: ` + HelmPluginName + `
+version: 1.0.0
+type: postrenderer/v1
+runtime: subprocess
+runtimeConfig:
+  platformCommand:
+  - command: ${HELM_PLUGIN_DIR}/%s
+    args: [post-render]
+`
+
+// InstallHelmPlugin writes Helm 4's plugin, and returns its directory. That holds a copy of
+// this program, so that it works by itself, in another container too.
+func InstallHelmPlugin() (string, error) {
+	self, selfErr := os.Executable()
+	plugins, pluginsErr := helmPluginsDir()
+	if err := errors.Join(selfErr, pluginsErr); err != nil {
+		return "", err
+	}
+	dir := filepath.Join(plugins, HelmPluginName)
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return "", err
+	}
+	program := programName("kubectl-fnrunner")
+	if err := replace(filepath.Join(dir, program), func(temp string) error { return copyProgram(self, temp) }); err != nil {
+		return "", err
+	}
+	if err := copyWrappers(dir); err != nil {
+		return "", err
+	}
+	manifest := fmt.Appendf(nil, helmPluginManifest, program)
+	return dir, replace(filepath.Join(dir, "plugin.yaml"), func(temp string) error { return os.WriteFile(temp, manifest, 0o644) })
+}
+
+// helmPluginsDir is `helm env HELM_PLUGINS`, where Helm may not be at hand.
+func helmPluginsDir() (string, error) {
+	if dirs := filepath.SplitList(os.Getenv("HELM_PLUGINS")); len(dirs) > 0 {
+		return dirs[0], nil
+	}
+	if home := os.Getenv("HELM_DATA_HOME"); home != "" {
+		return filepath.Join(home, "plugins"), nil
+	}
+	if home := os.Getenv("XDG_DATA_HOME"); home != "" {
+		return filepath.Join(home, "helm", "plugins"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; set HELM_PLUGINS", err)
+	}
+	switch runtime.GOOS {
+	case "windows":
+		return filepath.Join(os.Getenv("APPDATA"), "helm", "plugins"), nil
+	case "darwin":
+		return filepath.Join(home, "Library", "helm", "plugins"), nil
+	}
+	return filepath.Join(home, ".local", "share", "helm", "plugins"), nil
+}
+
+// IsHelmPlugin reports whether Helm 4 has started this program as its post-renderer.
+func IsHelmPlugin() bool { return os.Getenv("HELM_PLUGIN_NAME") == HelmPluginName }
