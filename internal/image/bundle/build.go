@@ -20,7 +20,7 @@ const (
 
 // Where the images have them.
 const (
-	allPath     = "/bin/kubectl-fnrunner"
+	allPath     = "/" + AllProgram // not in /bin, where a runner may have a volume of functions
 	WrapperPath = "/wrapper-server/wrapper-server"
 )
 
@@ -51,7 +51,8 @@ var recipes = map[string]recipe{
 		{Path: "/home/nonroot/config.yaml", Link: "/config.yaml"},
 		{Path: "/home/nonroot/functions", Link: "/functions"},
 	}},
-	CLI: {entrypoint: allPath, files: []File{
+	CLI: {entrypoint: "/bin/kubectl-fnrunner", files: []File{
+		{Path: "/bin/kubectl-fnrunner", Link: allPath},
 		{Path: "/bin/docker", Link: "kubectl-fnrunner"},
 		{Path: "/bin/podman", Link: "kubectl-fnrunner"},
 		{Path: "/bin/nerdctl", Link: "kubectl-fnrunner"},
