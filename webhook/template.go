@@ -17,17 +17,23 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const (
 	templateReadLimit = 2 * time.Second
-	// templatePeriod is how often the template is read when no pod asks, so that there is a last good one.
+	// templatePeriod is how long one watch is trusted, since it may have stalled. templateRetry is the pause between two.
 	templatePeriod = 10 * time.Second
+	templateRetry  = 100 * time.Millisecond
 )
 
-// A clusterTemplate is read for each pod that needs it, so an edit applies to the next pod.
+// A clusterTemplate is read for each pod that needs it, unless a watch shows that it has not changed.
 type clusterTemplate struct {
 	core corev1client.ConfigMapsGetter
 	log  *slog.Logger
@@ -39,10 +45,15 @@ type clusterTemplate struct {
 	broken          error
 	// readAt is when the read began that all this is from.
 	readAt time.Time
+	// watched is set while a watch has reported no change to it.
+	watched atomic.Pointer[podspec.Template]
 }
 
 // get falls back on the last good template, with a warning. With none it fails, since a pod would escape the rewrite rules.
 func (t *clusterTemplate) get(ctx context.Context) (*podspec.Template, []string, error) {
+	if template := t.watched.Load(); template != nil {
+		return template, nil, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, templateReadLimit)
 	defer cancel()
 	begun := time.Now()
@@ -89,7 +100,39 @@ func (t *clusterTemplate) update(found *corev1.ConfigMap) {
 }
 
 func (t *clusterTemplate) follow(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) { _, _, _ = t.get(ctx) }, templatePeriod) // update logs a fault
+	wait.UntilWithContext(ctx, t.watch, templateRetry)
+}
+
+// watch returns at the first change, or after the templatePeriod.
+func (t *clusterTemplate) watch(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, templatePeriod)
+	defer cancel()
+	selector := fields.OneTermEqualSelector("metadata.name", podspec.DefaultTemplate).String()
+	changes, watchErr := t.core.ConfigMaps(kube.SystemNamespace).Watch(ctx, metav1.ListOptions{FieldSelector: selector})
+	if watchErr == nil {
+		defer changes.Stop()
+	}
+	// This read also keeps a last good template. update logs a fault.
+	template, warnings, err := t.get(ctx)
+	if watchErr != nil || err != nil || len(warnings) > 0 {
+		<-ctx.Done()
+		return
+	}
+	t.mu.Lock()
+	version := t.resourceVersion
+	isCurrent := template == t.lastGood && t.broken == nil
+	t.mu.Unlock()
+	if !isCurrent {
+		return
+	}
+	t.watched.Store(template)
+	defer t.watched.Store(nil)
+	for change := range changes.ResultChan() {
+		// A watch begins by reporting what exists.
+		if found, ok := change.Object.(*corev1.ConfigMap); !ok || change.Type != watch.Added || found.ResourceVersion != version {
+			return
+		}
+	}
 }
 
 // validateTemplate refuses an edit that would break the cluster's template.
