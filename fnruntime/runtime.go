@@ -26,7 +26,7 @@ type Options struct {
 	WrapperImage string
 	// Network lets functions use the cluster's network. A call is then never run twice.
 	Network bool
-	// MaxPods is how many pods a busy function may grow to. The default is 1.
+	// MaxPods is how many pods a busy function may grow to. The default is the template's maxPods, or 16.
 	MaxPods int
 	// Timeout is how long a function may run. The default is five minutes.
 	Timeout time.Duration

@@ -78,7 +78,7 @@ func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 
 func TestValidationChangesNothing(t *testing.T) {
 	w := enter(t, twoSteps())
-	w.says(1, "--max-pods", "render", "p", "--max-pods", "0", "--trace", "a/t", "--results-dir", "b/r", "--sarif", "c/s", "-o", "d/o")
+	w.says(1, "--max-pods", "render", "p", "--max-pods", "-1", "--trace", "a/t", "--results-dir", "b/r", "--sarif", "c/s", "-o", "d/o")
 	entries, err := os.ReadDir(".")
 	w.must(err)
 	equal(t, len(entries), 1)

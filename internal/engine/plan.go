@@ -64,6 +64,8 @@ type commandPlan struct {
 func (e *Engine) plan(target Target, template *podspec.Template) (commandPlan, error) {
 	settings := e.config.Settings
 	policy := e.config.Policy
+	policy.SkipsAdded = e.config.KeepsPods
+	policy.MaxPods = cmp.Or(policy.MaxPods, template.MaxPods())
 	plan, err := NewPlan(target, *template, settings, e.config.Scripts)
 	e.warn(plan.Warnings...)
 	if err != nil {

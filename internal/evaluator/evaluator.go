@@ -42,6 +42,8 @@ type Call struct {
 	Files []byte
 	// Timeout limits the function's own running time. Zero means DefaultTimeout.
 	Timeout time.Duration
+	// Rank orders one caller's calls. A lower one gets a pod first, and takes it from a higher one that hangs.
+	Rank int64
 	// LiveStderr, if set, may be given the start of a slow function's stderr while it runs.
 	LiveStderr io.Writer
 	// OnAssigned, if set, hears of each pod that the call is given to.

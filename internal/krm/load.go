@@ -77,7 +77,7 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, "+
 			"use `render --recursive` for the packages below it, or use eval", name)
 	}
-	l := loader{tree: &Tree{Dir: w.dir, Packages: w.packages, files: map[string]*file{}}, options: options}
+	l := loader{tree: &Tree{Dir: w.dir, Packages: w.packages, Size: w.size, files: map[string]*file{}}, options: options}
 	for i, found := range w.files {
 		if err := context.Cause(ctx); err != nil {
 			return nil, err

@@ -17,6 +17,8 @@ type Tree struct {
 	Resources []*Resource
 	// Packages lists the directories that hold a Kptfile, for ReadOptions.ByPackage.
 	Packages []string
+	// Size is that of its files, in bytes.
+	Size int64
 
 	files map[string]*file
 }

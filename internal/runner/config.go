@@ -155,7 +155,7 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		TTL:                  o.ttl,
 		Rewrites:             o.rewrites,
 	}
-	policy := pool.Policy{MaxPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
+	policy := pool.Policy{EagerPods: o.maxPods, GrowAt: o.growAt, MaxQueue: o.maxQueue}
 	running, _ := slices.Concat(c.template.Rewrites(), o.rewrites).Apply(ref) // building the pod reports it
 	isPublic := slices.ContainsFunc(publicPrefixes, func(prefix string) bool {
 		return strings.HasPrefix(running.Repository(), prefix)
@@ -167,7 +167,7 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		if d, err := time.ParseDuration(ttl); err == nil && d > 0 {
 			settings.TTL = d
 		}
-		policy.MaxPods = cmp.Or(max(maxPods, 0), policy.MaxPods)
+		policy.EagerPods = cmp.Or(max(maxPods, 0), policy.EagerPods)
 		policy.GrowAt = cmp.Or(max(growAt, 0), policy.GrowAt)
 	}
 	for _, entry := range c.podCache {
@@ -185,9 +185,11 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 			break
 		}
 	}
-	if !o.harden {
-		policy.MaxPodsIfSlow = policy.MaxPods * podsForOneOfPorchs
+	limit := policy.EagerPods * podsForOneOfPorchs
+	if o.harden {
+		limit = max(policy.EagerPods, pool.DefaultMaxPods)
 	}
+	policy.MaxPods = cmp.Or(c.template.MaxPods(), limit)
 	return settings, policy
 }
 

@@ -59,7 +59,7 @@ func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 	flags.DurationVar(&o.scanInterval, "scan-interval", time.Minute, "how often finished pods are deleted")
 	flags.IntVar(&o.growAt, "max-waitlist-length", 2, "load at which a function gets another pod")
 	flags.IntVar(&o.maxPods, "max-parallel-pods-per-function", 1,
-		"how many pods a function may grow to; without --harden, 16 times as many if its calls are slow")
+		"how many pods a queue alone gives a function; one whose calls are slow gets more")
 	flags.IntVar(&o.retries, "max-grpc-retries", 2, "how often a function without network is run again after losing its pod")
 	for _, name := range []string{"enable-private-registries", "enable-private-registry"} {
 		flags.BoolVar(&o.private, name, false, "use the Docker config at --registry-auth-secret-path")

@@ -146,7 +146,7 @@ func TestPodCacheInBothShapes(t *testing.T) {
 		"maxParallelPodsPerFunction: 3}": 3} {
 		c := config{podCache: must(parsePodCache([]byte(text)))}
 		settings, policy := c.settingsFor(must(image.Parse("r.test/fn:v1")), opts)
-		if settings.TTL != 2*time.Hour || policy.MaxPods != maxPods || fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
+		if settings.TTL != 2*time.Hour || policy.EagerPods != maxPods || fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
 			t.Errorf("%s gives %v, %+v", text, settings.TTL, policy)
 		}
 	}

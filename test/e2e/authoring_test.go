@@ -34,8 +34,9 @@ func TestALocalBuildRunsInTheRealPod(t *testing.T) {
 func TestDocPrintsAFunctionsHelp(t *testing.T) {
 	needKpt(t)
 	u := parallelUser(t)
-	u.fn("doc", "set-namespace:v0.4.5").ok("--help")
-	u.fn("shim", "--", "kpt", "fn", "doc", "-i", setNamespace).ok("--help")
+	u.fn("doc", probeImage).ok("Usage: give")
+	u.fn("doc", setNamespace).fails("may have no help")
+	u.fn("shim", "--", "kpt", "fn", "doc", "-i", probeImage).ok("Usage: give")
 	equal(u, len(u.pods()), 0)
 }
 

@@ -1,6 +1,9 @@
 package e2e
 
-import "testing"
+import (
+	"fmt"
+	"testing"
+)
 
 // BenchmarkSpread compares separate callers on several pods with one pod's share of their calls, made in a row.
 func BenchmarkSpread(b *testing.B) {
@@ -23,4 +26,30 @@ func BenchmarkSpread(b *testing.B) {
 	}
 	m := medians(3, func(int) float64 { return timed(atOnce) }, func(int) float64 { return timed(inARow) })
 	row("24 callers of 2 s on 6 pods / four such calls in a row", "ms", m[0], m[1], goal{})
+}
+
+// BenchmarkGrowth renders roots with a function that waits a second, from no pods. kpt takes the same
+// time for each root, one after another, so it renders 20 and its time is multiplied.
+func BenchmarkGrowth(b *testing.B) {
+	docker := newUser(b).withDocker()
+	docker.writeRoots("repo", 21, "sleep: 1s")
+	docker.run("kpt", "fn", "render", "repo/0020").ok() // this pulls the image
+	perRoot := timed(func() {
+		for i := range 20 {
+			docker.run("kpt", "fn", "render", fmt.Sprintf("repo/%04d", i)).ok()
+		}
+	}) / 20
+	render := func(roots int, flags ...string) (ms, mb float64) {
+		u := newUser(b)
+		u.writeRoots("repo", roots, "sleep: 1s")
+		ms = timed(func() { mb = u.peakMB(append([]string{plugin, "render", "-R", "repo"}, flags...)...) })
+		fmt.Printf("|   on %d pods\n", len(u.pods()))
+		u.kubectl("delete", "pods", "--all")
+		return ms, mb
+	}
+	ms, _ := render(100)
+	row("100 roots of 1 s, cold, no flag / kpt on Docker", "ms", ms, 100*perRoot, goal{atMost: 1. / 10})
+	ms, mb := render(1000, "--max-pods", "64")
+	row("1,000 roots of 1 s, cold, --max-pods 64 / kpt on Docker", "ms", ms, 1000*perRoot, goal{atMost: 1. / 40})
+	row("  peak memory / its limit", "MB", mb, 250, goal{atMost: 1})
 }

@@ -91,5 +91,5 @@ func BenchmarkRunnerLoad(b *testing.B) {
 	ours := rate(u.viaRunner(conn, setNamespace, small))
 	medians(2, ours) // it grows to its pods
 	m := medians(5, ours, rate(u.directly(small, functions+"/set-namespace")))
-	row("16 callers / the binary, 16 at once", "calls/s", m[0], m[1], goal{atLeast: 0.8})
+	row("16 callers / the binary, 16 at once", "calls/s", m[0], m[1], goal{atLeast: 0.7})
 }

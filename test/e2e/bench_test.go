@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -148,6 +150,19 @@ func BenchmarkAgainstDocker(b *testing.B) {
 	m := medians(31, evals...)
 	row("eval, warm / kpt on Docker", "ms", m[0], m[1], goal{atMost: 0.1})
 	row("eval, warm / kpt --exec", "ms", m[0], m[2], goal{})
+	floating := strings.Replace(setNamespace, ":v0.4.5", ":latest", 1)
+	versioned, err := name.ParseReference(setNamespace)
+	u.must(err)
+	found, err := remote.Get(versioned)
+	u.must(err)
+	u.must(push(floating, found))
+	latest := []func(int) float64{
+		on(plain, "a", plugin, "eval", "a", "-i", floating, "--", "namespace=new"),
+		on(plain, "b", "kpt", "fn", "eval", "b", "-i", floating, "--", "namespace=new"),
+	}
+	medians(1, latest...)
+	ofLatest := medians(21, latest...)
+	row("eval of :latest, warm / kpt on Docker", "ms", ofLatest[0], ofLatest[1], goal{atMost: 1. / 8})
 	rested := medians(5, func(int) float64 { time.Sleep(4 * time.Second); return evals[0](0) })[0]
 	row("eval, after 4 s of rest / kpt on Docker", "ms", rested, m[1], goal{})
 

@@ -41,7 +41,7 @@ func TestCreateListInspectLogsDelete(t *testing.T) {
 	equal(u, len(u.pods()), 4)
 
 	table := u.fn("list").ok().stdout
-	if row := `(?m)^` + used + ` +` + probeImage + ` +Ready +\w+ +1 +(29|30)m$`; !regexp.MustCompile(row).MatchString(table) {
+	if row := `(?m)^` + used + ` +` + probeImage + ` +Ready +\w+ +1 +(29|30)m +fnrunner$`; !regexp.MustCompile(row).MatchString(table) {
 		t.Fatalf("want a row %s in\n%s", row, table)
 	}
 	u.fn("list", "-A", "-o", "wide").ok("NAMESPACE", "DIGEST", "built-in")

@@ -101,8 +101,8 @@ func TestNoChartSkipsItsPipeline(t *testing.T) {
 		helm("template chart --output-dir out").fails("--output-dir` would skip")
 
 		for _, args := range []string{
-			"version", "template plain", "template plain --repo " + repo.URL + " --version 9", "template ./absent", "template",
-			"template chart --help", "template chart --nonsense x", "template chart --set 'a[=b'", "install r plain --dry-run=x",
+			"version", "template plain", "template shop --repo " + repo.URL + " --version 9", "template ./absent", "template",
+			"template chart --help", "template chart --nonsense x", "template chart --set a", "install r plain --dry-run=x",
 		} {
 			got, want := helm(args), u.sh("helm "+args)
 			equal(u, []string{got.stdout, got.stderr}, []string{want.stdout, want.stderr})
@@ -111,7 +111,7 @@ func TestNoChartSkipsItsPipeline(t *testing.T) {
 
 		u.write("chart/Chart.yaml", u.read("chart/Chart.yaml")+"dependencies: [{name: plain, version: 0.1.0, repository: 'file://../plain'}]\n")
 		helm("template chart").fails("found in Chart.yaml, but missing in charts/ directory")
-		helm("template chart --dependency-update").ok("kind: PodDisruptionBudget", "# Source: shop/charts/plain/")
+		helm("template chart --dependency-update --set plain.replicaCount=2").ok("kind: PodDisruptionBudget", "# Source: shop/charts/plain/")
 	})
 }
 

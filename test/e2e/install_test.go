@@ -118,7 +118,7 @@ func TestTheRunnerIsDeployedOnlyWhereItIsClosed(t *testing.T) {
 
 func TestInstallRefusesBadInput(t *testing.T) {
 	u := parallelUser(t)
-	u.fn("install", "--registry", "https://Example/x", "--registry-mirror", "x", "--images", "absent").
-		fails("is not a repository", "is not a mirror", "there are no images in absent")
+	u.fn("install", "--registry", "https://Example/x", "--registry-mirror", "x").fails("is not a repository", "is not a mirror")
+	u.fn("install", "--registry", registry, "--images", "absent").fails("cannot read the images in absent")
 	u.fn("install", "--registry", "127.0.0.1:1/x").fails("cannot push")
 }

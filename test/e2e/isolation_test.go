@@ -41,7 +41,7 @@ func TestSimultaneousCallsShareNoFiles(t *testing.T) {
 		flags []string
 		pods  int
 	}{
-		"in turn":      {"/tmp/fixed", nil, 1},
+		"in turn":      {"/tmp/fixed", []string{"--max-pods", "1"}, 1},
 		"in more pods": {"/tmp/fixed", []string{"--max-pods", "2"}, 2},
 		"side by side": {"$TMPDIR/fixed", []string{"--pod-concurrency", "2"}, 1},
 	} {
@@ -54,7 +54,7 @@ func TestSimultaneousCallsShareNoFiles(t *testing.T) {
 			one := start("one", "2s")
 			two := start("two", "2s")
 			equal(u, []string{one.wait().said("read"), two.wait().said("read")}, []string{"one <nil>", "two <nil>"})
-			if c.flags != nil { // then a call that never ends holds nobody up
+			if name != "in turn" { // then a call that never ends holds nobody up
 				stuck := start("stuck", "1h")
 				u.awaitBusy()
 				equal(u, start("three", "0s").wait().said("read"), "three <nil>")

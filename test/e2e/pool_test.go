@@ -15,8 +15,8 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	u := parallelUser(t)
 	holder := u.startProbe("--", "sleep=1h")
 	u.awaitBusy()
-	u.probe("--pod-ready-timeout", "8s").fails("Waiting for "+probeImage, "--max-pods", "--pod-ready-timeout")
-	equal(u, u.probe("--max-pods", "2", "--", "host=").said("host"), u.pods()[1].Name)
+	u.probe("--max-pods", "1", "--pod-ready-timeout", "8s").fails("Waiting for "+probeImage, "--max-pods", "--pod-ready-timeout")
+	equal(u, u.probe("--", "host=").said("host"), u.pods()[1].Name)
 	u.must(holder.Process.Signal(os.Interrupt))
 	holder.wait().fails("interrupted")
 }

@@ -41,7 +41,6 @@ func TestSilentFunctionsUnderTheShim(t *testing.T) {
 		}
 		contains(u, u.read("pkg/cm.yaml"), "colour: red")
 	}
-	kpt("doc", "-i", probeImage).fails("`kpt fn doc` is not supported")
 }
 
 func TestKustomizeThroughTheRunner(t *testing.T) {
@@ -75,9 +74,8 @@ func TestSavedScript(t *testing.T) {
 	u.fn("render", "pkg").ok("edited")
 	equal(u, u.read("pkg/cm.yaml"), strings.Replace(configMap, "red\n", "blue\n  size: large\n", 1))
 	u.fn("shim", "--", "kpt", "fn", "render", "pkg", "--truncate-output=false").fails("put the script itself in the config")
-	for _, command := range []string{"inspect", "logs"} {
-		u.fn(command, u.onlyPod().Name).ok("<fnrunner's script runtime>").lacks("import ")
-	}
+	u.fn("inspect", u.onlyPod().Name).ok("<fnrunner's script runtime>").lacks("import ")
+	u.fn("logs", u.onlyPod().Name).ok("program=python3").lacks("import ")
 }
 
 func TestOnATerminal(t *testing.T) {

@@ -29,7 +29,7 @@ type Replicas struct {
 
 // Attach returns a Function that spreads its calls over the replicas, and never creates or deletes one.
 func (p *Pool) Attach(replicas Replicas) *Function {
-	policy := Policy{MaxPods: maxAttached}
+	policy := Policy{MaxPods: maxAttached, EagerPods: maxAttached}
 	if replicas.Single {
 		policy.MaxPods = 1
 	}

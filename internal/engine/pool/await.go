@@ -112,6 +112,9 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 			if w.mayPassOver && w.isNodeSilent(ctx) {
 				return nil, errUnreachable
 			}
+			if w.function.replicas == nil && !podspec.IsAdded(w.pod) && podstate.LacksRoom(w.pod) {
+				w.function.pool.retireAdded(ctx)
+			}
 			err = w.readEvents(ctx)
 		case <-ctx.Done():
 			err = w.giveUp(context.Cause(ctx))
@@ -268,6 +271,9 @@ func (w *podWait) abandon(state podstate.State) error {
 
 func (w *podWait) giveUp(cause error) error {
 	if !errors.Is(cause, errNotInTime) {
+		if w.isAdded && w.pod.Spec.NodeName == "" { // the load is over, and it would never retire
+			w.function.pool.discard(w.pod)
+		}
 		return cause
 	}
 	why := strings.ToLower(w.state.Stage.String())

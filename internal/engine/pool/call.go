@@ -21,6 +21,8 @@ import (
 // maxMisses bounds the tries of a call that end before the function has begun.
 const maxMisses = 32
 
+var errGaveWay = errors.New("the call gave way to an earlier one")
+
 // A connection leads to the wrapper of one pod.
 type connection struct {
 	*dial.Conn
@@ -41,6 +43,7 @@ type call struct {
 	evaluator.Call
 	function *Function
 	began    time.Time
+	tryBegan time.Time
 	// turnedAwayAt is when it first came to a pod that was busy with other callers' calls.
 	turnedAwayAt time.Time
 	noticed      bool
@@ -52,23 +55,17 @@ type call struct {
 // Evaluate runs the function in one of its pods, starting one if need be.
 func (f *Function) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.Outcome, error) {
 	c := &call{Call: input, function: f, began: time.Now()}
-	isSmall := len(input.Stdin)+len(input.Files) <= maxAheadSize
 	for {
-		a, err := f.wait(ctx, &waiter{since: c.began, turnedAway: !c.turnedAwayAt.IsZero(), isSmall: isSmall})
-		if err != nil {
+		a, out, err := c.waitAndTry(ctx)
+		if a.pod == nil {
 			return evaluator.Outcome{}, err
 		}
-		tryBegan := time.Now()
-		out, err := c.try(ctx, a)
-		f.release(a, err)
-
 		lost, isLost := errors.AsType[*evaluator.LostError](err)
 		switch {
-		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
-			f.noticeBusy(a.pod.name)
+		case errors.Is(err, errGaveWay), errors.Is(err, evaluator.ErrBusy) && a.isAhead:
 			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
-			err = c.afterRefusal(ctx, a.pod.name, tryBegan)
+			err = c.afterRefusal(ctx, a.pod.name)
 		case isLost && lost.Started && !errors.Is(err, errUnreachable) && f.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
 			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
 		case isLost && lost.Started:
@@ -82,6 +79,28 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call) (evaluato
 			return evaluator.Outcome{}, err
 		}
 	}
+}
+
+// waitAndTry returns no pod if the call was given none.
+func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, error) {
+	f := c.function
+	trying, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	w := &waiter{since: c.began, rank: c.Rank, turnedAwayAt: c.turnedAwayAt, isSmall: len(c.Stdin)+len(c.Files) <= maxAheadSize}
+	if f.spec != nil && !f.spec.HasNetwork() { // so it may be run twice
+		w.giveWay = func() { cancel(errGaveWay) }
+	}
+	a, err := f.wait(ctx, w)
+	if err != nil {
+		return assignment{}, evaluator.Outcome{}, err
+	}
+	c.tryBegan = time.Now()
+	out, err := c.try(trying, a)
+	if err != nil && errors.Is(context.Cause(trying), errGaveWay) {
+		err = errGaveWay
+	}
+	f.release(a, err)
+	return a, out, err
 }
 
 func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error) {
@@ -106,7 +125,7 @@ func isConnectionFault(err error) bool {
 func (f *Function) release(a assignment, err error) {
 	r := a.pod
 	f.update(func(l *ledger) {
-		r.calls--
+		l.noteRelease(a)
 		if err == nil {
 			l.noteAnswer(r, time.Now())
 		}
@@ -129,9 +148,9 @@ func (f *Function) release(a assignment, err error) {
 
 // The methods below return nil if the call is to be tried again.
 
-func (c *call) afterRefusal(ctx context.Context, pod string, tryBegan time.Time) error {
+func (c *call) afterRefusal(ctx context.Context, pod string) error {
 	if c.turnedAwayAt.IsZero() {
-		c.turnedAwayAt = tryBegan
+		c.turnedAwayAt = c.tryBegan
 	}
 	waited := time.Since(c.turnedAwayAt)
 	if limit := c.function.pool.options.ReadyTimeout; waited >= limit {
@@ -139,11 +158,11 @@ func (c *call) afterRefusal(ctx context.Context, pod string, tryBegan time.Time)
 	}
 	if waited >= busyNoticeAfter && !c.noticed {
 		c.noticed = true
-		c.function.noticeBusy(pod)
+		c.function.pool.options.Observe(c.function.busyEvent(pod))
 	}
 	// A pod whose own queue is full refuses at once.
 	select {
-	case <-time.After(minPatience - time.Since(tryBegan)):
+	case <-time.After(minPatience - time.Since(c.tryBegan)):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

@@ -35,7 +35,8 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 			"name the image by a version or a digest", spec.Image)
 	}
 	s.report(spec.Name(s.slot), podstate.Scheduling, "")
-	wanted, err := p.fillIn(ctx, spec, spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Slot: s.slot, Digest: digest}))
+	options := podspec.PodOptions{Namespace: p.Namespace(), Slot: s.slot, Digest: digest, IsAdded: s.isAdded}
+	wanted, err := p.fillIn(ctx, spec, spec.Pod(options))
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +92,7 @@ func checkAdmitted(pod *corev1.Pod, digest string) error {
 func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
 	p := s.function.pool
 	pod, err = p.submit(ctx, s.function.spec, wanted, false)
-	if kube.IsQuotaExceeded(err) {
+	if kube.IsQuotaExceeded(err) && !s.isAdded {
 		s.turn.noteQuotaWait()
 		return p.awaitQuota(ctx, s.function.spec, wanted, err)
 	}

@@ -18,8 +18,10 @@ const (
 	busyNoticeAfter = time.Second
 	// recently is how long a listing, or a pod's refusal, is grounds to add a pod.
 	recently = time.Second
-	// podStartTime is about what a pod takes to start on a node that has its image.
-	podStartTime = 1500 * time.Millisecond
+	// quickCall is the longest that a call may take for others to be sent ahead.
+	quickCall = 300 * time.Millisecond
+	// minHang is how long a call must have run, and an earlier one waited, before it gives way.
+	minHang = 5 * time.Second
 	// decidePeriod is how often calls that wait are looked at again, since time alone can make a pod worth its start.
 	decidePeriod = 100 * time.Millisecond
 	// maxDoublings bounds the growth of the backoff.
@@ -35,8 +37,11 @@ type decision struct {
 	// list asks the API server which pods exist.
 	list    bool
 	connect []*record
-	// create holds slots.
-	create     []int
+	// create holds slots. createsAdded is set if their pods are for load, and retire soon after it.
+	create       []int
+	createsAdded bool
+	// preempt is a call that is to give way.
+	preempt    *waiter
 	disconnect []*record
 	// again asks for another decision soon, even if nothing happens.
 	again bool
@@ -81,6 +86,10 @@ func decide(l *ledger, now time.Time) decision {
 			unserved = append(unserved, w)
 		}
 	}
+	if len(load) > 0 && len(unserved) > 0 {
+		d.again = true
+		d.preempt = l.callInTheWay(unserved[0], now)
+	}
 	if l.listing {
 		return d
 	}
@@ -91,44 +100,42 @@ func decide(l *ledger, now time.Time) decision {
 		// A call goes on waiting for the pods that there are.
 		d.fail = slices.DeleteFunc(slices.Clone(unserved), func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
 	}
-	if l.policy.SendAhead && !l.mayGrow() {
+	if l.policy.SendAhead && l.maySendAhead(now) {
 		d.sendAhead(load, unserved)
 	}
 	return d
 }
 
-func (d *decision) grow(l *ledger, load load, unserved []*waiter, now time.Time) {
-	limit := limitFor(l.policy, unserved)
-	count := l.shortfall(load, unserved, now)
-	if len(load) > 0 && l.policy.MaxPodsIfSlow > limit {
-		d.again = len(unserved) > 0
-		if worthwhile := l.podsWorthStarting(unserved, now); worthwhile > 0 {
-			count = worthwhile
-			limit = l.policy.MaxPodsIfSlow
+// callInTheWay returns the last call that runs, if it seems to hang, and the first that waits comes before them all.
+func (l *ledger) callInTheWay(first *waiter, now time.Time) *waiter {
+	patience := max(minHang, 4*l.callTime)
+	if first.pods > 0 || now.Sub(first.since) < patience {
+		return nil
+	}
+	var last *waiter
+	for _, a := range l.running {
+		w := a.waiter
+		if w.rank <= first.rank || w.giveWay == nil || now.Sub(a.pod.busySince) < patience {
+			return nil
+		}
+		if last == nil || w.rank > last.rank {
+			last = w
 		}
 	}
-	d.addPods(l, count, limit, now)
+	return last
 }
 
-// podsWorthStarting counts one for each start's time that the calls which wait would take, less those on their way.
-func (l *ledger) podsWorthStarting(unserved []*waiter, now time.Time) int {
-	work := time.Duration(len(unserved)) * l.expectedCallTime(now)
-	return min(int(work/podStartTime), len(unserved)) - len(l.inState(starting))
-}
-
-// mayGrow reports whether a call that waits may yet get a pod of its own.
-func (l *ledger) mayGrow() bool {
-	if len(l.inState(listed)) > 0 || len(l.inState(starting)) > 0 {
-		return true
-	}
-	return !l.attached && len(l.inState(ready)) < l.policy.MaxPods
+// maySendAhead holds for a function that is known to be quick, unless a call may soon get a pod of its own.
+func (l *ledger) maySendAhead(now time.Time) bool {
+	isQuick := l.callTime > 0 && l.expectedCallTime(now) < quickCall
+	return isQuick && len(l.inState(listed)) == 0 && len(l.inState(starting)) == 0
 }
 
 // sendAhead stops at the first call that must wait here, so that none passes it.
 func (d *decision) sendAhead(load load, unserved []*waiter) {
 	load = slices.DeleteFunc(slices.Clone(load), func(p podLoad) bool { return !p.takesCallsAhead || !p.busyAt.IsZero() })
 	for _, w := range unserved {
-		if !w.isSmall || w.turnedAway || len(load) == 0 {
+		if !w.isSmall || w.wasTurnedAway() || len(load) == 0 {
 			return
 		}
 		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.calls, b.calls) })
@@ -193,10 +200,10 @@ func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
 	waited := now.Sub(w.since)
 	usable := len(l.inState(listed)) + len(l.inState(starting)) + len(l.inState(ready))
 	switch {
-	case usable > 1 || l.policy.MaxPods > 1:
+	case usable > 1 || l.policy.eagerPods() > 1 || (w.wasTurnedAway() && l.policy.maxPods() > 1):
 		round := waited / 10
 		return max(round/time.Duration(max(usable, 1)), minPatience)
-	case !w.turnedAway:
+	case !w.wasTurnedAway():
 		return busyNoticeAfter
 	}
 	return max(l.waitLimit-waited, minPatience)
@@ -212,64 +219,4 @@ func (l *ledger) isBackingOff(now time.Time) bool {
 	}
 	backoff := max(l.backoff, time.Second) << min(l.failure.count-1, maxDoublings)
 	return now.Sub(l.failure.at) < backoff
-}
-
-// shortfall returns how many more pods are wanted now.
-func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
-	pending := len(l.inState(starting))
-	growAt := max(l.policy.GrowAt, 1)
-	wanted := 0
-	calls := 0
-	for _, w := range unserved {
-		wanted = max(wanted, w.pods)
-		if w.pods == 0 {
-			calls++
-		}
-	}
-	switch {
-	case wanted > len(load)+pending:
-		return wanted - len(load) - pending
-	case len(load) == 0 && pending == 0 && calls > 0: // however many wait for a cold function
-		return 1
-	case len(load) > 0 && calls >= (pending+1)*growAt:
-		return 1
-	case pending == 0 && load.isSaturated(growAt, now):
-		return 1
-	case pending == 0 && l.attached && len(l.inState(listed)) > 0 && load.hasRepeatCalls():
-		return 1
-	}
-	return 0
-}
-
-func limitFor(policy Policy, waiters []*waiter) int {
-	limit := max(policy.MaxPods, 1)
-	for _, w := range waiters {
-		limit = max(limit, w.pods)
-	}
-	return limit
-}
-
-// addPods uses the pods that exist, whatever the limit, before it creates any.
-func (d *decision) addPods(l *ledger, count, limit int, now time.Time) {
-	existing := l.inState(listed)
-	d.connect = existing[:min(count, len(existing))]
-	inUse := len(l.inState(ready)) + len(l.inState(starting)) + len(d.connect)
-	count = min(count-len(d.connect), limit-inUse)
-	if count <= 0 {
-		return
-	}
-	// Another caller may have created one meanwhile.
-	if now.Sub(l.listedAt) > recently || (l.attached && inUse == 0) {
-		d.list = true
-		return
-	}
-	if l.attached {
-		return
-	}
-	for slot := 0; len(d.create) < count; slot++ {
-		name := l.podName(slot)
-		if !slices.ContainsFunc(l.pods, func(r *record) bool { return r.name == name && r.state != draining }) {
-			d.create = append(d.create, slot)
-		}
-	}
 }

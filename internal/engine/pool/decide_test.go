@@ -28,11 +28,15 @@ func calls(n int) []*waiter {
 	return waiters
 }
 
+func turnedAway(since time.Duration) []*waiter {
+	return []*waiter{{since: ago(since), turnedAwayAt: ago(since)}}
+}
+
 func inState(name string, state podState) *record { return &record{name: name, state: state} }
 
 // serving is a ready pod that runs one call at a time, and has so many of ours.
 func serving(name string, calls int) *record {
-	return &record{name: name, state: ready, capacity: 1, calls: calls}
+	return &record{name: name, state: ready, capacity: 1, calls: calls, busySince: now}
 }
 
 // refusing is a ready pod that turned us away some time ago.
@@ -51,6 +55,9 @@ func (d decision) String() string {
 	for range d.fail {
 		parts = append(parts, "fail")
 	}
+	if d.preempt != nil {
+		parts = append(parts, fmt.Sprint("preempt ", d.preempt.rank))
+	}
 	if d.list {
 		parts = append(parts, "list")
 	}
@@ -67,7 +74,7 @@ func (d decision) String() string {
 }
 
 func TestDecide(t *testing.T) {
-	two := Policy{MaxPods: 2}
+	two := Policy{MaxPods: 2, EagerPods: 2}
 	failedAgo := func(d time.Duration, count int) startFailure {
 		return startFailure{err: errors.New("no"), at: ago(d), count: count}
 	}
@@ -95,7 +102,7 @@ func TestDecide(t *testing.T) {
 		},
 		{
 			"after that, the rest of the bound",
-			ledger{waiters: []*waiter{{since: ago(time.Second), turnedAway: true}}, pods: []*record{refusing("0", 0)}},
+			ledger{policy: Policy{MaxPods: 1}, waiters: turnedAway(time.Second), pods: []*record{refusing("0", 0)}},
 			"call 0 for 59s",
 		},
 		{
@@ -137,7 +144,7 @@ func TestDecide(t *testing.T) {
 		{"but not at the limit", ledger{waiters: calls(5), listedAt: now, pods: []*record{serving("0", 1)}}, ""},
 		{
 			"nor below GrowAt",
-			ledger{policy: Policy{MaxPods: 2, GrowAt: 3}, waiters: calls(2), listedAt: now, pods: []*record{serving("0", 1)}},
+			ledger{policy: Policy{EagerPods: 2, GrowAt: 3}, waiters: calls(2), listedAt: now, pods: []*record{serving("0", 1)}},
 			"",
 		},
 		{
@@ -202,7 +209,6 @@ func TestDecide(t *testing.T) {
 	}
 }
 
-// scheduledPod is one of ours, on a node, with no status yet.
 func TestSendAhead(t *testing.T) {
 	small := func(n int) []*waiter {
 		waiters := calls(n)
@@ -218,19 +224,22 @@ func TestSendAhead(t *testing.T) {
 	}
 	for _, c := range []struct {
 		name    string
-		maxPods int
+		callMS  time.Duration
 		pods    []*record
 		waiters []*waiter
 		want    string
 	}{
-		{"up to the bound", 1, []*record{taking("0", maxAhead-1)}, small(3), "call 0 for 1s, call 0 for 1s"},
-		{"to the shorter queue", 2, []*record{taking("0", 3), taking("1", 1)}, small(1), "call 1 for 1s"},
-		{"not while a pod can be added", 2, []*record{taking("0", 1)}, small(1), "create 1"},
-		{"not while one exists unused", 1, []*record{taking("0", 1), inState("1", listed)}, small(1), "connect 1"},
-		{"not past a large call", 1, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
-		{"not to a slow pod", 1, []*record{serving("0", 1)}, small(1), ""},
+		{"up to the bound", 20, []*record{taking("0", maxAhead-1)}, small(3), "call 0 for 1s, call 0 for 1s"},
+		{"to the shorter queue", 20, []*record{taking("0", 3), taking("1", 1)}, small(1), "call 1 for 1s"},
+		{"not before a call has ended", 0, []*record{taking("0", 1)}, small(1), ""},
+		{"not for a slow function", 400, []*record{taking("0", 1)}, small(1), ""},
+		{"and those ahead count as waiting", 200, []*record{taking("0", 1+maxAhead)}, nil, "create 1"},
+		{"not while one exists unused", 20, []*record{taking("0", 1), inState("1", listed)}, small(1), "connect 1"},
+		{"not past a large call", 20, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
+		{"not to a slow pod", 20, []*record{serving("0", 1)}, small(1), ""},
 	} {
-		l := ledger{policy: Policy{MaxPods: c.maxPods, SendAhead: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
+		l := ledger{policy: Policy{SendAhead: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
+		l.callTime = c.callMS * time.Millisecond
 		l.podName = func(slot int) string { return fmt.Sprint(slot) }
 		if got := decide(&l, now).String(); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
@@ -238,6 +247,7 @@ func TestSendAhead(t *testing.T) {
 	}
 }
 
+// scheduledPod is one of ours, on a node, with no status yet.
 func scheduledPod(t *testing.T) *corev1.Pod {
 	ref, _ := image.Parse("registry.example/f:v1.0.0")
 	spec, _, err := podspec.Build(ref, podspec.Template{}, podspec.Settings{Entrypoint: []string{"f"}})

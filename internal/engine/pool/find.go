@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"sync"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
@@ -31,7 +33,17 @@ func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	pods = slices.DeleteFunc(pods, f.pool.clearAway)
+	// A burst leaves many finished pods, and one round trip should do for them all.
+	var clearing sync.WaitGroup
+	for i, pod := range pods {
+		clearing.Go(func() {
+			if f.pool.clearAway(pod) {
+				pods[i] = nil
+			}
+		})
+	}
+	clearing.Wait()
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod == nil })
 	sortByPreference(pods)
 	return pods, nil
 }
@@ -61,7 +73,9 @@ func sortByPreference(pods []*corev1.Pod) {
 		return podstate.Diagnose(pod).Stage
 	}
 	byStage := func(a, b *corev1.Pod) int { return cmp.Compare(rank(b), rank(a)) }
-	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return cmp.Or(byStage(a, b), strings.Compare(a.Name, b.Name)) })
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
+		return cmp.Or(byStage(a, b), cmp.Compare(podspec.TTL(b), podspec.TTL(a)), strings.Compare(a.Name, b.Name))
+	})
 	rest := pods[min(1, len(pods)):]
 	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
 	slices.SortStableFunc(rest, byStage)

@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"cmp"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
@@ -24,23 +26,37 @@ const maxVanished = 8
 
 // Policy says how a Function's pods are used. It is no part of their identity.
 type Policy struct {
-	// MaxPods bounds the pods that load creates. Pods that exist are used anyway.
+	// MaxPods bounds the pods that are added because the calls that wait would take longer than a pod's start.
+	// Zero means DefaultMaxPods. Pods that exist are used anyway.
 	MaxPods int
-	// MaxPodsIfSlow, if it is higher, bounds those that are created because the calls that wait would take longer than a pod's start.
-	MaxPodsIfSlow int
-	// GrowAt is the load at which a pod is added: the calls that wait or, for pods
-	// that run any number at once, the calls in the least busy one. Zero means 1.
-	GrowAt int
+	// EagerPods is how many of them a mere queue adds, as in Porch. GrowAt is that queue's length or, for pods
+	// that run any number at once, the calls in the least busy one. For both, zero means 1.
+	EagerPods int
+	GrowAt    int
 	// MaxQueue bounds the calls that wait. Zero means no bound but the callers' own.
 	MaxQueue int
-	// SendAhead is for a distant caller. Where no pod can be added, it sends
-	// a pod its next calls while it runs this one, so that it does not wait for the link.
+	// SendAhead is for a distant caller. It sends the pod of a quick function
+	// its next calls while it runs this one, so that it does not wait for the link.
 	SendAhead bool
 	// Disposable has the pods deleted when the Pool is closed. Nobody else may know their Spec.
 	Disposable bool
+	// SkipsAdded is for a caller that wants pods which last.
+	SkipsAdded bool
 	// SinglePod is for an image whose tag may move and whose digest is not known: a second pod might run other code.
 	SinglePod bool
 }
+
+// DefaultMaxPods is modest: with their default requests, so many pods ask for 0.4 CPU and 1 GiB.
+const DefaultMaxPods = 16
+
+func (p Policy) maxPods() int {
+	if p.SinglePod {
+		return 1
+	}
+	return cmp.Or(p.MaxPods, DefaultMaxPods)
+}
+
+func (p Policy) eagerPods() int { return min(max(p.EagerPods, 1), p.maxPods()) }
 
 // A Function is the pods of one Spec that run one digest. It is safe for concurrent use.
 type Function struct {
@@ -88,7 +104,7 @@ func (f *Function) carryOut(d decision) {
 		go r.conn.close()
 	}
 	for _, a := range d.assign {
-		a.pod.noteAssignment(time.Now())
+		l.noteAssignment(a, time.Now())
 		f.answer(a.waiter, grant{assignment: a})
 	}
 	for _, w := range d.satisfy {
@@ -98,6 +114,10 @@ func (f *Function) carryOut(d decision) {
 		l.failure.reported = l.failure.reported || w.result != nil
 		f.answer(w, grant{err: l.failure.err})
 	}
+	if w := d.preempt; w != nil {
+		w.giveWay()
+		w.giveWay = nil
+	}
 	if d.list {
 		l.listing = true
 		f.pool.background(f.list)
@@ -106,7 +126,7 @@ func (f *Function) carryOut(d decision) {
 		f.begin(r, 0)
 	}
 	for _, slot := range d.create {
-		r := &record{name: f.spec.Name(slot)}
+		r := &record{name: f.spec.Name(slot), isAdded: d.createsAdded}
 		l.pods = append(l.pods, r)
 		f.begin(r, slot)
 	}
@@ -148,6 +168,7 @@ func (f *Function) begin(r *record, slot int) {
 		function:    f,
 		pod:         r.pod,
 		slot:        slot,
+		isAdded:     r.isAdded,
 		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
 		turn:        f.turn,
 		isFirst:     f.starts == 0,
@@ -170,6 +191,7 @@ func (f *Function) noteStart(r *record, conn *connection, err error) {
 	if err == nil {
 		r.state = ready
 		r.conn = conn
+		r.readyAt = time.Now()
 		r.capacity = podspec.Concurrency(conn.Pod)
 		r.takesCallsAhead = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
@@ -191,6 +213,9 @@ func (f *Function) noteStart(r *record, conn *connection, err error) {
 	if l.attached && len(l.inState(listed)) > 0 { // another replica may do better
 		return
 	}
+	if r.isAdded && len(l.inState(ready)) == 0 { // a first pod tries harder
+		return
+	}
 	l.noteFailure(err, time.Now())
 }
 
@@ -198,7 +223,7 @@ func (f *Function) noteStart(r *record, conn *connection, err error) {
 func (f *Function) wait(ctx context.Context, w *waiter) (assignment, error) {
 	w.result = make(chan grant, 1)
 	f.update(func(l *ledger) {
-		if limit := l.policy.MaxQueue; limit > 0 && !w.turnedAway && l.waitingCalls() >= limit {
+		if limit := l.policy.MaxQueue; limit > 0 && !w.wasTurnedAway() && l.waitingCalls() >= limit {
 			w.result <- grant{err: fmt.Errorf("%w: %d calls are waiting", ErrOverloaded, limit)}
 			return
 		}
@@ -221,18 +246,18 @@ func (f *Function) wait(ctx context.Context, w *waiter) (assignment, error) {
 	}
 }
 
-// noticeQueue tells of a call that waits behind this caller's own.
+// noticeQueue tells of a call that waits behind this caller's own, where no pod can be added.
 func (f *Function) noticeQueue(w *waiter) {
-	f.mu.Lock()
-	pods := f.ledger.inState(ready)
-	f.mu.Unlock()
-	if w.pods == 0 && len(pods) > 0 {
-		f.noticeBusy(pods[0].name)
+	if event := f.busyEvent(""); w.pods == 0 && event.IsAtLimit {
+		f.pool.options.Observe(event)
 	}
 }
 
-func (f *Function) noticeBusy(pod string) {
-	f.pool.options.Observe(Event{Kind: Busy, Image: f.image, Pod: pod})
+func (f *Function) busyEvent(pod string) Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	isAtLimit := len(f.ledger.inState(ready)) >= f.ledger.policy.maxPods()
+	return Event{Kind: Busy, Image: f.image, Pod: pod, IsAtLimit: isAtLimit}
 }
 
 func (f *Function) withdraw(w *waiter) {
@@ -241,7 +266,7 @@ func (f *Function) withdraw(w *waiter) {
 		select {
 		case g := <-w.result:
 			if g.pod != nil {
-				g.pod.calls--
+				l.noteRelease(g.assignment)
 			}
 		default:
 		}

@@ -39,6 +39,10 @@ type record struct {
 	pod *corev1.Pod
 	// conn is set when ready or draining.
 	conn *connection
+	// isAdded is set for a pod that this Function has created for its load.
+	isAdded bool
+	// readyAt is when it began to take our calls.
+	readyAt time.Time
 	// capacity is the number of calls that the pod runs at once, or 0 for any number.
 	capacity int
 	// takesCallsAhead is cleared when a call that was sent ahead has had to wait too long.
@@ -58,13 +62,19 @@ type waiter struct {
 	// pods is the number that must be ready, and 0 for a call.
 	pods  int
 	since time.Time
-	// turnedAway is set for a call that has found a pod busy.
-	turnedAway bool
+	// rank is evaluator.Call's.
+	rank int64
+	// turnedAwayAt is when a call first came to a pod that was busy with other callers' calls.
+	turnedAwayAt time.Time
+	// giveWay, if set, ends the call's try so that it waits again.
+	giveWay func()
 	// isSmall is set for a call whose input may wait in the pod's memory.
 	isSmall bool
 	// result is nil if nobody listens.
 	result chan grant
 }
+
+func (w *waiter) wasTurnedAway() bool { return !w.turnedAwayAt.IsZero() }
 
 // A startFailure is why the last try to add a pod failed.
 type startFailure struct {
@@ -89,9 +99,13 @@ type ledger struct {
 	// attached is set for replicas that somebody else manages. They all take calls, and none is created.
 	attached bool
 
-	// pods are in the order of preference, and waiters in that of their arrival.
+	// pods are in the order of preference, and waiters in that of their ranks and then their arrival.
 	pods    []*record
 	waiters []*waiter
+	// running holds the calls that pods have been given.
+	running []assignment
+	// spread is a random number, by which separate callers add different pods.
+	spread  int
 	listing bool
 	// listedAt is when the last listing arrived. It is zero if a pod has gone since.
 	listedAt time.Time
@@ -118,7 +132,8 @@ func (l *ledger) mayPassOver() bool {
 	if l.attached {
 		return len(l.inState(listed)) > 0
 	}
-	return len(l.inState(unreachable)) <= max(l.policy.MaxPods, 1)
+	isAdded := func(r *record) bool { return r.isAdded || podspec.IsAdded(r.pod) }
+	return len(slices.DeleteFunc(l.inState(unreachable), isAdded)) <= l.policy.eagerPods()
 }
 
 func (l *ledger) remove(r *record) {
@@ -128,7 +143,7 @@ func (l *ledger) remove(r *record) {
 // addWaiter lets a call that is tried again keep its place.
 func (l *ledger) addWaiter(w *waiter) {
 	at := len(l.waiters)
-	for at > 0 && l.waiters[at-1].since.After(w.since) {
+	for at > 0 && cmp.Or(cmp.Compare(l.waiters[at-1].rank, w.rank), l.waiters[at-1].since.Compare(w.since)) > 0 {
 		at--
 	}
 	l.waiters = slices.Insert(l.waiters, at, w)
@@ -148,12 +163,19 @@ func (l *ledger) waitingCalls() int {
 	return calls
 }
 
-func (r *record) noteAssignment(now time.Time) {
+func (l *ledger) noteAssignment(a assignment, now time.Time) {
+	r := a.pod
 	if r.calls == 0 {
 		r.busySince = now
 	}
 	r.calls++
 	r.assigned++
+	l.running = append(l.running, a)
+}
+
+func (l *ledger) noteRelease(a assignment) {
+	a.pod.calls--
+	l.running = slices.DeleteFunc(l.running, func(other assignment) bool { return other.waiter == a.waiter })
 }
 
 // noteAnswer is for a call that a pod has run to its end.
@@ -215,6 +237,9 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 }
 
 func (l *ledger) isUsable(pod *corev1.Pod) bool {
+	if l.policy.SkipsAdded && podspec.IsAdded(pod) {
+		return false
+	}
 	return l.attached || (isLive(pod) && runsDigest(pod, l.digest))
 }
 

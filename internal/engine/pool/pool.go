@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"math/rand/v2"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
@@ -55,6 +57,8 @@ type Event struct {
 	// Stage and Obstacle, which is what holds the pod up if anything, are set for Progress.
 	Stage    podstate.Stage
 	Obstacle string
+	// IsAtLimit is set for Busy, if the function has all the pods that it may.
+	IsAtLimit bool
 }
 
 // An EventKind says what an Event is about.
@@ -134,6 +138,7 @@ func (p *Pool) function(key string, policy Policy, initialize func(*Function)) *
 	f := p.functions[key]
 	if f == nil {
 		f = &Function{pool: p, ledger: ledger{backoff: p.options.Backoff, waitLimit: p.options.ReadyTimeout}}
+		f.ledger.spread = rand.IntN(1 << 16)
 		initialize(f)
 		p.functions[key] = f
 	}

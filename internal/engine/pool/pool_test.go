@@ -75,7 +75,7 @@ func (f fixture) newPool(options pool.Options) *pool.Pool {
 }
 
 func (f fixture) caller() *pool.Function {
-	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, "", pool.Policy{})
+	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, "", pool.Policy{MaxPods: 1})
 }
 
 type answer struct {
@@ -161,7 +161,7 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	f.awaitBegun(1)
 	var told atomic.Bool
 	observe := func(event pool.Event) { told.CompareAndSwap(false, event.Kind == pool.Busy) }
-	second := f.newPool(pool.Options{ReadyTimeout: 8 * time.Second, Observe: observe}).Function(f.spec, "", pool.Policy{})
+	second := f.newPool(pool.Options{ReadyTimeout: 8 * time.Second, Observe: observe}).Function(f.spec, "", pool.Policy{MaxPods: 1})
 	if got := f.call(second, "echo"); problem.ReasonOf(got.err) != problem.PodBusy || !told.Load() {
 		t.Errorf("got %v, and told is %t", got.err, told.Load())
 	}
@@ -177,7 +177,8 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 			busy <- struct{}{}
 		}
 	}})
-	function := p.Function(f.spec, "", pool.Policy{SendAhead: true})
+	function := p.Function(f.spec, "", pool.Policy{MaxPods: 1, SendAhead: true})
+	f.want(f.call(function, "echo quick"), "quick")
 	slow := f.hold(function)
 	f.awaitBegun(1)
 	assigned := make(chan string, 8)
@@ -187,17 +188,16 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 		out, err := function.Evaluate(f.Context(), call)
 		next <- answer{stdout: string(out.Stdout), err: err}
 	}()
-	pod := <-assigned // while the slow call runs
 	<-busy
 	f.release()
-	f.want(<-slow, pod)
+	f.want(<-slow, <-assigned)
 	f.want(<-next, "next\n")
 }
 
 func TestFullQueueRefuses(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	p := f.newPool(pool.Options{})
-	function := p.Function(f.spec, "", pool.Policy{MaxQueue: 1})
+	function := p.Function(f.spec, "", pool.Policy{MaxPods: 1, MaxQueue: 1})
 	first := f.hold(function)
 	f.awaitBegun(1)
 	second := f.hold(function)

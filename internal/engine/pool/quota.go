@@ -9,6 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"slices"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
@@ -24,11 +26,11 @@ const (
 )
 
 // awaitQuota follows a quota's refusal. It clears away our finished pods, which a
-// quota on the number of objects still counts, and tries again while room may be coming.
+// quota on the number of objects still counts, and those that were added for load. It tries again while room may be coming.
 func (p *Pool) awaitQuota(
 	ctx context.Context, spec *podspec.Spec, wanted *corev1.Pod, refusal error,
 ) (pod *corev1.Pod, created bool, err error) {
-	leaving, staying := p.clearFinished(ctx)
+	leaving, staying := p.makeRoom(ctx)
 	patience := quotaLag
 	if leaving > 0 {
 		patience = quotaWait
@@ -44,6 +46,9 @@ func (p *Pool) awaitQuota(
 		created = err == nil
 		if kube.IsQuotaExceeded(err) {
 			refusal = err
+			if time.Now().After(deadline) && p.retireAdded(ctx) > 0 { // they are finishing their calls, or are new
+				deadline = time.Now().Add(quotaWait)
+			}
 			return time.Now().After(deadline), nil
 		}
 		if apierrors.IsAlreadyExists(err) {
@@ -61,15 +66,27 @@ func (p *Pool) awaitQuota(
 	return nil, false, refusal
 }
 
-// clearFinished counts our pods that are on their way out, and those that are not.
-func (p *Pool) clearFinished(ctx context.Context) (leaving, staying int) {
+// retireAdded is for a function that has no room for its first pod. It counts the added pods that are still there.
+func (p *Pool) retireAdded(ctx context.Context) int {
+	pods, _ := p.list(ctx, podspec.HashLabel) // the lack of room says more
+	added := slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsAdded(pod) })
+	for _, pod := range added {
+		if pod.DeletionTimestamp == nil {
+			p.discard(pod)
+		}
+	}
+	return len(added)
+}
+
+// makeRoom counts our pods that are on their way out, and those that are not.
+func (p *Pool) makeRoom(ctx context.Context) (leaving, staying int) {
 	pods, _ := p.list(ctx, podspec.HashLabel) // the quota's refusal says more
 	for _, pod := range pods {
 		switch {
 		case !podspec.IsOurs(pod):
 		case pod.DeletionTimestamp != nil:
 			leaving++
-		case podstate.HasEnded(pod):
+		case podstate.HasEnded(pod) || podspec.IsAdded(pod):
 			p.discard(pod)
 			leaving++
 		default:

@@ -25,7 +25,9 @@ type start struct {
 	pod       *corev1.Pod
 	slot      int
 	mayCreate bool
-	turn      *Turn
+	// isAdded is set if the pod is created for load. No call depends on it.
+	isAdded bool
+	turn    *Turn
 	// isFirst is set for the Function's first start, and mayPassOver if a silent pod is to give errUnreachable.
 	isFirst     bool
 	mayPassOver bool
@@ -125,7 +127,7 @@ func (s *start) target() dial.Target {
 
 func (s *start) report(pod string, stage podstate.Stage, obstacle string) {
 	event := Event{Kind: Progress, Image: s.function.image, Pod: pod, Stage: stage, Obstacle: obstacle}
-	if event != s.reported {
+	if event != s.reported && !s.isAdded {
 		s.reported = event
 		s.function.pool.options.Observe(event)
 	}

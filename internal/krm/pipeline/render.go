@@ -27,6 +27,12 @@ type Renderer struct {
 	Replace func(Function) string
 	// Pure says that the Runtime's images have no effects but their output.
 	Pure bool
+	// Rank is the tree's place among those that are rendered side by side.
+	Rank int
+	// Pods, if set, counts the pods that take calls, which the packages in flight follow.
+	Pods func() int
+	// OnPackageDone, if set, hears of each package whose steps have run.
+	OnPackageDone func()
 }
 
 // A Rendering is the result of a render, as far as it got.
@@ -67,7 +73,13 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	tasks := make([]*task, len(order))
 	for i, p := range order {
 		tasks[i] = &p.task
+		for _, step := range p.steps {
+			step.rank = int64(r.Rank)<<32 + int64(i)
+		}
 		p.task.run = func(ctx context.Context, progress io.Writer) ([]Report, error) {
+			if r.OnPackageDone != nil {
+				defer r.OnPackageDone()
+			}
 			if breadthFirst {
 				defer p.handBack(packages)
 			}
@@ -84,7 +96,7 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 			}
 		}
 	}
-	result.Reports, err = runInOrder(ctx, tasks, r.Progress, r.KeepGoing)
+	result.Reports, err = runInOrder(ctx, tasks, NewWindow(r.Pods), r.Progress, r.KeepGoing)
 	result.Resources = attribute(root.gather())
 	return result, err
 }

@@ -9,9 +9,6 @@ import (
 	"sync"
 )
 
-// maxParallel keeps a few calls ready for each pod, with a bounded number of inputs in memory.
-const maxParallel = 12
-
 // A task is one package's turn. Tasks may overlap, but are heard in order.
 type task struct {
 	run func(ctx context.Context, progress io.Writer) ([]Report, error)
@@ -30,7 +27,7 @@ type task struct {
 
 // runInOrder gives the messages, reports and error that running the tasks one by one would.
 // With keepGoing, only the tasks that need a failed one are left out.
-func runInOrder(ctx context.Context, tasks []*task, progress io.Writer, keepGoing bool) ([]Report, error) {
+func runInOrder(ctx context.Context, tasks []*task, window *Window, progress io.Writer, keepGoing bool) ([]Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var all sync.WaitGroup
 	defer all.Wait()
@@ -40,13 +37,13 @@ func runInOrder(ctx context.Context, tasks []*task, progress io.Writer, keepGoin
 	}
 	// Turns are handed out in order, and a task waits only for earlier ones, so none can starve.
 	all.Go(func() {
-		turns := make(chan struct{}, maxParallel)
 		for _, t := range tasks {
-			turns <- struct{}{}
+			turn := window.Enter(ctx)
+			turn.Hold(0) // the tree is in memory anyway
 			all.Go(func() {
 				t.runAfterEarlier(ctx, keepGoing)
 				close(t.done)
-				<-turns
+				turn.Leave()
 			})
 		}
 	})

@@ -34,7 +34,8 @@ type Step struct {
 	image     string
 	validator bool
 	builtin   bool
-	// exchange, where and location are set in a render.
+	// These are set in a render.
+	rank     int64
 	location krm.Location
 	exchange krm.Exchange
 	where    string
@@ -221,7 +222,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 
 // evaluate returns the function's stderr even with an error.
 func (s *Step) evaluate(ctx context.Context, input []byte, t *trace) (evaluator.Outcome, error) {
-	call := evaluator.Call{Stdin: input}
+	call := evaluator.Call{Stdin: input, Rank: s.rank}
 	call.OnAssigned = func(pod, digest string) {
 		t.pod = pod
 		t.digest = digest

@@ -127,6 +127,14 @@ func (t Template) Rewrites() image.Rewrites {
 	return slices.Concat(t.cluster.rewrites, t.rewrites)
 }
 
+// MaxPods returns how many pods a function may grow to, or 0 if neither layer says.
+func (t Template) MaxPods() int {
+	if t.maxPods > 0 || t.cluster == nil {
+		return t.maxPods
+	}
+	return t.cluster.maxPods
+}
+
 // clusterVersion identifies what the cluster's template says about one image.
 func (t *Template) clusterVersion(written image.Ref) string {
 	if t.Source == "" {

@@ -17,6 +17,9 @@ const (
 	// DefaultTTL is how long a pod waits for a call before it retires.
 	DefaultTTL = 30 * time.Minute
 
+	// addedTTL is that of a pod that was added for load, and has the addedAnnotation.
+	addedTTL        = 90 * time.Second
+	addedAnnotation = "fnrunner.dev/added"
 	// DependenciesVolume is filled before the function starts, and then stays as it is.
 	DependenciesVolume = "fnrunner-dependencies"
 

@@ -95,6 +95,9 @@ func HasNetwork(pod *corev1.Pod) bool {
 	return !cut
 }
 
+// IsAdded reports whether a pod of ours was added for load, so that no call depends on it.
+func IsAdded(pod *corev1.Pod) bool { return IsOurs(pod) && pod.Annotations[addedAnnotation] == "true" }
+
 // TTL returns how long a pod of ours waits for a call before it retires.
 func TTL(pod *corev1.Pod) time.Duration {
 	ttl, _ := time.ParseDuration(setting(pod, evaluator.EnvIdleTimeout))

@@ -148,6 +148,8 @@ type PodOptions struct {
 	Digest string
 	// Refresh has the image looked up past any cache.
 	Refresh bool
+	// IsAdded makes a pod for a burst of load, which retires soon after it.
+	IsAdded bool
 }
 
 // Pod returns one of the Spec's pods, with the contract still to be filled in.
@@ -171,6 +173,10 @@ func (s *Spec) Pod(options PodOptions) *corev1.Pod {
 	}
 	if options.Digest != "" && s.Image.Digest() == "" {
 		pin(pod, options.Digest)
+	}
+	if options.IsAdded {
+		pod.Annotations[addedAnnotation] = "true"
+		setEnv(templating.Function(pod), evaluator.EnvIdleTimeout, min(TTL(pod), addedTTL).String())
 	}
 	if options.Refresh {
 		pod.Annotations[refreshAnnotation] = "true"

@@ -11,6 +11,8 @@ import (
 	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
 	"sigs.k8s.io/yaml"
 
+	"strconv"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -34,6 +36,7 @@ type Template struct {
 	layers   []templating.Layer
 	service  templating.Layer
 	rewrites image.Rewrites
+	maxPods  int
 	// cluster is the layer below this one. It is nil unless it was read, or is known not to exist.
 	cluster *Template
 }
@@ -44,7 +47,7 @@ func (t Template) Version(image string) string {
 }
 
 // templateKeys lists the keys of a template's ConfigMap, for messages.
-const templateKeys = "template, serviceTemplate, overlays and rewrites"
+const templateKeys = "template, serviceTemplate, overlays, rewrites and maxPods"
 
 func fromConfigMap(cm *corev1.ConfigMap) (Template, error) {
 	t := Template{Source: configMapKind + "/" + cm.Namespace + "/" + cm.Name}
@@ -145,6 +148,11 @@ func (t *Template) readKeys(source string, data map[string]string) error {
 			t.rewrites, err = image.ParseRewrites(data[key])
 			if err != nil {
 				err = fmt.Errorf("%s, key %s: %w", source, key, err)
+			}
+		case "maxPods":
+			text := strings.TrimSpace(data[key])
+			if t.maxPods, err = strconv.Atoi(text); err != nil || t.maxPods < 1 {
+				err = fmt.Errorf("%s, key %s: %q must be a whole number, at least 1", source, key, text)
 			}
 		default:
 			known--

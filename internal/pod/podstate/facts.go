@@ -93,3 +93,10 @@ func IsCopying(pod *corev1.Pod) bool {
 		return status.Name == templating.CopyContainer && status.State.Running != nil
 	})
 }
+
+// LacksRoom reports whether the scheduler has passed over a node only because it is full.
+func LacksRoom(pod *corev1.Pod) bool {
+	c := condition(pod, corev1.PodScheduled)
+	isFull := strings.Contains(c.Message, "Insufficient ") || strings.Contains(c.Message, "Too many pods")
+	return c.Status == corev1.ConditionFalse && isFull
+}

@@ -156,6 +156,17 @@ func (c *Connection) Pool(options pool.Options) (*pool.Pool, error) {
 	return c.pool, nil
 }
 
+// Pods counts those that take this command's calls.
+func (c *Connection) Pods() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pool == nil {
+		return 0
+	}
+	pods, _ := c.pool.Load()
+	return pods
+}
+
 // DeleteDisposablePods is for a command that runs again and again. The connections to other pods stay.
 func (c *Connection) DeleteDisposablePods() {
 	c.mu.Lock()

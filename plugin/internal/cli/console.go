@@ -19,7 +19,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
-// A Console is stderr, and escapes all that is written to it. On a terminal its last line shows the pods that are starting.
+// A Console is stderr, and escapes all that is written to it. On a terminal its last line shows the pods that are starting, or else a Tally.
 type Console struct {
 	mu  sync.Mutex
 	out pipeWriter
@@ -31,7 +31,8 @@ type Console struct {
 	// Quiet hides progress. muted hides warnings too.
 	Quiet bool
 	muted bool
-	// stages holds the pods on the last line, which is there while drawn.
+	// tally and the pods in stages are on the last line, which is there while drawn.
+	tally  string
 	stages map[string]podstate.Stage
 	drawn  bool
 	said   map[string]bool
@@ -104,19 +105,19 @@ func (c *Console) erase() {
 }
 
 func (c *Console) draw() {
-	if c.width == 0 || c.Quiet || len(c.stages) == 0 {
+	if c.width == 0 || c.Quiet || (len(c.stages) == 0 && c.tally == "") {
 		return
 	}
 	var parts []string
 	for _, pod := range slices.Sorted(maps.Keys(c.stages)) {
 		parts = append(parts, fmt.Sprintf("pod %s: %s", pod, strings.ToLower(c.stages[pod].String())))
 	}
-	line := strings.Join(parts, ", ")
-	if len(line) >= c.width {
+	line := cmp.Or(strings.Join(parts, ", "), c.tally)
+	if len(line) >= c.width && len(parts) > 0 {
 		earliest := slices.Min(slices.Collect(maps.Values(c.stages)))
 		line = fmt.Sprintf("%d pod(s): %s", len(parts), strings.ToLower(earliest.String()))
 	}
-	_, _ = io.WriteString(c.out, line)
+	_, _ = io.WriteString(c.out, line[:min(len(line), c.width-1)])
 	c.drawn = true
 }
 
@@ -130,7 +131,11 @@ func (c *Console) observe(event pool.Event) {
 	case pool.StartEnded:
 		c.redraw(func() { delete(c.stages, event.Pod) })
 	case pool.Busy:
-		c.Notice("Waiting for " + event.Image + ": its pods are busy with other calls; --max-pods allows more")
+		line := "Waiting for " + event.Image + ": its pods are busy with other calls"
+		if event.IsAtLimit {
+			line += "; --max-pods allows more"
+		}
+		c.Notice(line)
 	case pool.Created:
 	}
 }

@@ -125,6 +125,7 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 
 	r := &Runtime{Engine: engine.New(config), Config: config, Registry: f.names.Registry, call: f.call}
 	r.pod = f.Calls.Pod
+	r.countPods = env.Pods
 	r.rules = f.Steps.rules
 	if !f.Calls.UsesRunner() {
 		return r, nil

@@ -70,7 +70,7 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.annotations, "pod-annotation", nil, "An annotation for the pods (`KEY=VALUE`)")
 	flags.DurationVar(&f.ttl, "ttl", 0, "How long a pod may be idle before it exits (default "+podspec.DefaultTTL.String()+")")
 	flags.IntVar(&f.concurrency, "pod-concurrency", 0, "How many calls a pod runs at once (default 1)")
-	flags.IntVar(&f.maxPods, "max-pods", 1, "How many pods a busy function may grow to")
+	flags.IntVar(&f.maxPods, "max-pods", 0, "How many pods a slow, busy function may grow to (default: the template's maxPods, or 16)")
 	flags.DurationVar(&f.ReadyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout,
 		"How long a call may wait for a pod to start, or for a busy one")
 	flags.BoolVar(&f.service, "service", false, "Give each pod a Service, and let the cluster call it")
@@ -170,7 +170,7 @@ func (f *PodFlags) validate() error {
 	refuse.If(f.ttl != 0 && f.ttl < time.Second, "--ttl: %s is too short; give at least 1s", f.ttl)
 	refuse.If(f.ReadyTimeout <= 0, "--pod-ready-timeout: %s must be positive", f.ReadyTimeout)
 	refuse.If(f.concurrency < 0, "--pod-concurrency: %d must be at least 1", f.concurrency)
-	refuse.If(f.maxPods < 1, "--max-pods: %d must be at least 1", f.maxPods)
+	refuse.If(f.maxPods < 0, "--max-pods: %d must be at least 1", f.maxPods)
 	refuse.If(f.template != "" && f.templateFile != "",
 		"--function-pod-template and --template-file both name the template; use --pod-spec to add to one")
 	return refuse.Err()

@@ -27,8 +27,9 @@ type Runtime struct {
 	// call is what every call carries beside its input.
 	call evaluator.Call
 	// If remote or pod is set, it takes the place of the Engine's own pods.
-	remote *engine.Remote
-	pod    string
+	remote    *engine.Remote
+	pod       string
+	countPods func() int
 	// rules are for single steps. packs holds their mounts.
 	rules []stepRule
 	packs sync.Map
@@ -103,7 +104,8 @@ func (*Runtime) Explain(err error) error { return cli.Explain(err) }
 
 // Renderer returns a Renderer of these functions.
 func (r *Runtime) Renderer(progress io.Writer) pipeline.Renderer {
-	return pipeline.Renderer{Runtime: r, Progress: progress, Replace: r.replacement, Pure: !r.Config.Settings.Network && r.remote == nil}
+	isPure := !r.Config.Settings.Network && r.remote == nil
+	return pipeline.Renderer{Runtime: r, Progress: progress, Replace: r.replacement, Pure: isPure, Pods: r.countPods}
 }
 
 // A flaggedFunction gives each call the environment, files and time limit of the flags.

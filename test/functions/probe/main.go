@@ -27,6 +27,10 @@ func main() {
 	if len(os.Args) == 2 && os.Args[1] == "linger" {
 		time.Sleep(time.Hour)
 	}
+	if len(os.Args) == 2 && os.Args[1] == "--help" {
+		fmt.Println("Usage: give the probe its orders in a ConfigMap")
+		return
+	}
 	if len(os.Args) == 4 && os.Args[1] == "relay" {
 		relay(os.Args[2], os.Args[3])
 	}

@@ -56,7 +56,7 @@ Commands that are using one go on with connections of their own.`,
 				fmt.Fprintln(env.ErrOut, "No connection is kept for this context.")
 			}
 			if len(others) > 0 {
-				fmt.Fprintf(env.ErrOut, "%d connection(env) are kept for other contexts; --all ends them too.\n", len(others))
+				fmt.Fprintf(env.ErrOut, "%d connection(s) are kept for other contexts; --all ends them too.\n", len(others))
 			}
 			return errors.Join(errs...)
 		},

@@ -189,7 +189,7 @@ func (d *doctor) keptConnection(ctx context.Context) (string, error) {
 	}
 	var lines []string
 	for _, p := range kept {
-		lines = append(lines, fmt.Sprintf("kept by process %d (%s) at %s, with %d tunnel(env), until it is idle for %s",
+		lines = append(lines, fmt.Sprintf("kept by process %d (%s) at %s, with %d tunnel(s), until it is idle for %s",
 			p.PID, p.Version, p.Socket, p.Tunnels, p.Idle))
 	}
 	return strings.Join(lines, "\n"), nil
@@ -208,7 +208,7 @@ func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
 	case len(template.Warnings) > 0:
 		return "", warning(strings.Join(template.Warnings, "\n"))
 	}
-	return fmt.Sprintf("%s, with %d rewrite rule(env)", template.Source, len(template.Rewrites())), nil
+	return fmt.Sprintf("%s, with %d rewrite rule(s)", template.Source, len(template.Rewrites())), nil
 }
 
 func (d *doctor) workloads(ctx context.Context) (string, error) {

@@ -25,7 +25,7 @@ func newDoc(env *cli.Env) *cobra.Command {
 		Use:     "doc IMAGE",
 		Short:   "Print a function's own help",
 		Long:    "Run the function with --help, in a pod that is deleted afterwards.",
-		Example: `  kubectl fnrunner doc set-namespace:v0.4.5`,
+		Example: `  kubectl fnrunner doc registry.example/fn/check-schema:v1.0.0`,
 		Args:    cobra.ExactArgs(1),
 		RunE:    env.RunE(o),
 	}

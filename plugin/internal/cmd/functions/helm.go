@@ -53,7 +53,8 @@ func StandInForHelm(ctx context.Context, env *cli.Env, args []string) error {
 	if manifests, err = o.renderInTurn(ctx, env, chart.Pipeline, manifests); err != nil {
 		return err
 	}
-	_, err = env.Out.Write(manifests)
+	// As with Helm, the outputs of two commands can be joined.
+	_, err = fmt.Fprintf(env.Out, "---\n%s", bytes.TrimPrefix(manifests, []byte("---\n")))
 	return err
 }
 

@@ -118,7 +118,14 @@ type renderedRoot struct {
 }
 
 func (o *renderOptions) renderOne(ctx context.Context, out *outcome, runtime *steps.Runtime, dir string) error {
-	root := o.render(ctx, runtime, dir, out.env.ErrOut)
+	root := o.read(ctx, dir, out.env.ErrOut)
+	if root.tree != nil {
+		tally := out.env.Console.ShowTally(len(root.tree.Packages), out.env.Pods)
+		renderer := o.renderer(runtime, out.env.ErrOut)
+		renderer.OnPackageDone = tally.Add
+		root = root.render(ctx, renderer)
+		tally.Hide()
+	}
 	err := o.commit(ctx, out, root, func() error { return out.write(ctx, root.tree, root.result.Resources) })
 	if o.keepGoing {
 		var sum summary
@@ -131,24 +138,39 @@ func (o *renderOptions) renderOne(ctx context.Context, out *outcome, runtime *st
 	return out.finish(ctx, err, "")
 }
 
-func (o *renderOptions) render(ctx context.Context, runtime *steps.Runtime, dir string, progress io.Writer) renderedRoot {
+func (o *renderOptions) read(ctx context.Context, dir string, progress io.Writer) renderedRoot {
 	root := renderedRoot{dir: dir, clock: startStopwatch()}
 	options := krm.ReadOptions{ByPackage: true, SkipNonKRM: o.in.skipNonKRM, ToWrite: o.out.inPlace()}
 	options.Warn = func(warning string) { fmt.Fprintln(progress, "Warning:", warning) }
 	root.tree, root.failure = krm.ReadTree(ctx, dir, options)
-	if root.failure != nil {
-		return root
-	}
 	root.clock.lap("reading")
+	return root
+}
+
+func (o *renderOptions) renderer(runtime *steps.Runtime, progress io.Writer) pipeline.Renderer {
 	renderer := runtime.Renderer(progress)
 	renderer.Display = o.display
 	renderer.AllowExec = o.allowExec
 	renderer.FailOn = o.guards.failOn
 	renderer.AllowEmpty = o.guards.allowEmpty
 	renderer.KeepGoing = o.keepGoing
-	root.result, root.failure = renderer.Render(ctx, root.tree)
-	root.clock.lap("connecting and running")
-	return root
+	return renderer
+}
+
+func (r renderedRoot) size() int64 {
+	if r.tree == nil {
+		return 0
+	}
+	return r.tree.Size
+}
+
+func (r renderedRoot) render(ctx context.Context, renderer pipeline.Renderer) renderedRoot {
+	if r.failure != nil {
+		return r
+	}
+	r.result, r.failure = renderer.Render(ctx, r.tree)
+	r.clock.lap("connecting and running")
+	return r
 }
 
 // commit writes a root in place or, with -o, by writeOutput. It returns the root's failure, or its own.

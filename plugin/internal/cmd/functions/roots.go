@@ -16,11 +16,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// maxRootsInFlight bounds the trees in memory.
-const maxRootsInFlight = 12
-
 // A rootInFlight is being rendered, and is heard once those before it have been written.
 type rootInFlight struct {
+	turn     *pipeline.Turn
 	progress pipeline.Relay
 	done     chan renderedRoot
 }
@@ -42,17 +40,25 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 	var all sync.WaitGroup
 	defer all.Wait()
 	defer cancel()
-	queue := make(chan *rootInFlight, maxRootsInFlight-1)
+	tally := out.env.Console.ShowTally(len(roots), out.env.Pods)
+	defer tally.Hide()
+	queue := make(chan *rootInFlight, len(roots))
 	all.Go(func() {
 		defer close(queue)
-		for _, dir := range roots {
-			next := &rootInFlight{done: make(chan renderedRoot, 1)}
-			select {
-			case queue <- next:
-				all.Go(func() { next.done <- o.render(rendering, runtime, dir, &next.progress) })
-			case <-rendering.Done():
+		window := pipeline.NewWindow(out.env.Pods)
+		for rank, dir := range roots {
+			next := &rootInFlight{turn: window.Enter(rendering), done: make(chan renderedRoot, 1)}
+			if rendering.Err() != nil {
 				return
 			}
+			queue <- next
+			all.Go(func() {
+				root := o.read(rendering, dir, &next.progress)
+				next.turn.Hold(root.size())
+				renderer := o.renderer(runtime, &next.progress)
+				renderer.Rank = rank
+				next.done <- root.render(rendering, renderer)
+			})
 		}
 	})
 
@@ -63,6 +69,8 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 		root := <-next.done
 		changedBefore := out.changedFiles
 		err := o.commit(ctx, out, root, func() error { return output.write(ctx, root) })
+		next.turn.Leave()
+		tally.Add()
 		sum.add(root, err, out.changedFiles-changedBefore)
 		if err == nil {
 			continue

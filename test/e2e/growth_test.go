@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+)
+
+func probeStep(config string) string {
+	return "{image: '" + probeImage + "', configMap: {" + config + "}}"
+}
+
+// writeRoots writes packages whose one step runs the probe.
+func (u *user) writeRoots(dir string, roots int, config string) {
+	for i := range roots {
+		u.write(fmt.Sprintf("%s/%04d/Kptfile", dir, i), kptfile("mutators: ["+probeStep(config)+"]"))
+		u.write(fmt.Sprintf("%s/%04d/apps.yaml", dir, i), tenDeployments())
+	}
+}
+
+func TestASlowFunctionGrowsToTheTemplatesLimit(t *testing.T) {
+	u := parallelUser(t)
+	u.kubectl("create", "configmap", podspec.DefaultTemplate, "--from-literal", "maxPods=3")
+	u.writeRoots("repo", 24, "sleep: 1s")
+	u.run("script", "-qec", plugin+" render -R repo", "/dev/null").ok(" of 24 packages done, on ")
+	var ttls []time.Duration
+	for _, pod := range u.pods() {
+		ttls = append(ttls, podspec.TTL(pod))
+	}
+	equal(u, ttls, []time.Duration{podspec.DefaultTTL, 90 * time.Second, 90 * time.Second})
+
+	u.fn("create", probeImage, "--replicas", "2").ok()
+	equal(u, len(u.pods()), 4)
+}
+
+func TestSeparateCallersGrowAFunction(t *testing.T) {
+	u := parallelUser(t)
+	u.probe().ok()
+	var callers []job
+	for range 4 {
+		callers = append(callers, u.startProbe("--", "sleep=3s"))
+	}
+	for _, caller := range callers {
+		caller.wait().ok()
+	}
+	equal(u, len(u.pods()) > 1, true)
+}
+
+func TestAddedPodsMakeRoomInAQuota(t *testing.T) {
+	u := parallelUser(t)
+	u.kubectl("create", "quota", "two", "--hard", "pods=2")
+	u.kubectl("wait", "--for", "jsonpath={.status.hard.pods}=2", "quota/two")
+	u.writeRoots("repo", 8, "sleep: 1s")
+	u.fn("render", "-R", "repo").ok()
+	equal(u, len(u.pods()), 2)
+	u.fn("eval", "pkg", "-i", setNamespace, "--", "namespace=room").ok()
+}
+
+func TestPendingPodsOnlySlowTheWork(t *testing.T) {
+	u := parallelUser(t)
+	// A node has room for only one pod with this port.
+	u.write("one.yaml", "containers: [{name: function, ports: [{containerPort: 7001, hostPort: 27001}]}]\n")
+	u.writeRoots("repo", 6, "sleep: 1s")
+	u.fn("render", "-R", "repo", "--pod-spec", "one.yaml").ok().lacks("Waiting for pod")
+	contains(u, u.kubectl("get", "events", "-o", "jsonpath={.items[*].reason}"), "FailedScheduling")
+	equal(u, len(u.pods()), 1)
+}
+
+func TestALaterRootsHangHoldsUpNoVerdict(t *testing.T) {
+	u := parallelUser(t)
+	steps := []string{strings.Repeat(probeStep("sleep: 200ms")+", ", 4), probeStep("exit: '3'"), probeStep("sleep: 1h")}
+	for i, list := range steps {
+		u.write(fmt.Sprintf("repo/%d/Kptfile", i), kptfile("mutators: ["+list+"]"))
+	}
+	u.fn("render", "-R", "repo", "--max-pods", "1", "--timeout", "2m").fails("Stopped at repo/1").lacks("2m0s")
+}
