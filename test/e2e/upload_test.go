@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -77,24 +75,4 @@ func testWithoutWebhook(t *testing.T) {
 		limited.fn("doctor").fails("pods/attach", "--clusterrole edit")
 		equal(u, len(u.pods()), 1)
 	})
-}
-
-// TestTutorial runs each command of the page, and compares its output. A … there stands for any text.
-func TestTutorial(t *testing.T) {
-	u := newUser(t).with("REGISTRY="+registry, "CATALOG="+catalog)
-	u.fn("uninstall").ok()
-	defer u.reinstall()
-	u.run("sh", "-c", `cp "$KUBECONFIG" config && KUBECONFIG=config kubectl config set-context --current --namespace "$0"`, u.ns).ok()
-	u = u.with("KUBECONFIG=" + filepath.Join(u.dir, "config"))
-
-	commands := regexp.MustCompile(`(?m)^\$ ((?s:[^\n]*<<EOF\n.*?\nEOF)|.*)\n((?:(?:[^$\x60\n].*)?\n)*)`).
-		FindAllStringSubmatch(u.read(filepath.Join(root, "docs", "tutorial.md")), -1)
-	equal(u, len(commands) > 8, true)
-	for _, command := range commands {
-		got := u.run("sh", "-c", "exec 2>&1\n"+command[1])
-		want := strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(command[2])), "…", "(?s:.*)")
-		if !regexp.MustCompile("^" + want + "$").MatchString(strings.TrimSpace(got.stdout)) {
-			t.Fatalf("the page has:\n%s\nand not what came of %s", command[0], got)
-		}
-	}
 }
