@@ -20,12 +20,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/gcpace"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/cluster"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/functions"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/pods"
-	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/gcpace"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 )
 
 // smallHeap is the most that may double between collections, and the least that a larger heap may grow by.
@@ -15,12 +16,20 @@ const smallHeap = 64 << 20
 // defaultPercent is Go's own pace.
 const defaultPercent = 100
 
-// Start sets the pace anew after each collection, unless the user has set GOGC.
+// firstPercent puts off the first collection until the heap has 32 MiB, so that most commands end without one.
+const firstPercent = 800
+
+var started sync.Once
+
+// Start sets the pace now and anew after each collection, unless the user has set GOGC.
 func Start() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	adjustAfterCollection(defaultPercent)
+	started.Do(func() {
+		debug.SetGCPercent(firstPercent)
+		adjustAfterCollection(firstPercent)
+	})
 }
 
 func adjustAfterCollection(current int) {
