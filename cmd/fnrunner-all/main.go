@@ -13,6 +13,7 @@ import (
 
 	_ "golang.org/x/crypto/x509roots/fallback" // the images have no CA file
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/gcpace"
 	"github.com/kubectl-fnrunner/fnrunner/internal/runner"
 	"github.com/kubectl-fnrunner/fnrunner/plugin"
 	"github.com/kubectl-fnrunner/fnrunner/webhook"
@@ -23,6 +24,7 @@ func main() {
 	case "fnrunner-webhook":
 		serve("fnrunner-webhook", webhook.Run)
 	case "fnrunner-server", "server":
+		gcpace.Start()
 		serve("fnrunner-server", runner.Run)
 	default:
 		plugin.Main()

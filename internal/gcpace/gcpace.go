@@ -1,5 +1,5 @@
-// Package gcpace collects a large heap more often than Go would, since the peak
-// of the plugin's memory is what limits its input. A small heap keeps Go's own pace.
+// Package gcpace collects a tiny heap less often than Go would, to save time, and a large heap more
+// often, since the peak of memory is what limits the input. Between them it keeps Go's own pace.
 package gcpace
 
 import (
@@ -12,6 +12,9 @@ import (
 
 // smallHeap is the most that may double between collections, and the least that a larger heap may grow by.
 const smallHeap = 64 << 20
+
+// minGrowth is what any heap may grow by.
+const minGrowth = 16 << 20
 
 // defaultPercent is Go's own pace.
 const defaultPercent = 100
@@ -54,7 +57,7 @@ func adjust(current int) {
 // costs by the bytes that hold pointers, so large texts do not put it off.
 func gcPercent(live, withPointers uint64) int {
 	if live <= smallHeap {
-		return defaultPercent
+		return int(min(max(100*minGrowth/max(live, 1), defaultPercent), firstPercent))
 	}
 	growth := max(smallHeap, min(live, withPointers)/2)
 	return int(max(1, 100*growth/live))

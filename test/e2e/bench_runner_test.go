@@ -10,6 +10,8 @@ import (
 
 	"google.golang.org/grpc"
 
+	"google.golang.org/grpc/health/grpc_health_v1"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 )
 
@@ -20,6 +22,10 @@ func (u *user) installRunner() (conn *grpc.ClientConn, input []byte) {
 	u.reinstall("--with-runner")
 	u.write("ten/apps.yaml", tenDeployments())
 	conn = u.dial("fnrunner-server.fnrunner-system.svc:9445", grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(6<<20)))
+	u.await("the runner's Service", func() bool {
+		_, err := grpc_health_v1.NewHealthClient(conn).Check(u.Context(), new(grpc_health_v1.HealthCheckRequest))
+		return err == nil
+	})
 	return conn, []byte(u.fn("source", "ten", "--", "namespace=new").ok().stdout)
 }
 

@@ -23,7 +23,8 @@ var probeBase v1.Image
 
 func pushSharedImages() (err error) {
 	probeBase, err = bundle.Image(runtime.GOARCH, v1.Config{Entrypoint: []string{"/probe"}},
-		bundle.File{Path: "/probe", Source: filepath.Join(functions, "probe")})
+		bundle.File{Path: "/probe", Source: filepath.Join(functions, "probe")},
+		bundle.File{Path: "/etc/passwd", Text: "nobody:x:65534:65534::/nonexistent:\n"}) // Docker finds its user by name
 	if err != nil {
 		return err
 	}

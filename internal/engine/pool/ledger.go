@@ -181,7 +181,9 @@ func (l *ledger) noteRelease(a assignment) {
 // noteAnswer is for a call that a pod has run to its end.
 func (l *ledger) noteAnswer(r *record, now time.Time) {
 	took := now.Sub(r.busySince)
-	l.callTime = (3*cmp.Or(l.callTime, took) + took) / 4
+	before := cmp.Or(l.callTime, took)
+	// It falls quickly and rises slowly, since a busy node or link only ever adds time, and more pods would not help.
+	l.callTime = min((before+took)/2, (15*before+took)/16)
 }
 
 // expectedCallTime also heeds the calls under way, which may be the first, or may hang.
