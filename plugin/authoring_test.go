@@ -28,7 +28,8 @@ func TestReplaceNeedsNeitherRegistryNorCluster(t *testing.T) {
 	}
 	w.says(1, `no step has the name or image repository "pain"; there are judge, paint`, "render", "p", "--replace", "pain=cat")
 	w.says(1, "must begin with STEP=", "render", "p", "--mount", "type=bind,src=p,dst=/p")
-	w.says(1, "nothing can be mounted", "render", "p", "--replace", "paint=cat", "--replace", "judge=cat", "--mount", "paint=src=p,dst=/p")
+	w.says(1, "nothing can be mounted", "render", "p", "--replace", "paint=cat", "--replace", "judge=cat", "--mount",
+		"paint=src=p,dst=/p")
 	w.holds("p", twoSteps())
 
 	w.says(0, "1 step(s) of paint are replaced", "render", "p", "-q", "--write-status",
@@ -49,7 +50,8 @@ func TestEnvReachesOnlyItsStep(t *testing.T) {
 func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 	w := enter(t, twoSteps())
 	w.write(files{"p/trace/009-earlier.input": "old"})
-	w.run(1, "render", "p", "--trace", "p/trace", "--replace", "paint=sed s/red/blue/", "--replace", "judge=sh -c 'echo no >&2; exit 3'")
+	w.run(1, "render", "p", "--trace", "p/trace", "--replace", "paint=sed s/red/blue/", "--replace",
+		"judge=sh -c 'echo no >&2; exit 3'")
 
 	entries, err := os.ReadDir("p/trace")
 	w.must(err)
@@ -66,7 +68,8 @@ func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 	w.must(err)
 	equal(t, dir.Mode().Perm(), 0o700)
 	for name, want := range map[string]string{
-		"001-paint.input": "red", "001-paint.output": "blue", "001-paint.diff": "blue", "002-judge.input": "blue", "002-judge.stderr": "no",
+		"001-paint.input": "red", "001-paint.output": "blue", "001-paint.diff": "blue",
+		"002-judge.input": "blue", "002-judge.stderr": "no",
 	} {
 		text, err := os.ReadFile("p/trace/" + name)
 		if err != nil || !strings.Contains(string(text), want) {
@@ -78,7 +81,8 @@ func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 
 func TestValidationChangesNothing(t *testing.T) {
 	w := enter(t, twoSteps())
-	w.says(1, "--max-pods", "render", "p", "--max-pods", "-1", "--trace", "a/t", "--results-dir", "b/r", "--sarif", "c/s", "-o", "d/o")
+	w.says(1, "--max-pods", "render", "p", "--max-pods", "-1", "--trace", "a/t", "--results-dir", "b/r", "--sarif", "c/s",
+		"-o", "d/o")
 	entries, err := os.ReadDir(".")
 	w.must(err)
 	equal(t, len(entries), 1)

@@ -83,7 +83,8 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	register("/mutate", "mutate", a.mutate)
 	register("/mutate-restricted", "mutate", a.mutateRestricted)
 	register("/validate", "validate", a.validate)
-	server.Register("/validate-template", closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: admission.HandlerFunc(validateTemplate)}))
+	server.Register("/validate-template",
+		closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: admission.HandlerFunc(validateTemplate)}))
 
 	log.Info("starting", "version", version.Version, "wrapperImage", opts.wrapperImage)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))

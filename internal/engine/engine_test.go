@@ -189,7 +189,8 @@ func TestAStaleTemplateGivesNoAnswer(t *testing.T) {
 	}
 	template := &corev1.ConfigMap{Data: map[string]string{"template": "metadata: {labels: {team: a}}"}}
 	template.Name = podspec.DefaultTemplate
-	if _, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).Create(t.Context(), template, metav1.CreateOptions{}); err != nil {
+	if _, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).
+		Create(t.Context(), template, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
 	}
 

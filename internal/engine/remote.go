@@ -34,7 +34,9 @@ type Remote struct {
 }
 
 // NewRemote returns a Remote, which must be closed. It does not connect yet.
-func NewRemote(address string, security credentials.TransportCredentials, naming Naming, rewrites image.Rewrites) (*Remote, error) {
+func NewRemote(
+	address string, security credentials.TransportCredentials, naming Naming, rewrites image.Rewrites,
+) (*Remote, error) {
 	retries := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, MaxDelay: 4 * time.Second}
 	conn, err := grpc.NewClient(address,
 		grpc.WithTransportCredentials(security),

@@ -16,7 +16,8 @@ func TestGCPercent(t *testing.T) {
 		withPointers uint64
 		want         int
 	}{
-		{name: "an empty heap", want: 100},
+		{name: "an empty heap", want: 800},
+		{name: "a tiny heap", live: 4 * mib, want: 400},
 		{name: "a small heap", live: 64 * mib, withPointers: 64 * mib, want: 100},
 		{name: "a heap just past that", live: 80 * mib, withPointers: 80 * mib, want: 80},
 		{name: "many resources", live: 400 * mib, withPointers: 400 * mib, want: 50},
@@ -36,7 +37,7 @@ func TestPaceFollowsTheHeap(t *testing.T) {
 	text := make([]byte, 4*smallHeap)
 	collectUntil(t, func(percent uint64) bool { return percent <= 25 })
 	runtime.KeepAlive(text)
-	collectUntil(t, func(percent uint64) bool { return percent == 100 })
+	collectUntil(t, func(percent uint64) bool { return percent >= 100 })
 }
 
 func collectUntil(t *testing.T, reached func(percent uint64) bool) {

@@ -19,7 +19,8 @@ func (r *plainRegistry) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	r.heardLogin = r.heardLogin || req.Header.Get("Authorization") != ""
 	header := http.Header{"Www-Authenticate": {`Basic realm="r"`}}
-	return &http.Response{StatusCode: http.StatusUnauthorized, Header: header, Body: io.NopCloser(strings.NewReader("")), Request: req}, nil
+	return &http.Response{StatusCode: http.StatusUnauthorized, Header: header, Body: io.NopCloser(strings.NewReader("")),
+		Request: req}, nil
 }
 
 func TestALoginCrossesPlainHTTPOnlyWhereItMay(t *testing.T) {

@@ -43,7 +43,8 @@ func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, er
 	return objects, err
 }
 
-// Installed returns the objects of the installation, in the order of removal. It leaves out what someone else has made under our names.
+// Installed returns the objects of the installation, in the order of removal.
+// It leaves out what someone else has made under our names.
 func (c Cluster) Installed(ctx context.Context) ([]*unstructured.Unstructured, error) {
 	possible, err := c.possible(ctx)
 	if err != nil {

@@ -27,8 +27,9 @@ const (
 	// RunnerName names the runner's Deployment and Service.
 	RunnerName = "fnrunner-server"
 
-	// RunnerPort is the Service's, and FunctionsNamespace is where that runner's pods live.
-	RunnerPort         = "9445"
+	// RunnerPort is the port of the runner's Service.
+	RunnerPort = "9445"
+	// FunctionsNamespace is where that runner's pods live.
 	FunctionsNamespace = "fnrunner-functions"
 
 	partOfLabel, partOf = "app.kubernetes.io/part-of", "fnrunner"

@@ -104,7 +104,8 @@ func (p *pods) reloadTemplate(ctx context.Context, next *config) {
 	}
 }
 
-// readClusterTemplate keeps the last good one, and fails if there is none. Without fnrunner's own installation, nobody may read it.
+// readClusterTemplate keeps the last good one, and fails if there is none.
+// Without fnrunner's own installation, nobody may read it.
 func (p *pods) readClusterTemplate(ctx context.Context, before *podspec.Template) (*podspec.Template, error) {
 	template, err := podspec.LoadCluster(ctx, p.core)
 	if err == nil || isAbsent(err, before != nil) {

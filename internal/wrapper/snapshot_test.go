@@ -24,7 +24,8 @@ func shell(t *testing.T, dir, script string) string {
 func TestASnapshotUndoesEveryChange(t *testing.T) {
 	const describe = `find . -printf '%p %y %m %l\n' | sort; find . -type f -printf '%p %T@\n' | sort; grep -r . . | sort`
 	dir := t.TempDir()
-	shell(t, dir, "mkdir -p mount/a/b outside; echo safe >outside/f; cd mount; echo one >f; echo two >a/b/g; ln -s f link; touch empty")
+	shell(t, dir, "mkdir -p mount/a/b outside; echo safe >outside/f; cd mount; "+
+		"echo one >f; echo two >a/b/g; ln -s f link; touch empty")
 	want := shell(t, dir, describe)
 	s, err := (&photographer{room: maxSnapshot}).take(dir+"/mount", false)
 	if err != nil {

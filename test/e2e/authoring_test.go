@@ -20,7 +20,8 @@ func TestAStepGetsOnlyWhatNamesIt(t *testing.T) {
 	u.fn("render", "pkg", "--env", "first=WORD=mine", "--mount", "first=src=data,dst=/given/data",
 		"--secret-mount", "first=s:/given/secret", "--trace", "trace").ok(`[PASS] "first" (`)
 	contains(u, u.read("trace/001-first.stderr"), "env=mine", "/given/data/file", "/given/secret/key")
-	equal(u, strings.Contains(u.read("trace/002-second.stderr"), "/given") || strings.Contains(u.read("trace/002-second.stderr"), "mine"), false)
+	equal(u, strings.Contains(u.read("trace/002-second.stderr"), "/given") ||
+		strings.Contains(u.read("trace/002-second.stderr"), "mine"), false)
 
 	u.piping(u.read("trace/002-second.input")).fn("run", probeImage).ok("kind: ResourceList", "env=")
 }
@@ -28,7 +29,8 @@ func TestAStepGetsOnlyWhatNamesIt(t *testing.T) {
 func TestALocalBuildRunsInTheRealPod(t *testing.T) {
 	u := parallelUser(t)
 	u.write("pkg/Kptfile", kptfile("mutators: [{image: 'set-namespace:v0.4.5', configMap: {say: local}}]"))
-	u.fn("render", "pkg", "--mount", "set-namespace=src="+filepath.Join(functions, "probe")+",dst=/usr/local/bin/function").ok("say=local")
+	u.fn("render", "pkg", "--mount", "set-namespace=src="+filepath.Join(functions, "probe")+",dst=/usr/local/bin/function").
+		ok("say=local")
 }
 
 func TestDocPrintsAFunctionsHelp(t *testing.T) {

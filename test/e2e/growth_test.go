@@ -13,18 +13,18 @@ func probeStep(config string) string {
 	return "{image: '" + probeImage + "', configMap: {" + config + "}}"
 }
 
-// writeRoots writes packages whose one step runs the probe.
-func (u *user) writeRoots(dir string, roots int, config string) {
+// writeRoots writes packages below ./repo, whose one step runs the probe.
+func (u *user) writeRoots(roots int, config string) {
 	for i := range roots {
-		u.write(fmt.Sprintf("%s/%04d/Kptfile", dir, i), kptfile("mutators: ["+probeStep(config)+"]"))
-		u.write(fmt.Sprintf("%s/%04d/apps.yaml", dir, i), tenDeployments())
+		u.write(fmt.Sprintf("repo/%04d/Kptfile", i), kptfile("mutators: ["+probeStep(config)+"]"))
+		u.write(fmt.Sprintf("repo/%04d/apps.yaml", i), tenDeployments())
 	}
 }
 
 func TestASlowFunctionGrowsToTheTemplatesLimit(t *testing.T) {
 	u := parallelUser(t)
 	u.kubectl("create", "configmap", podspec.DefaultTemplate, "--from-literal", "maxPods=3")
-	u.writeRoots("repo", 24, "sleep: 1s")
+	u.writeRoots(24, "sleep: 1s")
 	u.run("script", "-qec", plugin+" render -R repo", "/dev/null").ok(" of 24 packages done, on ")
 	var ttls []time.Duration
 	for _, pod := range u.pods() {
@@ -53,7 +53,7 @@ func TestAddedPodsMakeRoomInAQuota(t *testing.T) {
 	u := parallelUser(t)
 	u.kubectl("create", "quota", "two", "--hard", "pods=2")
 	u.kubectl("wait", "--for", "jsonpath={.status.hard.pods}=2", "quota/two")
-	u.writeRoots("repo", 8, "sleep: 1s")
+	u.writeRoots(8, "sleep: 1s")
 	u.fn("render", "-R", "repo").ok()
 	equal(u, len(u.pods()), 2)
 	u.fn("eval", "pkg", "-i", setNamespace, "--", "namespace=room").ok()
@@ -63,7 +63,7 @@ func TestPendingPodsOnlySlowTheWork(t *testing.T) {
 	u := parallelUser(t)
 	// A node has room for only one pod with this port.
 	u.write("one.yaml", "containers: [{name: function, ports: [{containerPort: 7001, hostPort: 27001}]}]\n")
-	u.writeRoots("repo", 6, "sleep: 1s")
+	u.writeRoots(6, "sleep: 1s")
 	u.fn("render", "-R", "repo", "--pod-spec", "one.yaml").ok().lacks("Waiting for pod")
 	contains(u, u.kubectl("get", "events", "-o", "jsonpath={.items[*].reason}"), "FailedScheduling")
 	equal(u, len(u.pods()), 1)

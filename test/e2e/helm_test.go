@@ -111,7 +111,8 @@ func TestNoChartSkipsItsPipeline(t *testing.T) {
 
 		u.write("chart/Chart.yaml", u.read("chart/Chart.yaml")+"dependencies: [{name: plain, version: 0.1.0, repository: 'file://../plain'}]\n")
 		helm("template chart").fails("found in Chart.yaml, but missing in charts/ directory")
-		helm("template chart --dependency-update --set plain.replicaCount=2").ok("kind: PodDisruptionBudget", "# Source: shop/charts/plain/")
+		helm("template chart --dependency-update --set plain.replicaCount=2").
+			ok("kind: PodDisruptionBudget", "# Source: shop/charts/plain/")
 	})
 }
 
@@ -120,7 +121,8 @@ func TestAChartCannotLeaveItsBounds(t *testing.T) {
 		u.kubectl("create", "secret", "generic", "s", "--from-literal", "key=hush")
 		u.write("policy/Kptfile", forbidding)
 		template := func() result {
-			return u.fn("shim", "--helm-pipeline", "policy", "--secret-mount", "s:/given", "--", "helm", "template", "chart", "--include-crds")
+			return u.fn("shim", "--helm-pipeline", "policy", "--secret-mount", "s:/given", "--", "helm", "template", "chart",
+				"--include-crds")
 		}
 		const object = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: forbidden\n"
 		for file, content := range map[string]string{

@@ -45,7 +45,8 @@ func TestAFreshPodGoesWhenThePipeCloses(t *testing.T) {
 
 func TestShimSkipsAnEmptyKubeconfigEntry(t *testing.T) {
 	u := parallelUser(t).with("KUBECONFIG=:" + os.Getenv("KUBECONFIG"))
-	u.piping(string(request("", "say=hi").GetResourceList())).fn("shim", "--", "docker", "run", "--rm", "-i", probeImage).ok("say=hi")
+	u.piping(string(request("", "say=hi").GetResourceList())).fn("shim", "--", "docker", "run", "--rm", "-i", probeImage).
+		ok("say=hi")
 }
 
 func TestDisconnectEndsAStoppedProcess(t *testing.T) {

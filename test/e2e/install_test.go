@@ -57,7 +57,8 @@ func TestInstallLifecycle(t *testing.T) {
 
 	u.write("unschedulable.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},"+
 		" spec: {template: {spec: {nodeSelector: {no: such-node}}}}}")
-	u.fn("install", "--registry", registry, "--patch", "unschedulable.yaml", "--timeout", "3s").fails("Removed the webhook's configurations")
+	u.fn("install", "--registry", registry, "--patch", "unschedulable.yaml", "--timeout", "3s").
+		fails("Removed the webhook's configurations")
 	u.tryKubectl("get", "mutatingwebhookconfigurations,validatingwebhookconfigurations").ok().lacks("fnrunner")
 
 	u.probe("--template-file", example("templates/configmap.yaml")).ok()
@@ -78,7 +79,8 @@ func TestInstallLifecycle(t *testing.T) {
 	u.kubectl("delete", "rolebinding", "fnrunner-cluster-template", system)
 	u.apply(forbid)
 	u.await("the policy", func() bool {
-		return u.tryKubectl("create", "rolebinding", "r", "--role", "r", "--group", "system:authenticated", "--dry-run=server").status != 0
+		return u.tryKubectl("create", "rolebinding", "r", "--role", "r", "--group", "system:authenticated", "--dry-run=server").
+			status != 0
 	})
 	u.fn("install", "--registry", registry, "--patch=").ok("not everybody may read the cluster's template", "is installed")
 	u.setClusterTemplate("rewrites=public.test=" + registry + "/test")

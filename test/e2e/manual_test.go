@@ -34,7 +34,8 @@ func TestTutorial(t *testing.T) {
 
 func TestTaskPages(t *testing.T) {
 	needKpt(t)
-	for _, page := range []string{"eval", "ci", "authoring", "scripts", "integrations", "helm", "images", "evaluators", "connections"} {
+	for _, page := range []string{"eval", "ci", "authoring", "scripts", "integrations", "helm", "images", "evaluators",
+		"connections"} {
 		t.Run(page, func(t *testing.T) {
 			u := parallelUser(t).withRuntimes()
 			u.must(os.CopyFS(u.dir+"/examples", os.DirFS(example(""))))

@@ -94,7 +94,8 @@ func TestALabelledPodIsClosedUnlessItDeclaresItsPort(t *testing.T) {
 	u.kubectl("run", "open", "--image", probeImage, "-l", evaluatorLabel, "--port", "9446")
 	u.kubectl("wait", "pods", "--all", "--for", "condition=Ready", "--timeout", "2m")
 	callAt := func(pod string) answer {
-		return ask(u.Context(), r.dial(u.pod(pod).Status.PodIP+":9446"), request(probeImage, "id=", "glob=/var/run/secrets/*", "dial="+registry))
+		return ask(u.Context(), r.dial(u.pod(pod).Status.PodIP+":9446"),
+			request(probeImage, "id=", "glob=/var/run/secrets/*", "dial="+registry))
 	}
 	equal(u, callAt("closed").code, codes.PermissionDenied)
 	contains(u, callAt("open").text, "id=65534 65534", "glob=[]", "network is unreachable")

@@ -123,7 +123,8 @@ func (p *Pool) submit(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod, 
 	}
 	created, err = p.createPod(ctx, pod, dryRun)
 	if podspec.TakesUpload(pod) && kube.IsPolicyRefusal(err) {
-		return nil, problem.Errorf(problem.UploadRefused, "with no fnrunner webhook, a pod takes its wrapper through an init container of %s: %w",
+		return nil, problem.Errorf(problem.UploadRefused,
+			"with no fnrunner webhook, a pod takes its wrapper through an init container of %s: %w",
 			pod.Spec.InitContainers[0].Image, err)
 	}
 	return created, err

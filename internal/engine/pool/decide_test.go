@@ -224,7 +224,7 @@ func TestSendAhead(t *testing.T) {
 	}
 	for _, c := range []struct {
 		name    string
-		callMS  time.Duration
+		callMS  int
 		pods    []*record
 		waiters []*waiter
 		want    string
@@ -239,7 +239,7 @@ func TestSendAhead(t *testing.T) {
 		{"not to a slow pod", 20, []*record{serving("0", 1)}, small(1), ""},
 	} {
 		l := ledger{policy: Policy{SendAhead: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
-		l.callTime = c.callMS * time.Millisecond
+		l.callTime = time.Duration(c.callMS) * time.Millisecond
 		l.podName = func(slot int) string { return fmt.Sprint(slot) }
 		if got := decide(&l, now).String(); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
@@ -254,7 +254,8 @@ func scheduledPod(t *testing.T) *corev1.Pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pod, err := podspec.Fill(spec.Pod(podspec.PodOptions{Namespace: "ns"}), podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
+	pod, err := podspec.Fill(spec.Pod(podspec.PodOptions{Namespace: "ns"}), podspec.Wrapper{Image: "registry.example/wrapper"},
+		image.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}

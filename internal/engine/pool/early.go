@@ -38,7 +38,9 @@ type earlyListing struct {
 func (p *Pool) ConnectEarly(guess Guess) {
 	_, isNew := p.listEarly(guess.Hash)
 	router, isForwarded := p.options.Router.(*PortForward)
-	isConnected := slices.ContainsFunc(p.allFunctions(), func(f *Function) bool { return f.spec != nil && f.spec.Hash == guess.Hash })
+	isConnected := slices.ContainsFunc(p.allFunctions(), func(f *Function) bool {
+		return f.spec != nil && f.spec.Hash == guess.Hash
+	})
 	if !isNew || !isForwarded || isConnected {
 		return
 	}

@@ -26,10 +26,12 @@ func TestGrowth(t *testing.T) {
 		ledger ledger
 		want   string
 	}{
-		"a fast function stays":    {ledger{callTime: 30 * time.Millisecond, waiters: calls(24), pods: busy()}, ""},
-		"a slow one grows":         {ledger{callTime: time.Second, waiters: calls(3), pods: busy()}, "create 1, create 2"},
-		"less those on their way":  {ledger{callTime: time.Second, waiters: calls(3), pods: busy(inState("1", starting))}, "create 2"},
-		"to the limit":             {ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "create 1"},
+		"a fast function stays":   {ledger{callTime: 30 * time.Millisecond, waiters: calls(24), pods: busy()}, ""},
+		"a slow one grows":        {ledger{callTime: time.Second, waiters: calls(3), pods: busy()}, "create 1, create 2"},
+		"less those on their way": {ledger{callTime: time.Second, waiters: calls(3), pods: busy(inState("1", starting))}, "create 2"},
+		"to the limit": {
+			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "create 1",
+		},
 		"not by its first moments": {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
 		"nor with an unknown tag":  {ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, ""},
 		"a hang counts as slow":    {ledger{waiters: calls(1), pods: []*record{hung}}, "create 1"},

@@ -70,7 +70,8 @@ func TestAwaitRollout(t *testing.T) {
 				client := workload.Client{Client: &kube.Client{CoreV1Interface: cluster.CoreV1(), Apps: cluster.AppsV1()}}
 				err := client.AwaitRollout(ctx, "n", "d")
 				isTimeout := strings.Contains(c.want, "in time")
-				if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) || errors.Is(err, workload.ErrNotRolledOut) != isTimeout {
+				if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) ||
+					errors.Is(err, workload.ErrNotRolledOut) != isTimeout {
 					t.Errorf("got %v, want %q", err, c.want)
 				}
 			})

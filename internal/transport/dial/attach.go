@@ -16,7 +16,9 @@ import (
 )
 
 // Attach connects to a running container's stdin and stdout, as kubectl does. It returns when the container exits.
-func Attach(ctx context.Context, config *rest.Config, pod *corev1.Pod, container string, stdin io.Reader, stdout io.Writer) error {
+func Attach(
+	ctx context.Context, config *rest.Config, pod *corev1.Pod, container string, stdin io.Reader, stdout io.Writer,
+) error {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return err

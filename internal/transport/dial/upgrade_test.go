@@ -29,7 +29,9 @@ func TestARefusedUpgradeHasItsReason(t *testing.T) {
 		"a node that is gone":  {500, "error dialing backend", "", []string{"error dialing backend"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, c.body, c.status) }))
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				http.Error(w, c.body, c.status)
+			}))
 			defer server.Close()
 			route := dial.PortForward(&rest.Config{Host: server.URL}, dial.Endpoint{Namespace: "n", Pod: "p", Port: 1})
 			defer route.Close()

@@ -22,7 +22,8 @@ func forbidden(text string) error {
 
 var (
 	errWebhookSilent = apierrors.NewInternalError(errors.New(`failed calling webhook "evaluator.fnrunner.dev": context deadline exceeded`))
-	errRefused       = &url.Error{Op: "Get", URL: "https://cluster.test:6443/api", Err: &net.OpError{Op: "dial", Err: errors.New("refused")}}
+	errRefused       = &url.Error{Op: "Get", URL: "https://cluster.test:6443/api",
+		Err: &net.OpError{Op: "dial", Err: errors.New("refused")}}
 )
 
 func TestExplain(t *testing.T) {
@@ -45,8 +46,12 @@ func TestExplain(t *testing.T) {
 		},
 		"our webhook's refusal": {denial, problem.ImageNotFound, "there is no such image"},
 		"our webhook's silence": {errWebhookSilent, problem.WebhookUnreachable, errWebhookSilent.Error()},
-		"no server":             {errRefused, problem.ClusterUnreachable, "cannot reach the cluster at cluster.test:6443: dial: refused"},
-		"a login":               {apierrors.NewUnauthorized("no"), problem.Unauthorized, "the cluster does not accept your credentials"},
+		"no server": {
+			errRefused, problem.ClusterUnreachable, "cannot reach the cluster at cluster.test:6443: dial: refused",
+		},
+		"a login": {
+			apierrors.NewUnauthorized("no"), problem.Unauthorized, "the cluster does not accept your credentials",
+		},
 		"a count of pods": {
 			forbidden("exceeded quota: q, requested: pods=1"), problem.PodCountQuota, `pods "p" is forbidden: exceeded quota: q, requested: pods=1`,
 		},
@@ -93,7 +98,9 @@ func TestARefusedCredentialIsRenewedOnce(t *testing.T) {
 		logins++
 		return nil
 	}}
-	_, err := RetryThroughOutage(t.Context(), client, func(context.Context) (int, error) { return 0, apierrors.NewUnauthorized("no") })
+	_, err := RetryThroughOutage(t.Context(), client, func(context.Context) (int, error) {
+		return 0, apierrors.NewUnauthorized("no")
+	})
 	if problem.ReasonOf(err) != problem.Unauthorized || logins != 2 {
 		t.Errorf("got %v after %d logins", err, logins)
 	}

@@ -19,7 +19,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
-// A Console is stderr, and escapes all that is written to it. On a terminal its last line shows the pods that are starting, or else a Tally.
+// A Console is stderr, and escapes all that is written to it.
+// On a terminal its last line shows the pods that are starting, or else a Tally.
 type Console struct {
 	mu  sync.Mutex
 	out pipeWriter

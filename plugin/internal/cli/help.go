@@ -144,7 +144,8 @@ func PrintHelp(cmd *cobra.Command, _ []string) {
 	}
 	root := cmd.Root().CommandPath()
 	if groups[PodSettings] != nil && cmd.Runnable() {
-		page.paragraphs(fmt.Sprintf("The flags that shape pods and name images apply too; `%s help %s` lists them.", root, PodSettingsTopic))
+		page.paragraphs(fmt.Sprintf("The flags that shape pods and name images apply too; `%s help %s` lists them.", root,
+			PodSettingsTopic))
 	}
 	if cmd.HasParent() {
 		page.paragraphs(fmt.Sprintf("kubectl's connection flags apply too; `%s --help` lists them.", root))

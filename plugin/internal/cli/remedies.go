@@ -19,11 +19,14 @@ var Remedies = problem.Remedies{
 	problem.LoginFailed:        "see its messages above, and the kubeconfig's user",
 	problem.PodsForbidden:      "a RoleBinding to the stock ClusterRole edit grants it, or after install one to fnrunner-user",
 	problem.Forbidden:          "ask the cluster's administrator for that right",
-	problem.ClusterForbidden:   "only a ClusterRoleBinding grants that, so name a namespace with -n or ask the cluster's administrator",
-	problem.UpgradeRefused:     "a proxy before the API server must pass on WebSocket or SPDY upgrades, as `kubectl port-forward` needs too",
-	problem.WebhookTooOld:      "upgrade it with `kubectl fnrunner install --reuse-flags`",
-	problem.TagUnchecked:       "to run what is there, pass --image-pull-policy IfNotPresent, or name the image by a version or a digest",
-	problem.NamespaceNotFound:  "create it, or choose another with -n",
+	problem.ClusterForbidden: "only a ClusterRoleBinding grants that, " +
+		"so name a namespace with -n or ask the cluster's administrator",
+	problem.UpgradeRefused: "a proxy before the API server must pass on WebSocket or SPDY upgrades, " +
+		"as `kubectl port-forward` needs too",
+	problem.WebhookTooOld: "upgrade it with `kubectl fnrunner install --reuse-flags`",
+	problem.TagUnchecked: "to run what is there, " +
+		"pass --image-pull-policy IfNotPresent, or name the image by a version or a digest",
+	problem.NamespaceNotFound: "create it, or choose another with -n",
 
 	problem.WebhookMissing:        "install it with `kubectl fnrunner install --registry REPO`, or " + withoutWebhook + " IMAGE",
 	problem.WebhookSkipsNamespace: "choose another namespace with -n, or pass --wrapper-image",

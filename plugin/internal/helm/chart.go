@@ -66,7 +66,7 @@ func (c *Chart) locate(ctx context.Context, command Command, program string) (st
 	info, err := os.Stat(name)
 	isLocal := err == nil
 	if isLocal && command.flag("repo") != "" {
-		return "", errors.New("Helm's versions differ on whether that is the local file or the chart of --repo; " +
+		return "", errors.New("the versions of Helm differ on whether that is the local file or the chart of --repo; " +
 			"run it in another directory")
 	}
 	if isLocal && info.IsDir() {
@@ -128,7 +128,8 @@ func unpackPipeline(archive, dir string) error {
 		if err != nil {
 			return err
 		}
-		if size += header.Size; size > maxUnpacked {
+		size += header.Size
+		if size > maxUnpacked {
 			return fmt.Errorf("it unpacks to more than %d MiB", maxUnpacked>>20)
 		}
 		_, name, _ := strings.Cut(strings.ReplaceAll(header.Name, `\`, "/"), "/")

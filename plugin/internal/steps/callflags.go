@@ -50,7 +50,8 @@ func (f *CallFlags) AddSettings(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.DurationVar(&f.timeout, "timeout", evaluator.DefaultTimeout, "How long a function may run")
 	flags.StringVar(&f.useEvaluators, "use-evaluators", "",
-		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`, if they are as isolated as this command's pods")
+		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`, "+
+			"if they are as isolated as this command's pods")
 	flags.Lookup("use-evaluators").NoOptDefVal = "true"
 	cli.AddSettings(cmd.Flags(), flags)
 }
@@ -106,7 +107,8 @@ func (f *CallFlags) validate(pullPolicy corev1.PullPolicy) error {
 		"--pod uses a pod as it is, so it cannot be used with --network, --fresh, --as-current-user or --mount")
 	refuse.If(f.UsesRunner() && (f.ShapesPod() || len(f.Env) > 0 || f.Pod != ""), "--runner leaves the pods to the runner, "+
 		"so it cannot be used with --network, --env, --mount, --as-current-user, --fresh or --pod")
-	refuse.If(f.UsesRunner() && f.selector() != "", "--runner leaves the pods to the runner, so it cannot be used with --use-evaluators")
+	refuse.If(f.UsesRunner() && f.selector() != "",
+		"--runner leaves the pods to the runner, so it cannot be used with --use-evaluators")
 	refuse.If(f.WantsHelp && f.UsesRunner(), "a runner cannot ask a function for its help; leave out --runner")
 	refuse.If(pullPolicy == corev1.PullAlways && f.UsesRunner(),
 		"--image-pull-policy Always cannot be honoured with --runner, which checks a tag after its own --tag-ttl; name a digest")

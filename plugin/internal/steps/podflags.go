@@ -62,7 +62,8 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	flags.StringVar(&f.profile, "profile", "", "The pod's `SIZE`: XS, S, M, L or XL")
 	flags.StringSliceVar(&f.requests, "requests", nil, "Resource requests, such as cpu=100m,memory=256Mi (`NAME=AMOUNT`)")
 	flags.StringSliceVar(&f.limits, "limits", nil, "Resource limits, such as memory=4Gi (`NAME=AMOUNT`)")
-	flags.StringArrayVar(&f.secrets, "secret-mount", nil, "Mount a Secret read-only, for all steps or only those named (`[STEP=]NAME:PATH`)")
+	flags.StringArrayVar(&f.secrets, "secret-mount", nil,
+		"Mount a Secret read-only, for all steps or only those named (`[STEP=]NAME:PATH`)")
 	flags.StringSliceVar(&f.writable, "writable", nil, "Let the function write to this `DIR` of its image, which is reset like /tmp")
 	flags.StringVar(&f.serviceAccount, "service-account", "", "Run as the ServiceAccount `NAME`, with its token")
 	flags.StringSliceVar(&f.pullSecrets, "image-pull-secret", nil, "The `NAME` of a Secret with which images are pulled")
@@ -70,7 +71,8 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.annotations, "pod-annotation", nil, "An annotation for the pods (`KEY=VALUE`)")
 	flags.DurationVar(&f.ttl, "ttl", 0, "How long a pod may be idle before it exits (default "+podspec.DefaultTTL.String()+")")
 	flags.IntVar(&f.concurrency, "pod-concurrency", 0, "How many calls a pod runs at once (default 1)")
-	flags.IntVar(&f.maxPods, "max-pods", 0, "How many pods a slow, busy function may grow to (default: the template's maxPods, or 16)")
+	flags.IntVar(&f.maxPods, "max-pods", 0,
+		"How many pods a slow, busy function may grow to (default: the template's maxPods, or 16)")
 	flags.DurationVar(&f.ReadyTimeout, "pod-ready-timeout", pool.DefaultReadyTimeout,
 		"How long a call may wait for a pod to start, or for a busy one")
 	flags.BoolVar(&f.service, "service", false, "Give each pod a Service, and let the cluster call it")

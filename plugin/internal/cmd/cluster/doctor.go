@@ -231,7 +231,8 @@ func (d *doctor) labelledPods(ctx context.Context) (string, error) {
 	var lines []string
 	for _, pod := range pods {
 		if podspec.MissedWebhook(pod) {
-			lines = append(lines, fmt.Sprintf("pod %s has no wrapper: %s; %s", pod.Name, podspec.MissedWebhookCause, podspec.MissedWebhookRemedy))
+			lines = append(lines, fmt.Sprintf("pod %s has no wrapper: %s; %s", pod.Name, podspec.MissedWebhookCause,
+				podspec.MissedWebhookRemedy))
 		}
 	}
 	if len(lines) > 0 {

@@ -54,7 +54,9 @@ func (o *installOptions) deploy(ctx context.Context, env *cli.Env, objects []*un
 	return nil
 }
 
-func (o *installOptions) rollOut(ctx context.Context, env *cli.Env, deployment string, objects []*unstructured.Unstructured) error {
+func (o *installOptions) rollOut(
+	ctx context.Context, env *cli.Env, deployment string, objects []*unstructured.Unstructured,
+) error {
 	if err := o.target.Apply(ctx, objects, func(warning string) { env.Console.Warn(warning) }); err != nil {
 		return err
 	}
@@ -102,7 +104,8 @@ func (o *installOptions) checkNetworkPolicy(ctx context.Context, env *cli.Env) e
 	if stopped {
 		outcome = "the runner was scaled to zero"
 	}
-	return errors.Join(err, fmt.Errorf("this cluster does not enforce NetworkPolicy, so any pod could make the runner run any image; "+
+	return errors.Join(err, fmt.Errorf("this cluster does not enforce NetworkPolicy, "+
+		"so any pod could make the runner run any image; "+
 		"the webhook is installed, and %s. Enforce it, have the runner ask for client certificates, "+
 		"or accept that with `install --reuse-flags --allow-open-runner`", outcome))
 }

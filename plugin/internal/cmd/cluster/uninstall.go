@@ -74,7 +74,8 @@ func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
 		return nil
 	}
 	if len(objects) > 0 {
-		if err := errors.Join(printClusterTemplate(ctx, env, cluster.Client), warnOfDependents(ctx, env, cluster.Client, target)); err != nil {
+		templateErr := printClusterTemplate(ctx, env, cluster.Client)
+		if err := errors.Join(templateErr, warnOfDependents(ctx, env, cluster.Client, target)); err != nil {
 			return err
 		}
 	}

@@ -116,7 +116,8 @@ func followHelm(env *cli.Env, cluster *helm.Cluster) {
 			env.Refusal = errors.New("cannot learn which of the kubeconfig's contexts Helm uses; " + remedy)
 		}
 	case cluster.APIServer != "":
-		env.Refusal = fmt.Errorf("Helm was told to use %s, which is no context of the kubeconfig; %s", cluster.APIServer, remedy)
+		env.Refusal = fmt.Errorf("the cluster that Helm was told to use, %s, is no context of the kubeconfig; %s",
+			cluster.APIServer, remedy)
 	default:
 		*flags.KubeConfig = cluster.Kubeconfig
 		*flags.Context = cluster.Context

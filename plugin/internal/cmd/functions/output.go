@@ -71,7 +71,8 @@ func (f *outputFlags) validate() error {
 	errs.If(f.diff && f.output != "", "--diff and --watch write nothing, so they cannot be used with -o")
 	errs.If(f.exitCode && (!f.diff || f.watch), "--exit-code needs --diff, and cannot be used with --watch")
 	errs.If(f.detailedExitCode && (!f.diff || f.watch), "--detailed-exit-code needs --diff, and cannot be used with --watch")
-	errs.If(!slices.Contains([]string{"", fromPackage, fromCwd}, f.diffPaths), "--diff-paths: %q must be package or cwd", f.diffPaths)
+	errs.If(!slices.Contains([]string{"", fromPackage, fromCwd}, f.diffPaths), "--diff-paths: %q must be package or cwd",
+		f.diffPaths)
 	errs.If(f.dropLocal && f.output == "", "--drop-local-config needs -o, since nothing is dropped from the source")
 	if f.sarif != "" {
 		errs = append(errs, cli.FlagError("sarif", atomicwrite.CheckFile(f.sarif)))

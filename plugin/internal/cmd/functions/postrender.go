@@ -134,7 +134,9 @@ func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env, in io.Read
 	return krm.Unwrap(manifests)
 }
 
-func (o *postRenderOptions) render(ctx context.Context, env *cli.Env, functions *steps.Runtime, in io.Reader) ([]*krm.Resource, error) {
+func (o *postRenderOptions) render(
+	ctx context.Context, env *cli.Env, functions *steps.Runtime, in io.Reader,
+) ([]*krm.Resource, error) {
 	options := o.in.options(env)
 	options.ByPackage = true
 	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) { return krm.ReadManifests(in, options.Warn) })

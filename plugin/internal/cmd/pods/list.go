@@ -139,7 +139,7 @@ func (o *listOptions) follow(ctx context.Context, env *cli.Env, s scope, printed
 		return false, o.printer.print(env.Out, s.describe(ctx, []*corev1.Pod{pod}), nil)
 	})
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // an interrupt is how a watch ends
 	}
 	return err
 }

@@ -123,7 +123,9 @@ func (p *listPrinter) print(out io.Writer, evaluators []evaluator, refusals []wo
 		all[i] = listed{evaluator: e, object: object}
 	}
 	if p.sortBy != nil {
-		slices.SortStableFunc(all, func(a, b listed) int { return compareValues(valueAt(p.sortBy, a.object), valueAt(p.sortBy, b.object)) })
+		slices.SortStableFunc(all, func(a, b listed) int {
+			return compareValues(valueAt(p.sortBy, a.object), valueAt(p.sortBy, b.object))
+		})
 	}
 	var objects []*unstructured.Unstructured
 	table := &metav1.Table{ColumnDefinitions: p.columns}

@@ -9,5 +9,7 @@ import (
 
 // Commands returns them in the order of the help.
 func Commands(env *cli.Env) []*cobra.Command {
-	return []*cobra.Command{newCreate(env), newList(env), newInspect(env), newLogs(env), newDelete(env), newPrune(env), newCheck(env)}
+	return []*cobra.Command{
+		newCreate(env), newList(env), newInspect(env), newLogs(env), newDelete(env), newPrune(env), newCheck(env),
+	}
 }
