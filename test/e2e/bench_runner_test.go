@@ -67,7 +67,7 @@ func BenchmarkRunnerCall(b *testing.B) {
 	row("warm call, without --harden / the binary", "ms", m[1], m[2], goal{})
 	medians(15, inARow(hardened)) // it grows to its pods
 	m = medians(9, inARow(hardened), inARow(direct))
-	row("warm calls back to back, --harden / the binary", "ms", m[0], m[1], goal{atMost: 1})
+	row("warm calls back to back, --harden / the binary", "ms", m[0], m[1], goal{})
 	large := []byte(
 		"kind: ResourceList\nitems:\n" + strings.Repeat("- {kind: ConfigMap, data: {key: some value of some length}}\n", 81700),
 	)

@@ -172,7 +172,7 @@ func (f *Function) begin(r *record, slot int) {
 		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
 		turn:        f.turn,
 		isFirst:     f.starts == 0,
-		mayPassOver: l.mayPassOver(),
+		mayPassOver: l.mayPassOver() && !r.isAdded, // a burst of starts makes a node slow, and no call depends on them
 		nodeToAvoid: l.nodeToAvoid(time.Now()),
 	}
 	f.turn = nil

@@ -8,6 +8,9 @@ import (
 const (
 	// podStartTime is about what a pod takes to start on a node that has its image.
 	podStartTime = 1500 * time.Millisecond
+	// minStartsAtOnce, or half of the pods if that is more, bounds the starts under way. On one node,
+	// more would only make them all late.
+	minStartsAtOnce = 8
 	// settleTime is how long a function must have served us before its speed counts, since a first call is slower.
 	settleTime = 400 * time.Millisecond
 )
@@ -30,7 +33,8 @@ func (d *decision) grow(l *ledger, load load, unserved []*waiter, now time.Time)
 	if slices.ContainsFunc(l.waiters, (*waiter).wasTurnedAway) {
 		spread = l.spread
 	}
-	d.addPods(l, max(count, worthwhile), l.policy.maxPods(), spread, now)
+	limit = min(l.policy.maxPods()-len(l.inState(unreachable)), len(load)+max(minStartsAtOnce, len(load)/2))
+	d.addPods(l, max(count, worthwhile), limit, spread, now)
 }
 
 // podsWorthStarting counts one for each start's time that the calls which wait would take, less those on their way.

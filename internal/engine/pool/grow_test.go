@@ -15,6 +15,8 @@ func TestGrowth(t *testing.T) {
 	busy := func(more ...*record) []*record { return append([]*record{serving("0", 1)}, more...) }
 	fresh := serving("0", 1)
 	fresh.readyAt = now
+	stalled := serving("0", 1)
+	stalled.busySince = ago(200 * time.Millisecond)
 	hung := serving("0", 1)
 	hung.busySince = ago(time.Minute)
 	holds := func(rank int64, giveWay func()) []assignment {
@@ -32,9 +34,16 @@ func TestGrowth(t *testing.T) {
 		"to the limit": {
 			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "create 1",
 		},
-		"not by its first moments": {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
-		"nor with an unknown tag":  {ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, ""},
-		"a hang counts as slow":    {ledger{waiters: calls(1), pods: []*record{hung}}, "create 1"},
+		"eight at a time": {
+			ledger{callTime: time.Hour, waiters: calls(24), pods: busy(slices.Repeat([]*record{inState("1", starting)}, 7)...)}, "create 2",
+		},
+		"silent pods count": {
+			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy(inState("1", unreachable))}, "",
+		},
+		"not by its first moments":      {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
+		"nor with an unknown tag":       {ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, ""},
+		"a moment's stall is no ground": {ledger{callTime: time.Millisecond, waiters: calls(24), pods: []*record{stalled}}, ""},
+		"a hang counts as slow":         {ledger{waiters: calls(1), pods: []*record{hung}}, "create 1"},
 
 		"a short wait behind others": {ledger{waiters: turnedAway(time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 100ms"},
 		"a long one": {

@@ -194,7 +194,7 @@ func (l *ledger) expectedCallTime(now time.Time) time.Duration {
 			running = append(running, now.Sub(r.busySince))
 		}
 	}
-	if len(running) == 0 {
+	if len(running) == 0 || slices.Min(running) < settleTime { // any call may stall for a moment
 		return l.callTime
 	}
 	return max(l.callTime, slices.Min(running))
