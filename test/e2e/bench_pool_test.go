@@ -32,7 +32,7 @@ func BenchmarkSpread(b *testing.B) {
 // time for each root, one after another, so it renders 20 and its time is multiplied.
 func BenchmarkGrowth(b *testing.B) {
 	docker := newUser(b).withDocker()
-	docker.writeRoots(21, "sleep: 1s")
+	docker.writeSlowRoots(21)
 	docker.run("kpt", "fn", "render", "repo/0020").ok() // this pulls the image
 	perRoot := timed(func() {
 		for i := range 20 {
@@ -41,7 +41,7 @@ func BenchmarkGrowth(b *testing.B) {
 	}) / 20
 	render := func(roots int, flags ...string) (ms, mb float64) {
 		u := newUser(b)
-		u.writeRoots(roots, "sleep: 1s")
+		u.writeSlowRoots(roots)
 		ms = timed(func() { mb = u.peakMB(append([]string{plugin, "render", "-R", "repo"}, flags...)...) })
 		fmt.Printf("|   on %d pods\n", len(u.pods()))
 		u.kubectl("delete", "pods", "--all")

@@ -75,27 +75,39 @@ func BenchmarkRunnerCall(b *testing.B) {
 	row("4.9 MB through cat / the binary", "ms", m[0], m[1], goal{atMost: 10})
 }
 
+// callRate measures the calls in a second of 16 callers, who each make so many.
+func callRate(calls int, do func()) func(int) float64 {
+	return func(int) float64 {
+		var callers sync.WaitGroup
+		return float64(16*calls*1000) / timed(func() {
+			for range 16 {
+				callers.Go(func() {
+					for range calls {
+						do()
+					}
+				})
+			}
+			callers.Wait()
+		})
+	}
+}
+
+// BenchmarkRunnerGrowth has Porch's flags, with which a pod runs one call at a time too.
+func BenchmarkRunnerGrowth(b *testing.B) {
+	r := newRunner(newUser(b)).deploy(deployment{})
+	input := request(probeImage, "sleep=1s").GetResourceList()
+	ours := callRate(5, r.viaRunner(r.conn, probeImage, input))
+	ours(0) // it grows to its pods
+	m := medians(3, ours, callRate(5, r.directly(input, functions+"/probe")))
+	row("16 callers of a function of 1 s / the binary, 16 at once", "calls/s", m[0], m[1], goal{atLeast: 0.5})
+}
+
 func BenchmarkRunnerLoad(b *testing.B) {
 	u := newUser(b)
 	conn, small := u.installRunner()
 	defer u.reinstall("--with-runner=false")
-	rate := func(do func()) func(int) float64 {
-		return func(int) float64 {
-			var callers sync.WaitGroup
-			return 16 * 25 * 1000 / timed(func() {
-				for range 16 {
-					callers.Go(func() {
-						for range 25 {
-							do()
-						}
-					})
-				}
-				callers.Wait()
-			})
-		}
-	}
-	ours := rate(u.viaRunner(conn, setNamespace, small))
+	ours := callRate(25, u.viaRunner(conn, setNamespace, small))
 	medians(2, ours) // it grows to its pods
-	m := medians(5, ours, rate(u.directly(small, functions+"/set-namespace")))
+	m := medians(5, ours, callRate(25, u.directly(small, functions+"/set-namespace")))
 	row("16 callers / the binary, 16 at once", "calls/s", m[0], m[1], goal{atLeast: 0.7})
 }

@@ -13,10 +13,10 @@ func probeStep(config string) string {
 	return "{image: '" + probeImage + "', configMap: {" + config + "}}"
 }
 
-// writeRoots writes packages below ./repo, whose one step runs the probe.
-func (u *user) writeRoots(roots int, config string) {
+// writeSlowRoots writes packages below ./repo, whose one step waits for a second.
+func (u *user) writeSlowRoots(roots int) {
 	for i := range roots {
-		u.write(fmt.Sprintf("repo/%04d/Kptfile", i), kptfile("mutators: ["+probeStep(config)+"]"))
+		u.write(fmt.Sprintf("repo/%04d/Kptfile", i), kptfile("mutators: ["+probeStep("sleep: 1s")+"]"))
 		u.write(fmt.Sprintf("repo/%04d/apps.yaml", i), tenDeployments())
 	}
 }
@@ -24,7 +24,7 @@ func (u *user) writeRoots(roots int, config string) {
 func TestASlowFunctionGrowsToTheTemplatesLimit(t *testing.T) {
 	u := parallelUser(t)
 	u.kubectl("create", "configmap", podspec.DefaultTemplate, "--from-literal", "maxPods=3")
-	u.writeRoots(24, "sleep: 1s")
+	u.writeSlowRoots(24)
 	u.run("script", "-qec", plugin+" render -R repo", "/dev/null").ok(" of 24 packages done, on ")
 	var ttls []time.Duration
 	for _, pod := range u.pods() {
@@ -53,7 +53,7 @@ func TestAddedPodsMakeRoomInAQuota(t *testing.T) {
 	u := parallelUser(t)
 	u.kubectl("create", "quota", "two", "--hard", "pods=2")
 	u.kubectl("wait", "--for", "jsonpath={.status.hard.pods}=2", "quota/two")
-	u.writeRoots(8, "sleep: 1s")
+	u.writeSlowRoots(8)
 	u.fn("render", "-R", "repo").ok()
 	equal(u, len(u.pods()), 2)
 	u.fn("eval", "pkg", "-i", setNamespace, "--", "namespace=room").ok()
@@ -63,7 +63,7 @@ func TestPendingPodsOnlySlowTheWork(t *testing.T) {
 	u := parallelUser(t)
 	// A node has room for only one pod with this port.
 	u.write("one.yaml", "containers: [{name: function, ports: [{containerPort: 7001, hostPort: 27001}]}]\n")
-	u.writeRoots(6, "sleep: 1s")
+	u.writeSlowRoots(6)
 	u.fn("render", "-R", "repo", "--pod-spec", "one.yaml").ok().lacks("Waiting for pod")
 	contains(u, u.kubectl("get", "events", "-o", "jsonpath={.items[*].reason}"), "FailedScheduling")
 	equal(u, len(u.pods()), 1)

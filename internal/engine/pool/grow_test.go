@@ -24,6 +24,7 @@ func TestGrowth(t *testing.T) {
 	}
 	ranked := func(rank int64, waited time.Duration) []*waiter { return []*waiter{{rank: rank, since: ago(waited)}} }
 	one := Policy{MaxPods: 1}
+	sevenStarting := slices.Repeat([]*record{inState("1", starting)}, 7)
 	for name, c := range map[string]struct {
 		ledger ledger
 		want   string
@@ -35,13 +36,15 @@ func TestGrowth(t *testing.T) {
 			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "create 1",
 		},
 		"eight at a time": {
-			ledger{callTime: time.Hour, waiters: calls(24), pods: busy(slices.Repeat([]*record{inState("1", starting)}, 7)...)}, "create 2",
+			ledger{callTime: time.Hour, waiters: calls(24), pods: busy(sevenStarting...)}, "create 2",
 		},
 		"silent pods count": {
 			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy(inState("1", unreachable))}, "",
 		},
-		"not by its first moments":      {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
-		"nor with an unknown tag":       {ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, ""},
+		"not by its first moments": {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
+		"nor with an unknown tag": {
+			ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "",
+		},
 		"a moment's stall is no ground": {ledger{callTime: time.Millisecond, waiters: calls(24), pods: []*record{stalled}}, ""},
 		"a hang counts as slow":         {ledger{waiters: calls(1), pods: []*record{hung}}, "create 1"},
 
