@@ -13,6 +13,8 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 BUILD := go build -ldflags '-s -w -X github.com/kubectl-fnrunner/fnrunner/internal/version.Version=$(VERSION)'
 PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .cache -images .cache/dist/fnrunner-images -out '$(DIST)'
 RACE := ./fnruntime ./webhook $(addprefix ./internal/,engine engine/pool evaluator image krm krm/atomicwrite krm/pipeline process runner transport/dial transport/keepconn wrapper)
+# These take minutes under the race detector, and give it nothing that other tests do not.
+SEQUENTIAL := ^TestGenerated|^TestTooManyValues
 EXE := $(shell go env GOEXE)
 
 .PHONY: build linux install dist functions demo demo-down test unit e2e e2e-release bench soak lint generate clean
@@ -59,7 +61,7 @@ test: ## All tests, and then a list of those that were skipped
 
 unit: ## All that needs no root. It also runs the concurrent packages under the race detector.
 	@test/go-test.sh $$(go list ./... | grep -v test/e2e)
-	@test/go-test.sh -race $(RACE)
+	@test/go-test.sh -race -skip '$(SEQUENTIAL)' $(RACE)
 
 e2e: ## The tests that need a cluster; ARGS='-run Name' narrows them
 	@test/cluster/with.sh test/e2e/run.sh $(ARGS)

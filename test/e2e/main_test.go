@@ -192,6 +192,10 @@ func (u *user) startProbe(args ...string) job {
 }
 
 func (u *user) tryKubectl(args ...string) result {
+	// kubectl 1.30 takes a stream that begins with a brace for JSON.
+	if strings.HasPrefix(u.stdin, "{") {
+		u = u.piping("---\n" + u.stdin)
+	}
 	return u.run(append([]string{"kubectl", "-n", u.ns}, args...)...)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -112,6 +113,9 @@ func (p *Pool) attach(
 
 // HasWebhook reports whether a webhook is registered for a Spec's pods. It may yet refuse them, or not answer.
 func (p *Pool) HasWebhook(ctx context.Context, spec *podspec.Spec) bool {
+	// With none, the answer comes at once.
+	ctx, cancel := context.WithTimeout(ctx, kube.ConnectLimit)
+	defer cancel()
 	_, err := p.createPod(ctx, withAnyName(spec.Pod(podspec.PodOptions{Namespace: p.Namespace()})), true)
 	return problem.ReasonOf(err) != problem.WebhookMissing
 }

@@ -167,21 +167,13 @@ func (t Trial) AwaitAdmission(ctx context.Context, wrapperImage string) error {
 	// Another webhook may have changed the image's registry.
 	_, _, digest := image.Split(wrapperImage)
 	var last error
-	timeouts := 0
 	err := wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		injected, err := t.Admit(ctx)
 		if ctx.Err() == nil {
 			last = err
 		}
-		switch problem.ReasonOf(err) {
-		case problem.WebhookMissing, problem.WebhookDown:
+		if reason := problem.ReasonOf(err); reason == problem.WebhookMissing || reason == problem.WebhookDown {
 			return false, nil
-		case problem.WebhookUnreachable:
-			// Connections that time out twice are not about to work.
-			timeouts++
-			if timeouts < 2 {
-				return false, nil
-			}
 		}
 		return strings.HasSuffix(injected, digest), err
 	})
