@@ -7,6 +7,7 @@ package kube
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"regexp"
@@ -76,6 +77,10 @@ func isTransient(err error) bool {
 }
 
 func isConnectionLost(err error) bool {
+	// IsProbableEOF overlooks a response that is cut off in its body.
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return true
+	}
 	return utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
 }
 

@@ -3,15 +3,23 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -103,5 +111,27 @@ func TestARefusedCredentialIsRenewedOnce(t *testing.T) {
 	})
 	if problem.ReasonOf(err) != problem.Unauthorized || logins != 2 {
 		t.Errorf("got %v after %d logins", err, logins)
+	}
+}
+
+func TestAResponseThatIsCutOffIsAskedForAgain(t *testing.T) {
+	const body = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}`
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+		if requests.Add(1) == 1 {
+			fmt.Fprint(w, body[:10])
+			return
+		}
+		fmt.Fprint(w, body)
+	}))
+	defer server.Close()
+	core := corev1client.NewForConfigOrDie(&rest.Config{Host: server.URL})
+	pod, err := RetryThroughOutage(t.Context(), new(Client), func(ctx context.Context) (*corev1.Pod, error) {
+		return core.Pods("n").Get(ctx, "p", metav1.GetOptions{})
+	})
+	if err != nil || pod.Name != "p" || requests.Load() != 2 {
+		t.Errorf("got %v after %d requests", err, requests.Load())
 	}
 }
