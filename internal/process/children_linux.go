@@ -1,7 +1,6 @@
 package process
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -80,7 +79,7 @@ func sweep(kill bool) (found bool) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if _, ours := children.pids.Load(pid); err != nil || ours || parentOf(pid) != os.Getpid() {
+		if _, ours := children.pids.Load(pid); err != nil || ours || StatOf(pid).Parent != os.Getpid() {
 			continue
 		}
 		found = true
@@ -90,15 +89,4 @@ func sweep(kill bool) (found bool) {
 		_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil)
 	}
 	return found
-}
-
-func parentOf(pid int) int {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The state and the parent follow the name, which may hold any character.
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 2 {
-		return 0
-	}
-	parent, _ := strconv.Atoi(string(fields[1]))
-	return parent
 }

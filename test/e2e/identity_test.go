@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"syscall"
 	"testing"
 
@@ -33,6 +34,37 @@ func TestAnEvaluatorMustRunTheSameCode(t *testing.T) {
 	u.pushProbe("fn:dev", edition("2"))
 	equal(u, u.fn("eval", "pkg", "-i", dev, "--use-evaluators", "--", "env=EDITION").said("env"), "2")
 	u.fn("eval", "pkg", "-i", dev, "--use-evaluators", "--image-pull-policy", "IfNotPresent", "-v").ok("Pod: plain")
+}
+
+func TestOneRenderOfKptUsesOneVersion(t *testing.T) {
+	needKpt(t)
+	for _, how := range []string{"under shim", "installed"} {
+		t.Run(how, func(t *testing.T) {
+			u := parallelUser(t)
+			render := []string{plugin, "shim", "--"}
+			if how == "installed" {
+				u.fn("shim", "--install", "tools").ok()
+				render = []string{"env", "PATH=" + u.dir + "/tools:" + os.Getenv("PATH")}
+			}
+			render = append(render, "kpt", "fn", "render", "pkg", "--allow-exec")
+			dev, _ := u.pushProbe("fn:dev", edition("1"))
+			step := "{image: '" + dev + "', configMap: {env: EDITION}}"
+			u.write("pkg/Kptfile", kptfile("mutators: ["+step+", {exec: sh "+u.dir+"/gate}, "+step+"]"))
+			u.write("gate", "cd "+u.dir+"; touch reached; timeout 120 sh -c 'until [ -e open ]; do sleep 0.1; done'; cat")
+
+			job := u.start(render...)
+			u.await("the first step", func() bool {
+				_, err := os.Stat(u.dir + "/reached")
+				return err == nil
+			})
+			u.pushProbe("fn:dev", edition("2"))
+			equal(u, u.fn("eval", "pkg", "-i", dev, "--", "env=EDITION").said("env"), "2")
+			u.write("open", "")
+			editions := regexp.MustCompile(`env=\d`)
+			equal(u, editions.FindAllString(job.wait().ok().stderr, -1), []string{"env=1", "env=1"})
+			equal(u, editions.FindAllString(u.run(render...).ok().stderr, -1), []string{"env=2", "env=2"})
+		})
+	}
 }
 
 func TestAFreshPodGoesWhenThePipeCloses(t *testing.T) {

@@ -52,7 +52,7 @@ func (c *Client) attach(socket string, idle time.Duration) error {
 
 // start has commands that come at once start one process between them.
 func (c *Client) start(ctx context.Context, idle time.Duration) error {
-	if err := makeUserDir(); err != nil {
+	if _, err := MakeUserDir(); err != nil {
 		return err
 	}
 	socket := socketOf(c.key)

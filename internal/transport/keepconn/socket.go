@@ -43,11 +43,13 @@ func checkPrivate(dir string) error {
 	return nil
 }
 
-func makeUserDir() error {
-	if err := os.Mkdir(userDir(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
+// MakeUserDir returns a directory on this machine that only this user can use.
+func MakeUserDir() (string, error) {
+	dir := userDir()
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
 	}
-	return checkPrivate(userDir())
+	return dir, checkPrivate(dir)
 }
 
 // A socketFile is a socket that is listened on. Another Server may take its path over.

@@ -1,14 +1,14 @@
 package helm
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/process"
 )
 
 // A Cluster is the one that Helm was told to use. What is "" is the kubeconfig's default.
@@ -36,7 +36,7 @@ var programName = regexp.MustCompile(`^helm[-_.v0-9]*$`)
 // ClusterOfCaller returns the cluster of the Helm that has started this process, perhaps through a script.
 // Helm exports none of its flags, so this needs Linux's /proc. It returns nil if it finds no Helm.
 func ClusterOfCaller() *Cluster {
-	for pid := os.Getppid(); pid > 0; pid = parentOf(pid) {
+	for pid := os.Getppid(); pid > 0; pid = process.StatOf(pid).Parent {
 		line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 		if err != nil {
 			return nil
@@ -60,13 +60,4 @@ func ClusterOfCaller() *Cluster {
 		return cluster
 	}
 	return nil
-}
-
-// parentOf returns 0 for a process that has none, or has ended.
-func parentOf(pid int) int {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := bytes.Cut(status, []byte("\nPPid:\t"))
-	number, _, _ := bytes.Cut(rest, []byte("\n"))
-	parent, _ := strconv.Atoi(string(number))
-	return parent
 }

@@ -3,10 +3,7 @@ package steps
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"google.golang.org/grpc/credentials"
@@ -14,7 +11,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
 )
@@ -31,8 +27,8 @@ type Flags struct {
 	KeepsPods bool
 	// OnlyNamedTemplate is set by a command that wants only Specs, the same with and without a cluster.
 	OnlyNamedTemplate bool
-	// IsStandIn is set under the shim.
-	IsStandIn bool
+	// DigestDir is set for a stand-in that is one of several processes of a command.
+	DigestDir string
 
 	// Complete sets the rest.
 	names    Names
@@ -114,10 +110,7 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 	config.Connect = func() (*pool.Pool, error) { return env.Pool(options) }
 	config.HintDir = env.CacheDir()
 	config.Warn = func(warning string) { env.Console.Warn(warning) }
-	// The stand-ins that one kpt or kustomize starts make up one command.
-	if socket := os.Getenv(keepconn.SharedVariable); socket != "" && f.IsStandIn {
-		config.DigestDir = filepath.Join(filepath.Dir(socket), strconv.Itoa(os.Getppid()))
-	}
+	config.DigestDir = f.DigestDir
 	if f.names.hasMirrors && (config.Settings.WrapperImage == "" || f.Calls.UsesRunner()) {
 		env.Console.Warn("--registry-mirror does not change where the cluster looks up or pulls an image, " +
 			"only where this plugin reads one itself; to run images from another registry, use --image-rewrite")

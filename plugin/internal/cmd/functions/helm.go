@@ -64,7 +64,6 @@ func (o *postRenderOptions) readShimSettings(ctx context.Context, env *cli.Env) 
 	o.guards.add(cmd)
 	o.in.add(cmd)
 	o.display.quiet = true
-	o.functions.IsStandIn = true
 	env.Console.Quiet = true
 	return readShimSettings(cmd)
 }

@@ -18,6 +18,7 @@ import (
 type runOptions struct {
 	functions steps.Flags
 	fn        pipeline.Function
+	isStandIn bool
 }
 
 func newRun(env *cli.Env) *cobra.Command {
@@ -77,7 +78,7 @@ func (o *runOptions) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	if out.IsSilent() && evaluator.IsResourceList(input) {
-		if !o.functions.IsStandIn { // there a function may be a validator
+		if !o.isStandIn { // there a function may be a validator
 			return shim.ErrSilent
 		}
 		if out.Stdout, err = shim.OutputForSilence(input); err != nil {

@@ -126,7 +126,7 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 		return err
 	}
 
-	o := new(runOptions)
+	o := &runOptions{isStandIn: true}
 	cmd := newStandInCommand(ctx, env, &o.functions)
 	if err := readShimSettings(cmd); err != nil {
 		return err
@@ -143,7 +143,6 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	pods.PullPolicy = cmp.Or(string(request.PullPolicy), pods.PullPolicy)
 	// kpt has added its own prefix, so a short name is Docker Hub's.
 	pods.Prefix = cmp.Or(pods.Prefix, "docker.io/library")
-	o.functions.IsStandIn = true
 	if request.WantsHelp {
 		return env.RunE(&docOptions{functions: o.functions})(cmd, []string{request.Image})
 	}
@@ -157,6 +156,7 @@ func newStandInCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *c
 	env.AddFlags(cmd.Flags())
 	flags.Calls.AddSettings(cmd)
 	flags.Pods.Add(cmd)
+	flags.DigestDir = shim.DigestDir(os.Getppid())
 	return cmd
 }
 
