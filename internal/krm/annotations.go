@@ -183,8 +183,11 @@ func stripped(n, before *yaml.Node) *yaml.Node {
 		}
 	}
 	result := yamlnode.Set(n, rest, "metadata", "annotations")
-	// A kustomization needs no metadata.
 	metadata := yamlnode.Get(result, "metadata")
+	if before == nil && annotations != nil && rest == nil {
+		yamlnode.KeepComments(metadata, yamlnode.Get(n, "metadata"), "annotations")
+	}
+	// A kustomization needs no metadata.
 	hadMetadata := yamlnode.Get(before, "metadata")
 	if metadata != nil && len(metadata.Content) == 0 && len(yamlnode.Entries(hadMetadata)) == 0 {
 		return yamlnode.Set(result, hadMetadata, "metadata")

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -383,20 +382,42 @@ func TestJSONKeepsItsForm(t *testing.T) {
 	}
 }
 
-// aboveFlowItem matches the comments between a nested block and a list's item in flow style, some of which the parser drops.
-var aboveFlowItem = regexp.MustCompile(`(?m)^ *# below \d+\n( *# \w+ \d+\n|\n)* *- +(&\w+ +)?[\[{]`)
-
 func TestCommentsSurviveAPipe(t *testing.T) {
 	for seed := range uint64(200) {
 		text := (&writer{Rand: rand.New(rand.NewPCG(seed, 1))}).file()
 		list := must(krm.Wrap(must(read(create(t, files{"a.yaml": text}))).Resources, nil))
 		out := filepath.Join(t.TempDir(), "out")
 		must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
-		for line := range strings.Lines(aboveFlowItem.ReplaceAllString(text, "")) {
+		for line := range strings.Lines(text) {
 			// A list has no place for a document that is only a comment.
 			if i := strings.Index(line, "# "); i >= 0 && !strings.Contains(snapshot(out)["a.yaml"], strings.TrimSpace(line[i:])) &&
 				!strings.Contains(line, "nothing here") && !strings.HasPrefix(text, line+"---") {
 				t.Fatalf("seed %d lost %q; it travelled: %t", seed, line, bytes.Contains(list, []byte(line[i:])))
+			}
+		}
+	}
+}
+
+func TestAPipeCarriesEachComment(t *testing.T) {
+	// A resource whose annotations have an anchor travels with its aliases written out.
+	const expanded = "  annotations: &notes {k: v}\n"
+	for name, body := range map[string]string{
+		"above a flow item":    "l:\n  - a: b\n    # one\n\n    # two\n  - {} # three\n",
+		"on an alias":          expanded + "a: &x v\nl:\n# one\n- *x # two\n# three\n",
+		"on a merge key":       expanded + "a: &x {k: v}\nb:\n  # one\n  <<: *x # two\n  # three\n\n  c: d\n",
+		"on an aliased block":  expanded + "a: &x # one\n  k: v\nl:\n# two\n- *x\n- [] # three\n",
+		"by empty annotations": "# one\n  # two\n  annotations: {} # three\n",
+		"in a literal":         "a: |\n  text\n  # one\n  # two\n\n# three\nb: c\n",
+		"in a folded string":   "a: >+\n  # one\n  # two\n\n\n# three\nb: c\n",
+		"in a quoted string":   "a: \"text\n  # one\n  # two \\L\"\n# three\nb: c\n",
+	} {
+		list := must(krm.Wrap(must(read(create(t, files{"a.yaml": head + body}))).Resources, nil))
+		out := filepath.Join(t.TempDir(), "out")
+		must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
+		got := snapshot(out)["a.yaml"]
+		for _, comment := range []string{"# one", "# two", "# three"} {
+			if n := strings.Count(got, comment); n != 1 {
+				t.Errorf("%s: %q stands %d times in\n%s", name, comment, n, got)
 			}
 		}
 	}

@@ -5,39 +5,9 @@ import (
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
-
-// comments counts the pieces of a tree's comments. Libraries move comments from
-// node to node, so only the count tells a new one from one that drifted.
-type comments map[string]int
-
-func countComments(n *yaml.Node) comments {
-	counts := comments{}
-	var walk func(*yaml.Node)
-	walk = func(n *yaml.Node) {
-		for _, comment := range [...]string{n.HeadComment, n.LineComment, n.FootComment} {
-			for _, piece := range pieces(comment) {
-				counts[piece]++
-			}
-		}
-		for _, child := range n.Content {
-			walk(child)
-		}
-	}
-	walk(n)
-	return counts
-}
-
-// pieces cuts a comment at each "#", since two comments can end up on one line.
-func pieces(comment string) (all []string) {
-	for piece := range strings.FieldsFuncSeq(comment, func(c rune) bool { return c == '#' || c == '\n' }) {
-		piece = strings.TrimSpace(piece)
-		if piece != "" {
-			all = append(all, piece)
-		}
-	}
-	return all
-}
 
 func commentLines(comment string) (lines []string) {
 	for line := range strings.Lines(comment) {
@@ -56,12 +26,12 @@ func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 	}
 	// Setters put one comment on many values. Elsewhere a repeat is an alias that was written out.
 	added := func(own, theirs string, mayRepeat bool) []string {
-		known := pieces(own)
+		known := yamlnode.Pieces(own)
 		isNew := func(piece string) bool {
 			isRepeat := m.has[piece] > m.had[piece] && !slices.Contains(known, piece)
 			return m.had[piece] == 0 || (mayRepeat && isRepeat)
 		}
-		isOld := func(line string) bool { return !slices.ContainsFunc(pieces(line), isNew) }
+		isOld := func(line string) bool { return !slices.ContainsFunc(yamlnode.Pieces(line), isNew) }
 		return slices.DeleteFunc(commentLines(theirs), isOld)
 	}
 	head := added(n.HeadComment, next.HeadComment, false)
@@ -71,19 +41,12 @@ func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 		return n
 	}
 	changed := *n
-	changed.HeadComment = joinComments(n.HeadComment, strings.Join(head, "\n"))
-	changed.FootComment = joinComments(n.FootComment, strings.Join(foot, "\n"))
+	changed.HeadComment = yamlnode.JoinComments(n.HeadComment, strings.Join(head, "\n"))
+	changed.FootComment = yamlnode.JoinComments(n.FootComment, strings.Join(foot, "\n"))
 	if len(line) > 0 {
 		changed.LineComment = next.LineComment
 	}
 	return &changed
-}
-
-func joinComments(first, second string) string {
-	if first == "" || second == "" {
-		return first + second
-	}
-	return first + "\n" + second
 }
 
 // Root returns a document's value, with the document's own comments moved onto
@@ -94,9 +57,9 @@ func Root(doc *yaml.Node, text string, firstLine int) *yaml.Node {
 		reclaimComments(root, strings.Split(text, "\n"), firstLine)
 	}
 	if doc.HeadComment != "" {
-		root.HeadComment = joinComments(doc.HeadComment, root.HeadComment)
+		root.HeadComment = yamlnode.JoinComments(doc.HeadComment, root.HeadComment)
 	}
-	root.FootComment = joinComments(root.FootComment, doc.FootComment)
+	root.FootComment = yamlnode.JoinComments(root.FootComment, doc.FootComment)
 	doc.HeadComment = ""
 	doc.FootComment = ""
 	return root

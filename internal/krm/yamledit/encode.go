@@ -83,6 +83,9 @@ func textSize(n *yaml.Node) int {
 
 // encodable steers round the cases that the encoder gets wrong. It copies only what it changes.
 func encodable(n *yaml.Node, inFlow bool) *yaml.Node {
+	if n.Anchor != "" {
+		n = withCommentsInside(n)
+	}
 	fixed := *n
 	fixed.HeadComment = mask(n.HeadComment, maskOptions{})
 	fixed.LineComment = mask(n.LineComment, maskOptions{})
@@ -105,18 +108,39 @@ func encodable(n *yaml.Node, inFlow bool) *yaml.Node {
 func fixCollection(n *yaml.Node, inFlow bool) {
 	n.Content = slices.Clone(n.Content)
 	for i, child := range n.Content {
+		if n.Kind == yaml.SequenceNode {
+			child = withCommentsInside(child)
+		}
 		n.Content[i] = encodable(child, inFlow)
 		if n.Kind == yaml.MappingNode && i%2 == 1 {
 			n.Content[i-1], n.Content[i] = placeLineComment(n.Content[i-1], n.Content[i])
 		}
 	}
-	// The encoder has no place for a comment after an anchor.
-	if n.Anchor != "" && isBlock(n) && n.LineComment != "" {
-		first := *n.Content[0]
-		first.HeadComment = joinComments(n.LineComment, first.HeadComment)
-		n.LineComment = ""
-		n.Content[0] = &first
+}
+
+// withCommentsInside gives a block's line and foot comments to its first and last entries. After an anchor
+// or a dash the encoder has no place for them, and would write them into the next value.
+func withCommentsInside(n *yaml.Node) *yaml.Node {
+	if !isBlock(n) || n.LineComment+n.FootComment == "" {
+		return n
 	}
+	moved := *n
+	moved.LineComment = ""
+	moved.FootComment = ""
+	moved.Content = slices.Clone(n.Content)
+
+	first := *moved.Content[0]
+	first.HeadComment = yamlnode.JoinComments(n.LineComment, first.HeadComment)
+	moved.Content[0] = &first
+
+	end := len(moved.Content) - 1
+	if n.Kind == yaml.MappingNode {
+		end-- // the key has an entry's foot
+	}
+	last := *moved.Content[end]
+	last.FootComment = yamlnode.JoinComments(last.FootComment, n.FootComment)
+	moved.Content[end] = &last
+	return &moved
 }
 
 func fixScalar(n *yaml.Node, inFlow bool) {
@@ -178,7 +202,7 @@ func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node)
 	case value.Anchor == "":
 		key.LineComment = comment
 	default: // the anchor would be written after the comment
-		key.HeadComment = joinComments(key.HeadComment, comment)
+		key.HeadComment = yamlnode.JoinComments(key.HeadComment, comment)
 	}
 	return key, value
 }

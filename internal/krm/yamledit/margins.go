@@ -13,15 +13,15 @@ import (
 // Nothing in YAML says whose such a comment is, so a parser may give it to the other item.
 type Margins struct {
 	// above are the comments that head an item, and others are all the rest.
-	above  comments
-	others comments
+	above  yamlnode.Comments
+	others yamlnode.Comments
 }
 
 // MarginsOf takes the items that were sent.
 func MarginsOf(items []*yaml.Node) Margins {
-	m := Margins{above: comments{}, others: countComments(yamlnode.Sequence(items...))}
+	m := Margins{above: yamlnode.Comments{}, others: yamlnode.CountComments(yamlnode.Sequence(items...))}
 	for _, item := range items {
-		for _, piece := range pieces(commentsAbove(item)) {
+		for _, piece := range yamlnode.Pieces(commentsAbove(item)) {
 			m.above[piece]++
 			m.others[piece]--
 		}
@@ -33,7 +33,7 @@ func commentsAbove(item *yaml.Node) string {
 	if len(item.Content) == 0 {
 		return item.HeadComment
 	}
-	return joinComments(item.HeadComment, item.Content[0].HeadComment)
+	return yamlnode.JoinComments(item.HeadComment, item.Content[0].HeadComment)
 }
 
 // commentsBelow returns the comments after a tree's last value, with a blank line between those of different nodes.
@@ -54,9 +54,9 @@ func (m Margins) DropStrays(returned, source *yaml.Node) {
 	if len(m.others) == 0 {
 		return
 	}
-	own := comments{}
+	own := yamlnode.Comments{}
 	if source != nil {
-		own = countComments(source)
+		own = yamlnode.CountComments(source)
 	}
 	isFromAbove := func(piece string) bool { return m.others[piece] > 0 && own[piece] == 0 }
 	isFromBelow := func(piece string) bool { return m.above[piece] > 0 && own[piece] == 0 }
@@ -76,10 +76,10 @@ func dropBelow(n *yaml.Node, isStray func(piece string) bool) {
 }
 
 func withoutLines(comment string, isStray func(piece string) bool) string {
-	if !slices.ContainsFunc(pieces(comment), isStray) {
+	if !slices.ContainsFunc(yamlnode.Pieces(comment), isStray) {
 		return comment
 	}
-	hasStray := func(line string) bool { return slices.ContainsFunc(pieces(line), isStray) }
+	hasStray := func(line string) bool { return slices.ContainsFunc(yamlnode.Pieces(line), isStray) }
 	return strings.Join(slices.DeleteFunc(commentLines(comment), hasStray), "\n")
 }
 

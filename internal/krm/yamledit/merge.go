@@ -29,8 +29,8 @@ func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.
 	after = yamlnode.Expand(after)
 	m := f.newMerger(after)
 	m.known = known
-	m.had = countComments(yamlnode.Expand(before))
-	m.has = countComments(after)
+	m.had = yamlnode.CountComments(yamlnode.Expand(before))
+	m.has = yamlnode.CountComments(after)
 	merged := m.merge(before, after)
 	m.dropRepeatedComments(merged)
 	return merged
@@ -47,8 +47,8 @@ type merger struct {
 	fidelity Fidelity
 	known    Alignment
 	// had and has are the comments of the earlier and of the later tree.
-	had comments
-	has comments
+	had yamlnode.Comments
+	has yamlnode.Comments
 	// toBlock is set if the later tree is all in flow style, which says nothing of its author's wishes.
 	toBlock bool
 	// anchors maps the anchored nodes that were passed so far to what became of them.
@@ -66,10 +66,10 @@ func (m *merger) dropRepeatedComments(merged *yaml.Node) {
 	if len(m.carried) == 0 {
 		return
 	}
-	now := countComments(yamlnode.Expand(merged))
+	now := yamlnode.CountComments(yamlnode.Expand(merged))
 	isNeeded := func(piece string) bool { return now[piece] <= max(m.had[piece], m.has[piece]) }
 	for _, comment := range m.carried {
-		own := pieces(*comment)
+		own := yamlnode.Pieces(*comment)
 		if slices.ContainsFunc(own, isNeeded) {
 			continue
 		}

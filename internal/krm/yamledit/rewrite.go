@@ -60,11 +60,11 @@ func Says(text string, want *yaml.Node) bool {
 }
 
 func hasComments(text string, want *yaml.Node) bool {
-	missing := countComments(want)
+	missing := yamlnode.CountComments(want)
 	if len(missing) == 0 {
 		return true
 	}
-	for _, piece := range pieces(text) {
+	for _, piece := range yamlnode.Pieces(text) {
 		delete(missing, piece)
 	}
 	return len(missing) == 0

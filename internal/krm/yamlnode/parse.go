@@ -48,6 +48,7 @@ func (p *Parser) Parse(text string, firstLine int) ([]*yaml.Node, error) {
 		doc := new(yaml.Node)
 		err := decoder.Decode(doc)
 		if errors.Is(err, io.EOF) {
+			restoreComments(docs, text, firstLine)
 			return docs, nil
 		}
 		if err != nil {

@@ -103,7 +103,9 @@ func Text(n *yaml.Node, path ...string) string {
 // Expand returns a tree without anchors, aliases or merge keys. It shares with
 // n every part that had none, and n must come from a Parser.
 func Expand(n *yaml.Node) *yaml.Node {
-	n = Target(n)
+	if n.Kind == yaml.AliasNode {
+		return withCommentsOf(n, Expand(n.Alias))
+	}
 	content := n.Content
 	if n.Kind == yaml.MappingNode {
 		content = Entries(n)
@@ -127,6 +129,9 @@ func Expand(n *yaml.Node) *yaml.Node {
 	plain.Anchor = ""
 	if changed != nil {
 		plain.Content = changed
+	}
+	if n.Kind == yaml.MappingNode && slices.ContainsFunc(n.Content, IsMerge) {
+		KeepComments(&plain, n, "<<")
 	}
 	return &plain
 }
