@@ -7,8 +7,8 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// lineBreaks makes a line feed of all that the parser counts as the end of a line.
-var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
+// lineBreaks are what the parser counts as the end of a line, beside a line feed.
+var lineBreaks = []string{"\r\n", "\r", "\u0085", "\u2028", "\u2029"}
 
 // Comments counts the pieces of a tree's comments. Libraries move comments from
 // node to node, so only the count tells a new or a lost one from one that drifted.
@@ -56,7 +56,10 @@ func restoreComments(docs []*yaml.Node, text string, firstLine int) {
 	if !strings.Contains(text, "#") {
 		return
 	}
-	r := restorer{lines: strings.Split(lineBreaks.Replace(text), "\n"), firstLine: firstLine, kept: CountComments(docs...)}
+	for _, lineBreak := range lineBreaks {
+		text = strings.ReplaceAll(text, lineBreak, "\n")
+	}
+	r := restorer{lines: strings.Split(text, "\n"), firstLine: firstLine, kept: CountComments(docs...)}
 	for _, doc := range docs {
 		r.visit(doc)
 	}
@@ -75,13 +78,13 @@ func (r restorer) visit(n *yaml.Node) {
 	}
 	for i, child := range n.Content {
 		if i > 0 && (n.Kind == yaml.SequenceNode || i%2 == 0) {
-			child.HeadComment = JoinComments(r.droppedBetween(n.Content[i-1], child), child.HeadComment)
+			r.restoreBetween(n.Content[i-1], child)
 		}
 		r.visit(child)
 	}
 }
 
-func (r restorer) droppedBetween(previous, next *yaml.Node) string {
+func (r restorer) restoreBetween(previous, next *yaml.Node) {
 	for len(previous.Content) > 0 {
 		previous = previous.Content[len(previous.Content)-1]
 	}
@@ -99,8 +102,10 @@ func (r restorer) droppedBetween(previous, next *yaml.Node) string {
 			dropped = append(dropped, line)
 		}
 	}
-	slices.Reverse(dropped)
-	return JoinComments(dropped...)
+	if len(dropped) > 0 {
+		slices.Reverse(dropped)
+		next.HeadComment = JoinComments(append(dropped, next.HeadComment)...)
+	}
 }
 
 // match reports whether the trees have a line's comment, and then counts it off.
