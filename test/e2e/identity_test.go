@@ -67,6 +67,20 @@ func TestOneRenderOfKptUsesOneVersion(t *testing.T) {
 	}
 }
 
+func TestBothPipelinesOfAChartUseOneVersion(t *testing.T) {
+	eachHelm(t, func(u *user) {
+		dev, _ := u.pushProbe("fn:dev", edition("1"))
+		u.write("chart/pipeline/Kptfile", kptfile("mutators: [{image: '"+dev+"', configMap: {sleep: 5s}}]"))
+		u.write("policy/Kptfile", kptfile("validators: [{image: '"+dev+"', configMap: {1env: EDITION, 2exit: '1'}}]"))
+		u.fn("shim", "--install", "bin", "--helm-pipeline", "policy").ok()
+
+		job := u.start("sh", "-c", "PATH=$PWD/bin:$PATH; helm template chart")
+		u.await("the chart's step", func() bool { return len(u.pods()) > 0 })
+		u.pushProbe("fn:dev", edition("2"))
+		job.wait().fails("env=1")
+	})
+}
+
 func TestAFreshPodGoesWhenThePipeCloses(t *testing.T) {
 	u := parallelUser(t)
 	u.write("pkg/many.yaml", smallResources(3000))

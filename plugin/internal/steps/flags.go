@@ -27,7 +27,7 @@ type Flags struct {
 	KeepsPods bool
 	// OnlyNamedTemplate is set by a command that wants only Specs, the same with and without a cluster.
 	OnlyNamedTemplate bool
-	// DigestDir is set for a stand-in that is one of several processes of a command.
+	// DigestDir is set where a command has several Runtimes, as the stand-ins do.
 	DigestDir string
 
 	// Complete sets the rest.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -72,6 +73,15 @@ func (o *postRenderOptions) readShimSettings(ctx context.Context, env *cli.Env) 
 func (o *postRenderOptions) renderInTurn(ctx context.Context, env *cli.Env, ofChart string, text []byte) ([]byte, error) {
 	if err := cmp.Or(o.Complete(nil, nil), o.functions.Validate()); err != nil {
 		return nil, err
+	}
+	if ofChart != "" && o.pipeline != "" && o.functions.DigestDir == "" {
+		// Each pipeline has a Runtime of its own, and both must use one version of an image.
+		dir, err := os.MkdirTemp("", "fnrunner-digests-")
+		if err != nil {
+			return nil, fmt.Errorf("two pipelines need a temporary directory; set TMPDIR to one that can be written: %w", err)
+		}
+		defer os.RemoveAll(dir)
+		o.functions.DigestDir = dir
 	}
 	if ofChart != "" {
 		if o.functions.Calls.UsesRunner() {
