@@ -115,3 +115,22 @@ func TestHelpIsGroupedAndWrapped(t *testing.T) {
 	w.says(0, "--profile SIZE", "help", "pod-settings")
 	w.says(0, `"plugin": `, "version", "--client", "-o", "json")
 }
+
+func TestCheckEndsWithAVerdict(t *testing.T) {
+	w := enter(t, files{"p.yaml": thing("Pod", "p",
+		"  labels: {fn.kpt.dev/evaluator: 'true'}\nspec: {containers: [{name: function, image: f}]}\n")})
+	stdout, _ := w.run(0, "check", "-f", "p.yaml")
+	equal(t, strings.HasSuffix(stdout, "OK: 1 object(s) would be admitted.\n"), true)
+	for text, want := range map[string]bool{"will be filled in": true, "missing": false, "The webhook's patch": false} {
+		if strings.Contains(stdout, text) != want {
+			t.Errorf("want %q to be there: %v\n%s", text, want, stdout)
+		}
+	}
+}
+
+func TestContextsComplete(t *testing.T) {
+	w := enter(t, files{"config": "{apiVersion: v1, kind: Config, contexts: [{name: staging}, {name: production}]}"})
+	t.Setenv("KUBECONFIG", "config")
+	stdout, _ := w.run(0, "__complete", "list", "--context", "st")
+	equal(t, stdout, "staging\n:4\n")
+}

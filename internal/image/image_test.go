@@ -21,6 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 func must[T any](value T, err error) T {
@@ -218,6 +219,17 @@ func TestResolveTag(t *testing.T) {
 		"~0.4": "r.test:5/fn:v0.4.0", "<0.4": "r.test:5/fn:v0.3.9"} {
 		if got := must(ResolveTag(t.Context(), must(Parse(pinned)), tag, available)).String(); got != want {
 			t.Errorf("%q: got %s, want %s", tag, got, want)
+		}
+	}
+}
+
+func TestTheFormerCatalogGetsItsRewriteRule(t *testing.T) {
+	const rule = "--image-rewrite gcr.io/kpt-fn=" + DefaultPrefix
+	for _, status := range []int{http.StatusNotFound, http.StatusForbidden, http.StatusBadGateway} {
+		failure := &transport.Error{StatusCode: status}
+		refused(t, explain("gcr.io/kpt-fn/fn:v1", "gcr.io", failure), rule)
+		if err := explain("gcr.io/kpt-fn-other/fn:v1", "gcr.io", failure); strings.Contains(err.Error(), rule) {
+			t.Errorf("another project's image got %v", err)
 		}
 	}
 }

@@ -1,14 +1,19 @@
 package e2e
 
 import (
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // developer has the stock role edit, in a namespace that enforces Pod Security's restricted level.
@@ -75,4 +80,28 @@ func testWithoutWebhook(t *testing.T) {
 		limited.fn("doctor").fails("pods/attach", "--clusterrole edit")
 		equal(u, len(u.pods()), 1)
 	})
+}
+
+func TestAnUploadMustMatchItsChecksum(t *testing.T) {
+	u := parallelUser(t)
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "p"},
+		Spec: corev1.PodSpec{
+			RestartPolicy: corev1.RestartPolicyNever,
+			Volumes:       []corev1.Volume{{Name: "tools"}},
+			InitContainers: []corev1.Container{{
+				Name:         templating.CopyContainer,
+				Image:        podspec.UploadImage,
+				VolumeMounts: []corev1.VolumeMount{{Name: "tools", MountPath: "/wrapper-server-tools"}},
+			}},
+			Containers: []corev1.Container{{Name: "function", Image: probeImage}},
+		},
+	}
+	podspec.AwaitUpload(pod, map[string][]byte{runtime.GOARCH: []byte("right"), "other": []byte("wrong")})
+	_, err := client.CoreV1().Pods(u.ns).Create(u.Context(), pod, metav1.CreateOptions{})
+	u.must(err)
+	u.await("the init container", func() bool { return podstate.IsCopying(u.pod("p")) })
+	u.piping("\nwrong").tryKubectl("attach", "-i", "p", "-c", templating.CopyContainer)
+	u.await("the pod's failure", func() bool { return u.pod("p").Status.Phase == corev1.PodFailed })
+	contains(u, u.pod("p").Status.InitContainerStatuses[0].State.Terminated.Message, "does not match its checksum")
 }

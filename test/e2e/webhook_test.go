@@ -241,6 +241,12 @@ func TestWebhookHasLeastRights(t *testing.T) {
 	equal(u, can("get secrets/fnrunner-webhook "+system), "yes\n")
 }
 
+func TestTheWebhooksServiceHasItsMetrics(t *testing.T) {
+	const metrics = "/api/v1/namespaces/fnrunner-system/services/fnrunner-webhook:metrics/proxy/metrics"
+	u := parallelUser(t)
+	contains(u, u.kubectl("get", "--raw", metrics), "# TYPE fnrunner_")
+}
+
 func TestInstallOptions(t *testing.T) {
 	u := newUser(t)
 	other := newUser(t)
