@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 // A plainRegistry has no TLS, asks for a password, and notes whether it heard one.
@@ -37,17 +36,6 @@ func TestALoginCrossesPlainHTTPOnlyWhereItMay(t *testing.T) {
 		_, err = resolver.Resolve(t.Context(), Request{Image: ref, Credentials: []Credential{login}})
 		if registry.heardLogin != isAllowed || strings.Contains(err.Error(), "--plain-http") == isAllowed {
 			t.Errorf("%s heard a login: %t; %v", host, registry.heardLogin, err)
-		}
-	}
-}
-
-func TestWhichStepsMayFillTmp(t *testing.T) {
-	for step, want := range map[string]bool{
-		"COPY keys /tmp/sops/age/ # buildkit": true, "RUN cd /tmp && make": true, "ADD a tmp": true,
-		"COPY fn /usr/local/bin/function": false, "RUN mktmpl a.tmp /tmpl": false,
-	} {
-		if got := usesTmp(&v1.ConfigFile{History: []v1.History{{CreatedBy: step}}}); got != want {
-			t.Errorf("%q: got %t", step, got)
 		}
 	}
 }

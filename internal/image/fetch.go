@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,13 +82,6 @@ func fetch(ctx context.Context, puller *remote.Puller, ref name.Digest, req Requ
 	slices.Sort(config.Architectures)
 	config.Architectures = slices.Compact(config.Architectures)
 	return config, nil
-}
-
-var tmpInStep = regexp.MustCompile(`(^|[^\w.-])tmp\b`)
-
-func usesTmp(file *v1.ConfigFile) bool {
-	namesTmp := func(step v1.History) bool { return tmpInStep.MatchString(step.CreatedBy) }
-	return slices.ContainsFunc(file.History, namesTmp) || tmpInStep.MatchString(file.Config.WorkingDir)
 }
 
 func mayBeRoot(file *v1.ConfigFile) bool {

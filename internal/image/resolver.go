@@ -32,7 +32,7 @@ type Config struct {
 	Architectures []string
 	// NonRoot is set if every platform's USER is a number other than 0, as runAsNonRoot requires.
 	NonRoot bool
-	// UsesTmp is set if the steps that built the image name /tmp, and so may have left files there.
+	// UsesTmp is false only if the image's history shows that the image has no files in /tmp.
 	UsesTmp bool
 	// Warning is set if this is an earlier answer, because the registry is rate limiting.
 	Warning string
