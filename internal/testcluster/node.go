@@ -2,9 +2,9 @@ package testcluster
 
 import (
 	"context"
-	"io"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -26,39 +26,47 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A Node is the scheduler and the kubelet of one namespace, and a pool.Router. A function's
-// argv runs on this machine, in Dir, with its pod's name in POD. A pod with a nodeName is left alone.
+// A Node simulates the scheduler and the kubelet of one namespace. It runs a function's argv on this machine,
+// in Dir, with the pod's name in the variable POD. It ignores a pod that was created with a nodeName.
+//
+// A test can reach its pods through the API server's port-forward, or directly with the Node as a pool.Router.
 type Node struct {
 	Client    kubernetes.Interface
 	Namespace string
-	Dir       string
+	// Name is that of the Node object.
+	Name string
+	Dir  string
 
 	t    *testing.T
 	work sync.WaitGroup
 
 	mu      sync.Mutex
 	running map[types.UID]*container
+	// programs maps a program of an image to the shell script that runs in its place.
+	programs map[string]string
 }
 
-// A container is one pod's wrapper.
-type container struct {
-	listener *podListener
-	// terminate is SIGTERM.
-	terminate context.CancelFunc
-}
-
-// kill is SIGKILL, as far as a caller can tell.
-func (c *container) kill() {
-	_ = c.listener.Close()
-	c.listener.breakConnections()
-	c.terminate()
-}
-
-// NewNode returns the Node of a new namespace. It ends with the test.
+// NewNode returns the Node of a new namespace. It stops when the test ends.
 func NewNode(t *testing.T) *Node {
 	t.Helper()
-	client, namespace := Namespace(t)
-	n := &Node{Client: client, Namespace: namespace, Dir: t.TempDir(), t: t, running: map[types.UID]*container{}}
+	_, namespace := Namespace(t)
+	return NodeFor(t, namespace)
+}
+
+// NodeFor returns a Node for a namespace, which need not exist yet. It stops when the test ends.
+func NodeFor(t *testing.T, namespace string) *Node {
+	t.Helper()
+	client := Client(t)
+	n := &Node{
+		Client:    client,
+		Namespace: namespace,
+		Name:      "node-" + namespace,
+		Dir:       t.TempDir(),
+		t:         t,
+		running:   map[types.UID]*container{},
+		programs:  map[string]string{"/bin/busybox": `exec "$@"`},
+	}
+	n.register()
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace))
 	_, err := factory.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { n.onCreated(object.(*corev1.Pod)) },
@@ -80,10 +88,34 @@ func NewNode(t *testing.T) *Node {
 	return n
 }
 
-// Pods returns the namespace's client.
+// register starts the kubelet's server, and creates the Node object that tells the API server where it is.
+func (n *Node) register() {
+	kubelet := n.serveKubelet()
+	n.t.Cleanup(kubelet.Close)
+	node := new(corev1.Node)
+	node.Name = n.Name
+	node.Labels = map[string]string{corev1.LabelOSStable: "linux", corev1.LabelArchStable: runtime.GOARCH}
+	node.Status.NodeInfo.Architecture = runtime.GOARCH
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}}
+	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(kubelet.Listener.Addr().(*net.TCPAddr).Port)
+	nodes := n.Client.CoreV1().Nodes()
+	if _, err := nodes.Create(n.t.Context(), node, metav1.CreateOptions{}); err != nil {
+		n.t.Fatal(err)
+	}
+	n.t.Cleanup(func() { _ = nodes.Delete(context.Background(), n.Name, metav1.DeleteOptions{}) })
+}
+
+// Substitute runs a shell script in place of a program that only an image has. The script gets the program's arguments.
+func (n *Node) Substitute(program, script string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.programs[program] = script
+}
+
+// Pods returns a client for the namespace's pods.
 func (n *Node) Pods() corev1client.PodInterface { return n.Client.CoreV1().Pods(n.Namespace) }
 
-// List returns the namespace's pods, by name.
+// List returns the namespace's pods, sorted by name.
 func (n *Node) List() []corev1.Pod {
 	list, err := n.Pods().List(context.Background(), metav1.ListOptions{})
 	if err != nil {
@@ -128,18 +160,26 @@ func (n *Node) container(pod *corev1.Pod) *container {
 	return n.running[pod.UID]
 }
 
+func (n *Node) containerNamed(pod string) *container {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, c := range n.running {
+		if c.pod.Name == pod {
+			return c
+		}
+	}
+	return nil
+}
+
 func (n *Node) onCreated(pod *corev1.Pod) {
 	if pod.Spec.NodeName != "" {
 		return
 	}
-	ctx, terminate := context.WithCancel(context.Background())
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	ctx, c, err := newContainer(n.t, pod)
 	if err != nil {
-		terminate()
 		n.t.Error(err)
 		return
 	}
-	c := &container{listener: &podListener{Listener: listener}, terminate: terminate}
 	n.mu.Lock()
 	n.running[pod.UID] = c
 	n.mu.Unlock()
@@ -160,23 +200,26 @@ func (n *Node) onRemoved(object any) {
 	if c := n.container(pod); c != nil {
 		c.kill()
 	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.running, pod.UID)
 }
 
-// run takes a pod through its life. A request fails only for a pod that has gone, or a test that has ended.
+// run binds a pod, runs it and reports its status. It ignores the errors of its requests,
+// which fail only when the pod has gone or the test has ended.
 func (n *Node) run(ctx context.Context, pod *corev1.Pod, c *container) {
 	binding := &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID},
-		Target:     corev1.ObjectReference{Kind: "Node", Name: "node"},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: n.Name},
 	}
 	_ = n.Pods().Bind(n.t.Context(), binding, metav1.CreateOptions{})
+	n.awaitUpload(ctx, c)
 	n.report(pod, corev1.PodRunning, corev1.ContainerState{Running: new(corev1.ContainerStateRunning)})
-
-	args := []string{"--", "sh", "-c", `cd "$0" && exec "$@"`, n.Dir}
-	_, argv := templating.Argv(pod)
-	for _, word := range argv {
-		args = append(args, expansion.Unescape(word))
+	if templating.Function(pod) == nil { // The pod is no evaluator, so it only has to exist.
+		<-ctx.Done()
+	} else {
+		_ = wrapper.Serve(ctx, c.listener, &c.log, n.wrapperArgs(pod), environ(pod)) // Only a killed listener gives an error.
 	}
-	_ = wrapper.Serve(ctx, c.listener, io.Discard, args, environ(pod)) // its error is that of a killed listener
 
 	if ctx.Err() == nil {
 		n.report(pod, corev1.PodSucceeded, corev1.ContainerState{Terminated: new(corev1.ContainerStateTerminated)})
@@ -187,6 +230,37 @@ func (n *Node) run(ctx context.Context, pod *corev1.Pod, c *container) {
 	_ = n.Pods().Delete(n.t.Context(), pod.Name, *options)
 }
 
+// awaitUpload keeps a pod in its first init container, if that reads stdin, until the wrapper has been uploaded.
+func (n *Node) awaitUpload(ctx context.Context, c *container) {
+	initContainers := c.pod.Spec.InitContainers
+	if len(initContainers) == 0 || !initContainers[0].Stdin {
+		return
+	}
+	n.SetStatus(c.pod, func(status *corev1.PodStatus) {
+		running := corev1.ContainerState{Running: new(corev1.ContainerStateRunning)}
+		status.InitContainerStatuses = []corev1.ContainerStatus{{Name: initContainers[0].Name, State: running}}
+	})
+	select {
+	case <-c.uploaded:
+	case <-ctx.Done():
+	}
+}
+
+// wrapperArgs returns the arguments that make a wrapper run the pod's function in Dir.
+func (n *Node) wrapperArgs(pod *corev1.Pod) []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	args := []string{"--", "sh", "-c", `cd "$0" && exec "$@"`, n.Dir}
+	_, argv := templating.Argv(pod)
+	if len(argv) > 0 && n.programs[argv[0]] != "" {
+		args = append(args, "sh", "-c", n.programs[argv[0]])
+	}
+	for _, word := range argv {
+		args = append(args, expansion.Unescape(word))
+	}
+	return args
+}
+
 func (n *Node) report(pod *corev1.Pod, phase corev1.PodPhase, state corev1.ContainerState) {
 	ready := corev1.ConditionFalse
 	if phase == corev1.PodRunning {
@@ -194,6 +268,9 @@ func (n *Node) report(pod *corev1.Pod, phase corev1.PodPhase, state corev1.Conta
 	}
 	n.SetStatus(pod, func(status *corev1.PodStatus) {
 		status.Phase = phase
+		status.PodIP = "127.0.0.1"
+		status.PodIPs = []corev1.PodIP{{IP: status.PodIP}}
+		status.InitContainerStatuses = nil
 		status.ContainerStatuses = []corev1.ContainerStatus{{Name: templating.FunctionContainer, State: state}}
 		status.Conditions = []corev1.PodCondition{
 			{Type: corev1.PodInitialized, Status: corev1.ConditionTrue},
@@ -202,7 +279,8 @@ func (n *Node) report(pod *corev1.Pod, phase corev1.PodPhase, state corev1.Conta
 	})
 }
 
-// environ leaves out the settings that need a container. Above all, the wrapper must not empty this machine's /tmp.
+// environ returns the wrapper's environment, without the settings that need a container.
+// Above all, the wrapper must not empty this machine's /tmp.
 func environ(pod *corev1.Pod) []string {
 	env := []string{"PATH=" + os.Getenv("PATH"), "POD=" + pod.Name, evaluator.EnvPodUID + "=" + string(pod.UID)}
 	harmless := []string{evaluator.EnvIdleTimeout, evaluator.EnvConcurrency, evaluator.EnvToken}

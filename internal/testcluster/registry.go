@@ -21,14 +21,14 @@ type Registry struct {
 	t *testing.T
 }
 
-// NewRegistry returns an empty one. It ends with the test.
+// NewRegistry returns an empty registry on loopback. It stops when the test ends.
 func NewRegistry(t *testing.T) Registry {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	t.Cleanup(server.Close)
 	return Registry{Server: server, t: t}
 }
 
-// Prefix is the repository below which the functions are.
+// Prefix returns the repository that the functions are pushed below.
 func (r Registry) Prefix() string { return r.Listener.Addr().String() + "/fn" }
 
 // Push adds a function, or moves its tag.
