@@ -6,7 +6,6 @@
 package evaluator
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"time"
@@ -56,16 +55,4 @@ func (c Call) Limit() time.Duration {
 		return DefaultTimeout
 	}
 	return c.Timeout
-}
-
-// An Outcome is all that a function left behind when it exited.
-type Outcome struct {
-	Stdout, Stderr []byte
-	ExitCode       int
-	OutOfMemory    bool
-}
-
-// IsSilent reports whether the function succeeded and wrote nothing, as a validator may.
-func (o Outcome) IsSilent() bool {
-	return o.ExitCode == 0 && !o.OutOfMemory && len(bytes.TrimSpace(o.Stdout)) == 0
 }

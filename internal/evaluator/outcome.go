@@ -1,28 +1,34 @@
 package evaluator
 
 import (
-	"io"
-
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // ErrOutOfMemory describes an Outcome with OutOfMemory set.
 var ErrOutOfMemory = problem.New(problem.OutOfMemory, "the function ran out of memory")
 
-// asError returns an error unless the outcome is a success: exit code 0 and a
-// ResourceList. It serves Porch's protocol, where a reply means success, and
-// so starts its messages with the words that Porch's users search for.
-func (o Outcome) asError(image string, input []byte) error {
+// An Outcome is the output and the exit code of a function that ran to its end.
+type Outcome struct {
+	Stdout, Stderr []byte
+	ExitCode       int
+	OutOfMemory    bool
+}
+
+// IsSilent reports whether the function succeeded and wrote no data, which only a validator may do.
+func (o Outcome) IsSilent() bool {
+	return o.ExitCode == 0 && !o.OutOfMemory && !HasData(o.Stdout)
+}
+
+// asError returns an error unless the function exited with 0 and wrote a ResourceList. It serves Porch's
+// protocol, so its messages start with Porch's own words. They never quote stdout, which may hold a secret.
+func (o Outcome) asError(image string) error {
 	var text strings.Builder
 	switch {
 	case o.OutOfMemory:
@@ -30,14 +36,10 @@ func (o Outcome) asError(image string, input []byte) error {
 			image, ErrOutOfMemory)
 	case o.ExitCode != 0:
 		fmt.Fprintf(&text, "failed to evaluate function %q: exit code %d", image, o.ExitCode)
-	case len(bytes.TrimSpace(o.Stdout)) == 0:
+	case o.IsSilent():
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is empty", image)
-	case !IsResourceList(o.Stdout) && plaintext.MayHoldSecret(input, o.Stdout):
-		fmt.Fprintf(&text, "failed to parse the output of function %q: it is not a ResourceList, "+
-			"and is not shown since it may hold a Secret", image)
 	case !IsResourceList(o.Stdout):
-		fmt.Fprintf(&text, "failed to parse the output of function %q: it is not a ResourceList: %q",
-			image, Clip(o.Stdout, 200))
+		fmt.Fprintf(&text, "failed to parse the output of function %q: it is not a ResourceList", image)
 	default:
 		err := checkSyntax(o.Stdout)
 		if err == nil {
@@ -52,87 +54,41 @@ func (o Outcome) asError(image string, input []byte) error {
 	return &Error{Kind: Failed, Err: errors.New(text.String()), Outcome: o, silent: o.IsSilent()}
 }
 
-var (
-	blockKind = regexp.MustCompile(`^["']?kind["']?:\s+["']?ResourceList["']?\s*(#.*)?\s*$`)
-	flowKind  = regexp.MustCompile(`["']?kind["']?\s*:\s*["']?ResourceList\b`)
-)
+// maxResultLine keeps one long message from taking the room of all the others.
+const maxResultLine = 2 << 10
 
-// IsResourceList looks only at the top level: parsing YAML would cost more
-// than most functions do.
-func IsResourceList(out []byte) bool {
-	if isFlow(out) {
-		return bytes.HasSuffix(bytes.TrimSpace(out), []byte("}")) && flowKind.Match(out)
+func resultsLeftOut(count int) string {
+	return fmt.Sprintf("%d more results were left out, past the limit of %d KiB", count, maxResults>>10)
+}
+
+// resultLines returns the results for a status message, each on a new line, as many as fit.
+func resultLines(out []byte) string {
+	var text strings.Builder
+	entries := resultsIn(out)
+	for i, entry := range entries {
+		line := string(Clip([]byte(parseResult(entry).String()), maxResultLine))
+		line = strings.Join(strings.Fields(line), " ")
+		if text.Len()+len(line) > maxResults {
+			return text.String() + "\n" + resultsLeftOut(len(entries)-i)
+		}
+		text.WriteString("\n" + line)
 	}
-	return blockKind.Match(bytes.TrimLeft(topLevel(out, "kind"), " "))
+	return text.String()
 }
 
-func isFlow(out []byte) bool {
-	return bytes.HasPrefix(bytes.TrimLeft(out, "\ufeff- \t\r\n"), []byte("{"))
-}
-
-// maxChecked bounds the output that is parsed only to be checked, which for a larger one would cost more than most functions.
-const maxChecked = 256 << 10
-
-// checkSyntax names a fault here, where the caller would fail later without naming the function.
-func checkSyntax(out []byte) error {
-	if len(out) > maxChecked || json.Valid(out) {
+// resultsDetail returns a ResourceList for a status's details, with as many of the results as fit, or nil.
+func resultsDetail(out []byte) []byte {
+	entries := resultsIn(out)
+	if len(entries) == 0 {
 		return nil
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(out))
-	for lists := 0; ; {
-		var doc yaml.Node
-		err := decoder.Decode(&doc)
-		if errors.Is(err, io.EOF) {
-			return nil
+	list := []byte("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nresults:\n")
+	for i, entry := range entries {
+		item, err := yaml.Marshal([]*yaml.Node{entry})
+		if err != nil || len(list)+len(item) > maxResults {
+			return fmt.Appendf(list, "- {severity: warning, message: %q}\n", resultsLeftOut(len(entries)-i))
 		}
-		// The library quotes the alias, which may be a password that begins with *.
-		if err != nil && strings.Contains(err.Error(), "unknown anchor") {
-			return errors.New("an alias refers to no anchor")
-		}
-		if err != nil {
-			return err
-		}
-		if doc.Content[0].ShortTag() != "!!null" {
-			lists++
-		}
-		if lists > 1 {
-			return fmt.Errorf("a second document begins on line %d, where one ResourceList was due", doc.Line)
-		}
+		list = append(list, item...)
 	}
-}
-
-// marginOf returns the indentation of the first line with data.
-func marginOf(doc []byte) []byte {
-	for line := range bytes.Lines(doc) {
-		data := bytes.TrimSpace(line)
-		if len(data) > 0 && data[0] != '#' && data[0] != '%' && !bytes.HasPrefix(line, []byte("---")) {
-			return line[:len(line)-len(bytes.TrimLeft(line, " "))]
-		}
-	}
-	return nil
-}
-
-// topLevel returns the lines of one entry of a block mapping, which may be indented as a whole.
-func topLevel(doc []byte, key string) []byte {
-	doc = bytes.TrimPrefix(doc, []byte("\ufeff"))
-	margin := marginOf(doc)
-	start := -1
-	at := 0
-	for whole := range bytes.Lines(doc) {
-		line := bytes.TrimPrefix(whole, margin)
-		continuesEntry := len(line) == 0 || strings.ContainsRune(" \t\r\n", rune(line[0])) || bytes.HasPrefix(line, []byte("- "))
-		if !continuesEntry {
-			if start >= 0 {
-				return doc[start:at]
-			}
-			if name, _, _ := bytes.Cut(line, []byte(":")); string(bytes.Trim(name, `"'`)) == key {
-				start = at
-			}
-		}
-		at += len(whole)
-	}
-	if start < 0 {
-		return nil
-	}
-	return doc[start:]
+	return list
 }

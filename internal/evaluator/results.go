@@ -1,100 +1,197 @@
 package evaluator
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// maxResultLine keeps one long message from taking the room of all the others.
-const maxResultLine = 2 << 10
+// A Result is one entry of a ResourceList's results: a message from the function, with what it is about.
+type Result struct {
+	Message     string            `json:"message,omitempty"`
+	Severity    string            `json:"severity,omitempty"`
+	ResourceRef ResourceRef       `json:"resourceRef,omitzero"`
+	Field       Field             `json:"field,omitzero"`
+	File        FileRef           `json:"file,omitzero"`
+	Tags        map[string]string `json:"tags,omitempty"`
+}
 
-// resultsOf returns the results of a function's output, without parsing its items if it can help it.
-func resultsOf(out []byte) []*yaml.Node {
-	text := topLevel(out, "results")
-	if isFlow(out) {
-		text = out
+// A ResourceRef names the resource that a Result is about.
+type ResourceRef struct {
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind,omitempty"`
+	Name       string `json:"name,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
+}
+
+// A Field names the field that a Result is about.
+type Field struct {
+	Path          string `json:"path,omitempty"`
+	CurrentValue  string `json:"currentValue,omitempty"`
+	ProposedValue string `json:"proposedValue,omitempty"`
+}
+
+// A FileRef names the file that a Result is about, and the position of a resource in it.
+type FileRef struct {
+	Path  string `json:"path,omitempty"`
+	Index int    `json:"index,omitempty"`
+}
+
+// IsFinding reports whether the result is a warning or an error. A result with no severity
+// is information, because catalog functions such as apply-setters list their changes that way.
+func (r Result) IsFinding() bool { return !r.hasSeverity("", "info") }
+
+// IsError reports whether the result has the severity error, or one that is unknown, such as critical.
+// It counts "warn" as a warning, since that is how kpt's TypeScript SDK spells it.
+func (r Result) IsError() bool { return !r.hasSeverity("", "info", "warning", "warn") }
+
+func (r Result) hasSeverity(names ...string) bool {
+	return slices.Contains(names, strings.ToLower(r.Severity))
+}
+
+// String returns the line that kpt and Porch print for the result.
+func (r Result) String() string {
+	severity := "[" + cmp.Or(r.Severity, "info") + "]"
+	if r.subject() == "" {
+		return severity + ": " + r.Summary()
 	}
-	var fromJSON struct{ Results json.RawMessage }
-	var compact bytes.Buffer
-	if json.Unmarshal(text, &fromJSON) == nil && json.Compact(&compact, fromJSON.Results) == nil {
-		text = append([]byte("results: "), compact.Bytes()...)
+	return severity + " " + r.Summary()
+}
+
+// Summary returns the result on one line, without its severity.
+func (r Result) Summary() string {
+	message := strings.ReplaceAll(strings.TrimSpace(r.Message), "\n", " ")
+	if subject := r.subject(); subject != "" {
+		return subject + ": " + message
 	}
-	var list struct{ Results yaml.Node }
-	if yaml.Unmarshal(text, &list) != nil {
+	return message
+}
+
+// subject returns the resource and the field that the result is about, or "".
+func (r Result) subject() string {
+	ref := r.ResourceRef
+	parts := []string{ref.APIVersion, ref.Kind, ref.Namespace, ref.Name}
+	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
+	return strings.Join(strings.Fields(strings.Join(parts, "/")+" "+r.Field.Path), " ")
+}
+
+// ParseResults reads the value of a ResourceList's results field, which may be nil. It also accepts the shape of
+// older SDKs, which group results as {name, items}. An entry that is not a mapping becomes the message of a result.
+func ParseResults(list *yaml.Node) []Result {
+	var results []Result
+	for _, entry := range resultEntries(list) {
+		results = append(results, parseResult(entry))
+	}
+	return results
+}
+
+// resultEntries returns one node for each result, with lists and groups flattened.
+func resultEntries(n *yaml.Node) []*yaml.Node {
+	n = followAlias(n)
+	if isNull(n) {
 		return nil
 	}
-	// The older shape has them under a name.
-	var named struct{ Items yaml.Node }
-	if list.Results.Kind == yaml.MappingNode && list.Results.Decode(&named) == nil {
-		list.Results = named.Items
+	if n.Kind == yaml.SequenceNode {
+		var entries []*yaml.Node
+		for _, item := range n.Content {
+			entries = append(entries, resultEntries(item)...)
+		}
+		return entries
 	}
-	if list.Results.Kind != yaml.SequenceNode {
+	items := lookup(n, "items")
+	isGroup := items != nil || lookup(n, "name") != nil || len(n.Content) == 0
+	isResult := lookup(n, "message") != nil || lookup(n, "severity") != nil
+	if n.Kind == yaml.MappingNode && isGroup && !isResult {
+		return resultEntries(items)
+	}
+	return append([]*yaml.Node{n}, resultEntries(items)...)
+}
+
+func parseResult(n *yaml.Node) Result {
+	if n.Kind != yaml.MappingNode {
+		return Result{Message: textOf(n)}
+	}
+	get := func(keys ...string) string { return textOf(lookup(n, keys...)) }
+	r := Result{
+		Message:  get("message"),
+		Severity: get("severity"),
+		ResourceRef: ResourceRef{
+			APIVersion: get("resourceRef", "apiVersion"),
+			Kind:       get("resourceRef", "kind"),
+			Name:       cmp.Or(get("resourceRef", "name"), get("resourceRef", "metadata", "name")),
+			Namespace:  cmp.Or(get("resourceRef", "namespace"), get("resourceRef", "metadata", "namespace")),
+		},
+		Field: Field{
+			Path:          get("field", "path"),
+			CurrentValue:  get("field", "currentValue"),
+			ProposedValue: cmp.Or(get("field", "proposedValue"), get("field", "suggestedValue")),
+		},
+		File: FileRef{Path: get("file", "path")},
+	}
+	r.File.Index, _ = strconv.Atoi(get("file", "index"))
+	if tags := lookup(n, "tags"); tags != nil && tags.Kind == yaml.MappingNode {
+		r.Tags = map[string]string{}
+		for pair := range slices.Chunk(tags.Content, 2) {
+			r.Tags[pair[0].Value] = textOf(followAlias(pair[1]))
+		}
+	}
+	return r
+}
+
+// lookup returns the value at a path of keys, or nil. It follows aliases and merge keys.
+// The wrapper uses this package, so it cannot use yamlnode, which imports kyaml.
+func lookup(n *yaml.Node, keys ...string) *yaml.Node {
+	n = followAlias(n)
+	if len(keys) == 0 || n == nil {
+		return n
+	}
+	if n.Kind != yaml.MappingNode {
 		return nil
 	}
-	return list.Results.Content
-}
-
-// resultLine is the line that kpt and Porch print.
-func resultLine(node *yaml.Node) string {
-	var result struct {
-		Message     string
-		Severity    string
-		ResourceRef struct {
-			APIVersion string `yaml:"apiVersion"`
-			Kind       string
-			Namespace  string
-			Name       string
-		} `yaml:"resourceRef"`
-		Field struct{ Path string }
+	var merged []*yaml.Node
+	for pair := range slices.Chunk(n.Content, 2) {
+		value := followAlias(pair[1])
+		switch {
+		case followAlias(pair[0]).Value == keys[0]:
+			return lookup(value, keys[1:]...)
+		case pair[0].Value == "<<" && value.Kind == yaml.SequenceNode:
+			merged = append(merged, value.Content...)
+		case pair[0].Value == "<<":
+			merged = append(merged, value)
+		}
 	}
-	if node.Decode(&result) != nil && result.Message == "" {
-		text, _ := yaml.Marshal(node) // it was just parsed
-		result.Message = string(text)
+	for _, source := range merged {
+		if value := lookup(source, keys...); value != nil {
+			return value
+		}
 	}
-	ref := result.ResourceRef
-	parts := slices.DeleteFunc([]string{ref.APIVersion, ref.Kind, ref.Namespace, ref.Name}, func(p string) bool { return p == "" })
-	about := strings.TrimSpace(fmt.Sprintf("[%s] %s", cmp.Or(result.Severity, "info"), strings.Join(parts, "/")))
-	line := strings.TrimSpace(about+" "+result.Field.Path) + ": " + result.Message
-	return strings.Join(strings.Fields(string(Clip([]byte(line), maxResultLine))), " ")
+	return nil
 }
 
-func leftOut(count int) string {
-	return fmt.Sprintf("%d more results were left out, past the limit of %d KiB", count, maxResults>>10)
+func followAlias(n *yaml.Node) *yaml.Node {
+	if n != nil && n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
 }
 
-// resultLines returns a line for each result, each after a line break. Past the limit it leaves out whole lines.
-func resultLines(out []byte) string {
+func isNull(n *yaml.Node) bool { return n == nil || n.ShortTag() == "!!null" }
+
+// textOf returns a scalar's value, or any other node as YAML.
+func textOf(n *yaml.Node) string {
+	if isNull(n) {
+		return ""
+	}
+	if n.Kind == yaml.ScalarNode {
+		return n.Value
+	}
 	var text strings.Builder
-	results := resultsOf(out)
-	for i, result := range results {
-		line := resultLine(result)
-		if text.Len()+len(line) > maxResults {
-			return text.String() + "\n" + leftOut(len(results)-i)
-		}
-		text.WriteString("\n" + line)
-	}
-	return text.String()
-}
-
-// resultsDetail returns a ResourceList with as many of the results as fit, or nil.
-func resultsDetail(out []byte) []byte {
-	results := resultsOf(out)
-	if len(results) == 0 {
-		return nil
-	}
-	list := []byte("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nresults:\n")
-	for i, result := range results {
-		item, err := yaml.Marshal([]*yaml.Node{result})
-		if err != nil || len(list)+len(item) > maxResults {
-			return fmt.Appendf(list, "- {severity: warning, message: %q}\n", leftOut(len(results)-i))
-		}
-		list = append(list, item...)
-	}
-	return list
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	_ = encoder.Encode(n) // a node that was parsed can be encoded
+	return strings.TrimSpace(text.String())
 }

@@ -39,8 +39,8 @@ func CallOf(ctx context.Context, req *porchpb.EvaluateFunctionRequest) Call {
 }
 
 // Reply returns the outcome of a call in Porch's protocol, where anything but success is an error.
-func (o Outcome) Reply(image string, input []byte, limit int) (*porchpb.EvaluateFunctionResponse, error) {
-	if err := o.asError(image, input); err != nil {
+func (o Outcome) Reply(image string, _ []byte, limit int) (*porchpb.EvaluateFunctionResponse, error) {
+	if err := o.asError(image); err != nil {
 		return nil, err
 	}
 	if err := CheckSize("function's output", len(o.Stdout), limit); err != nil {

@@ -3,85 +3,71 @@ package krm
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"regexp"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 )
 
 // A Reply is a function's output, parsed.
 type Reply struct {
 	Results []Result
 	stream  *stream
-	// quotable is set if a message may show lines of the output.
-	quotable bool
 }
 
-// ParseReply fails for anything but a ResourceList, or bare resources. The input is what the function was sent.
-func ParseReply(input, stdout []byte) (*Reply, error) {
-	reply := &Reply{quotable: !plaintext.MayHoldSecret(input, stdout)}
-	output := string(stdout)
-	if strings.TrimSpace(output) == "" {
-		return nil, errors.New("the function wrote nothing, where a ResourceList was due")
+// ParseReply parses a function's output, which must be one ResourceList, or bare resources.
+//
+// Its errors give a line number, and never quote the output. A function can copy a secret there from its input,
+// its environment, a mount or the network, and no caller knows everything that a pod or a process was given.
+func ParseReply(_, stdout []byte) (*Reply, error) {
+	if !evaluator.HasData(stdout) {
+		return nil, errors.New("the function wrote nothing (or only comments and nulls), but it must write a ResourceList")
 	}
-	s, err := parseStream(output, maxListNodes)
+	s, err := parseStream(string(stdout), maxListNodes)
 	if err != nil {
-		return nil, reply.outputError(output, err)
+		return nil, outputError(err)
 	}
-	reply.stream = s
 	if s.envelope != nil {
-		reply.Results = ParseResults(yamlnode.Get(s.envelope, "results"))
-		return reply, nil
+		return &Reply{stream: s, Results: ParseResults(yamlnode.Get(s.envelope, "results"))}, nil
 	}
-	// kpt takes bare resources too, which is what a generator such as `helm template` writes.
+	// kpt accepts bare resources too, which is what a generator such as `helm template` writes.
 	docs := s.file.dataDocs()
 	if len(docs) == 0 {
-		return nil, reply.notAList(output)
+		return nil, invalidOutput("the function's output is not a ResourceList")
 	}
 	for _, doc := range docs {
+		if yamlnode.Text(doc.root, "kind") == resourceListKind { // its results would be lost
+			return nil, invalidOutput("the function's output has other documents beside the ResourceList on line %d", doc.root.Line)
+		}
 		if !isList(doc.root) && checkKRM(doc.root, placeOf(doc.root).anyPath()) != nil {
-			return nil, reply.notAList(doc.text)
+			return nil, invalidOutput("the function's output is not a ResourceList (line %d)", doc.root.Line)
 		}
 	}
 	s.wrapDocuments()
-	return reply, nil
+	return &Reply{stream: s}, nil
 }
 
 // HasItems reports whether the reply has an `items` key at all.
 func (r *Reply) HasItems() bool { return yamlnode.Get(r.stream.envelope, "items") != nil }
 
-const (
-	stdoutRule = "A function must write only a ResourceList to stdout, and logs to stderr"
-	notQuoted  = "The output is not shown, since it may hold a Secret"
-)
+// quotedText matches the two forms in which a parser's error repeats its input: a quoted string and an alias.
+var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\*\S+`)
 
-func (r *Reply) notAList(output string) error {
-	if !r.quotable {
-		return fmt.Errorf("the function's output is not a ResourceList\n%s. %s", notQuoted, stdoutRule)
-	}
-	return fmt.Errorf("the function's output is not a ResourceList: %.200q", strings.TrimSpace(output))
+// outputError returns a parser's error about a function's output, without any text of that output.
+func outputError(err error) error {
+	cause := quotedText.ReplaceAllStringFunc(err.Error(), func(text string) string {
+		if text == `"<<"` || text == `"---"` { // these are YAML's syntax, and no data
+			return text
+		}
+		return "(not shown)"
+	})
+	return invalidOutput("the function's output: %s", cause)
 }
 
-// outputError quotes the line of a fault, which the user has no file to look up
-// in. The line before it is quoted too, since a stray one shows only at the next.
-func (r *Reply) outputError(output string, err error) error {
-	fault, ok := errors.AsType[*yamlnode.Error](err)
-	if !ok {
-		return fmt.Errorf("the function's output: %w", err)
-	}
-	if !r.quotable {
-		return fmt.Errorf("the function's output: %w\n%s. %s", err, notQuoted, stdoutRule)
-	}
-	var quoted strings.Builder
-	number := 0
-	for line := range strings.Lines(output) {
-		number++
-		if number > fault.Line {
-			break
-		}
-		if number >= fault.Line-1 {
-			fmt.Fprintf(&quoted, "\n  line %d: %.200q", number, strings.TrimRight(line, "\r\n"))
-		}
-	}
-	return fmt.Errorf("the function's output: %w%s\n%s", err, &quoted, stdoutRule)
+func (*Reply) outputError(_ string, err error) error { return outputError(err) }
+
+func invalidOutput(format string, args ...any) error {
+	const rule = "\nA function must write only a ResourceList to stdout, and its logs to stderr. " +
+		"The output is not shown, since it may hold a secret"
+	return fmt.Errorf(format+rule, args...)
 }

@@ -2,7 +2,6 @@
 package plaintext
 
 import (
-	"bytes"
 	"fmt"
 	"regexp"
 	"strings"
@@ -53,10 +52,4 @@ func ShellWord(word string) string {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
-
-// MayHoldSecret reports whether a function's input or output may have a Secret in it, so that no
-// message may quote that output. It goes by the word, since the text need not parse.
-func MayHoldSecret(input, output []byte) bool {
-	return bytes.Contains(input, []byte("Secret")) || bytes.Contains(output, []byte("Secret"))
 }

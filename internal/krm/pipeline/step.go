@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -198,7 +197,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 		return nil, err
 	}
 	report.ExitCode = out.ExitCode
-	silent := len(bytes.TrimSpace(out.Stdout)) == 0
+	silent := !evaluator.HasData(out.Stdout)
 	reply, err := krm.ParseReply(input, out.Stdout)
 	parsed := err == nil
 	if parsed {
