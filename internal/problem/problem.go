@@ -65,6 +65,38 @@ const (
 	OutOfMemory     Reason = "OutOfMemory"
 	RunnerTimeout   Reason = "RunnerTimeout"
 	FunctionTimeout Reason = "FunctionTimeout"
+
+	// RegistryCertificate means that a registry's certificate is not trusted, and RegistryPlainHTTP that it has no TLS.
+	RegistryCertificate Reason = "RegistryCertificate"
+	RegistryPlainHTTP   Reason = "RegistryPlainHTTP"
+	RegistryUnreachable Reason = "RegistryUnreachable"
+	RegistryRateLimit   Reason = "RegistryRateLimit"
+	// RegistryAddressForbidden means that a server refuses to connect to a registry on loopback or a link-local address.
+	RegistryAddressForbidden Reason = "RegistryAddressForbidden"
+	// CatalogMoved is for an image in the function catalog's former registry.
+	CatalogMoved Reason = "CatalogMoved"
+	ImagePush    Reason = "ImagePush"
+
+	// ScriptLanguage means that a script's file extension names no known language.
+	ScriptLanguage Reason = "ScriptLanguage"
+	// InstallScripts means that installing a script's dependency could run its code.
+	InstallScripts Reason = "InstallScripts"
+
+	// ReadOnlyRoot means that a function failed after it tried to write to its read-only root filesystem.
+	ReadOnlyRoot Reason = "ReadOnlyRoot"
+	// NetworkNotBlocked means that the node cannot apply the seccomp filter that blocks a function's network.
+	NetworkNotBlocked Reason = "NetworkNotBlocked"
+
+	// NonKRMFile is for a YAML file of a package that holds something other than resources.
+	NonKRMFile     Reason = "NonKRMFile"
+	NoKptfile      Reason = "NoKptfile"
+	ExecNotAllowed Reason = "ExecNotAllowed"
+	// PackageEmptied means that the functions left a package with no resources, or with no Kptfile.
+	PackageEmptied Reason = "PackageEmptied"
+	// FailingResult means that a function exited with 0, but the severity of one of its results fails the step.
+	FailingResult Reason = "FailingResult"
+	// InvalidOutput means that a function's stdout is not a ResourceList.
+	InvalidOutput Reason = "InvalidOutput"
 )
 
 // An Error is an error with a Reason.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
@@ -54,6 +55,27 @@ var Remedies = problem.Remedies{
 	problem.OutOfMemory:     "raise its limit with --profile or --limits, or in the pod template",
 	problem.RunnerTimeout:   raiseTimeout,
 	problem.FunctionTimeout: raiseTimeout,
+
+	problem.RegistryCertificate: "give its CA with --registry-ca-file",
+	problem.RegistryPlainHTTP:   "allow that with --plain-http HOST[:PORT]",
+	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
+		"if it only has another address from here, set --registry-mirror",
+	problem.RegistryRateLimit: "log in to it, or run a copy from another registry with --image-rewrite",
+	problem.CatalogMoved:      "try --image-rewrite gcr.io/kpt-fn=" + image.DefaultPrefix,
+	problem.ImagePush:         "check the address, log in as for Docker, or allow the registry with --plain-http",
+
+	problem.ScriptLanguage: "name its language with --runtime",
+	problem.InstallScripts: "name a package of the registry, or allow it with --allow-install-scripts",
+
+	problem.ReadOnlyRoot:      "to let it write to a directory of its image, pass --writable DIR",
+	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters, or pass --network",
+
+	problem.NonKRMFile:     "or pass --skip-non-krm",
+	problem.NoKptfile:      "or use `render --recursive` for the packages below it, or use eval",
+	problem.ExecNotAllowed: "must run with `--allow-exec` option to allow running function binaries",
+	problem.PackageEmptied: "if that is meant, pass --allow-empty",
+	problem.FailingResult:  "see --fail-on",
+	problem.InvalidOutput:  "to read the output, pass --trace DIR",
 }
 
 // Explain adds an error's remedy, once. It keeps nil.
