@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
 // Where the wrapper's image has the binary, and the user that it runs as.
@@ -37,11 +39,14 @@ func (p *patcher) addCopyContainer(wrapperImage string) {
 	if toolsMountIndex(stub) < 0 {
 		push(p, at+"/volumeMounts", stub.VolumeMounts, ours.VolumeMounts[0])
 	}
-	if stub.SecurityContext == nil {
-		set(p, at+"/securityContext", ours.SecurityContext)
+	// The stub gets each request, limit and security setting that it does not name.
+	own := &corev1.Pod{Spec: corev1.PodSpec{InitContainers: existing}}
+	defaults := new(corev1.Pod)
+	defaults.Spec.InitContainers = []corev1.Container{
+		{Name: CopyContainer, Resources: ours.Resources, SecurityContext: ours.SecurityContext},
 	}
-	if len(stub.Resources.Requests)+len(stub.Resources.Limits)+len(stub.Resources.Claims) == 0 {
-		set(p, at+"/resources", ours.Resources)
+	for _, addition := range merge.Under(own, defaults) {
+		set(p, addition.Pointer, addition.Value)
 	}
 }
 

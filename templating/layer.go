@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/repopattern"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
 // maxLayerSize is that of a ConfigMap.
@@ -191,8 +192,9 @@ func cut(n *yaml.Node, field string) (rest, key, value *yaml.Node) {
 // container of another name would otherwise turn into a sidecar.
 func (d *decoder) nameFunction(layer Layer) {
 	spec, _ := layer.patch["spec"].(object)
-	containers := objects(spec["containers"])
-	if len(d.errs) > 0 || len(containers) == 0 || findItem(containers, "name", FunctionContainer) != nil {
+	containers := merge.Objects(spec["containers"])
+	hasFunction := slices.ContainsFunc(containers, func(c object) bool { return c["name"] == FunctionContainer })
+	if len(d.errs) > 0 || len(containers) == 0 || hasFunction {
 		return
 	}
 	at := locate(layer.node, layer.patch, "spec.containers")

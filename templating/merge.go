@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
 // Merge lays layers over a pod, in order, and checks the result against the
@@ -23,12 +24,14 @@ func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
 	var violations Findings
 	for _, layer := range layers {
 		d.source = layer.source
-		next := new(corev1.Pod)
-		merged, err := layer.apply(pod, next)
-		if err != nil {
-			return nil, d.warnings, err
+		merged, err := merge.PodOver(pod, layer.patch)
+		if err == nil {
+			pod = new(corev1.Pod)
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(merged, pod)
 		}
-		pod = next
+		if err != nil {
+			return nil, d.warnings, layer.explain(err)
+		}
 		if i := containerIndex(pod.Spec.Containers, FunctionContainer); i >= 0 && Function(base) != nil {
 			pod.Spec.Containers[i].Image = Function(base).Image
 		}
@@ -50,27 +53,23 @@ func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
 // MergeService lays a layer from ParseServiceTemplate over a Service.
 func MergeService(base *corev1.Service, layer Layer) (*corev1.Service, error) {
 	service := new(corev1.Service)
-	_, err := layer.apply(base, service)
-	return service, err
+	merged, err := merge.ServiceOver(base, layer.patch)
+	if err == nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(merged, service)
+	}
+	if err != nil {
+		return nil, layer.explain(err)
+	}
+	return service, nil
 }
 
-func (l Layer) apply(base, result runtime.Object) (object, error) {
-	original, err := runtime.DefaultUnstructuredConverter.ToUnstructured(base)
-	if err != nil {
-		return nil, err
-	}
-	merged, err := strategicMerge(original, l.patch, base)
-	if keyless, ok := errors.AsType[*keylessError](err); ok {
+// explain adds the layer's source to an error from merging it, and the line if that is known.
+func (l Layer) explain(err error) error {
+	if missing, ok := errors.AsType[*merge.MissingKeyError](err); ok {
 		d := &decoder{source: l.source}
-		return nil, errors.New(d.describe(locate(l.node, nil, keyless.path), keyless.path, keyless.Error()))
+		return errors.New(d.describe(locate(l.node, nil, missing.Path), missing.Path, missing.Error()))
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", l.source, err)
-	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(merged, result); err != nil {
-		return nil, fmt.Errorf("%s: %w", l.source, err)
-	}
-	return merged, nil
+	return fmt.Errorf("%s: %w", l.source, err)
 }
 
 func (d *decoder) reserveCopyContainer(pod *corev1.Pod, layer Layer, merged object) {
@@ -110,7 +109,7 @@ func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged object) {
 func locate(node *yaml.Node, merged any, path string) *yaml.Node {
 	for _, step := range yamlnode.ParsePath(path) {
 		next := step.Child(node)
-		if items := objects(merged); step.Key == "" && step.Index < len(items) {
+		if items := merge.Objects(merged); step.Key == "" && step.Index < len(items) {
 			merged = items[step.Index]
 			next = sameItem(node, items[step.Index])
 		} else {

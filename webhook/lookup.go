@@ -13,6 +13,8 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // A lookup reads a pod's image with the pod's own credentials. It gets each
@@ -30,13 +32,13 @@ func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (i
 	secrets := pod.Spec.ImagePullSecrets
 	var secretsErr error
 	req.Credentials, secretsErr = podspec.PullCredentials(ctx, l.core, namespace, secrets)
-	config, err := l.images.Resolve(ctx, req)
+	config, err := l.resolve(ctx, pod, req)
 	if !image.IsDenied(err) {
 		return config, err
 	}
 	if more := l.accountCredentials(ctx, namespace, pod); len(more) > 0 {
 		req.Credentials = more
-		config, err = l.images.Resolve(ctx, req)
+		config, err = l.resolve(ctx, pod, req)
 	}
 	grant := "`kubectl fnrunner install --pull-secrets-from " + namespace + "`"
 	switch {
@@ -50,6 +52,28 @@ func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (i
 		return config, fmt.Errorf("%w; %w", err, secretsErr)
 	}
 	return config, fmt.Errorf("%w; none of the pod's pull secrets was accepted", err)
+}
+
+// resolve asks the registry for each pod that is not a pool's, so that a pod created after a push runs the new image.
+// If the registry gives no answer, a pod whose pull policy accepts a node's older copy gets the last known digest.
+// A pool's caller has checked the tag itself, as far as its own policy asks.
+func (l lookup) resolve(ctx context.Context, pod *corev1.Pod, req image.Request) (image.Config, error) {
+	req.Fresh = req.Fresh || templating.Function(pod).ImagePullPolicy == corev1.PullAlways
+	if req.Fresh || pod.Labels[podspec.HashLabel] != "" {
+		return l.images.Resolve(ctx, req)
+	}
+	fresh := req
+	fresh.Fresh = true
+	config, err := l.images.Resolve(ctx, fresh)
+	if problem.ReasonOf(err) != problem.ImageLookup {
+		return config, err
+	}
+	earlier, earlierErr := l.images.Resolve(ctx, req)
+	if earlierErr != nil {
+		return config, err
+	}
+	earlier.Warning = cmp.Or(earlier.Warning, "using the last known digest: "+err.Error())
+	return earlier, nil
 }
 
 // accountCredentials returns the logins of the ServiceAccount's pull secrets that the pod lacks.

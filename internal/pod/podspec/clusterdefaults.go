@@ -1,7 +1,6 @@
 package podspec
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -10,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -56,8 +56,7 @@ func defaultsFor(pod *corev1.Pod, layers []templating.Layer) ([]templating.Opera
 	fn.Name = own.Name
 	fn.Command = nil
 	fn.Args = nil
-	yieldResources(&fn.Resources, own.Resources)
-	yieldSecurity(defaults, pod)
+	keepImageUser(fn, pod)
 
 	ops := underlay(pod, defaults)
 	// The API server has filled these in for a pod with no class, and does so again after a webhook's patch.
@@ -72,52 +71,12 @@ func defaultsFor(pod *corev1.Pod, layers []templating.Layer) ([]templating.Opera
 	return ops, nil
 }
 
-// yieldResources drops the default requests and limits that contradict the author's.
-func yieldResources(defaults *corev1.ResourceRequirements, own corev1.ResourceRequirements) {
-	for name, request := range own.Requests {
-		if limit, ok := defaults.Limits[name]; ok && request.Cmp(limit) > 0 {
-			delete(defaults.Limits, name)
-		}
-	}
-	for name, limit := range own.Limits {
-		if request, ok := defaults.Requests[name]; ok && request.Cmp(limit) > 0 {
-			delete(defaults.Requests, name)
-		}
-	}
-}
-
-// yieldSecurity drops the defaults that would override the author's settings for the pod, or keep root from starting.
-func yieldSecurity(defaults, pod *corev1.Pod) {
-	own := cmp.Or(pod.Spec.SecurityContext, new(corev1.PodSecurityContext))
-	ownFunction := cmp.Or(templating.Function(pod).SecurityContext, new(corev1.SecurityContext))
-	fn := security(&defaults.Spec.Containers[0])
-	if own.RunAsUser != nil {
-		fn.RunAsUser = nil
-	}
-	if own.RunAsGroup != nil {
-		fn.RunAsGroup = nil
-	}
-	if own.RunAsNonRoot != nil {
-		fn.RunAsNonRoot = nil
-	}
-	if own.SeccompProfile != nil {
-		fn.SeccompProfile = nil
-	}
-	// Kubernetes refuses such a container unless it may escalate.
-	added := cmp.Or(ownFunction.Capabilities, new(corev1.Capabilities)).Add
-	if ptr.Deref(ownFunction.Privileged, false) || slices.Contains(added, "CAP_SYS_ADMIN") {
-		fn.AllowPrivilegeEscalation = nil
-	}
-	// Who allows root and names no uid means the image's.
-	if !ptr.Deref(cmp.Or(ownFunction.RunAsNonRoot, own.RunAsNonRoot), true) {
-		fn.RunAsUser = nil
-		fn.RunAsGroup = nil
-	}
-	if uid := cmp.Or(ownFunction.RunAsUser, own.RunAsUser); uid == nil || *uid != 0 {
-		return
-	}
-	fn.RunAsNonRoot = nil
-	if defaults.Spec.SecurityContext != nil {
-		defaults.Spec.SecurityContext.RunAsNonRoot = nil
+// keepImageUser drops the function's default uid and gid if the pod's author allows root and sets no uid.
+// The function then runs as its image's USER.
+func keepImageUser(defaults *corev1.Container, authored *corev1.Pod) {
+	own := merge.Security(authored, templating.Function(authored))
+	if own.RunAsUser == nil && !ptr.Deref(own.RunAsNonRoot, true) {
+		security(defaults).RunAsUser = nil
+		security(defaults).RunAsGroup = nil
 	}
 }

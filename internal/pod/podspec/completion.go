@@ -1,16 +1,15 @@
 package podspec
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -117,15 +116,11 @@ func healthCheck(pod *corev1.Pod) corev1.ProbeHandler {
 // Restrict adds the settings that Pod Security's restricted level asks for. A container with
 // no uid runs as nobody, unless isNonRoot holds for its image.
 func (c *Completion) Restrict(isNonRoot func(image string) bool) error {
-	own := c.Pod.Spec.SecurityContext
-	if own == nil {
-		own = new(corev1.PodSecurityContext)
-	}
 	restrictAll := func(containers []corev1.Container) []corev1.Container {
 		var defaults []corev1.Container
 		for _, container := range containers {
 			if container.Name != templating.CopyContainer {
-				settings := restricted(own, container, isNonRoot)
+				settings := restricted(c.Pod, container, isNonRoot)
 				defaults = append(defaults, corev1.Container{Name: container.Name, SecurityContext: settings})
 			}
 		}
@@ -137,25 +132,15 @@ func (c *Completion) Restrict(isNonRoot func(image string) bool) error {
 	return c.apply(webhookSource+" (Pod Security restricted)", underlay(c.Pod, defaults))
 }
 
-// restricted leaves out what would override the pod's own settings, or contradict the container's.
-func restricted(pod *corev1.PodSecurityContext, c corev1.Container, isNonRoot func(string) bool) *corev1.SecurityContext {
-	own := security(&c)
-	settings := &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
-	if !ptr.Deref(own.Privileged, false) {
-		settings.AllowPrivilegeEscalation = new(false)
+func restricted(pod *corev1.Pod, c corev1.Container, isNonRoot func(string) bool) *corev1.SecurityContext {
+	settings := &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		RunAsNonRoot:             new(true),
+		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
-	if pod.SeccompProfile == nil {
-		settings.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
-	}
-	uid := cmp.Or(own.RunAsUser, pod.RunAsUser)
-	if pod.RunAsNonRoot == nil && (uid == nil || *uid != 0) {
-		settings.RunAsNonRoot = new(true)
-	}
-	if uid != nil || isNonRoot(c.Image) {
-		return settings
-	}
-	settings.RunAsUser = new(int64(nobody))
-	if pod.RunAsGroup == nil {
+	if merge.Security(pod, &c).RunAsUser == nil && !isNonRoot(c.Image) {
+		settings.RunAsUser = new(int64(nobody))
 		settings.RunAsGroup = new(int64(nobody))
 	}
 	return settings

@@ -37,7 +37,7 @@ func TestTheAuthorWinsOverTheClusterTemplate(t *testing.T) {
 		"the pod's uid is not overridden, and root may start": {
 			`{securityContext: {runAsNonRoot: true, fsGroup: 3}, containers: [{name: function, securityContext: {runAsUser: 5}}]}`,
 			`{securityContext: {runAsUser: 0}, containers: [{name: c, image: i}]}`,
-			`{securityContext: {runAsUser: 0, fsGroup: 3}, containers: [{name: c, image: i}]}`,
+			`{securityContext: {runAsUser: 0, runAsNonRoot: true, fsGroup: 3}, containers: [{name: c, image: i, securityContext: {runAsNonRoot: false}}]}`,
 		},
 		"the argv is never a default, and a sidecar is native": {
 			`{containers: [{name: function, command: [/wrapper-server-tools/wrapper-server], args: [--port, "1"]}, {name: s, image: s}]}`,

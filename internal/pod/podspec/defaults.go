@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -97,44 +98,31 @@ func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 	}
 	setEnv(fn, evaluator.EnvNoNetwork, strconv.FormatBool(!settings.Network))
 	setEnv(fn, evaluator.EnvLoopbackOnly, strconv.FormatBool(!settings.Service))
-	yieldDefaultResources(&fn.Resources)
-	allowRoot(pod, fn)
-	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.Name != templating.CopyContainer {
-			allowRoot(pod, c)
-		}
-	}
+	merge.Yield(pod, withoutYieldingDefaults(pod))
 	return warnings
 }
 
-// yieldDefaultResources moves a default that contradicts a figure of the user's.
-func yieldDefaultResources(r *corev1.ResourceRequirements) {
-	defaults := defaultResources()
-	for name, request := range r.Requests {
-		limit, ok := r.Limits[name]
-		if !ok || request.Cmp(limit) <= 0 {
-			continue
+// withoutYieldingDefaults returns a copy of a merged pod without the defaults that a layer or a setting may
+// contradict. The copy container is left out too, since the contract gives it settings of its own.
+func withoutYieldingDefaults(pod *corev1.Pod) *corev1.Pod {
+	explicit := pod.DeepCopy()
+	if explicit.Spec.SecurityContext != nil {
+		explicit.Spec.SecurityContext.RunAsNonRoot = nil
+	}
+	explicit.Spec.InitContainers = slices.DeleteFunc(explicit.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.Name == templating.CopyContainer
+	})
+	deleteEqual := func(list, defaults corev1.ResourceList) {
+		for name, quantity := range defaults {
+			if quantity.Equal(list[name]) {
+				delete(list, name)
+			}
 		}
-		if request.Equal(defaults.Requests[name]) {
-			r.Requests[name] = limit
-		} else if limit.Equal(defaults.Limits[name]) {
-			r.Limits[name] = request
-		}
 	}
-}
-
-// allowRoot lifts the default runAsNonRoot for a container that was told to be root.
-func allowRoot(pod *corev1.Pod, c *corev1.Container) {
-	var uid *int64
-	if pod.Spec.SecurityContext != nil {
-		uid = pod.Spec.SecurityContext.RunAsUser
-	}
-	if c.SecurityContext != nil && c.SecurityContext.RunAsUser != nil {
-		uid = c.SecurityContext.RunAsUser
-	}
-	if uid != nil && *uid == 0 && security(c).RunAsNonRoot == nil {
-		c.SecurityContext.RunAsNonRoot = new(false)
-	}
+	resources := templating.Function(explicit).Resources
+	deleteEqual(resources.Requests, defaultResources().Requests)
+	deleteEqual(resources.Limits, defaultResources().Limits)
+	return explicit
 }
 
 func security(c *corev1.Container) *corev1.SecurityContext {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -59,7 +60,7 @@ func annotation(pod *corev1.Pod, key, value string) []templating.Operation {
 	if len(pod.Annotations) == 0 {
 		return []templating.Operation{add("/metadata/annotations", map[string]string{key: value})}
 	}
-	return []templating.Operation{add("/metadata/annotations/"+pointerEscaper.Replace(key), value)}
+	return []templating.Operation{add(merge.Pointer("/metadata/annotations", key), value)}
 }
 
 func imagePointer(pod *corev1.Pod) string { return functionPointer(pod) + "/image" }
@@ -92,5 +93,6 @@ func WithArgv(pod *corev1.Pod, config image.Config) (*corev1.Pod, error) {
 	fn.Command = from.Command
 	fn.Args = from.Args
 	pod.Spec.Affinity = filled.Spec.Affinity
+	pod.Annotations[imageCommandAnnotation] = filled.Annotations[imageCommandAnnotation]
 	return pod, nil
 }

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -23,7 +26,7 @@ const (
 	imageCommandAnnotation = "fnrunner.dev/image-command"
 	// revisionAnnotation is on a pool's pod, and says which generation of fnrunner filled it in.
 	revisionAnnotation = "fnrunner.dev/revision"
-	revision           = "2"
+	revision           = 2
 )
 
 // AskForDigest makes a pod a question. The webhook answers by refusing it, so that neither
@@ -61,28 +64,44 @@ func pin(pod *corev1.Pod, digest string) {
 }
 
 // IsCurrentRevision reports whether a pool's pod was filled in by a webhook that is as new as this program needs.
-func IsCurrentRevision(pod *corev1.Pod) bool { return pod.Annotations[revisionAnnotation] >= revision }
+func IsCurrentRevision(pod *corev1.Pod) bool {
+	recorded, err := strconv.Atoi(pod.Annotations[revisionAnnotation])
+	return err == nil && recorded >= revision
+}
 
 // stamp returns the operations that record how a pod was filled in.
 func stamp(original, filled *corev1.Pod) []templating.Operation {
+	records := new(corev1.Pod)
 	if original.Labels[HashLabel] != "" {
-		return annotation(filled, revisionAnnotation, revision)
+		metav1.SetMetaDataAnnotation(&records.ObjectMeta, revisionAnnotation, strconv.Itoa(revision))
 	}
-	if templating.NeedsImage(original) && len(templating.Function(original).Args) == 0 {
-		return annotation(filled, imageCommandAnnotation, commandHash(filled))
+	if templating.NeedsImage(original) {
+		metav1.SetMetaDataAnnotation(&records.ObjectMeta, imageCommandAnnotation, commandHash(original, filled))
 	}
-	return nil
+	if len(filled.Annotations) == 0 {
+		return underlay(filled, records)
+	}
+	var ops []templating.Operation
+	for _, key := range slices.Sorted(maps.Keys(records.Annotations)) {
+		ops = append(ops, annotation(filled, key, records.Annotations[key])...)
+	}
+	return ops
 }
 
-func commandHash(pod *corev1.Pod) string {
-	_, argv := templating.Argv(pod)
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%s %q", Digest(pod), argv)))
+// commandHash covers a filled pod's digest and argv, and the args that the original gave in place of the image's CMD.
+func commandHash(original, filled *corev1.Pod) string {
+	_, argv := templating.Argv(filled)
+	text := fmt.Appendf(nil, "%s %q", Digest(filled), argv)
+	if fn := templating.Function(original); len(fn.Command) == 0 && len(fn.Args) > 0 {
+		text = fmt.Appendf(text, " %q", fn.Args)
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
 }
 
 // HasArgv reports whether a pod of the Spec's image runs the argv that the Spec's own pods would.
 func (s *Spec) HasArgv(pod *corev1.Pod) bool {
 	if s.NeedsImage() {
-		return pod.Annotations[imageCommandAnnotation] == commandHash(pod)
+		return pod.Annotations[imageCommandAnnotation] == commandHash(s.pod, pod)
 	}
 	_, wanted := templating.Argv(s.pod)
 	if own := templating.Function(s.pod); len(wanted) == 0 {

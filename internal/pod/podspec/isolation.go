@@ -60,7 +60,7 @@ func (c *Completion) Isolate() error {
 		return nil
 	}
 	if GetsDefaults(c.Pod) {
-		ops := slices.Concat(underlay(c.Pod, isolationFor(c.Pod)), c.withoutToken())
+		ops := slices.Concat(underlay(c.Pod, isolationFor(c.Pod, c.original)), c.withoutToken())
 		if err := c.apply(webhookSource, ops); err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (c *Completion) Isolate() error {
 }
 
 // isolationFor returns the isolation less what would override or contradict a pod's own settings.
-func isolationFor(pod *corev1.Pod) *corev1.Pod {
+func isolationFor(pod, authored *corev1.Pod) *corev1.Pod {
 	own := templating.Function(pod)
 	defaults := isolatedPod(own.Image)
 	fn := &defaults.Spec.Containers[0]
@@ -86,7 +86,7 @@ func isolationFor(pod *corev1.Pod) *corev1.Pod {
 	fn.SecurityContext.RunAsGroup = podWide.RunAsGroup
 	fn.SecurityContext.RunAsNonRoot = podWide.RunAsNonRoot
 	fn.SecurityContext.SeccompProfile = podWide.SeccompProfile
-	yieldSecurity(defaults, pod)
+	keepImageUser(fn, authored)
 	if !hasDefaultAccount(pod) {
 		defaults.Spec.AutomountServiceAccountToken = nil
 	}
@@ -94,7 +94,9 @@ func isolationFor(pod *corev1.Pod) *corev1.Pod {
 		defaults.Spec.Volumes = nil
 		fn.VolumeMounts = nil
 	}
-	declaresPort := slices.ContainsFunc(own.Ports, func(p corev1.ContainerPort) bool { return int(p.ContainerPort) == Port(pod) })
+	declaresPort := slices.ContainsFunc(templating.Function(authored).Ports, func(p corev1.ContainerPort) bool {
+		return int(p.ContainerPort) == Port(pod)
+	})
 	setEnv(fn, evaluator.EnvLoopbackOnly, strconv.FormatBool(!declaresPort))
 	return defaults
 }

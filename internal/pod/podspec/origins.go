@@ -7,10 +7,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/listmerge"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
 const (
@@ -75,40 +74,9 @@ func traceOrigins(base *corev1.Pod, stages []stage) string {
 
 // flatten returns a pod's values as JSON, by paths such as spec.containers[function].env[HOME].
 func flatten(pod *corev1.Pod) map[string]string {
-	values := map[string]string{}
-	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(pod) // the API's types always convert
-	flattenInto(values, "", content)
+	values := merge.Fields(pod)
 	maps.DeleteFunc(values, func(path, _ string) bool {
 		return strings.HasPrefix(path, "metadata.annotations.fnrunner.dev/") && !strings.HasSuffix(path, evaluator.WritableAnnotation)
 	})
 	return values
-}
-
-func flattenInto(values map[string]string, path string, fields object) {
-	for name, value := range fields {
-		at := strings.TrimPrefix(path+"."+name, ".")
-		inner, isObject := value.(object)
-		key := listmerge.Key(name)
-		switch {
-		case isObject && slices.Contains(openObjects, name):
-			flattenInto(values, at, inner)
-		case key != "" && len(objectsIn(value)) > 0:
-			for _, item := range objectsIn(value) {
-				flattenItem(values, at, name, item)
-			}
-		default:
-			values[at] = string(encode(value))
-		}
-	}
-}
-
-func flattenItem(values map[string]string, path, list string, item object) {
-	key := listmerge.Key(list)
-	at := path + "[" + strings.Trim(string(encode(item[key])), `"`) + "]"
-	if !isContainerList(list) {
-		values[at] = string(encode(item))
-		return
-	}
-	delete(item, key)
-	flattenInto(values, at, item)
 }

@@ -69,7 +69,7 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 		{source: template.Source, layers: layersFor(ref, running, template.layers)},
 		{source: "--pod-spec", layers: layersFor(ref, running, settings.Overlays)},
 	}
-	pod, warnings, err := merge(running, settings, sources)
+	pod, warnings, err := mergeSources(running, settings, sources)
 	if err != nil {
 		return nil, warnings, err
 	}
@@ -109,7 +109,7 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 	return spec, warnings, spec.setHash(settings.Salt)
 }
 
-func merge(running image.Ref, settings Settings, sources []namedLayer) (*corev1.Pod, []string, error) {
+func mergeSources(running image.Ref, settings Settings, sources []namedLayer) (*corev1.Pod, []string, error) {
 	var layers []templating.Layer
 	for _, source := range sources {
 		layers = append(layers, source.layers...)
@@ -122,7 +122,7 @@ func originsOf(written, running image.Ref, settings Settings, sources []namedLay
 	pod := defaultPod(running.String(), settings)
 	stages := []stage{{source: rewriteSource, pod: pod}}
 	for i, source := range sources {
-		pod, _, _ = merge(running, settings, sources[:i+1]) // a later source may mend a violation
+		pod, _, _ = mergeSources(running, settings, sources[:i+1]) // a later source may mend a violation
 		stages = append(stages, stage{source: source.source, pod: pod})
 	}
 	pod = pod.DeepCopy()
