@@ -16,7 +16,9 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -24,7 +26,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -47,8 +49,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		return err
 	}
 	log := slog.New(slog.NewJSONHandler(stderr, nil))
-	ctrllog.SetLogger(logr.FromSlogHandler(log.Handler()))
-	klog.SetSlogLogger(log)
+	setLibraryLoggers()
 	client, err := connect()
 	if err != nil {
 		return err
@@ -99,6 +100,13 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	return group.Wait()
 }
 
+// setLibraryLoggers makes client-go and controller-runtime log JSON too. Their loggers belong to the whole process.
+var setLibraryLoggers = sync.OnceFunc(func() {
+	handler := slog.NewJSONHandler(os.Stderr, nil)
+	ctrllog.SetLogger(logr.FromSlogHandler(handler))
+	klog.SetSlogLogger(slog.New(handler))
+})
+
 // closeOnShutdown ends each connection with its reply once ctx is done. The API server
 // would otherwise still be using it at shutdown, and does not retry a request.
 func closeOnShutdown(ctx context.Context, next http.Handler) http.HandlerFunc {
@@ -110,10 +118,12 @@ func closeOnShutdown(ctx context.Context, next http.Handler) http.HandlerFunc {
 	}
 }
 
+// connect uses the kubeconfig that kubectl would, if there is one, and otherwise the pod's ServiceAccount.
 func connect() (kubernetes.Interface, error) {
-	config, err := rest.InClusterConfig()
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, new(clientcmd.ConfigOverrides)).ClientConfig()
 	if err != nil {
-		return nil, fmt.Errorf("the webhook must run in a pod: %w", err)
+		return nil, fmt.Errorf("the webhook must run in a pod, or with KUBECONFIG set: %w", err)
 	}
 	// The proxy variables are meant for registries, and the API server limits the rate itself.
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
@@ -130,7 +140,8 @@ func newVerdicts() *prometheus.CounterVec {
 
 // serveStatus serves metrics and health without TLS.
 func serveStatus(ctx context.Context, port int, certs *certificates, verdicts prometheus.Collector) error {
-	metrics.Registry.MustRegister(verdicts, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(verdicts, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "fnrunner_certificate_expiry_timestamp_seconds", Help: "When the certificate that is being served expires.",
 	}, func() float64 {
 		if cert, err := certs.get(nil); err == nil {
@@ -139,7 +150,7 @@ func serveStatus(ctx context.Context, port int, certs *certificates, verdicts pr
 		return 0
 	}))
 	mux := http.NewServeMux()
-	mux.Handle("/metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	mux.Handle("/metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, registry}, promhttp.HandlerOpts{}))
 	mux.HandleFunc("/healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if _, err := certs.get(nil); err != nil {
