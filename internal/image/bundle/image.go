@@ -6,8 +6,10 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -22,12 +24,26 @@ import (
 type File struct{ Path, Source, Link, Text string }
 
 // Image returns a Linux image with only these files. The same input gives the same digest.
+// Each entry of the root directory is one layer, so that the history shows whether /tmp has files.
 func Image(architecture string, config v1.Config, files ...File) (v1.Image, error) {
-	layer, err := newLayer(files...)
+	byEntry := map[string][]File{}
+	for _, file := range files {
+		entry, _, _ := strings.Cut(strings.TrimPrefix(file.Path, "/"), "/")
+		byEntry[entry] = append(byEntry[entry], file)
+	}
+	image, err := imageOf(architecture, config)
 	if err != nil {
 		return nil, err
 	}
-	return imageOf(architecture, config, layer)
+	var steps []mutate.Addendum
+	for _, entry := range slices.Sorted(maps.Keys(byEntry)) {
+		layer, err := newLayer(byEntry[entry]...)
+		if err != nil {
+			return nil, err
+		}
+		steps = append(steps, mutate.Addendum{Layer: layer, History: v1.History{CreatedBy: "COPY " + entry + " /" + entry}})
+	}
+	return mutate.Append(image, steps...)
 }
 
 func imageOf(architecture string, config v1.Config, layers ...v1.Layer) (v1.Image, error) {
