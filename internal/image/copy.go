@@ -5,35 +5,23 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/google/go-containerregistry/pkg/name"
-
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"k8s.io/klog/v2"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// RewriteTo returns the rule for an image's copy below a repository. The copy's
-// path begins with the original's registry, so that two registries' images cannot collide.
+// RewriteTo returns the rule that leads to an image's copy below a repository. The copy's path
+// begins with the original's registry, so that images from two registries cannot collide.
 func RewriteTo(ref Ref, repository string) (Rewrite, error) {
 	from := familiar(ref.Remote().Context().Name())
 	path := strings.ToLower(strings.ReplaceAll(from, ":", "-"))
 	return ParseRewrite(from + "=" + strings.TrimSuffix(repository, "/") + "/" + path)
 }
 
-// Digest returns the digest that a reference names now: its index's, if it has one.
-func (r *Resolver) Digest(ctx context.Context, ref Ref) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
-	defer cancel()
-	source := r.options.locate(ref.Remote())
-	digest, err := withEach(r, source.Context(), nil, func(puller *remote.Puller) (name.Digest, error) {
-		return digestOf(ctx, puller, source)
-	})
-	if err != nil {
-		return "", explain(ref.String(), source.Context().RegistryStr(), err)
-	}
-	return digest.DigestStr(), nil
-}
-
 // Copy copies an image with all of its platforms, so that its digest stays the same.
+// Copying a reference that has a digest never changes what an existing tag names.
 func (r *Resolver) Copy(ctx context.Context, from, to Ref) error {
 	keychain := r.options.Keychain
 	if keychain == nil {
@@ -44,19 +32,50 @@ func (r *Resolver) Copy(ctx context.Context, from, to Ref) error {
 		remote.WithTransport(r.options.Transport),
 		remote.WithAuthFromKeychain(keychain),
 	}
-	source := r.options.locate(from.Remote())
-	descriptor, err := remote.Get(source, options...)
+	source := r.locate(from, nil)
+	descriptor, err := remote.Get(source.ref, options...)
 	if err != nil {
-		return explain(from.String(), source.Context().RegistryStr(), err)
+		return explain(from.String(), source.registry(), err)
 	}
-	// Registries collect what has no tag.
-	if to.Tag() != "" {
-		if to, err = to.WithTag(to.Tag()); err != nil {
+	if from.Digest() != "" {
+		if to, err = r.tagForPinnedCopy(ctx, from, to); err != nil {
 			return err
 		}
 	}
-	if err := remote.Push(r.options.locate(to.Remote()), descriptor, options...); err != nil {
+	klog.FromContext(ctx).V(4).Info("Pushing the copy", "image", to.String(), "digest", descriptor.Digest.String())
+	if err := remote.Push(r.locate(to, nil).ref, descriptor, options...); err != nil {
 		return fmt.Errorf("cannot push %s: %w; %s", to, err, PushRemedy(err))
 	}
 	return nil
+}
+
+// tagForPinnedCopy returns the name under which a pinned image is pushed. That name always has a tag,
+// since registries delete untagged images.
+//
+// The image's own tag is used only if the source's tag still names the digest, and the target's tag
+// names it too or does not exist. Otherwise a package that names that tag would run an old image.
+func (r *Resolver) tagForPinnedCopy(ctx context.Context, from, to Ref) (Ref, error) {
+	digest := from.Digest()
+	if tag := from.Tag(); tag != "" {
+		inTarget, err := r.digestOfTag(ctx, to, tag)
+		if inTarget == digest {
+			return to.WithTag(tag)
+		}
+		if problem.ReasonOf(err) == problem.ImageNotFound {
+			// An error leaves the digest empty, and so the tag unused.
+			if inSource, _ := r.digestOfTag(ctx, from, tag); inSource == digest {
+				return to.WithTag(tag)
+			}
+		}
+	}
+	_, hex, _ := strings.Cut(digest, ":")
+	return to.WithTag(fmt.Sprintf("pinned-%.64s", hex))
+}
+
+func (r *Resolver) digestOfTag(ctx context.Context, ref Ref, tag string) (string, error) {
+	tagged, err := ref.WithTag(tag)
+	if err != nil {
+		return "", err
+	}
+	return r.Digest(ctx, tagged)
 }

@@ -29,10 +29,10 @@ func Hint(name string) string {
 	return "; kpt's catalog has moved, so try --image-rewrite " + formerCatalog + "=" + DefaultPrefix
 }
 
-// A refusal is a reason in our own words, and so safe to show.
-type refusal string
+// A safeError is a reason in our own words, and so safe to show.
+type safeError string
 
-func (r refusal) Error() string { return string(r) }
+func (r safeError) Error() string { return string(r) }
 
 // explain describes a failure by its type alone. The text of a library's error
 // can hold a response from a host that the reader may not be allowed to see.
@@ -53,7 +53,7 @@ func explain(image, registry string, err error) error {
 }
 
 func reason(registry string, err error) error {
-	if own, ok := errors.AsType[refusal](err); ok {
+	if own, ok := errors.AsType[safeError](err); ok {
 		return own
 	}
 	if host, ok := errors.AsType[cleartextError](err); ok {

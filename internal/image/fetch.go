@@ -18,14 +18,15 @@ import (
 )
 
 const (
+	// maxPlatforms bounds the configs that are read for one image.
 	maxPlatforms = 32
-	maxLogins    = 16
-	// maxArgv keeps the cache small. Linux refuses a longer single argument.
+	// maxArgv bounds ENTRYPOINT and CMD together, to keep the cache small. It is Linux's limit for one argument.
 	maxArgv = 128 << 10
 )
 
-// digestOf costs a HEAD, which Docker Hub does not count as a pull.
-func digestOf(ctx context.Context, puller *remote.Puller, ref name.Reference) (name.Digest, error) {
+// headDigest returns the digest that a reference names. It sends a HEAD request, which Docker Hub
+// does not count as a pull, and falls back to GET for a registry that does not support HEAD.
+func headDigest(ctx context.Context, puller *remote.Puller, ref name.Reference) (name.Digest, error) {
 	head, err := puller.Head(ctx, ref)
 	if err == nil {
 		return ref.Context().Digest(head.Digest.String()), nil
@@ -40,7 +41,7 @@ func digestOf(ctx context.Context, puller *remote.Puller, ref name.Reference) (n
 	return ref.Context().Digest(top.Digest.String()), nil
 }
 
-// mayLackHead holds for a registry that refuses the method, or answers it without a digest.
+// mayLackHead reports whether the registry refused the HEAD method, or answered it without a digest.
 func mayLackHead(err error) bool {
 	if reply, ok := errors.AsType[*transport.Error](err); ok {
 		return reply.StatusCode == http.StatusMethodNotAllowed || reply.StatusCode == http.StatusNotImplemented
@@ -49,29 +50,29 @@ func mayLackHead(err error) bool {
 	return !isUnanswered
 }
 
-func fetch(ctx context.Context, puller *remote.Puller, ref name.Digest, req Request) (Config, error) {
+// fetchConfig reads the config of every Linux platform, or of one architecture. The pod's node is not known
+// yet, so it fails unless the platforms agree on ENTRYPOINT and CMD.
+func fetchConfig(ctx context.Context, puller *remote.Puller, ref name.Digest, architecture string) (Config, error) {
 	top, err := puller.Get(ctx, ref)
 	if err != nil {
 		return Config{}, err
 	}
-	files, err := configFiles(top, req.Architecture)
+	files, err := configFiles(top, architecture)
 	if err != nil {
 		return Config{}, err
 	}
 	if len(files) == 0 {
-		return Config{}, refusal(strings.TrimSuffix("it has no image for linux/"+req.Architecture, "/"))
+		return Config{}, safeError(strings.TrimSuffix("it has no image for linux/"+architecture, "/"))
 	}
 	first := files[0]
 	config := Config{Digest: top.Digest.String(), Entrypoint: first.Config.Entrypoint, Cmd: first.Config.Cmd}
 	if len(strings.Join(slices.Concat(config.Entrypoint, config.Cmd), " ")) > maxArgv {
-		return Config{}, refusal(fmt.Sprintf("its ENTRYPOINT and CMD are over the limit of %d bytes", maxArgv))
+		return Config{}, safeError(fmt.Sprintf("its ENTRYPOINT and CMD are over the limit of %d bytes", maxArgv))
 	}
 	for _, file := range files {
 		if !slices.Equal(file.Config.Entrypoint, config.Entrypoint) || !slices.Equal(file.Config.Cmd, config.Cmd) {
-			return Config{}, refusal(
-				fmt.Sprintf("its platforms %.40q and %.40q differ in ENTRYPOINT or CMD; choose one with a kubernetes.io/arch node selector",
-					file.Platform(), first.Platform()),
-			)
+			return Config{}, safeError(fmt.Sprintf("its platforms %.40q and %.40q differ in ENTRYPOINT or CMD; "+
+				"choose one with a kubernetes.io/arch node selector", file.Platform(), first.Platform()))
 		}
 		if file.Architecture != "" {
 			config.Architectures = append(config.Architectures, file.Architecture)
@@ -84,6 +85,7 @@ func fetch(ctx context.Context, puller *remote.Puller, ref name.Digest, req Requ
 	return config, nil
 }
 
+// mayBeRoot reports whether USER is unset, 0, or a name, which only the image's /etc/passwd could resolve.
 func mayBeRoot(file *v1.ConfigFile) bool {
 	user, _, _ := strings.Cut(file.Config.User, ":")
 	uid, err := strconv.ParseUint(user, 10, 31)
@@ -111,7 +113,7 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 		images = append(images, top.Image)
 	}
 	if len(images) > maxPlatforms {
-		return nil, refusal(fmt.Sprintf("it has %d Linux platforms, over the limit of %d", len(images), maxPlatforms))
+		return nil, safeError(fmt.Sprintf("it has %d Linux platforms, over the limit of %d", len(images), maxPlatforms))
 	}
 	files := make([]*v1.ConfigFile, len(images))
 	var group errgroup.Group
@@ -129,24 +131,27 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(files, func(f *v1.ConfigFile) bool { return !suits(f.OS, f.Architecture, architecture) }), nil
+	isForeign := func(file *v1.ConfigFile) bool { return !platformMatches(file.OS, file.Architecture, architecture) }
+	return slices.DeleteFunc(files, isForeign), nil
 }
 
 func isArtifact(entry v1.Descriptor) bool {
 	return entry.ArtifactType != "" && !strings.Contains(entry.ArtifactType, ".image.")
 }
 
-func suits(os, architecture, wanted string) bool {
+// platformMatches reports whether a platform is Linux on the wanted architecture. An empty value matches anything.
+func platformMatches(os, architecture, wanted string) bool {
 	return (os == "linux" || os == "") && (wanted == "" || architecture == "" || architecture == wanted)
 }
 
+// isImageFor reports whether an entry of an index is a runnable image for the architecture.
 func isImageFor(entry v1.Descriptor, architecture string) bool {
-	// Signatures and SOCI indexes have an artifact type, and attestations the platform unknown/unknown.
+	// Signatures and SOCI indexes have an artifact type, and attestations have the platform unknown/unknown.
 	if !entry.MediaType.IsImage() || isArtifact(entry) {
 		return false
 	}
 	if entry.Platform == nil {
 		return true
 	}
-	return suits(entry.Platform.OS, entry.Platform.Architecture, architecture)
+	return platformMatches(entry.Platform.OS, entry.Platform.Architecture, architecture)
 }

@@ -54,6 +54,14 @@ func serve(t *testing.T, config v1.Config, front func(http.ResponseWriter, *http
 	return host
 }
 
+// push makes a name stand for an image with one CMD, and returns its digest.
+func push(t *testing.T, name, cmd string) string {
+	t.Helper()
+	image := must(mutate.Config(empty.Image, v1.Config{Cmd: []string{cmd}}))
+	must(0, remote.Write(must(Parse(name)).Remote(), image))
+	return must(image.Digest()).String()
+}
+
 func TestLookUpsAreMergedCachedAndOutliveTheirCaller(t *testing.T) {
 	var reads atomic.Int32
 	release := make(chan struct{})

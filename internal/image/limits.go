@@ -59,7 +59,7 @@ func (b *cappedBody) Read(data []byte) (int, error) {
 	n, err := b.ReadCloser.Read(data)
 	b.read += n
 	if b.read > maxBody {
-		return 0, refusal(fmt.Sprintf("its manifest or config is over the limit of %d bytes", maxBody))
+		return 0, safeError(fmt.Sprintf("its manifest or config is over the limit of %d bytes", maxBody))
 	}
 	return n, err
 }

@@ -63,8 +63,8 @@ func below(repository, prefix string) (rest string, ok bool) {
 	return rest, ok && (rest == "" || rest[0] == '/')
 }
 
-// locate returns where a reference is read: at the mirror that matches longest, or in place.
-func (o *Options) locate(ref name.Reference) name.Reference {
+// mirrored returns where a reference is read: at the mirror with the longest match, or else at its own registry.
+func (o *Options) mirrored(ref name.Reference) name.Reference {
 	var best Mirror
 	repository := ref.Context().Name()
 	for _, m := range o.Mirrors {

@@ -145,3 +145,40 @@ func TestFreshLookUpJoinsNoEarlierOne(t *testing.T) {
 		t.Errorf("the registry was asked %d times", heads.Load())
 	}
 }
+
+func TestADigestThatIsNotCachedCostsNoHead(t *testing.T) {
+	h := new(hub)
+	host := serve(t, v1.Config{Cmd: []string{"fn"}}, h.front)
+	resolver := NewResolver(Options{})
+	digest := must(resolver.Digest(t.Context(), must(Parse(host+"/fn:v1"))))
+	h.wasAsked(t, "GET v2", "GET token", "HEAD manifests")
+	for range 2 {
+		must(resolver.Resolve(t.Context(), Request{Image: must(Parse(host + "/fn@" + digest))}))
+	}
+	h.wasAsked(t, "GET manifests", "GET blobs")
+}
+
+func TestASlowLookupDoesNotUndoALaterOne(t *testing.T) {
+	var downloads atomic.Int32
+	arrived := make(chan struct{})
+	release := make(chan struct{})
+	host := serve(t, v1.Config{Cmd: []string{"old"}}, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") && downloads.Add(1) == 1 {
+			close(arrived)
+			<-release
+		}
+		return true
+	})
+	resolver := NewResolver(Options{TagTTL: time.Hour})
+	ref := must(Parse(host + "/fn:v1"))
+	var slow sync.WaitGroup
+	slow.Go(func() { must(resolver.Resolve(t.Context(), Request{Image: ref})) })
+	<-arrived
+	want := push(t, ref.String(), "new")
+	must(resolver.Resolve(t.Context(), Request{Image: ref, Fresh: true}))
+	close(release)
+	slow.Wait()
+	if got := must(resolver.Resolve(t.Context(), Request{Image: ref})); got.Digest != want {
+		t.Errorf("got the image with CMD %q", got.Cmd)
+	}
+}

@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-const errForbiddenAddress = refusal(
+const errForbiddenAddress = safeError(
 	"it leads to a loopback or link-local address, which the operator would have to allow with --allow-registry-network",
 )
 
