@@ -140,7 +140,7 @@ func (w *write) makeDir(dir string) error {
 		return err
 	}
 	w.madeDirs = append(w.madeDirs, dir)
-	return w.root.Mkdir(dir, 0o777)
+	return mutate(func() error { return w.root.Mkdir(dir, 0o777) })
 }
 
 func (w *write) checkUnchanged() error {
@@ -214,8 +214,8 @@ func (w *write) undo(made int) error {
 	// A later file may look written, as when it is another name for an earlier one.
 	for i := made; i < len(j.files); i++ {
 		j.files[i].state = asBefore
-		j.counts[asBefore]++
 	}
+	j.superseded = false
 	return j.undo(func(string) {})
 }
 

@@ -29,7 +29,7 @@ func ApplyAll(ctx context.Context, batches []Batch) error {
 func (b Batch) takeBack(ctx context.Context) error {
 	reversed := make([]Change, len(b.Changes))
 	for i, c := range b.Changes {
-		reversed[i] = Change{Path: c.Path, Before: c.After, After: c.Before, Mode: c.Mode}
+		reversed[i] = Change{Path: c.Path, Before: c.After, After: c.Before, Mode: c.Mode, Removes: true}
 	}
 	return b.Dir.Apply(ctx, reversed)
 }

@@ -6,49 +6,54 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
-// A fileState is how a file stands to the write that a journal records.
+// A fileState says what has happened to a file since its journal was written.
 type fileState int
 
 const (
-	// asBefore is a file that the write did not reach, or that is as it was again.
+	// asBefore means that the file has its old content.
 	asBefore fileState = iota
-	// asWritten is the very file that the write put there, or the absence of one that it deleted.
+	// asWritten means that the write put this file in place, or deleted it.
 	asWritten
-	// lookalike has what the write was to put there, but from somebody else, such as git.
-	lookalike
-	// edited has other content.
+	// writtenByOther means that the file has its new content, but that another program, such as git, put it there.
+	writtenByOther
+	// edited means that the file has neither its old nor its new content.
 	edited
-	// orphaned is a file whose directory is gone, or is now a link.
+	// orphaned means that the file's directory is gone, or is now a link.
 	orphaned
 )
 
-// An interruptedWrite is a journal, with the state that each of its files is in now.
+// An interruptedWrite is a journal, together with the current state of each of its files.
 type interruptedWrite struct {
 	dir      Dir
 	files    []journaledFile
 	madeDirs []string
-	counts   map[fileState]int
+	// superseded is set if other programs have replaced files since, and no old content is left. An undo then
+	// restores nothing, because that would bring old content back into a package that has moved on.
+	superseded bool
 }
 
 type journaledFile struct {
 	entry
 	state fileState
+	// reached is false if the write is known to have stopped before this file.
+	reached bool
 }
 
-// examineJournal compares the directory with its journal. With no receipt, a file's
-// content alone counts. The caller holds the lock.
+// examineJournal compares the directory with its journal. With a nil receipt, it judges each file by its content
+// alone. The caller holds the lock.
 func (d Dir) examineJournal(proof *receipt) (interruptedWrite, error) {
 	entries, err := d.readJournal()
 	if err != nil {
 		return interruptedWrite{}, fmt.Errorf("cannot read %s: %w; if a write was interrupted here, it is a tar archive "+
 			"of the files as they were, so restore what you need and delete it", d.Show(journalName), withoutPath(err))
 	}
-	w := interruptedWrite{dir: d, counts: map[fileState]int{}}
-	// The changes were made in order, so none was made after one whose staged file is still there.
+	w := interruptedWrite{dir: d}
+	// A write makes its changes in order, so it stopped at the first one whose staged file still exists.
 	reached := true
 	for _, e := range entries {
 		if e.isDir {
@@ -60,11 +65,11 @@ func (d Dir) examineJournal(proof *receipt) (interruptedWrite, error) {
 		}
 		state := d.stateOf(e)
 		if state == asWritten && proof != nil && (!reached || !proof.lists(d, e)) {
-			state = lookalike
+			state = writtenByOther
 		}
-		w.files = append(w.files, journaledFile{entry: e, state: state})
-		w.counts[state]++
+		w.files = append(w.files, journaledFile{entry: e, state: state, reached: reached})
 	}
+	w.superseded = w.isSuperseded()
 	return w, nil
 }
 
@@ -73,17 +78,24 @@ func (d Dir) has(rel string) bool {
 	return err == nil
 }
 
-// stateOf goes by a file's content.
+// isOrphan reports whether a path's directory is gone, or is reached through a link. A journal must not act through
+// a link, which could lead into .git.
+func (d Dir) isOrphan(rel string) bool {
+	parent := d.Abs(path.Dir(rel))
+	resolved, err := filepath.EvalSymlinks(parent)
+	return err != nil || resolved != parent
+}
+
+// stateOf compares a file's content with its journal entry.
 func (d Dir) stateOf(e entry) fileState {
 	present := d.has(e.path)
 	if e.created && !present {
 		return asBefore
 	}
-	parent := d.Abs(path.Dir(e.path))
-	if resolved, err := filepath.EvalSymlinks(parent); err != nil || resolved != parent {
+	if d.isOrphan(e.path) {
 		return orphaned
 	}
-	if !present && e.afterDigest == "" {
+	if !present && e.isDeletion() {
 		return asWritten
 	}
 	if present && e.link != "" {
@@ -101,22 +113,46 @@ func (d Dir) stateOf(e entry) fileState {
 	return edited
 }
 
-// lists reports whether an entry's file is the one that was staged for it. A deletion has none.
-func (r *receipt) lists(d Dir, e entry) bool {
-	if e.afterDigest == "" {
-		return true
+func (w interruptedWrite) count(state fileState) int {
+	n := 0
+	for _, f := range w.files {
+		if f.state == state {
+			n++
+		}
 	}
-	info, err := os.Lstat(d.Abs(e.path))
-	return err == nil && stampOf(info) == r.Files[e.path]
+	return n
 }
 
-// isSuperseded holds if somebody has replaced files since, and no old one is left.
-// Restoring the others would bring old content back into a package that has none.
 func (w interruptedWrite) isSuperseded() bool {
-	return w.counts[asBefore] == 0 && w.counts[asWritten] < len(w.files)
+	written := w.count(asWritten)
+	if w.count(asBefore) > 0 || written == len(w.files) {
+		return false
+	}
+	// An edit to a file that the write never reached may be an edit of its old content.
+	// The write's own files must then be restored to match it.
+	mayBeOld := func(f journaledFile) bool { return f.state == edited && !f.reached }
+	return written == 0 || !slices.ContainsFunc(w.files, mayBeOld)
 }
 
-// isEntangled holds if an undo would leave new content that is not the write's own beside old content.
-func (w interruptedWrite) isEntangled() bool {
-	return w.counts[lookalike] > 0 && !w.isSuperseded()
+// restores reports whether an undo gives the file its old content back.
+func (w interruptedWrite) restores(f journaledFile) bool {
+	return f.state == asWritten && !w.superseded
+}
+
+// atRisk returns the files whose old content must be saved before the journal is removed.
+//
+// This is the rule that keeps an undo from losing a resource. A resource that the write took out of a file is known to
+// be in the package only if that file gets its old content back, or if every file keeps its new content.
+func (w interruptedWrite) atRisk() []journaledFile {
+	if w.superseded && w.count(asWritten)+w.count(writtenByOther) == len(w.files) {
+		return nil
+	}
+	var files []journaledFile
+	for _, f := range w.files {
+		losesData := (f.removes || f.isDeletion()) && len(f.before) > 0
+		if losesData && f.state != asBefore && !w.restores(f) {
+			files = append(files, f)
+		}
+	}
+	return files
 }

@@ -18,8 +18,8 @@ const (
 	namePrefix   = ".fnrunner-"
 	journalName  = namePrefix + "journal"
 	stagedSuffix = ".staged"
-	// savedSuffix ends the copy of a file that an undo could not restore.
-	savedSuffix = ".fnrunner-orig"
+	// backupSuffix ends the name of a copy that an undo saves of a file that it cannot restore.
+	backupSuffix = ".fnrunner-orig"
 )
 
 // maxFileSize bounds each file that is read here, and all of a journal's together. It is twice a package's limit.
@@ -56,6 +56,7 @@ type attributes struct {
 
 // createFile returns once the file's content is on the disk.
 func createFile(root *os.Root, name string, attrs attributes, fill func(io.Writer) error) error {
+	testHookBeforeMutation()
 	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, attrs.mode.Perm())
 	if err != nil {
 		return err
@@ -115,7 +116,7 @@ func syncDirs(root *os.Root, files []string) {
 func removeEmptyDirs(root *os.Root, dirs []string) {
 	for _, dir := range slices.Backward(dirs) {
 		if info, err := root.Lstat(dir); err == nil && info.IsDir() {
-			_ = root.Remove(dir)
+			_ = remove(root, dir)
 		}
 	}
 }

@@ -45,6 +45,8 @@ type entry struct {
 	removes     bool
 }
 
+func (e entry) isDeletion() bool { return e.afterDigest == "" }
+
 func (w *write) stageJournal() error {
 	// It may hold Secrets.
 	private := attributes{mode: 0o600, owner: noOwner}
@@ -137,9 +139,14 @@ func (d Dir) readJournal() ([]entry, error) {
 		return nil, err
 	}
 	defer file.Close()
-	archive := tar.NewReader(bufio.NewReader(file))
+	return parseJournal(bufio.NewReader(file), maxFileSize)
+}
+
+// parseJournal returns a journal's entries. It fails if their contents add up to more than limit bytes.
+func parseJournal(in io.Reader, limit int) ([]entry, error) {
+	archive := tar.NewReader(in)
 	var entries []entry
-	room := int64(maxFileSize)
+	room := int64(limit)
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -148,10 +155,10 @@ func (d Dir) readJournal() ([]entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A sparse entry is far larger than the archive that holds it.
-		room -= header.Size
+		// A sparse entry is far larger than the archive that holds it, and a link's header may give a negative size.
+		room -= max(header.Size, 0)
 		if room < 0 {
-			return nil, &limitio.TooLargeError{Limit: maxFileSize}
+			return nil, &limitio.TooLargeError{Limit: limit}
 		}
 		e, err := readEntry(header, archive)
 		if err != nil {

@@ -29,6 +29,15 @@ func stampOf(info fs.FileInfo) stamp {
 	return stamp{Inode: inodeOf(info), Modified: info.ModTime().UnixNano(), Size: info.Size()}
 }
 
+// lists reports whether the file at an entry's path is the one that the write staged. It is true for any deletion.
+func (r *receipt) lists(d Dir, e entry) bool {
+	if e.isDeletion() {
+		return true
+	}
+	info, err := os.Lstat(d.Abs(e.path))
+	return err == nil && stampOf(info) == r.Files[e.path]
+}
+
 func (d Dir) receiptPath() (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {

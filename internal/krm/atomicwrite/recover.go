@@ -122,10 +122,14 @@ func (d Dir) settleJournal(ctx context.Context, recovery Recovery, warn func(str
 	case recovery == UndoNone:
 		return fmt.Errorf("a write to %s was interrupted, so its files may be half changed; undo it with %s",
 			d.Shown, d.recoverCommand())
-	case w.isEntangled():
+	case w.count(writtenByOther) > 0 && !w.superseded:
 		return fmt.Errorf("a write to %s was interrupted, and since then something else has made %d of its changes, "+
 			"but not all; put the old files back with %s, or delete %s to keep them as they are",
-			d.Shown, w.counts[lookalike], d.recoverCommand(), d.Show(journalName))
+			d.Shown, w.count(writtenByOther), d.recoverCommand(), d.Show(journalName))
+	case len(w.atRisk()) > 0:
+		return fmt.Errorf("a write to %s was interrupted while it took resources out of %s, and files have changed since, "+
+			"so the package may lack those resources; run %s, which saves a copy of the old file",
+			d.Shown, d.Show(w.atRisk()[0].path), d.recoverCommand())
 	}
 	return w.undo(warn)
 }
@@ -134,18 +138,22 @@ func (d Dir) recoverCommand() string {
 	return "`kubectl fnrunner recover " + plaintext.ShellWord(d.Shown) + "`"
 }
 
-// listing has a line for each file, with what an undo would do to it.
+// listing returns a line for each file, which says what an undo would do to it.
 func (w interruptedWrite) listing() string {
+	getsBackup := map[string]bool{}
+	for _, f := range w.atRisk() {
+		getsBackup[f.path] = true
+	}
 	var lines strings.Builder
 	for _, f := range w.files {
 		fmt.Fprintf(&lines, "\n  %q", w.dir.Show(f.path))
 		switch {
-		case f.state == edited && f.removes:
-			lines.WriteString(", beside which it would create a copy")
-		case f.state != asWritten || w.isSuperseded():
+		case getsBackup[f.path]:
+			lines.WriteString(", of which it would create a copy")
+		case !w.restores(f):
 		case f.created:
 			lines.WriteString(", which it would delete")
-		case f.afterDigest == "":
+		case f.isDeletion():
 			lines.WriteString(", which it would create")
 		default:
 			lines.WriteString(", which it would replace")

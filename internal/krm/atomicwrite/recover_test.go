@@ -65,13 +65,38 @@ func TestRecoveryKeepsLaterEdits(t *testing.T) {
 	interrupt(t, d, changes, 2)
 	edits := files{"a": "mine", "new/dir/c": "mine"}
 	d.put(edits)
-	equal(t, must(d.settle(t, UndoOwn))[1:], []string{
-		"pkg/a was left as it is, because it was edited since; the write took resources out of it, " +
-			"and pkg/a.fnrunner-orig still has them",
+	d.refuses(t, UndoOwn, "took resources out of pkg/a", "`kubectl fnrunner recover pkg`")
+	var notes []string
+	must(0, d.Recover(t.Context(), func(note string) { notes = append(notes, note) }))
+	equal(t, notes, []string{
+		"an interrupted write to pkg was undone, which restored 0 file(s)",
+		"pkg/a was left as it is, because it was edited since",
 		"pkg/new/dir/c was left as it is, because it was edited since",
+		"the write took resources out of pkg/a, and pkg/a.fnrunner-orig still has them; copy back any that the package lacks",
 	})
 	maps.Copy(edits, files{"a.fnrunner-orig": "a1", "sub/b": "b1", "sub/gone": "g1"})
 	equal(t, d.snapshot(), edits)
+}
+
+func TestEditsToFilesThatTheWriteNeverReachedDoNotStopTheUndo(t *testing.T) {
+	d := create(t, files{"a": "stays moves", "z": "z"})
+	interrupt(t, d, []Change{
+		{Path: "a", Before: []byte("stays moves"), After: []byte("stays"), Removes: true},
+		{Path: "z", Before: []byte("z"), After: []byte("z moves")},
+	}, 1)
+	d.put(files{"z": "z mine"})
+	must(d.settle(t, UndoOwn))
+	equal(t, d.snapshot(), files{"a": "stays moves", "z": "z mine"})
+}
+
+func TestTheCopyOfAFileWhoseDirectoryIsGoneLiesBesideTheJournal(t *testing.T) {
+	d := create(t, before).put(files{"gone.fnrunner-orig": "taken"})
+	interrupt(t, d, changes, len(changes)-1)
+	d.put(files{"a": "a1"})
+	must(0, os.RemoveAll(d.Abs("sub")))
+	d.refuses(t, UndoOwn, "took resources out of pkg/sub/gone")
+	must(0, d.Recover(t.Context(), func(string) {}))
+	equal(t, d.snapshot(), files{"a": "a1", "gone.fnrunner-orig": "taken", "gone.fnrunner-orig~": "g1"})
 }
 
 func TestRecoveryFromAboveAndBelow(t *testing.T) {

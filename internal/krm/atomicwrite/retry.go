@@ -18,15 +18,24 @@ func retryWhile(passes func(error) bool, operation func() error) error {
 	return err
 }
 
-// Rename is os.Rename, but waits for a file that Windows reports as busy.
+// testHookBeforeMutation lets tests see each state in which a killed process could leave a directory.
+var testHookBeforeMutation = func() {}
+
+// mutate runs an operation that changes a directory, and retries it while Windows reports a file as busy.
+func mutate(operation func() error) error {
+	testHookBeforeMutation()
+	return retryWhile(isBusy, operation)
+}
+
+// Rename is like os.Rename, but it retries while Windows reports the file as busy.
 func Rename(from, to string) error {
-	return retryWhile(isBusy, func() error { return os.Rename(from, to) })
+	return mutate(func() error { return os.Rename(from, to) })
 }
 
 func rename(root *os.Root, from, to string) error {
-	return retryWhile(isBusy, func() error { return root.Rename(from, to) })
+	return mutate(func() error { return root.Rename(from, to) })
 }
 
 func remove(root *os.Root, name string) error {
-	return retryWhile(isBusy, func() error { return root.Remove(name) })
+	return mutate(func() error { return root.Remove(name) })
 }

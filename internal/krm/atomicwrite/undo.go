@@ -4,38 +4,49 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 )
 
-// undo restores the files that are as the write left them, removes the journal,
-// and tells warn what it did. If it is itself interrupted, it can be run again.
+// undo restores the files that the write changed, removes the journal, and tells warn what it did.
+// It never overwrites a later edit. If it is interrupted, it can be run again.
 func (w interruptedWrite) undo(warn func(string)) error {
 	root, err := os.OpenRoot(w.dir.Path)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	var paths, notes []string
+	var changed, notes []string
 	for _, f := range w.files {
-		note, err := w.undoFile(root, f)
-		if err != nil {
-			return fmt.Errorf("cannot undo the interrupted write to %s: %w; %s is a tar archive of the files as they were",
-				w.dir.Show(f.path), withoutPath(err), w.dir.Show(journalName))
-		}
-		if note != "" {
+		if note := w.whyNotRestored(f); note != "" {
 			notes = append(notes, note)
 		}
-		paths = append(paths, f.path)
+		if !w.restores(f) {
+			continue
+		}
+		if err := f.restore(root); err != nil {
+			return w.undoError(f, err)
+		}
+		changed = append(changed, f.path)
 	}
-	if err := w.dir.closeJournal(root, paths); err != nil {
+	for _, f := range w.atRisk() {
+		backup := f.backupName(root)
+		if err := f.writeBefore(root, backup); err != nil {
+			return w.undoError(f, err)
+		}
+		changed = append(changed, backup)
+		notes = append(notes, fmt.Sprintf("the write took resources out of %s, and %s still has them; "+
+			"copy back any that the package lacks", w.dir.Show(f.path), w.dir.Show(backup)))
+	}
+	if err := w.dir.closeJournal(root, changed); err != nil {
 		return err
 	}
-	// These go last, since a staged file is the proof that its target was not replaced.
+	// The staged files are removed last, because they show how far the write got.
 	for _, f := range w.files {
-		if f.staged != "" && f.state != orphaned {
-			_ = root.Remove(f.staged)
+		if f.staged != "" && !w.dir.isOrphan(f.staged) {
+			_ = remove(root, f.staged)
 		}
 	}
-	removeEmptyDirs(root, w.madeDirs)
+	removeEmptyDirs(root, slices.DeleteFunc(w.madeDirs, w.dir.isOrphan))
 	warn(w.summary())
 	for _, note := range notes {
 		warn(note)
@@ -43,35 +54,42 @@ func (w interruptedWrite) undo(warn func(string)) error {
 	return nil
 }
 
+func (w interruptedWrite) undoError(f journaledFile, err error) error {
+	return fmt.Errorf("cannot undo the interrupted write to %s: %w; %s is a tar archive of the files as they were",
+		w.dir.Show(f.path), withoutPath(err), w.dir.Show(journalName))
+}
+
 func (w interruptedWrite) summary() string {
-	if w.isSuperseded() {
+	if w.superseded {
 		return fmt.Sprintf("a write to %s was interrupted, but its files were replaced since, so they stay as they are",
 			w.dir.Shown)
 	}
-	return fmt.Sprintf("an interrupted write to %s was undone, which restored %d file(s)", w.dir.Shown, w.counts[asWritten])
+	return fmt.Sprintf("an interrupted write to %s was undone, which restored %d file(s)", w.dir.Shown, w.count(asWritten))
 }
 
-// undoFile returns a note for the user if the file could not be restored.
-func (w interruptedWrite) undoFile(root *os.Root, f journaledFile) (note string, err error) {
-	left := w.dir.Show(f.path) + " was left as it is, because "
+// whyNotRestored returns a note for the user about a file that the undo has to skip, or "".
+func (w interruptedWrite) whyNotRestored(f journaledFile) string {
 	switch {
-	case f.state == edited && f.removes:
-		saved := f.path + savedSuffix
-		for exists(root, saved) {
-			saved += "~"
-		}
-		note = left + "it was edited since; the write took resources out of it, and " + w.dir.Show(saved) + " still has them"
-		return note, f.writeBefore(root, saved)
-	case w.isSuperseded():
-		return "", nil
+	case w.superseded: // The summary covers all files.
 	case f.state == edited:
-		return left + "it was edited since", nil
+		return w.dir.Show(f.path) + " was left as it is, because it was edited since"
 	case f.state == orphaned:
-		return left + "its directory is gone, or is now a link", nil
-	case f.state == asWritten:
-		return "", f.restore(root)
+		return w.dir.Show(f.path) + " was left as it is, because its directory is gone, or is now a link"
 	}
-	return "", nil
+	return ""
+}
+
+// backupName returns an unused name for a copy of the file's old content. The copy goes beside the file, or beside the
+// journal if the file's directory is gone.
+func (f journaledFile) backupName(root *os.Root) string {
+	name := f.path + backupSuffix
+	if f.state == orphaned {
+		name = path.Base(name)
+	}
+	for exists(root, name) {
+		name += "~"
+	}
+	return name
 }
 
 func (e entry) restore(root *os.Root) error {
@@ -79,14 +97,15 @@ func (e entry) restore(root *os.Root) error {
 	case e.created:
 		return remove(root, e.path)
 	case e.link != "":
-		return root.Symlink(e.link, e.path)
+		return mutate(func() error { return root.Symlink(e.link, e.path) })
 	}
 	return e.writeBefore(root, e.path)
 }
 
+// writeBefore writes the entry's old content to the named file, atomically.
 func (e entry) writeBefore(root *os.Root, name string) error {
 	staged := stagedName(path.Dir(name))
-	defer root.Remove(staged) //nolint:errcheck // it is gone after the rename
+	defer root.Remove(staged) //nolint:errcheck // After a successful rename, there is nothing to remove.
 	if err := createFile(root, staged, e.attrs, withContent(e.before)); err != nil {
 		return err
 	}
