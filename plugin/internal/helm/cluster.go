@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
@@ -31,10 +31,9 @@ func (c Command) Cluster() *Cluster {
 	}
 }
 
-var programName = regexp.MustCompile(`^helm[-_.v0-9]*$`)
-
-// ClusterOfCaller returns the cluster of the Helm that has started this process, perhaps through a script.
-// Helm exports none of its flags, so this needs Linux's /proc. It returns nil if it finds no Helm.
+// ClusterOfCaller returns the cluster of the Helm that started this process as its post-renderer, perhaps through a
+// script. Helm exports none of its flags, so this reads its command line from Linux's /proc. Helm is the nearest ancestor
+// whose arguments name a post-renderer, whatever its file is called. The result is nil if there is none.
 func ClusterOfCaller() *Cluster {
 	for pid := os.Getppid(); pid > 0; pid = process.StatOf(pid).Parent {
 		line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
@@ -42,7 +41,7 @@ func ClusterOfCaller() *Cluster {
 			return nil
 		}
 		argv := strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
-		if !programName.MatchString(filepath.Base(argv[0])) {
+		if !slices.ContainsFunc(argv, isPostRendererFlag) {
 			continue
 		}
 		command, ok := Parse(argv[1:])
@@ -60,4 +59,9 @@ func ClusterOfCaller() *Cluster {
 		return cluster
 	}
 	return nil
+}
+
+func isPostRendererFlag(arg string) bool {
+	name, _, _ := strings.Cut(arg, "=")
+	return name == "--post-renderer"
 }

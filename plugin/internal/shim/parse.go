@@ -37,6 +37,8 @@ type Request struct {
 	Image       string
 	Env, Mounts []string
 	Network     bool
+	// IsStep is set if the request has the security option that kpt and kustomize pass for every step.
+	IsStep bool
 	// WantsHelp is set for `kpt fn doc`.
 	WantsHelp bool
 	// User is nil for nobody, and PullPolicy empty for the default.
@@ -102,6 +104,7 @@ func parseRun(args []string) (r Request, err error) {
 	var known bool
 	r.PullPolicy, known = map[string]corev1.PullPolicy{"missing": "", "always": corev1.PullAlways, "never": corev1.PullNever}[*pull]
 	refuse(!known, "--pull %s is not supported, only missing, always and never", *pull)
+	r.IsStep = len(*security) > 0
 	for _, option := range *security {
 		refuse(strings.TrimSuffix(option, ":true") != "no-new-privileges", "--security-opt %s is not supported", option)
 	}

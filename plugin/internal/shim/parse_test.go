@@ -14,7 +14,9 @@ func TestParse(t *testing.T) {
 	for args, want := range map[string]shim.Request{
 		"version --format {{.Client.Version}}": {Answer: "28.0.0\n"},
 		"image ls --filter reference=fn":       {},
-		"run --rm -i -a STDIN --network none --user nobody --security-opt=no-new-privileges --pull missing fn": {Image: "fn"},
+		"run --rm -i -a STDIN --network none --user nobody --security-opt=no-new-privileges --pull missing fn": {
+			Image: "fn", IsStep: true,
+		},
 		"run --network=host --user=5:6 --pull=always --mount type=bind,source=a,target=/b,readonly -e A=1,2 -e B fn": {
 			Image: "fn", Network: true, User: &podspec.User{UID: 5, GID: 6}, PullPolicy: "Always",
 			Mounts: []string{"type=bind,source=a,target=/b,readonly"}, Env: []string{"A=1,2", "B"},

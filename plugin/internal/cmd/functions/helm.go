@@ -74,6 +74,7 @@ func (o *postRenderOptions) renderInTurn(ctx context.Context, env *cli.Env, ofCh
 	if err := cmp.Or(o.Complete(nil, nil), o.functions.Validate()); err != nil {
 		return nil, err
 	}
+	o.functions.DigestDir = shim.DigestDir(os.Getppid(), false)
 	if ofChart != "" && o.pipeline != "" && o.functions.DigestDir == "" {
 		// Each pipeline has a Runtime of its own, and both must use one version of an image.
 		dir, err := os.MkdirTemp("", "fnrunner-digests-")

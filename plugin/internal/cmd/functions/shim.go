@@ -131,6 +131,7 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	if err := readShimSettings(cmd); err != nil {
 		return err
 	}
+	o.functions.DigestDir = shim.DigestDir(os.Getppid(), request.IsStep)
 	calls := &o.functions.Calls
 	calls.Env = request.Env
 	if calls.UsesRunner() { // whose protocol carries no variables
@@ -156,7 +157,6 @@ func newStandInCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *c
 	env.AddFlags(cmd.Flags())
 	flags.Calls.AddSettings(cmd)
 	flags.Pods.Add(cmd)
-	flags.DigestDir = shim.DigestDir(os.Getppid())
 	return cmd
 }
 
