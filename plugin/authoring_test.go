@@ -4,6 +4,7 @@ package plugin_test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -49,7 +50,7 @@ func TestEnvReachesOnlyItsStep(t *testing.T) {
 
 func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 	w := enter(t, twoSteps())
-	w.write(files{"p/trace/009-earlier.input": "old"})
+	w.run(0, "eval", "p", "--exec", "cat", "--trace", "p/trace")
 	w.run(1, "render", "p", "--trace", "p/trace", "--replace", "paint=sed s/red/blue/", "--replace",
 		"judge=sh -c 'echo no >&2; exit 3'")
 
@@ -62,7 +63,7 @@ func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 		equal(t, info.Mode().Perm(), 0o600)
 		names = append(names, entry.Name())
 	}
-	equal(t, strings.Join(names, " "), "001-paint.diff 001-paint.input 001-paint.output 001-paint.stderr "+
+	equal(t, strings.Join(names, " "), ".fnrunner-trace 001-paint.diff 001-paint.input 001-paint.output 001-paint.stderr "+
 		"002-judge.diff 002-judge.input 002-judge.output 002-judge.stderr")
 	dir, err := os.Stat("p/trace")
 	w.must(err)
@@ -77,6 +78,37 @@ func TestTraceKeepsEachStepAlsoAfterAFailure(t *testing.T) {
 		}
 	}
 	w.says(1, "no part of a trace", "render", "p", "--trace", "p")
+}
+
+func TestTraceDeletesOnlyWhatATraceWrote(t *testing.T) {
+	for name, meddle := range map[string]func(w workspace){
+		"a file that is named like a trace's": func(w workspace) { w.write(files{"t/002-basic.input": "mine"}) },
+		"an edited file":                      func(w workspace) { w.write(files{"t/001-cat.input": "mine"}) },
+		"a renamed file":                      func(w workspace) { w.must(os.Rename("t/001-cat.input", "t/001-kept.input")) },
+		"a directory":                         func(w workspace) { w.write(files{"t/002-cat.input/a": "mine"}) },
+		"no index":                            func(w workspace) { w.must(os.Remove("t/.fnrunner-trace")) },
+		"a link": func(w workspace) {
+			w.must(os.Rename("t/001-cat.input", "kept"))
+			w.must(os.Symlink("../kept", "t/001-cat.input"))
+		},
+	} {
+		for _, command := range []string{"eval p --exec cat", "render p", "post-render --pipeline p"} {
+			t.Run(name+"/"+command, func(t *testing.T) {
+				w := enter(t, files{"p/Kptfile": kptfile("p", "")})
+				w.run(0, "eval", "p", "--exec", "cat", "--trace", "t")
+				meddle(w)
+				want := files{}
+				w.must(filepath.WalkDir("t", func(name string, entry os.DirEntry, err error) error {
+					if err == nil && !entry.IsDir() {
+						want[name] = w.read(name)
+					}
+					return err
+				}))
+				w.says(1, "no part of a trace", append(strings.Fields(command), "--trace", "t")...)
+				w.holds("t", want)
+			})
+		}
+	}
 }
 
 func TestValidationChangesNothing(t *testing.T) {

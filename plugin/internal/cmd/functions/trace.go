@@ -2,13 +2,16 @@ package functions
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
@@ -16,13 +19,24 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// A traceFlag is --trace, and the directory that it names.
+const (
+	// traceIndex lists the checksum and name of each file that a trace wrote, in the format of sha256sum.
+	// The next trace deletes only files that match it.
+	traceIndex        = ".fnrunner-trace"
+	maxTraceIndexSize = 64 << 20
+)
+
+var unsafeInFileName = regexp.MustCompile(`[^\w.-]+`)
+
+// A traceFlag is --trace. It writes four files for each step into a directory. None has the extension of a resource
+// file, so that directory may be inside the package.
 type traceFlag struct {
 	dir string
-	// steps counts those that this run has kept.
+	// steps counts the steps that this run has written.
 	steps int
 }
 
@@ -30,74 +44,124 @@ func (f *traceFlag) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.dir, "trace", "", "Keep each step's input, output, stderr and diff in `DIR`, which only you can read")
 }
 
-// No name ends as a resource's does, so a trace inside a package is no part of it.
-var (
-	traceFile      = regexp.MustCompile(`^\d{3,}-.*\.(input|output|stderr|diff)$`)
-	notInTraceFile = regexp.MustCompile(`[^\w.-]+`)
-)
-
-// earlierFiles refuses a directory that has anything but an earlier trace, since it is emptied and made private.
-func (f *traceFlag) earlierFiles() ([]fs.DirEntry, error) {
+func (f *traceFlag) validate() error {
 	if f.dir == "" {
-		return nil, nil
+		return nil
 	}
-	entries, err := os.ReadDir(f.dir)
+	_, err := earlierTrace(f.dir)
+	return cli.FlagError("trace", err)
+}
+
+// begin creates the directory, or deletes the earlier trace in it, and makes it private.
+func (f *traceFlag) begin() error {
+	if f.dir == "" {
+		return nil
+	}
+	f.steps = 0
+	earlier, err := earlierTrace(f.dir)
+	if err != nil {
+		return cli.FlagError("trace", err)
+	}
+	for _, name := range earlier {
+		if err := os.Remove(filepath.Join(f.dir, name)); err != nil {
+			return cli.FlagError("trace", err)
+		}
+	}
+	return cli.FlagError("trace", errors.Join(os.MkdirAll(f.dir, 0o700), os.Chmod(f.dir, 0o700)))
+}
+
+// earlierTrace returns the names of the files in dir, with the index last. It fails unless an earlier trace wrote every
+// one of them, and none has changed since.
+func earlierTrace(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	if err != nil || len(entries) == 0 {
+		return nil, err
+	}
+	index, err := limitio.ReadRegularFile(filepath.Join(dir, traceIndex), maxTraceIndexSize)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	written := map[string]bool{}
+	for line := range strings.Lines(string(index)) {
+		written[line] = true
+	}
+	var names []string
 	for _, entry := range entries {
-		if entry.IsDir() || !traceFile.MatchString(entry.Name()) {
-			return nil, fmt.Errorf("--trace: %s has %s, which is no part of a trace; name a new directory", f.dir, entry.Name())
+		if entry.Name() == traceIndex && entry.Type().IsRegular() {
+			continue
 		}
+		if !entry.Type().IsRegular() || !written[indexLineOfFile(filepath.Join(dir, entry.Name()))] {
+			return nil, fmt.Errorf("%s has %q, which is no part of a trace, or was edited since; name a new directory",
+				dir, entry.Name())
+		}
+		names = append(names, entry.Name())
 	}
-	return entries, cli.FlagError("trace", err)
+	return append(names, traceIndex), nil
 }
 
-func (f *traceFlag) validate() error {
-	_, err := f.earlierFiles()
-	return err
+func indexLine(name string, checksum []byte) string { return fmt.Sprintf("%x  %s\n", checksum, name) }
+
+// indexLineOfFile returns "" for a file that cannot be read.
+func indexLineOfFile(name string) string {
+	file, err := os.Open(name)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return ""
+	}
+	return indexLine(filepath.Base(name), hash.Sum(nil))
 }
 
-// begin readies the directory for one run.
-func (f *traceFlag) begin() error {
-	earlier, err := f.earlierFiles()
-	if f.dir == "" || err != nil {
-		return err
-	}
-	f.steps = 0
-	errs := []error{os.MkdirAll(f.dir, 0o700), os.Chmod(f.dir, 0o700)}
-	for _, entry := range earlier {
-		errs = append(errs, os.Remove(filepath.Join(f.dir, entry.Name())))
-	}
-	return cli.FlagError("trace", errors.Join(errs...))
-}
-
-// keep writes the steps that were called, in the order of their reports.
+// keep writes the files of each step that was called, in the order of the reports.
 func (f *traceFlag) keep(reports []pipeline.Report) error {
 	for i, report := range reports {
 		if report.Exchange == nil {
 			continue
 		}
 		f.steps++
-		if err := f.write(report); err != nil {
+		if err := f.writeStep(report); err != nil {
 			return cli.FlagError("trace", err)
 		}
-		reports[i].Exchange = nil // it is large
+		reports[i].Exchange = nil // This frees the step's input and output.
 	}
 	return nil
 }
 
-func (f *traceFlag) write(report pipeline.Report) error {
+func (f *traceFlag) writeStep(report pipeline.Report) error {
 	exchange := report.Exchange
 	before, beforeErr := krm.Unwrap(exchange.Before)
 	after, afterErr := krm.Unwrap(exchange.After)
 	repository, _, _ := image.Split(report.Image)
-	label := notInTraceFile.ReplaceAllString(path.Base(cmp.Or(report.Label, repository, report.Exec)), "-")
-	name := filepath.Join(f.dir, fmt.Sprintf("%03d-%.60s", f.steps, label))
+	label := unsafeInFileName.ReplaceAllString(path.Base(cmp.Or(report.Label, repository, report.Exec)), "-")
+	name := fmt.Sprintf("%03d-%.60s", f.steps, label)
 	return errors.Join(beforeErr, afterErr,
-		os.WriteFile(name+".input", exchange.Input, 0o600),
-		os.WriteFile(name+".output", exchange.Output, 0o600),
-		os.WriteFile(name+".stderr", []byte(report.Stderr), 0o600),
-		os.WriteFile(name+".diff", diff.Diff("before", before, "after", after), 0o600),
+		f.writeFile(name+".input", exchange.Input),
+		f.writeFile(name+".output", exchange.Output),
+		f.writeFile(name+".stderr", []byte(report.Stderr)),
+		f.writeFile(name+".diff", diff.Diff("before", before, "after", after)),
 	)
+}
+
+// writeFile adds a file to the index, and then creates it. It never overwrites a file.
+func (f *traceFlag) writeFile(name string, content []byte) error {
+	checksum := sha256.Sum256(content)
+	if err := writePrivate(filepath.Join(f.dir, traceIndex), os.O_APPEND, []byte(indexLine(name, checksum[:]))); err != nil {
+		return err
+	}
+	return writePrivate(filepath.Join(f.dir, name), os.O_EXCL, content)
+}
+
+func writePrivate(name string, flag int, content []byte) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|flag, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Close())
 }
