@@ -39,6 +39,13 @@ const (
 // WritableAnnotation lists, with commas, the directories of its image that a pod's function may write.
 const WritableAnnotation = "fnrunner.dev/writable"
 
+// The root of an emptyDir has mode 0777, which only root can change, and some programs refuse such a /tmp. So the
+// copy container mounts the volume at TmpVolumeDir and creates TmpSubPath in it with mode 1777. That is the function's /tmp.
+const (
+	TmpVolumeDir = "/wrapper-server-tmp"
+	TmpSubPath   = "tmp"
+)
+
 // A file can be mounted only if it exists before the container starts, so the
 // wrapper's copy step makes MaxFileMounts empty ones in MountsSubPath.
 const (

@@ -11,9 +11,12 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 )
 
-// copySelf prepares the volume that the function's container starts from. It
-// can be repeated, and what it leaves works under any other uid.
+// copySelf is the work of the copy container: it puts the wrapper into dir, and creates the paths that the
+// function's container mounts. It can be repeated, and its files are usable under any other uid.
 func copySelf(dir string) error {
+	if err := makeStickyTmp(evaluator.TmpVolumeDir); err != nil {
+		return fmt.Errorf("creating the function's /tmp: %w", err)
+	}
 	link := os.Symlink("wrapper-server", filepath.Join(dir, probeName))
 	if errors.Is(link, fs.ErrExist) {
 		link = nil
@@ -24,14 +27,27 @@ func copySelf(dir string) error {
 	return nil
 }
 
-// cp answers the one command that Porch's pods run in the wrapper's image.
+// makeStickyTmp creates the directory that becomes the function's /tmp. It does nothing if the volume is not mounted.
+func makeStickyTmp(volume string) error {
+	dir := filepath.Join(volume, evaluator.TmpSubPath)
+	err := os.Mkdir(dir, 0o777)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return os.Chmod(dir, fs.ModeSticky|0o777)
+}
+
+// cp implements the one cp command that Porch's pods run in the wrapper's image, which has no real cp.
 func cp(args []string) error {
 	if len(args) == 3 && args[0] == "-a" {
 		if _, err := os.Stat(filepath.Join(args[1], "wrapper-server")); err == nil {
 			return copySelf(args[2])
 		}
 	}
-	return fmt.Errorf("this cp knows only `cp -a /wrapper-server/. DIR`, not %q", args)
+	return fmt.Errorf("this cp supports only `cp -a /wrapper-server/. DIR`, not %q", args)
 }
 
 func copyExecutable(target string) error {
@@ -44,7 +60,7 @@ func copyExecutable(target string) error {
 		return err
 	}
 	defer self.Close()
-	// A rename replaces the read-only file of an earlier run.
+	// Write a new file and rename it, because an earlier run may have left a read-only one.
 	temp, err := os.CreateTemp(filepath.Dir(target), ".wrapper-")
 	if err != nil {
 		return err
@@ -57,6 +73,7 @@ func copyExecutable(target string) error {
 	return os.Rename(temp.Name(), target)
 }
 
+// makeMountPoints creates the directory and the empty files that a call's uploads fill.
 func makeMountPoints(volume string) error {
 	dir := filepath.Join(volume, evaluator.MountsSubPath)
 	errs := []error{os.MkdirAll(dir, 0o777), os.Chmod(dir, 0o777)}

@@ -17,12 +17,13 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A function's workspace is the places where it can write. The wrapper resets them after each call.
+// A function's workspace is the set of directories that it can write to: /tmp, and those that the
+// pod's annotation makes writable. Each is on an emptyDir, which the wrapper resets after each call.
 const (
 	scratchVolume  = "fnrunner-tmp"
 	scratchDir     = "/tmp"
 	writablePrefix = "fnrunner-writable-"
-	// seedContainer copies what the image has in those places, before a volume hides it.
+	// seedContainer is the init container that copies the image's files from those directories, which the volumes hide.
 	seedContainer = "fnrunner-seed"
 	toolsDir      = "/" + templating.ToolsVolume
 )
@@ -31,23 +32,27 @@ func emptyDir(name string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)}}
 }
 
+// mountPath returns a mount's path in its clean, absolute form.
+func mountPath(m corev1.VolumeMount) string { return path.Join("/", m.MountPath) }
+
 func hasMountAt(c *corev1.Container, dir string) bool {
-	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return path.Join("/", m.MountPath) == dir })
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return mountPath(m) == dir })
 }
 
-// CheckWritable says why a directory of an image cannot be made writable.
+// CheckWritable returns an error if dir cannot be made writable.
 func CheckWritable(dir string) error {
 	if !path.IsAbs(dir) || path.Clean(dir) == "/" || strings.Contains(dir, ",") {
 		return fmt.Errorf("%q must be the absolute path of a directory below the image's root, with no comma", dir)
 	}
 	for _, taken := range []string{"/dev", "/proc", "/sys", toolsDir} {
 		if strings.HasPrefix(path.Clean(dir)+"/", taken+"/") {
-			return fmt.Errorf("%q is no part of the image; name a directory outside %s", dir, taken)
+			return fmt.Errorf("%q is not part of the image; name a directory outside %s", dir, taken)
 		}
 	}
 	return nil
 }
 
+// writableDirs returns the directories that the pod's annotation makes writable.
 func writableDirs(pod *corev1.Pod) []string {
 	var dirs []string
 	for dir := range strings.SplitSeq(pod.Annotations[evaluator.WritableAnnotation], ",") {
@@ -59,7 +64,7 @@ func writableDirs(pod *corev1.Pod) []string {
 	return slices.Compact(dirs)
 }
 
-// arrangeWorkspace gives each writable directory a volume, and tells the wrapper what is its to reset.
+// arrangeWorkspace gives each writable directory a volume, and sets the variables that tell the wrapper what to reset.
 func arrangeWorkspace(pod *corev1.Pod) error {
 	fn := templating.Function(pod)
 	for _, dir := range writableDirs(pod) {
@@ -72,6 +77,7 @@ func arrangeWorkspace(pod *corev1.Pod) error {
 			fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir})
 		}
 	}
+	addMountPoints(fn, setting(pod, evaluator.EnvMountsDir))
 	if slices.Contains(workspaceDirs(pod), scratchDir) && setting(pod, evaluator.EnvScratchDir) == "" {
 		setEnv(fn, evaluator.EnvScratchDir, scratchDir)
 	}
@@ -82,17 +88,56 @@ func arrangeWorkspace(pod *corev1.Pod) error {
 	return nil
 }
 
-// isWorkspace holds for a volume that is still our emptyDir, and that no other container uses.
-func isWorkspace(pod *corev1.Pod, name string) bool {
-	if name != scratchVolume && !strings.HasPrefix(name, writablePrefix) {
+// addMountPoints lets a volume be mounted inside a directory that calls upload. That directory is read-only, so
+// the container runtime cannot create the mount point. The kubelet creates every subPath, so each mount point
+// is also mounted as one, below uploadsDir.
+func addMountPoints(fn *corev1.Container, uploadsDir string) {
+	mounts := slices.Clone(fn.VolumeMounts)
+	for _, outer := range mounts {
+		name, isUpload := strings.CutPrefix(outer.SubPath, evaluator.MountsSubPath+"/")
+		if outer.Name != templating.ToolsVolume || !isUpload || !outer.ReadOnly {
+			continue
+		}
+		for _, inner := range mounts {
+			below, isInside := strings.CutPrefix(mountPath(inner), mountPath(outer)+"/")
+			point := path.Join(uploadsDir, name, below)
+			if isInside && !hasMountAt(fn, point) {
+				fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{
+					Name:      templating.ToolsVolume,
+					MountPath: point,
+					SubPath:   path.Join(outer.SubPath, below),
+				})
+			}
+		}
+	}
+}
+
+// isWorkspace reports whether a mount of the function's is part of its workspace. That is a writable mount of an
+// emptyDir that no other container uses, and that either fnrunner added or the function has at /tmp.
+func isWorkspace(pod *corev1.Pod, m corev1.VolumeMount) bool {
+	if m.ReadOnly || m.Name == templating.ToolsVolume || volumeNamed(pod, m.Name).EmptyDir == nil {
 		return false
 	}
-	isShared := func(c corev1.Container) bool {
-		mountsIt := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name })
-		return mountsIt && c.Name != templating.Function(pod).Name
+	isAtTmp := slices.ContainsFunc(templating.Function(pod).VolumeMounts, func(other corev1.VolumeMount) bool {
+		return other.Name == m.Name && mountPath(other) == scratchDir
+	})
+	isOurs := m.Name == scratchVolume || strings.HasPrefix(m.Name, writablePrefix)
+	return (isAtTmp || isOurs) && !isShared(pod, m.Name)
+}
+
+// isShared reports whether another container than the function's uses a volume.
+// The mount through which the copy container creates /tmp does not count.
+func isShared(pod *corev1.Pod, volume string) bool {
+	fn := templating.Function(pod)
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, m := range c.VolumeMounts {
+			createsTmp := c.Name == templating.CopyContainer && m.MountPath == evaluator.TmpVolumeDir
+			if m.Name == volume && c.Name != fn.Name && !createsTmp {
+				return true
+			}
+		}
 	}
-	others := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	return volumeNamed(pod, name).EmptyDir != nil && !slices.ContainsFunc(others, isShared)
+	return false
 }
 
 func volumeNamed(pod *corev1.Pod, name string) corev1.Volume {
@@ -105,22 +150,22 @@ func volumeNamed(pod *corev1.Pod, name string) corev1.Volume {
 func workspaceDirs(pod *corev1.Pod) []string {
 	var dirs []string
 	for _, m := range templating.Function(pod).VolumeMounts {
-		if isWorkspace(pod, m.Name) {
-			dirs = append(dirs, path.Clean(m.MountPath))
+		if isWorkspace(pod, m) {
+			dirs = append(dirs, mountPath(m))
 		}
 	}
 	return dirs
 }
 
-// addedMounts returns the function's mounts that are not fnrunner's own.
+// addedMounts returns the function's mounts other than its workspace and fnrunner's own volumes.
 func addedMounts(pod *corev1.Pod) []corev1.VolumeMount {
 	return slices.DeleteFunc(slices.Clone(templating.Function(pod).VolumeMounts), func(m corev1.VolumeMount) bool {
-		return isWorkspace(pod, m.Name) || m.Name == templating.ToolsVolume || m.Name == DependenciesVolume
+		return isWorkspace(pod, m) || m.Name == templating.ToolsVolume || m.Name == DependenciesVolume
 	})
 }
 
-// seesOnlyWorkspace reports whether nothing that the function can read may change
-// between two calls, so that it makes no difference when its process starts.
+// seesOnlyWorkspace reports whether the function sees only its image and its workspace. Then no
+// file can change between two calls, so the wrapper may start a call's process early.
 func seesOnlyWorkspace(pod *corev1.Pod) bool {
 	return !hasToken(pod) && hasReadOnlyRoot(pod) && len(addedMounts(pod)) == 0
 }
@@ -132,15 +177,16 @@ func hasReadOnlyRoot(pod *corev1.Pod) bool {
 	return settings != nil && ptr.Deref(settings.ReadOnlyRootFilesystem, false)
 }
 
-// authorsMounts returns the paths that the wrapper must leave alone, since they may hold somebody's data.
+// authorsMounts returns the paths of the writable volumes that the pod's author added.
+// The wrapper must not reset them, because they may hold the author's data.
 func authorsMounts(pod *corev1.Pod) []string {
 	var paths []string
 	for _, m := range addedMounts(pod) {
 		v := volumeNamed(pod, m.Name)
 		isReadOnly := m.ReadOnly || v.Secret != nil || v.ConfigMap != nil || v.Projected != nil || v.DownwardAPI != nil
-		// The mounts below a host's directory stay writable.
+		// A read-only hostPath counts too, because the mounts below it stay writable.
 		if !isReadOnly || v.HostPath != nil {
-			paths = append(paths, path.Join("/", m.MountPath))
+			paths = append(paths, mountPath(m))
 		}
 	}
 	if pod.Spec.HostIPC {
@@ -149,13 +195,13 @@ func authorsMounts(pod *corev1.Pod) []string {
 	return paths
 }
 
-// keptMounts reports false for a pod whose wrapper resets no mount.
+// keptMounts returns the paths that the wrapper was told not to reset. If ok is false, the wrapper resets no mount.
 func keptMounts(pod *corev1.Pod) (paths []string, ok bool) {
 	err := json.Unmarshal([]byte(expansion.Unescape(setting(pod, evaluator.EnvKeepMounts))), &paths)
 	return paths, err == nil
 }
 
-// KeepMounts adds to the paths that a pod's wrapper leaves alone.
+// KeepMounts adds paths to those that the pod's wrapper does not reset.
 func KeepMounts(pod *corev1.Pod, paths []string) {
 	kept, _ := keptMounts(pod)
 	kept = append([]string{}, slices.Concat(kept, paths)...)
@@ -163,8 +209,8 @@ func KeepMounts(pod *corev1.Pod, paths []string) {
 	setEnv(templating.Function(pod), evaluator.EnvKeepMounts, expansion.Escape(string(encode(slices.Compact(kept)))))
 }
 
-// UnlistedMounts returns the volumes that were added to a pod after its wrapper was told which to
-// leave alone, as by another webhook. No call may go to such a pod: the wrapper would reset them.
+// UnlistedMounts returns the paths of the author's volumes that the wrapper was not told to keep, as when a later
+// webhook added them. No call may go to a pod that has any, because the wrapper would reset them.
 func UnlistedMounts(pod *corev1.Pod) []string {
 	kept, resets := keptMounts(pod)
 	if !resets {
@@ -186,14 +232,14 @@ func updateKeptMounts(pod, wanted *corev1.Pod) []templating.Operation {
 	return ops
 }
 
-// seededDirs returns the places of the workspace in which the image may have files. Its
-// history tells that of /tmp, so that most pods need no further init container.
+// seededDirs returns the workspace's directories in which the image may have files. It leaves out /tmp
+// if the image's history shows that /tmp is empty, which saves most pods an init container.
 func seededDirs(pod *corev1.Pod, config image.Config) []string {
 	isTmpEmpty := config.Digest != "" && !config.UsesTmp && !slices.Contains(writableDirs(pod), scratchDir)
 	return slices.DeleteFunc(workspaceDirs(pod), func(dir string) bool { return dir == scratchDir && isTmpEmpty })
 }
 
-// seeder returns the init container that runs the wrapper in the function's image, to copy those files.
+// seeder returns the init container that copies the image's files from dirs. It runs the wrapper in the function's image.
 func seeder(fn *corev1.Container, dirs []string) corev1.Container {
 	return corev1.Container{
 		Name:                     seedContainer,
