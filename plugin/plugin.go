@@ -14,7 +14,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
@@ -48,8 +47,9 @@ func Main() {
 // Run runs the program and returns its exit status. The name in args[0] selects
 // the plugin, its shell completion, or its stand-in for a container runtime or Helm.
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
-	klog.SetLogger(logr.Discard()) // client-go logs what it also returns
 	env, ctx := cli.NewEnv(ctx, streams)
+	// Code that has no context of the command, as parts of client-go, finds the same logger.
+	klog.SetLoggerWithOptions(env.Console.Logger(), klog.ContextualLogger(true))
 	defer env.Console.Close()
 	if shim.IsHelmPlugin() {
 		env.Console.CopyToTerminal()
@@ -106,6 +106,7 @@ func newRoot(env *cli.Env) *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	env.AddFlags(root.PersistentFlags())
+	root.SetGlobalNormalizationFunc(cli.NormalizeFlagName)
 	env.AddCompletions(root)
 
 	addGroup(root, "Functions", functions.Commands(env))

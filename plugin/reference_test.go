@@ -35,8 +35,8 @@ func TestReferenceIsCurrent(t *testing.T) {
 func reference(root *cobra.Command) string {
 	var text strings.Builder
 	text.WriteString("<!-- Generated from the commands by `make generate`. -->\n\n# Commands\n\n" +
-		"Every command takes kubectl's connection flags, such as `--context` and `-n`, and " +
-		"[`--keep-connection`](connections.md).\nThose and [the settings](#settings) can also be " +
+		"Every command takes kubectl's connection flags, such as `--context` and `-n`, " +
+		"[`--keep-connection`](connections.md) and [`-v=N`](troubleshooting.md#logging).\nThose and [the settings](#settings) can also be " +
 		"given in [the environment](integrations.md#environment-variables).\n")
 	// Settings are listed once, under the commands that take them.
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -51,7 +51,7 @@ func reference(root *cobra.Command) string {
 				fmt.Fprintf(&text, "\n%s\n", cmd.Long)
 			}
 			fmt.Fprintf(&text, "\n```sh\n%s\n```\n", strings.ReplaceAll("\n"+cmd.Example, "\n  ", "\n")[1:])
-			own, shared := cli.OwnFlags(cmd)
+			own, shared := ownFlags(cmd)
 			text.WriteString(flagTable(own, func(*pflag.Flag) bool { return true }))
 			shared.VisitAll(func(f *pflag.Flag) { takers[f.Name] = append(takers[f.Name], cmd.Name()) })
 			settings.AddFlagSet(shared)
@@ -74,13 +74,44 @@ func flagTable(flags *pflag.FlagSet, wanted func(*pflag.Flag) bool) (table strin
 		if f.Hidden || !wanted(f) {
 			return
 		}
-		name, usage := cli.DescribeFlag(f)
+		name, usage := describeFlag(f)
 		table += fmt.Sprintf("| `%s` | %s |\n", name, strings.NewReplacer("|", `\|`, "*", `\*`).Replace(usage))
 	})
 	if table == "" {
 		return ""
 	}
 	return "\n| Flag | Effect |\n|---|---|\n" + table
+}
+
+// ownFlags splits a command's flags into those that it alone has, and the settings that commands share.
+func ownFlags(cmd *cobra.Command) (own, settings *pflag.FlagSet) {
+	own = pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings = pflag.NewFlagSet("", pflag.ContinueOnError)
+	cmd.LocalNonPersistentFlags().VisitAll(func(f *pflag.Flag) {
+		if !cli.IsSetting(f) {
+			own.AddFlag(f)
+		} else if cmd.Root().PersistentFlags().Lookup(f.Name) == nil {
+			settings.AddFlag(f)
+		}
+	})
+	return own, settings
+}
+
+// describeFlag returns how a flag is written, and what it does.
+func describeFlag(f *pflag.Flag) (name, usage string) {
+	f = cli.ForHelp(f)
+	value, usage := pflag.UnquoteUsage(f)
+	name = strings.TrimSpace("--" + f.Name + " " + value)
+	if f.NoOptDefVal != "" && value != "" {
+		name = "--" + f.Name + "[=" + f.NoOptDefVal + "]"
+	}
+	if f.Shorthand != "" {
+		name = "-" + f.Shorthand + ", " + name
+	}
+	if f.DefValue != "" && f.DefValue != "false" {
+		usage += " (default " + f.DefValue + ")"
+	}
+	return name, usage
 }
 
 func testRoot(t *testing.T) *cobra.Command {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"path/filepath"
 	"sync"
 	"time"
@@ -63,11 +64,12 @@ func newConnection(ctx context.Context, console *Console) *Connection {
 	return c
 }
 
-// AddFlags adds kubectl's connection flags, and --keep-connection.
+// AddFlags adds kubectl's connection flags, --keep-connection and -v.
 func (c *Connection) AddFlags(flags *pflag.FlagSet) {
 	own := pflag.NewFlagSet("", pflag.ContinueOnError)
 	c.Flags.AddFlags(own)
 	c.keep.add(own)
+	c.console.verbosity.add(own)
 	AddSettings(flags, own)
 	MarkPaths(own, "kubeconfig", "cache-dir", "client-certificate", "client-key", "certificate-authority")
 }
@@ -83,12 +85,13 @@ func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	router := &pool.PortForward{Config: config}
+	router := &pool.PortForward{Config: c.withRequestLog(config)}
 	c.kept = c.joinKeptConnection(ctx, config, namespace)
 	if c.kept != nil {
 		config = c.kept.Config()
 		router.Shared = c.kept
 	}
+	config = c.withRequestLog(config)
 	client, err := kube.NewClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
@@ -104,6 +107,18 @@ func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
 		return nil, err
 	}
 	return &Cluster{Config: config, Client: client, Namespace: namespace, Router: router}, nil
+}
+
+// withRequestLog returns a configuration whose requests are logged, if -v asks for that.
+func (c *Connection) withRequestLog(config *rest.Config) *rest.Config {
+	if !c.console.verbosity.isAtLeast(levelRequests) {
+		return config
+	}
+	config = rest.CopyConfig(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return requestLogger{next: next, log: c.console.Logger()}
+	})
+	return config
 }
 
 func (c *Connection) loadConfig() (config *rest.Config, namespace string, err error) {

@@ -30,8 +30,9 @@ type Console struct {
 	// copies get all that is written, but not the last line.
 	copies []io.WriteCloser
 	// Quiet hides progress. muted hides warnings too.
-	Quiet bool
-	muted bool
+	Quiet     bool
+	muted     bool
+	verbosity *verbosity
 	// tally and the pods in stages are on the last line, which is there while drawn.
 	tally  string
 	stages map[string]podstate.Stage
@@ -40,13 +41,15 @@ type Console struct {
 }
 
 func newConsole(out pipeWriter) *Console {
-	return &Console{
+	c := &Console{
 		out:    out,
 		width:  terminalWidth(out),
 		colour: takesColour(out),
 		stages: map[string]podstate.Stage{},
 		said:   map[string]bool{},
 	}
+	c.verbosity = newVerbosity(c)
+	return c
 }
 
 // terminalWidth is zero for anything but a terminal.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
@@ -35,6 +36,7 @@ var ErrPipeClosed = errors.New("the output's reader has gone")
 func NewEnv(ctx context.Context, streams genericiooptions.IOStreams) (*Env, context.Context) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	console := newConsole(pipeWriter{Writer: streams.ErrOut, cancel: cancel})
+	ctx = klog.NewContext(ctx, console.Logger())
 	env := &Env{Console: console, Connection: newConnection(ctx, console), Inherited: streams}
 	env.Wrappers = sync.OnceValues(func() (map[string][]byte, error) { return payload.Source{Progress: console}.Wrappers(ctx) })
 	env.In = streams.In

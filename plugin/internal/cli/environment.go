@@ -34,9 +34,15 @@ func variable(f *pflag.Flag) string {
 	return "FNRUNNER_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 }
 
+// IsSetting reports whether a flag can also be given in the environment.
+func IsSetting(f *pflag.Flag) bool {
+	_, ok := f.Annotations[settingAnnotation]
+	return ok
+}
+
 func visitSettings(flags *pflag.FlagSet, visit func(*pflag.Flag)) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		if _, ok := f.Annotations[settingAnnotation]; ok {
+		if IsSetting(f) {
 			visit(f)
 		}
 	})

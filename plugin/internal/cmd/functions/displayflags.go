@@ -11,21 +11,24 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// displayFlags say how much a command tells of its steps.
+// displayFlags choose how much a command prints about its steps.
 type displayFlags struct {
-	quiet, verbose bool
-	trace          traceFlag
+	quiet bool
+	trace traceFlag
 }
 
 func (f *displayFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "Print only findings, warnings and failures")
-	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "Also print each step's pod and digest, and where the time went")
 	f.trace.add(cmd)
-	cmd.MarkFlagsMutuallyExclusive("quiet", "verbose")
 }
 
 func (f *displayFlags) display(c *cli.Console) pipeline.Display {
-	return pipeline.Display{Quiet: f.quiet, Verbose: f.verbose, LiveStderr: c.IsTerminal(), KeepsExchanges: f.trace.dir != ""}
+	return pipeline.Display{
+		Quiet:          f.quiet,
+		Verbose:        c.IsVerbose(),
+		LiveStderr:     c.IsTerminal(),
+		KeepsExchanges: f.trace.dir != "",
+	}
 }
 
 // A stopwatch splits a command's time into phases.

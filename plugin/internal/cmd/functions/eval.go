@@ -159,7 +159,7 @@ func (o *evalOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Run
 		err = out.write(ctx, tree, result)
 	}
 	clock.lap("writing")
-	if o.out.display.verbose {
+	if env.Console.IsVerbose() {
 		fmt.Fprintln(env.ErrOut, clock)
 	}
 	out.addReports([]pipeline.Report{report}, err, homeOf(o.source, tree))

@@ -159,7 +159,7 @@ func (o *postRenderOptions) render(
 	// A release that is blocked should show every violation at once.
 	renderer.KeepGoing = true
 	renderer.Display = o.display.display(env.Console)
-	renderer.Display.Quiet = o.display.quiet || (shim.IsHelmPlugin() && !o.display.verbose)
+	renderer.Display.Quiet = o.display.quiet || (shim.IsHelmPlugin() && !env.Console.IsVerbose())
 	result, err := renderer.Render(ctx, tree)
 	if err := pipeline.JoinFailures(err, o.display.trace.keep(result.Reports)); err != nil {
 		return nil, err

@@ -185,7 +185,7 @@ func (o *renderOptions) commit(ctx context.Context, out *outcome, root renderedR
 	case err == nil:
 		err = writeOutput()
 	}
-	if o.out.display.verbose {
+	if out.env.Console.IsVerbose() {
 		root.clock.lap("writing")
 		fmt.Fprintln(out.env.ErrOut, root.clock)
 	}

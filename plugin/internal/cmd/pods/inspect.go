@@ -179,9 +179,12 @@ func (c scope) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	case len(findings) > 0:
 		r.Cause = "the pod does not meet the contract"
 		r.Remedy = "recreate it with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
-	case r.State == notReady && r.Cause == "":
-		r.Cause = "its wrapper answers, but Kubernetes says that the pod is not ready"
-		r.Remedy = "if that lasts, see its readiness probes in `kubectl describe pod " + pod.Name + "`"
+	case r.State == notReady:
+		// An event about a failed probe may have arrived, or not yet. It adds to the cause, and changes nothing else.
+		r.Cause = strings.TrimSuffix("its wrapper answers, but Kubernetes says that the pod is not ready: "+r.Cause, ": ")
+		r.Remedy = cmp.Or(r.Remedy, "if that lasts, see its readiness probes in `kubectl describe pod "+pod.Name+"`")
+	case r.Cause != "" && r.Remedy == "":
+		r.Remedy = "see its events in `kubectl describe pod " + pod.Name + "`"
 	}
 	if written := podspec.WrittenImage(pod); !strings.Contains(r.Image, written) {
 		r.WrittenImage = written
