@@ -40,8 +40,10 @@ type Node struct {
 	t    *testing.T
 	work sync.WaitGroup
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// running keeps the containers of deleted pods too, so that a caller who still has such a pod is refused a connection.
 	running map[types.UID]*container
+	byName  map[string]*container
 	// programs maps a program of an image to the shell script that runs in its place.
 	programs map[string]string
 }
@@ -64,6 +66,7 @@ func NodeFor(t *testing.T, namespace string) *Node {
 		Dir:       t.TempDir(),
 		t:         t,
 		running:   map[types.UID]*container{},
+		byName:    map[string]*container{},
 		programs:  map[string]string{"/bin/busybox": `exec "$@"`},
 	}
 	n.register()
@@ -163,12 +166,7 @@ func (n *Node) container(pod *corev1.Pod) *container {
 func (n *Node) containerNamed(pod string) *container {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, c := range n.running {
-		if c.pod.Name == pod {
-			return c
-		}
-	}
-	return nil
+	return n.byName[pod]
 }
 
 func (n *Node) onCreated(pod *corev1.Pod) {
@@ -182,6 +180,7 @@ func (n *Node) onCreated(pod *corev1.Pod) {
 	}
 	n.mu.Lock()
 	n.running[pod.UID] = c
+	n.byName[pod.Name] = c
 	n.mu.Unlock()
 	n.work.Go(func() { n.run(ctx, pod, c) })
 }
@@ -202,7 +201,7 @@ func (n *Node) onRemoved(object any) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	delete(n.running, pod.UID)
+	delete(n.byName, pod.Name)
 }
 
 // run binds a pod, runs it and reports its status. It ignores the errors of its requests,
