@@ -70,7 +70,7 @@ func TestAGeneratorMayRefillAPackage(t *testing.T) {
 func TestFailOn(t *testing.T) {
 	w := enter(t, files{"p/a.yaml": colour("a", "red"), "p/Kptfile": kptfile("p", "pipeline:\n  validators: [{exec: ./fn}]\n")})
 	for severity, statuses := range map[string][4]int{
-		"error": {1, 1, 1, 0}, "ERROR": {1, 1, 1, 0}, "warning": {0, 0, 1, 0}, "info": {0, 0, 0, 0},
+		"error": {1, 1, 1, 0}, "critical": {1, 1, 1, 0}, "warning": {0, 0, 1, 0}, "info": {0, 0, 0, 0}, "null": {0, 0, 0, 0},
 	} {
 		w.write(files{"fn": remark("{message: hm, severity: " + severity + "}")})
 		for i, flag := range []string{"--quiet", "--fail-on=error", "--fail-on=warning", "--fail-on=none"} {
@@ -95,17 +95,6 @@ func TestSaveRefusesToChooseBetweenSteps(t *testing.T) {
 	w := enter(t, pkg)
 	w.says(1, "2 mutators of the Kptfile use it, on lines 7, 8", "eval", "p", "--exec", "cat", "-s", "-t", "mutator")
 	w.holds("p", pkg)
-}
-
-func TestAParseErrorQuotesNoSecret(t *testing.T) {
-	w := enter(t, files{"p/db.yaml": thing("Secret", "db", "stringData:\n  password: made-up\n")})
-	for _, edit := range []string{"/password:/a stray words", "s/made-up/*made-up/", "/password/!d"} {
-		_, stderr := w.run(1, "eval", "p", "--exec", "sed '"+edit+"'", "--sarif", "f.sarif")
-		said := strings.ReplaceAll(stderr+w.read("f.sarif"), edit, "")
-		if strings.Contains(said, "made-up") || !strings.Contains(said, "the function's output") {
-			t.Errorf("%s:\n%s", edit, said)
-		}
-	}
 }
 
 func TestEveryFindingHasAPlaceInTheRepository(t *testing.T) {

@@ -19,6 +19,11 @@ type Outcome struct {
 	Stdout, Stderr []byte
 	ExitCode       int
 	OutOfMemory    bool
+	// InputOnly is set if the function is known to have had nothing but its stdin: no variable, mount,
+	// token or network that could hold a secret. Unless it is set, no message may quote Stdout.
+	InputOnly bool
+	// Inherited is the one exception to InputOnly: the KEY=VALUE pairs that a local command has from the user's shell.
+	Inherited []string
 }
 
 // IsSilent reports whether the function succeeded and wrote no data, which only a validator may do.

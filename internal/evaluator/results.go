@@ -38,6 +38,8 @@ type Field struct {
 type FileRef struct {
 	Path  string `json:"path,omitempty"`
 	Index int    `json:"index,omitempty"`
+	// HasIndex tells an Index of 0 from none.
+	HasIndex bool `json:"-"`
 }
 
 // IsFinding reports whether the result is a warning or an error. A result with no severity
@@ -131,7 +133,10 @@ func parseResult(n *yaml.Node) Result {
 		},
 		File: FileRef{Path: get("file", "path")},
 	}
-	r.File.Index, _ = strconv.Atoi(get("file", "index"))
+	if index, err := strconv.Atoi(get("file", "index")); err == nil {
+		r.File.Index = index
+		r.File.HasIndex = true
+	}
 	if tags := lookup(n, "tags"); tags != nil && tags.Kind == yaml.MappingNode {
 		r.Tags = map[string]string{}
 		for pair := range slices.Chunk(tags.Content, 2) {

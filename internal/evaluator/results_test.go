@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/grpc/status"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -36,6 +38,72 @@ func TestResultsReachPorchALineEach(t *testing.T) {
 		details := string(restored.Outcome.Stdout)
 		if !strings.Contains(details, "d049") || strings.Contains(details, "left out") != (fit < count) {
 			t.Errorf("the details are %s", details)
+		}
+	}
+}
+
+func TestParseResults(t *testing.T) {
+	type results = []evaluator.Result
+	for name, c := range map[string]struct {
+		text string
+		want results
+	}{
+		"none": {text: "[null, {}, {name: fn}, {name: fn, items: []}]"},
+		"every field": {
+			text: `[{message: m, severity: info, resourceRef: {apiVersion: v1, kind: K, name: n, namespace: s}, tags: {a: 1},
+				field: {path: p, currentValue: [1], proposedValue: 2}, file: {path: f, index: 0}}]`,
+			want: results{{
+				Message:     "m",
+				Severity:    "info",
+				ResourceRef: evaluator.ResourceRef{APIVersion: "v1", Kind: "K", Name: "n", Namespace: "s"},
+				Field:       evaluator.Field{Path: "p", CurrentValue: "[1]", ProposedValue: "2"},
+				File:        evaluator.FileRef{Path: "f", HasIndex: true},
+				Tags:        map[string]string{"a": "1"},
+			}},
+		},
+		"the older shape": {
+			text: "{name: fn, items: [{message: m, resourceRef: {metadata: {name: n}}, field: {suggestedValue: v}}]}",
+			want: results{{Message: "m", ResourceRef: evaluator.ResourceRef{Name: "n"}, Field: evaluator.Field{ProposedValue: "v"}}},
+		},
+		"a severity beside a name": {text: "[{name: fn, severity: error}]", want: results{{Severity: "error"}}},
+		"a severity beside items": {
+			text: "{severity: error, items: [{message: m}]}",
+			want: results{{Severity: "error"}, {Message: "m"}},
+		},
+		"aliases and merges": {
+			text: "[&a {severity: error}, *a, {<<: *a, message: m}, {<<: [*a], severity: info}, {<<: [*a]}]",
+			want: results{{Severity: "error"}, {Severity: "error"}, {Severity: "error", Message: "m"}, {Severity: "info"}, {Severity: "error"}},
+		},
+		"only text": {text: "it failed", want: results{{Message: "it failed"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if diff := cmp.Diff(c.want, parseResults(t, c.text)); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func parseResults(t *testing.T, text string) []evaluator.Result {
+	var doc yaml.Node
+	if err := yaml.Unmarshal([]byte(strings.ReplaceAll(text, "\t", " ")), &doc); err != nil {
+		t.Fatal(err)
+	}
+	return evaluator.ParseResults(doc.Content[0])
+}
+
+func TestOnlyKnownSeveritiesPass(t *testing.T) {
+	type verdict struct{ isFinding, isError bool }
+	for want, severities := range map[verdict][]string{
+		{}:                               {"", "null", `""`, "info", "INFO"},
+		{isFinding: true}:                {"warning", "Warning", "warn"},
+		{isFinding: true, isError: true}: {"error", "ERROR", "critical", "high", "err", `" "`, "0", "false", "[info]", "{level: info}"},
+	} {
+		for _, severity := range severities {
+			result := parseResults(t, "message: m\nseverity: "+severity)[0]
+			if got := (verdict{isFinding: result.IsFinding(), isError: result.IsError()}); got != want {
+				t.Errorf("severity %s: got %+v, want %+v", severity, got, want)
+			}
 		}
 	}
 }

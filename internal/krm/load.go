@@ -13,6 +13,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
+// autoIgnoreKey is the Kptfile annotation that makes kpt skip the package's files that are not KRM resources.
+const autoIgnoreKey = "kpt.dev/auto-ignore-non-krm"
+
 // A loader reads a tree's files, and collects what is wrong with all of them.
 type loader struct {
 	tree    *Tree
@@ -23,6 +26,10 @@ type loader struct {
 	// skippable counts the problems that SkipNonKRM would lift.
 	skippable int
 	skipped   int
+
+	// autoIgnores says, for each directory with a Kptfile, whether that has autoIgnoreKey.
+	autoIgnores map[string]bool
+	autoIgnored []string
 }
 
 // A source is a file's content. If it could not be decoded, problem says why, and the text is its bytes.
@@ -70,22 +77,29 @@ func readFile(name string, size int64) (string, error) {
 
 // load parses the files that were read. The user gave the name.
 func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
-	for _, warning := range w.warnings {
-		options.Warn(warning)
-	}
 	if options.ByPackage && !slices.Contains(w.packages, "") {
 		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, "+
 			"use `render --recursive` for the packages below it, or use eval", name)
 	}
-	l := loader{tree: &Tree{Dir: w.dir, Packages: w.packages, Size: w.size, files: map[string]*file{}}, options: options}
+	l := loader{
+		tree:        &Tree{Dir: w.dir, Packages: w.packages, Size: w.size, files: map[string]*file{}},
+		options:     options,
+		problems:    w.unreadable,
+		autoIgnores: map[string]bool{},
+	}
+	// Every Kptfile is parsed before any file is judged, because it may excuse the files of its package.
+	parsed := make([]parsedFile, len(w.files))
 	for i, found := range w.files {
 		if err := context.Cause(ctx); err != nil {
 			return nil, err
 		}
-		if sources[i].problem != nil {
-			l.rejectBroken(found, sources[i].text, sources[i].problem)
+		parsed[i] = l.parse(found, sources[i])
+	}
+	for i, found := range w.files {
+		if parsed[i].err != nil {
+			l.rejectBroken(found, sources[i].text, parsed[i].err)
 		} else {
-			l.add(found, sources[i].text)
+			l.add(found, parsed[i].file, parsed[i].nonKRM)
 		}
 	}
 	if err := l.finish(); err != nil {
@@ -94,16 +108,46 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 	return l.tree, nil
 }
 
-func (l *loader) add(entry foundFile, source text) {
-	f, err := parseFile(source, &l.parser)
-	if err != nil {
-		l.rejectBroken(entry, source, err)
-		return
+// A parsedFile is a file with an error for each of its documents that is no resource, or else its syntax error.
+type parsedFile struct {
+	file   *file
+	nonKRM []error
+	err    error
+}
+
+func (l *loader) parse(entry foundFile, source source) parsedFile {
+	if source.problem != nil {
+		return parsedFile{err: source.problem}
 	}
-	problems := f.readResources(entry.pkg, strings.TrimPrefix(entry.path[len(entry.pkg):], "/"))
+	f, err := parseFile(source.text, &l.parser)
+	if err != nil {
+		return parsedFile{err: err}
+	}
+	nonKRM := f.readResources(entry.pkg, strings.TrimPrefix(entry.path[len(entry.pkg):], "/"))
+	if path.Base(entry.path) == Kptfile {
+		l.autoIgnores[path.Dir(entry.path)] = slices.ContainsFunc(f.resources, func(r *Resource) bool {
+			return strings.EqualFold(r.Text("metadata", "annotations", autoIgnoreKey), "true")
+		})
+	}
+	return parsedFile{file: f, nonKRM: nonKRM}
+}
+
+// isAutoIgnored reports whether the nearest Kptfile at or above a file has autoIgnoreKey. Subpackages do not inherit it.
+func (l *loader) isAutoIgnored(name string) bool {
+	dir := path.Dir(name)
+	if ignores, isPackage := l.autoIgnores[dir]; isPackage || dir == "." {
+		return ignores
+	}
+	return l.isAutoIgnored(dir)
+}
+
+func (l *loader) add(entry foundFile, f *file, problems []error) {
 	isKptfile := path.Base(entry.path) == Kptfile
 	switch {
 	case len(problems) == 0:
+	case !isKptfile && l.isAutoIgnored(entry.path):
+		l.autoIgnore(entry, f, problems[0])
+		return
 	case isKptfile || !l.options.SkipNonKRM:
 		l.reject(entry, problems[0], !isKptfile)
 		return
@@ -126,6 +170,17 @@ func (l *loader) add(entry foundFile, source text) {
 	f.isLink = entry.isLink
 	l.tree.files[entry.path] = f
 	l.tree.Resources = append(l.tree.Resources, f.resources...)
+}
+
+// autoIgnore skips a whole file, as kpt does. If that drops resources too, it says so in a warning of its own.
+func (l *loader) autoIgnore(entry foundFile, f *file, problem error) {
+	shown := l.tree.Show(entry.path)
+	if len(f.resources) == 0 {
+		l.autoIgnored = append(l.autoIgnored, shown)
+		return
+	}
+	l.options.Warn(fmt.Sprintf("%s was skipped whole, with its %d resource(s), as %s asks: %v",
+		shown, len(f.resources), autoIgnoreKey, problem))
 }
 
 // rejectBroken deals with a file that does not parse. A manifest with a mistake is
@@ -152,6 +207,10 @@ func (l *loader) reject(entry foundFile, problem error, skippable bool) {
 func (l *loader) finish() error {
 	if l.skipped > 0 {
 		l.options.Warn(fmt.Sprintf("skipped %d file(s) with no KRM resources", l.skipped))
+	}
+	if len(l.autoIgnored) > 0 {
+		l.options.Warn(fmt.Sprintf("skipped %d file(s) with no KRM resources, as %s asks: %s",
+			len(l.autoIgnored), autoIgnoreKey, strings.Join(l.autoIgnored, ", ")))
 	}
 	const remedy = "list it in .krmignore, or pass --skip-non-krm"
 	switch {

@@ -1,13 +1,14 @@
 package krm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"slices"
 	"strconv"
 
-	"cmp"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
@@ -26,18 +27,48 @@ func (l Location) String() string {
 	return fmt.Sprintf("%s:%d", l.Path, l.Line)
 }
 
-// Locate sets each result's Location, until ctx ends. Of several resources that fit a result equally, the first is taken.
-func Locate(ctx context.Context, results []Result, resources []*Resource) {
-	all := &candidates{resources: resources}
+// maxLocations bounds the locations of one step's results, which could otherwise be the square of a repository's size.
+const maxLocations = 100_000
+
+// Locate sets each result's Locations to those of all the resources that fit it equally well. It looks among
+// the resources that the function saw, and only if none fits, among the others. It stops when ctx ends.
+func Locate(ctx context.Context, results []Result, seen, others []*Resource) {
+	amongSeen := &candidates{resources: seen}
+	amongOthers := &candidates{resources: others}
 	var fields yamlnode.FieldFinder
+	total := 0
 	for i, result := range results {
 		if ctx.Err() != nil {
 			return
 		}
-		if r := all.find(result); r != nil {
-			results[i].Location = r.location(&fields, result.Field.Path)
+		found := amongSeen.find(result)
+		if found == nil {
+			found = amongOthers.find(result)
+		}
+		// Past the limit, a result gets no location, since a part of the list might leave out the resource at fault.
+		if total > maxLocations && len(found) > 2 { // two may be one resource, as sent and as returned
+			continue
+		}
+		total += len(found)
+		results[i].Locations = locationsOf(found, &fields, result.Field.Path)
+	}
+}
+
+// locationsOf returns the location of a field in each resource. Versions of one document, as sent and as returned, count once.
+func locationsOf(resources []*Resource, fields *yamlnode.FieldFinder, field string) []Location {
+	var locations []Location
+	isListed := map[*yaml.Node]bool{}
+	for _, r := range resources {
+		var document *yaml.Node // nil stands for all the resources that functions made
+		if r.origin != nil {
+			document = r.asRead()
+		}
+		if !isListed[document] {
+			isListed[document] = true
+			locations = append(locations, r.location(fields, field))
 		}
 	}
+	return locations
 }
 
 // location returns where a field was read. It is zero for a resource that a function made.
@@ -61,7 +92,6 @@ const (
 	nameFact
 	namespaceFact
 	apiVersionFact
-	fileFact
 	indexFact
 	factCount
 )
@@ -85,8 +115,6 @@ func (f fact) valuesOf(r *Resource) []string {
 		return []string{r.Text("metadata", "namespace")}
 	case apiVersionFact:
 		return []string{r.Text("apiVersion")}
-	case fileFact:
-		return []string{r.File()}
 	default:
 		return []string{strconv.Itoa(r.index)}
 	}
@@ -117,15 +145,16 @@ func (c *candidates) with(f fact, value string) *candidates {
 	return groups[value]
 }
 
-// prefer narrows the choice by a fact, unless it fits none.
+// prefer narrows the choice by a fact, unless the result does not state that fact, or it fits none.
 func (c *candidates) prefer(f fact, value string) *candidates {
-	if len(c.resources) == 1 {
+	if len(c.resources) == 1 || value == "" {
 		return c
 	}
 	return cmp.Or(c.with(f, value), c)
 }
 
-func (c *candidates) find(result Result) *Resource {
+// find returns the resources that fit a result best, or nil.
+func (c *candidates) find(result Result) []*Resource {
 	ref := result.ResourceRef
 	file := path.Clean(result.File.Path)
 	found := c.with(anyName, ref.Name)
@@ -138,16 +167,13 @@ func (c *candidates) find(result Result) *Resource {
 	if found == nil {
 		return nil
 	}
-	// The surest fact comes first.
+	// The most reliable fact comes first.
 	found = found.prefer(nameFact, ref.Name)
 	found = found.prefer(anyFile, file)
-	if ref.Name != "" {
-		found = found.prefer(namespaceFact, ref.Namespace)
-	}
+	found = found.prefer(namespaceFact, ref.Namespace)
 	found = found.prefer(apiVersionFact, ref.APIVersion)
-	found = found.prefer(fileFact, file)
-	if result.File.Path != "" {
+	if result.File.Path != "" && result.File.HasIndex {
 		found = found.prefer(indexFact, strconv.Itoa(result.File.Index))
 	}
-	return found.resources[0]
+	return found.resources
 }

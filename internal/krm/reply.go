@@ -2,11 +2,11 @@ package krm
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // A Reply is a function's output, parsed.
@@ -15,10 +15,24 @@ type Reply struct {
 	stream  *stream
 }
 
+// An OutputError means that a function's output is not a ResourceList. It repeats none of that output,
+// into which the function may have copied a secret, unless a caller that knows better sets Quote.
+type OutputError struct {
+	// Line is the number of the line at fault, or 0.
+	Line  int
+	Quote string
+	cause string
+}
+
+func (e *OutputError) Error() string {
+	const rule = "A function must write only a ResourceList to stdout, and its logs to stderr"
+	if e.Quote == "" {
+		return e.cause + "\nThe output is not shown, since it may hold a secret. " + rule
+	}
+	return e.cause + e.Quote + "\n" + rule
+}
+
 // ParseReply parses a function's output, which must be one ResourceList, or bare resources.
-//
-// Its errors give a line number, and never quote the output. A function can copy a secret there from its input,
-// its environment, a mount or the network, and no caller knows everything that a pod or a process was given.
 func ParseReply(_, stdout []byte) (*Reply, error) {
 	if !evaluator.HasData(stdout) {
 		return nil, errors.New("the function wrote nothing (or only comments and nulls), but it must write a ResourceList")
@@ -33,14 +47,14 @@ func ParseReply(_, stdout []byte) (*Reply, error) {
 	// kpt accepts bare resources too, which is what a generator such as `helm template` writes.
 	docs := s.file.dataDocs()
 	if len(docs) == 0 {
-		return nil, invalidOutput("the function's output is not a ResourceList")
+		return nil, invalidOutput(0, "the function's output is not a ResourceList")
 	}
 	for _, doc := range docs {
 		if yamlnode.Text(doc.root, "kind") == resourceListKind { // its results would be lost
-			return nil, invalidOutput("the function's output has other documents beside the ResourceList on line %d", doc.root.Line)
+			return nil, invalidOutput(doc.root.Line, "the function's output has other documents beside the ResourceList")
 		}
 		if !isList(doc.root) && checkKRM(doc.root, placeOf(doc.root).anyPath()) != nil {
-			return nil, invalidOutput("the function's output is not a ResourceList (line %d)", doc.root.Line)
+			return nil, invalidOutput(doc.root.Line, "the function's output is not a ResourceList")
 		}
 	}
 	s.wrapDocuments()
@@ -61,13 +75,15 @@ func outputError(err error) error {
 		}
 		return "(not shown)"
 	})
-	return invalidOutput("the function's output: %s", cause)
+	line := 0
+	if fault, ok := errors.AsType[*yamlnode.Error](err); ok {
+		line = fault.Line
+	}
+	return invalidOutput(line, "the function's output: "+cause)
 }
 
 func (*Reply) outputError(_ string, err error) error { return outputError(err) }
 
-func invalidOutput(format string, args ...any) error {
-	const rule = "\nA function must write only a ResourceList to stdout, and its logs to stderr. " +
-		"The output is not shown, since it may hold a secret"
-	return fmt.Errorf(format+rule, args...)
+func invalidOutput(line int, cause string) error {
+	return &problem.Error{Reason: problem.InvalidOutput, Err: &OutputError{Line: line, cause: cause}}
 }

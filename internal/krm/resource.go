@@ -62,14 +62,20 @@ func (r *Resource) Text(keys ...string) string { return yamlnode.Text(r.Node, ke
 
 // IsLocalConfig reports whether the resource is for tools, and not for a cluster.
 func (r *Resource) IsLocalConfig() bool {
-	if value, marked := r.Annotation(LocalConfigKey); marked {
-		return value != "false"
+	if _, isMarked := r.Annotation(LocalConfigKey); isMarked {
+		return isMarkedLocal(r.Node)
 	}
 	id := identityOf(r.Node)
 	isKptfile := id.kind == Kptfile && strings.HasPrefix(id.apiVersion, "kpt.dev/")
 	// `kpt live init` writes this inventory unmarked, and only `kpt live` can apply it.
 	isInventory := id.kind == "ResourceGroup" && strings.HasPrefix(id.apiVersion, "kpt.dev/")
 	return isKptfile || isInventory || isKustomization(id, r.Path)
+}
+
+// isMarkedLocal reports whether an object has LocalConfigKey with any value but "false", which is kpt's rule.
+func isMarkedLocal(n *yaml.Node) bool {
+	mark := yamlnode.Get(n, "metadata", "annotations", LocalConfigKey)
+	return mark != nil && mark.Value != "false"
 }
 
 func isKustomization(id identity, file string) bool {
@@ -132,7 +138,7 @@ func checkKRM(n *yaml.Node, file string) error {
 		return errors.New("resource must have `apiVersion`")
 	case id.kind == "":
 		return errors.New("resource must have `kind`")
-	case id.name == "" && id.generateName == "":
+	case id.name == "" && id.generateName == "" && !isMarkedLocal(n):
 		return errors.New("resource must have `metadata.name` or `metadata.generateName`")
 	}
 	return nil

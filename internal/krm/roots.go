@@ -46,7 +46,7 @@ func FindRoots(dir string) ([]string, error) {
 			return fs.SkipDir
 		}
 		name := filepath.Join(dir, filepath.FromSlash(rel))
-		if info, err := os.Stat(filepath.Join(name, Kptfile)); err == nil && !info.IsDir() {
+		if info, err := os.Lstat(filepath.Join(name, Kptfile)); err == nil && !info.IsDir() {
 			roots = append(roots, name)
 			return fs.SkipDir
 		}

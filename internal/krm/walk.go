@@ -46,7 +46,8 @@ type walker struct {
 	size      int64
 	packages  []string
 	leftovers []string
-	warnings  []string
+	// unreadable holds an error for each manifest that is not a regular file, or a link to one.
+	unreadable []error
 }
 
 // A walkScope is what a directory inherits.
@@ -74,7 +75,7 @@ func (w *walker) walk(dir string, scope walkScope) error {
 		w.packages = append(w.packages, dir)
 	}
 	for _, entry := range entries {
-		if err := w.visit(path.Join(dir, entry.Name()), entry, scope); err != nil && !scope.ignored {
+		if err := w.visit(path.Join(dir, entry.Name()), entry, scope); err != nil {
 			return err
 		}
 	}
@@ -90,6 +91,7 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 		w.leftovers = append(w.leftovers, rel)
 	case name == ".git" || (scope.ignored && !mayBePackage):
 	case entry.IsDir() && strings.HasPrefix(name, ".."): // the links of a mounted ConfigMap lead there
+	case entry.Type() == fs.ModeSymlink && isEditorLock(w.dir.Abs(rel)):
 	case entry.IsDir():
 		return w.walk(rel, scope)
 	case isResourceFile(name):
@@ -113,6 +115,9 @@ func (w *walker) walkFile(name string) error {
 func readIgnore(dir, shown string) (gitignore.IgnoreMatcher, error) {
 	raw, err := limitio.ReadRegularFile(filepath.Join(dir, ignoreFile), maxIgnoreFile)
 	if errors.Is(err, fs.ErrNotExist) {
+		if err := checkNotDangling(filepath.Join(dir, ignoreFile)); err != nil {
+			return nil, InFile(shown, err)
+		}
 		return gitignore.DummyIgnoreMatcher(false), nil
 	}
 	if err != nil {
@@ -125,18 +130,43 @@ func readIgnore(dir, shown string) (gitignore.IgnoreMatcher, error) {
 	return gitignore.NewGitIgnoreFromReader(dir, strings.NewReader(patterns.content)), nil
 }
 
+// isEditorLock reports whether a link is the lock that Emacs puts beside an open file: ".#NAME", pointing to USER@HOST.PID.
+func isEditorLock(link string) bool {
+	target, err := os.Readlink(link)
+	return err == nil && strings.HasPrefix(filepath.Base(link), ".#") && strings.Contains(target, "@")
+}
+
+// checkNotDangling is for a path that could not be opened. It returns an error if that is a link, and nil if nothing is there.
+func checkNotDangling(name string) error {
+	target, err := os.Readlink(name)
+	if err != nil {
+		return nil //nolint:nilerr // it is no link
+	}
+	return fmt.Errorf("it is a link to %s, which does not exist; restore that (a git submodule may be missing), or remove the link",
+		target)
+}
+
+// add records a manifest. One that cannot be read is reported later, since undoing an interrupted write may fix it.
 func (w *walker) add(found foundFile) error {
+	shown := w.dir.Show(found.path)
 	info, err := os.Stat(w.dir.Abs(found.path))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) { // unless it is a link, it was deleted during the walk
+		if err := checkNotDangling(w.dir.Abs(found.path)); err != nil {
+			w.unreadable = append(w.unreadable, InFile(shown, err))
+		}
+		return nil
+	}
+	if err != nil {
 		return err
 	}
-	if err != nil || !info.Mode().IsRegular() { // such as an editor's lock
-		w.warnings = append(w.warnings, w.dir.Show(found.path)+" was skipped: it is not a regular file, or a link to one")
-		return nil //nolint:nilerr // a link to nothing
+	if !info.Mode().IsRegular() {
+		err := errors.New("it is not a regular file, or a link to one; list it in .krmignore")
+		w.unreadable = append(w.unreadable, InFile(shown, err))
+		return nil
 	}
 	w.size += info.Size()
 	if w.size > maxBytes {
-		return fmt.Errorf("%s: %w", w.dir.Show(found.path), tooManyBytes(maxBytes))
+		return fmt.Errorf("%s: %w", shown, tooManyBytes(maxBytes))
 	}
 	found.info = info
 	w.files = append(w.files, found)

@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
 // A Display says how much of a run is printed.
@@ -76,17 +79,47 @@ func (d Display) printResults(text *strings.Builder, r Report) {
 		text.WriteString("  [Results]:\n")
 	}
 	for _, result := range r.Results {
-		location := cmp.Or(result.Location, r.Step)
 		switch {
-		case d.Quiet && !r.Failed() && !result.IsFinding():
-		case d.Quiet && location.Path != "":
-			fmt.Fprintf(text, "%s: %s\n", location, result)
-		case result.Location.Path != "":
-			fmt.Fprintf(text, "    %s\n      at %s\n", result, result.Location)
-		default:
-			fmt.Fprintf(text, "    %s\n", result)
+		case !d.Quiet:
+			printWithLocations(text, result, r.Step)
+		case r.Failed() || result.IsFinding():
+			printForEditors(text, result, r.Step)
 		}
 	}
+}
+
+// printWithLocations prints a result, and below it each place that it may be about.
+func printWithLocations(text *strings.Builder, result krm.Result, step krm.Location) {
+	fmt.Fprintf(text, "    %s%s\n", result, result.Ambiguity())
+	if len(result.Locations) < 2 {
+		step = krm.Location{} // the lines above name the step
+	}
+	for _, location := range result.LocationsOr(step) {
+		if location.Path != "" {
+			fmt.Fprintf(text, "      at %s\n", location)
+		}
+	}
+}
+
+// printForEditors prints a FILE:LINE: line for each place that a result may be about.
+func printForEditors(text *strings.Builder, result krm.Result, step krm.Location) {
+	// Compact leaves one line for all the resources that are in no file.
+	for _, location := range slices.Compact(result.LocationsOr(step)) {
+		prefix := "    "
+		if location.Path != "" {
+			prefix = location.String() + ": "
+		}
+		fmt.Fprintf(text, "%s%s%s\n", prefix, result, result.Ambiguity())
+	}
+}
+
+// printWarning prints a report's warning, whatever the Display.
+func printWarning(progress io.Writer, r Report) {
+	if r.Step.Path == "" {
+		fmt.Fprintf(progress, "Warning: %s\n", r.Warning)
+		return
+	}
+	fmt.Fprintf(progress, "Warning: %s: %s\n", r.Step, r.Warning)
 }
 
 func (t *trace) print(text *strings.Builder) {

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"strconv"
+	"strings"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
@@ -27,6 +29,9 @@ type Report struct {
 	Skipped bool   `json:"skipped,omitempty"`
 	// Step is the entry in its Kptfile, if it has one.
 	Step krm.Location `json:"-"`
+
+	// Warning is ours, about a step that may not do what its author meant.
+	Warning string `json:"-"`
 
 	// Label tells the step from others of its image, and may be "".
 	Label string `json:"-"`
@@ -49,10 +54,14 @@ func (r Report) Cause() string {
 	if r.ExecutionError != "" {
 		return r.ExecutionError
 	}
-	if r.failingSeverity != "" {
-		return fmt.Sprintf("a result has the severity %q", r.failingSeverity)
+	if r.failingSeverity == "" {
+		return fmt.Sprintf("exit code %d", r.ExitCode)
 	}
-	return fmt.Sprintf("exit code %d", r.ExitCode)
+	cause := fmt.Sprintf("a result has the severity %q", r.failingSeverity)
+	if result := (evaluator.Result{Severity: r.failingSeverity}); result.IsError() && !strings.EqualFold(result.Severity, "error") {
+		cause += ", which is not one of error, warning and info"
+	}
+	return cause
 }
 
 // Function returns the step's image or command.

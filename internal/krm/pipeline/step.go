@@ -102,6 +102,10 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		scope = fmt.Sprintf(" on %d resource(s)%s", len(positions), scope)
 	}
 	s.Display.printf(progress, "[RUNNING] %s%s\n", report.title(), scope)
+	if len(positions) == 0 && s.hasSelectors() && s.mayBeValidator() {
+		report.Warning = fmt.Sprintf("the selectors of %s match no resource, so it checks nothing", report.title())
+		printWarning(progress, report)
+	}
 	if s.Display.LiveStderr && !s.Display.Quiet {
 		t.live = &liveLog{progress: progress}
 	}
@@ -126,6 +130,9 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 	return after, report, err
 }
 
+// mayBeValidator is false only for a pipeline's mutator. Outside a pipeline, nothing says what a function is for.
+func (s *Step) mayBeValidator() bool { return s.validator || !s.exchange.InPackage }
+
 // locateResults looks among the resources that were sent, then those that came back under new names, then the rest.
 func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource) {
 	if len(results) == 0 {
@@ -135,7 +142,7 @@ func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resour
 	for _, item := range output {
 		candidates = append(candidates, item.Resource)
 	}
-	krm.Locate(ctx, results, append(candidates, all...))
+	krm.Locate(ctx, results, candidates, all)
 }
 
 // isOwnConfig holds for the resource in the step's configPath, which the function is not given to change.
@@ -214,9 +221,10 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	case s.validator && (silent || (parsed && !reply.HasItems())): // only its verdict counts
 		return nil, nil
 	case err != nil:
-		return nil, err
+		return nil, quoteIfSafe(err, input, out)
 	}
-	return exchange.Receive(reply)
+	items, err := exchange.Receive(reply)
+	return items, quoteIfSafe(err, input, out)
 }
 
 // evaluate returns the function's stderr even with an error.

@@ -92,6 +92,23 @@ func (r stepRule) names(fn pipeline.Function, prefix string) bool {
 	return r.step == repository || r.step == path.Base(repository) || r.step == written
 }
 
+// checkReceiver fails if a rule would give its value to steps of two image repositories. A short STEP can match
+// both, and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
+func (r *Runtime) checkReceiver(rule stepRule, fn pipeline.Function) error {
+	if rule.flag == "replace" || !rule.names(fn, r.Config.Prefix) {
+		return nil
+	}
+	receiver := "a local command"
+	if written := cmp.Or(fn.Replaced, fn.Image); written != "" {
+		receiver, _, _ = image.Split(image.WithPrefix(written, r.Config.Prefix))
+	}
+	if first, _ := r.receivers.LoadOrStore(rule, receiver); first != receiver {
+		return fmt.Errorf("--%s: %q matches steps of both %s and %s; use a step name that only the intended steps have, "+
+			"or their image's whole repository", rule.flag, rule.step, first, receiver)
+	}
+	return nil
+}
+
 // valuesFor returns what a flag gives a step.
 func (r *Runtime) valuesFor(fn pipeline.Function, flag string) []string {
 	var values []string
@@ -118,6 +135,11 @@ func (r *Runtime) Replaces() bool {
 func (r *Runtime) NameOf(fn pipeline.Function) (engine.Name, evaluator.Call, error) {
 	name := engine.Name{Image: fn.Image, Tag: fn.Tag}
 	call := r.call
+	for _, rule := range r.rules {
+		if err := r.checkReceiver(rule, fn); err != nil {
+			return name, call, err
+		}
+	}
 	env, _ := parseEnv(r.valuesFor(fn, "env")) // it has been checked
 	call.Env = slices.Concat(call.Env, env)
 	for _, text := range r.valuesFor(fn, "secret-mount") {
@@ -149,7 +171,8 @@ type packed struct {
 	err     error
 }
 
-// CheckSteps fails if a flag names no step of the packages in these directories, and says which are replaced.
+// CheckSteps fails if a flag matches no step of the packages in these directories, or steps of
+// several image repositories. It warns about the steps that are replaced.
 func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []string) error {
 	if len(r.rules) == 0 {
 		return nil
@@ -165,6 +188,12 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 		refuse.If(len(matches) == 0 && len(all) > 0, "--%s: no step has the name or image repository %q; there are %s",
 			rule.flag, rule.step, stepNames(all))
 		refuse.If(len(all) == 0, "--%s: no step has the name or image repository %q", rule.flag, rule.step)
+		for _, fn := range matches {
+			if err := r.checkReceiver(rule, fn); err != nil {
+				refuse = append(refuse, err)
+				break
+			}
+		}
 		if rule.flag == "replace" && len(matches) > 0 {
 			console.Warn(fmt.Sprintf("%d step(s) of %s are replaced by %s", len(matches), rule.step, rule.value))
 		}

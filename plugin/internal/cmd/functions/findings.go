@@ -63,9 +63,14 @@ func stepFindings(report pipeline.Report, step krm.Location) []sarif.Finding {
 	repository, _, _ := image.Split(report.Image)
 	rule := cmp.Or(report.Name, repository, report.Exec)
 	var findings []sarif.Finding
+	if report.Warning != "" {
+		findings = append(findings, newFinding(rule, sarif.Warning, report.Warning, step))
+	}
 	for _, result := range report.Results {
-		_, text, _ := strings.Cut(result.String(), "]")
-		findings = append(findings, newFinding(rule, levelOf(result), strings.TrimLeft(text, " :"), cmp.Or(result.Location, step)))
+		// GitHub shows only the first location of a SARIF result, so each location gets a result of its own.
+		for _, location := range slices.Compact(result.LocationsOr(step)) {
+			findings = append(findings, newFinding(rule, levelOf(result), result.Summary()+result.Ambiguity(), location))
+		}
 	}
 	hasError := slices.ContainsFunc(report.Results, krm.Result.IsError)
 	if report.ExecutionError != "" || (report.ExitCode != 0 && !hasError) {

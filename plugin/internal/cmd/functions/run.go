@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
-
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 

@@ -1,0 +1,46 @@
+package pipeline
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+)
+
+// quoteIfSafe adds the lines at fault to an error about a function's output, if the function is known to have had
+// no secret. The line before the fault is quoted too, since a parser often notices a stray line only at the next.
+func quoteIfSafe(err error, input []byte, out evaluator.Outcome) error {
+	fault, ok := errors.AsType[*krm.OutputError](err)
+	if !ok || !out.InputOnly || mentionsSecret(input) || mentionsSecret(out.Stdout) {
+		return err
+	}
+	if slices.ContainsFunc(out.Inherited, func(variable string) bool { return wasCopied(variable, input, out.Stdout) }) {
+		return err
+	}
+	number := 0
+	for line := range bytes.Lines(out.Stdout) {
+		number++
+		if number > fault.Line {
+			break
+		}
+		if number >= fault.Line-1 {
+			fault.Quote += fmt.Sprintf("\n  line %d: %.200q", number, bytes.TrimRight(line, "\r\n"))
+		}
+	}
+	return err
+}
+
+// wasCopied reports whether the output has a word of a variable's value that the input did not have.
+func wasCopied(variable string, input, output []byte) bool {
+	const shortest = 3 // shorter values, such as SHLVL's, occur by chance
+	_, value, _ := bytes.Cut([]byte(variable), []byte("="))
+	return slices.ContainsFunc(bytes.Fields(value), func(word []byte) bool {
+		return len(word) >= shortest && bytes.Contains(output, word) && !bytes.Contains(input, word)
+	})
+}
+
+// mentionsSecret reports whether a text may hold a Secret. It looks for the word, since the text need not parse.
+func mentionsSecret(text []byte) bool { return bytes.Contains(text, []byte("Secret")) }

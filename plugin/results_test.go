@@ -1,0 +1,117 @@
+//go:build unix
+
+package plugin_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestOutputWithNoDataChangesNothing(t *testing.T) {
+	pkg := files{"p/Kptfile": mutators("image: fn:v1.0.0"), "p/a.yaml": colour("a", "red")}
+	w := enterCluster(t, pkg)
+	w.registry.Push("fn:v1.0.0", `cat >/dev/null; printf '# none\nnull\n...\n'`)
+	w.says(1, "the function wrote nothing", "eval", "p", "-i", "fn:v1.0.0", "--allow-empty")
+	w.says(1, "the function wrote nothing", "render", "p", "--allow-empty")
+	w.holds("p", pkg)
+
+	w.stdin, _ = w.run(0, "source", "p")
+	stdout, stderr := w.run(1, "run", "fn:v1.0.0")
+	equal(t, stdout, "")
+	equal(t, strings.Contains(stderr, "the function wrote nothing"), true)
+
+	w.write(files{"p/Kptfile": kptfile("p", "pipeline: {validators: [{image: fn:v1.0.0}]}\n")})
+	w.run(0, "render", "p")
+}
+
+func TestAnUnknownSeveritySaysWhyItFails(t *testing.T) {
+	w := enter(t, files{"p/a.yaml": colour("a", "red"), "fn": remark("{message: hm, severity: critical}")})
+	_, stderr := w.run(1, "eval", "p", "--exec", "./fn", "-q", "--sarif", "f.sarif")
+	equal(t, stderr, `[FAIL] "./fn"
+    [critical]: hm
+  The function exited with 0, but a result has the severity "critical", which is not one of error, warning and info; see --fail-on.
+`)
+	equal(t, w.sarifFindings("f.sarif"), []string{`p/a.yaml:1 error ./fn "hm"`})
+}
+
+func TestAParseErrorQuotesOutputOnlyIfTheCallHadNoSecret(t *testing.T) {
+	const fromEnvironment = `sed "s/PASSWORD/$PASSWORD/"`
+	const fromNowhere = `sed "s/PASSWORD/@made-up/"`
+	for name, c := range map[string]struct {
+		script, kind, password string
+		flags                  []string
+		isQuoted               bool
+	}{
+		"nothing":               {script: fromNowhere, kind: "A", isQuoted: true},
+		"a Secret":              {script: fromNowhere, kind: "Secret"},
+		"a flag's variable":     {script: fromNowhere, kind: "A", flags: []string{"--env", "./fn=KEY=value"}},
+		"an inherited variable": {script: fromEnvironment, kind: "A", password: "@made-up"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := enter(t, files{
+				"p/Kptfile": mutators("exec: ./fn"), "p/a.yaml": thing(c.kind, "a", "v: PASSWORD\n"), "fn": "#!/bin/sh\n" + c.script,
+			})
+			t.Setenv("PASSWORD", c.password)
+			_, stderr := w.run(1, append(strings.Fields("render p --allow-exec --sarif f.sarif --results-dir out"), c.flags...)...)
+			for _, said := range []string{stderr, w.read("f.sarif"), w.read("out/results.yaml")} {
+				equal(t, strings.Contains(said, "the function's output: line "), true)
+				equal(t, strings.Contains(said, "made-up"), c.isQuoted)
+			}
+		})
+	}
+}
+
+func TestAFindingNamesEveryResourceThatItMatches(t *testing.T) {
+	w := enter(t, files{
+		"envs/Kptfile":       kptfile("envs", "pipeline: {validators: [{exec: ./fn}]}\n"),
+		"envs/dev/app.yaml":  colour("app", "green"),
+		"envs/prod/app.yaml": "# Live.\n" + colour("app", "red"),
+		"fn":                 complain("{message: red, severity: error, resourceRef: {name: app}, field: {path: data.colour}}"),
+	})
+	const finding = "[error] app data.colour: red (matches 2 resources, and may be about any of them)\n"
+	w.says(1, finding+"      at envs/dev/app.yaml:6\n      at envs/prod/app.yaml:7\n", "render", "envs", "--allow-exec")
+	w.says(1, "envs/dev/app.yaml:6: "+finding+"envs/prod/app.yaml:7: "+finding,
+		"eval", "envs", "--exec", "./fn", "-q", "--sarif", "f.sarif")
+	equal(t, w.sarifFindings("f.sarif"), []string{
+		`envs/dev/app.yaml:6 error ./fn "app data.colour: red (matches 2 resource"`,
+		`envs/prod/app.yaml:7 error ./fn "app data.colour: red (matches 2 resource"`,
+	})
+}
+
+func TestAValidatorThatSelectsNothingWarns(t *testing.T) {
+	w := enter(t, files{"p/a.yaml": colour("a", "red"), "p/Kptfile": kptfile("p", `pipeline:
+  mutators:
+  - {exec: cat, selectors: [{kind: Absent}]}
+  validators:
+  - {exec: cat, selectors: [{kind: ConfigMap}]}
+  - {exec: cat, selectors: [{kind: Absent}], when: size(resources) > 0}
+  - {exec: cat, name: typo, selectors: [{kind: Configmap}]}
+`)})
+	_, stderr := w.run(0, "render", "p", "--allow-exec", "-q", "--sarif", "f.sarif")
+	equal(t, stderr, `Warning: p/Kptfile:11: the selectors of "typo" (cat) match no resource, so it checks nothing`+"\n")
+	equal(t, w.sarifFindings("f.sarif"), []string{`p/Kptfile:11 warning typo "the selectors of \"typo\" (cat) match no r"`})
+	_, stderr = w.run(0, "eval", "p", "--exec", "cat", "--match-kind", "Configmap", "-q")
+	equal(t, stderr, `Warning: the selectors of "cat" match no resource, so it checks nothing`+"\n")
+}
+
+func TestAStepFlagReachesOneRepository(t *testing.T) {
+	const ours = "{name: mine, image: r.test/ours/decrypt:v1}"
+	const accepted = "no cluster is configured"
+	for _, c := range []struct{ name, step, theirs, want string }{
+		{"same last part", "decrypt", "{image: r.test/vendor/decrypt:v1}", "r.test/ours/decrypt and r.test/vendor/decrypt"},
+		{"same step name", "mine", "{name: mine, image: r.test/other}", "r.test/ours/decrypt and r.test/other"},
+		{"named as our image", "r.test/ours/decrypt", "{name: r.test/ours/decrypt, image: r.test/other}", "and r.test/other"},
+		{"a local command", "decrypt", "{name: decrypt, exec: cat}", "and a local command"},
+		{"behind a condition", "decrypt", "{image: decrypt, when: 'false'}", "krm-functions-catalog/decrypt"},
+		{"another tag", "decrypt", "{image: r.test/ours/decrypt:v2}", accepted},
+		{"whole repository", "r.test/ours/decrypt", "{image: r.test/vendor/decrypt:v1}", accepted},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := enter(t, files{"a/Kptfile": mutators(ours), "b/Kptfile": mutators(c.theirs), "key": ""})
+			for flag, value := range map[string]string{"env": "K=V", "mount": "src=key,dst=/key", "secret-mount": "key:/key"} {
+				w.says(1, c.want, "render", "-R", "--allow-exec", fmt.Sprintf("--%s=%s=%s", flag, c.step, value))
+			}
+		})
+	}
+}
