@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
@@ -167,14 +168,34 @@ func (p *plannedFile) mode() fs.FileMode {
 	return 0o666
 }
 
+// removesResources reports whether the old file has an object that the new one lacks.
 func (p *plannedFile) removesResources() bool {
-	staying := 0
+	if p.old == nil {
+		return false
+	}
+	staying := map[identity]int{}
+	for _, r := range p.resources {
+		staying[identityOf(r.Node)]++
+	}
+	for _, r := range p.old.resources {
+		id := identityOf(r.Node)
+		if staying[id] == 0 {
+			return true
+		}
+		staying[id]--
+	}
+	return false
+}
+
+// losesDocuments reports whether a resource leaves the file. Unlike removesResources, it does not count a rename.
+func (p *plannedFile) losesDocuments() bool {
+	staying := map[*yaml.Node]bool{}
 	for _, r := range p.resources {
 		if r.origin != nil && r.origin.file == p.old {
-			staying++
+			staying[r.asRead()] = true
 		}
 	}
-	return p.old != nil && staying < len(p.old.resources)
+	return p.old != nil && len(staying) < len(p.old.resources)
 }
 
 // checkVacant reports whether a file needs writing. At the path of a new one, anything
@@ -227,8 +248,8 @@ func (t *Tree) throughLinks(planned []*plannedFile, paths *pathResolver) ([]*pla
 			byTarget[target] = &resolved
 			direct = append(direct, &resolved)
 		case other.deleted == p.deleted && other.text == p.text:
-		case p.isUnchanged() && !other.removesResources():
-		case other.isUnchanged() && !p.removesResources():
+		case p.isUnchanged() && !other.losesDocuments():
+		case other.isUnchanged() && !p.losesDocuments():
 			*other = resolved
 		default:
 			return nil, fmt.Errorf("%s is linked with another file of the package, and the two would now differ; "+
