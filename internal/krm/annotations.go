@@ -9,7 +9,6 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
@@ -28,7 +27,7 @@ const (
 
 func isPlaceKey(key string) bool {
 	switch key {
-	case pathKey, indexKey, idKey, seqIndentKey, packageKey, legacyPathKey, legacyIndexKey, legacyIDKey,
+	case pathKey, indexKey, idKey, seqIndentKey, packageKey, legacyPathKey, legacyIndexKey, legacyIDKey, itemProbeKey,
 		internalPrefix + "annotations-migration-resource-id", internalPrefix + "kpt-resource-id":
 		return true
 	}
@@ -62,28 +61,6 @@ func placeOf(n *yaml.Node) place {
 
 func (p place) anyPath() string { return cmp.Or(p.path, p.legacyPath) }
 
-// fidelityOf tells how a function treats spelling, by an annotation that we send
-// in quotes that it does not need: a library that writes from plain data drops them.
-func fidelityOf(returned *yaml.Node, withoutProbe yamledit.Fidelity) yamledit.Fidelity {
-	probe := yamlnode.Get(returned, "metadata", "annotations", seqIndentKey)
-	if probe == nil {
-		return withoutProbe
-	}
-	if probe.Style == yaml.SingleQuotedStyle {
-		return yamledit.Verbatim
-	}
-	return yamledit.Reserialized
-}
-
-// fidelity judges by the whole reply: a ResourceList in which no item has kept those quotes was written from plain data.
-func (r *Reply) fidelity() yamledit.Fidelity {
-	isList := yamlnode.Text(r.stream.envelope, "kind") == resourceListKind
-	if isList && !strings.Contains(r.stream.source.content, seqIndentKey+": '") {
-		return yamledit.Reserialized
-	}
-	return yamledit.Verbatim
-}
-
 func (r *Resource) indexText() string {
 	if r.index == noIndex {
 		return ""
@@ -91,17 +68,13 @@ func (r *Resource) indexText() string {
 	return strconv.Itoa(r.index)
 }
 
-// annotated returns the resource as it travels. Its id and package may be empty.
-func (r *Resource) annotated(id, pkg string) *yaml.Node {
-	root := r.Node
-	metadata := yamlnode.Get(root, "metadata")
-	// An annotation added to an anchored mapping would show wherever it is aliased.
-	if isShared(root) || isShared(metadata) || isShared(yamlnode.Get(metadata, "annotations")) {
-		root = yamlnode.Expand(root)
-	}
-	old := yamlnode.Get(root, "metadata", "annotations")
-	annotations := withoutPlace(old, nil)
+// annotated returns the resource with the annotations that carry its place. Those with an empty value are left out.
+// The result must go through yamlnode.Detach, since an alias of the metadata or annotations still has the old value.
+func (r *Resource) annotated(id, pkg, probe string) *yaml.Node {
+	old := yamlnode.Get(r.Node, "metadata", "annotations")
+	annotations, replaced := splitAnnotations(old)
 	annotations.Style &^= yaml.FlowStyle
+	ownCount := len(annotations.Content)
 	add := func(key, value string) {
 		if value != "" {
 			quoted := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Style: yaml.SingleQuotedStyle, Value: value}
@@ -114,12 +87,24 @@ func (r *Resource) annotated(id, pkg string) *yaml.Node {
 	add(pathKey, r.Path)
 	add(seqIndentKey, r.seqIndent())
 	add(packageKey, pkg)
+	add(itemProbeKey, probe)
 	add(idKey, id)
 	add(legacyIDKey, id)
-	root = yamlnode.Set(root, annotations, "metadata", "annotations")
+	root := yamlnode.Set(r.Node, annotations, "metadata", "annotations")
+	metadata := yamlnode.Get(root, "metadata")
+
+	// Comments inside the annotations that have no entry to stay with go above our first one, where stripped finds them.
+	inside := yamlnode.CommentsOn(replaced...)
+	if old != nil && ownCount == 0 {
+		key := editableKey(metadata, "annotations")
+		inside = yamlnode.JoinComments(inside, key.FootComment)
+		key.FootComment = ""
+	}
+	annotations.Content[ownCount].HeadComment = inside
+
 	if old == nil && r.origin != nil {
-		// As in kpt's output, they come before the keys that functions have added.
-		entries := yamlnode.Get(root, "metadata").Content
+		// As in kpt's output, new annotations come before the keys that functions have added to the metadata.
+		entries := metadata.Content
 		last := len(entries) - 2
 		at := min(len(yamlnode.Entries(yamlnode.Get(r.asRead(), "metadata"))), last)
 		copy(entries[at:], slices.Concat(entries[last:], entries[at:last]))
@@ -127,8 +112,15 @@ func (r *Resource) annotated(id, pkg string) *yaml.Node {
 	return root
 }
 
-func isShared(n *yaml.Node) bool {
-	return n != nil && (n.Anchor != "" || slices.ContainsFunc(n.Content, yamlnode.IsMerge))
+// editableKey replaces a key of the mapping with a copy, which it returns. The mapping must not be shared.
+func editableKey(mapping *yaml.Node, name string) *yaml.Node {
+	for i := 0; i < len(mapping.Content); i += 2 {
+		if yamlnode.Target(mapping.Content[i]).Value == name {
+			mapping.Content[i] = new(*mapping.Content[i])
+			return mapping.Content[i]
+		}
+	}
+	return nil
 }
 
 func (r *Resource) seqIndent() string {
@@ -146,53 +138,68 @@ func (r *Resource) asRead() *yaml.Node {
 	return r.origin.root
 }
 
-// withoutPlace copies a mapping of annotations less ours, and adds those of ours that keep has.
-func withoutPlace(annotations, keep *yaml.Node) *yaml.Node {
-	result := yamlnode.Mapping()
-	if annotations != nil && annotations.Kind == yaml.MappingNode {
-		*result = *annotations
-		result.Content = nil
-	}
-	for pair := range slices.Chunk(yamlnode.Entries(annotations), 2) {
-		if !isPlaceKey(pair[0].Value) {
-			result.Content = append(result.Content, pair...)
-		}
-	}
-	for pair := range slices.Chunk(yamlnode.Entries(keep), 2) {
+// splitAnnotations returns a new mapping with the user's annotations, and the keys and values of ours.
+func splitAnnotations(annotations *yaml.Node) (users *yaml.Node, ours []*yaml.Node) {
+	users = yamlnode.CopyMapping(annotations)
+	entries := users.Content
+	users.Content = nil
+	for pair := range slices.Chunk(entries, 2) {
 		if isPlaceKey(pair[0].Value) {
-			result.Content = append(result.Content, pair...)
+			ours = append(ours, pair...)
+		} else {
+			users.Content = append(users.Content, pair...)
 		}
 	}
-	return result
+	return users, ours
 }
 
-// stripped undoes annotated. An empty mapping stays only if before, the
-// resource as it was sent or nil, had it.
+// stripped undoes annotated, and keeps the comments that the parser has attached to our annotations. The resource
+// as it was sent is before, or nil. Empty annotations or metadata stay only if before had them, or for their comments.
 func stripped(n, before *yaml.Node) *yaml.Node {
-	annotations := yamlnode.Get(n, "metadata", "annotations")
-	if annotations != nil && (annotations.Anchor != "" || yamlnode.Get(n, "metadata").Anchor != "") {
-		n = yamlnode.Expand(n)
-		annotations = yamlnode.Get(n, "metadata", "annotations")
-	}
-	had := yamlnode.Get(before, "metadata", "annotations")
-	rest := withoutPlace(annotations, had)
-	if len(rest.Content) == 0 {
-		rest = nil
-		if len(yamlnode.Entries(had)) == 0 {
-			rest = had
-		}
-	}
-	result := yamlnode.Set(n, rest, "metadata", "annotations")
-	metadata := yamlnode.Get(result, "metadata")
-	if before == nil && annotations != nil && rest == nil {
-		yamlnode.KeepComments(metadata, yamlnode.Get(n, "metadata"), "annotations")
-	}
-	// A kustomization needs no metadata.
 	hadMetadata := yamlnode.Get(before, "metadata")
-	if metadata != nil && len(metadata.Content) == 0 && len(yamlnode.Entries(hadMetadata)) == 0 {
-		return yamlnode.Set(result, hadMetadata, "metadata")
+	had := yamlnode.Get(hadMetadata, "annotations")
+	annotations, ours := splitAnnotations(yamlnode.Get(n, "metadata", "annotations"))
+	_, restored := splitAnnotations(had)
+	annotations.Content = append(annotations.Content, restored...)
+
+	root := yamlnode.Set(n, annotations, "metadata", "annotations")
+	metadata := yamlnode.Get(root, "metadata")
+	key := editableKey(metadata, "annotations")
+	var inside, below string
+	for _, part := range ours {
+		inside = yamlnode.JoinComments(inside, part.HeadComment, part.LineComment)
+		below = yamlnode.JoinComments(below, part.FootComment)
 	}
-	return result
+	key.FootComment = yamlnode.JoinComments(inside, key.FootComment)
+
+	switch {
+	case len(annotations.Content) > 0:
+	case had != nil && len(yamlnode.Entries(had)) == 0:
+		root = yamlnode.Set(root, withoutComments(had), "metadata", "annotations")
+	case before == nil && inside+key.HeadComment+key.LineComment+yamlnode.CommentsOn(annotations) != "":
+		key.FootComment = yamlnode.JoinComments(yamlnode.CommentsOn(annotations), key.FootComment)
+		root = yamlnode.Set(root, &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull}, "metadata", "annotations")
+	default:
+		below = yamlnode.JoinComments(key.FootComment, below)
+		root = yamlnode.Set(root, nil, "metadata", "annotations")
+	}
+
+	key = editableKey(root, "metadata")
+	key.FootComment = yamlnode.JoinComments(below, key.FootComment)
+	// A kustomization needs no metadata.
+	if len(yamlnode.Get(root, "metadata").Content) > 0 || len(yamlnode.Entries(hadMetadata)) > 0 {
+		return root
+	}
+	if hadMetadata != nil {
+		return yamlnode.Set(root, withoutComments(hadMetadata), "metadata")
+	}
+	root.FootComment = yamlnode.JoinComments(yamlnode.CommentsOn(key, metadata), root.FootComment)
+	return yamlnode.Set(root, nil, "metadata")
+}
+
+// withoutComments returns an empty mapping or a null without its comments.
+func withoutComments(empty *yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: empty.Kind, Style: empty.Style, Tag: empty.Tag, Value: empty.Value}
 }
 
 // edited returns the value of whichever spelling of an annotation was changed from sent.
@@ -237,7 +244,7 @@ func (r *Resource) takeAnnotations() error {
 	if p == (place{}) {
 		return nil
 	}
-	r.Node = stripped(r.Node, nil)
+	r.Node = yamlnode.Detach(stripped(r.Node, nil), originalAnchor)
 	r.index = noIndex
 	if err := r.locate(p); err != nil {
 		return yamlnode.Errorf(r.Node, "%v", err)

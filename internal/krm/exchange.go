@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +32,11 @@ func (e Exchange) Sent(i int) *yaml.Node {
 	if e.InPackage { // from the root, since the local path is nothing to the cluster
 		pkg = "/" + r.Package
 	}
-	return r.annotated(strconv.Itoa(i+1), pkg)
+	probe := ""
+	if needsVersionProbe(r.Node) {
+		probe = itemProbeValue
+	}
+	return r.annotated(strconv.Itoa(i+1), pkg, probe)
 }
 
 // Send returns the function's input.
@@ -43,7 +48,11 @@ func (e Exchange) Send() ([]byte, error) {
 			}
 		}
 	}
-	return encodeList(items, e.Config, nil)
+	header := listHeader
+	if slices.ContainsFunc(e.Items, func(r *Resource) bool { return needsVersionProbe(r.Node) }) {
+		header += listProbeKey + ": no\n"
+	}
+	return encodeList(header, items, e.Config, nil)
 }
 
 // An Item is a resource that a function returned.
@@ -59,7 +68,7 @@ func (e Exchange) Receive(reply *Reply) ([]Item, error) {
 	if !reply.HasItems() && len(e.Items) > 0 && yamlnode.Get(reply.stream.envelope, "functionConfig") == nil {
 		return nil, errors.New("the function's output has no `items`; to delete every resource it must say `items: []`")
 	}
-	r := receiver{Exchange: e, fidelity: reply.fidelity(), taken: make(map[slot]*Resource, len(e.Items))}
+	r := receiver{Exchange: e, reply: reply, fidelity: reply.defaultFidelity(), taken: make(map[slot]*Resource, len(e.Items))}
 	r.margins = e.margins()
 	err := reply.stream.eachItem(r.add)
 	if _, isParseError := errors.AsType[*yamlnode.Error](err); isParseError {
@@ -91,6 +100,7 @@ type slot struct {
 
 type receiver struct {
 	Exchange
+	reply    *Reply
 	received []Item
 	margins  yamledit.Margins
 	// fidelity is the function's, for an item that has lost our annotations.
@@ -159,11 +169,11 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	}
 	if from >= 0 {
 		r.margins.DropStrays(node, resource.Node)
-		fidelity := fidelityOf(node, r.fidelity)
+		fidelity := r.reply.fidelityOf(node, r.fidelity)
 		resource.Node = fidelity.Merge(resource.Node, stripped(yamlnode.Expand(node), yamlnode.Expand(resource.Node)))
 	} else {
 		r.margins.DropStrays(node, nil)
-		fidelity := fidelityOf(node, yamledit.Verbatim)
+		fidelity := r.reply.fidelityOf(node, yamledit.Verbatim)
 		resource.Node = fidelity.Adopt(stripped(yamlnode.Expand(node), nil))
 	}
 	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"iter"
 	"slices"
 	"strings"
 	"unicode"
@@ -55,7 +56,7 @@ func parseFile(source text, parser *yamlnode.Parser) (*file, error) {
 	if f.eol == "\r" { // as classic Mac OS wrote it; undone in layout
 		content = strings.ReplaceAll(content, "\r", "\n")
 	}
-	for _, section := range splitAtMarkers(content) {
+	for section := range sections(content) {
 		docs, err := section.parse(parser)
 		if err != nil {
 			return nil, err
@@ -89,31 +90,39 @@ func (f *file) dataDocs() []*document {
 	return slices.DeleteFunc(slices.Clone(f.docs), func(d *document) bool { return d.root == nil })
 }
 
-func splitAtMarkers(content string) []*document {
-	var docs []*document
-	start := 0
-	startLine := 1
-	offset := 0
-	number := 1
-	cut := func() {
+// splitAtMarkers returns all the sections of a text.
+func splitAtMarkers(content string) []*document { return slices.Collect(sections(content)) }
+
+// sections cuts a text before each "---" and after each "...". The documents that it yields are not yet parsed.
+func sections(content string) iter.Seq[*document] {
+	return func(yield func(*document) bool) {
+		start := 0
+		startLine := 1
+		offset := 0
+		number := 1
+		ended := false
+		for line := range strings.Lines(content) {
+			if offset > start && (ended || isMarker(line, "---")) {
+				if !yield(&document{text: content[start:offset], firstLine: startLine}) {
+					return
+				}
+				start = offset
+				startLine = number
+			}
+			ended = isMarker(line, "...")
+			offset += len(line)
+			number++
+		}
 		if offset > start {
-			docs = append(docs, &document{text: content[start:offset], firstLine: startLine})
-		}
-		start = offset
-		startLine = number
-	}
-	for line := range strings.Lines(content) {
-		if yamlnode.IsMarker(line, "---") {
-			cut()
-		}
-		offset += len(line)
-		number++
-		if yamlnode.IsMarker(line, "...") {
-			cut()
+			yield(&document{text: content[start:], firstLine: startLine})
 		}
 	}
-	cut()
-	return docs
+}
+
+// isMarker reports whether a line begins with a document marker, "---" or "...".
+func isMarker(line, marker string) bool {
+	rest, ok := strings.CutPrefix(line, marker)
+	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\r\n"))
 }
 
 // dataStart returns the offset of the first thing that is no marker, directive or comment, or -1.
@@ -122,7 +131,7 @@ func dataStart(content string) int {
 	for line := range strings.Lines(content) {
 		end += len(line)
 		rest := line
-		if yamlnode.IsMarker(line, "---") || yamlnode.IsMarker(line, "...") {
+		if isMarker(line, "---") || isMarker(line, "...") {
 			rest = line[len("---"):]
 		}
 		rest = strings.TrimLeftFunc(rest, unicode.IsSpace)

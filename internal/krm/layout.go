@@ -6,8 +6,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // layout returns the text of a file that holds the resources, in the order of
@@ -165,7 +163,7 @@ func (j *joiner) add(content string, doc *document) {
 		if !strings.HasSuffix(j.out.String(), "\n") {
 			j.out.WriteString(j.eol)
 		}
-		if !j.asJSON && !yamlnode.IsMarker(content, "---") {
+		if !j.asJSON && !isMarker(content, "---") {
 			j.out.WriteString("---" + j.eol)
 		}
 	}

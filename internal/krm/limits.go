@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -38,11 +39,73 @@ func tooManyBytes(limit int) error {
 	return fmt.Errorf("the input is over the limit of %d MiB; %s", limit>>20, limitRemedy)
 }
 
-func (t text) countNodes() int {
-	if lineEnd(t.content) == "\r" {
-		return yamlnode.CountNodes(strings.ReplaceAll(t.content, "\r", "\n"))
+func (t text) countNodes() int { return yamlnode.MaxNodes(t.content) }
+
+// A nodeBudget limits the keys and values of several texts before they are parsed into trees that are kept.
+//
+// It first adds up an upper bound, which is cheap, and enough for nearly all input. That bound is far too high for
+// text in strings, such as embedded JSON. So once it passes the limit, the documents are counted one at a time.
+type nodeBudget struct {
+	limit int
+	// counted is the number of nodes in the texts that were counted, and bound the most that those in uncounted have.
+	counted   int
+	bound     int
+	uncounted []string
+}
+
+// add reports whether the limit still holds with one more text.
+func (b *nodeBudget) add(source text) bool {
+	b.bound += yamlnode.MaxNodes(source.content)
+	b.uncounted = append(b.uncounted, source.content)
+	if b.counted+b.bound <= b.limit {
+		return true
 	}
-	return yamlnode.CountNodes(t.content)
+	for _, content := range b.uncounted {
+		for section := range sections(content) {
+			b.counted += section.countNodes(b.limit)
+			if b.counted > b.limit {
+				return false
+			}
+		}
+	}
+	b.bound = 0
+	b.uncounted = nil
+	return true
+}
+
+// countNodes returns the number of keys and values in a section. It returns their upper bound
+// if the section does not parse, or if it is YAML and that bound is over the limit.
+func (d *document) countNodes(limit int) int {
+	if nodes, ok := countJSON(d.text[max(dataStart(d.text), 0):], limit); ok {
+		return nodes
+	}
+	bound := yamlnode.MaxNodes(d.text)
+	if bound > limit {
+		return bound
+	}
+	if _, err := d.parse(new(yamlnode.Parser)); err != nil || d.root == nil {
+		return bound
+	}
+	return yamlnode.CountNodes(d.root)
+}
+
+// countJSON counts the keys and values of JSON objects without building a tree, and stops once it is past the limit.
+func countJSON(content string, limit int) (nodes int, isJSON bool) {
+	if !strings.HasPrefix(content, "{") {
+		return 0, false
+	}
+	decoder := json.NewDecoder(strings.NewReader(content))
+	decoder.UseNumber()
+	for nodes <= limit {
+		token, err := decoder.Token()
+		if err != nil {
+			return nodes, errors.Is(err, io.EOF)
+		}
+		if token != json.Delim('}') && token != json.Delim(']') {
+			nodes++
+		}
+	}
+	return nodes, true
 }
 
 // ReadAll reads input that is to be passed on unparsed.

@@ -94,19 +94,16 @@ func (i *listItem) impliesType() bool {
 
 // resource returns the item as an object that stands alone.
 func (i *listItem) resource() *yaml.Node {
-	node := i.node
-	if !yamlnode.SelfContained(node) {
-		node = yamlnode.Expand(node)
-	}
+	node := yamlnode.Detach(i.node, nil)
 	if !i.impliesType() {
 		return node
 	}
-	typed := *yamlnode.Expand(node)
+	typed := yamlnode.CopyMapping(node)
 	typed.Content = slices.Concat([]*yaml.Node{
 		yamlnode.String("apiVersion"), yamlnode.String(yamlnode.Text(i.list.node, "apiVersion")),
 		yamlnode.String("kind"), yamlnode.String(i.list.itemKind()),
 	}, typed.Content)
-	return &typed
+	return typed
 }
 
 // A member is a resource that is to be written into a list.

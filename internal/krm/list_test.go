@@ -160,14 +160,22 @@ func TestJSONAnywhere(t *testing.T) {
 	}
 }
 
-func TestAnchorsOfTwoFilesDoNotClash(t *testing.T) {
-	text := head + "a: &x 1\nb: *x\n"
-	dir := create(t, files{"a.yaml": text, "b.yaml": text})
-	must(0, eval(t, dir, func(list []byte) []byte {
-		equal(t, strings.Count(string(list), "&x"), 1)
-		return list
-	}))
-	holds(t, dir, files{"a.yaml": text, "b.yaml": text})
+func TestAnEditOfAnAnchorReachesItsAliases(t *testing.T) {
+	const body = "a: &x old\nb: *x\nc: &x 1\nd: *x\n"
+	editAnchors := func(list []byte) []byte { return regexp.MustCompile(`(&\S+) old`).ReplaceAll(list, []byte("$1 new")) }
+	for name, text := range map[string]string{
+		"a document":                      head + body,
+		"beside anchored annotations":     head + "  annotations: &notes {k: v}\nnotes: *notes\n" + body,
+		"beside another item's anchor":    listOf("List", thing("a")+"v: &shared 1\n", thing("b")+"v: *shared\n"+body),
+		"beside a name that we would use": head + "z: &x-fnrunner-2 1\n" + body,
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := create(t, files{"a.yaml": text, "b.yaml": text})
+			must(0, eval(t, dir, editAnchors))
+			want := strings.ReplaceAll(text, "old", "new")
+			holds(t, dir, files{"a.yaml": want, "b.yaml": want})
+		})
+	}
 }
 
 // A long reply is parsed in batches, which must not show.
@@ -191,5 +199,5 @@ func TestLongReplies(t *testing.T) {
 		holds(t, dir, files{"a.yaml": strings.ReplaceAll(text, "v: old", "v: new")})
 	}
 	dir := create(t, files{"a.yaml": text})
-	refused(t, eval(t, dir, replacing("name: n900\n", "name: n900\n    stray\n")), `: "    stray"`)
+	refused(t, eval(t, dir, replacing("name: n900\n", "name: n900\n    stray\n")), "line 12008: invalid YAML")
 }

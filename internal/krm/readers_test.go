@@ -135,6 +135,27 @@ yaml.safe_dump(resources, sys.stdout)`)
 	const kept = "ports: 22:22\nat: 2001-12-14T21:59:43.123456789Z\nmode: 0755\nshort: y\nfloat: 1e3\n"
 	dir := create(t, files{"a.yaml": head + kept + "flag: yes\nquote: no\n"})
 	must(0, eval(t, dir, f))
-	want := head + kept + "flag: yes\nquote: no\nnew:\n- \"y\"\n- \"1e3\"\n- \"0o17\"\n- '12:30'\n- 1.0e+22\n"
+	want := head + kept + "flag: yes\nquote: 'no'\nnew:\n- \"y\"\n- \"1e3\"\n- \"0o17\"\n- '12:30'\n- 1.0e+22\n"
 	holds(t, dir, files{"a.yaml": want})
+}
+
+func TestAYAML11FunctionCanMakeABareValueAString(t *testing.T) {
+	const edit = `
+resources = yaml.safe_load(sys.stdin)
+data = resources["items"][0]["data"]
+data.update(country="NO", size="1_000", on=data.pop(True))
+`
+	const kept = "  flag: yes\n  count: 2_000\n  short: y\n"
+	for name, test := range map[string]struct{ write, quote string }{
+		"as YAML":       {write: `yaml.safe_dump(resources, sys.stdout)`, quote: "'"},
+		"as JSON":       {write: `json.dump(resources, sys.stdout)`, quote: `"`},
+		"in a new list": {write: `yaml.safe_dump(dict(kind="ResourceList", items=resources["items"]), sys.stdout)`, quote: "'"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := create(t, files{"a.yaml": head + "data:\n  country: NO\n  size: 1_000\n  on: push\n" + kept})
+			must(0, eval(t, dir, pyYAML(t, edit+test.write)))
+			changed := strings.ReplaceAll("data:\n  country: 'NO'\n  size: '1_000'\n  'on': push\n", "'", test.quote)
+			holds(t, dir, files{"a.yaml": head + changed + kept})
+		})
+	}
 }

@@ -2,10 +2,13 @@ package krm
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
+	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -13,7 +16,10 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-const resourceListKind = "ResourceList"
+const (
+	resourceListKind = "ResourceList"
+	listHeader       = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\n"
+)
 
 // A List is a ResourceList as it travels, annotations and all. Config and Results may be nil.
 type List struct {
@@ -37,30 +43,58 @@ func ParseList(input []byte) (List, error) {
 
 // Encode returns the list as YAML.
 func (l List) Encode() ([]byte, error) {
-	return encodeList(slices.Values(l.Items), l.Config, l.Results)
+	return encodeList(listHeader, slices.Values(l.Items), l.Config, l.Results)
 }
 
 // Wrap returns a ResourceList for a pipe, with the annotations that say where
 // each resource belongs. The config may be nil.
 func Wrap(resources []*Resource, config *yaml.Node) ([]byte, error) {
 	items := func(yield func(*yaml.Node) bool) {
+		seen := map[*document]bool{}
 		for _, r := range resources {
 			flat := *r
+			if r.origin != nil && !seen[r.origin] {
+				seen[r.origin] = true
+				flat.Node = r.withLooseComments()
+			}
 			if r.Path != "" {
 				flat.Path = r.File()
 			}
-			if !yield(flat.annotated("", "")) {
+			if !yield(flat.annotated("", "", "")) {
 				return
 			}
 		}
 	}
-	return encodeList(items, config, nil)
+	return encodeList(listHeader, items, config, nil)
+}
+
+// withLooseComments returns the resource's tree with the comments around its document that belong to no resource,
+// and so have no other place in a ResourceList. Those are a List's own, and those of documents that hold no data.
+func (r *Resource) withLooseComments() *yaml.Node {
+	docs := r.origin.file.docs
+	var above, below string
+	if r.origin.list != nil {
+		above = commentsIn(strings.Join(r.origin.listComments(), "\n"))
+	}
+	for i := r.origin.position - 1; i >= 0 && docs[i].root == nil; i-- {
+		above = yamlnode.JoinComments(commentsIn(docs[i].text), above)
+	}
+	following := docs[r.origin.position+1:]
+	if !slices.ContainsFunc(following, func(doc *document) bool { return doc.root != nil }) {
+		for _, doc := range following {
+			below = yamlnode.JoinComments(below, commentsIn(doc.text))
+		}
+	}
+	commented := *r.Node
+	commented.HeadComment = yamlnode.JoinComments(above, commented.HeadComment)
+	commented.FootComment = yamlnode.JoinComments(commented.FootComment, below)
+	return &commented
 }
 
 // encodeList goes item by item, since the encoder holds all that it has written in memory.
-func encodeList(items iter.Seq[*yaml.Node], config, results *yaml.Node) ([]byte, error) {
+func encodeList(header string, items iter.Seq[*yaml.Node], config, results *yaml.Node) ([]byte, error) {
 	w := listWriter{anchors: map[string]bool{}}
-	w.out.WriteString("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems:")
+	w.out.WriteString(header + "items:")
 	opening := "\n"
 	for item := range items {
 		if err := w.add(opening, "- ", item); err != nil {
@@ -86,20 +120,13 @@ func encodeList(items iter.Seq[*yaml.Node], config, results *yaml.Node) ([]byte,
 
 type listWriter struct {
 	out bytes.Buffer
-	// anchors holds the names in use. Two files may have the same, and PyYAML refuses that in one document.
+	// anchors holds the anchor names that have been written.
 	anchors map[string]bool
 }
 
 // add writes the opening, and then a tree whose first line gets the margin.
 func (w *listWriter) add(opening, margin string, n *yaml.Node) error {
-	names := anchorsIn(n, nil)
-	if slices.ContainsFunc(names, func(name string) bool { return w.anchors[name] }) {
-		n = yamlnode.Expand(n)
-	}
-	for _, name := range names {
-		w.anchors[name] = true
-	}
-	encoded, err := yamledit.EncodeItem(n)
+	encoded, err := yamledit.EncodeItem(yamlnode.Detach(n, w.uniqueAnchor))
 	if err != nil {
 		return err
 	}
@@ -116,12 +143,22 @@ func (w *listWriter) add(opening, margin string, n *yaml.Node) error {
 	return nil
 }
 
-func anchorsIn(n *yaml.Node, names []string) []string {
-	if n.Anchor != "" {
-		names = append(names, n.Anchor)
+// anchorSuffix and a number are added to an anchor's name that the list already has.
+const anchorSuffix = "-fnrunner-"
+
+// uniqueAnchor returns a name for an anchor that no other in the list has. YAML allows a name to be
+// defined twice, and two files often use the same one, but PyYAML refuses that in one document.
+func (w *listWriter) uniqueAnchor(name string) string {
+	unique := name
+	for number := len(w.anchors); w.anchors[unique]; number++ {
+		unique = name + anchorSuffix + strconv.Itoa(number)
 	}
-	for _, child := range n.Content {
-		names = anchorsIn(child, names)
-	}
-	return names
+	w.anchors[unique] = true
+	return unique
+}
+
+// originalAnchor undoes uniqueAnchor.
+func originalAnchor(name string) string {
+	original, _, _ := strings.Cut(name, anchorSuffix)
+	return cmp.Or(original, name)
 }

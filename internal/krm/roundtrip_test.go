@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
 )
 
 type files = map[string]string
@@ -164,7 +166,9 @@ func (w *writer) value(margin string, depth int) {
 	anchor := ""
 	w.serial++
 	if w.IntN(8) == 0 {
-		anchor = fmt.Sprint("a", w.serial)
+		// Names repeat, within a resource and between files.
+		anchor = fmt.Sprintf("a%d%d", depth, w.IntN(2))
+		w.anchors = slices.DeleteFunc(w.anchors, func(name string) bool { return name == anchor })
 		w.WriteString(" &" + anchor)
 	}
 	switch kind := w.IntN(10); {
@@ -224,6 +228,44 @@ func (w *writer) mapping(first, margin string, depth int) {
 	w.paragraphs(8, margin, "below")
 }
 
+// resource writes a resource whose metadata comes first, comes last, or is absent.
+func (w *writer) resource() {
+	switch w.IntN(6) {
+	case 0:
+		w.WriteString("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n")
+		w.mapping("", "", 0)
+	case 1, 2:
+		w.WriteString("apiVersion: v1\nkind: Thing\n")
+		w.mapping("", "", 0)
+		w.metadata()
+	default:
+		w.WriteString("apiVersion: v1\nkind: Thing\n")
+		w.metadata()
+		w.mapping("", "", 0)
+	}
+}
+
+func (w *writer) metadata() {
+	w.WriteString("metadata:" + w.pick("", "", "", " &meta"))
+	w.comment(8, " # metadata %d")
+	fmt.Fprintf(w, "\n  name: n%d\n", w.serial)
+	w.paragraphs(8, "  ", "name")
+	annotations := w.pick("", "", ": {}", ":", ": null", ": &notes", ": {config.kubernetes.io/index: '7'}")
+	if annotations == "" {
+		return
+	}
+	w.WriteString("  annotations" + annotations)
+	w.comment(4, " # annotations %d")
+	w.WriteString("\n")
+	if annotations == ": &notes" {
+		w.WriteString("    a: b\n")
+	}
+	w.paragraphs(3, w.pick("  ", "    "), "annotation")
+	if annotations == ": &notes" {
+		w.WriteString("  labels: *notes\n")
+	}
+}
+
 func (w *writer) file() string {
 	w.Reset()
 	w.comment(3, "# Licence %d\n"+w.pick("", "\n", "---\n"))
@@ -235,14 +277,7 @@ func (w *writer) file() string {
 		w.anchors = nil
 		w.paragraphs(4, "", "above")
 		w.serial++
-		fmt.Fprintf(
-			w,
-			"apiVersion: v1\nkind: Thing\nmetadata:\n  name: n%d\n%s",
-			w.serial,
-			w.pick("", "", "  annotations: {}\n", "  annotations:\n", "  annotations: &notes\n    a: b\nnotes: *notes\n",
-				"  annotations: {config.kubernetes.io/index: '7'}\n"),
-		)
-		w.mapping("", "", 0)
+		w.resource()
 		w.paragraphs(3, "", "foot")
 	}
 	w.WriteString(w.pick("", "", "", "---\n", "end: without a line end"))
@@ -291,7 +326,7 @@ func TestGeneratedPackagesKeepTheirBytes(t *testing.T) {
 		dir := create(t, before)
 		for name, f := range map[string]function{"cat": identity, "JSON": viaJSON, "kyaml": viaKyaml} {
 			if _, changes, err := plan(dir, f); err != nil {
-				t.Fatalf("seed %d, %s: %v\n%s", seed, name, err, before)
+				t.Fatalf("seed %d, %s: %v", seed, name, err)
 			} else if len(changes) > 0 {
 				before, after := must(krm.DecodeText(changes[0].Before)), must(krm.DecodeText(changes[0].After))
 				t.Fatalf("seed %d, %s:\n%s", seed, name, cmp.Diff(string(before), string(after)))
@@ -382,39 +417,104 @@ func TestJSONKeepsItsForm(t *testing.T) {
 	}
 }
 
-func TestCommentsSurviveAPipe(t *testing.T) {
+// pipe returns the files that `source | sink` writes, with a function between the two.
+func pipe(t *testing.T, content files, f function) files {
+	list := f(must(krm.Wrap(must(read(create(t, content))).Resources, nil)))
+	out := filepath.Join(t.TempDir(), "out")
+	must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
+	return snapshot(out)
+}
+
+// dataOf returns a file's resources as Kubernetes reads them, without the annotations that a pipe drops.
+func dataOf(text string) []string {
+	var resources []string
+	for _, r := range must(krm.ReadStream(strings.NewReader(text))) {
+		data := string(viaJSON([]byte(must(yamledit.WriteJSON(r.Node, "\n")))))
+		resources = append(resources, regexp.MustCompile(`"annotations":(null|\{\}),`).ReplaceAllString(data, ""))
+	}
+	return resources
+}
+
+func TestGeneratedPackagesSurviveAPipe(t *testing.T) {
+	comments := regexp.MustCompile(`# \w+ \d+\b|# nothing here|# next`)
 	for seed := range uint64(200) {
-		text := (&writer{Rand: rand.New(rand.NewPCG(seed, 1))}).file()
-		list := must(krm.Wrap(must(read(create(t, files{"a.yaml": text}))).Resources, nil))
-		out := filepath.Join(t.TempDir(), "out")
-		must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
-		for line := range strings.Lines(text) {
-			// A list has no place for a document that is only a comment.
-			if i := strings.Index(line, "# "); i >= 0 && !strings.Contains(snapshot(out)["a.yaml"], strings.TrimSpace(line[i:])) &&
-				!strings.Contains(line, "nothing here") && !strings.HasPrefix(text, line+"---") {
-				t.Fatalf("seed %d lost %q; it travelled: %t", seed, line, bytes.Contains(list, []byte(line[i:])))
+		w := &writer{Rand: rand.New(rand.NewPCG(seed, 1))}
+		before := files{"a.yaml": w.file(), "b.yaml": w.file(), "list.yaml": w.list()}
+		after := pipe(t, before, identity)
+		for name, text := range before {
+			kept := comments.FindAllString(after[name], -1)
+			for _, comment := range comments.FindAllString(text, -1) {
+				if !slices.Contains(kept, comment) {
+					t.Fatalf("seed %d lost %q:\n%s\nbecame\n%s", seed, comment, text, after[name])
+				}
+			}
+			if diff := cmp.Diff(dataOf(text), dataOf(after[name])); diff != "" {
+				t.Fatalf("seed %d changed the data of %s (-want +got):\n%s", seed, name, diff)
 			}
 		}
 	}
 }
 
+func TestAPipeKeepsCommentsAndAnchorsInPlace(t *testing.T) {
+	const kustomization = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"
+	for name, test := range map[string]struct{ before, after string }{
+		"below the metadata":     {before: head + "# imagePullSecrets:\n# - name: login\n"},
+		"with no metadata":       {before: kustomization + "resources:\n- a.yaml\n# - later.yaml\n"},
+		"in empty annotations":   {before: head + "  annotations:\n  # a: b\nspec: 1\n"},
+		"one anchor name, twice": {before: head + "a: &x 1\nb: *x\nc: &x 2\nd: *x\n"},
+		"before the first marker": {
+			before: "# yaml-language-server: $schema=a.json\n---\n" + head,
+			after:  "# yaml-language-server: $schema=a.json\n" + head,
+		},
+		"an alias of the annotations": {
+			before: head + "  annotations: &notes\n    k: &v v\na: *notes\nb: *v\n",
+			after:  head + "  annotations:\n    k: &v v\na:\n  k: *v\nb: *v\n",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			want := test.after
+			if want == "" {
+				want = test.before
+			}
+			got := pipe(t, files{"a.yaml": test.before, "b.yaml": test.before}, identity)
+			equal(t, got, files{"a.yaml": want, "b.yaml": want})
+		})
+	}
+}
+
+// An edit of an anchored value reaches its aliases, whichever files have used the anchor's name before.
+func TestGeneratedPackagesKeepTheirAliases(t *testing.T) {
+	for seed := range uint64(100) {
+		text := (&writer{Rand: rand.New(rand.NewPCG(seed, 3))}).file()
+		dir := create(t, files{"a.yaml": text, "b.yaml": text})
+		must(0, eval(t, dir, func(list []byte) []byte {
+			anchors := regexp.MustCompile(`&[\w-]+`).FindAllString(string(list), -1)
+			if len(slices.Compact(slices.Sorted(slices.Values(anchors)))) != len(anchors) {
+				t.Errorf("seed %d: an anchor is defined twice in\n%s", seed, list)
+			}
+			// This edits only what stands below an anchor, and so no alias that was written out.
+			return regexp.MustCompile(`(&a[\w-]+\n +)\w(\d+:)`).ReplaceAll(list, []byte("${1}renamed$2"))
+		}))
+		after := snapshot(dir)
+		equal(t, after["b.yaml"], after["a.yaml"])
+		equal(t, strings.Count(after["a.yaml"], " *a"), strings.Count(text, " *a"))
+	}
+}
+
 func TestAPipeCarriesEachComment(t *testing.T) {
-	// A resource whose annotations have an anchor travels with its aliases written out.
-	const expanded = "  annotations: &notes {k: v}\n"
+	// An alias of the annotations travels written out.
+	const anchored = "  annotations: &x {k: v}\n"
 	for name, body := range map[string]string{
 		"above a flow item":    "l:\n  - a: b\n    # one\n\n    # two\n  - {} # three\n",
-		"on an alias":          expanded + "a: &x v\nl:\n# one\n- *x # two\n# three\n",
-		"on a merge key":       expanded + "a: &x {k: v}\nb:\n  # one\n  <<: *x # two\n  # three\n\n  c: d\n",
-		"on an aliased block":  expanded + "a: &x # one\n  k: v\nl:\n# two\n- *x\n- [] # three\n",
+		"on an alias":          anchored + "l:\n# one\n- *x # two\n# three\n",
+		"on a merge key":       anchored + "b:\n  # one\n  <<: *x # two\n  # three\n\n  c: d\n",
+		"on an aliased block":  "  annotations: &x # one\n    k: v\nl:\n# two\n- *x\n- [] # three\n",
 		"by empty annotations": "# one\n  # two\n  annotations: {} # three\n",
 		"in a literal":         "a: |\n  text\n  # one\n  # two\n\n# three\nb: c\n",
 		"in a folded string":   "a: >+\n  # one\n  # two\n\n\n# three\nb: c\n",
 		"in a quoted string":   "a: \"text\n  # one\n  # two \\L\"\n# three\nb: c\n",
 	} {
-		list := must(krm.Wrap(must(read(create(t, files{"a.yaml": head + body}))).Resources, nil))
-		out := filepath.Join(t.TempDir(), "out")
-		must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
-		got := snapshot(out)["a.yaml"]
+		got := pipe(t, files{"a.yaml": head + body}, identity)["a.yaml"]
 		for _, comment := range []string{"# one", "# two", "# three"} {
 			if n := strings.Count(got, comment); n != 1 {
 				t.Errorf("%s: %q stands %d times in\n%s", name, comment, n, got)
@@ -430,10 +530,7 @@ func TestParagraphsBelowAResourceStayWithIt(t *testing.T) {
 	must(0, eval(t, dir, viaKyaml))
 	holds(t, dir, content)
 
-	out := filepath.Join(t.TempDir(), "out")
-	list := viaKyaml(must(krm.Wrap(must(read(dir)).Resources, nil)))
-	must(0, krm.WriteDir(t.Context(), out, must(krm.ReadStream(bytes.NewReader(list))), nil))
-	equal(t, snapshot(out)["b.yaml"], content["b.yaml"])
+	equal(t, pipe(t, content, viaKyaml)["b.yaml"], content["b.yaml"])
 
 	// A function may still give a resource the heading that another has.
 	dir = create(t, files{"a.yaml": "# Licence\n" + head, "b.yaml": content["b.yaml"]})

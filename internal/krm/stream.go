@@ -31,13 +31,15 @@ func parseStream(raw string, limit int) (*stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	nodes := source.countNodes()
 	isResourceList := strings.Contains(source.content, "\nkind: "+resourceListKind+"\n")
-	if nodes > limit && limit < maxListNodes && !isResourceList {
-		return nil, errTooManyNodes
+	if isResourceList {
+		limit = maxListNodes
 	}
-	if nodes > maxListNodes {
-		return nil, errListTooLarge
+	if budget := (nodeBudget{limit: limit}); !budget.add(source) {
+		if limit == maxListNodes {
+			return nil, errListTooLarge
+		}
+		return nil, errTooManyNodes
 	}
 	s := &stream{source: source}
 	if cut, ok := cutItems(source.content); ok && isResourceList {

@@ -29,6 +29,10 @@ func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 		known := yamlnode.Pieces(own)
 		isNew := func(piece string) bool {
 			isRepeat := m.has[piece] > m.had[piece] && !slices.Contains(known, piece)
+			if m.orphans[piece] > 0 && !slices.Contains(known, piece) {
+				m.orphans[piece]--
+				return true
+			}
 			return m.had[piece] == 0 || (mayRepeat && isRepeat)
 		}
 		isOld := func(line string) bool { return !slices.ContainsFunc(yamlnode.Pieces(line), isNew) }

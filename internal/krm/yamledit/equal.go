@@ -47,13 +47,13 @@ func (f Fidelity) equalEntries(before, after []*yaml.Node) bool {
 // equalKeys is for keys that findKey has paired. To Kubernetes and in JSON every key is a
 // string, so the quotes that a library gives one mean nothing.
 func (f Fidelity) equalKeys(before, after *yaml.Node) bool {
-	return f != Verbatim || f.Equal(before, after)
+	return !f.respellsOnPurpose(before, after) || f.Equal(before, after)
 }
 
 // findKey returns the position of one of own's keys among the later keys, or -1.
 // A library may have respelled it, as from on to true or from 0x10 to 16.
 func (f Fidelity) findKey(later *index, key *yaml.Node, guess int, own *index) int {
-	if at := later.find(key, guess); at >= 0 || f != Reserialized {
+	if at := later.find(key, guess); at >= 0 || !f.isReserialized() {
 		return at
 	}
 	key = yamlnode.Target(key)

@@ -32,6 +32,15 @@ func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.
 	m.had = yamlnode.CountComments(yamlnode.Expand(before))
 	m.has = yamlnode.CountComments(after)
 	merged := m.merge(before, after)
+	if merged == before {
+		return before
+	}
+	// A comment whose entry was removed is kept if after still has it, and goes where after has it.
+	if m.orphans = m.findOrphans(merged); len(m.orphans) > 0 {
+		m.anchors = nil
+		m.carried = nil
+		merged = m.merge(before, after)
+	}
 	m.dropRepeatedComments(merged)
 	return merged
 }
@@ -49,6 +58,8 @@ type merger struct {
 	// had and has are the comments of the earlier and of the later tree.
 	had yamlnode.Comments
 	has yamlnode.Comments
+	// orphans are the comments of both trees that have lost their node in the earlier one.
+	orphans yamlnode.Comments
 	// toBlock is set if the later tree is all in flow style, which says nothing of its author's wishes.
 	toBlock bool
 	// anchors maps the anchored nodes that were passed so far to what became of them.
@@ -59,6 +70,20 @@ type merger struct {
 
 func (f Fidelity) newMerger(after *yaml.Node) *merger {
 	return &merger{fidelity: f, toBlock: after.Style&yaml.FlowStyle != 0}
+}
+
+func (m *merger) findOrphans(merged *yaml.Node) yamlnode.Comments {
+	if len(m.had) == 0 || len(m.has) == 0 {
+		return nil
+	}
+	orphans := yamlnode.Comments{}
+	now := yamlnode.CountComments(yamlnode.Expand(merged))
+	for piece, had := range m.had {
+		if lost := min(had, m.has[piece]) - now[piece]; lost > 0 {
+			orphans[piece] = lost
+		}
+	}
+	return orphans
 }
 
 // dropRepeatedComments mends a comment that a library moved onto a new node, while its old place kept it.
@@ -179,7 +204,7 @@ func (m *merger) fresh(source *yaml.Node) *yaml.Node {
 	if m.toBlock && n.Style&quoted != 0 && n.ShortTag() == yaml.NodeTagString {
 		n.Style = yamlnode.String(n.Value).Style
 	}
-	if m.fidelity == Reserialized && yamlnode.IsPlain(&n) {
+	if m.fidelity.isReserialized() && yamlnode.IsPlain(&n) {
 		disambiguate(&n)
 	}
 	for _, comment := range []*string{&n.HeadComment, &n.LineComment, &n.FootComment} {
@@ -225,7 +250,7 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 
 // mergeKeyName keeps a key's spelling unless its author changed that; see equalKeys.
 func (m *merger) mergeKeyName(old, next *yaml.Node) *yaml.Node {
-	if m.fidelity == Verbatim {
+	if m.fidelity.respellsOnPurpose(old, next) {
 		return m.merge(old, next)
 	}
 	asBefore := *yamlnode.Target(old)

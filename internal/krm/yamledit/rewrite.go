@@ -2,6 +2,7 @@ package yamledit
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,15 +25,25 @@ type Source struct {
 // Each way of writing it is checked by reading it back, and the next is plainer.
 func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 	style := StyleOf(s.Root)
-	// The parser counts these as line ends too.
-	if !strings.ContainsAny(strings.ReplaceAll(s.Text, "\r\n", ""), "\r\u0085\u2028\u2029") {
-		lines := slices.Collect(strings.Lines(s.Text))
-		sp := splicer{lines: lines, first: s.FirstLine, eol: s.EOL, style: style}
-		if text, ok := sp.document(s.Root, merged); ok && Says(text, merged) && hasComments(text, merged) {
-			return text, nil
-		}
+	text, ok := s.splice(merged, style, nil)
+	// The text may already have a comment that is new to its node, so only those that it lacks are added.
+	if missing := missingComments(text, merged); ok && len(missing) > 0 {
+		text, ok = s.splice(merged, style, missing)
+	}
+	if ok && Says(text, merged) && hasComments(text, merged) {
+		return text, nil
 	}
 	return Write(merged, style, s.EOL)
+}
+
+func (s Source) splice(merged *yaml.Node, style Style, missing yamlnode.Comments) (string, bool) {
+	// The parser counts these as line ends too, so its line numbers would not be the splicer's.
+	if strings.ContainsAny(strings.ReplaceAll(s.Text, "\r\n", ""), "\r\u0085\u2028\u2029") {
+		return "", false
+	}
+	lines := slices.Collect(strings.Lines(s.Text))
+	sp := splicer{lines: lines, first: s.FirstLine, eol: s.EOL, style: style, missing: missing}
+	return sp.document(s.Root, merged)
 }
 
 // Write encodes a tree that has no text to start from.
@@ -50,7 +61,7 @@ func Write(root *yaml.Node, style Style, eol string) (string, error) {
 func encodeChecked(root *yaml.Node, style Style) (string, bool) {
 	encoded, err := Encode(root, style)
 	text := string(encoded)
-	return text, err == nil && Says(text, root)
+	return text, err == nil && Says(text, root) && hasComments(text, root)
 }
 
 // Says reports whether a YAML text holds a tree's data.
@@ -59,15 +70,31 @@ func Says(text string, want *yaml.Node) bool {
 	return err == nil && len(docs) == 1 && Verbatim.Equal(want, docs[0].Content[0])
 }
 
-func hasComments(text string, want *yaml.Node) bool {
+// missingComments returns how many times each of a tree's comments would have to be added to a text.
+func missingComments(text string, want *yaml.Node) yamlnode.Comments {
 	missing := yamlnode.CountComments(want)
 	if len(missing) == 0 {
-		return true
+		return nil
 	}
-	for _, piece := range yamlnode.Pieces(text) {
-		delete(missing, piece)
+	for line := range strings.Lines(text) {
+		_, comment, _ := strings.Cut(line, "#")
+		for _, piece := range yamlnode.Pieces(comment) {
+			missing[piece]--
+		}
 	}
-	return len(missing) == 0
+	maps.DeleteFunc(missing, func(_ string, count int) bool { return count <= 0 })
+	return missing
+}
+
+// hasComments reports whether a text has each of a tree's comments at least once.
+func hasComments(text string, want *yaml.Node) bool {
+	all := yamlnode.CountComments(want)
+	for piece, count := range missingComments(text, want) {
+		if count == all[piece] {
+			return false
+		}
+	}
+	return true
 }
 
 // hoistComments moves all comments to the top, where they cannot confuse the encoder.

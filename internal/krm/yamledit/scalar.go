@@ -26,6 +26,9 @@ const (
 	// Reserialized is for a tree that a library wrote from plain data. It spells a
 	// value as its own version of YAML read it, which changes nothing.
 	Reserialized
+	// ReserializedYAML11 is Reserialized for a library that is known to read YAML 1.1. It carries
+	// a bare no through as false, so the string "no" in its place is a change.
+	ReserializedYAML11
 	// ViaJSON is for a tree that we turned into JSON and back, as Kubernetes reads it.
 	ViaJSON
 )
@@ -46,10 +49,20 @@ func (f Fidelity) sameScalar(before, after *yaml.Node) bool {
 	if beforeTypes == afterTypes {
 		return sameValue(before, after)
 	}
-	if f == Verbatim {
+	if f.respellsOnPurpose(before, after) {
 		return false
 	}
 	return isCarriedThrough(before, after)
+}
+
+func (f Fidelity) isReserialized() bool { return f == Reserialized || f == ReserializedYAML11 }
+
+// respellsOnPurpose reports whether the author of after, and not a library, chose how it is spelled.
+func (f Fidelity) respellsOnPurpose(before, after *yaml.Node) bool {
+	if f != ReserializedYAML11 {
+		return f == Verbatim
+	}
+	return yamlnode.TypesOf(yamlnode.Target(before)).IsStringOnlyInYAML12() && before.Value == after.Value
 }
 
 // isCarriedThrough reports whether some library writes after for what it read from before.

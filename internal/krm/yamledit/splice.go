@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // A splicer edits a document's lines. It goes by indentation and positions
@@ -14,6 +16,8 @@ type splicer struct {
 	first int
 	eol   string
 	style Style
+	// missing counts the comments that may be added above or below entries that are already there.
+	missing yamlnode.Comments
 }
 
 func (s *splicer) document(old, next *yaml.Node) (string, bool) {
@@ -35,7 +39,9 @@ func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 		return "", false
 	}
 	body, ok := s.block(old, next, top, bottom)
-	text := strings.Join(slices.Concat(s.lines[:top], s.newComments(old, next, 0), body, s.lines[bottom:]), "")
+	above := s.newComments(old.HeadComment, next.HeadComment, 0)
+	below := s.newComments(old.FootComment, next.FootComment, 0)
+	text := strings.Join(slices.Concat(s.lines[:top], above, body, below, s.lines[bottom:]), "")
 	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && Says(trimmed, next) {
 		text = trimmed
 	}
@@ -73,8 +79,10 @@ func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool
 			gapsBefore(i)
 			e := entries[i]
 			out = append(out, s.lines[e.head:e.start]...)
-			out = append(out, s.newComments(leader(e.key, e.value), lead, column)...)
+			oldLead := leader(e.key, e.value)
+			out = append(out, s.newComments(oldLead.HeadComment, lead.HeadComment, column)...)
 			lines, ok = s.entry(e, key, value, column)
+			lines = slices.Concat(lines, s.newComments(oldLead.FootComment, lead.FootComment, column))
 		} else {
 			lines, ok = s.encode(key, value, column)
 		}
@@ -239,9 +247,16 @@ func keepSpacing(before, after string, old *yaml.Node, comment string) string {
 	return value + ending
 }
 
-// newComments returns the lines that a function added above a node.
-func (s *splicer) newComments(old, next *yaml.Node, column int) (lines []string) {
-	for _, line := range commentLines(strings.TrimPrefix(next.HeadComment, old.HeadComment)) {
+// newComments returns the lines that a function added to a comment, unless the text has them already.
+func (s *splicer) newComments(old, next string, column int) (lines []string) {
+	for _, line := range commentLines(strings.TrimPrefix(next, old)) {
+		pieces := yamlnode.Pieces(line)
+		if !slices.ContainsFunc(pieces, func(piece string) bool { return s.missing[piece] > 0 }) {
+			continue
+		}
+		for _, piece := range pieces {
+			s.missing[piece]--
+		}
 		lines = append(lines, strings.Repeat(" ", column)+line+s.eol)
 	}
 	return lines

@@ -30,6 +30,24 @@ func TestRewriteChangesOnlyWhatChanged(t *testing.T) {
 		{name: "quotes", source: "a: 'x'\n", reply: "a: z", want: "a: 'z'\n"},
 		{name: "a new key goes last", source: "b: 1\n", reply: "a: 2\nb: 1", want: "b: 1\na: 2\n"},
 		{name: "a removed key", source: "a: 1\n# of b\nb: 2\nc: 3\n", reply: "a: 1\nc: 3", want: "a: 1\nc: 3\n"},
+		{
+			name:   "a comment that moves off a removed key",
+			source: "a: 1\n\n# above\nb: 2 # beside\nc: 3\n",
+			reply:  "a: 1\n# above\n# beside\nc: 3",
+			want:   "a: 1\n\n# above\n# beside\nc: 3\n",
+		},
+		{
+			name:   "a comment that the last key leaves behind",
+			source: "a: 1\n\nb: 2\n# of c\nc: 3\n",
+			reply:  "a: 1\nb: 2\n# of c\n",
+			want:   "a: 1\n\nb: 2\n# of c\n",
+		},
+		{
+			name:   "a comment below a removed key",
+			source: "a: 1\nb: 2\n# below\n\nc: 3\n",
+			reply:  "a: 1\n# below\n\nc: 3\n",
+			want:   "a: 1\n# below\n\nc: 3\n",
+		},
 		{name: "a list's indentation", source: "l:\n    - a\n", reply: "l: [a, b]", want: "l:\n    - a\n    - b\n"},
 		{name: "anchors", source: "a: &x {k: 1}\nb: *x\nc: 1\n", reply: "a: {k: 1}\nb: {k: 1}\nc: 2", want: "a: &x {k: 1}\n" +
 			"b: *x\nc: 2\n"},

@@ -129,36 +129,13 @@ func isLastLineOf(value, line string) bool {
 	return strings.Contains(tail, strings.TrimSpace(line))
 }
 
-// withCommentsOf returns what an alias stands for with the alias's own comments, if it has any.
-func withCommentsOf(alias, value *yaml.Node) *yaml.Node {
-	if alias.HeadComment == "" && alias.LineComment == "" && alias.FootComment == "" {
-		return value
-	}
-	commented := *value
-	commented.HeadComment = alias.HeadComment
-	commented.LineComment = alias.LineComment
-	commented.FootComment = alias.FootComment
-	return &commented
-}
-
-// KeepComments saves the comments of a key that was taken out of old.
-// They go above the first entry of mapping, which is changed in place.
-func KeepComments(mapping, old *yaml.Node, key string) {
-	if len(mapping.Content) == 0 {
-		return
-	}
-	var comments []string
-	for entry := range slices.Chunk(old.Content, 2) {
-		if entry[0].Value != key {
-			continue
-		}
-		for _, part := range entry {
-			comments = append(comments, part.HeadComment, part.LineComment, part.FootComment)
+// CommentsOn returns the comments of the nodes themselves, without those of their children. A node may be nil.
+func CommentsOn(nodes ...*yaml.Node) string {
+	var comments string
+	for _, n := range nodes {
+		if n != nil {
+			comments = JoinComments(comments, n.HeadComment, n.LineComment, n.FootComment)
 		}
 	}
-	if kept := JoinComments(comments...); kept != "" {
-		first := *mapping.Content[0]
-		first.HeadComment = JoinComments(kept, first.HeadComment)
-		mapping.Content[0] = &first
-	}
+	return comments
 }

@@ -3,42 +3,24 @@ package yamlnode_test
 import (
 	"testing"
 
-	"sigs.k8s.io/kustomize/kyaml/yaml"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-func size(n *yaml.Node) int {
-	total := 1
-	for _, child := range n.Content {
-		total += size(child)
-	}
-	return total
-}
-
-func TestCountNodesAgreesWithTheParser(t *testing.T) {
-	for _, text := range []string{
-		"a: 1\nb:\n  c: [1, 2, {d: e}]\n",
-		"- a\n- - b\n  - c: d\n    e: f\n",
-		"a: 1\n---\nb: 2\n--- {c: 3}\n",
-		`{"a":[1,2,{"b":"x: [\"y\", z]"}],"c":null}`,
-		"{\n  \"a\": [\n    1,\n    2\n  ]\n}\n",
-		"a: |\n  b: [1, 2]\n\n  - c\nd: >-\n    e: f\ng: 1\n",
-		"- a: |\n    b: c\n  d: 1\n",
-		"a: it's [no, list] # b: c\n# d: e\nf: http://x:80/#y\n",
-		"a: 'b: it''s\n  c: d'\ne: \"f:\n  - g\"\n",
-		"a: &x [1, 2]\nb: *x\nc: !!str 'd: e'\r\n",
+func TestMaxNodes(t *testing.T) {
+	for name, test := range map[string]struct {
+		text         string
+		bound, nodes int
+	}{
+		"block style is counted exactly":   {text: "a-b: 1\nc:\n- d\n- - -1\n-", bound: 9, nodes: 9},
+		"keys without values":              {text: "{a, b, c}", bound: 7, nodes: 7},
+		"pairs in a list":                  {text: "[? a]", bound: 4, nodes: 4},
+		"an apostrophe hides nothing":      {text: "a: from the\n  '90s\nb: [1]", bound: 6, nodes: 6},
+		"other line breaks hide nothing":   {text: "-\r-\u0085-\u2028- a", bound: 5, nodes: 5},
+		"strings and comments count extra": {text: "a: 'b: c' # d", bound: 6, nodes: 3},
 	} {
-		docs, err := yamlnode.Parse([]byte(text))
-		if err != nil {
-			t.Fatal(err)
-		}
-		want := 0
-		for _, doc := range docs {
-			want += size(doc.Content[0])
-		}
-		if got := yamlnode.CountNodes(text); got != want {
-			t.Errorf("%q: got %d, want %d", text, got, want)
-		}
+		t.Run(name, func(t *testing.T) {
+			equal(t, yamlnode.MaxNodes(test.text), test.bound)
+			equal(t, yamlnode.CountNodes(parse(t, test.text)), test.nodes)
+		})
 	}
 }

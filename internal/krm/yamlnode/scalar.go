@@ -2,6 +2,7 @@ package yamlnode
 
 import (
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -37,6 +38,11 @@ func (t Types) Agree() bool { return t == allOf(t.Core) }
 
 // IsString reports whether the scalar is a string to every reader.
 func (t Types) IsString() bool { return t == allOf(TypeString) }
+
+// IsStringOnlyInYAML12 reports whether the scalar is a boolean or a number to all YAML 1.1 readers, but not in 1.2.
+func (t Types) IsStringOnlyInYAML12() bool {
+	return t.Core == TypeString && t.Kubernetes != TypeString && t.PyYAML != TypeString
+}
 
 // MayBeString reports whether the scalar is a string to some reader.
 func (t Types) MayBeString() bool {
@@ -151,6 +157,9 @@ func plainTypes(text string) Types {
 	var types Types
 	if !strings.ContainsAny(text[:1], "0123456789+-.") {
 		return types
+	}
+	if _, err := strconv.Atoi(text); err == nil && text[0] > '0' { // This spares most numbers the patterns.
+		return allOf(TypeNumber)
 	}
 	// Go's YAML 1.1 and 1.2 libraries read numbers alike.
 	tag := (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).ShortTag()

@@ -100,61 +100,19 @@ func Text(n *yaml.Node, path ...string) string {
 	return n.Value
 }
 
-// Expand returns a tree without anchors, aliases or merge keys. It shares with
-// n every part that had none, and n must come from a Parser.
-func Expand(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return withCommentsOf(n, Expand(n.Alias))
+// CopyMapping returns a copy of a mapping whose entries can be changed. It has no anchor and no merge keys.
+// For anything else, such as null, it returns an empty mapping with that node's comments.
+func CopyMapping(n *yaml.Node) *yaml.Node {
+	if n == nil {
+		return Mapping()
 	}
-	content := n.Content
-	if n.Kind == yaml.MappingNode {
-		content = Entries(n)
+	if Target(n).Kind != yaml.MappingNode {
+		return withCommentsOf(n, Mapping())
 	}
-	var changed []*yaml.Node
-	if !slices.Equal(content, n.Content) {
-		changed = append([]*yaml.Node{}, content...)
-	}
-	for i, child := range content {
-		if expanded := Expand(child); expanded != child {
-			if changed == nil {
-				changed = slices.Clone(content)
-			}
-			changed[i] = expanded
-		}
-	}
-	if changed == nil && n.Anchor == "" {
-		return n
-	}
-	plain := *n
-	plain.Anchor = ""
-	if changed != nil {
-		plain.Content = changed
-	}
-	if n.Kind == yaml.MappingNode && slices.ContainsFunc(n.Content, IsMerge) {
-		KeepComments(&plain, n, "<<")
-	}
-	return &plain
-}
-
-// SelfContained reports whether every alias in a tree has its anchor there too.
-func SelfContained(n *yaml.Node) bool {
-	anchors := map[*yaml.Node]bool{}
-	var walk func(*yaml.Node) bool
-	walk = func(n *yaml.Node) bool {
-		if n.Anchor != "" {
-			anchors[n] = true
-		}
-		if n.Kind == yaml.AliasNode {
-			return anchors[n.Alias]
-		}
-		for _, child := range n.Content {
-			if !walk(child) {
-				return false
-			}
-		}
-		return true
-	}
-	return walk(n)
+	mapping := *withCommentsOf(n, withoutMergeKeys(Target(n)))
+	mapping.Anchor = ""
+	mapping.Content = slices.Clone(mapping.Content)
+	return &mapping
 }
 
 // Set returns a mapping with a value at a path of keys, or without that key if
@@ -163,13 +121,7 @@ func Set(n, value *yaml.Node, keys ...string) *yaml.Node {
 	if len(keys) == 0 {
 		return value
 	}
-	changed := Mapping()
-	n = Target(n)
-	if n != nil && n.Kind == yaml.MappingNode {
-		*changed = *n
-		changed.Anchor = ""
-		changed.Content = slices.Clone(Entries(n))
-	}
+	changed := CopyMapping(n)
 	for i := 0; i < len(changed.Content); i += 2 {
 		if Target(changed.Content[i]).Value != keys[0] {
 			continue

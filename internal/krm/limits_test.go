@@ -1,0 +1,43 @@
+package krm
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestNodeBudget(t *testing.T) {
+	const limit = 100
+	// Each of these has 3 nodes, and an upper bound of over 80.
+	embedded := "a: |\n  " + strings.Repeat("1,", 40) + "\n"
+	quoted := `{"a":"` + strings.Repeat("1,", 400) + `"}`
+	items := func(count int) string { return strings.Repeat("- 1\n", count) }
+	for name, test := range map[string]struct {
+		texts []string
+		fits  bool
+	}{
+		"at the limit":                     {texts: []string{items(49), items(49)}, fits: true},
+		"one over":                         {texts: []string{items(49), items(50)}},
+		"after an apostrophe":              {texts: []string{"- from the\n  '90s\n" + items(limit)}},
+		"in what only looks like a block":  {texts: []string{"['\na: |\n  ', " + strings.Repeat("1,", limit) + "]"}},
+		"empty documents":                  {texts: []string{strings.Repeat("---\n", limit+1)}},
+		"end markers":                      {texts: []string{strings.Repeat("...\n", limit+1)}},
+		"text in strings of many files":    {texts: []string{embedded, embedded, embedded, items(90)}, fits: true},
+		"the same and one over":            {texts: []string{embedded, embedded, embedded, items(91)}},
+		"text in strings of many sections": {texts: []string{strings.Repeat("---\n"+embedded, 33)}, fits: true},
+		"JSON is counted exactly":          {texts: []string{quoted, `{"a":[` + strings.Repeat("1,", 93) + "1]}"}, fits: true},
+		"JSON that is one over":            {texts: []string{quoted, `{"a":[` + strings.Repeat("1,", 94) + "1]}"}},
+		"JSON that goes on as YAML":        {texts: []string{`{"a":1, b: [` + strings.Repeat("1,", limit) + "]}"}},
+		"documents that do not parse":      {texts: []string{items(60) + "]", items(60) + "]"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			budget := nodeBudget{limit: limit}
+			fits := true
+			for _, content := range test.texts {
+				fits = fits && budget.add(text{content: content})
+			}
+			if fits != test.fits {
+				t.Errorf("fits is %t, want %t", fits, test.fits)
+			}
+		})
+	}
+}
