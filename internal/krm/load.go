@@ -40,15 +40,14 @@ type source struct {
 
 func (w *walker) readFiles() ([]source, error) {
 	sources := make([]source, len(w.files))
-	nodes := 0
+	budget := nodeBudget{limit: maxNodes}
 	for i, found := range w.files {
 		raw, err := readFile(w.dir.Abs(found.path), found.info.Size())
 		if err != nil {
 			return nil, InFile(w.dir.Show(found.path), err)
 		}
 		sources[i].text, sources[i].problem = decodeText(raw)
-		nodes += sources[i].text.countNodes()
-		if nodes > maxNodes {
+		if !budget.add(sources[i].text) {
 			return nil, InFile(w.dir.Show(found.path), errTooManyNodes)
 		}
 		if sources[i].problem != nil {

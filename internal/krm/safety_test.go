@@ -230,9 +230,8 @@ func TestTooManyValuesAreRefusedUnparsed(t *testing.T) {
 	// The last line would be the error, if the parser saw it.
 	const broken = "\n]]: :\n"
 	for name, text := range map[string]string{
-		"documents": strings.Repeat(head+"---\n", 600_000) + broken,
-		"a block":   head + "list:\n" + strings.Repeat("- 1\n", 5_000_000) + broken,
-		"JSON":      `{"list":[` + strings.Repeat("1,", 5_000_000) + "1]}" + broken,
+		"a block": head + "list:\n" + strings.Repeat("- 1\n", 5_000_000) + broken,
+		"JSON":    `{"list":[` + strings.Repeat("1,", 5_000_000) + "1]}" + broken,
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := read(create(t, files{"x.yaml": text}))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // A Display says how much of a run is printed.
@@ -22,6 +23,8 @@ type Display struct {
 	LiveStderr bool
 	// KeepsExchanges gives each Report its Exchange.
 	KeepsExchanges bool
+	// Remedies are added to the errors in reports and progress lines. They name the calling program's flags.
+	Remedies problem.Remedies
 }
 
 func (d Display) printf(progress io.Writer, format string, args ...any) {
