@@ -72,7 +72,7 @@ func (e Exchange) Receive(reply *Reply) ([]Item, error) {
 	r.margins = e.margins()
 	err := reply.stream.eachItem(r.add)
 	if _, isParseError := errors.AsType[*yamlnode.Error](err); isParseError {
-		return nil, reply.outputError(reply.stream.source.content, err)
+		return nil, outputError(err)
 	}
 	if err != nil {
 		return nil, err

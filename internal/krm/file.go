@@ -160,7 +160,7 @@ func (d *document) parse(parser *yamlnode.Parser) ([]*document, error) {
 		return nil, yamlnode.Errorf(docs[1], `"---" must stand at the start of a line that ends as the file's others do`)
 	}
 	if len(docs) == 1 && !yamlnode.IsNull(docs[0].Content[0]) {
-		d.root = yamledit.Root(docs[0], d.text, d.firstLine)
+		d.root = yamledit.Root(docs[0])
 	}
 	return []*document{d}, nil
 }

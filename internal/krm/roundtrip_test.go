@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -228,9 +229,13 @@ func (w *writer) mapping(first, margin string, depth int) {
 	w.paragraphs(8, margin, "below")
 }
 
-// resource writes a resource whose metadata comes first, comes last, or is absent.
+// resource writes a resource whose metadata comes first, comes last, has no name, or is absent.
 func (w *writer) resource() {
-	switch w.IntN(6) {
+	switch w.IntN(7) {
+	case 3:
+		w.WriteString("apiVersion: v1\nkind: Settings\nmetadata:\n  annotations:\n    " + krm.LocalConfigKey + ": 'true'\n")
+		w.paragraphs(4, "    ", "local")
+		w.mapping("", "", 0)
 	case 0:
 		w.WriteString("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n")
 		w.mapping("", "", 0)
@@ -311,8 +316,24 @@ func (w *writer) list() string {
 	return w.String()
 }
 
+const autoIgnoreKptfile = `apiVersion: kpt.dev/v1
+kind: Kptfile
+metadata:
+  name: p
+  annotations:
+    kpt.dev/auto-ignore-non-krm: "true"
+`
+
+// seeds returns how many packages a test generates.
+func seeds() uint64 {
+	if testing.Short() {
+		return 25
+	}
+	return 200
+}
+
 func TestGeneratedPackagesKeepTheirBytes(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range seeds() {
 		w := &writer{Rand: rand.New(rand.NewPCG(seed, 0))}
 		before := files{}
 		after := files{}
@@ -322,6 +343,12 @@ func TestGeneratedPackagesKeepTheirBytes(t *testing.T) {
 			form := forms[w.IntN(len(forms))]
 			before[name] = form(text)
 			after[name] = form(strings.ReplaceAll(text, "TARGET", "changed"))
+		}
+		if w.IntN(3) == 0 {
+			// With this annotation, a file that has a document that is no resource is left alone.
+			ignored := files{"Kptfile": autoIgnoreKptfile, "values.yaml": "replicas: TARGET\n---\n" + w.file()}
+			maps.Copy(before, ignored)
+			maps.Copy(after, ignored)
 		}
 		dir := create(t, before)
 		for name, f := range map[string]function{"cat": identity, "JSON": viaJSON, "kyaml": viaKyaml} {
@@ -437,7 +464,7 @@ func dataOf(text string) []string {
 
 func TestGeneratedPackagesSurviveAPipe(t *testing.T) {
 	comments := regexp.MustCompile(`# \w+ \d+\b|# nothing here|# next`)
-	for seed := range uint64(200) {
+	for seed := range seeds() {
 		w := &writer{Rand: rand.New(rand.NewPCG(seed, 1))}
 		before := files{"a.yaml": w.file(), "b.yaml": w.file(), "list.yaml": w.list()}
 		after := pipe(t, before, identity)
@@ -484,7 +511,7 @@ func TestAPipeKeepsCommentsAndAnchorsInPlace(t *testing.T) {
 
 // An edit of an anchored value reaches its aliases, whichever files have used the anchor's name before.
 func TestGeneratedPackagesKeepTheirAliases(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range seeds() {
 		text := (&writer{Rand: rand.New(rand.NewPCG(seed, 3))}).file()
 		dir := create(t, files{"a.yaml": text, "b.yaml": text})
 		must(0, eval(t, dir, func(list []byte) []byte {

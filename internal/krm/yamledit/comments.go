@@ -54,12 +54,9 @@ func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 }
 
 // Root returns a document's value, with the document's own comments moved onto
-// it, so that they travel with it into a list. The text begins at firstLine.
-func Root(doc *yaml.Node, text string, firstLine int) *yaml.Node {
+// it, so that they travel with it into a list.
+func Root(doc *yaml.Node) *yaml.Node {
 	root := doc.Content[0]
-	if strings.Contains(text, "&") && strings.Contains(text, "#") {
-		reclaimComments(root, strings.Split(text, "\n"), firstLine)
-	}
 	if doc.HeadComment != "" {
 		root.HeadComment = yamlnode.JoinComments(doc.HeadComment, root.HeadComment)
 	}
@@ -67,30 +64,4 @@ func Root(doc *yaml.Node, text string, firstLine int) *yaml.Node {
 	doc.HeadComment = ""
 	doc.FootComment = ""
 	return root
-}
-
-// reclaimComments mends "key: &anchor # comment" before a block. The parser
-// gives that comment to the block's first scalar, or loses it.
-func reclaimComments(n *yaml.Node, lines []string, firstLine int) {
-	if at := n.Line - firstLine; n.Anchor != "" && isBlock(n) && n.Content[0].Line > n.Line && at < len(lines) {
-		_, rest, _ := strings.Cut(lines[at], "&"+n.Anchor)
-		if comment := strings.TrimSpace(rest); strings.HasPrefix(comment, "#") {
-			dropFirst(n, comment)
-			n.LineComment = comment
-		}
-	}
-	for _, child := range n.Content {
-		reclaimComments(child, lines, firstLine)
-	}
-}
-
-// dropFirst takes a comment off the first scalar of a block, if it is there.
-func dropFirst(n *yaml.Node, comment string) bool {
-	rest, ok := strings.CutPrefix(n.LineComment, comment)
-	if ok && (rest == "" || rest[0] == ' ' || rest[0] == '\n') {
-		n.LineComment = strings.TrimSpace(rest)
-		return true
-	}
-	firstEntry := n.Content[:min(len(n.Content), 2)]
-	return slices.ContainsFunc(firstEntry, func(child *yaml.Node) bool { return dropFirst(child, comment) })
 }

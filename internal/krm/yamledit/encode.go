@@ -35,7 +35,7 @@ func StyleOf(root *yaml.Node) Style {
 			if listSeen && style.Indent != 0 {
 				return
 			}
-			if n.Kind == yaml.MappingNode && i%2 == 1 && isBlock(child) {
+			if n.Kind == yaml.MappingNode && i%2 == 1 && yamlnode.IsBlock(child) {
 				keyColumn := n.Content[i-1].Column
 				step := child.Content[0].Column - keyColumn
 				if child.Kind == yaml.SequenceNode && !listSeen {
@@ -51,8 +51,6 @@ func StyleOf(root *yaml.Node) Style {
 	walk(root)
 	return style
 }
-
-func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0 }
 
 // Encode writes a tree so that it reads back as the same data.
 func Encode(n *yaml.Node, style Style) ([]byte, error) {
@@ -121,7 +119,7 @@ func fixCollection(n *yaml.Node, inFlow bool) {
 // withCommentsInside gives a block's line and foot comments to its first and last entries. After an anchor
 // or a dash the encoder has no place for them, and would write them into the next value.
 func withCommentsInside(n *yaml.Node) *yaml.Node {
-	if !isBlock(n) || n.LineComment+n.FootComment == "" {
+	if !yamlnode.IsBlock(n) || n.LineComment+n.FootComment == "" {
 		return n
 	}
 	moved := *n
@@ -185,10 +183,10 @@ func needsEscape(char rune) bool {
 // placeLineComment puts an entry's comment where the encoder expects it: on
 // the key before a block, and on the value otherwise.
 func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node) {
-	if !isBlock(value) && key.LineComment == "" {
+	if !yamlnode.IsBlock(value) && key.LineComment == "" {
 		return key, value
 	}
-	if isBlock(value) && value.LineComment == "" && (key.LineComment == "" || value.Anchor == "") {
+	if yamlnode.IsBlock(value) && value.LineComment == "" && (key.LineComment == "" || value.Anchor == "") {
 		return key, value
 	}
 	comment := strings.TrimSpace(key.LineComment + " " + value.LineComment)
@@ -197,7 +195,7 @@ func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node)
 	key.LineComment = ""
 	value.LineComment = ""
 	switch {
-	case !isBlock(value):
+	case !yamlnode.IsBlock(value):
 		value.LineComment = comment
 	case value.Anchor == "":
 		key.LineComment = comment

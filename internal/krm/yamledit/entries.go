@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
 // An entry is the lines of a mapping's key and value, or of a list's item.
@@ -75,7 +77,7 @@ func (s *splicer) delimit(entries []entry, column, lo, hi int) {
 
 // isFiller reports whether a line after a value is no part of it.
 func isFiller(line string, value *yaml.Node, column int) bool {
-	for isBlock(value) {
+	for yamlnode.IsBlock(value) {
 		value = value.Content[len(value.Content)-1]
 	}
 	text := value.Style&blockText != 0

@@ -31,7 +31,7 @@ func parseMapping(t *testing.T, text string) *yaml.Node {
 	if err != nil || len(docs) != 1 || docs[0].Content[0].Kind != yaml.MappingNode {
 		t.Skip()
 	}
-	return yamledit.Root(docs[0], text, 1)
+	return yamledit.Root(docs[0])
 }
 
 func readBack(t *testing.T, text string, err error) *yaml.Node {

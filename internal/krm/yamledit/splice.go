@@ -21,7 +21,7 @@ type splicer struct {
 }
 
 func (s *splicer) document(old, next *yaml.Node) (string, bool) {
-	if !isBlock(old) || !isBlock(next) || old.Kind != yaml.MappingNode {
+	if !yamlnode.IsBlock(old) || !yamlnode.IsBlock(next) || old.Kind != yaml.MappingNode {
 		return "", false
 	}
 	last := len(s.lines) - 1
@@ -149,7 +149,7 @@ func (s *splicer) editValue(e entry, key, value *yaml.Node, column int) ([]strin
 		return s.lines[e.start:e.end], true
 	case sameComment && old.Style == value.Style && isWrittenAsItIs(value):
 		return s.blockScalar(e, value.Value)
-	case isBlock(old) && isBlock(value) && old.Kind == value.Kind:
+	case yamlnode.IsBlock(old) && yamlnode.IsBlock(value) && old.Kind == value.Kind:
 		return s.nested(e, value, column)
 	}
 	return nil, false
@@ -216,7 +216,7 @@ func withoutFoot(n *yaml.Node) *yaml.Node {
 	bare.FootComment = ""
 	bare.Content = slices.Clone(n.Content)
 	last := len(bare.Content) - 1
-	if isBlock(n) {
+	if yamlnode.IsBlock(n) {
 		bare.Content[last] = withoutFoot(n.Content[last])
 		if n.Kind == yaml.MappingNode {
 			bare.Content[last-1] = withoutFoot(n.Content[last-1])

@@ -11,11 +11,11 @@ import (
 
 func parse(t *testing.T, text string) *yaml.Node {
 	t.Helper()
-	var doc yaml.Node
-	if err := yaml.Unmarshal([]byte(text), &doc); err != nil {
+	docs, err := yamlnode.Parse([]byte(text))
+	if err != nil {
 		t.Fatal(err)
 	}
-	return yamledit.Root(&doc, text, 1)
+	return yamledit.Root(docs[0])
 }
 
 func TestRewriteChangesOnlyWhatChanged(t *testing.T) {

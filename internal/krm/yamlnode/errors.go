@@ -40,7 +40,7 @@ func syntaxError(err error, text string, firstLine int) error {
 	problem := parts[2]
 	if ends := lineEnds(text); line <= len(ends) {
 		offset, _ := slices.BinarySearchFunc(ends[line-1:], err.Error(), func(end int, want string) int {
-			if firstError(text[:end]) == want {
+			if _, err := decodeAll(text[:end]); err != nil && err.Error() == want {
 				return 1
 			}
 			return -1
@@ -86,13 +86,4 @@ func hint(lines []string, line int) string {
 		return " (this line or the one before has a no-break space; type a plain one)"
 	}
 	return ""
-}
-
-func firstError(text string) string {
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for {
-		if err := decoder.Decode(new(yaml.Node)); err != nil {
-			return err.Error()
-		}
-	}
 }

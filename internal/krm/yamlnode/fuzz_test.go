@@ -34,7 +34,7 @@ func walk(n *yaml.Node, visit func(*yaml.Node)) {
 	}
 }
 
-// FuzzParse checks that MaxNodes is an upper bound, that an error has a line,
+// FuzzParse checks that MaxNodes is an upper bound, that an error has a line, that no comment is dropped,
 // and that Expand and Detach keep the data and leave no alias without its anchor.
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
@@ -45,6 +45,7 @@ func FuzzParse(f *testing.F) {
 		"a: |\n  b: [1, 2]\n\n  # c\n# d\n\n# e\nf: from the\n  '90s\n",
 		"a: &x {k: &y 1}\nb: &x\n  <<: [*x, &z {l: *y}] # c\nd: [*x, *z]\n*y : 2\n",
 		"a:\n\tb: [\n",
+		"a: !!map # one\n  b: [ # two\n    c, # three\n    # four\n  ]\n  # five\n\n  # six\n\nd: # seven\n  # eight\n  'e # f'\n",
 	} {
 		f.Add(seed)
 	}
@@ -61,6 +62,7 @@ func FuzzParse(f *testing.F) {
 		if fault, ok := errors.AsType[*yamlnode.Error](err); err != nil && (!ok || fault.Line < 1) {
 			t.Errorf("the error has no line: %v", err)
 		}
+		checkNoCommentIsDropped(t, text, docs)
 		nodes := 0
 		for _, doc := range docs {
 			root := doc.Content[0]
@@ -72,6 +74,16 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("there are %d nodes, over the bound of %d", nodes, bound)
 		}
 	})
+}
+
+func checkNoCommentIsDropped(t *testing.T, text string, docs []*yaml.Node) {
+	hashes := 0
+	for _, doc := range docs {
+		walk(doc, func(n *yaml.Node) { hashes += strings.Count(n.Value+yamlnode.CommentsOn(n), "#") })
+	}
+	if want := strings.Count(text, "#"); len(docs) > 0 && hashes < want {
+		t.Errorf("the trees have %d of the text's %d hash signs", hashes, want)
+	}
 }
 
 func checkExpand(t *testing.T, root *yaml.Node) {

@@ -42,22 +42,33 @@ type Parser struct {
 // firstLine. It refuses a mapping with a key twice, and anything past the limits.
 func (p *Parser) Parse(text string, firstLine int) ([]*yaml.Node, error) {
 	p.read += len(text)
+	docs, err := decodeAll(text)
+	if err != nil {
+		return nil, syntaxError(err, text, firstLine)
+	}
+	restoreComments(docs, text)
+	for _, doc := range docs {
+		if firstLine != 1 {
+			shift(doc, firstLine-1)
+		}
+		if err := p.validate(doc.Content[0]); err != nil {
+			return nil, err
+		}
+	}
+	return docs, nil
+}
+
+// decodeAll runs the library's parser over all documents of a text.
+func decodeAll(text string) ([]*yaml.Node, error) {
 	var docs []*yaml.Node
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		doc := new(yaml.Node)
 		err := decoder.Decode(doc)
 		if errors.Is(err, io.EOF) {
-			restoreComments(docs, text, firstLine)
 			return docs, nil
 		}
 		if err != nil {
-			return nil, syntaxError(err, text, firstLine)
-		}
-		if firstLine != 1 {
-			shift(doc, firstLine-1)
-		}
-		if err := p.validate(doc.Content[0]); err != nil {
 			return nil, err
 		}
 		docs = append(docs, doc)

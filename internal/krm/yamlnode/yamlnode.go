@@ -33,6 +33,9 @@ func IsNull(n *yaml.Node) bool {
 	return n == nil || (n.Kind == yaml.ScalarNode && n.ShortTag() == yaml.NodeTagNull)
 }
 
+// IsBlock reports whether a node is a mapping or a list that is written in block style, with one entry to a line.
+func IsBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0 }
+
 // IsMerge reports whether a key is "<<".
 func IsMerge(key *yaml.Node) bool { return key.Kind == yaml.ScalarNode && key.Tag == mergeTag }
 
