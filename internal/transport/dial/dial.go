@@ -25,6 +25,10 @@ import (
 // attemptLimit bounds one try at connecting.
 const attemptLimit = 15 * time.Second
 
+// errConnectionEnded keeps gRPC from reconnecting to a pod. The pod's container may have restarted with another
+// image under the same UID, so the caller must read the pod again before it sends another call.
+var errConnectionEnded = errors.New("the connection to the pod has ended")
+
 // A Route opens connections to one port of one pod.
 type Route interface {
 	Open(ctx context.Context) (net.Conn, error)
@@ -105,15 +109,11 @@ func newConn(ctx context.Context, route Route, target Target, open openFunc) (*C
 	received := new(atomic.Int64)
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.CompareAndSwap(false, true) {
 				return countingConn{Conn: first, received: received}, nil
 			}
-			next, err := OpenConfirmed(ctx, route)
-			if err != nil {
-				return nil, err
-			}
-			return countingConn{Conn: next, received: received}, nil
+			return nil, errConnectionEnded
 		}),
 		grpc.WithStaticStreamWindowSize(4 << 20), grpc.WithStaticConnWindowSize(16 << 20),
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(),
