@@ -18,7 +18,7 @@ func main() {
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "wrapper-server:", err)
-		wrapper.LeaveReason(err)
+		wrapper.WriteTerminationMessage(err)
 		os.Exit(1)
 	}
 }

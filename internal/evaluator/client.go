@@ -16,7 +16,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// ErrBusy means that a pod had no turn for the call in time. Nothing ran.
+// ErrBusy means that the pod stayed busy with other calls for MaxWait. The function did not run.
 var ErrBusy = errors.New("the pod is busy with other calls")
 
 // A LostError means that the pod or the connection went away before the
@@ -32,10 +32,10 @@ func (e *LostError) Error() string {
 }
 func (e *LostError) Unwrap() error { return e.Err }
 
-// errSilent is the cause of a call whose next message is overdue.
+// errSilent means that the wrapper's next message is overdue.
 var errSilent = errors.New("the pod has stopped answering")
 
-// replySlack is how late an answer may be after the wrapper's own time limit, on a busy node.
+// replySlack is how long after the function's timeout the reply may still arrive, as on a busy node.
 const replySlack = 6 * time.Second
 
 // A Client calls the wrapper in one pod.
@@ -48,7 +48,7 @@ type Client struct {
 	MaxWait time.Duration
 	// ExpectBusy holds the input back until the call has its turn, so that a refusal wastes no upload.
 	ExpectBusy bool
-	// Compress is for a connection that may be slow.
+	// Compress enables gzip for large calls. Set it if the connection may be slow.
 	Compress bool
 }
 
@@ -58,11 +58,14 @@ func (c Client) Status(ctx context.Context, req *wrapperpb.StatusRequest) (*wrap
 	return wrapperpb.NewWrapperClient(c.Conn).Status(ctx, req)
 }
 
-// Evaluate runs the function, by Porch's protocol if the pod has no other.
+// Evaluate runs the function. It falls back to Porch's protocol if the pod runs Porch's wrapper.
 func (c Client) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 	out, started, err := c.run(ctx, call)
 	if status.Code(err) == codes.ResourceExhausted && started {
 		return Outcome{}, &problem.Error{Reason: problem.OutOfMemory, Err: err}
+	}
+	if status.Code(err) == codes.FailedPrecondition {
+		return Outcome{}, &problem.Error{Reason: problem.NetworkNotBlocked, Err: err}
 	}
 	if status.Code(err) == codes.Unimplemented {
 		started = true
@@ -92,7 +95,7 @@ func (c Client) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 	return Outcome{}, err
 }
 
-// run knows when each of the wrapper's messages is due at the latest, and gives errSilent for one that is not.
+// run makes a call in fnrunner's protocol. Each of the wrapper's messages has a deadline, and a late one causes errSilent.
 func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -140,7 +143,8 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 	return reply.outcome(), true, nil
 }
 
-// UploadTime allows for a slow link, but only so far that a stall is still noticed near the time limit.
+// UploadTime returns the time allowed for sending the call's input. A small input may use the slowest supported
+// link. A large one gets an eighth of that time, so that a stalled connection is still noticed reasonably soon.
 func (c Call) UploadTime() time.Duration {
 	size := len(c.Stdin) + len(c.Files)
 	return max(min(TransferTime(size), MaxSilence), TransferTime(size)/8)
@@ -175,7 +179,7 @@ func (r *response) outcome() Outcome {
 	}
 }
 
-// send stops at the first error, whose cause gRPC hands to Recv.
+// send streams the call to the wrapper. It stops at the first error, which gRPC also reports to Recv.
 func (c Client) send(stream wrapperpb.Wrapper_RunClient, call Call, accepted <-chan struct{}) {
 	begin := &wrapperpb.Begin{
 		PodUid:     c.PodUID,

@@ -7,15 +7,15 @@ import (
 	"google.golang.org/grpc/encoding/gzip"
 )
 
-// compressFrom is the size below which setting up a compressor costs more than a fast link takes.
+// compressFrom is the smallest input that is compressed. Below it, setting up gzip takes longer than sending the data.
 const compressFrom = 32 << 10
 
-// CompressFast trades size for speed. It sets gRPC's level for the whole process, so only a main function may call it.
+// CompressFast selects gzip's fastest level for gRPC. That affects the whole process, so only a main function may call it.
 func CompressFast() {
-	_ = gzip.SetLevel(flate.BestSpeed) // the level is valid
+	_ = gzip.SetLevel(flate.BestSpeed) // The level is valid.
 }
 
-// compression also sets that of the reply, since a server answers in kind.
+// compression returns the option that compresses a large call. The server then compresses its reply too.
 func (c Client) compression(call Call) []grpc.CallOption {
 	if !c.Compress || len(call.Stdin)+len(call.Files) < compressFrom {
 		return nil

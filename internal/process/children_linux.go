@@ -15,15 +15,14 @@ import (
 // children holds the processes that os/exec waits for. The reaper leaves them
 // alone, or it would steal their exit codes.
 var children struct {
-	// starting is held shared from fork to registration, and alone by the reaper.
+	// starting is read-locked from a fork until its pid is stored. The reaper write-locks it.
 	starting sync.RWMutex
 	pids     sync.Map
 	isInit   bool
 }
 
-// BecomeInit makes this program adopt and reap its functions' orphans, and
-// hides its memory from them: they share its uid, but not its network. All
-// children must then be started through this package.
+// BecomeInit makes this program adopt and reap its functions' orphans. It also forbids ptrace, with which
+// a function of the same uid could use this program's network. All children must then be started through this package.
 func BecomeInit() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil && os.Getpid() != 1 {
 		return fmt.Errorf("adopting orphans: %w", err)
@@ -36,7 +35,7 @@ func BecomeInit() error {
 	signal.Notify(ended, unix.SIGCHLD)
 	go func() {
 		for range ended {
-			time.Sleep(50 * time.Millisecond) // one pass serves a burst of calls
+			time.Sleep(50 * time.Millisecond) // Wait, so that one sweep covers a burst of calls.
 			sweep(false)
 		}
 	}()
@@ -59,20 +58,20 @@ func startChild(cmd *exec.Cmd, noNetwork bool) error {
 
 func forgetChild(pid int, killOrphans bool) {
 	children.pids.Delete(pid)
-	// Killing an orphan makes orphans of its children.
+	// Repeat the sweep, because killing an orphan makes orphans of its children.
 	for round := 0; killOrphans && children.isInit && round < 1000 && sweep(true); round++ {
 		time.Sleep(time.Millisecond)
 	}
 }
 
-// sweep reaps the orphans that have ended, and reports whether it met any orphan.
+// sweep reaps the orphans that have ended, or kills all of them if kill is set. It reports whether it found any.
 func sweep(kill bool) (found bool) {
 	var info unix.Siginfo
 	if unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
-		return false // no children at all
+		return false // There are no children.
 	}
 	if info.Signo == 0 && !kill {
-		return false // none that has ended
+		return false // No child has ended.
 	}
 	children.starting.Lock()
 	defer children.starting.Unlock()

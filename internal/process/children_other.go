@@ -13,7 +13,7 @@ func BecomeInit() error { return nil }
 
 func startChild(cmd *exec.Cmd, noNetwork bool) error {
 	if noNetwork {
-		return fmt.Errorf("%w on %s", errNoIsolation, runtime.GOOS)
+		return fmt.Errorf("%w on %s", ErrNetworkNotBlocked, runtime.GOOS)
 	}
 	return cmd.Start()
 }

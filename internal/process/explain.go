@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// explainStart finds what is missing when the kernel says "no such file" of a program that is there.
+// explainStart names the missing interpreter or loader when exec reports "no such file" for a program that exists.
 func explainStart(program string, err error) error {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -20,7 +20,7 @@ func explainStart(program string, err error) error {
 		return err
 	}
 	defer file.Close()
-	line, _ := bufio.NewReader(io.LimitReader(file, 256)).ReadString('\n') // the kernel reads no more
+	line, _ := bufio.NewReader(io.LimitReader(file, 256)).ReadString('\n') // The kernel reads no more than this.
 	if interpreter, isScript := strings.CutPrefix(line, "#!"); isScript {
 		return fmt.Errorf("%s needs the interpreter %q, which is missing", program, strings.Trim(interpreter, " \n"))
 	}

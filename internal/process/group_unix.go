@@ -11,7 +11,7 @@ func ownGroup() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true
 
 func killGroup(leader *os.Process) { _ = syscall.Kill(-leader.Pid, syscall.SIGKILL) }
 
-// ExitCode follows the shell and Docker for a process that a signal ended.
+// ExitCode returns a process's exit status. If a signal ended it, that is 128 plus the signal, as in a shell.
 func ExitCode(state *os.ProcessState) int {
 	if state == nil {
 		return 1

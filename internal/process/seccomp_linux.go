@@ -11,22 +11,23 @@ import (
 )
 
 // startWithoutNetwork forks from a thread that has a seccomp filter. The child
-// inherits the filter, and the rest of this program is free of it.
+// inherits the filter, while this program's other threads keep their network.
 func startWithoutNetwork(cmd *exec.Cmd) error {
 	jobs, err := filteredThread()
 	if err != nil {
-		return fmt.Errorf("%w: %w; the node must allow seccomp filters, or the function needs --network", errNoIsolation, err)
+		return fmt.Errorf("%w: %w", ErrNetworkNotBlocked, err)
 	}
 	done := make(chan error)
 	jobs <- func() { done <- cmd.Start() }
 	return <-done
 }
 
+// filteredThread returns a channel whose jobs run on the one thread that has the filter.
 var filteredThread = sync.OnceValues(func() (chan<- func(), error) {
 	jobs := make(chan func())
 	ready := make(chan error)
 	go func() {
-		// Never unlocked. The runtime starts no thread from a locked one.
+		// The thread stays locked, so the Go runtime never reuses it or clones it.
 		runtime.LockOSThread()
 		err := installFilter()
 		ready <- err
@@ -58,8 +59,8 @@ func installFilter() error {
 	return nil
 }
 
-// The system calls that make a socket, for each ABI that an amd64 or arm64
-// kernel runs. socketcall hides its arguments in memory, so it is refused whole.
+// abis lists the system calls that create a socket, for each ABI that an amd64 or arm64 kernel runs.
+// socketcall passes its arguments in memory, where a filter cannot read them, so it is always refused.
 var abis = []struct{ arch, socket, socketcall uint32 }{
 	{arch: unix.AUDIT_ARCH_X86_64, socket: 41, socketcall: noSyscall},
 	{arch: unix.AUDIT_ARCH_I386, socket: 359, socketcall: 102},
@@ -74,8 +75,8 @@ const (
 	x32Bit       = 0x40000000
 )
 
-// networkFilter allows only Unix and netlink sockets. Loopback is cut too,
-// since the wrapper and a mesh's proxy listen there.
+// networkFilter allows only Unix and netlink sockets. Loopback is blocked too,
+// because the wrapper and a service mesh's proxy listen there.
 func networkFilter() []unix.SockFilter {
 	const syscallAt, archAt, firstArgAt = 0, 4, 16 // offsets in seccomp_data
 	load := func(offset uint32) unix.SockFilter {

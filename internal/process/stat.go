@@ -7,20 +7,20 @@ import (
 	"strings"
 )
 
-// A Stat is what Linux tells of any process.
+// A Stat holds some fields of a process's /proc/PID/stat.
 type Stat struct {
 	// Name is the program's file name, cut to 15 bytes.
 	Name   string
 	Parent int
-	// Started counts clock ticks since the boot. It tells apart the processes that have had one id.
+	// Started counts clock ticks since the boot. It tells apart two processes that had the same pid.
 	Started string
 }
 
-// StatOf returns the zero value for a process that has ended, and on a system that has no /proc.
+// StatOf reads a process's Stat. It returns the zero value if the process has ended or the system has no /proc.
 func StatOf(pid int) Stat {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	_, line, _ := strings.Cut(string(text), "(")
-	end := strings.LastIndexByte(line, ')') // the name may hold any character
+	end := strings.LastIndexByte(line, ')') // The name may contain parentheses.
 	fields := strings.Fields(line[end+1:])
 	// These are the fields 4 and 22 of proc_pid_stat(5).
 	const parent, started = 1, 19

@@ -15,10 +15,11 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 )
 
+// A config holds the wrapper's flags, and the variables that evaluator's Env constants describe.
 type config struct {
 	port, maxMessage, verbosity int
 	argv                        []string
-	// env is the function's environment: the container's, less our settings.
+	// env is the function's environment: the container's, without the wrapper's own variables.
 	env []string
 
 	podUID, token                     string
@@ -26,12 +27,14 @@ type config struct {
 	concurrency, healthPort           int
 	loopbackOnly, noNetwork, prestart bool
 	scratchDir, mountsDir             string
-	// keptMounts is nil unless the pod has said which of its mounts are its author's.
+	// keptMounts lists the mounts that must not be reset. If it is nil, no mount is reset.
 	keptMounts []string
+	// memoryLimit is the container's, in bytes.
+	memoryLimit int64
 }
 
 func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
-	c := config{concurrency: 1}
+	c := config{concurrency: 1, memoryLimit: readMemoryLimit()}
 	flags := flag.NewFlagSet("wrapper-server [flags] -- FUNCTION [ARG...]", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	flags.IntVar(&c.port, "port", evaluator.Port, "port to serve on")
@@ -64,12 +67,13 @@ func parseConfig(args, environ []string, stderr io.Writer) (config, error) {
 	return c, errors.Join(errs...)
 }
 
-// isServiceLink holds for the NAME_PORT that the kubelet sets for each Service, such as fnrunner-health.
+// isServiceLink reports whether a variable is the NAME_PORT that the kubelet sets for each Service.
+// A Service named fnrunner-health would otherwise set FNRUNNER_HEALTH_PORT.
 func isServiceLink(key, value string) bool {
 	return strings.HasSuffix(key, "_PORT") && strings.Contains(value, "://")
 }
 
-// set ignores the variables of Services, and any other that it does not know.
+// set applies one variable. It ignores service links and unknown variables.
 func (c *config) set(key, value string) (err error) {
 	if isServiceLink(key, value) {
 		return nil

@@ -1,6 +1,7 @@
 package wrapper
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -17,26 +18,37 @@ var (
 	errClosing = status.Error(codes.Unavailable, "the pod is shutting down")
 )
 
-// A gate gives calls their turns, in order of arrival, and closes for good
-// when none has come for the idle time.
+// A gate gives calls their turns, in order of arrival, and keeps them out while the workspace is
+// being reset. It retires the pod when no call has come for the idle time.
 type gate struct {
-	turns chan struct{} // nil when any number may run
-	idle  time.Duration // zero when the pod never retires
-	// retired is closed when the pod is to start no more calls, not even those that wait.
+	// turns holds one item for each call that has a turn. Its capacity is the pod's concurrency.
+	turns chan struct{}
+	// resetLock is a mutex that can be awaited with a deadline. It guards running, and is held during a reset.
+	resetLock chan struct{}
+	// running counts the calls between enter and leave.
+	running int
+	// idle is zero if the pod never retires for lack of calls.
+	idle time.Duration
+	// retired is closed when the pod must start no more calls, not even those that are waiting.
 	retired    chan struct{}
 	retireOnce sync.Once
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// active counts the calls that are running or waiting.
 	active   int
 	lastUsed time.Time
 	closed   bool
 	calls    sync.WaitGroup
 }
 
+// newGate returns a gate for that many calls at a time. A concurrency of zero means any number.
 func newGate(concurrency int, idle time.Duration) *gate {
-	g := &gate{idle: idle, retired: make(chan struct{}), lastUsed: time.Now()}
-	if concurrency > 0 {
-		g.turns = make(chan struct{}, concurrency)
+	g := &gate{
+		turns:     make(chan struct{}, cmp.Or(concurrency, maxCalls)),
+		resetLock: make(chan struct{}, 1),
+		idle:      idle,
+		retired:   make(chan struct{}),
+		lastUsed:  time.Now(),
 	}
 	if idle > 0 {
 		time.AfterFunc(idle, g.retireIfIdle)
@@ -44,38 +56,63 @@ func newGate(concurrency int, idle time.Duration) *gate {
 	return g
 }
 
-// enter waits for a turn, for at most maxWait unless that is zero.
-func (g *gate) enter(ctx context.Context, maxWait time.Duration) (leave func(), err error) {
+// enter waits for a turn, for at most maxWait unless that is zero. If it succeeds, the caller must call leave.
+func (g *gate) enter(ctx context.Context, maxWait time.Duration) error {
 	if err := g.admit(); err != nil {
-		return nil, err
+		return err
 	}
-	if g.turns == nil {
-		return g.dismiss, nil
-	}
-	if err := g.awaitTurn(ctx, maxWait); err != nil {
-		g.dismiss()
-		return nil, err
-	}
-	leave = func() {
-		<-g.turns
-		g.dismiss()
-	}
-	select {
-	case <-g.retired:
-		leave()
-		return nil, errClosing
-	default:
-		return leave, nil
-	}
-}
-
-func (g *gate) awaitTurn(ctx context.Context, maxWait time.Duration) error {
 	var giveUp <-chan time.Time
 	if maxWait > 0 {
 		giveUp = time.After(maxWait)
 	}
+	if err := acquire(ctx, g.turns, giveUp); err != nil {
+		g.dismiss()
+		return err
+	}
+	if err := g.startRunning(ctx, giveUp); err != nil {
+		<-g.turns
+		g.dismiss()
+		return err
+	}
+	return nil
+}
+
+// startRunning waits until no reset is under way, and then counts the call as running.
+func (g *gate) startRunning(ctx context.Context, giveUp <-chan time.Time) error {
+	if err := acquire(ctx, g.resetLock, giveUp); err != nil {
+		return err
+	}
+	defer func() { <-g.resetLock }()
 	select {
-	case g.turns <- struct{}{}:
+	case <-g.retired:
+		return errClosing
+	default:
+		g.running++
+		return nil
+	}
+}
+
+// leave ends a turn. If no other call is running, it first calls reset, and lets no call in until that returns.
+func (g *gate) leave(reset func()) {
+	g.resetLock <- struct{}{}
+	g.running--
+	if g.running == 0 {
+		reset()
+	}
+	<-g.resetLock
+	<-g.turns
+	g.dismiss()
+}
+
+// acquire takes a place in a semaphore. A free place wins over a deadline that has passed.
+func acquire(ctx context.Context, semaphore chan<- struct{}, giveUp <-chan time.Time) error {
+	select {
+	case semaphore <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case semaphore <- struct{}{}:
 		return nil
 	case <-giveUp:
 		return errBusy
@@ -84,6 +121,7 @@ func (g *gate) awaitTurn(ctx context.Context, maxWait time.Duration) error {
 	}
 }
 
+// admit counts a call as active, unless the gate is closed or full. The caller must then call dismiss.
 func (g *gate) admit() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -106,7 +144,7 @@ func (g *gate) dismiss() {
 	g.calls.Done()
 }
 
-// state returns the calls under way and the time until retirement.
+// state returns the number of active calls, and the time until the pod retires.
 func (g *gate) state() (active int, left time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -131,7 +169,7 @@ func (g *gate) retireIfIdle() {
 	g.retireOnce.Do(func() { close(g.retired) })
 }
 
-// retire turns away the calls that wait, so that they go to another pod, and has the wrapper exit.
+// retire turns away the calls that wait, so that they go to another pod, and makes the wrapper exit.
 func (g *gate) retire() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -139,7 +177,7 @@ func (g *gate) retire() {
 	g.retireOnce.Do(func() { close(g.retired) })
 }
 
-// close refuses new calls. The channel is closed when the others have left.
+// close refuses new calls. The returned channel is closed when the active calls have ended.
 func (g *gate) close() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()

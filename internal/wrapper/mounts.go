@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// A mountTable tells of each mount point whether it is writable.
+// A mountTable maps each mount point to whether the mount is writable.
 type mountTable map[string]bool
 
-// readMountTable is empty outside Linux.
+// readMountTable returns this process's mounts. Outside Linux it returns none.
 func readMountTable() mountTable {
 	mounts := mountTable{}
 	text, _ := os.ReadFile("/proc/self/mountinfo")
@@ -27,26 +27,29 @@ func readMountTable() mountTable {
 	return mounts
 }
 
+// has reports whether path is a mount point.
 func (m mountTable) has(path string) bool {
-	_, ok := m[path]
+	_, ok := m[absolute(path)]
 	return ok
 }
 
+// hasBelow reports whether there is a mount point inside dir.
 func (m mountTable) hasBelow(dir string) bool {
+	prefix := absolute(dir) + "/"
 	for path := range m {
-		if strings.HasPrefix(path, dir+"/") {
+		if strings.HasPrefix(path, prefix) {
 			return true
 		}
 	}
 	return false
 }
 
-// kernelViews hold no files, but only what the kernel has to say.
-var kernelViews = []string{"/proc", "/sys", "/dev/pts"}
+// pseudoFileSystems store no files, so they need no reset.
+var pseudoFileSystems = []string{"/proc", "/sys", "/dev/pts"}
 
-// toReset returns the writable mounts but the root, and those at or below a path that is kept.
+// toReset returns the writable mounts, except for the root and those at or below a kept path.
 func (m mountTable) toReset(kept []string) []string {
-	kept = slices.Concat(kernelViews, kept)
+	kept = slices.Concat(pseudoFileSystems, kept)
 	for i := range kept {
 		kept[i] = resolved(kept[i])
 	}
@@ -60,11 +63,16 @@ func (m mountTable) toReset(kept []string) []string {
 	return paths
 }
 
-// resolved returns a path as the mount table has it: a runtime follows the image's links, such as /var/run.
+// resolved returns a path as it appears in the mount table. The container runtime follows the image's links, such as /var/run.
 func resolved(path string) string {
 	path = filepath.Join("/", path)
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}
+	return path
+}
+
+func absolute(path string) string {
+	path, _ = filepath.Abs(path) // Only reachable returns relative paths, and it has read the working directory.
 	return path
 }

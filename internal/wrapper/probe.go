@@ -20,7 +20,7 @@ import (
 
 const probeName = "grpc-health-probe"
 
-// probe is as much of grpc-health-probe as exec probes in Porch's manifests use.
+// probe implements the part of grpc-health-probe that the exec probes in Porch's manifests use.
 func probe(ctx context.Context, stderr io.Writer, args []string) error {
 	flags := flag.NewFlagSet(probeName, flag.ContinueOnError)
 	flags.SetOutput(stderr)
@@ -45,8 +45,8 @@ func probe(ctx context.Context, stderr io.Writer, args []string) error {
 	return err
 }
 
-// reach writes whether a server of Porch's protocol lets this pod in: "open" or "closed". Its call
-// names no image, so nothing runs. It tries for a while, since a new NetworkPolicy takes effect late.
+// reach prints "open" if a runner at address takes calls from this pod, and "closed" if not. Its call names
+// no image, so nothing runs. It tries several times, because a new NetworkPolicy takes a while to apply.
 func reach(ctx context.Context, stdout io.Writer, address string) error {
 	const tries, pause = 4, time.Second
 	verdict := "open"
@@ -65,7 +65,7 @@ func reach(ctx context.Context, stdout io.Writer, address string) error {
 }
 
 func takesCalls(ctx context.Context, address string) (bool, error) {
-	// A name that cannot be resolved says nothing of the server.
+	// Resolve the name first, so that a DNS failure is an error and does not count as a refusal.
 	target, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return false, err

@@ -9,16 +9,16 @@ import (
 	"path/filepath"
 )
 
-// A seed is the image's own content of a directory that a volume hides. An init container
-// runs `wrapper-server seed DIR...` in the function's image, where nothing is mounted there.
+// A seed is a copy of the image's files in a directory that a volume will hide. An init container saves
+// the seeds by running `wrapper-server seed DIR...` in the function's image, without those volumes.
 
-// seedsDir is beside the wrapper, on its volume.
+// seedsDir returns the directory of the seeds, which is next to the wrapper's binary.
 func seedsDir() (string, error) {
 	self, err := os.Executable()
 	return filepath.Join(filepath.Dir(self), "seeds"), err
 }
 
-// saveSeeds can be repeated.
+// saveSeeds copies the image's files from each directory, and replaces any earlier seeds.
 func saveSeeds(dirs []string) error {
 	seeds, err := seedsDir()
 	if err != nil {
@@ -33,7 +33,7 @@ func saveSeeds(dirs []string) error {
 			return err
 		}
 		if err := copyEntries(resolved(dir), seed, readMountTable()); err != nil {
-			return fmt.Errorf("cannot keep the image's files in %s: %w", dir, err)
+			return fmt.Errorf("cannot copy the image's files in %s: %w", dir, err)
 		}
 	}
 	return nil
@@ -43,7 +43,7 @@ func saveSeeds(dirs []string) error {
 func readSeeds() map[string]string {
 	seeds := map[string]string{}
 	dir, _ := seedsDir()
-	entries, _ := os.ReadDir(dir) // most pods have none
+	entries, _ := os.ReadDir(dir) // Most pods have no seeds.
 	for _, entry := range entries {
 		if target, err := url.PathUnescape(entry.Name()); err == nil {
 			seeds[resolved(target)] = filepath.Join(dir, entry.Name())
@@ -52,7 +52,7 @@ func readSeeds() map[string]string {
 	return seeds
 }
 
-// copyEntries leaves out other mounts, and what the function could not have read either.
+// copyEntries copies a directory's content. It skips other mounts, special files, and files that this user cannot read.
 func copyEntries(from, to string, mounts mountTable) error {
 	entries, err := os.ReadDir(from)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
@@ -96,8 +96,8 @@ func copyEntry(source, target string, mounts mountTable) error {
 	if err != nil {
 		return err
 	}
-	// The copy is this user's, who must be able to do with it what any user could with the original.
-	mode := info.Mode().Perm()
+	// This user owns the copy, so give the owner every permission that the group or others had on the original.
+	mode := info.Mode() & (fs.ModePerm | fs.ModeSticky)
 	mode |= (mode<<3 | mode<<6) & 0o700
 	return errors.Join(os.Chmod(target, mode), os.Chtimes(target, info.ModTime(), info.ModTime()))
 }

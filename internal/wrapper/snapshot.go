@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// maxSnapshot bounds the content that is held in memory. A pod whose function changes a file beyond that retires.
+	// maxSnapshot bounds the file content that snapshots hold in memory. If a call changes a file that did not fit, the pod retires.
 	maxSnapshot = 64 << 20
-	// clockTick is more than the step of a file's timestamps. A write within that time may leave them as they were.
+	// clockTick is longer than the resolution of file timestamps. Two changes within one tick may get the same ctime.
 	clockTick = 20 * time.Millisecond
 )
 
-// A snapshot is a file, or a directory with all below it, as the wrapper found it.
+// A snapshot is a file, or a directory with everything in it, as the wrapper found it.
 type snapshot struct {
 	path     string
 	mode     fs.FileMode
@@ -25,14 +25,17 @@ type snapshot struct {
 	stamp    stamp
 	// stampedAt is when the file was seen to have that stamp.
 	stampedAt time.Time
-	xattrs    []string
-	// content is a file's bytes or a link's target. It is nil if it cannot be put back.
+	xattrs    map[string]string
+	// content is a file's bytes or a link's target. It is nil if the file cannot be restored.
 	content []byte
-	// entries has nil for one that is another mount, or that the function cannot look into.
+	// entries is nil for a directory that the wrapper cannot look into. An entry is nil
+	// if it is another mount, or if the function cannot change it.
 	entries map[string]*snapshot
+	// isUnlistable is set for a directory that can be entered but not listed. A change in it would go unnoticed.
+	isUnlistable bool
 }
 
-// A stamp changes with any change to a file.
+// A stamp is the part of a file's status that differs after any change to the file.
 type stamp struct {
 	inode    uint64
 	size     int64
@@ -40,16 +43,16 @@ type stamp struct {
 	uid, gid int
 }
 
-// A photographer takes snapshots that stay on one mount.
-type photographer struct {
+// A snapshotter takes snapshots. A snapshot never descends into another mount.
+type snapshotter struct {
 	mounts mountTable
 	// room is how much more content may be held.
 	room int64
 }
 
-// take returns nil if the function can change nothing at or below the path. Where the
-// function can replace the file as a whole, isReplaceable is set, and there is always a snapshot.
-func (p *photographer) take(path string, isReplaceable bool) (*snapshot, error) {
+// take returns a snapshot of path, or nil if the function can change nothing at or below it.
+// isReplaceable means that the function can delete or rename the file, so it always needs a snapshot.
+func (p *snapshotter) take(path string, isReplaceable bool) (*snapshot, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return nil, err
@@ -66,10 +69,10 @@ func (p *photographer) take(path string, isReplaceable bool) (*snapshot, error) 
 	if !isChangeable && !isReplaceable {
 		return nil, nil
 	}
-	s.xattrs = listXattrs(path)
+	s.xattrs = readXattrs(path)
 	if info.Mode().IsRegular() && info.Size() <= p.room {
 		p.room -= info.Size()
-		s.content, _ = os.ReadFile(path) // a file that cannot be read cannot be put back
+		s.content, _ = os.ReadFile(path) // An unreadable file keeps a nil content.
 	}
 	if target, err := os.Readlink(path); err == nil {
 		s.content = []byte(target)
@@ -77,10 +80,15 @@ func (p *photographer) take(path string, isReplaceable bool) (*snapshot, error) 
 	return s, nil
 }
 
-func (p *photographer) takeEntries(dir *snapshot, areReplaceable bool) (hasAny bool, err error) {
-	entries, err := os.ReadDir(dir.path)
-	if errors.Is(err, fs.ErrPermission) && !canWrite(dir.path) {
+// takeEntries fills in a directory's entries, and reports whether the function can change any of them.
+func (p *snapshotter) takeEntries(dir *snapshot, areReplaceable bool) (hasChangeable bool, err error) {
+	if !canEnter(dir.path) {
 		return false, nil
+	}
+	entries, err := os.ReadDir(dir.path)
+	if errors.Is(err, fs.ErrPermission) {
+		dir.isUnlistable = true
+		return true, nil
 	}
 	if err != nil {
 		return false, err
@@ -93,38 +101,43 @@ func (p *photographer) takeEntries(dir *snapshot, areReplaceable bool) (hasAny b
 			continue
 		}
 		child, err := p.take(path, areReplaceable)
-		if err != nil && !errors.Is(err, fs.ErrPermission) {
+		if err != nil {
 			return false, err
 		}
 		dir.entries[entry.Name()] = child
-		hasAny = hasAny || child != nil
+		hasChangeable = hasChangeable || child != nil
 	}
-	return hasAny, nil
+	return hasChangeable, nil
 }
 
 // restore undoes what has been done to the file since the snapshot was taken.
 func (s *snapshot) restore() error {
+	if s.isUnlistable {
+		return fmt.Errorf("the function can enter %s, but the wrapper cannot list it to find changes", s.path)
+	}
 	info, err := os.Lstat(s.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// A write to a file that is no longer the same could follow a link, or reach another name of it.
+	// Recreate a file that was replaced. Writing to it could follow a symbolic link, or change another hard link.
 	if err != nil || info.Mode().Type() != s.mode.Type() || stampOf(info).inode != s.stamp.inode {
 		return s.recreate()
 	}
 	hasChanged := stampOf(info) != s.stamp
 	mayHaveChanged := hasChanged || s.stampedAt.Sub(s.stamp.changed) < clockTick
 	switch {
+	case s.mode.IsDir() && s.entries == nil && hasChanged:
+		err = s.cannotRestore()
 	case s.mode.IsDir():
 		if info.Mode() != s.mode {
-			_ = os.Chmod(s.path, s.mode|0o700) // its entries fail if this does
+			_ = os.Chmod(s.path, s.mode|0o700) // If this fails, restoring the entries reports it.
 		}
 		err = s.restoreEntries(mayHaveChanged)
 	case s.content == nil && hasChanged && s.mode.IsRegular():
 		err = s.cannotRestore()
 	case s.content != nil && mayHaveChanged && s.mode.IsRegular():
 		err = s.restoreContent(info)
-	case s.content != nil && mayHaveChanged: // a new link may have got the old one's inode
+	case s.content != nil && mayHaveChanged: // A new symbolic link may have reused the old one's inode.
 		if target, _ := os.Readlink(s.path); target != string(s.content) {
 			return s.recreate()
 		}
@@ -136,7 +149,7 @@ func (s *snapshot) restore() error {
 }
 
 func (s *snapshot) cannotRestore() error {
-	return fmt.Errorf("%s was changed, and is too large, unreadable or too special to be put back", s.path)
+	return fmt.Errorf("%s was changed, and cannot be restored: it is too large, unreadable or a special file", s.path)
 }
 
 func (s *snapshot) recreate() error {
@@ -183,7 +196,7 @@ func (s *snapshot) removeNewEntries() error {
 		return err
 	}
 	for _, entry := range entries {
-		if _, isKnown := s.entries[entry.Name()]; isKnown || isAnotherUsers(entry) {
+		if _, isKnown := s.entries[entry.Name()]; isKnown || belongsToSidecar(entry) {
 			continue
 		}
 		if err := removeAll(filepath.Join(s.path, entry.Name())); err != nil {
@@ -193,8 +206,8 @@ func (s *snapshot) removeNewEntries() error {
 	return nil
 }
 
-// isAnotherUsers holds for a file that a sidecar has made, and that the function cannot have written.
-func isAnotherUsers(entry fs.DirEntry) bool {
+// belongsToSidecar reports whether a file belongs to another user, and the function cannot have written to it.
+func belongsToSidecar(entry fs.DirEntry) bool {
 	info, err := entry.Info()
 	if err != nil || os.Geteuid() == 0 {
 		return false
@@ -202,14 +215,14 @@ func isAnotherUsers(entry fs.DirEntry) bool {
 	return stampOf(info).uid != os.Geteuid() && info.Mode().Perm()&0o022 == 0
 }
 
-// restoreContent writes in place, since the file may be a mount point.
+// restoreContent rewrites a file in place, because it may be a mount point.
 func (s *snapshot) restoreContent(info fs.FileInfo) error {
 	if info.Size() == int64(len(s.content)) {
 		if now, err := os.ReadFile(s.path); err == nil && bytes.Equal(now, s.content) {
 			return nil
 		}
 	}
-	_ = os.Chmod(s.path, s.mode|0o600) // only its owner can, or has to
+	_ = os.Chmod(s.path, s.mode|0o600) // This fails for another user's file, which needs no chmod.
 	return os.WriteFile(s.path, s.content, 0o600)
 }
 
@@ -222,12 +235,12 @@ func (s *snapshot) restoreAttributes() error {
 		err = os.Lchown(s.path, s.stamp.uid, s.stamp.gid)
 	}
 	if s.mode.IsDir() || s.mode.IsRegular() {
-		err = errors.Join(err, removeXattrsBut(s.path, s.xattrs))
+		err = errors.Join(err, restoreXattrs(s.path, s.xattrs))
 		if info.Mode() != s.mode {
 			err = errors.Join(err, os.Chmod(s.path, s.mode))
 		}
 		if !info.ModTime().Equal(s.modified) {
-			_ = os.Chtimes(s.path, time.Time{}, s.modified) // only its owner can
+			_ = os.Chtimes(s.path, time.Time{}, s.modified) // Only the file's owner can set its time.
 		}
 	}
 	if err != nil {
@@ -241,14 +254,14 @@ func (s *snapshot) restoreAttributes() error {
 	return nil
 }
 
-// removeAll is os.RemoveAll, also for directories that a function has made read-only.
+// removeAll is like os.RemoveAll, but also removes directories that a function has made read-only.
 func removeAll(path string) error {
 	if os.RemoveAll(path) == nil {
 		return nil
 	}
 	_ = filepath.WalkDir(path, func(name string, entry fs.DirEntry, _ error) error {
 		if entry != nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700) // the removal reports what stays
+			_ = os.Chmod(name, 0o700) // If this fails, RemoveAll reports it.
 		}
 		return nil
 	})

@@ -27,7 +27,7 @@ func TestASnapshotUndoesEveryChange(t *testing.T) {
 	shell(t, dir, "mkdir -p mount/a/b outside; echo safe >outside/f; cd mount; "+
 		"echo one >f; echo two >a/b/g; ln -s f link; touch empty")
 	want := shell(t, dir, describe)
-	s, err := (&photographer{room: maxSnapshot}).take(dir+"/mount", false)
+	s, err := (&snapshotter{room: maxSnapshot}).take(dir+"/mount", false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,7 +49,7 @@ func TestASnapshotUndoesEveryChange(t *testing.T) {
 func TestWhatWasTooLargeToKeepCannotBeRestored(t *testing.T) {
 	dir := t.TempDir()
 	shell(t, dir, "echo large >f")
-	s, err := (&photographer{room: 3}).take(dir, false)
+	s, err := (&snapshotter{room: 3}).take(dir, false)
 	if err != nil || s.restore() != nil {
 		t.Fatal("an unchanged file needs no content: ", err)
 	}

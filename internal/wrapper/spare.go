@@ -8,20 +8,21 @@ import (
 )
 
 const (
-	// spareLife bounds how old anything can be that a function noted at its start, such as the time.
+	// spareLife is how long a spare waits for a call. It bounds the age of what a function reads at start-up, such as the time.
 	spareLife = 3 * time.Second
-	// startDelay keeps the start from taking the node's CPU from a reply. There is none once calls come within backToBackGap.
+	// startDelay postpones a spare's start, so that it does not compete with the last reply for the node's CPU.
+	// There is no delay while calls follow each other within backToBackGap.
 	startDelay    = 15 * time.Millisecond
 	backToBackGap = 40 * time.Millisecond
 )
 
-// A spare is the next call's process, started early and waiting on its stdin.
-// Start-up is half of a small call. It is still one process for each call.
+// A spare is the next call's process, started early and waiting on its stdin. That saves a small call
+// about half of its time. Each call still gets a process of its own.
 type spare struct {
 	mu      sync.Mutex
 	waiting *process.Process
 	expiry  *time.Timer
-	// calls counts the takes, so that a timer can tell that it is too late.
+	// calls counts the calls of take, so that a scheduled start can tell that the next call has already come.
 	calls         int
 	lastCallEnded time.Time
 	// backToBack is set when the last call came right after another.
@@ -32,8 +33,8 @@ type spare struct {
 	dropped bool
 }
 
-// fill has a process started, in the background. A take waits for a start that is under way.
-func (s *spare) fill(start func() (*process.Process, error)) {
+// schedule starts a process in the background. If that start is under way, take waits for it.
+func (s *spare) schedule(start func() (*process.Process, error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastCallEnded = time.Now()
@@ -73,8 +74,8 @@ func (s *spare) drop() {
 	s.dropped = true
 }
 
-// take returns the process if it is wanted and still there. Otherwise none is
-// left running, and it reports whether one was dropped since the last call.
+// take returns the spare process if it is wanted and still running, and stops it otherwise. If dropped is
+// true, a process has been stopped unused since the last call, and the workspace needs a reset.
 func (s *spare) take(wanted bool) (p *process.Process, dropped bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -14,15 +14,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// StopSignals returns the signals on which the wrapper drains. An image's STOPSIGNAL
-// can name any, so these are all but the ones that a process gets in its daily work.
+// StopSignals returns the signals on which the wrapper drains. An image's STOPSIGNAL can name
+// any signal, so these are all except for those that a process gets in normal operation.
 func StopSignals() []os.Signal {
 	const firstRealTime, lastRealTime = 34, 64
-	daily := []syscall.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGPIPE, unix.SIGPROF}
+	routine := []syscall.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGPIPE, unix.SIGPROF}
 	var signals []os.Signal
 	for signal := syscall.Signal(1); signal <= lastRealTime; signal++ {
-		isLibcs := signal > unix.SIGSYS && signal < firstRealTime
-		if !isLibcs && !slices.Contains(daily, signal) {
+		isReserved := signal > unix.SIGSYS && signal < firstRealTime
+		if !isReserved && !slices.Contains(routine, signal) {
 			signals = append(signals, signal)
 		}
 	}
@@ -36,30 +36,51 @@ func stampOf(info fs.FileInfo) stamp {
 
 func canWrite(path string) bool { return unix.Access(path, unix.W_OK) == nil }
 
-// listXattrs returns none on a file system that has none. Linux bounds a file's list at 64 KiB.
-func listXattrs(path string) []string {
+func canEnter(dir string) bool { return unix.Access(dir, unix.X_OK) == nil }
+
+// readXattrs returns a file's extended attributes, except for the security labels that the kernel manages.
+// An attribute that cannot be read has an empty value.
+func readXattrs(path string) map[string]string {
 	size, err := unix.Llistxattr(path, nil)
 	if err != nil || size == 0 {
 		return nil
 	}
-	list := make([]byte, size)
-	size, _ = unix.Llistxattr(path, list)
-	return strings.FieldsFunc(string(list[:max(size, 0)]), func(c rune) bool { return c == 0 })
+	buffer := make([]byte, 64<<10) // This is Linux's limit for the list, and for each value.
+	size, _ = unix.Llistxattr(path, buffer)
+	xattrs := map[string]string{}
+	for name := range strings.SplitSeq(string(buffer[:max(size, 0)]), "\x00") {
+		if name != "" && !strings.HasPrefix(name, "security.") {
+			size, _ = unix.Lgetxattr(path, name, buffer)
+			xattrs[name] = string(buffer[:max(size, 0)])
+		}
+	}
+	return xattrs
 }
 
-func removeXattrsBut(path string, kept []string) error {
-	for _, name := range listXattrs(path) {
-		if slices.Contains(kept, name) || strings.HasPrefix(name, "security.") {
+// restoreXattrs gives a file exactly the wanted extended attributes.
+func restoreXattrs(path string, wanted map[string]string) error {
+	current := readXattrs(path)
+	for name := range current {
+		if _, isWanted := wanted[name]; isWanted {
 			continue
 		}
 		if err := unix.Lremovexattr(path, name); err != nil {
-			return fmt.Errorf("the attribute %q of %s: %w", name, path, err)
+			return fmt.Errorf("removing the attribute %q of %s: %w", name, path, err)
+		}
+	}
+	for name, value := range wanted {
+		if old, exists := current[name]; exists && old == value {
+			continue
+		}
+		if err := unix.Lsetxattr(path, name, []byte(value), 0); err != nil {
+			return fmt.Errorf("restoring the attribute %q of %s: %w", name, path, err)
 		}
 	}
 	return nil
 }
 
-// systemVKinds has each kind's table in /proc, the column of the creator's uid there, and the call that removes an object.
+// systemVKinds lists, for each kind of System V IPC object, its table in /proc/sysvipc,
+// the table's column with the creator's uid, and the system call that removes an object.
 var systemVKinds = []struct {
 	table     string
 	creatorAt int
@@ -70,7 +91,7 @@ var systemVKinds = []struct {
 	{table: "sem", creatorAt: 6, control: unix.SYS_SEMCTL},
 }
 
-// removeSystemVObjects removes those that this user has made.
+// removeSystemVObjects removes the shared memory, message queues and semaphores that this user has created.
 func removeSystemVObjects() error {
 	self := strconv.Itoa(os.Geteuid())
 	for _, kind := range systemVKinds {
@@ -83,11 +104,11 @@ func removeSystemVObjects() error {
 			if len(fields) <= kind.creatorAt || fields[kind.creatorAt] != self {
 				continue
 			}
-			id, _ := strconv.Atoi(fields[1]) // the kernel wrote it
+			id, _ := strconv.Atoi(fields[1]) // The kernel always writes a number here.
 			// IPC_RMID is 0, so it does not matter that semctl takes it as its third argument.
 			_, _, errno := unix.Syscall6(kind.control, uintptr(id), unix.IPC_RMID, unix.IPC_RMID, 0, 0, 0)
 			if errno != 0 && errno != unix.EINVAL {
-				return fmt.Errorf("the System V object %s %d: %w", kind.table, id, errno)
+				return fmt.Errorf("removing the System V object %s %d: %w", kind.table, id, errno)
 			}
 		}
 	}

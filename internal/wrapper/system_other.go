@@ -15,7 +15,8 @@ func StopSignals() []os.Signal { return []os.Signal{os.Interrupt, syscall.SIGTER
 
 func stampOf(info fs.FileInfo) stamp { return stamp{size: info.Size(), changed: info.ModTime()} }
 
-func canWrite(string) bool                   { return true }
-func listXattrs(string) []string             { return nil }
-func removeXattrsBut(string, []string) error { return nil }
-func removeSystemVObjects() error            { return nil }
+func canWrite(string) bool                          { return true }
+func canEnter(string) bool                          { return true }
+func readXattrs(string) map[string]string           { return nil }
+func restoreXattrs(string, map[string]string) error { return nil }
+func removeSystemVObjects() error                   { return nil }

@@ -2,27 +2,32 @@ package wrapper
 
 import (
 	"archive/tar"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path"
 )
 
-func unpack(archive []byte, dir string) error {
+// unpack extracts a tar archive into dir. No entry can write outside dir, not even through a symbolic link.
+func unpack(archive io.Reader, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	files := tar.NewReader(bytes.NewReader(archive))
+	files := tar.NewReader(archive)
 	for {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
+			return err
+		}
+		// A mount inside another may come before the outer one's directories, or have none.
+		if err := root.MkdirAll(path.Dir(header.Name), 0o755); err != nil {
 			return err
 		}
 		switch header.Typeflag {

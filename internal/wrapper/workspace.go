@@ -2,81 +2,107 @@ package wrapper
 
 import (
 	"errors"
+	"io/fs"
+	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
+	"strings"
 )
 
-// The pod's IPC namespace shows in these two, and outlives a restart of the container.
+// These two mounts belong to the pod's IPC namespace, so their files outlive a restart of the container.
 const (
 	sharedMemoryDir = "/dev/shm"
 	messageQueueDir = "/dev/mqueue"
 )
 
-// A workspace is all the places where a function can write, which no call may find as an earlier one left them.
+// A workspace is everything that a function can write to. Each call must find it as it was at start-up.
 type workspace struct {
-	scratch string
-	uploads string
-	// shared is set if calls run side by side.
-	shared bool
-	// keepHome is set when the image has a home directory of its own.
+	// scratch is the function's TMPDIR, and uploads the directory that a call's files are unpacked into. Either may be "".
+	scratch, uploads string
+	// concurrent is set if several calls may run at once.
+	concurrent bool
+	// keepHome is set if the image has a home directory for the user.
 	keepHome bool
-	// ownsIPC is set if the System V objects of this user are the function's.
+	// ownsIPC is set if this user's System V objects are the function's, and not the node's.
 	ownsIPC   bool
 	mounts    mountTable
 	snapshots []*snapshot
-
-	mu sync.Mutex
-	// users counts the processes that have entered and not left.
-	users int
 }
 
-// newWorkspace clears away what a container before this one left in the pod, and then notes how all is.
-func newWorkspace(c config) (*workspace, error) {
-	w := &workspace{scratch: c.scratchDir, uploads: c.mountsDir, shared: c.concurrency != 1, mounts: readMountTable()}
-	// The runtime makes HOME "/" or "/nonexistent" for a user who has none.
+// newWorkspace removes what an earlier container of this pod has left, copies the image's files in, and takes the snapshots.
+func newWorkspace(c config, mounts mountTable) (*workspace, error) {
+	w := &workspace{scratch: c.scratchDir, uploads: c.mountsDir, concurrent: c.concurrency != 1, mounts: mounts}
+	// The container runtime sets HOME to "/" or "/nonexistent" for a user who has none.
 	if home := os.Getenv("HOME"); home != "/" {
 		_, err := os.Stat(home)
 		w.keepHome = err == nil
 	}
-	var found []string
+	var paths []string
 	if c.keptMounts != nil {
-		found = w.mounts.toReset(c.keptMounts)
+		paths = mounts.toReset(c.keptMounts)
 		w.ownsIPC = !slices.Contains(c.keptMounts, messageQueueDir)
 	}
-	seeds := readSeeds()
-	if w.scratch != "" && seeds[resolved(w.scratch)] == "" {
-		seeds[resolved(w.scratch)] = ""
-	}
-	for _, dir := range []string{sharedMemoryDir, messageQueueDir} {
-		if slices.Contains(found, dir) {
-			seeds[dir] = ""
-		}
-	}
-	for dir, seed := range seeds {
+	for dir, seed := range w.dirsToRefill(paths) {
 		if err := w.refill(dir, seed); err != nil {
 			return nil, err
 		}
-		found = append(found, dir)
+		paths = append(paths, dir)
 	}
 	if w.uploads != "" {
 		if err := w.emptyUploads(); err != nil {
 			return nil, err
 		}
-		found = append(found, w.uploads)
+		paths = append(paths, w.uploads)
 	}
-	if err := w.takeSnapshots(found); err != nil {
+	if err := w.takeSnapshots(paths); err != nil {
 		return nil, err
 	}
-	return w, w.reset()
+	return w, w.resetIPC()
+}
+
+// dirsToRefill returns the directories whose files outlive a container, each with its seed or "".
+func (w *workspace) dirsToRefill(resetMounts []string) map[string]string {
+	dirs := map[string]string{}
+	if w.scratch != "" {
+		dirs[resolved(w.scratch)] = ""
+	}
+	for _, dir := range resetMounts {
+		isInUploads := w.uploads != "" && strings.HasPrefix(dir, w.uploads+"/")
+		if dir == sharedMemoryDir || dir == messageQueueDir || isInUploads {
+			dirs[dir] = ""
+		}
+	}
+	maps.Copy(dirs, readSeeds())
+	return dirs
+}
+
+// reachable returns a path by which the function can reach the file at an absolute path, and false if there is none.
+// A mount may lie below a directory that only root can enter, such as /root. The function can still
+// reach it by a relative path if the image's WORKDIR is below that directory too.
+func reachable(path string) (string, bool) {
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrPermission) {
+		return path, true
+	}
+	workdir, _ := os.Getwd() // Without it, Rel fails.
+	relative, err := filepath.Rel(workdir, path)
+	if err != nil {
+		return "", false
+	}
+	_, err = os.Lstat(relative)
+	return relative, err == nil
 }
 
 func (w *workspace) takeSnapshots(paths []string) error {
 	slices.Sort(paths)
-	p := photographer{mounts: w.mounts, room: maxSnapshot}
+	taker := snapshotter{mounts: w.mounts, room: maxSnapshot}
 	for _, path := range slices.Compact(paths) {
-		s, err := p.take(path, false)
+		path, ok := reachable(path)
+		if !ok {
+			continue
+		}
+		s, err := taker.take(path, false)
 		if err != nil {
 			return err
 		}
@@ -89,13 +115,17 @@ func (w *workspace) takeSnapshots(paths []string) error {
 
 // refill empties a directory, and copies a seed into it unless that is "".
 func (w *workspace) refill(dir, seed string) error {
+	dir, ok := reachable(dir)
+	if !ok {
+		return nil
+	}
 	if err := w.empty(dir); err != nil || seed == "" {
 		return err
 	}
 	return copyEntries(seed, dir, w.mounts)
 }
 
-// empty removes all below a directory but other mounts, and the way to them.
+// empty removes everything in a directory, except for other mounts and their parent directories.
 func (w *workspace) empty(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -107,7 +137,7 @@ func (w *workspace) empty(dir string) error {
 		case w.mounts.has(path):
 		case w.mounts.hasBelow(path):
 			err = w.empty(path)
-		case !isAnotherUsers(entry):
+		case !belongsToSidecar(entry):
 			err = removeAll(path)
 		}
 		if err != nil {
@@ -117,7 +147,7 @@ func (w *workspace) empty(dir string) error {
 	return nil
 }
 
-// emptyUploads keeps the inode of each entry, which is mounted elsewhere.
+// emptyUploads empties each entry of the uploads directory in place, because the entry is also mounted at its target.
 func (w *workspace) emptyUploads() error {
 	entries, err := os.ReadDir(w.uploads)
 	if err != nil {
@@ -140,63 +170,63 @@ func (w *workspace) emptyUploads() error {
 	return nil
 }
 
-// reset needs all of the function's processes to have ended.
+// reset restores the workspace. No process of the function's may be running.
 func (w *workspace) reset() error {
 	for _, s := range w.snapshots {
 		if err := s.restore(); err != nil {
 			return err
 		}
 	}
-	if w.ownsIPC {
-		return removeSystemVObjects()
-	}
-	return nil
+	return w.resetIPC()
 }
 
-// A stay is one process's use of the workspace.
-type stay struct {
-	// env leads the process to its places.
+func (w *workspace) resetIPC() error {
+	if !w.ownsIPC {
+		return nil
+	}
+	return removeSystemVObjects()
+}
+
+// A callWorkspace is one call's part of the workspace.
+type callWorkspace struct {
+	// env sets TMPDIR and HOME.
 	env []string
-	// ownDir is set if calls run side by side.
+	// ownDir is the call's private TMPDIR. It is set only if calls run concurrently.
 	ownDir string
 }
 
-// enter readies the workspace for one process. Even after an error, the stay must be left.
-func (w *workspace) enter(files []byte) (stay, error) {
-	w.mu.Lock()
-	w.users++
-	w.mu.Unlock()
-	if len(files) > 0 && w.uploads == "" {
-		return stay{}, errors.New("this pod was not created with mounts")
+// prepare unpacks a call's tar archive, if it has one, and chooses its TMPDIR.
+func (w *workspace) prepare(archive net.Buffers) (callWorkspace, error) {
+	if len(archive) > 0 && w.uploads == "" {
+		return callWorkspace{}, errors.New("this pod was not created with mounts")
 	}
-	if len(files) > 0 {
-		if err := unpack(files, w.uploads); err != nil {
-			return stay{}, err
+	if len(archive) > 0 {
+		if err := unpack(&archive, w.uploads); err != nil {
+			return callWorkspace{}, err
 		}
 	}
-	switch {
-	case w.scratch == "":
-		return stay{}, nil
-	case w.shared:
-		dir, err := os.MkdirTemp(w.scratch, "call-")
-		return stay{env: []string{"TMPDIR=" + dir, "HOME=" + dir}, ownDir: dir}, err
-	case w.keepHome:
-		return stay{env: []string{"TMPDIR=" + w.scratch}}, nil
+	if w.scratch == "" || !w.concurrent {
+		return callWorkspace{env: w.env()}, nil
 	}
-	return stay{env: []string{"TMPDIR=" + w.scratch, "HOME=" + w.scratch}}, nil
+	dir, err := os.MkdirTemp(w.scratch, "call-")
+	return callWorkspace{env: []string{"TMPDIR=" + dir, "HOME=" + dir}, ownDir: dir}, err
 }
 
-// leave resets the workspace after its last user.
-func (w *workspace) leave(s stay) error {
-	var err error
-	if s.ownDir != "" {
-		err = removeAll(s.ownDir)
+// env returns the variables of a call that has the workspace to itself.
+func (w *workspace) env() []string {
+	switch {
+	case w.scratch == "":
+		return nil
+	case w.keepHome:
+		return []string{"TMPDIR=" + w.scratch}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.users--
-	if w.users > 0 {
-		return err
+	return []string{"TMPDIR=" + w.scratch, "HOME=" + w.scratch}
+}
+
+// remove deletes the call's private directory. It does not wait for the reset, which needs all calls to have ended.
+func (c callWorkspace) remove() error {
+	if c.ownDir == "" {
+		return nil
 	}
-	return errors.Join(err, w.reset())
+	return removeAll(c.ownDir)
 }

@@ -1,11 +1,15 @@
-// Package wrapper is the server inside an evaluator pod.
+// Package wrapper is the gRPC server inside an evaluator pod.
 //
-// An init container runs `wrapper-server copy DIR` to put the binary on a
-// volume. The function's container starts it from there, with the function's
-// argv after "--". It serves Porch's protocol, fnrunner's and gRPC health, and
-// starts one process for each call. After each call it puts every writable
-// mount back as it was. It must start in any image under any uid,
-// so it relies on no file of the image and imports nothing of Kubernetes.
+// An init container runs `wrapper-server copy DIR` to put the binary on a volume. The function's container
+// starts it from there, with the function's argv after "--". It serves Porch's protocol (porch.go), fnrunner's
+// own (run.go) and gRPC health.
+//
+// A call waits at the gate for its turn, sends its input, and gets a new process from the executor. Its input and
+// output count against the memory budget. After the call, the workspace restores every writable mount from a
+// snapshot that was taken at start-up. If that fails, the wrapper exits, so no call ever finds another's files.
+//
+// The wrapper must start quickly, in any image and under any uid. So it needs no file of the image, and imports
+// no Kubernetes package.
 package wrapper
 
 import (
@@ -19,6 +23,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -33,9 +38,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// Run serves until ctx ends or the pod has been idle for long enough, and then
-// finishes the calls that it has accepted. The name in args[0] may ask for one of
-// the two programs that Porch's manifests expect beside the wrapper.
+// Run is the wrapper-server program. It serves until ctx ends or the pod retires, and then finishes the calls that
+// it has accepted. If args[0] is cp or grpc-health-probe, which Porch's manifests run, it acts as that program.
 func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	name := filepath.Base(args[0])
 	args = args[1:]
@@ -54,7 +58,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if len(args) == 2 && args[0] == "reach" {
 		return reach(ctx, os.Stdout, args[1])
 	}
-	if len(args) == 1 && args[0] == "echo" { // the function with which a cluster is tested
+	if len(args) == 1 && args[0] == "echo" { // install and doctor test a cluster with this function.
 		_, err := io.Copy(os.Stdout, os.Stdin)
 		return err
 	}
@@ -68,9 +72,11 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err := process.BecomeInit(); err != nil {
 		return err
 	}
-	if cfg.concurrency == 1 { // more threads would only wake each other
+	if cfg.concurrency == 1 { // More threads would only wake each other.
 		runtime.GOMAXPROCS(1)
 	}
+	// Collect garbage early enough that a full memory budget still fits in the container.
+	debug.SetMemoryLimit(cfg.memoryLimit / 4 * 3)
 	listener, err := listen(ctx, cfg.port)
 	if err != nil {
 		return err
@@ -78,7 +84,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	return serve(ctx, listener, stderr, cfg)
 }
 
-// Serve is Run for a wrapper inside another program. It changes nothing that is process-wide.
+// Serve runs a wrapper inside another program, such as a test. Unlike Run, it changes no process-wide setting.
 func Serve(ctx context.Context, listener net.Listener, stderr io.Writer, args, environ []string) error {
 	cfg, err := parseConfig(args, environ, stderr)
 	if err != nil {
@@ -89,24 +95,24 @@ func Serve(ctx context.Context, listener net.Listener, stderr io.Writer, args, e
 
 func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg config) error {
 	log := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: cfg.logLevel()}))
-	fn, err := newFunction(cfg, log)
+	exec, err := newExecutor(cfg, log)
 	if err != nil {
 		return err
 	}
 	checks := new(evaluator.Health)
 	calls := grpc.NewServer(
 		evaluator.MaxRequestSize(cfg.maxMessage),
-		grpc.InTapHandle(fn.admitCaller),
-		// A fixed window spares each call the pings that would size one.
+		grpc.InTapHandle(cfg.admitCaller),
+		// Fixed flow-control windows save each call the pings with which gRPC would size them.
 		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20),
-		// A caller that vanished must not keep its turn.
+		// Keepalive pings detect a caller that has vanished, so that it loses its turn.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
 	defer calls.Stop()
 	grpc_health_v1.RegisterHealthServer(calls, checks)
-	porchpb.RegisterFunctionEvaluatorServer(calls, porchService{fn: fn})
-	wrapperpb.RegisterWrapperServer(calls, runService{fn: fn})
+	porchpb.RegisterFunctionEvaluatorServer(calls, porchService{executor: exec})
+	wrapperpb.RegisterWrapperServer(calls, runService{executor: exec})
 
 	failed := make(chan error, 2)
 	go func() { failed <- calls.Serve(listener) }()
@@ -127,11 +133,11 @@ func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg con
 		return err
 	case <-ctx.Done():
 		log.Info("draining")
-	case <-fn.gate.retired:
+	case <-exec.gate.retired:
 		log.Info("retiring")
 	}
 	checks.Shutdown()
-	drain(calls, fn.gate)
+	drain(calls, exec.gate)
 	return nil
 }
 
@@ -143,7 +149,7 @@ func listen(ctx context.Context, port int) (net.Listener, error) {
 	return listener, nil
 }
 
-// drain waits for the calls, and then briefly for their replies to leave.
+// drain waits until the accepted calls have ended, and then up to 30 seconds until their replies are sent.
 func drain(server *grpc.Server, gate *gate) {
 	stopped := make(chan struct{})
 	go func() {
@@ -157,8 +163,8 @@ func drain(server *grpc.Server, gate *gate) {
 	}
 }
 
-// LeaveReason tells the kubelet why the wrapper exits, so that the pod's status has it. Outside a pod it does nothing.
-func LeaveReason(reason error) {
+// WriteTerminationMessage puts the reason for the wrapper's exit into the pod's status. Outside a pod it does nothing.
+func WriteTerminationMessage(reason error) {
 	log, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return
