@@ -11,8 +11,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// ImageSteps returns the steps of a tree's pipelines that need an image, in the order of a render.
-// Each has its config as it is before the render.
+// ImageSteps returns the steps of a tree's pipelines that need an image, in the order in which a render runs them.
+// Each step has its function config as it is before any function has run.
 func ImageSteps(tree *krm.Tree) ([]*Step, error) {
 	packages, err := loadPackages(tree)
 	if err != nil {
@@ -34,7 +34,7 @@ func ImageSteps(tree *krm.Tree) ([]*Step, error) {
 	return steps, nil
 }
 
-// InKptfile places an error at the step's entry in its Kptfile.
+// InKptfile adds the location of the step's entry in its Kptfile to an error.
 func (s *Step) InKptfile(err error) error { return &krm.FileError{Location: s.location, Err: err} }
 
 func (f Function) isBuiltin() bool {
@@ -43,8 +43,8 @@ func (f Function) isBuiltin() bool {
 
 func (f Function) needsImage() bool { return f.Image != "" && !f.isBuiltin() }
 
-// SetImages returns a tree's resources with each step's image as replace gives it. A step whose
-// image changes loses its tag field, which would override it. The Kptfiles must be valid.
+// SetImages returns a tree's resources, with each step's image set to what replace returns. If that changes the image,
+// it removes the step's tag field, which would override the new image. The Kptfiles must be valid.
 func SetImages(tree *krm.Tree, replace func(Function) (string, error)) ([]*krm.Resource, error) {
 	resources := slices.Clone(tree.Resources)
 	for i, r := range resources {
@@ -62,9 +62,14 @@ func SetImages(tree *krm.Tree, replace func(Function) (string, error)) ([]*krm.R
 				file = yamlnode.Set(file, yamlnode.Sequence(steps...), "pipeline", key)
 			}
 		}
-		if file != r.Node {
-			resources[i] = r.With(file)
+		if file == r.Node {
+			continue
 		}
+		edited, err := editKptfile(r, file)
+		if err != nil {
+			return nil, krm.InFile(tree.Show(r.File()), err)
+		}
+		resources[i] = edited
 	}
 	return resources, nil
 }
@@ -82,20 +87,20 @@ func setImages(steps []*yaml.Node, replace func(Function) (string, error)) (chan
 		if image == fn.Image {
 			continue
 		}
-		step = yamlnode.Set(yamlnode.Expand(step), yamlnode.String(image), "image")
-		steps[i] = yamlnode.Set(step, nil, "tag")
+		next := yamlnode.Set(yamlnode.Expand(step), yamlnode.String(image), "image")
+		steps[i] = keepComments(step, yamlnode.Set(next, nil, "tag"))
 		changed = true
 	}
 	return changed, nil
 }
 
-// Functions returns the steps of a package and its subpackages with their labels, as far as they can be read.
+// Functions returns the functions of a package and its subpackages, with their labels. It skips what it cannot read.
 func Functions(ctx context.Context, dir string) []Function {
 	tree, err := krm.ReadTree(ctx, dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true, Warn: func(string) {}})
 	if err != nil {
 		return nil
 	}
-	packages, _ := loadPackages(tree) // it returns those before the fault
+	packages, _ := loadPackages(tree) // On an error, this still returns the packages that it has loaded.
 	var functions []Function
 	for _, p := range packages {
 		for _, fn := range slices.Concat(p.mutators, p.validators) {
