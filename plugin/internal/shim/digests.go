@@ -67,7 +67,7 @@ func (b buildInfo) isRenderer(isStep bool) bool {
 	switch {
 	case b.hasMainPackage("sigs.k8s.io/kustomize/kustomize"), b.hasMainPackage("k8s.io/kubernetes/cmd/kubectl"):
 		return true
-	case b.hasMainPackage("github.com/kubectl-fnrunner/fnrunner"): // This is `shim -- SCRIPT`.
+	case b.hasMainPackage(ownModule): // This is `shim -- SCRIPT`.
 		return false
 	}
 	return isStep && strings.Contains(string(b), "\ndep\tsigs.k8s.io/kustomize/kyaml\t")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,13 +12,13 @@ import (
 )
 
 const (
-	// Helm is the name of the stand-in for Helm.
+	// Helm is the name of the helm shim.
 	Helm = "helm"
-	// helmMarker lies beside a helm that is a stand-in.
+	// helmMarker is a file that marks the helm in its directory as a shim, so that NextHelm skips it.
 	helmMarker = "helm.fnrunner"
 )
 
-func standIns(withHelm bool) []string {
+func shimNames(withHelm bool) []string {
 	if withHelm {
 		return slices.Concat(runtimes, []string{Helm})
 	}
@@ -27,7 +26,7 @@ func standIns(withHelm bool) []string {
 }
 
 func markHelm(dir string) error {
-	return os.WriteFile(filepath.Join(dir, helmMarker), []byte("The helm in this directory is fnrunner's stand-in.\n"), 0o644)
+	return os.WriteFile(filepath.Join(dir, helmMarker), []byte("The helm in this directory is fnrunner's shim.\n"), 0o644)
 }
 
 func isMarked(dir string) bool {
@@ -35,26 +34,29 @@ func isMarked(dir string) bool {
 	return err == nil
 }
 
-// prepareHelm makes room for the stand-in, or removes that of an earlier Install.
+// prepareHelm marks the directory for a helm shim. Without withHelm, it removes the helm shim of an earlier Install.
 func prepareHelm(dir string, withHelm bool) error {
 	program := filepath.Join(dir, programName(Helm))
-	_, err := os.Lstat(program)
-	exists := !errors.Is(err, fs.ErrNotExist)
 	switch {
-	case withHelm && exists && !isMarked(dir):
+	case withHelm && isForeign(program):
 		return fmt.Errorf("%s has the real helm; choose a directory that comes before it on PATH", dir)
 	case withHelm:
 		return markHelm(dir)
-	case isMarked(dir):
-		return errors.Join(os.RemoveAll(program), os.Remove(filepath.Join(dir, helmMarker)))
+	case !isMarked(dir):
+		return nil
+	case !isForeign(program):
+		if err := os.RemoveAll(program); err != nil {
+			return err
+		}
 	}
-	return nil
+	return os.Remove(filepath.Join(dir, helmMarker))
 }
 
-// NextHelm returns the first helm on PATH that is no stand-in, and no link to one.
+// NextHelm returns the first helm on PATH that is neither a shim nor a link to one.
 func NextHelm() (string, error) {
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if !filepath.IsAbs(dir) || isMarked(dir) { // a relative one could be the chart's
+		// Skip relative directories, where a chart could supply its own helm.
+		if !filepath.IsAbs(dir) || isMarked(dir) {
 			continue
 		}
 		program, err := exec.LookPath(filepath.Join(dir, Helm))
@@ -65,7 +67,7 @@ func NextHelm() (string, error) {
 			return program, nil
 		}
 	}
-	return "", errors.New("this helm is fnrunner's stand-in, and there is no other on PATH; install Helm")
+	return "", errors.New("this helm is fnrunner's shim, and there is no other on PATH; install Helm")
 }
 
 func isSelf(program string) bool {
@@ -78,9 +80,9 @@ func isSelf(program string) bool {
 	return ownErr == nil && otherErr == nil && os.SameFile(own, other)
 }
 
-// BecomeHelm replaces this process by the command, or waits for it where the system cannot do that.
+// BecomeHelm replaces this process with the command. Where exec is not available, it runs the command and waits.
 func (c Command) BecomeHelm(ctx context.Context) (int, error) {
-	// Helm's plugins call it by this name, and so come back through the stand-in.
+	// Helm passes its argv[0] to its plugins. With the bare name, their calls go through PATH, and so through the shim.
 	_ = syscall.Exec(c.Argv[0], append([]string{Helm}, c.Argv[1:]...), os.Environ())
 	return c.Wait(ctx)
 }

@@ -22,8 +22,8 @@ runtimeConfig:
     args: [post-render]
 `
 
-// InstallHelmPlugin writes Helm 4's plugin, and returns its directory. That holds a copy of
-// this program, so that it works by itself, in another container too.
+// InstallHelmPlugin installs the post-renderer plugin for Helm 4, and returns its directory. The directory holds a copy
+// of this program, so it also works when it is mounted into another container.
 func InstallHelmPlugin() (string, error) {
 	self, selfErr := os.Executable()
 	plugins, pluginsErr := helmPluginsDir()
@@ -35,17 +35,17 @@ func InstallHelmPlugin() (string, error) {
 		return "", err
 	}
 	program := programName("kubectl-fnrunner")
-	if err := replace(filepath.Join(dir, program), func(temp string) error { return copyProgram(self, temp) }); err != nil {
+	if err := installProgram(self, filepath.Join(dir, program)); err != nil {
 		return "", err
 	}
 	if err := copyWrappers(dir); err != nil {
 		return "", err
 	}
 	manifest := fmt.Appendf(nil, helmPluginManifest, program)
-	return dir, replace(filepath.Join(dir, "plugin.yaml"), func(temp string) error { return os.WriteFile(temp, manifest, 0o644) })
+	return dir, installFile(filepath.Join(dir, "plugin.yaml"), manifest, 0o644)
 }
 
-// helmPluginsDir is `helm env HELM_PLUGINS`, where Helm may not be at hand.
+// helmPluginsDir computes what `helm env HELM_PLUGINS` would print, because Helm may not be installed yet.
 func helmPluginsDir() (string, error) {
 	if dirs := filepath.SplitList(os.Getenv("HELM_PLUGINS")); len(dirs) > 0 {
 		return dirs[0], nil

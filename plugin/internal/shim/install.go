@@ -11,16 +11,20 @@ import (
 	"runtime"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
 )
 
 const (
-	recordName    = "fnrunner-shim.json"
-	recordVersion = 1
+	settingsName    = "fnrunner-shim.json"
+	settingsVersion = 1
+
+	ownModule      = "github.com/kubectl-fnrunner/fnrunner"
+	maxProgramSize = 512 << 20
 )
 
-// A record is what Install leaves beside the stand-ins.
-type record struct {
+// A settingsFile holds the flags that Install saves beside the shims.
+type settingsFile struct {
 	Version int `json:"version"`
 	// Settings holds FNRUNNER_* variables, which the real environment overrides.
 	Settings map[string]string `json:"settings"`
@@ -33,72 +37,90 @@ func programName(name string) string {
 	return name
 }
 
-// Install puts the stand-ins into a directory. They are copies, so that the
-// directory works by itself, in another container too.
+// Install puts the shims and their settings into a directory. The shims are copies of this program, so the directory
+// also works when it is mounted into another container. Install never replaces a program that is not fnrunner.
 func Install(dir string, settings map[string]string, withHelm bool) error {
 	self, err := os.Executable()
 	if err := errors.Join(err, os.MkdirAll(dir, 0o777)); err != nil {
 		return err
 	}
-	if _, err := os.Stat(filepath.Join(dir, recordName)); err != nil {
-		for _, name := range runtimes {
-			if _, err := os.Lstat(filepath.Join(dir, programName(name))); err == nil {
-				return fmt.Errorf("%s has a %s that is not fnrunner's; choose another directory", dir, name)
-			}
+	for _, name := range runtimes {
+		if isForeign(filepath.Join(dir, programName(name))) {
+			return fmt.Errorf("%s has a %s that is not fnrunner's; choose another directory", dir, name)
 		}
 	}
 	if err := prepareHelm(dir, withHelm); err != nil {
 		return err
 	}
-	text, err := json.MarshalIndent(record{Version: recordVersion, Settings: settings}, "", "  ")
-	if err != nil {
-		return err
-	}
-	mode := fs.FileMode(0o644)
-	if settings["FNRUNNER_TOKEN"]+settings["FNRUNNER_PASSWORD"] != "" {
-		mode = 0o600
-	}
-	err = replace(
-		filepath.Join(dir, recordName),
-		func(temp string) error { return os.WriteFile(temp, append(text, '\n'), mode) },
-	)
-	if err != nil {
+	if err := writeSettings(dir, settings); err != nil {
 		return err
 	}
 	if err := copyWrappers(dir); err != nil {
 		return err
 	}
-	for i, name := range standIns(withHelm) {
+	names := shimNames(withHelm)
+	first := filepath.Join(dir, programName(names[0]))
+	if err := installProgram(self, first); err != nil {
+		return err
+	}
+	// The other shims are hard links to the first, if the file system allows that.
+	for _, name := range names[1:] {
 		target := filepath.Join(dir, programName(name))
-		err := replace(target, func(temp string) error {
-			if i > 0 && os.Link(self, temp) == nil {
-				return nil
-			}
-			return copyProgram(self, temp)
-		})
-		self = target
-		if err != nil {
+		if replace(target, func(temp string) error { return os.Link(first, temp) }) == nil {
+			continue
+		}
+		if err := installProgram(first, target); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// copyWrappers lets a copy of the program in a directory do without a webhook.
+// isForeign reports whether something exists at the path that is not known to be a build of fnrunner.
+func isForeign(program string) bool {
+	if _, err := os.Lstat(program); errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	content, err := limitio.ReadRegularFile(program, maxProgramSize)
+	return err != nil || !buildInfo(content).hasMainPackage(ownModule)
+}
+
+func writeSettings(dir string, settings map[string]string) error {
+	text, err := json.MarshalIndent(settingsFile{Version: settingsVersion, Settings: settings}, "", "  ")
+	if err != nil {
+		return err
+	}
+	mode := fs.FileMode(0o644)
+	if settings["FNRUNNER_TOKEN"] != "" || settings["FNRUNNER_PASSWORD"] != "" {
+		mode = 0o600
+	}
+	return installFile(filepath.Join(dir, settingsName), append(text, '\n'), mode)
+}
+
+// copyWrappers puts the wrapper archives into a directory. A copy of the plugin there needs them in a cluster that has
+// no webhook.
 func copyWrappers(dir string) error {
 	files, err := payload.WrapperFiles()
 	if err != nil {
 		return err
 	}
 	for name, content := range files {
-		if err := replace(filepath.Join(dir, name), func(temp string) error { return os.WriteFile(temp, content, 0o644) }); err != nil {
+		if err := installFile(filepath.Join(dir, name), content, 0o644); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// replace works on a program that is running, too.
+func installFile(target string, content []byte, mode fs.FileMode) error {
+	return replace(target, func(temp string) error { return os.WriteFile(temp, content, mode) })
+}
+
+func installProgram(source, target string) error {
+	return replace(target, func(temp string) error { return copyProgram(source, temp) })
+}
+
+// replace lets write create a temporary file, and renames that to target. This works even if target is a running program.
 func replace(target string, write func(temp string) error) error {
 	temp := fmt.Sprintf("%s.%d.tmp", target, os.Getpid())
 	defer os.Remove(temp)
@@ -128,24 +150,31 @@ func Recorded() (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	name := filepath.Join(filepath.Dir(self), recordName)
+	// On macOS, Executable returns the link through which the shim was started.
+	if self, err = filepath.EvalSymlinks(self); err != nil {
+		return nil, err
+	}
+	return readSettings(filepath.Join(filepath.Dir(self), settingsName))
+}
+
+func readSettings(name string) (map[string]string, error) {
 	text, err := os.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, badRecord(name, err)
+		return nil, badSettings(name, err)
 	}
-	var r record
+	var r settingsFile
 	if err := json.Unmarshal(text, &r); err != nil {
-		return nil, badRecord(name, err)
+		return nil, badSettings(name, err)
 	}
-	if r.Version != recordVersion {
-		return nil, badRecord(name, fmt.Errorf("its version is %d, not %d", r.Version, recordVersion))
+	if r.Version != settingsVersion {
+		return nil, badSettings(name, fmt.Errorf("its version is %d, not %d", r.Version, settingsVersion))
 	}
 	return r.Settings, nil
 }
 
-func badRecord(name string, err error) error {
+func badSettings(name string, err error) error {
 	return fmt.Errorf("%s: %w; run `kubectl fnrunner shim --install` again", name, err)
 }

@@ -1,8 +1,3 @@
-// Package shim is a stand-in for the docker, podman and nerdctl CLIs, as far as kpt
-// and kustomize use them.
-//
-// The stand-in is the plugin's own binary under one of those names. Its flags
-// come from the environment, or from a file beside it; never from a script.
 package shim
 
 import (
@@ -19,18 +14,20 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
-// FailureStatus is how Docker tells its own failures from a container's.
+// FailureStatus is the exit status with which Docker reports its own failures, as opposed to a container's.
 const FailureStatus = 125
 
-// dockerVersion satisfies kpt, which wants 20.10 or later.
+// dockerVersion is the answer to `docker version`. kpt requires 20.10 or later.
 const dockerVersion = "28.0.0"
 
 var runtimes = []string{"docker", "podman", "nerdctl"}
 
-// IsRuntime reports whether a program's name is one that the shim stands in for.
+var pullPolicies = map[string]corev1.PullPolicy{"missing": "", "always": corev1.PullAlways, "never": corev1.PullNever}
+
+// IsRuntime reports whether a program's name is that of a container runtime which the shim replaces.
 func IsRuntime(name string) bool { return slices.Contains(runtimes, name) }
 
-// A Request is an Image to run, or else an Answer to print.
+// A Request is a parsed docker command line. It has either an Image to run, or an Answer to print.
 type Request struct {
 	Answer string
 
@@ -41,26 +38,26 @@ type Request struct {
 	IsStep bool
 	// WantsHelp is set for `kpt fn doc`.
 	WantsHelp bool
-	// User is nil for nobody, and PullPolicy empty for the default.
+	// User is nil for the user nobody. PullPolicy is empty for the default policy.
 	User       *podspec.User
 	PullPolicy corev1.PullPolicy
 }
 
-// WithoutDefaults returns the variables less the two that kustomize gives every function, asked or not.
+// WithoutDefaults removes the two variables that kustomize always passes to a function.
 func WithoutDefaults(env []string) []string {
 	return slices.DeleteFunc(env, func(pair string) bool {
 		return pair == "LOG_TO_STDERR=true" || pair == "STRUCTURED_RESULTS=true"
 	})
 }
 
-// Parse reads a runtime's arguments, and refuses by name what it cannot do.
+// Parse parses the arguments of docker, podman or nerdctl. Its error names each argument that is not supported.
 func Parse(args []string) (Request, error) {
 	var request Request
 	var err error
 	switch words := strings.Join(args, " ") + " "; {
 	case strings.HasPrefix(words, "version ") || words == "--version " || words == "-v ":
 		request.Answer = dockerVersion + "\n"
-	case strings.HasPrefix(words, "image ls ") || strings.HasPrefix(words, "images "): // there are no local images
+	case strings.HasPrefix(words, "image ls ") || strings.HasPrefix(words, "images "): // The list of local images is empty.
 	case strings.HasPrefix(words, "run "):
 		request, err = parseRun(args[1:])
 	default:
@@ -68,12 +65,13 @@ func Parse(args []string) (Request, error) {
 			strings.Join(args[:min(len(args), 1)], ""))
 	}
 	if err != nil {
-		return request, fmt.Errorf("fnrunner's stand-in for docker: %w", err)
+		return request, fmt.Errorf("fnrunner's docker shim: %w", err)
 	}
 	return request, nil
 }
 
-func parseRun(args []string) (r Request, err error) {
+func parseRun(args []string) (Request, error) {
+	var r Request
 	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.SetInterspersed(false)
@@ -85,43 +83,58 @@ func parseRun(args []string) (r Request, err error) {
 	network := flags.String("network", "none", "")
 	pull := flags.String("pull", "missing", "")
 	user := flags.StringP("user", "u", "nobody", "")
-	security := flags.StringArray("security-opt", nil, "")
+	securityOptions := flags.StringArray("security-opt", nil, "")
 	if err := flags.Parse(args); err != nil {
-		return r, fmt.Errorf("not supported: %w", err)
+		return Request{}, fmt.Errorf("not supported: %w", err)
 	}
+	r.Image = flags.Arg(0)
+	r.WantsHelp = flags.NArg() == 2 && flags.Arg(1) == "--help"
+	r.Network = *network == "host"
+	r.IsStep = len(*securityOptions) > 0
+
 	var errs []error
 	refuse := func(refused bool, format string, values ...any) {
 		if refused {
 			errs = append(errs, fmt.Errorf(format, values...))
 		}
 	}
-	refuse(flags.NArg() == 0, "run needs an image")
-	r.WantsHelp = flags.NArg() == 2 && flags.Arg(1) == "--help"
-	refuse(flags.NArg() > 1 && !r.WantsHelp, "arguments after the image are not supported: %q", flags.Args()[min(flags.NArg(), 1):])
-	r.Image = flags.Arg(0)
-	r.Network = *network == "host"
+	extra := flags.Args()[min(flags.NArg(), 1):]
+	refuse(r.Image == "", "run needs an image")
+	refuse(len(extra) > 0 && !r.WantsHelp, "arguments after the image are not supported: %q", extra)
 	refuse(!r.Network && *network != "none", "--network %s is not supported, only none and host", *network)
-	var known bool
-	r.PullPolicy, known = map[string]corev1.PullPolicy{"missing": "", "always": corev1.PullAlways, "never": corev1.PullNever}[*pull]
-	refuse(!known, "--pull %s is not supported, only missing, always and never", *pull)
-	r.IsStep = len(*security) > 0
-	for _, option := range *security {
+	var ok bool
+	r.PullPolicy, ok = pullPolicies[*pull]
+	refuse(!ok, "--pull %s is not supported, only missing, always and never", *pull)
+	for _, option := range *securityOptions {
 		refuse(strings.TrimSuffix(option, ":true") != "no-new-privileges", "--security-opt %s is not supported", option)
 	}
 	for _, mount := range r.Mounts {
-		// To Docker, unlike kpt, a mount is writable unless it says otherwise.
-		readOnly := slices.ContainsFunc(strings.Split(mount, ","), func(field string) bool {
-			return slices.Contains([]string{"readonly", "ro"}, strings.TrimSuffix(field, "=true"))
-		})
-		refuse(!readOnly,
+		refuse(!isReadOnly(mount),
 			"--mount %s: a writable mount (rw=true) is not supported: the files are uploaded, and nothing is copied back", mount)
 	}
-	if *user != "nobody" {
-		uidText, gidText, grouped := strings.Cut(*user, ":")
-		uid, uidErr := strconv.ParseUint(uidText, 10, 31)
-		gid, gidErr := strconv.ParseUint(gidText, 10, 31)
-		refuse(uidErr != nil || (grouped && gidErr != nil), "--user %s is not supported, only nobody and UID:GID", *user)
-		r.User = &podspec.User{UID: int64(uid), GID: int64(gid)}
-	}
+	r.User, ok = parseUser(*user)
+	refuse(!ok, "--user %s is not supported, only nobody and UID:GID", *user)
 	return r, errors.Join(errs...)
+}
+
+// isReadOnly reports whether a --mount value says so. Docker's mounts, unlike kpt's, are writable by default.
+func isReadOnly(mount string) bool {
+	return slices.ContainsFunc(strings.Split(mount, ","), func(field string) bool {
+		option := strings.TrimSuffix(field, "=true")
+		return option == "readonly" || option == "ro"
+	})
+}
+
+// parseUser parses UID[:GID]. It returns nil for nobody, which is the default user of a function.
+func parseUser(text string) (user *podspec.User, ok bool) {
+	if text == "nobody" {
+		return nil, true
+	}
+	uidText, gidText, hasGroup := strings.Cut(text, ":")
+	uid, uidErr := strconv.ParseUint(uidText, 10, 31)
+	gid, gidErr := strconv.ParseUint(gidText, 10, 31)
+	if uidErr != nil || (hasGroup && gidErr != nil) {
+		return nil, false
+	}
+	return &podspec.User{UID: int64(uid), GID: int64(gid)}, true
 }

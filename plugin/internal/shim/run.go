@@ -13,16 +13,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
 )
 
-// A Command is the user's own program. Unlike a function, it keeps the terminal.
+// A Command is a program that the user asked to run. Unlike a function, it stays attached to the terminal.
 type Command struct {
 	Argv []string
-	// Settings are added to its environment.
+	// Settings are added to the command's environment.
 	Settings       map[string]string
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
 
-// Run runs a command with the stand-ins first on PATH, and returns its exit status.
+// Run runs a command with the shims first on PATH, and returns its exit status.
 func Run(ctx context.Context, command Command, withHelm bool) (int, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -38,15 +38,17 @@ func Run(ctx context.Context, command Command, withHelm bool) (int, error) {
 			return 0, err
 		}
 	}
-	for _, name := range standIns(withHelm) {
-		// Windows allows links only to some users.
-		if target := filepath.Join(dir, programName(name)); os.Symlink(self, target) != nil {
-			if err := copyProgram(self, target); err != nil {
-				return 0, err
-			}
+	for _, name := range shimNames(withHelm) {
+		target := filepath.Join(dir, programName(name))
+		if os.Symlink(self, target) == nil {
+			continue
+		}
+		// Windows lets only some users create links. A copy needs the wrapper archives beside it.
+		if err := errors.Join(installProgram(self, target), copyWrappers(dir)); err != nil {
+			return 0, err
 		}
 	}
-	// In this process too, since the command itself may be docker.
+	// Set this process's own PATH, because the command itself may be docker, and is looked up there.
 	if err := os.Setenv("PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH")); err != nil {
 		return 0, err
 	}

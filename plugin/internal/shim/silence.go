@@ -10,12 +10,12 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// ErrSilent refuses the empty output of a function that is no validator.
+// ErrSilent is the error for a function that printed no data and may be a mutator.
 var ErrSilent = errors.New("the function wrote nothing, which kpt would take as an order to delete every file")
 
 const packagePathKey = "internal.config.kubernetes.io/package-path"
 
-// unbuildable is an item that kustomize fails on, naming it, when it resolves the references of a build.
+// unbuildable is a resource that makes kustomize fail when it resolves a build's references. The error shows its name.
 const unbuildable = `apiVersion: v1
 kind: Pod
 metadata:
@@ -24,7 +24,7 @@ spec:
   volumes: only a validator may write nothing
 `
 
-// unplaceable is an item that kpt cannot place in the package, and whose path its error quotes.
+// unplaceable is a resource that makes kpt fail, because its package path is invalid. The error shows that path.
 const unplaceable = `apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -33,9 +33,11 @@ metadata:
     ` + packagePathKey + `: the function wrote nothing, which only a validator may do
 `
 
-// OutputForSilence returns what to write for a function that succeeded and wrote nothing.
-// The command line does not say whether it is a validator. But kpt's render and kustomize
-// both drop the items that a validator adds, so an item that they cannot use fails only a mutator.
+// OutputForSilence returns the output to print for a function that succeeded and printed no data.
+//
+// That is fine for a validator, but for a mutator the caller would delete every resource, and the command line does not
+// say which the function is. So the output has one invalid resource. `kpt fn render` and kustomize ignore a validator's
+// resources, which means that only a mutator fails. For any other caller, the result is ErrSilent.
 func OutputForSilence(input []byte) ([]byte, error) {
 	list, err := krm.ParseList(input)
 	if err != nil {
@@ -46,9 +48,9 @@ func OutputForSilence(input []byte) ([]byte, error) {
 		return !slices.ContainsFunc(list.Items, lacks)
 	}
 	switch {
-	case len(list.Items) == 0: // nothing can be lost
+	case len(list.Items) == 0: // With no input, nothing can be lost.
 		return nil, nil
-	case allHave("kustomize.config.k8s.io/id"): // kustomize refuses a validator that returns its input
+	case allHave("kustomize.config.k8s.io/id"): // kustomize refuses a validator that returns its input.
 		list.Items = []*yaml.Node{yaml.MustParse(unbuildable).YNode()}
 	case allHave(packagePathKey):
 		list.Items = append(list.Items, yaml.MustParse(unplaceable).YNode())
