@@ -16,20 +16,20 @@ import (
 )
 
 const (
-	// helmFileKey is how Helm 4 tells which template a manifest came from. It must come back.
+	// helmFileKey is the annotation in which Helm 4 records a manifest's chart template. A post-renderer must keep it.
 	helmFileKey = "postrenderer.helm.sh/postrender-filename"
-	// chartPath is the file that functions are told a chart's manifests are in.
+	// chartPath is the file path that functions see for a chart's manifests.
 	chartPath = "helm-manifests.yaml"
 )
 
-// A Chart is the manifests that Helm has rendered, while they are guests in a package.
+// A Chart tracks the manifests that Helm has rendered while they pass through a package's pipeline.
 type Chart struct {
 	tree *Tree
-	// order gives each manifest's position, by its tree as it was read.
+	// order has each manifest's position in Helm's output. Its key is the manifest's node as it was read.
 	order map[*yaml.Node]int
 }
 
-// ReadManifests reads what Helm accepts: there may be none, and of a repeated key the last wins.
+// ReadManifests reads Helm's output. Like Helm, it accepts an empty stream, and uses the last value of a repeated key.
 func ReadManifests(in io.Reader, warn func(string)) ([]*Resource, error) {
 	raw, err := readUpTo(in, maxBytes)
 	if err != nil {
@@ -39,7 +39,7 @@ func ReadManifests(in io.Reader, warn func(string)) ([]*Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	if source.countNodes() > maxNodes {
+	if budget := (nodeBudget{limit: maxNodes}); !budget.add(source) {
 		return nil, errTooManyNodes
 	}
 	f, err := parseFile(source, new(yamlnode.Parser))
@@ -53,12 +53,13 @@ func ReadManifests(in io.Reader, warn func(string)) ([]*Resource, error) {
 	return f.resources, errors.Join(f.readResources("", chartPath)...)
 }
 
-// parseWithRepeatedKeys writes those documents anew, so that every later reader sees what the functions saw.
+// parseWithRepeatedKeys parses a stream in which some mappings repeat a key. It re-encodes those documents without the
+// earlier values, so that whoever reads the output sees the same data as the functions did.
 func parseWithRepeatedKeys(source text, warn func(string)) (*file, error) {
 	var repeated []*yaml.Node
 	parser := &yamlnode.Parser{OnRepeatedKey: func(key *yaml.Node) { repeated = append(repeated, key) }}
 	var content strings.Builder
-	for _, section := range splitAtMarkers(source.content) {
+	for section := range sections(source.content) {
 		repeated = nil
 		docs, err := section.parse(parser)
 		if err != nil {
@@ -96,8 +97,8 @@ func (t *Tree) AddChart(manifests []*Resource) (Chart, error) {
 	return chart, nil
 }
 
-// Manifests returns the chart's resources in their first order, and then those that functions
-// have added. It leaves out the package's own, and new local config.
+// Manifests picks the output for Helm from a render's resources: the chart's manifests in their original order, and then
+// the resources that functions added. It leaves out the package's own resources, and new local config.
 func (c Chart) Manifests(rendered []*Resource) []*Resource {
 	inPlace := map[*yaml.Node]bool{}
 	for _, r := range rendered {
@@ -112,7 +113,7 @@ func (c Chart) Manifests(rendered []*Resource) []*Resource {
 		case c.isFromChart(r):
 			manifests = append(manifests, r.withHelmAnnotations())
 		case c.isInPackageFile(r) || r.IsLocalConfig():
-		case isFromPackage && !inPlace[r.asRead()]: // it was moved, and not copied
+		case isFromPackage && !inPlace[r.asRead()]: // A function moved one of the package's resources, and did not copy it.
 		default:
 			added := *r
 			added.origin = nil
@@ -142,8 +143,8 @@ func (c Chart) isInPackageFile(r *Resource) bool {
 	return f != nil && r.index != noIndex && r.index < len(f.resources)
 }
 
-// withHelmAnnotations undoes the loss of Helm's annotations to a function that replaced all annotations.
-// One that kept the file's has removed any other on purpose.
+// withHelmAnnotations puts Helm's annotations back if a function replaced all of a manifest's annotations.
+// If the function kept helmFileKey, it removed any other annotation on purpose, and nothing is put back.
 func (r *Resource) withHelmAnnotations() *Resource {
 	if r.Text("metadata", "annotations", helmFileKey) != "" || r.Node == r.asRead() {
 		return r
@@ -163,7 +164,7 @@ func (r *Resource) withHelmAnnotations() *Resource {
 	return r.With(node)
 }
 
-// helmTemplate returns the chart's file that a manifest was rendered from, if Helm has said.
+// helmTemplate returns the chart template that a manifest was rendered from, or "" if Helm did not record it.
 func (r *Resource) helmTemplate() string {
 	if name := yamlnode.Text(r.asRead(), "metadata", "annotations", helmFileKey); name != "" {
 		return name

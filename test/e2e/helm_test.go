@@ -253,8 +253,8 @@ func TestArgoCDPatch(t *testing.T) {
 	}
 }
 
-// A flag that the stand-in misjudges would hide the chart from it.
-func TestTheStandInKnowsHelmsFlags(t *testing.T) {
+// A flag that the shim misjudges would hide the chart from it.
+func TestTheShimKnowsHelmsFlags(t *testing.T) {
 	flag := regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)( \w+)?(\[=)?`)
 	eachHelm(t, func(u *user) {
 		u.fn("shim", "--install", "bin", "--helm").ok()

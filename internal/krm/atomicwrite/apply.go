@@ -15,11 +15,11 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
-// A Dir is a directory to write in.
+// A Dir is a directory whose files can be changed atomically.
 type Dir struct {
 	// Path is absolute, with links resolved.
 	Path string
-	// Shown is the path as the user wrote it.
+	// Shown is the path as the user typed it, for messages.
 	Shown string
 }
 
@@ -31,22 +31,22 @@ func (d Dir) Show(rel string) string { return filepath.Join(d.Shown, filepath.Fr
 
 // A Change is what happens to one file. Before is nil for a new file, and After for a deleted one.
 type Change struct {
-	// Path is from the directory, with slashes, and leads through no link.
+	// Path is relative to the directory, uses slashes, and contains no symbolic link.
 	Path   string
 	Before []byte
 	After  []byte
-	// Mode is for a new file. One that exists keeps its own.
+	// Mode is the mode of a new file. An existing file keeps its mode.
 	Mode fs.FileMode
-	// Removes says that Before holds data which After does not, and which may have
-	// moved to another file. If an edit keeps an undo from restoring it, it saves a copy.
+	// Removes says that Before has resources that After lacks, and that may have moved to another file.
+	// An undo that cannot restore such a file saves a backup of Before.
 	Removes bool
 }
 
-// parallelFiles is how many files are written at once, since each waits for the disk.
+// parallelFiles is how many files are written at once, because each waits for its own fsync.
 const parallelFiles = 16
 
-// Apply makes all of the changes or none. It fails if a file is no longer as
-// Before has it. Once the first file is in place, ctx is not heeded.
+// Apply makes all of the changes or none. It fails if a file's content no longer equals its Before.
+// Once it has begun to replace files, it ignores the cancellation of ctx.
 func (d Dir) Apply(ctx context.Context, changes []Change) error {
 	if len(changes) == 0 {
 		return context.Cause(ctx)
@@ -61,7 +61,7 @@ func (d Dir) Apply(ctx context.Context, changes []Change) error {
 		return err
 	}
 	defer root.Close()
-	// One rename is atomic by itself.
+	// A single change needs no journal, because one rename is atomic.
 	w := &write{dir: d, root: root, changes: changes, journaled: len(changes) > 1}
 	defer w.clean()
 	if err := w.stage(ctx); err != nil {
@@ -76,16 +76,16 @@ func (d Dir) Apply(ctx context.Context, changes []Change) error {
 	return w.commit()
 }
 
-// A write is one Apply.
+// A write holds the state of one call to Apply.
 type write struct {
 	dir       Dir
 	root      *os.Root
 	changes   []Change
 	journaled bool
-	// staged names each change's new content, and is "" for a deletion.
+	// staged has the temporary file with each change's new content, or "" for a deletion.
 	staged        []string
 	stagedJournal string
-	// madeDirs are the directories that did not exist, outermost first.
+	// madeDirs are the directories that the write created, outermost first.
 	madeDirs []string
 }
 
@@ -181,7 +181,7 @@ func (w *write) commit() error {
 	return w.dir.closeJournal(w.root, append(written, made...))
 }
 
-// errSameFile is for a file system that takes two names for one, as macOS and Windows do with letter case.
+// errSameFile means that two new paths name one file, as paths that differ only in case do on macOS and Windows.
 var errSameFile = errors.New("on this file system it is the same file as another new one; give each a name of its own")
 
 func (w *write) replace(staged string, c Change) error {
@@ -194,7 +194,7 @@ func (w *write) replace(staged string, c Change) error {
 	return rename(w.root, staged, c.Path)
 }
 
-// abort undoes the changes before one that failed.
+// abort undoes the changes that were made before the one at index made, which failed.
 func (w *write) abort(made int, cause error) error {
 	failed := w.changes[made]
 	if w.journaled {
@@ -211,7 +211,7 @@ func (w *write) undo(made int) error {
 	if err != nil {
 		return err
 	}
-	// A later file may look written, as when it is another name for an earlier one.
+	// The remaining files were not written, even if one looks so because it is another name for an earlier file.
 	for i := made; i < len(j.files); i++ {
 		j.files[i].state = asBefore
 	}
@@ -219,6 +219,7 @@ func (w *write) undo(made int) error {
 	return j.undo(func(string) {})
 }
 
+// clean removes the staged files and the new directories of a write that did not complete.
 func (w *write) clean() {
 	for _, staged := range append(w.staged, w.stagedJournal) {
 		if staged != "" {
@@ -228,7 +229,7 @@ func (w *write) clean() {
 	removeEmptyDirs(w.root, w.madeDirs)
 }
 
-// WriteFile replaces one file, whole or not at all. It makes the directory if there is none.
+// WriteFile creates or replaces one file atomically. It creates the directory if necessary.
 func WriteFile(ctx context.Context, name string, content []byte) error {
 	before, err := limitio.ReadRegularFile(name, maxFileSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -244,7 +245,7 @@ func WriteFile(ctx context.Context, name string, content []byte) error {
 	return dir.Apply(ctx, []Change{{Path: filepath.Base(name), Before: before, After: content, Mode: 0o666}})
 }
 
-// CheckFile fails if WriteFile could not write at a path, for what is there or above it. It changes nothing.
+// CheckFile returns an error if WriteFile would fail because of what exists at the path or above it. It changes nothing.
 func CheckFile(name string) error {
 	info, err := os.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) {

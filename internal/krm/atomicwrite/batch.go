@@ -11,7 +11,7 @@ type Batch struct {
 	Changes []Change
 }
 
-// ApplyAll makes the changes to several directories. If one directory's fail, it takes those before them back.
+// ApplyAll applies the batches in order. If one fails, it reverts the earlier ones.
 func ApplyAll(ctx context.Context, batches []Batch) error {
 	for i, batch := range batches {
 		err := batch.Dir.Apply(ctx, batch.Changes)
@@ -19,14 +19,14 @@ func ApplyAll(ctx context.Context, batches []Batch) error {
 			continue
 		}
 		for _, done := range batches[:i] {
-			err = errors.Join(err, done.takeBack(context.WithoutCancel(ctx)))
+			err = errors.Join(err, done.revert(context.WithoutCancel(ctx)))
 		}
 		return err
 	}
 	return nil
 }
 
-func (b Batch) takeBack(ctx context.Context) error {
+func (b Batch) revert(ctx context.Context) error {
 	reversed := make([]Change, len(b.Changes))
 	for i, c := range b.Changes {
 		reversed[i] = Change{Path: c.Path, Before: c.After, After: c.Before, Mode: c.Mode, Removes: true}

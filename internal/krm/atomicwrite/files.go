@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// None of these names is a resource file's, so nothing reads a leftover as one.
+// None of these names has the extension of a resource file, so a leftover is never read as part of a package.
 const (
 	namePrefix   = ".fnrunner-"
 	journalName  = namePrefix + "journal"
@@ -22,13 +22,13 @@ const (
 	backupSuffix = ".fnrunner-orig"
 )
 
-// maxFileSize bounds each file that is read here, and all of a journal's together. It is twice a package's limit.
+// maxFileSize limits each file that this package reads, and the total of the files in a journal.
+// It is twice the limit on a package's size.
 const maxFileSize = 512 << 20
 
 func stagedName(dir string) string { return path.Join(dir, namePrefix+rand.Text()[:12]+stagedSuffix) }
 
-// IsLeftover reports whether a file or directory of that name belongs to a
-// write, which is either under way or was interrupted.
+// IsLeftover reports whether a file or directory with this name belongs to a write that is running or was interrupted.
 func IsLeftover(name string) bool {
 	return name == journalName || isStaged(name) || isUnjournaled(name)
 }
@@ -37,7 +37,8 @@ func isStaged(name string) bool {
 	return strings.HasPrefix(name, namePrefix) && strings.HasSuffix(name, stagedSuffix)
 }
 
-// isUnjournaled holds for the temporary files of releases with no journal. One may be a resource's only copy.
+// isUnjournaled reports whether the name is that of a temporary file from a release that kept no journal.
+// Such a file may be a resource's only copy.
 func isUnjournaled(name string) bool {
 	return strings.HasPrefix(name, namePrefix) && strings.HasSuffix(name, ".tmp")
 }
@@ -50,11 +51,11 @@ var noOwner = owner{uid: -1, gid: -1}
 type attributes struct {
 	mode  fs.FileMode
 	owner owner
-	// exact is set for the attributes of a file that is replaced, to which the umask does not apply.
+	// exact is set if the attributes are copied from a file that is being replaced. The umask then does not apply.
 	exact bool
 }
 
-// createFile returns once the file's content is on the disk.
+// createFile creates a new file, lets fill write its content, and syncs it to the disk.
 func createFile(root *os.Root, name string, attrs attributes, fill func(io.Writer) error) error {
 	testHookBeforeMutation()
 	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, attrs.mode.Perm())
@@ -66,7 +67,7 @@ func createFile(root *os.Root, name string, attrs attributes, fill func(io.Write
 		return err
 	}
 	if attrs.exact {
-		// Only root can, and it matters when root, as in a CI container, renders a user's files.
+		// Keep the owner when root renders a user's files, as in a CI container. For anyone else, Chown may fail.
 		_ = file.Chown(attrs.owner.uid, attrs.owner.gid)
 		if err := setMode(file, attrs.mode); err != nil {
 			return err
@@ -83,7 +84,7 @@ type modeSetter interface {
 	Chmod(fs.FileMode) error
 }
 
-// setMode leaves a mode that is right alone: some WSL and SMB mounts give all files one mode, and refuse any chmod.
+// setMode calls Chmod only if the mode differs. Some WSL and SMB mounts give all files one mode, and refuse any chmod.
 func setMode(file modeSetter, mode fs.FileMode) error {
 	info, err := file.Stat()
 	if err != nil {
@@ -95,8 +96,8 @@ func setMode(file modeSetter, mode fs.FileMode) error {
 	return file.Chmod(mode)
 }
 
-// syncDirs makes the renames and removals of these files outlast a power cut,
-// where the system can: Windows and some file systems cannot sync a directory.
+// syncDirs syncs the directories of these files, so that their renames and removals survive a power cut.
+// It ignores errors, because Windows and some file systems cannot sync a directory.
 func syncDirs(root *os.Root, files []string) {
 	synced := map[string]bool{}
 	for _, name := range files {
@@ -112,7 +113,7 @@ func syncDirs(root *os.Root, files []string) {
 	}
 }
 
-// removeEmptyDirs takes directories with the outermost first.
+// removeEmptyDirs removes each of the directories that is empty. The list has the outermost first.
 func removeEmptyDirs(root *os.Root, dirs []string) {
 	for _, dir := range slices.Backward(dirs) {
 		if info, err := root.Lstat(dir); err == nil && info.IsDir() {
@@ -131,7 +132,7 @@ func digest(content []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// withoutPath drops the name of a temporary file from an error.
+// withoutPath strips the path from an error, because it would name a temporary file that the user does not know.
 func withoutPath(err error) error {
 	if e, ok := errors.AsType[*fs.PathError](err); ok {
 		return e.Err

@@ -17,9 +17,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
-// The journal is a tar archive of the files as they were, so that a user can
-// get them out by hand. It also lists the directories that the write made.
-// These PAX records say the rest.
+// The journal is a tar archive of the old files, so that a user can extract them by hand. It also lists the directories
+// that the write created. These PAX records hold the other fields of an entry.
 const (
 	versionRecord = "FNRUNNER.version"
 	stagedRecord  = "FNRUNNER.staged"
@@ -30,15 +29,15 @@ const (
 	journalVersion = "1"
 )
 
-// An entry is what the journal says of one path.
+// An entry is the journal's record of one path.
 type entry struct {
 	path   string
 	before []byte
 	attrs  attributes
-	// link is the target of a link that is deleted.
+	// link is set if the write deletes a symbolic link, and holds its target.
 	link  string
 	isDir bool
-	// staged and afterDigest are empty for a deletion.
+	// staged is the temporary file with the new content, and afterDigest its SHA-256. Both are empty for a deletion.
 	staged      string
 	afterDigest string
 	created     bool
@@ -48,7 +47,7 @@ type entry struct {
 func (e entry) isDeletion() bool { return e.afterDigest == "" }
 
 func (w *write) stageJournal() error {
-	// It may hold Secrets.
+	// Only the user may read the journal, because it may hold Secrets.
 	private := attributes{mode: 0o600, owner: noOwner}
 	return createFile(w.root, w.stagedJournal, private, func(file io.Writer) error {
 		buffer := bufio.NewWriter(file)
@@ -204,13 +203,13 @@ func readEntry(header *tar.Header, content io.Reader) (entry, error) {
 	return e, nil
 }
 
-// openJournal puts the staged journal in place, after its receipt.
+// openJournal saves the receipt, and then renames the staged journal into place.
 func (w *write) openJournal() error {
 	proof, err := w.newReceipt()
 	if err != nil {
 		return err
 	}
-	_ = w.dir.saveReceipt(proof) // a user with no cache directory can still write
+	_ = w.dir.saveReceipt(proof) // A user with no cache directory can still write.
 	if err := rename(w.root, w.stagedJournal, journalName); err != nil {
 		return err
 	}
@@ -218,7 +217,7 @@ func (w *write) openJournal() error {
 	return nil
 }
 
-// closeJournal removes the journal, once what was done to these files is on the disk.
+// closeJournal syncs the directories of these files, and then removes the journal and its receipt.
 func (d Dir) closeJournal(root *os.Root, files []string) error {
 	syncDirs(root, files)
 	if err := remove(root, journalName); err != nil {

@@ -15,8 +15,8 @@ const (
 	lockRetry   = 5 * time.Millisecond
 )
 
-// lock takes an exclusive lock on the directory and a shared one on each above
-// it. So writers of a directory and of one below it exclude each other, and those of siblings do not.
+// lock takes an exclusive lock on the directory, and a shared lock on each of its ancestors. Writers of a directory and
+// of its subdirectory therefore exclude each other, while writers of sibling directories do not.
 func (d Dir) lock(ctx context.Context) (unlock func(), err error) {
 	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
@@ -31,8 +31,8 @@ func (d Dir) lock(ctx context.Context) (unlock func(), err error) {
 		if lock != nil {
 			held = append(held, lock)
 		}
-		// Any other failure is a directory that we may not read, or a file system with no locks.
-		// Refusing to write there would help nobody.
+		// Only a timeout is an error. Any other failure means an unreadable directory or a file system with no locks,
+		// where Apply still checks that its files are unchanged.
 		if err != nil && waiting.Err() != nil {
 			unlock()
 			return nil, lockError(ctx, dir)

@@ -8,7 +8,7 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// lockFor locks the directory itself, which needs no file and holds across users and containers.
+// lockFor returns a lock on the directory itself. It needs no lock file, and works across users and containers.
 func lockFor(dir string) (*flock.Flock, error) {
 	return flock.New(dir, flock.SetFlag(os.O_RDONLY)), nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// lockFor locks a file in the user's cache that stands for the directory, which Windows cannot lock.
+// lockFor returns a lock on a file in the user's cache, because Windows cannot lock the directory itself.
 func lockFor(dir string) (*flock.Flock, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {

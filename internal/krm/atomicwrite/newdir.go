@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 )
 
-// CheckNewDir fails if something is at a path already.
+// CheckNewDir returns an error if the path already exists.
 func CheckNewDir(dir string) error {
 	_, err := os.Lstat(dir)
 	if err == nil {
@@ -21,7 +21,7 @@ func CheckNewDir(dir string) error {
 	return err
 }
 
-// CreateDir makes a directory that holds each change's After, whole or not at all.
+// CreateDir atomically creates a directory with one file for each change, whose content is the change's After.
 func CreateDir(ctx context.Context, name string, files []Change) error {
 	name = filepath.Clean(name)
 	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
@@ -32,7 +32,7 @@ func CreateDir(ctx context.Context, name string, files []Change) error {
 		return err
 	}
 	staged := Dir{Path: parent.Abs(stagedName(".")), Shown: name}
-	// Its shared locks keep a Settle above from taking the staged directory for a leftover.
+	// This also locks the ancestors, so that a concurrent Settle does not delete the staged directory as a leftover.
 	unlock, err := staged.lock(ctx)
 	if err != nil {
 		return err
@@ -56,7 +56,7 @@ func CreateDir(ctx context.Context, name string, files []Change) error {
 	return Rename(staged.Path, name)
 }
 
-// create does not sync, since a new directory replaces nothing.
+// create writes one file of a new directory. It does not sync, because a power cut can lose no old content here.
 func (d Dir) create(c Change) error {
 	name := d.Abs(c.Path)
 	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {

@@ -9,16 +9,15 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
-// A receipt shows that this user's command on this machine wrote a journal, and
-// which files it put in place. It lies outside the package, where a checkout does
-// not reach. Without it nothing is lost, but only the user can order the undoing.
+// A receipt proves that this user wrote a journal on this machine, and identifies the files that the write staged.
+// It is kept in the user's cache, where a checkout cannot put one. A journal with no receipt is undone only by Recover.
 type receipt struct {
 	Journal stamp `json:"journal"`
 	// Files has the stamp of each staged file, by the path that it is renamed to.
 	Files map[string]stamp `json:"files"`
 }
 
-// A stamp tells a file from a copy of it, and from itself after an edit. A rename keeps it.
+// A stamp identifies one version of one file. It survives a rename, but differs for a copy and after an edit.
 type stamp struct {
 	Inode    uint64 `json:"inode"`
 	Modified int64  `json:"modified"`
@@ -46,7 +45,7 @@ func (d Dir) receiptPath() (string, error) {
 	return filepath.Join(cache, "fnrunner", "writes", digest([]byte(d.Path))), nil
 }
 
-// newReceipt describes a write whose files are all staged.
+// newReceipt returns the receipt of a write whose files are all staged.
 func (w *write) newReceipt() (receipt, error) {
 	journal, err := w.root.Lstat(w.stagedJournal)
 	if err != nil {
@@ -81,7 +80,7 @@ func (d Dir) saveReceipt(r receipt) error {
 	return os.WriteFile(name, text, 0o600)
 }
 
-// loadReceipt returns nil unless there is a receipt for the very journal that the directory has.
+// loadReceipt returns the receipt for the directory's current journal, or nil if there is none.
 func (d Dir) loadReceipt() *receipt {
 	name, err := d.receiptPath()
 	if err != nil {
@@ -104,6 +103,6 @@ func (d Dir) loadReceipt() *receipt {
 
 func (d Dir) removeReceipt() {
 	if name, err := d.receiptPath(); err == nil {
-		_ = os.Remove(name) // one that stays fits no later journal
+		_ = os.Remove(name) // A stale receipt is harmless, because it matches no later journal.
 	}
 }

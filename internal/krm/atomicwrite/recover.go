@@ -12,18 +12,18 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 )
 
-// Leftovers are the traces of writes that bear on a directory. Each write is
-// either under way or was interrupted, which only its lock can tell.
+// Leftovers are the journals and temporary files of writes that affect a directory. Each of those writes is either
+// still running or was interrupted. Only taking its lock shows which.
 type Leftovers struct {
 	dir Dir
-	// journals are the directories, above or below dir or dir itself, that hold one.
+	// journals are the directories that hold a journal. They may be dir, its ancestors or its subdirectories.
 	journals []Dir
-	// temporary has the other files, as slash paths below dir.
+	// temporary has the other leftover files, as slash paths below dir.
 	temporary []string
 }
 
-// FindLeftovers takes the slash paths below the directory whose names IsLeftover,
-// and adds the writes of directories above it.
+// FindLeftovers returns the directory's leftovers. The caller has walked the directory, and passes the slash paths whose
+// names satisfy IsLeftover. FindLeftovers adds any journal of an ancestor that names a file in this directory.
 func (d Dir) FindLeftovers(found []string) Leftovers {
 	leftovers := Leftovers{dir: d}
 	for _, above := range ancestors(d.Path) {
@@ -46,37 +46,38 @@ func (d Dir) hasJournalFor(inner Dir) bool {
 	if err != nil || !journal.Mode().IsRegular() {
 		return false
 	}
-	// Anybody can put a file into a directory such as /tmp.
+	// Ignore a stranger's journal, because anybody can put one into an ancestor such as /tmp.
 	info, err := os.Stat(inner.Path)
 	author := ownerOf(journal).uid
 	if err != nil || (author != os.Geteuid() && author != ownerOf(info).uid) {
 		return false
 	}
-	entries, _ := d.readJournal() // one that cannot be read names no file of ours
+	entries, _ := d.readJournal() // An unreadable journal is treated as naming no file.
 	return slices.ContainsFunc(entries, func(e entry) bool {
 		return strings.HasPrefix(d.Abs(e.path), inner.Path+string(filepath.Separator))
 	})
 }
 
-// HasJournal reports whether a write that has begun to replace files is among them.
+// HasJournal reports whether one of the writes may have begun to replace files.
 func (l Leftovers) HasJournal() bool { return len(l.journals) > 0 }
 
-// IsEmpty reports whether there are none.
+// IsEmpty reports whether there are no leftovers.
 func (l Leftovers) IsEmpty() bool { return len(l.journals) == 0 && len(l.temporary) == 0 }
 
 // A Recovery says which interrupted writes may be undone.
 type Recovery int
 
 const (
-	// UndoNone is for a command that changes no file.
+	// UndoNone undoes nothing. It is for commands that only read.
 	UndoNone Recovery = iota
-	// UndoOwn undoes a write of this user's on this machine, if that leaves the package whole.
+	// UndoOwn undoes a write that has a receipt, if that leaves the package whole.
 	UndoOwn
-	// undoAny applies any journal, to the files that have the content which it names.
+	// undoAny undoes any write. It restores each file that has the content which the journal expects.
 	undoAny
 )
 
-// Recover is the user's explicit word: it applies the journal in this very directory, whoever wrote it.
+// Recover undoes the write whose journal is in this directory, whoever wrote that journal.
+// Call it only at the user's explicit request.
 func (d Dir) Recover(ctx context.Context, warn func(string)) error {
 	if !d.has(journalName) {
 		return fmt.Errorf("there is no %s, so no write to this directory is to be undone; "+
@@ -85,8 +86,8 @@ func (d Dir) Recover(ctx context.Context, warn func(string)) error {
 	return d.settleJournal(ctx, undoAny, warn)
 }
 
-// Settle waits for the writes that are under way. It undoes those that were interrupted,
-// and fails if there is one that it may not undo. It tells warn what it did.
+// Settle waits for running writes to end, and undoes interrupted ones. It fails if recovery does not allow one of them
+// to be undone. It tells warn what it did.
 func (l Leftovers) Settle(ctx context.Context, recovery Recovery, warn func(string)) error {
 	for _, d := range l.journals {
 		if err := d.settleJournal(ctx, recovery, warn); err != nil {
@@ -102,7 +103,7 @@ func (d Dir) settleJournal(ctx context.Context, recovery Recovery, warn func(str
 		return err
 	}
 	defer unlock()
-	if !d.has(journalName) { // its write has ended meanwhile
+	if !d.has(journalName) { // The write ended while we waited for the lock.
 		return nil
 	}
 	var proof *receipt

@@ -8,10 +8,10 @@ import (
 // maxBusyPause ends the retries of a busy file after about two seconds in all.
 const maxBusyPause = time.Second + 100*time.Millisecond
 
-// retryWhile repeats an operation on a file for as long as its error is one that passes.
-func retryWhile(passes func(error) bool, operation func() error) error {
+// retryWhile repeats a file operation, with growing pauses, for as long as its error is transient.
+func retryWhile(isTransient func(error) bool, operation func() error) error {
 	err := operation()
-	for pause := time.Millisecond; err != nil && passes(err) && pause < maxBusyPause; pause *= 2 {
+	for pause := time.Millisecond; err != nil && isTransient(err) && pause < maxBusyPause; pause *= 2 {
 		time.Sleep(pause)
 		err = operation()
 	}

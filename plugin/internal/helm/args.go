@@ -1,4 +1,10 @@
-// Package helm reads Helm's command lines: which chart they render, and for which cluster.
+// Package helm interprets Helm's command lines for the helm shim and the post-renderer.
+//
+// Parse says whether a command line renders a chart. Chart.Find then locates that chart's pipeline, and pulls and unpacks
+// the chart if necessary. Command.Cluster says which cluster Helm was told to use, so that the functions can run there.
+//
+// A misread command line could hide a chart from its pipeline, so the package knows which of Helm's flags take a value,
+// and refuses a line that an unknown flag makes ambiguous.
 package helm
 
 import (
@@ -28,16 +34,16 @@ var (
 		set-file set-json set-literal set-string show-only:s timeout username values:f version`)
 )
 
-// A Command is a command line of Helm's that renders a chart: template, install or upgrade.
+// A Command is a Helm command line that renders a chart: template, install or upgrade.
 type Command struct {
 	Verb string
-	// Err is set if the rest of the line could not be read for certain.
+	// Err is set if the arguments other than the verb are invalid or ambiguous.
 	Err error
 
 	flags *pflag.FlagSet
 }
 
-// Parse returns false for a command line that renders no chart.
+// Parse parses Helm's arguments. It returns false if they render no chart.
 func Parse(args []string) (Command, bool) {
 	i := verbIndex(args)
 	if i < 0 || !slices.Contains([]string{"template", "install", "upgrade"}, args[i]) {
@@ -55,7 +61,8 @@ func Parse(args []string) (Command, bool) {
 	return c, true
 }
 
-// verbIndex finds the verb as cobra does, for which any flag before it but a global switch has a value.
+// verbIndex returns the index of the subcommand, or -1. Like cobra, it assumes that every flag before the subcommand
+// takes a value, except for the global switches.
 func verbIndex(args []string) int {
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		arg := args[i]
@@ -84,13 +91,13 @@ func newFlagSet(verb string) *pflag.FlagSet {
 		name, shorthand, _ := strings.Cut(names, ":")
 		flags.StringP(name, shorthand, "", "")
 	}
-	if verb == "upgrade" { // where this is no switch
+	if verb == "upgrade" { // For upgrade, --server-side takes a value.
 		flags.Lookup("server-side").NoOptDefVal = ""
 	}
 	return flags
 }
 
-// checkUnknownFlags fails for a newer Helm's flag, if the next word could be its value or the chart.
+// checkUnknownFlags fails if an unknown flag is followed by a word that could be either its value or the chart.
 func (c Command) checkUnknownFlags(args []string) error {
 	for i := 1; i < len(args); i++ {
 		name, isLong := strings.CutPrefix(args[i-1], "--")
@@ -104,11 +111,12 @@ func (c Command) checkUnknownFlags(args []string) error {
 
 func (c Command) flag(name string) string { return c.flags.Lookup(name).Value.String() }
 
-// chart is the last word that is no flag.
+// chart returns the last positional argument, which names the chart.
 func (c Command) chart() string { return c.flags.Arg(c.flags.NArg() - 1) }
 
-// Escape names what keeps the manifests from going to stdout, or returns "".
-func (c Command) Escape() string {
+// Bypass returns the part of the command that sends the manifests somewhere other than stdout, where no pipeline can
+// see them. It returns "" if they go to stdout.
+func (c Command) Bypass() string {
 	if c.Verb != "template" {
 		return "helm " + c.Verb
 	}

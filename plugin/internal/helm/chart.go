@@ -21,11 +21,11 @@ const (
 	maxUnpacked = 100 << 20
 )
 
-// pullFlags are those of a Command that say where a remote chart is, and how to get it.
+// pullFlags are the flags that say where a remote chart is and how to fetch it. They are passed on to `helm pull`.
 var pullFlags = strings.Fields(`ca-file cert-file content-cache devel insecure-skip-tls-verify key-file keyring
 	pass-credentials password plain-http registry-config repo repository-cache repository-config username verify version`)
 
-// A Chart is where a Command's chart has its pipeline. It must be closed.
+// A Chart holds the location of a chart's pipeline. It must be closed.
 type Chart struct {
 	// Pipeline is the directory with the Kptfile, or "" if the chart has none.
 	Pipeline string
@@ -33,14 +33,14 @@ type Chart struct {
 	temp string
 }
 
-// Close deletes what was unpacked.
+// Close deletes the files that Find downloaded or unpacked.
 func (c *Chart) Close() {
 	if c.temp != "" {
 		_ = os.RemoveAll(c.temp)
 	}
 }
 
-// Find looks for the pipeline of a command's chart. The real Helm, which is program, pulls a remote one.
+// Find sets Pipeline for the command's chart. To pull a remote chart it runs program, which is the real Helm.
 func (c *Chart) Find(ctx context.Context, command Command, program string) error {
 	if command.Err != nil {
 		return command.Err
@@ -60,7 +60,7 @@ func (c *Chart) Find(ctx context.Context, command Command, program string) error
 	return checkLinks(dir, pipeline)
 }
 
-// locate returns a directory with the chart, or at least its pipeline.
+// locate returns the chart's directory. For an archive or a remote chart, that directory holds only the pipeline.
 func (c *Chart) locate(ctx context.Context, command Command, program string) (string, error) {
 	name := strings.TrimSpace(command.chart())
 	info, err := os.Stat(name)
@@ -84,7 +84,7 @@ func (c *Chart) locate(ctx context.Context, command Command, program string) (st
 	return dir, unpackPipeline(name, dir)
 }
 
-// pull returns the archive that it has put into an empty directory.
+// pull downloads the chart into an empty directory, and returns the path of its archive.
 func pull(ctx context.Context, command Command, program, dir string) (string, error) {
 	args := []string{"pull", "--destination", dir}
 	for _, name := range pullFlags {
@@ -103,11 +103,12 @@ func pull(ctx context.Context, command Command, program, dir string) (string, er
 	if len(entries) == 0 {
 		return "", errors.New("helm pull wrote no archive")
 	}
-	// Any other is its provenance, whose name is longer.
+	// The archive sorts first. A second entry is its provenance file, whose name has the extra suffix .prov.
 	return filepath.Join(dir, entries[0].Name()), nil
 }
 
-// unpackPipeline reads names as Helm does, which drops the first directory whatever it is called.
+// unpackPipeline extracts an archive's pipeline directory into dir. Like Helm, it drops the first element of each path,
+// whatever that is called.
 func unpackPipeline(archive, dir string) error {
 	file, err := os.Open(archive)
 	if err != nil {
@@ -157,7 +158,8 @@ func writeFile(name string, content io.Reader) error {
 	return os.WriteFile(name, data, 0o600)
 }
 
-// checkLinks keeps a chart from sending a file of this machine to a function, or into its manifests.
+// checkLinks fails if a link in the pipeline leads outside the chart. Such a link could send one of this machine's
+// files to a function, or into the manifests.
 func checkLinks(chart, pipeline string) error {
 	chart, err := realPath(chart)
 	if err != nil {
@@ -179,6 +181,8 @@ func checkLinks(chart, pipeline string) error {
 	})
 }
 
+// realPath returns an absolute path with all links resolved. It avoids filepath.Abs, which would remove ".." before the
+// links in front of it are resolved.
 func realPath(name string) (string, error) {
 	dir, err := os.Getwd()
 	if err != nil {

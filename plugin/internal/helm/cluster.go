@@ -11,15 +11,15 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
 )
 
-// A Cluster is the one that Helm was told to use. What is "" is the kubeconfig's default.
+// A Cluster identifies the cluster that Helm was told to use. An empty field means the default.
 type Cluster struct {
 	Kubeconfig string
 	Context    string
-	// APIServer is set if Helm goes past the kubeconfig.
+	// APIServer is set if Helm was given a server address that overrides the kubeconfig's.
 	APIServer string
 }
 
-// Cluster returns nil if the command line could not be read.
+// Cluster returns the cluster that the command's flags and Helm's variables select, or nil if Err is set.
 func (c Command) Cluster() *Cluster {
 	if c.Err != nil {
 		return nil

@@ -16,25 +16,25 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// printDiff prints one file's change under a name.
+// printDiff prints one file's change as a unified diff, with name as the file's path.
 func printDiff(out io.Writer, name string, change atomicwrite.Change) error {
 	oldName, before := diffSide("a/"+name, change.Before)
 	newName, after := diffSide("b/"+name, change.After)
 	return cli.PrintDiff(out, string(diff.Diff(oldName, before, newName, after)))
 }
 
-// diffSide returns a file's name and text as a diff shows them. Content is nil for a file that is not there.
+// diffSide returns the name and text for one side of a diff. A nil content means that the file does not exist.
 func diffSide(name string, content []byte) (string, []byte) {
 	if content == nil {
 		return "/dev/null", nil
 	}
-	if text, err := krm.DecodeText(content); err == nil && !utf8.Valid(content) { // UTF-16
+	if text, err := krm.DecodeText(content); err == nil && !utf8.Valid(content) { // The file is UTF-16.
 		content = text
 	}
 	return quoteForGit(name), content
 }
 
-// quoteForGit uses C's notation for a name that could not stand in a line as it is.
+// quoteForGit quotes a file name as git does, if it has quotes, backslashes or control characters.
 func quoteForGit(name string) string {
 	needsEscape := func(char rune) bool { return char == '"' || char == '\\' || unicode.IsControl(char) }
 	if !strings.ContainsFunc(name, needsEscape) {
@@ -51,7 +51,7 @@ func quoteForGit(name string) string {
 	return `"` + quoted.String() + `"`
 }
 
-// fromWorkingDir returns a path that has its links resolved as one from the working directory, if it can.
+// fromWorkingDir makes a path relative to the working directory, if it can. The path's links must be resolved.
 func fromWorkingDir(path string) string {
 	rel, err := filepath.Rel(cli.RealPath("."), path)
 	if err != nil {
@@ -60,7 +60,7 @@ func fromWorkingDir(path string) string {
 	return rel
 }
 
-// firstChangedLine is in the file as it is on the disk, and is 0 for a new file.
+// firstChangedLine returns the number of the first line of the old file that changes, or 0 for a new file.
 func firstChangedLine(change atomicwrite.Change) int {
 	_, before := diffSide("", change.Before)
 	_, after := diffSide("", change.After)

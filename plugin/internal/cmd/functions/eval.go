@@ -25,11 +25,12 @@ type evalOptions struct {
 	match, exclude selectorFlags
 	script         scriptFlags
 	fn             pipeline.Function
-	// source is a directory, or "-".
+	// source is a directory, or "-" for stdin.
 	source string
 	save   bool
-	kind   string
-	// scriptKeys name a saved script's files in its function config.
+	// stepType is --type.
+	stepType string
+	// scriptKeys are the function config entries that name the script's files, for --save.
 	scriptKeys map[string]string
 }
 
@@ -56,12 +57,12 @@ The words after "--" become the function's config, a ConfigMap.`,
 	flags.StringVar(&o.fn.Tag, "tag", "", "A `TAG` or semver range, in place of the image's own")
 	flags.StringVar(&o.fn.Exec, "exec", "", "Run a local `COMMAND` as the function")
 	flags.StringVar(&o.fn.When, "condition", "", "Run the function only if this CEL `EXPRESSION` holds for the selected resources")
-	// -s is kpt's --save here, so kubectl's --server gives its letter up.
+	// Redefine kubectl's --server without its shorthand, because -s means --save here, as in kpt.
 	server := pflag.NewFlagSet("", pflag.ContinueOnError)
 	server.StringVar(env.Flags.APIServer, "server", "", "The address and port of the Kubernetes API server")
 	cli.AddSettings(flags, server)
 	flags.BoolVarP(&o.save, "save", "s", false, "After success, add the function to the Kptfile's pipeline")
-	flags.StringVarP(&o.kind, "type", "t", "", "With --save: mutator or validator (`TYPE`)")
+	flags.StringVarP(&o.stepType, "type", "t", "", "With --save: mutator or validator (`TYPE`)")
 	o.config.add(cmd)
 	cli.Group(cmd, "A script as the function", func() { o.script.add(cmd) })
 	cli.Group(cmd, "Which resources it gets", func() {
@@ -109,8 +110,8 @@ func (o *evalOptions) Validate() error {
 	refuse.If(o.source == "-" && o.out.watch, "--watch needs a directory")
 	refuse.If(o.save && o.script.repository != "",
 		"--save needs the script inside the package, so it cannot be used with --script-repo")
-	refuse.If(o.save && o.kind == "", "--save needs --type mutator or --type validator")
-	refuse.If(o.kind != "" && o.kind != "mutator" && o.kind != "validator", "--type: %q must be mutator or validator", o.kind)
+	refuse.If(o.save && o.stepType == "", "--save needs --type mutator or --type validator")
+	refuse.If(o.stepType != "" && o.stepType != "mutator" && o.stepType != "validator", "--type: %q must be mutator or validator", o.stepType)
 	refuse.If(o.save && (o.source == "-" || hasPod), "--save needs a directory, and --image, --script or --exec")
 	return refuse.Err(o.functions.Validate(), o.out.validate())
 }
@@ -132,6 +133,7 @@ func (o *evalOptions) Run(ctx context.Context, env *cli.Env) error {
 	return nil
 }
 
+// once reads the resources, runs the function, and writes the result. With --watch, it is called after each change.
 func (o *evalOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Runtime) error {
 	out, err := o.out.begin(env)
 	if err != nil {
@@ -166,7 +168,7 @@ func (o *evalOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Run
 	return out.finish(ctx, err, "\n")
 }
 
-// checkSurvived refuses an empty result. The tree is nil for stdin.
+// checkSurvived fails if the function removed all resources, or the Kptfile. The tree is nil for stdin.
 func checkSurvived(step *pipeline.Step, tree *krm.Tree, before, after []*krm.Resource) error {
 	if tree == nil {
 		return pipeline.CheckNotEmptied("the stream", before, after)
@@ -178,7 +180,7 @@ func checkSurvived(step *pipeline.Step, tree *krm.Tree, before, after []*krm.Res
 	return pipeline.CheckKptfileStays(what, "", before, after)
 }
 
-// prepare returns a nil tree for stdin.
+// prepare loads the function config and the resources, and builds the step. The tree is nil for stdin.
 func (o *evalOptions) prepare(
 	ctx context.Context, env *cli.Env, runtime *steps.Runtime,
 ) (*pipeline.Step, *krm.Tree, []*krm.Resource, error) {

@@ -17,7 +17,7 @@ import (
 // configFlags are the two ways to give a function its config.
 type configFlags struct {
 	file string
-	// kind and data come from the words after "--".
+	// kind and data come from the arguments after "--".
 	kind string
 	data map[string]string
 }
@@ -26,7 +26,7 @@ func (f *configFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.file, "fn-config", "", "A `FILE` with the function's config")
 }
 
-// parseArgs reads the words after "--", and returns the one before it.
+// parseArgs parses the function's arguments after "--", and returns the directory argument before it.
 func (f *configFlags) parseArgs(cmd *cobra.Command, args []string) (source string, err error) {
 	var words []string
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
@@ -43,7 +43,7 @@ func (f *configFlags) parseArgs(cmd *cobra.Command, args []string) (source strin
 	return directoryIn(args), err
 }
 
-// directoryIn returns the one argument, or the current directory for none.
+// directoryIn returns the first argument, or the current directory if there is none.
 func directoryIn(args []string) string {
 	if len(args) == 0 {
 		return "."

@@ -1,4 +1,10 @@
-// Package functions holds the commands that run functions, and that read and write packages.
+// Package functions holds the commands that run functions, and that read and write packages. It also holds the docker
+// and helm shims, which are the same commands behind another program's command line.
+//
+// A command is an options struct with the methods Complete, Validate and Run, as in kubectl. Flags that several commands
+// share are small structs, such as outputFlags and guardFlags. Run reads a krm.Tree, gets a steps.Runtime that can call
+// functions, and passes both to the pipeline package. For eval and render, an outcome then writes or diffs the result,
+// collects the findings, and chooses the exit status.
 package functions
 
 import (
@@ -8,7 +14,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// Commands returns them in the order of the help.
+// Commands returns this package's commands, in the order in which the help lists them.
 func Commands(env *cli.Env) []*cobra.Command {
 	return []*cobra.Command{
 		newEval(env), newRender(env), newPostRender(env), newSource(env), newSink(env),

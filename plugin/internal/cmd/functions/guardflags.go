@@ -11,7 +11,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// guardFlags say which results of functions that exit with 0 are refused.
+// guardFlags say when a command fails even though its functions exited with 0.
 type guardFlags struct {
 	failOn     pipeline.FailOn
 	allowEmpty bool
@@ -27,7 +27,7 @@ func (f *guardFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.allowEmpty, "allow-empty", false, "Accept a result that has no resources, or has lost its Kptfile")
 }
 
-// failOnValue is a pflag.Value.
+// failOnValue is the pflag.Value of --fail-on.
 type failOnValue pipeline.FailOn
 
 func (v *failOnValue) String() string { return string(*v) }

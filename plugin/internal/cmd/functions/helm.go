@@ -15,17 +15,19 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 )
 
-// StandInForHelm is the program when it is called as helm.
-func StandInForHelm(ctx context.Context, env *cli.Env, args []string) error {
+// RunHelmShim runs the program as helm. It passes the output of `helm template` through the pipelines that apply,
+// refuses commands that would bypass them, and hands every other command to the real Helm.
+func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	program, err := shim.NextHelm()
 	if err != nil {
 		return err
 	}
 	streams := env.Inherited
-	real := shim.Command{Argv: append([]string{program}, args...), Stdin: streams.In, Stdout: streams.Out, Stderr: streams.ErrOut}
+	argv := append([]string{program}, args...)
+	realHelm := shim.Command{Argv: argv, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.ErrOut}
 	command, rendersChart := helm.Parse(args)
 	if !rendersChart {
-		return exitStatus(real.BecomeHelm(ctx))
+		return exitStatus(realHelm.BecomeHelm(ctx))
 	}
 	o := new(postRenderOptions)
 	if err := o.readShimSettings(ctx, env); err != nil {
@@ -36,31 +38,31 @@ func StandInForHelm(ctx context.Context, env *cli.Env, args []string) error {
 	chartErr := chart.Find(ctx, command, program)
 	if chartErr == nil && chart.Pipeline == "" && o.pipeline == "" {
 		chart.Close()
-		return exitStatus(real.BecomeHelm(ctx))
+		return exitStatus(realHelm.BecomeHelm(ctx))
 	}
-	if form := command.Escape(); form != "" {
+	if form := command.Bypass(); form != "" {
 		return cmp.Or(chartErr, fmt.Errorf("`%s` would skip the pipeline %s; apply what `helm template` prints, "+
 			"or run the real Helm with `kubectl fnrunner post-render`", form, cmp.Or(o.pipeline, "of the chart")))
 	}
-	// Helm's own error comes first: Argo CD builds the dependencies when it reads that they are missing.
+	// Report Helm's own error before chartErr. Argo CD builds a chart's dependencies when that error says they are missing.
 	var printed bytes.Buffer
-	real.Stdout = &printed
-	if err := cmp.Or(exitStatus(real.Wait(ctx)), chartErr); err != nil {
+	realHelm.Stdout = &printed
+	if err := cmp.Or(exitStatus(realHelm.Wait(ctx)), chartErr); err != nil {
 		return err
 	}
 	notes, manifests := splitNotes(printed.Bytes())
 	_, _ = streams.ErrOut.Write(notes)
 	followHelm(env, command.Cluster())
-	if manifests, err = o.renderInTurn(ctx, env, chart.Pipeline, manifests); err != nil {
+	if manifests, err = o.runPipelines(ctx, env, chart.Pipeline, manifests); err != nil {
 		return err
 	}
-	// As with Helm, the outputs of two commands can be joined.
+	// Begin with a document marker, as Helm does, so that the outputs of two commands can be concatenated.
 	_, err = fmt.Fprintf(env.Out, "---\n%s", bytes.TrimPrefix(manifests, []byte("---\n")))
 	return err
 }
 
 func (o *postRenderOptions) readShimSettings(ctx context.Context, env *cli.Env) error {
-	cmd := newStandInCommand(ctx, env, &o.functions)
+	cmd := newShimCommand(ctx, env, &o.functions)
 	addHelmPipeline(cmd, &o.pipeline)
 	o.guards.add(cmd)
 	o.in.add(cmd)
@@ -69,13 +71,16 @@ func (o *postRenderOptions) readShimSettings(ctx context.Context, env *cli.Env) 
 	return readShimSettings(cmd)
 }
 
-// renderInTurn runs the chart's pipeline and then the operator's, which gets only the text that the first has printed.
-func (o *postRenderOptions) renderInTurn(ctx context.Context, env *cli.Env, ofChart string, text []byte) ([]byte, error) {
+// runPipelines runs the chart's pipeline, and then the one from --helm-pipeline. The second gets only the text that
+// the first printed, so a chart cannot hide a manifest from it.
+func (o *postRenderOptions) runPipelines(
+	ctx context.Context, env *cli.Env, chartPipeline string, text []byte,
+) ([]byte, error) {
 	if err := cmp.Or(o.Complete(nil, nil), o.functions.Validate()); err != nil {
 		return nil, err
 	}
 	o.functions.DigestDir = shim.DigestDir(os.Getppid(), false)
-	if ofChart != "" && o.pipeline != "" && o.functions.DigestDir == "" {
+	if chartPipeline != "" && o.pipeline != "" && o.functions.DigestDir == "" {
 		// Each pipeline has a Runtime of its own, and both must use one version of an image.
 		dir, err := os.MkdirTemp("", "fnrunner-digests-")
 		if err != nil {
@@ -84,12 +89,12 @@ func (o *postRenderOptions) renderInTurn(ctx context.Context, env *cli.Env, ofCh
 		defer os.RemoveAll(dir)
 		o.functions.DigestDir = dir
 	}
-	if ofChart != "" {
+	if chartPipeline != "" {
 		if o.functions.Calls.UsesRunner() {
 			return nil, errors.New("the chart has a pipeline, which a runner cannot keep from the network; leave out --runner")
 		}
 		confined := *o
-		confined.pipeline = ofChart
+		confined.pipeline = chartPipeline
 		confined.functions.Confine()
 		var err error
 		if text, err = confined.filter(ctx, env, bytes.NewReader(text)); err != nil {
@@ -102,7 +107,8 @@ func (o *postRenderOptions) renderInTurn(ctx context.Context, env *cli.Env, ofCh
 	return o.filter(ctx, env, bytes.NewReader(text))
 }
 
-// splitNotes cuts off what Helm prints before the manifests, while it pulls a chart or its dependencies.
+// splitNotes separates the manifests from the messages that Helm prints before them, when it pulls a chart or its
+// dependencies.
 func splitNotes(printed []byte) (notes, manifests []byte) {
 	first := bytes.Index(printed, []byte("---\n# Source: "))
 	if first < 0 || bytes.Contains(printed[:first], []byte("apiVersion")) {
@@ -111,8 +117,8 @@ func splitNotes(printed []byte) (notes, manifests []byte) {
 	return printed[:first], printed[first:]
 }
 
-// followHelm has the functions run in Helm's cluster, which is nil if it is not known, unless the user has named one.
-// The manifests hold Secrets, so it does not guess.
+// followHelm makes the functions run in Helm's cluster, unless the user has named a cluster for fnrunner. A nil cluster
+// means that Helm's is unknown. If the choice is ambiguous, connecting will fail, because manifests may hold Secrets.
 func followHelm(env *cli.Env, cluster *helm.Cluster) {
 	const remedy = "name the one that runs the functions with --context or FNRUNNER_CONTEXT"
 	flags := env.Flags

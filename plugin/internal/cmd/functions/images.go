@@ -28,7 +28,7 @@ type imagesOptions struct {
 
 	names  steps.Names
 	engine *engine.Engine
-	// digests holds what each tag was pinned to, so that all Kptfiles agree.
+	// digests caches each tag's digest, so that all Kptfiles are pinned to the same one.
 	digests map[image.Ref]string
 }
 
@@ -110,11 +110,10 @@ func (o *imagesOptions) list(ctx context.Context, env *cli.Env) ([]image.Ref, er
 	return slices.SortedFunc(maps.Keys(refs), func(a, b image.Ref) int { return strings.Compare(a.String(), b.String()) }), err
 }
 
-// copyAll prints the rules only once every image is there.
+// copyAll copies the images, and prints their rewrite rules once every copy has succeeded.
 func (o *imagesOptions) copyAll(ctx context.Context, env *cli.Env, refs []image.Ref) error {
 	var rules []string
-	// A tag sorts before the same tag with a digest. It is copied after it, and so has the last word on the tag.
-	for _, ref := range slices.Backward(refs) {
+	for _, ref := range refs {
 		rule, err := image.RewriteTo(ref, o.copyTo)
 		if err != nil {
 			return err
@@ -137,7 +136,7 @@ func (o *imagesOptions) copyAll(ctx context.Context, env *cli.Env, refs []image.
 	return nil
 }
 
-// pinAll finds every digest before it writes a Kptfile.
+// pinAll pins the images of all Kptfiles. It resolves every digest before it writes the first file.
 func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
 	var writes []atomicwrite.Batch
 	err := steps.EachRoot(ctx, env.Console, o.dirs, true, func(tree *krm.Tree, _ []*pipeline.Step) error {
@@ -164,7 +163,8 @@ func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
 	return nil
 }
 
-// pinned keeps the repository as it is written, and a digest that is there already.
+// pinned returns a step's image as REPOSITORY:TAG@DIGEST. It keeps the repository as it is written, and leaves alone
+// an image that already has a digest.
 func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Function) (string, error) {
 	target, err := o.engine.Target(ctx, engine.Name{Image: fn.Image, Tag: fn.Tag}, nil)
 	if target.IsScript() {

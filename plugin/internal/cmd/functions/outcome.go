@@ -16,10 +16,10 @@ import (
 type outcome struct {
 	*outputFlags
 	env *cli.Env
-	// reports and findings are kept only for the flags that need them.
+	// reports are collected only for --results-dir, and findings only for --sarif.
 	reports  []pipeline.Report
 	findings []sarif.Finding
-	// changedFiles counts those that were written or, with --diff, would be.
+	// changedFiles counts the files that were written or, with --diff, would be.
 	changedFiles int
 	traceErr     error
 }
@@ -28,7 +28,7 @@ func (f *outputFlags) begin(env *cli.Env) (*outcome, error) {
 	return &outcome{outputFlags: f, env: env}, f.display.trace.begin()
 }
 
-// addReports also takes the error of the package that they belong to, and the file for findings that have no other.
+// addReports records the reports and the error of one package. A finding that names no file is attributed to home.
 func (o *outcome) addReports(reports []pipeline.Report, failure error, home string) {
 	o.traceErr = cmp.Or(o.traceErr, o.display.trace.keep(reports))
 	if o.resultsDir != "" {
@@ -45,7 +45,8 @@ func (o *outcome) addDrift(path string, change atomicwrite.Change) {
 	}
 }
 
-// finish writes the results, and returns the run's failure or the exit status that its changes call for.
+// finish writes the report files. It returns the run's failure, or else the exit status for a diff that is not empty.
+// The lead is printed before the line that names the results file.
 func (o *outcome) finish(ctx context.Context, failure error, lead string) error {
 	if failure == nil && o.diff && o.changedFiles == 0 && !o.display.quiet {
 		fmt.Fprintln(o.env.ErrOut, "Nothing would change.")
@@ -81,6 +82,6 @@ func (o *outcome) writeSARIF(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The findings of a run that was interrupted are written too.
+	// Write the findings even if the run was interrupted.
 	return cli.FlagError("sarif", atomicwrite.WriteFile(context.WithoutCancel(ctx), o.sarif, text))
 }

@@ -20,12 +20,12 @@ const (
 	toStdout = "stdout"
 	toUnwrap = "unwrap"
 
-	// The values of --diff-paths.
+	// These are the values of --diff-paths.
 	fromPackage = "package"
 	fromCwd     = "cwd"
 )
 
-// outputFlags say where eval and render put what they made.
+// outputFlags say where eval and render write their results.
 type outputFlags struct {
 	output     string
 	dropLocal  bool
@@ -58,14 +58,14 @@ func (f *outputFlags) add(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("exit-code", "detailed-exit-code")
 	cli.CompleteWords(cmd, "diff-paths", fromPackage, fromCwd)
 	flags.BoolVar(&f.watch, "watch", false, "Print the diff again whenever the package or the script changes")
-	// kpt takes this one and no longer heeds it.
+	// kpt accepts this flag, so scripts may pass it. It has no effect here.
 	flags.Bool("truncate-output", false, "")
 	_ = flags.MarkHidden("truncate-output")
 }
 
 func (f *outputFlags) complete() { f.diff = f.diff || f.watch }
 
-// validate fails before anything runs if the output could not be written.
+// validate checks the flags, and that their outputs can be written, before any function runs.
 func (f *outputFlags) validate() error {
 	var errs cli.Refusals
 	errs.If(f.diff && f.output != "", "--diff and --watch write nothing, so they cannot be used with -o")
@@ -106,7 +106,7 @@ func (f *outputFlags) reportFiles() []string {
 // inPlace reports whether the source is to be changed.
 func (f *outputFlags) inPlace() bool { return f.output == "" && !f.diff }
 
-// write puts the resources where -o says, or back into their tree, which is nil for stdin.
+// write writes the resources to the destination of -o, or else back into their tree. The tree is nil for stdin.
 func (o *outcome) write(ctx context.Context, tree *krm.Tree, resources []*krm.Resource) error {
 	if o.output == "" && tree != nil {
 		return o.writeBack(ctx, tree, resources, true)
@@ -135,6 +135,7 @@ func (f *outputFlags) forOutput(resources []*krm.Resource) []*krm.Resource {
 	})
 }
 
+// writeBack changes the tree's files, or with --diff prints the changes. With prune, it deletes files that become empty.
 func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*krm.Resource, prune bool) error {
 	changes, err := tree.Plan(resources, prune)
 	if err != nil {
@@ -157,7 +158,7 @@ func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*kr
 	return nil
 }
 
-// apply names each file that it deletes, even under --quiet.
+// apply makes the changes. It prints the name of each file that it deletes, even under --quiet.
 func (o *outcome) apply(ctx context.Context, tree *krm.Tree, changes []atomicwrite.Change) error {
 	if err := tree.Apply(ctx, changes); err != nil {
 		return err

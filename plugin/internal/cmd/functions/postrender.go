@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"io"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
@@ -66,7 +65,7 @@ its functions have added. The package's own files are neither printed nor change
 	return cmd
 }
 
-// openLog comes first, since a bad flag must reach the log too.
+// openLog starts copying messages to --log-file. It runs before validation, so that a bad flag is logged too.
 func (o *postRenderOptions) openLog(env *cli.Env) error {
 	if o.logFile == "" {
 		return nil
@@ -114,7 +113,7 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 	return err
 }
 
-// filter returns the manifests as the pipeline leaves them.
+// filter reads manifests, runs the pipeline over them, and returns the resulting manifests.
 func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env, in io.Reader) ([]byte, error) {
 	runtime, err := o.functions.NewRuntime(env)
 	if err != nil {
@@ -128,7 +127,7 @@ func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env, in io.Read
 	if err != nil {
 		return nil, err
 	}
-	if len(manifests) == 0 { // Helm 4 refuses an empty output
+	if len(manifests) == 0 { // Helm 4 refuses an empty output.
 		return []byte("# No manifests.\n"), nil
 	}
 	return krm.Unwrap(manifests)
@@ -154,9 +153,9 @@ func (o *postRenderOptions) render(
 	renderer := functions.Renderer(env.ErrOut)
 	renderer.AllowExec = o.allowExec
 	renderer.FailOn = o.guards.failOn
-	// The package's own resources are not printed, so only the chart's are guarded.
+	// The package's own resources are not printed, so they may all go. The chart's manifests are checked below.
 	renderer.AllowEmpty = true
-	// A release that is blocked should show every violation at once.
+	// Run every validator, so that a blocked release shows all of its violations at once.
 	renderer.KeepGoing = true
 	renderer.Display = o.display.display(env.Console)
 	renderer.Display.Quiet = o.display.quiet || (shim.IsHelmPlugin() && !env.Console.IsVerbose())

@@ -27,7 +27,7 @@ type renderOptions struct {
 	keepGoing   bool
 	dirs        []string
 	display     pipeline.Display
-	// keepsStatus is set if the steps are not those of the Kptfile, whose status is then left as it is.
+	// keepsStatus is set if --replace has changed the steps. The Kptfile's status is then not updated.
 	keepsStatus bool
 }
 
@@ -107,10 +107,10 @@ func (o *renderOptions) Run(ctx context.Context, env *cli.Env) error {
 	return nil
 }
 
-// A renderedRoot is a package and its subpackages, rendered and not yet written.
+// A renderedRoot is the result of rendering a root package and its subpackages, before it is written.
 type renderedRoot struct {
 	dir string
-	// tree is nil if it could not be read.
+	// tree is nil if the package could not be read.
 	tree    *krm.Tree
 	result  pipeline.Rendering
 	failure error
@@ -173,7 +173,7 @@ func (r renderedRoot) render(ctx context.Context, renderer pipeline.Renderer) re
 	return r
 }
 
-// commit writes a root in place or, with -o, by writeOutput. It returns the root's failure, or its own.
+// commit writes a root package in place, or with -o calls writeOutput. It returns the error of the render or the write.
 func (o *renderOptions) commit(ctx context.Context, out *outcome, root renderedRoot, writeOutput func() error) error {
 	err := root.failure
 	switch {
@@ -193,7 +193,8 @@ func (o *renderOptions) commit(ctx context.Context, out *outcome, root renderedR
 	return err
 }
 
-// writeInPlace returns the render's failure, or its own.
+// writeInPlace writes the rendered resources and the Kptfile's status, as far as they are to be saved after a failure.
+// It returns that failure, joined with any error of the write.
 func (o *renderOptions) writeInPlace(
 	ctx context.Context, out *outcome, tree *krm.Tree, result pipeline.Rendering, failure error,
 ) error {

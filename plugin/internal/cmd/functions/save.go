@@ -14,17 +14,18 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 )
 
+// writeAndSave writes the resources, and adds the function to the Kptfile's pipeline.
 func (o *evalOptions) writeAndSave(
 	ctx context.Context, out *outcome, tree *krm.Tree, resources []*krm.Resource, prefix string,
 ) error {
 	fn := o.savedFunction(prefix)
-	// With -o, only the source's Kptfile and function config change there.
+	// With -o, the function's changes go to the output, and only the Kptfile and the function config change in the source.
 	target := resources
 	if o.out.output != "" {
 		target = tree.Resources
 	}
 	isSame := func(other pipeline.Function) bool { return isSameFunction(fn, other) }
-	target, replaced, err := pipeline.Save(target, fn, o.kind == "validator", isSame)
+	target, replaced, err := pipeline.Save(target, fn, o.stepType == "validator", isSame)
 	if errors.Is(err, pipeline.ErrNoKptfile) {
 		fmt.Fprintf(out.env.ErrOut, "function not added: there is no %s\n", tree.Show(krm.Kptfile))
 		return out.write(ctx, tree, resources)
@@ -46,7 +47,7 @@ func (o *evalOptions) writeAndSave(
 		verb = "Updated"
 	}
 	if !o.out.display.quiet {
-		fmt.Fprintf(out.env.ErrOut, "%s %q as %s in the Kptfile.\n", verb, cmp.Or(fn.Image, fn.Exec), o.kind)
+		fmt.Fprintf(out.env.ErrOut, "%s %q as %s in the Kptfile.\n", verb, cmp.Or(fn.Image, fn.Exec), o.stepType)
 	}
 	return nil
 }
@@ -63,7 +64,7 @@ func (o *evalOptions) savedFunction(prefix string) pipeline.Function {
 	return fn
 }
 
-// isSameFunction tells scripts apart by their files, since they share an image.
+// isSameFunction reports whether saving a should replace the step b. Scripts share an image, so it compares their files.
 func isSameFunction(a, b pipeline.Function) bool {
 	if !script.Is(a.Image) || (a.ConfigPath == "" && a.ConfigMap[script.SourceFileKey] == "") {
 		return a.Image == b.Image && a.Exec == b.Exec
@@ -72,6 +73,7 @@ func isSameFunction(a, b pipeline.Function) bool {
 		a.ConfigMap[script.SourceFileKey] == b.ConfigMap[script.SourceFileKey]
 }
 
+// nameScriptInConfigFile adds the script's file names to the --fn-config resource, in place.
 func (o *evalOptions) nameScriptInConfigFile(resources []*krm.Resource) {
 	i := slices.IndexFunc(resources, func(r *krm.Resource) bool { return r.File() == o.fn.ConfigPath })
 	if i < 0 || len(o.scriptKeys) == 0 {

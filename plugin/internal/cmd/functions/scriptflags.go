@@ -14,7 +14,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// scriptFlags name a script in a file, here or in git.
+// scriptFlags name a script, which is a local file or a file in a git repository.
 type scriptFlags struct {
 	file, runtime, dependencies, repository, ref string
 	// image is the name that stands for the script's runtime, or "" without a script.
@@ -48,7 +48,7 @@ func (f *scriptFlags) complete() error {
 	return err
 }
 
-// localFiles are those that an edit can change.
+// localFiles returns the files for --watch to follow. A script from git has none.
 func (f *scriptFlags) localFiles() []string {
 	if f.repository != "" {
 		return nil
@@ -78,7 +78,8 @@ func (f *scriptFlags) addTo(ctx context.Context, env *cli.Env, config *yaml.Node
 	return script.Script{Name: filepath.ToSlash(f.file), Source: source, Dependencies: dependencies}.AddTo(config), nil
 }
 
-// configKeys returns what a saved step's config needs to name the files, which a render must be able to read.
+// configKeys returns the config entries with which a saved step names the script's files.
+// It fails if a later render could not read those files.
 func (f *scriptFlags) configKeys(tree *krm.Tree, config *yaml.Node) (map[string]string, error) {
 	for _, key := range []string{"source", "dependencies"} {
 		if script.HasKey(config, key) {
@@ -108,7 +109,7 @@ func readSource(read func(string) ([]byte, error), name string) ([]byte, error) 
 	if len(source) == 0 {
 		return nil, fmt.Errorf("%s is empty", name)
 	}
-	// Python has a declaration for other encodings, so those are left to it.
+	// Convert UTF-16. Pass any other encoding through, because a Python file can declare its own.
 	if text, err := krm.DecodeText(source); err == nil {
 		return text, nil
 	}
@@ -123,5 +124,5 @@ func readDependencies(read func(string) ([]byte, error), name string) ([]byte, e
 	if err != nil {
 		return nil, err
 	}
-	return krm.DecodeText(content) // PowerShell's `pip freeze >` writes UTF-16
+	return krm.DecodeText(content) // In PowerShell, `pip freeze >` writes UTF-16.
 }

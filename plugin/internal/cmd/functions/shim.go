@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-
 	"github.com/spf13/pflag"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
@@ -24,10 +23,10 @@ type shimOptions struct {
 	functions steps.Flags
 	dir       string
 	argv      []string
-	// A helmPipeline implies withHelm.
+	// withHelm is also set if there is a helmPipeline.
 	withHelm     bool
 	helmPipeline string
-	// settings are the flags, as the variables that reach the stand-ins.
+	// settings are the flags, as the environment variables that the shims read.
 	settings map[string]string
 }
 
@@ -35,20 +34,20 @@ func newShim(env *cli.Env) *cobra.Command {
 	o := new(shimOptions)
 	cmd := &cobra.Command{
 		Use:   "shim (-- COMMAND... | --install DIR)",
-		Short: "Run a command with a stand-in for docker on its PATH",
-		Long: "The stand-ins for docker, podman and nerdctl make kpt and kustomize run their functions in pods.\n" +
-			"The stand-in for helm sends the output of `helm template` through the chart's pipeline/Kptfile.",
+		Short: "Run a command with a docker shim on its PATH",
+		Long: "The shims for docker, podman and nerdctl make kpt and kustomize run their functions in pods.\n" +
+			"The helm shim sends the output of `helm template` through the chart's pipeline/Kptfile.",
 		Example: `  kubectl fnrunner shim -- kpt fn render shop
   kubectl fnrunner shim -n ci -- kubectl kustomize --enable-alpha-plugins overlays/prod
   kubectl fnrunner shim --helm-pipeline policy -- helm template shop ./chart --include-crds
 
-  # Install the stand-ins in a directory, and save these flags with them
+  # Install the shims in a directory, and save these flags with them
   kubectl fnrunner shim --install /opt/fnrunner/bin -n ci --profile M`,
 		RunE: env.RunE(o),
 	}
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().StringVar(&o.dir, "install", "", "Install the stand-ins in `DIR`, and save the flags there")
-	cmd.Flags().BoolVar(&o.withHelm, "helm", false, "Stand in for helm too, and run each chart's pipeline/Kptfile")
+	cmd.Flags().StringVar(&o.dir, "install", "", "Install the shims in `DIR`, and save the flags there")
+	cmd.Flags().BoolVar(&o.withHelm, "helm", false, "Add a helm shim, which runs each chart's pipeline/Kptfile")
 	addHelmPipeline(cmd, &o.helmPipeline)
 	o.functions.Calls.AddSettings(cmd)
 	o.functions.Pods.Add(cmd)
@@ -83,7 +82,7 @@ func (o *shimOptions) Run(ctx context.Context, env *cli.Env) error {
 	if list := absoluteKubeconfigs(); list != "" {
 		o.settings["KUBECONFIG"] = list
 	}
-	// The command's steps share a login, connections and digests.
+	// The shims that the command starts share credentials and connections through this process.
 	socket, endSharing, err := keepconn.Share(ctx)
 	if err != nil {
 		return err
@@ -96,7 +95,7 @@ func (o *shimOptions) Run(ctx context.Context, env *cli.Env) error {
 	return exitStatus(shim.Run(ctx, command, o.withHelm))
 }
 
-// exitStatus returns nil for a command that has succeeded.
+// exitStatus turns a child process's exit status into the error that makes this program exit with the same status.
 func exitStatus(status int, err error) error {
 	if err != nil || status == 0 {
 		return err
@@ -104,7 +103,8 @@ func exitStatus(status int, err error) error {
 	return cli.ExitStatus(status)
 }
 
-// absoluteKubeconfigs returns $KUBECONFIG for a command that may change its directory. Like kubectl, it skips empty entries.
+// absoluteKubeconfigs returns $KUBECONFIG with absolute paths, because the command may change its directory.
+// Like kubectl, it skips empty entries.
 func absoluteKubeconfigs() string {
 	var list []string
 	for _, file := range filepath.SplitList(os.Getenv("KUBECONFIG")) {
@@ -115,8 +115,8 @@ func absoluteKubeconfigs() string {
 	return strings.Join(list, string(filepath.ListSeparator))
 }
 
-// StandInForDocker is the program when it is called as docker.
-func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
+// RunDockerShim runs the program as docker, podman or nerdctl.
+func RunDockerShim(ctx context.Context, env *cli.Env, args []string) error {
 	request, err := shim.Parse(args)
 	if err != nil {
 		return err
@@ -127,14 +127,14 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	}
 
 	o := &runOptions{isStandIn: true}
-	cmd := newStandInCommand(ctx, env, &o.functions)
+	cmd := newShimCommand(ctx, env, &o.functions)
 	if err := readShimSettings(cmd); err != nil {
 		return err
 	}
 	o.functions.DigestDir = shim.DigestDir(os.Getppid(), request.IsStep)
 	calls := &o.functions.Calls
 	calls.Env = request.Env
-	if calls.UsesRunner() { // whose protocol carries no variables
+	if calls.UsesRunner() { // The runner's protocol cannot carry variables.
 		calls.Env = shim.WithoutDefaults(request.Env)
 	}
 	calls.Mounts = request.Mounts
@@ -142,7 +142,7 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	calls.User = request.User
 	pods := &o.functions.Pods
 	pods.PullPolicy = cmp.Or(string(request.PullPolicy), pods.PullPolicy)
-	// kpt has added its own prefix, so a short name is Docker Hub's.
+	// kpt has already added its catalog prefix, so a short name that gets here means Docker Hub, as it does to Docker.
 	pods.Prefix = cmp.Or(pods.Prefix, "docker.io/library")
 	if request.WantsHelp {
 		return env.RunE(&docOptions{functions: o.functions})(cmd, []string{request.Image})
@@ -150,8 +150,8 @@ func StandInForDocker(ctx context.Context, env *cli.Env, args []string) error {
 	return env.RunE(o)(cmd, []string{request.Image})
 }
 
-// newStandInCommand has the flags that shim passes on.
-func newStandInCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *cobra.Command {
+// newShimCommand returns a command with the flags that the shim command passes on to the shims.
+func newShimCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *cobra.Command {
 	cmd := new(cobra.Command)
 	cmd.SetContext(ctx)
 	env.AddFlags(cmd.Flags())
@@ -160,8 +160,11 @@ func newStandInCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *c
 	return cmd
 }
 
-// readShimSettings gives a stand-in the flags that shim was given.
+// readShimSettings sets a shim's flags from the environment, and from the file that `shim --install` wrote.
 func readShimSettings(cmd *cobra.Command) error {
 	recorded, err := shim.Recorded()
 	return errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded))
 }
+
+// StandInForDocker and StandInForHelm are the former names of RunDockerShim and RunHelmShim.
+var StandInForDocker, StandInForHelm = RunDockerShim, RunHelmShim

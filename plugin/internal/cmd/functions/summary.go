@@ -9,7 +9,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// A summary is the last word of --keep-going.
+// A summary counts the packages that passed, changed and failed, which --keep-going prints at the end.
 type summary struct {
 	passed  int
 	changed []string
@@ -37,7 +37,7 @@ func (s *summary) add(root renderedRoot, err error, changedFiles int) {
 
 func (s *summary) total() int { return s.passed + len(s.changed) + len(s.failed) }
 
-// printAfter prints an error that is still due first, so that the summary comes last.
+// printAfter prints err, unless it was already reported, and then the summary. It returns the error for the command.
 func (s *summary) printAfter(out *outcome, err error) error {
 	if err != nil && !errors.Is(err, pipeline.ErrReported) {
 		fmt.Fprintln(out.env.ErrOut, "error:", cli.Explain(err))

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
@@ -21,7 +20,7 @@ import (
 )
 
 // A watcher runs a command again after each change to its files.
-// It polls, which sees every editor's way of saving on every file system.
+// It polls, because that works with every editor's way of saving, and on every file system.
 type watcher struct {
 	env   *cli.Env
 	flags *steps.Flags
@@ -29,7 +28,8 @@ type watcher struct {
 	outputs []string
 }
 
-// watch goes on until ctx ends. Beside the inputs, it follows the files that the flags name.
+// watch calls run at the start and after each change, until ctx ends. It follows the inputs, and the files that the
+// flags name.
 func (w watcher) watch(ctx context.Context, inputs []string, run func(*steps.Runtime) error) {
 	settings, mounts := w.flags.Files()
 	inputs = append(inputs, settings...)
@@ -37,7 +37,7 @@ func (w watcher) watch(ctx context.Context, inputs []string, run func(*steps.Run
 	for ctx.Err() == nil {
 		begun := time.Now()
 		current := "files\n" + w.fingerprint(inputs, isInput) + w.fingerprint(mounts, isAnyFile)
-		// A state that two looks agree on is not half saved.
+		// Wait until two polls agree, so that a file is not read while it is half saved.
 		if current != ranOn && current == previous {
 			ranOn = current
 			w.runOnce(ctx, run)
@@ -51,7 +51,7 @@ func (w watcher) watch(ctx context.Context, inputs []string, run func(*steps.Run
 	}
 }
 
-// runOnce is a command of its own: it reads the mounts, the template and the tags anew.
+// runOnce calls run as if it were a new command: it reads the mounts and the pod template, and resolves tags, anew.
 func (w watcher) runOnce(ctx context.Context, run func(*steps.Runtime) error) {
 	err := w.flags.Complete()
 	if err == nil {
@@ -84,7 +84,8 @@ func (w watcher) ownFiles() []fs.FileInfo {
 	return own
 }
 
-// fingerprint describes the paths, and the files below them that matter, but for our own output.
+// fingerprint returns a text that changes when a file at or below the paths does. Below a path, it considers only the
+// files for which matters is true. It ignores the command's own output, which would otherwise trigger another run.
 func (w watcher) fingerprint(paths []string, matters func(name string) bool) string {
 	own := w.ownFiles()
 	var state strings.Builder
@@ -93,7 +94,7 @@ func (w watcher) fingerprint(paths []string, matters func(name string) bool) str
 			continue
 		}
 		root := cli.RealPath(path)
-		// What cannot be read is left to the run, which says why.
+		// Ignore read errors: the run reports them.
 		_ = filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() && entry.Name() == ".git" {
 				return filepath.SkipDir
