@@ -64,6 +64,7 @@ spec:
       name: agent
     - mountPath: /tmp
       name: fnrunner-tmp
+      subPath: tmp
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
       readOnly: true
@@ -88,6 +89,8 @@ spec:
     volumeMounts:
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
+    - mountPath: /wrapper-server-tmp
+      name: fnrunner-tmp
   volumes:
   - emptyDir:
       medium: Memory

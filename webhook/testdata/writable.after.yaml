@@ -65,6 +65,7 @@ spec:
     volumeMounts:
     - mountPath: /tmp
       name: fnrunner-tmp
+      subPath: tmp
     - mountPath: /helm
       name: fnrunner-writable-fc3cc222
     - mountPath: /wrapper-server-tools
@@ -91,6 +92,8 @@ spec:
     volumeMounts:
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
+    - mountPath: /wrapper-server-tmp
+      name: fnrunner-tmp
   - command:
     - /wrapper-server-tools/wrapper-server
     - seed

@@ -18,3 +18,8 @@ func EscapeAll(words []string) []string {
 
 // Unescape returns a word as the process gets it, if it refers to no variable.
 func Unescape(text string) string { return strings.ReplaceAll(text, "$$", "$") }
+
+// HasReference reports whether a word may refer to a variable.
+func HasReference(text string) bool {
+	return strings.Contains(strings.ReplaceAll(text, "$$", ""), "$(")
+}

@@ -42,18 +42,7 @@ func Patch(pod *corev1.Pod, wrapper Wrapper, config image.Config) ([]templating.
 	if err != nil {
 		return nil, nil, err
 	}
-	return slices.Concat(ops, addSeeder(pod, filled, config), stamp(pod, filled)), warnings, nil
-}
-
-// addSeeder adds the init container that keeps the image's files in the workspace. Only our own wrapper can be that.
-func addSeeder(pod, filled *corev1.Pod, config image.Config) []templating.Operation {
-	dirs := seededDirs(pod, config)
-	inits := pod.Spec.InitContainers
-	hasOtherWrapper := containerNamed(inits, templating.CopyContainer).Image != ""
-	if len(dirs) == 0 || hasOtherWrapper || containerNamed(inits, seedContainer).Name != "" {
-		return nil
-	}
-	return []templating.Operation{add("/spec/initContainers/-", seeder(templating.Function(filled), dirs))}
+	return slices.Concat(ops, WorkspaceOperations(pod, filled, config), stamp(pod, filled)), warnings, nil
 }
 
 func annotation(pod *corev1.Pod, key, value string) []templating.Operation {

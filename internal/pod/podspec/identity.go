@@ -7,11 +7,14 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -100,6 +103,10 @@ func commandHash(original, filled *corev1.Pod) string {
 
 // HasArgv reports whether a pod of the Spec's image runs the argv that the Spec's own pods would.
 func (s *Spec) HasArgv(pod *corev1.Pod) bool {
+	_, argv := templating.Argv(pod)
+	if len(argv) == 0 || (slices.ContainsFunc(argv, expansion.HasReference) && !s.hasEnvironment(pod, argv)) {
+		return false
+	}
 	if s.NeedsImage() {
 		return pod.Annotations[imageCommandAnnotation] == commandHash(s.pod, pod)
 	}
@@ -107,8 +114,35 @@ func (s *Spec) HasArgv(pod *corev1.Pod) bool {
 	if own := templating.Function(s.pod); len(wanted) == 0 {
 		wanted = slices.Concat(own.Command, own.Args)
 	}
-	_, argv := templating.Argv(pod)
 	return slices.Equal(argv, wanted)
+}
+
+// hasEnvironment reports whether the kubelet expands the argv's $(NAME) references in a pod as it would in the Spec's own.
+// A variable's value may refer to earlier variables, so those count too.
+func (s *Spec) hasEnvironment(pod *corev1.Pod, argv []string) bool {
+	referenced := func(fn *corev1.Container) []corev1.EnvVar {
+		var found []corev1.EnvVar
+		text := strings.Join(argv, " ")
+		for _, env := range slices.Backward(fn.Env) {
+			if strings.Contains(text, "$("+env.Name+")") {
+				found = append(found, withDefaultAPIVersion(env))
+				text += " " + env.Value
+			}
+		}
+		return found
+	}
+	own := templating.Function(s.pod)
+	other := templating.Function(pod)
+	return equality.Semantic.DeepEqual(referenced(own), referenced(other)) && equality.Semantic.DeepEqual(own.EnvFrom, other.EnvFrom)
+}
+
+// withDefaultAPIVersion returns a variable as the API server would store it.
+func withDefaultAPIVersion(env corev1.EnvVar) corev1.EnvVar {
+	env = *env.DeepCopy()
+	if env.ValueFrom != nil && env.ValueFrom.FieldRef != nil {
+		env.ValueFrom.FieldRef.APIVersion = "v1"
+	}
+	return env
 }
 
 // NeedsImage reports whether the function's argv comes from its image, which must then be looked up.

@@ -35,6 +35,7 @@ type Spec struct {
 	// WrapperImage is empty when the contract is left to the webhook.
 	WrapperImage string
 
+	running              image.Ref
 	pod                  *corev1.Pod
 	service              *corev1.Service
 	token                bool
@@ -96,6 +97,7 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 	spec := &Spec{Image: ref, WrapperImage: settings.WrapperImage, pod: pod, token: settings.Token && settings.Service}
 	spec.wrapperArchitectures = settings.WrapperArchitectures
 	spec.rewrites = rewrites
+	spec.running = running
 	spec.brokenClusterTemplate = template.BrokenCluster
 	spec.origins = sync.OnceValue(func() string { return originsOf(ref, running, settings, sources) })
 	if template.cluster != nil {
@@ -190,6 +192,9 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 func (s *Spec) Name(slot int) string {
 	return fmt.Sprintf("%s-%s-%d", slug(path.Base(s.Image.Repository())), s.Hash[:min(len(s.Hash), 12)], slot)
 }
+
+// RunningImage returns the function's image after the rewrite rules.
+func (s *Spec) RunningImage() image.Ref { return s.running }
 
 // Wrapper is for a Spec that is not left to the webhook.
 func (s *Spec) Wrapper() Wrapper {
