@@ -11,7 +11,7 @@ import (
 // ErrNotAllowed means that an image is outside an Allowlist.
 var ErrNotAllowed = errors.New("it is not among the --allowed-images")
 
-// An Allowlist holds the repositories whose images may run. An empty one allows all.
+// An Allowlist holds the repositories whose images may run. An empty list allows every image.
 type Allowlist []repopattern.Pattern
 
 // ParseAllowlist reads whole repository names, and prefixes that end in "/*".

@@ -10,39 +10,42 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 )
 
-// A cleartextError is a login that was not sent to a host, for want of TLS.
+// A cleartextError names a host to which credentials were not sent, because it has no TLS.
 type cleartextError string
 
 func (host cleartextError) Error() string {
-	return fmt.Sprintf("%s has no TLS, so no login was sent to it; allow that with --plain-http %[1]s", string(host))
+	return fmt.Sprintf("%s has no TLS, so no credentials were sent to it", string(host))
 }
 
-// RoundTripper returns the Transport, which sends credentials without TLS only to loopback and to the
-// hosts that were named for it. The library by itself tries plain HTTP for any private address.
+// RoundTripper returns the Transport, wrapped so that it logs requests and guards credentials. Without TLS, it sends
+// credentials only to loopback and to hosts that the Options name. go-containerregistry alone would
+// send them over plain HTTP to any private address.
 func (o *Options) RoundTripper() http.RoundTripper {
-	guard := cleartextGuard{next: o.Transport, named: slices.Clone(o.PlainHTTP)}
+	guard := cleartextGuard{next: o.Transport, plainHosts: slices.Clone(o.PlainHTTP)}
 	if guard.next == nil {
 		guard.next = remote.DefaultTransport
 	}
 	for _, mirror := range o.Mirrors {
 		if host, _, _ := strings.Cut(mirror.To, "/"); mirror.PlainHTTP {
-			guard.named = append(guard.named, host)
+			guard.plainHosts = append(guard.plainHosts, host)
 		}
 	}
-	return guard
+	return loggingTransport{next: guard}
 }
 
+// A cleartextGuard refuses to send credentials without TLS, except to loopback and to plainHosts.
 type cleartextGuard struct {
-	next  http.RoundTripper
-	named []string
+	next       http.RoundTripper
+	plainHosts []string
 }
 
 func (g cleartextGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 	// An OAuth refresh token travels in a form.
-	hasLogin := req.Header.Get("Authorization") != "" || req.Header.Get("Content-Type") == "application/x-www-form-urlencoded"
-	address, _ := netip.ParseAddr(req.URL.Hostname()) // a name gives the zero value
-	isAllowed := address.IsLoopback() || req.URL.Hostname() == "localhost" || slices.Contains(g.named, req.URL.Host)
-	if req.URL.Scheme == "https" || !hasLogin || isAllowed {
+	hasCredentials := req.Header.Get("Authorization") != "" ||
+		req.Header.Get("Content-Type") == "application/x-www-form-urlencoded"
+	address, _ := netip.ParseAddr(req.URL.Hostname()) // A host name gives the zero value.
+	isAllowed := address.IsLoopback() || req.URL.Hostname() == "localhost" || slices.Contains(g.plainHosts, req.URL.Host)
+	if req.URL.Scheme == "https" || !hasCredentials || isAllowed {
 		return g.next.RoundTrip(req)
 	}
 	if req.Body != nil {

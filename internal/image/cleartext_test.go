@@ -3,10 +3,13 @@ package image
 import (
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // A plainRegistry has no TLS, asks for a password, and notes whether it heard one.
@@ -34,7 +37,7 @@ func TestALoginCrossesPlainHTTPOnlyWhereItMay(t *testing.T) {
 		login := Credential{Scope: host, Auth: authn.AuthConfig{Username: "u", Password: "p"}}
 		resolver := NewResolver(Options{Transport: registry, PlainHTTP: []string{"10.0.0.2:5000"}})
 		_, err = resolver.Resolve(t.Context(), Request{Image: ref, Credentials: []Credential{login}})
-		if registry.heardLogin != isAllowed || strings.Contains(err.Error(), "--plain-http") == isAllowed {
+		if registry.heardLogin != isAllowed || slices.Contains(problem.Reasons(err), problem.RegistryPlainHTTP) == isAllowed {
 			t.Errorf("%s heard a login: %t; %v", host, registry.heardLogin, err)
 		}
 	}

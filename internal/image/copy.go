@@ -44,7 +44,7 @@ func (r *Resolver) Copy(ctx context.Context, from, to Ref) error {
 	}
 	klog.FromContext(ctx).V(4).Info("Pushing the copy", "image", to.String(), "digest", descriptor.Digest.String())
 	if err := remote.Push(r.locate(to, nil).ref, descriptor, options...); err != nil {
-		return fmt.Errorf("cannot push %s: %w; %s", to, err, PushRemedy(err))
+		return PushError(to.String(), err)
 	}
 	return nil
 }

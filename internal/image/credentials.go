@@ -13,16 +13,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// A Credential is a login, and the images that it is for.
+// A Credential is a user name and password, or a token, with the images that it applies to.
 type Credential struct {
 	// Scope is HOST[:PORT][/PATH]; each part of the host may be a glob.
 	Scope string
 	Auth  authn.AuthConfig
 }
 
-var errNoDockerConfig = errors.New(`it is no Docker config: JSON with "auths"`)
+var errNoDockerConfig = errors.New(`it is not a Docker config, which is JSON with "auths"`)
 
-// ParseDockerConfig reads a config.json, most specific entries first. Its error never quotes the text.
+// ParseDockerConfig reads a Docker config.json, and returns its most specific entries first.
+// Its error never quotes the text.
 func ParseDockerConfig(text []byte) ([]Credential, error) {
 	var file struct{ Auths map[string]authn.AuthConfig }
 	if json.Unmarshal(text, &file) != nil {
@@ -46,22 +47,22 @@ func ParseDockerConfig(text []byte) ([]Credential, error) {
 	return credentials, nil
 }
 
-// ParsePullSecret reads a pull secret of either type.
+// ParsePullSecret reads a Secret of the type dockerconfigjson, or of the older type dockercfg.
 func ParsePullSecret(secret *corev1.Secret) ([]Credential, error) {
 	if legacy, ok := secret.Data[corev1.DockerConfigKey]; ok && secret.Type == corev1.SecretTypeDockercfg {
 		return ParseDockerConfig(slices.Concat([]byte(`{"auths":`), legacy, []byte("}")))
 	}
-	if secret.Type != corev1.SecretTypeDockerConfigJson { // the kubelet would not use it
+	if secret.Type != corev1.SecretTypeDockerConfigJson { // The kubelet ignores any other type.
 		return nil, errors.New("its type is not " + string(corev1.SecretTypeDockerConfigJson))
 	}
 	return ParseDockerConfig(secret.Data[corev1.DockerConfigJsonKey])
 }
 
-// covers matches as the kubelet does.
+// covers reports whether the credential applies to a repository, by the kubelet's rules.
 func (c Credential) covers(repository string) bool {
 	host, rest, _ := strings.Cut(repository, "/")
 	scopeHost, scopePath, _ := strings.Cut(c.Scope, "/")
-	// With slashes for dots, a glob stays within one part of the name.
+	// Replace dots with slashes, so that a glob matches only one part of the host name.
 	matched, _ := path.Match(strings.ReplaceAll(scopeHost, ".", "/"), strings.ReplaceAll(host, ".", "/"))
 	_, inPath := below(rest, scopePath)
 	return (matched || scopeHost == host) && (scopePath == "" || inPath)

@@ -1,7 +1,14 @@
-// Package image turns the name of an image into its digest and argv.
+// Package image parses image names, and reads images from registries.
 //
-// A Resolver reads every Linux platform of an image, since the node is not
-// known yet, and answers only when they agree. Look-ups are merged, cached and
-// bounded in time and size. Their errors never hold what a registry sent,
-// because they are shown to whoever named the registry.
+// A Ref is a name as its author wrote it. Three things can change where it leads:
+//
+//   - A semver range in place of its tag is resolved against the registry's tags (ResolveTag).
+//   - A Rewrite changes the name that a pod runs.
+//   - A Mirror changes only the address at which this program reads the image.
+//
+// A Resolver looks up an image's digest and argv. It reads every Linux platform, since the pod's node is not
+// known yet, and answers only if they agree. Lookups are merged, cached, and bounded in time and size.
+//
+// A server runs lookups for whoever creates a pod, so errors never quote a registry's response, and
+// GuardedTransport keeps a name from leading to an address that only the server can reach.
 package image

@@ -15,74 +15,88 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// IsDenied reports whether the registry wants credentials that were not at hand.
+// IsDenied reports whether a registry refused a lookup because it lacked the right credentials.
 func IsDenied(err error) bool { return slices.Contains(problem.Reasons(err), problem.ImageDenied) }
 
-// formerCatalog is where kpt's functions were before DefaultPrefix.
+// formerCatalog is where kpt's functions were published before DefaultPrefix.
 const formerCatalog = "gcr.io/kpt-fn"
 
-// Hint returns what to add to a failure to read or pull an image, or "".
+// Hint returns text to append to a failure to read or pull an image in kpt's former catalog. For any other it returns "".
 func Hint(name string) string {
 	if !strings.HasPrefix(name, formerCatalog+"/") {
 		return ""
 	}
-	return "; kpt's catalog has moved, so try --image-rewrite " + formerCatalog + "=" + DefaultPrefix
+	return "; kpt's catalog has moved to " + DefaultPrefix
 }
 
-// A safeError is a reason in our own words, and so safe to show.
+// A safeError is in our own words. It holds nothing that a registry sent, so anyone may see it.
 type safeError string
 
-func (r safeError) Error() string { return string(r) }
+func (e safeError) Error() string { return string(e) }
 
-// explain describes a failure by its type alone. The text of a library's error
-// can hold a response from a host that the reader may not be allowed to see.
+// explain turns the error of a lookup into one that is safe to show, and gives it a problem.Reason.
 func explain(image, registry string, err error) error {
-	status := 0
-	if reply, ok := errors.AsType[*transport.Error](err); ok {
-		status = reply.StatusCode
-	}
-	switch status {
+	reason := problem.ImageLookup
+	switch status := httpStatus(err); status {
 	case http.StatusNotFound:
-		return problem.Errorf(problem.ImageNotFound, "there is no such image as %s (HTTP 404); check its name and tag%s",
-			image, Hint(image))
+		reason = problem.ImageNotFound
+		err = fmt.Errorf("there is no such image as %s (HTTP 404); check its name and tag", image)
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return problem.Errorf(problem.ImageDenied, "there is no such image as %s, or it is private (HTTP %d)%s",
-			image, status, Hint(image))
+		reason = problem.ImageDenied
+		err = fmt.Errorf("there is no such image as %s, or it is private (HTTP %d)", image, status)
+	default:
+		err = fmt.Errorf("cannot read the image %s: %w", image, safeCause(registry, err))
 	}
-	return problem.Errorf(problem.ImageLookup, "cannot read the image %s: %w%s", image, reason(registry, err), Hint(image))
+	if hint := Hint(image); hint != "" {
+		err = problem.Errorf(problem.CatalogMoved, "%w%s", err, hint)
+	}
+	return &problem.Error{Reason: reason, Err: err}
 }
 
-func reason(registry string, err error) error {
+// safeCause describes an error by its type alone. The text of a library's error
+// can quote a response from a host that the reader is not allowed to reach.
+func safeCause(registry string, err error) error {
 	if own, ok := errors.AsType[safeError](err); ok {
 		return own
 	}
-	if host, ok := errors.AsType[cleartextError](err); ok {
-		return host
+	if errors.Is(err, errForbiddenAddress) {
+		return errForbiddenAddress
+	}
+	if withheld, ok := errors.AsType[cleartextError](err); ok {
+		return &problem.Error{Reason: problem.RegistryPlainHTTP, Err: withheld}
 	}
 	if limit, ok := errors.AsType[*rateLimit](err); ok {
-		return fmt.Errorf("%s: %w", registry, limit)
+		return problem.Errorf(problem.RegistryRateLimit, "%s: %w", registry, limit)
 	}
-	if reply, ok := errors.AsType[*transport.Error](err); ok {
-		return fmt.Errorf("%s answered HTTP %d", registry, reply.StatusCode)
+	if status := httpStatus(err); status != 0 {
+		return fmt.Errorf("%s answered HTTP %d", registry, status)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("the certificate of %s is not trusted; give its CA with --registry-ca-file", registry)
+		return problem.Errorf(problem.RegistryCertificate, "the certificate of %s is not trusted", registry)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		return fmt.Errorf("%s speaks plain HTTP, which must be allowed with --plain-http", registry)
+		return problem.Errorf(problem.RegistryPlainHTTP, "%s speaks plain HTTP", registry)
 	}
-	const mirror = "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
-		"if it only has another address from here, set --registry-mirror"
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("the name of the registry %s cannot be resolved; %s", registry, mirror)
+		return problem.Errorf(problem.RegistryUnreachable, "the name of the registry %s cannot be resolved", registry)
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-		return fmt.Errorf("cannot connect to %s (%w); %s", registry, op.Err, mirror)
+		return problem.Errorf(problem.RegistryUnreachable, "cannot connect to %s (%w)", registry, op.Err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%s has not answered in time", registry)
 	}
 	return fmt.Errorf("%s gave no valid answer", registry)
+}
+
+// PushError describes a failure to push an image. It quotes the registry, since only a user's own commands push.
+func PushError(image string, err error) error {
+	isUnknown := func(d transport.Diagnostic) bool { return d.Code == transport.NameUnknownErrorCode }
+	if reply, ok := errors.AsType[*transport.Error](err); ok && slices.ContainsFunc(reply.Errors, isUnknown) {
+		return fmt.Errorf("cannot push %s: %w; this registry, like Amazon ECR, "+
+			"does not create a repository on a push, so create it first", image, err)
+	}
+	return problem.Errorf(problem.ImagePush, "cannot push %s: %w", image, err)
 }
 
 // PushRemedy says what to do about a push that failed.

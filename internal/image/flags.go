@@ -66,6 +66,6 @@ func (f *ServerFlags) Options() (options Options, err error) {
 		}
 	}
 	options = f.options
-	options.Transport, err = options.guardedTransport(ca, f.networks)
+	options.Transport, err = options.GuardedTransport(ca, f.networks)
 	return options, err
 }

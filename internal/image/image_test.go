@@ -21,7 +21,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 func must[T any](value T, err error) T {
@@ -179,12 +178,12 @@ func TestGuardChecksEveryHop(t *testing.T) {
 	})
 	resolve := func(host string, allowed ...netip.Prefix) error {
 		options := Options{PlainHTTP: []string{redirecting, withRealm}}
-		options.Transport = must(options.guardedTransport(nil, allowed))
+		options.Transport = must(options.GuardedTransport(nil, allowed))
 		_, err := NewResolver(options).Resolve(t.Context(), Request{Image: must(Parse(host + "/fn:v1"))})
 		return err
 	}
 	for _, host := range []string{inner, byName, redirecting, withRealm} {
-		refused(t, resolve(host), "--allow-registry-network")
+		refused(t, resolve(host), "it leads to a loopback or link-local address")
 	}
 	if reached.Load() != 0 {
 		t.Errorf("%d requests got through", reached.Load())
@@ -197,7 +196,7 @@ func TestGuardedAddresses(t *testing.T) {
 		"169.254.1.1": false, "fe80::1%eth0": false, "::ffff:127.0.0.1": false, "::1": false, "0.0.0.0": false, "fd00:ec2::254": false,
 		"10.0.0.1": true, "192.0.2.1": true, "fd00::1": true,
 	} {
-		if got := new(guard).check(netip.MustParseAddr(address)) == nil; got != want {
+		if got := new(addressGuard).check(netip.MustParseAddr(address)) == nil; got != want {
 			t.Errorf("%s allowed: %t", address, got)
 		}
 	}
@@ -227,17 +226,6 @@ func TestResolveTag(t *testing.T) {
 		"~0.4": "r.test:5/fn:v0.4.0", "<0.4": "r.test:5/fn:v0.3.9"} {
 		if got := must(ResolveTag(t.Context(), must(Parse(pinned)), tag, available)).String(); got != want {
 			t.Errorf("%q: got %s, want %s", tag, got, want)
-		}
-	}
-}
-
-func TestTheFormerCatalogGetsItsRewriteRule(t *testing.T) {
-	const rule = "--image-rewrite gcr.io/kpt-fn=" + DefaultPrefix
-	for _, status := range []int{http.StatusNotFound, http.StatusForbidden, http.StatusBadGateway} {
-		failure := &transport.Error{StatusCode: status}
-		refused(t, explain("gcr.io/kpt-fn/fn:v1", "gcr.io", failure), rule)
-		if err := explain("gcr.io/kpt-fn-other/fn:v1", "gcr.io", failure); strings.Contains(err.Error(), rule) {
-			t.Errorf("another project's image got %v", err)
 		}
 	}
 }

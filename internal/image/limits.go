@@ -11,19 +11,21 @@ import (
 const (
 	// maxBody bounds each manifest, config and token. Registries refuse larger manifests.
 	maxBody = 4 << 20
-	// defaultPause follows a 429 with no Retry-After, and maxPause is the length of Docker Hub's window.
+	// defaultPause is how long a registry is left alone after a 429 that has no Retry-After.
 	defaultPause = 10 * time.Second
-	maxPause     = 6 * time.Hour
+	// maxPause caps Retry-After. It is the length of Docker Hub's rate limit window.
+	maxPause = 6 * time.Hour
 )
 
-// A rateLimit is a registry's 429.
+// A rateLimit is the error for a registry's HTTP 429.
 type rateLimit struct{ until time.Time }
 
 func (l *rateLimit) Error() string {
-	return fmt.Sprintf("its rate limit is reached (HTTP 429), so it is not asked for another %s; "+
-		"log in to it, or run a copy from another registry with --image-rewrite", time.Until(l.until).Round(time.Second))
+	return fmt.Sprintf("its rate limit is reached (HTTP 429), so it is not asked for another %s",
+		time.Until(l.until).Round(time.Second))
 }
 
+// retryAfter reads a Retry-After header, which is a number of seconds or a date.
 func retryAfter(header string) time.Duration {
 	if seconds, err := strconv.ParseUint(header, 10, 31); err == nil {
 		return min(time.Duration(seconds)*time.Second, maxPause)
@@ -34,7 +36,7 @@ func retryAfter(header string) time.Duration {
 	return defaultPause
 }
 
-// limitedTransport fails a response whose body passes maxBody, and turns a 429 into a rateLimit, which is not retried.
+// limitedTransport fails a response whose body exceeds maxBody, and turns a 429 into a rateLimit, which is not retried.
 type limitedTransport struct{ next http.RoundTripper }
 
 func (t limitedTransport) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -8,15 +8,15 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 )
 
-// A Mirror says that the images named From are read at To. Both are a registry,
-// with or without a path.
+// A Mirror makes this program read the images named From at To. Each is a registry, with or without a path.
+// It does not change what a node pulls.
 type Mirror struct {
 	From, To  string
 	PlainHTTP bool
 }
 
 // ParseMirror reads FROM=TO. TO is read over plain HTTP if it starts with
-// http://, or if FROM is a local name that would have been.
+// http://, or if it has no scheme and FROM would itself be read over plain HTTP, as localhost is.
 func ParseMirror(text string) (Mirror, error) {
 	from, to, _ := strings.Cut(text, "=")
 	to, plain := strings.CutPrefix(to, "http://")
@@ -33,6 +33,7 @@ func ParseMirror(text string) (Mirror, error) {
 	}, nil
 }
 
+// String returns the form that ParseMirror reads, with the scheme spelled out.
 func (m Mirror) String() string {
 	if m.PlainHTTP {
 		return m.From + "=http://" + m.To
@@ -57,7 +58,7 @@ func parsePrefix(text string) (prefix, error) {
 
 func (p prefix) String() string { return strings.TrimSuffix(p.registry.Name()+"/"+p.path, "/") }
 
-// below returns what follows a prefix in a repository's name, on a segment's border.
+// below returns the part of a path that follows a prefix. The prefix must end at a segment boundary.
 func below(repository, prefix string) (rest string, ok bool) {
 	rest, ok = strings.CutPrefix(repository, prefix)
 	return rest, ok && (rest == "" || rest[0] == '/')
@@ -73,7 +74,7 @@ func (o *Options) mirrored(ref name.Reference) name.Reference {
 			repository = m.To + rest
 		}
 	}
-	// Parsed apart, since a host without a dot or a port would pass for a path.
+	// Parse the host separately: with no dot or port, it would be taken for a path on Docker Hub.
 	host, path, _ := strings.Cut(repository, "/")
 	var options []name.Option
 	if best.PlainHTTP || slices.Contains(o.PlainHTTP, host) {

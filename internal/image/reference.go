@@ -13,10 +13,10 @@ import (
 // DefaultPrefix is where kpt's catalog of functions lives.
 const DefaultPrefix = "ghcr.io/kptdev/krm-functions-catalog"
 
-// A Ref is a valid name of an image, in its author's spelling. Refs can be compared.
+// A Ref is a valid image name, as its author wrote it. Refs can be compared with ==.
 type Ref struct {
 	text string
-	// parsed has the kubelet's defaults: Docker Hub, and "latest".
+	// parsed has the kubelet's defaults filled in: Docker Hub, and the tag "latest".
 	parsed name.Reference
 }
 
@@ -30,7 +30,7 @@ func Parse(text string) (Ref, error) {
 	return Ref{text: text, parsed: parsed}, nil
 }
 
-// WithPrefix completes a name that has no slash.
+// WithPrefix puts a repository prefix before a name that has no slash, as kpt does.
 func WithPrefix(text, prefix string) string {
 	if strings.Contains(text, "/") {
 		return text
@@ -38,7 +38,7 @@ func WithPrefix(text, prefix string) string {
 	return strings.TrimSuffix(prefix, "/") + "/" + text
 }
 
-// Split cuts any text into the parts of a reference, for names that are only shown or matched.
+// Split cuts a name into its parts without validating it. It is for names that are only shown or matched.
 func Split(text string) (repository, tag, digest string) {
 	repository, digest, _ = strings.Cut(text, "@")
 	if i := strings.LastIndexByte(repository, ':'); i > strings.LastIndexByte(repository, '/') {
@@ -70,19 +70,19 @@ func (r Ref) Digest() string {
 	return digest
 }
 
-// WithLatest spells out the tag of a reference that has neither tag nor digest.
+// WithLatest adds the tag "latest" to a reference that has neither a tag nor a digest.
 func (r Ref) WithLatest() Ref {
 	if r.Tag() != "" || r.Digest() != "" {
 		return r
 	}
-	latest, _ := r.WithTag("latest") // a valid name stays valid
+	latest, _ := r.WithTag("latest") // A valid name stays valid.
 	return latest
 }
 
 // WithTag returns the reference with a tag in place of its own tag and digest.
 func (r Ref) WithTag(tag string) (Ref, error) { return Parse(r.Repository() + ":" + tag) }
 
-// Qualified spells out Docker Hub, which CRI-O does not assume.
+// Qualified returns the name with docker.io spelled out where it is implied. CRI-O does not assume that registry.
 func (r Ref) Qualified() string {
 	if namesRegistry(r.text) && strings.Contains(r.text, "/") {
 		return r.text

@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// A Rewrite says that the images named From are run from To. Both are a registry, with or without a path.
+// A Rewrite makes pods run the images named From from To. Each is a registry, with or without a path.
 type Rewrite struct {
 	// From is in its canonical spelling, and To as it was written.
 	From string
 	To   string
 }
 
-// Rewrites are rules, of which the longest match wins, and of equal ones the last.
+// Rewrites is a list of rules. The longest match wins, and among equal matches the last.
 type Rewrites []Rewrite
 
 // ParseRewrite reads FROM=TO.
@@ -30,7 +30,7 @@ func ParseRewrite(text string) (Rewrite, error) {
 	return Rewrite{From: source.String(), To: to}, nil
 }
 
-// namesRegistry is Docker's rule for telling a host from the first segment of a path.
+// namesRegistry reports whether a name's first segment is a host and not part of a path, by Docker's rule.
 func namesRegistry(text string) bool {
 	host, _, _ := strings.Cut(text, "/")
 	isHost := strings.ContainsAny(host, ".:") || host == "localhost"
@@ -59,7 +59,7 @@ func ParseRewrites(text string) (Rewrites, error) {
 
 func (r Rewrite) String() string { return familiar(r.From) + "=" + r.To }
 
-// familiar undoes go-containerregistry's name for Docker Hub.
+// familiar replaces index.docker.io, which is go-containerregistry's name for Docker Hub, with docker.io.
 func familiar(repository string) string {
 	if rest, ok := below(repository, "index.docker.io"); ok {
 		return "docker.io" + rest
@@ -67,7 +67,7 @@ func familiar(repository string) string {
 	return repository
 }
 
-// Apply returns the name that runs. It keeps the tag and the digest, and does not rewrite its own result.
+// Apply returns the name that a pod runs. It keeps the tag and the digest, and does not rewrite its own result.
 func (rules Rewrites) Apply(ref Ref) (Ref, error) {
 	var best Rewrite
 	var path string

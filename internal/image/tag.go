@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
+	"k8s.io/klog/v2"
 )
 
 // A TagLister lists the tags of a reference's repository.
@@ -14,20 +15,20 @@ type TagLister interface {
 	Tags(ctx context.Context, ref Ref, credentials ...Credential) ([]string, error)
 }
 
-// exactVersion also holds for tags that semver refuses, such as 1.2.3-rc.01.
+// exactVersion matches a full version, including those that the semver library refuses, such as 1.2.3-rc.01.
 var exactVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+].*)?$`)
 
-// parseRange returns nil for a literal tag. One that is a version, even in part as v0.4 is, is literal.
+// parseRange returns a tag's semver range, or nil if the tag is literal. A version is literal, even a partial one like v0.4.
 func parseRange(tag string) *semver.Constraints {
 	if _, err := semver.NewVersion(tag); err == nil || exactVersion.MatchString(tag) {
 		return nil
 	}
-	wanted, _ := semver.NewConstraint(tag) // what is no range is a tag
+	wanted, _ := semver.NewConstraint(tag) // Anything that is not a range is a literal tag.
 	return wanted
 }
 
-// ResolveTag gives a reference the tag, if there is one, in place of its own tag and
-// digest. A semver range chooses the highest of the registry's tags that it allows.
+// ResolveTag applies a Kptfile's tag field, which replaces the reference's own tag and digest unless it is
+// empty. A semver range selects the highest of the registry's tags in that range.
 func ResolveTag(ctx context.Context, ref Ref, tag string, registry TagLister) (Ref, error) {
 	if tag == "" {
 		return ref, nil
@@ -55,6 +56,7 @@ func ResolveTag(ctx context.Context, ref Ref, tag string, registry TagLister) (R
 	}
 	switch {
 	case best != nil:
+		klog.FromContext(ctx).V(4).Info("Resolved the semver range", "range", tag, "tags", len(tags), "tag", best.Original())
 		return ref.WithTag(best.Original())
 	case highest != nil:
 		return Ref{}, fmt.Errorf("no tag of %s is in the range %q; its highest version is %s",
@@ -63,10 +65,11 @@ func ResolveTag(ctx context.Context, ref Ref, tag string, registry TagLister) (R
 	return Ref{}, fmt.Errorf("no tag of %s is in the range %q, since none is a version", ref.Repository(), tag)
 }
 
+// isBetter reports whether a version is higher than the best so far, which may be nil.
 func isBetter(version, best *semver.Version) bool {
 	if best == nil || version.GreaterThan(best) {
 		return true
 	}
-	// Of v1.2 and v1.2.0, the longer is the one that does not move.
+	// Prefer v1.2.0 to v1.2, because the shorter tag may move.
 	return version.Equal(best) && len(version.Original()) > len(best.Original())
 }

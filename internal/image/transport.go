@@ -14,33 +14,35 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-const errForbiddenAddress = safeError(
-	"it leads to a loopback or link-local address, which the operator would have to allow with --allow-registry-network",
-)
+var errForbiddenAddress = problem.New(problem.RegistryAddressForbidden, "it leads to a loopback or link-local address")
 
-// The clouds' metadata services that are not link-local.
+// metadataAddresses are those of the clouds' metadata services that are not link-local.
 var metadataAddresses = []netip.Addr{netip.MustParseAddr("fd00:ec2::254"), netip.MustParseAddr("100.100.100.200")}
 
-// A guard keeps a server from being steered, by an image's name, a redirect or
-// a token realm, to an address that only the server itself can reach.
-type guard struct {
+// An addressGuard prevents server-side request forgery. An image's name, a redirect or a token realm
+// could otherwise lead a server to an address that only the server itself can reach.
+type addressGuard struct {
 	allowed []netip.Prefix
 	// trusted holds the HOST:PORTs that the operator named, proxies included.
 	trusted sync.Map
 }
 
-func (g *guard) check(address netip.Addr) error {
+func (g *addressGuard) check(address netip.Addr) error {
 	address = address.Unmap().WithZone("")
-	if (!address.IsGlobalUnicast() || slices.Contains(metadataAddresses, address)) &&
-		!slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(address) }) {
+	isLocal := !address.IsGlobalUnicast() || slices.Contains(metadataAddresses, address)
+	isAllowed := slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(address) })
+	if isLocal && !isAllowed {
 		return errForbiddenAddress
 	}
 	return nil
 }
 
-func (g *guard) trust(host string) {
+// trust exempts HOST:PORT from the check, or a HOST on the default ports.
+func (g *addressGuard) trust(host string) {
 	if _, _, err := net.SplitHostPort(host); err == nil {
 		g.trusted.Store(host, nil)
 		return
@@ -49,8 +51,8 @@ func (g *guard) trust(host string) {
 	g.trusted.Store(host+":443", nil)
 }
 
-// dial checks each address just before connecting to it, so DNS cannot answer twice.
-func (g *guard) dial(ctx context.Context, network, address string) (net.Conn, error) {
+// dial checks each address just before connecting to it, so that a second DNS answer cannot evade the check.
+func (g *addressGuard) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: 10 * time.Second}
 	if _, ok := g.trusted.Load(address); !ok {
 		dialer.Control = func(_, resolved string, _ syscall.RawConn) error {
@@ -64,8 +66,8 @@ func (g *guard) dial(ctx context.Context, network, address string) (net.Conn, er
 	return dialer.DialContext(ctx, network, address)
 }
 
-// proxy can check only a literal address: names are resolved by the proxy.
-func (g *guard) proxy(req *http.Request) (*url.URL, error) {
+// proxy returns the proxy for a request. It checks the target only if that is an IP address, since the proxy resolves names.
+func (g *addressGuard) proxy(req *http.Request) (*url.URL, error) {
 	proxy, err := http.ProxyFromEnvironment(req)
 	if proxy == nil {
 		return nil, err
@@ -77,14 +79,14 @@ func (g *guard) proxy(req *http.Request) (*url.URL, error) {
 	return proxy, nil
 }
 
-// guardedTransport returns the Transport for a server that looks up other
-// people's images.
-func (o *Options) guardedTransport(caPEM []byte, allowed []netip.Prefix) (http.RoundTripper, error) {
+// GuardedTransport returns the Transport for a server that looks up other people's images. It refuses loopback
+// and link-local addresses, except the allowed networks and the mirrors and plain HTTP hosts of the Options.
+func (o *Options) GuardedTransport(caPEM []byte, allowed []netip.Prefix) (http.RoundTripper, error) {
 	transport, err := NewTransport(caPEM)
 	if err != nil {
 		return nil, err
 	}
-	g := &guard{allowed: allowed}
+	g := &addressGuard{allowed: allowed}
 	for _, mirror := range o.Mirrors {
 		host, _, _ := strings.Cut(mirror.To, "/")
 		g.trust(host)
@@ -97,7 +99,8 @@ func (o *Options) guardedTransport(caPEM []byte, allowed []netip.Prefix) (http.R
 	return transport, nil
 }
 
-// NewTransport trusts the certificates in caPEM beside the system's, and heeds the proxy variables.
+// NewTransport returns a transport that trusts the certificates in caPEM as well as the system's.
+// It follows HTTPS_PROXY and the other proxy variables.
 func NewTransport(caPEM []byte) (*http.Transport, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {

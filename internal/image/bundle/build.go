@@ -11,29 +11,30 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// The programs that the images are made of, by their directories in cmd/.
+// These are the programs in the images, named after their directories in cmd/.
 const (
 	// AllProgram is the plugin, the webhook and the runner in one, so that their images share a layer.
 	AllProgram     = "fnrunner-all"
 	WrapperProgram = "wrapper-server"
 )
 
-// Where the images have them.
+// These are the programs' paths in the images.
 const (
-	allPath     = "/" + AllProgram // not in /bin, where a runner may have a volume of functions
+	allPath     = "/" + AllProgram // It is not in /bin, where a runner may mount a volume of functions.
 	WrapperPath = "/wrapper-server/wrapper-server"
 )
 
-// The user is a number, which the kubelet can check against runAsNonRoot.
+// user is the images' USER. It is numeric, so that the kubelet can check it against runAsNonRoot.
 const user = "10001:10001"
 
-// A recipe is what an image has of its own.
+// A recipe is an image's entrypoint, and the files of its top layer.
 type recipe struct {
 	entrypoint string
 	files      []File
 }
 
-// Porch's manifests name the paths of the wrapper and the runner: at the root in older releases, in /home/nonroot in newer.
+// recipes describes each image. The wrapper and the runner have the paths that Porch's manifests
+// name: at the root in older releases, and in /home/nonroot in newer ones.
 var recipes = map[string]recipe{
 	Webhook: {entrypoint: "/fnrunner-webhook", files: []File{{Path: "/fnrunner-webhook", Link: allPath}}},
 	Wrapper: {entrypoint: WrapperPath, files: []File{
@@ -60,7 +61,7 @@ var recipes = map[string]recipe{
 	}},
 }
 
-// Build makes the images of the two programs in binaries/ARCH/.
+// Build makes all the images from the two programs in binaries/ARCH/.
 func Build(binaries string, architectures []string) (Bundle, error) {
 	env := []string{"PATH=/bin", version.ArchitecturesVariable + "=" + strings.Join(architectures, " ")}
 	platforms := map[string][]v1.Image{}

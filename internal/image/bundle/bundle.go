@@ -13,16 +13,16 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 )
 
-// The images' names, in the bundle and below the repository that they are pushed to.
+// These are the images' names, in the bundle and below the repository that they are pushed to.
 const (
 	Webhook = "fnrunner-webhook"
 	Wrapper = "fnrunner-wrapper"
 	Runner  = "fnrunner-server"
-	// CLI has the plugin and its stand-ins for docker, for CI.
+	// CLI has the plugin and its docker shims, for CI.
 	CLI = "fnrunner-cli"
 )
 
-// Names lists them.
+// Names lists all the images.
 var Names = []string{Webhook, Wrapper, Runner, CLI}
 
 // DirName is the bundle's directory, beside the plugin's binary.
@@ -30,10 +30,10 @@ const DirName = "fnrunner-images"
 
 const nameAnnotation = "org.opencontainers.image.ref.name"
 
-// A Bundle is a multi-platform image for each name.
+// A Bundle holds a multi-platform image for each of Names.
 type Bundle map[string]v1.ImageIndex
 
-// Write replaces the layout in a directory.
+// Write replaces a directory with the bundle's OCI layout.
 func (b Bundle) Write(dir string) error {
 	if err := os.RemoveAll(dir); err != nil {
 		return err
@@ -81,7 +81,7 @@ func readLayout(dir string) (Bundle, error) {
 	return b, nil
 }
 
-// Architectures returns those that the bundle was built for.
+// Architectures returns the architectures that the bundle was built for.
 func (b Bundle) Architectures() ([]string, error) {
 	manifest, err := b[Wrapper].IndexManifest()
 	if err != nil {

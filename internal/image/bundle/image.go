@@ -19,8 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// A File is a path in an image: a copy of the local file Source, a symbolic link
-// to Link, or else Text; or a directory, if the path ends in a slash.
+// A File is an entry of an image. It is a directory if Path ends in a slash. Otherwise it is a
+// symbolic link to Link, a copy of the local file Source, or a file that contains Text.
 type File struct{ Path, Source, Link, Text string }
 
 // Image returns a Linux image with only these files. The same input gives the same digest.
@@ -121,7 +121,7 @@ func addDir(archive *tar.Writer, dirs map[string]bool, dir string) error {
 	return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: mode})
 }
 
-// Index returns the multi-platform image of these.
+// Index combines one image for each platform into a multi-platform image.
 func Index(images ...v1.Image) (v1.ImageIndex, error) {
 	var index v1.ImageIndex = empty.Index
 	for _, image := range images {

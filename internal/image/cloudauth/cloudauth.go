@@ -1,5 +1,5 @@
 // Package cloudauth gets registry credentials from a pod's workload identity.
-// It is apart from package image so that the plugin does not link the clouds' SDKs.
+// It is separate from package image so that the plugin does not link the clouds' SDKs.
 package cloudauth
 
 import (
@@ -10,7 +10,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/google"
 )
 
-// Keychain answers for Amazon ECR and Google's registries, and asks no cloud about any other host.
+// Keychain returns credentials for Amazon ECR and Google's registries. For any other host it makes no request.
 func Keychain() authn.Keychain {
-	return authn.NewMultiKeychain(google.Keychain, authn.NewKeychainFromHelper(ecr.NewECRHelper(ecr.WithLogger(io.Discard))))
+	amazon := authn.NewKeychainFromHelper(ecr.NewECRHelper(ecr.WithLogger(io.Discard)))
+	return authn.NewMultiKeychain(google.Keychain, amazon)
 }

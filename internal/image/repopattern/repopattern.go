@@ -13,7 +13,7 @@ type Pattern string
 
 // Parse reads REGISTRY/PATH or REGISTRY[/PATH]/*. It reports false for anything else, such as a name with a tag.
 func Parse(text string) (Pattern, bool) {
-	// Two segments, since Docker Hub would put "library/" before one.
+	// The filler makes a prefix parse as a repository. It has two segments, since Docker Hub puts "library/" before one.
 	const filler = "any/image"
 	prefix, wildcard := strings.CutSuffix(text, "/*")
 	if wildcard {

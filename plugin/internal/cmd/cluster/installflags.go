@@ -4,28 +4,31 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
+// installFlags holds the flags of `install`.
 type installFlags struct {
-	config                          install.Config
-	repository, images, output      string
-	registry                        cli.RegistryFlags
-	allowed, networks, env, patches []string
-	cloud, pushOnly                 bool
-	reuseFlags                      bool
-	allowOpenRunner                 bool
-	// reusedPatches holds the content of the patches, if they come from the last install.
+	config          install.Config
+	repository      string
+	images          string
+	output          string
+	registry        registryflags.Flags
+	env             []string
+	patches         []string
+	pushOnly        bool
+	reuseFlags      bool
+	allowOpenRunner bool
+	// reusedPatches holds the content of the patches, when --reuse-flags takes them from the last install.
 	reusedPatches []string
 	dryRun        cli.DryRunFlag
 	timeout       time.Duration
@@ -42,9 +45,7 @@ func (f *installFlags) add(cmd *cobra.Command) {
 		"Deploy the runner even where any pod could call it, for want of NetworkPolicy and client certificates")
 	flags.StringSliceVar(&f.config.PullSecretsFrom, "pull-secrets-from", nil,
 		"Let the webhook read pods' pull secrets in this `NAMESPACE`")
-	flags.StringSliceVar(&f.allowed, "allowed-images", nil, "Run only the functions of this `REPOSITORY`, or below PREFIX/*")
-	flags.StringSliceVar(&f.networks, "allow-registry-network", nil, "Let registries be in this loopback or link-local `CIDR`")
-	flags.BoolVar(&f.cloud, "cloud-credentials", false, "Look images up with the servers' workload identity, on EKS or GKE")
+	f.registry.AddServerFlags(flags)
 	flags.StringArrayVar(&f.env, "env", nil, "An environment variable for the servers, such as HTTPS_PROXY (`KEY=VALUE`)")
 	flags.Int32Var(&f.config.WebhookPort, "webhook-port", install.DefaultWebhookPort,
 		"The `PORT` on which the API server reaches the webhook; another one moves metrics to the port after it")
@@ -64,26 +65,12 @@ func (f *installFlags) add(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("push-only", "dry-run")
 }
 
-// complete turns the flags into the config, and reports every bad one.
+// complete turns the flags into an install.Config. It reports every bad flag at once.
 func (f *installFlags) complete() error {
 	c := &f.config
-	_, err := image.ParseAllowlist(f.allowed)
-	errs := []error{cli.FlagError("allowed-images", err)}
-	for _, network := range f.networks {
-		_, err := netip.ParsePrefix(network)
-		errs = append(errs, cli.FlagError("allow-registry-network", err))
-	}
-	pass := func(name string, values []string) {
-		for _, value := range values {
-			c.Args = append(c.Args, "--"+name+"="+value)
-		}
-	}
-	pass("allowed-images", f.allowed)
-	pass("allow-registry-network", f.networks)
-	pass("plain-http", f.registry.PlainHTTP)
-	if f.cloud {
-		c.Args = append(c.Args, "--cloud-credentials")
-	}
+	args, err := f.registry.ServerArgs()
+	c.Args = append(c.Args, args...)
+	errs := []error{err}
 	env, err := cli.ParsePairs(f.env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: env[name]})
