@@ -205,12 +205,15 @@ func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node)
 	return key, value
 }
 
-// EncodeItem is Encode for a tree that is sent on rather than stored. Comments
-// in and around flow collections can derail the encoder, so those are checked.
+// EncodeItem encodes a tree that goes into a ResourceList. Reading every item back, as Write does, would be slow.
+// So it does that only if the encoder drops a comment, or may be confused by one in or around a flow collection.
 func EncodeItem(n *yaml.Node) ([]byte, error) {
 	n = withOneFoot(n)
 	if !hasFlowComment(n, false) {
-		return Encode(n, Style{})
+		encoded, err := Encode(n, Style{})
+		if err != nil || len(yamlnode.CountComments(n)) == 0 || hasComments(string(encoded), n) {
+			return encoded, err
+		}
 	}
 	text, err := Write(n, Style{}, "\n")
 	return []byte(text), err

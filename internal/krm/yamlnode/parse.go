@@ -177,6 +177,9 @@ func checkKeys(n *yaml.Node) error {
 		if key.Kind != yaml.ScalarNode {
 			return Errorf(key, "a key is itself a mapping or a list; if this is a {{ template }}, quote it")
 		}
+		if key.Value == "" && IsNull(key) {
+			return Errorf(key, "a key is empty; give it a name, or remove the entry")
+		}
 		if first, ok := seen[key.Value]; ok {
 			return Errorf(n.Content[i], "the key %q is already on line %d; remove one, or put --- between two resources",
 				key.Value, first.Line)
