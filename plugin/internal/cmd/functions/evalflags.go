@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -39,8 +40,25 @@ func (f *configFlags) parseArgs(cmd *cobra.Command, args []string) (source strin
 	case len(words) > 0 && f.file != "":
 		return "", errors.New("--fn-config and arguments after -- both give the function's config; use one")
 	}
-	f.kind, f.data, err = pipeline.ParseArgs(words)
-	return directoryIn(args), err
+	return directoryIn(args), f.parseData(words)
+}
+
+// parseData parses arguments of the form [KIND] KEY=VALUE...
+func (f *configFlags) parseData(args []string) error {
+	f.kind = "ConfigMap"
+	f.data = map[string]string{}
+	for i, arg := range args {
+		key, value, isPair := strings.Cut(arg, "=")
+		switch {
+		case isPair && key != "":
+			f.data[key] = value
+		case !isPair && i == 0 && arg != "" && !strings.HasPrefix(arg, "-"):
+			f.kind = arg
+		default:
+			return fmt.Errorf("the argument %q after -- must be KEY=VALUE; flags go before the --", arg)
+		}
+	}
+	return nil
 }
 
 // directoryIn returns the first argument, or the current directory if there is none.
