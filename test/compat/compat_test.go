@@ -1,5 +1,7 @@
-// Package compat holds what the last release showed and stored, in released/. The commands and the journal
-// are tested in plugin, and the installed objects, the templates and the shim's file on a cluster, in test/e2e.
+// Package compat holds, in released/, the last release's command reference and a sample of each format that releases have stored.
+//
+// The tests of plugin check the commands, the journal and the receipt. Those of plugin/internal/cmd/cluster upgrade the
+// installed objects of each release, and test/e2e uses the templates and the shim's file on a real cluster.
 package compat
 
 import (

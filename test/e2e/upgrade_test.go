@@ -17,17 +17,14 @@ func TestUpgrade(t *testing.T) {
 		return u.kubectl("get", "secret", "fnrunner-webhook", system, "-o", "jsonpath={.data}")
 	}
 	objects := regexp.MustCompile(`registry.example/released/([\w-]+):\S+`).
-		ReplaceAllStringFunc(u.read(released("installed.yaml")), func(image string) string {
+		ReplaceAllStringFunc(u.read(released("installed/91dc6d6.yaml")), func(image string) string {
 			name, _, _ := strings.Cut(filepath.Base(image), ":")
 			return ourImage(name)
 		})
 	u.piping(objects).run("kubectl", "apply", "--server-side", "--field-manager=fnrunner", "--force-conflicts", "-f", "-").ok()
 	before := certificate()
 
-	u.fn("install", "--registry", registry).fails("would drop", "--allowed-images='"+registry+"/*'", "--reuse-flags")
-	u.fn("install", "--reuse-flags", "--registry", registry).fails("--allow-open-runner", "scaled to zero")
-	equal(u, u.kubectl("get", "deployment", "fnrunner-server", system, "-o", "jsonpath={.spec.replicas}"), "0")
-	u.fn("install", "--reuse-flags", "--allow-open-runner").ok("The runner serves")
+	u.fn("install", "--reuse-flags", "--registry", registry).ok("The runner serves")
 	equal(u, certificate(), before)
 	u.tryAdmit(evaluatorOf("other.test/fn:v1", "")).fails("--allowed-images")
 	u.fn("doctor").ok("warn  runner")
