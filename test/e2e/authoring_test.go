@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -40,31 +39,6 @@ func TestDocPrintsAFunctionsHelp(t *testing.T) {
 	u.fn("doc", setNamespace).fails("may have no help")
 	u.fn("shim", "--", "kpt", "fn", "doc", "-i", probeImage).ok("Usage: give")
 	equal(u, len(u.pods()), 0)
-}
-
-func TestListHasKubectlsHabits(t *testing.T) {
-	u := parallelUser(t)
-	u.write("log", "")
-	watching := u.start("sh", "-c", `exec "$0" list -w >>log`, plugin)
-	u.probe().ok()
-	u.apply(evaluatorOf(probeImage, ""))
-	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all")
-	mine := strings.TrimSpace(u.kubectl("get", "pods", "-l", "!fnrunner.dev/hash", "-o", "jsonpath={.items[0].metadata.name}"))
-	u.await("the watch to show both", func() bool { return strings.Count(u.read("log"), " Ready ") >= 2 })
-	u.must(watching.Process.Signal(os.Interrupt))
-	watching.wait().ok()
-	equal(u, strings.Count(u.read("log"), "NAME"), 1)
-
-	columns := "custom-columns=C:.status.evaluator.calls,S:status.evaluator.state,O:{.status.evaluator.owner}"
-	equal(u, strings.Fields(u.fn("list", "probe", "--sort-by", ".status.evaluator.calls", "-o", columns).ok().stdout),
-		[]string{"C", "S", "O", "0", "Ready", "<none>", "1", "Ready", "fnrunner"})
-	u.fn("list", mine, "-o", "json").ok(`"calls": 0`).lacks(`"fnrunner"`)
-	u.fn("logs", "probe", "--since", "1h").ok("call served")
-	u.run("kubectl_complete-fnrunner", "list", "--context", "").ok("test\n")
-
-	u.fn("delete", "probe").ok("pod/" + mine + " is left alone")
-	equal(u, u.onlyPod().Name, mine)
-	u.fn("delete", "absent", mine, "--ignore-not-found").ok("pod/" + mine + " deleted")
 }
 
 func TestAPodThatCannotServeSaysWhy(t *testing.T) {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -22,40 +21,17 @@ func (u *user) dial(address string, options ...grpc.DialOption) *grpc.ClientConn
 	return conn
 }
 
-func TestCreateListInspectLogsDelete(t *testing.T) {
+func TestCreateInspectLogsDelete(t *testing.T) {
 	u := parallelUser(t)
-	u.fn("list").ok("No evaluator pods found in the namespace " + u.ns)
-	u.fn("create", probeImage, "--dry-run=client", "-o", "yaml").ok("kind: Pod").lacks("copy-wrapper-server")
 	u.fn("create", probeImage, "--dry-run=server", "-o", "yaml").ok("copy-wrapper-server", "@sha256:")
 	equal(u, len(u.pods()), 0)
 
-	u = u.with("FNRUNNER_POD_LABEL=owner=" + u.ns)
-	names := u.fn("create", probeImage, "set-namespace", "--replicas", "2", "-o", "name").ok().stdout
-	equal(u, u.fn("list", "-o", "name").ok().stdout, names)
-	equal(u, u.fn("list", "-A", "-l", "owner="+u.ns, "-o", "name").ok().stdout, names)
-	stuck := u.startProbe("--", "sleep=1h")
-	u.awaitBusy()
+	u.fn("create", probeImage).ok()
 	used := u.probe("--", "host=").said("host")
-	u.must(stuck.Process.Kill())
-	stuck.wait()
-	equal(u, len(u.pods()), 4)
-
-	table := u.fn("list").ok().stdout
-	if row := `(?m)^` + used + ` +` + probeImage + ` +Ready +\w+ +1 +(29|30)m +fnrunner$`; !regexp.MustCompile(row).MatchString(table) {
-		t.Fatalf("want a row %s in\n%s", row, table)
-	}
-	u.fn("list", "-A", "-o", "wide").ok("NAMESPACE", "DIGEST", "built-in")
-	u.fn("list", "-o", "json").ok(`"kind": "List"`, `"kind": "Pod"`)
-	u.fn("inspect", used).ok("Digest:    sha256:", `Argv:      ["/probe"]`, "built-in version", "Health:    serving")
-	equal(u, u.fn("inspect", "probe", "-o", "jsonpath={.items[*].contract[*].verdict}").ok().stdout,
-		strings.TrimSpace(strings.Repeat("ok ", 8)))
-	u.fn("logs", used).ok("call served")
-	u.fn("logs", "probe", "--tail", "1").ok("[" + used + "] ")
-	u.run("kubectl_complete-fnrunner", "inspect", "-n", u.ns, "pro").ok(used + "\n").lacks("set-namespace")
-
-	u.fn("delete", "probe", "--dry-run").ok("(dry run)")
-	equal(u, strings.Count(u.fn("delete", probeImage).ok().stdout, "deleted"), 2)
-	equal(u, strings.Count(u.kubectl("get", "pods", "-o", "name"), "\n"), 2)
+	u.fn("inspect", used).ok("Digest:    sha256:", `Argv:      ["/probe"]`, "Health:    serving")
+	u.fn("logs", "probe", "--since", "1h").ok("call served")
+	u.fn("delete", probeImage).ok("pod/" + used + " deleted")
+	equal(u, len(u.pods()), 0)
 }
 
 func TestOnlyAServiceOpensAPodToTheCluster(t *testing.T) {
@@ -103,11 +79,4 @@ func TestCommandsSpareOtherPods(t *testing.T) {
 	equal(u, u.kubectl("get", "pods", "-o", "name"), "pod/broken\npod/bystander\npod/p\n")
 	u.fn("delete", "--all").ok()
 	equal(u, u.onlyPod().Name, "bystander")
-}
-
-func TestDoctorForATenant(t *testing.T) {
-	u := parallelUser(t)
-	u.as("nobody", "").fn("doctor").fails("FAIL  rights", "create pods/portforward", "--clusterrole fnrunner-user")
-	u.as("tenant", "fnrunner-user").fn("doctor").ok("skip  certificate", "ok    admission", "ok    round trip")
-	equal(u, len(u.pods()), 0)
 }

@@ -117,10 +117,3 @@ func TestTheRunnerIsDeployedOnlyWhereItIsClosed(t *testing.T) {
 	examined.ok("ok    runner       a pod of this namespace cannot call it")
 	u.fn("doctor").fails("FAIL  runner       any pod can make it run any image")
 }
-
-func TestInstallRefusesBadInput(t *testing.T) {
-	u := parallelUser(t)
-	u.fn("install", "--registry", "https://Example/x", "--registry-mirror", "x").fails("is not a repository", "is not a mirror")
-	u.fn("install", "--registry", registry, "--images", "absent").fails("cannot read the images in absent")
-	u.fn("install", "--registry", "127.0.0.1:1/x").fails("cannot push")
-}

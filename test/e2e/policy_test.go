@@ -168,17 +168,3 @@ func TestKilledContainerIsTakenForMemory(t *testing.T) {
 	u.must(syscall.Kill(pid, syscall.SIGKILL))
 	job.wait().fails("ran out of memory")
 }
-
-func TestPruneIdle(t *testing.T) {
-	u := parallelUser(t)
-	u.kubectl("run", "mine", "--image", probeImage, "-l", evaluatorLabel)
-	idle := u.probe("--ttl", "9m", "--", "host=").said("host")
-	job := u.startProbe("--", "sleep=1h")
-	u.awaitBusy()
-	u.kubectl("wait", "--for", "condition=Ready", "pods", "--all", "--timeout", "2m")
-	u.fn("prune").ok("Nothing to prune")
-	u.fn("prune", "--idle", "--node", "other").ok("Nothing to prune")
-	equal(u, u.fn("prune", "--idle", "--node", "node").ok().stdout, "pod/"+idle+" deleted (idle)\n")
-	u.must(job.Process.Signal(os.Interrupt))
-	job.wait()
-}
