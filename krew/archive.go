@@ -16,10 +16,10 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 )
 
-// stamp is every file's time. Some programs take the epoch itself for no time at all.
+// stamp is the modification time of every file. It is not the epoch, which some programs read as no time at all.
 var stamp = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// writeArchive returns the archive's SHA-256.
+// writeArchive writes one platform's archive, and returns its SHA-256.
 func (r release) writeArchive(name string, p platform) (string, error) {
 	others, err := r.notices(p)
 	if err != nil {

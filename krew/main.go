@@ -17,10 +17,10 @@ import (
 	"github.com/Masterminds/semver/v3"
 )
 
-// A release is what is packed, and where it goes.
+// A release names the inputs and the destination of the archives.
 type release struct {
 	version, baseURL string
-	// binaries holds OS/ARCH/ with the plugin, and images the bundle.
+	// binaries is the directory with the plugin in OS/ARCH/, and images is the image bundle's.
 	binaries, images, licence string
 	out                       string
 	notices                   func(platform) ([]byte, error)

@@ -12,7 +12,7 @@ import (
 //go:embed fnrunner.yaml
 var baseManifest []byte
 
-// A manifest is read strictly, since krew passes over a misspelt key.
+// A manifest is krew's description of the plugin. It is parsed strictly, since krew ignores a misspelt key.
 type manifest struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -29,7 +29,7 @@ type manifest struct {
 	} `json:"spec"`
 }
 
-// A download names no files, so krew installs all that the archive has.
+// A download is one platform's archive. It lists no files, so krew installs the whole archive.
 type download struct {
 	Selector selector `json:"selector"`
 	URI      string   `json:"uri"`

@@ -18,7 +18,7 @@ const programs = "github.com/kubectl-fnrunner/fnrunner/cmd/..."
 
 var legalFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)([-_][\w.-]+|\.(md|txt|mit|bsd))?$`)
 
-// A linkedPackage is what `go list` tells of a package.
+// A linkedPackage is a package as `go list` describes it.
 type linkedPackage struct {
 	Dir      string
 	Standard bool
@@ -30,8 +30,8 @@ type module struct {
 	Main               bool
 }
 
-// notices returns the licences of others' code in an archive, which their terms
-// want passed on: that of the plugin for p, and of the Linux programs in the images.
+// notices returns the licences of the libraries in an archive, which their terms require us to pass on.
+// It covers the plugin for the platform p, and the Linux programs in the images.
 func notices(p platform) ([]byte, error) {
 	var linked []linkedPackage
 	for _, target := range []platform{p, {OS: "linux", Arch: "amd64"}, {OS: "linux", Arch: "arm64"}} {
@@ -54,7 +54,7 @@ func notices(p platform) ([]byte, error) {
 }
 
 func licencesOf(linked []linkedPackage) ([]byte, error) {
-	files := map[string]string{} // by heading, which holds no local path
+	files := map[string]string{} // The key is the heading, which holds no local path.
 	for _, pkg := range linked {
 		if pkg.Standard || pkg.Module.Main {
 			continue
@@ -86,7 +86,7 @@ func licencesOf(linked []linkedPackage) ([]byte, error) {
 	return text, nil
 }
 
-// legalFiles looks from the package up to its module, since code that a module took in keeps its own licence.
+// legalFiles finds licence files from a package's directory up to its module's, since vendored code keeps its own licence.
 // The names are relative to the module.
 func (pkg linkedPackage) legalFiles() (names []string, err error) {
 	dir, err := filepath.Rel(pkg.Module.Dir, pkg.Dir)

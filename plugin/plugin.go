@@ -1,7 +1,7 @@
 // Package plugin is the kubectl fnrunner command.
 //
-// The commands are below internal/cmd, in the three groups of the help. Data goes
-// to stdout and all else to stderr, and an error is printed once, by Run.
+// The commands are below internal/cmd, in the three groups of the help. Data goes to stdout,
+// and everything else to stderr. Commands return their errors, and only Run prints them.
 package plugin
 
 import (
@@ -29,15 +29,15 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// pipeClosedStatus is a shell's for a process that SIGPIPE has ended.
+// pipeClosedStatus is the exit status that a shell reports for a process that SIGPIPE has ended.
 const pipeClosedStatus = 141
 
-// Main is the whole program. Unlike Run, it changes what is process-wide, and does not return.
+// Main runs the plugin and exits. Unlike Run, it handles signals and tunes the garbage collector.
 func Main() {
 	gcpace.Start()
 	evaluator.CompressFast()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	// A write to a closed pipe then fails, and does not end the process before it has cleaned up.
+	// Catch SIGPIPE, so that a write to a closed pipe returns an error and the command can clean up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	status := Run(ctx, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}, os.Args)
 	stop()
@@ -45,7 +45,7 @@ func Main() {
 }
 
 // Run runs the program and returns its exit status. The name in args[0] selects
-// the plugin, its shell completion, or its stand-in for a container runtime or Helm.
+// the plugin, its shell completion, or its shim for Docker or Helm.
 func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string) int {
 	env, ctx := cli.NewEnv(ctx, streams)
 	// Code that has no context of the command, as parts of client-go, finds the same logger.

@@ -1,5 +1,7 @@
-// Package gcpace collects a tiny heap less often than Go would, to save time, and a large heap more
-// often, since the peak of memory is what limits the input. Between them it keeps Go's own pace.
+// Package gcpace adjusts GOGC to the size of the heap.
+//
+// It collects a tiny heap less often than Go would, which saves time. It collects a large heap more often,
+// since peak memory is what limits the input's size. Between the two it keeps Go's default.
 package gcpace
 
 import (
@@ -10,13 +12,13 @@ import (
 	"sync"
 )
 
-// smallHeap is the most that may double between collections, and the least that a larger heap may grow by.
+// smallHeap is the largest heap that may double between collections. A larger heap may always grow by this much.
 const smallHeap = 64 << 20
 
-// minGrowth is what any heap may grow by.
+// minGrowth is how much any heap may grow between collections.
 const minGrowth = 16 << 20
 
-// defaultPercent is Go's own pace.
+// defaultPercent is Go's default for GOGC.
 const defaultPercent = 100
 
 // firstPercent puts off the first collection until the heap has 32 MiB, so that most commands end without one.
@@ -24,7 +26,7 @@ const firstPercent = 800
 
 var started sync.Once
 
-// Start sets the pace now and anew after each collection, unless the user has set GOGC.
+// Start sets GOGC now and again after each collection, unless the user has set GOGC.
 func Start() {
 	if os.Getenv("GOGC") != "" {
 		return
@@ -36,7 +38,7 @@ func Start() {
 }
 
 func adjustAfterCollection(current int) {
-	// The cleanup of garbage runs after the next collection.
+	// Attach a cleanup to an unreachable object, so that it runs after the next collection.
 	garbage := new([16]*byte)
 	runtime.AddCleanup(garbage, adjust, current)
 }
@@ -48,13 +50,13 @@ func adjust(current int) {
 	withPointers := samples[1].Value.Uint64()
 	wanted := gcPercent(live, withPointers)
 	if wanted != current {
-		debug.SetGCPercent(wanted) // it stops the world
+		debug.SetGCPercent(wanted) // This stops the world, so skip it if nothing changes.
 	}
 	adjustAfterCollection(wanted)
 }
 
-// gcPercent is how far the heap may grow before the next collection. A collection
-// costs by the bytes that hold pointers, so large texts do not put it off.
+// gcPercent returns how far the heap may grow before the next collection. Only bytes that hold pointers
+// make a collection slow, so large strings do not raise the result.
 func gcPercent(live, withPointers uint64) int {
 	if live <= smallHeap {
 		return int(min(max(100*minGrowth/max(live, 1), defaultPercent), firstPercent))

@@ -29,7 +29,7 @@ type Cluster struct {
 	Dynamic dynamic.Interface
 }
 
-// resource needs no discovery: every kind in the manifests has a regular plural.
+// resource returns the client for an object. It needs no discovery, since every kind in the manifests has a regular plural.
 func (c Cluster) resource(object *unstructured.Unstructured) dynamic.ResourceInterface {
 	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	return c.Dynamic.Resource(plural).Namespace(object.GetNamespace())
@@ -44,7 +44,8 @@ func (c Cluster) HasRunner(ctx context.Context) (bool, error) {
 	return err == nil, kube.Explain(err)
 }
 
-// CheckNodes counts the nodes, if it may, and fails if none can run images of these architectures.
+// CheckNodes returns the number of nodes, or zero if the user may not list them.
+// It fails if no node can run images of these architectures.
 func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, error) {
 	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 500})
 	if apierrors.IsForbidden(err) || (err == nil && len(nodes.Items) == 0) {
@@ -69,7 +70,7 @@ func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, e
 // NodeArchitectures returns those of the candidates that a node has, or all of them if that is not known.
 func (c Cluster) NodeArchitectures(ctx context.Context, candidates []string) []string {
 	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 500})
-	if err != nil { // CheckNodes reports it
+	if err != nil { // CheckNodes reports the error.
 		return candidates
 	}
 	found := slices.DeleteFunc(slices.Clone(candidates), func(architecture string) bool {
@@ -101,7 +102,8 @@ func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ..
 	return errors.Join(errs...)
 }
 
-// Apply creates or updates the objects. It tells warn of one that the cluster refuses, and that can be done without.
+// Apply applies the objects server-side. If a policy refuses the RoleBinding that lets all users read the cluster's
+// pod template, Apply only calls warn, since the webhook then adds the template.
 func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured, warn func(string)) error {
 	for _, object := range objects {
 		options := metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}
@@ -115,7 +117,7 @@ func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
 		}
 	}
-	// A pod left broken by an earlier attempt would sit out the kubelet's back-off.
+	// Delete the pods that an earlier attempt left broken, so that they need not wait for the kubelet's back-off.
 	pods, err := c.Client.CoreV1().Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{})
 	for i := 0; err == nil && i < len(pods.Items); i++ {
 		if pod := &pods.Items[i]; podstate.Diagnose(pod).Stage == podstate.Broken && len(pod.OwnerReferences) > 0 {

@@ -13,7 +13,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 )
 
-// DefaultWebhookPort is one that the control planes of private GKE clusters can reach.
+// DefaultWebhookPort is a port that the control planes of private GKE clusters can reach.
 const DefaultWebhookPort = 10250
 
 // Config is what differs between installations.
@@ -33,9 +33,9 @@ type Config struct {
 	PullSecretsFrom []string
 	WebhookPort     int32
 	HostNetwork     bool
-	// Nodes is their number, if it is known.
+	// Nodes is the number of nodes, or zero if it is not known.
 	Nodes int
-	// TLSSecret holds a certificate that something else maintains.
+	// TLSSecret names a Secret whose certificate another controller renews, such as cert-manager.
 	TLSSecret string
 	// Patches are the user's own, and apply last.
 	Patches []string
@@ -50,7 +50,8 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 		server.Env[0].Value = c.WrapperImage
 		server.Args = append(server.Args, c.Args...)
 		for _, env := range c.Env {
-			server.Env = append(server.Env, corev1.EnvVar{Name: env.Name, Value: expansion.Escape(env.Value)}) // the kubelet undoes this
+			// Escape the value, since the kubelet would expand $(NAME) in it.
+			server.Env = append(server.Env, corev1.EnvVar{Name: env.Name, Value: expansion.Escape(env.Value)})
 		}
 		if c.PullSecret != "" {
 			pod.ImagePullSecrets = []corev1.LocalObjectReference{{Name: c.PullSecret}}
@@ -74,7 +75,7 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 				},
 			)
 			server.Args = append(server.Args, "--registry-ca-file=/registry-ca/ca.crt")
-			// It is read once, so another one must give new pods.
+			// Put the CA's hash into the pod template, so that a new CA restarts the servers, which read it only once.
 			metav1.SetMetaDataAnnotation(&d.Spec.Template.ObjectMeta, "fnrunner.dev/registry-ca",
 				fmt.Sprintf("%.8x", sha256.Sum256(c.RegistryCA)))
 		}
@@ -83,7 +84,7 @@ func (c Config) shapeServer(image string) func(*appsv1.Deployment) {
 
 func (c Config) shapeWebhook(d *appsv1.Deployment) {
 	c.shapeServer(c.WebhookImage)(d)
-	record, _ := json.Marshal(c.Record) // strings always encode
+	record, _ := json.Marshal(c.Record) // Strings always encode.
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, recordAnnotation, string(record))
 	pod := &d.Spec.Template.Spec
 	server := &pod.Containers[0]
@@ -93,7 +94,7 @@ func (c Config) shapeWebhook(d *appsv1.Deployment) {
 		server.Args = append(server.Args, fmt.Sprintf("--port=%d", c.WebhookPort), fmt.Sprintf("--metrics-port=%d", c.WebhookPort+1))
 	}
 	if c.HostNetwork {
-		// A node's ports serve one replica, so an old one must go before a new one comes.
+		// Stop an old replica before a new one starts, since only one can listen on a node's port.
 		pod.HostNetwork = true
 		pod.DNSPolicy = corev1.DNSClusterFirstWithHostNet
 		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{

@@ -37,7 +37,7 @@ func ReadHosting(ctx context.Context, client corev1client.ConfigMapsGetter) (Hos
 	if err := yaml.Unmarshal([]byte(cm.Data["localRegistryHosting.v1"]), &h); err != nil {
 		return h, fmt.Errorf("the ConfigMap kube-public/local-registry-hosting: %w", err)
 	}
-	// kind's recipe states only the user's name for it, and always calls the container this.
+	// kind's recipe for a local registry publishes only the user's name for it, and always names its container kind-registry.
 	if h.HostFromClusterNetwork == "" && h.HostFromContainerRuntime == "" && strings.Contains(h.Help, "kind.sigs.k8s.io") {
 		h.HostFromClusterNetwork = "kind-registry:5000"
 	}
@@ -52,11 +52,11 @@ func (h Hosting) ForNodes(host string) string {
 	return host
 }
 
-// Mirrors returns what leads a pod to the registry, from its other names.
+// Mirrors returns the mirrors that send the webhook's registry lookups to the address that pods can reach.
 func (h Hosting) Mirrors() (mirrors []image.Mirror) {
 	forPods := cmp.Or(h.HostFromClusterNetwork, h.HostFromContainerRuntime)
 	for i, from := range []string{h.Host, h.HostFromContainerRuntime} {
-		// Such a registry has no certificate, so even one name needs a mirror, to plain HTTP.
+		// Add a mirror even if the names are equal, since a local registry speaks only plain HTTP.
 		if mirror, err := image.ParseMirror(from + "=http://" + forPods); err == nil && (i == 0 || from != h.Host) {
 			mirrors = append(mirrors, mirror)
 		}

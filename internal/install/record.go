@@ -16,12 +16,12 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// recordAnnotation is on the webhook's Deployment, so an install that keeps no record also removes the last one.
+// recordAnnotation holds the Record. It is on the webhook's Deployment, so that replacing the Deployment replaces the record too.
 const recordAnnotation = "fnrunner.dev/install-flags"
 
-// The errors of a cluster that has no Record.
+// ReadRecord returns these errors for a cluster that has no Record.
 var (
-	ErrNotInstalled = errors.New("fnrunner is not installed; install it with --registry")
+	ErrNotInstalled = errors.New("fnrunner is not installed")
 	ErrNoRecord     = errors.New("the last install recorded no flags; give them once more, and they are recorded")
 )
 
@@ -32,7 +32,7 @@ type Record []Flag
 type Flag struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
-	// Content is that of the file that the value names, which the next install may not have.
+	// Content is the text of the file that Value names. The next install may run on a machine without that file.
 	Content string `json:"content,omitempty"`
 }
 
@@ -62,7 +62,7 @@ func (c Cluster) ReadRecord(ctx context.Context) (Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A bundle of certificates can be too large for an annotation.
+	// Read the CA from its ConfigMap, since a bundle of certificates can be too large for an annotation.
 	for i := range record {
 		if record[i].Name != "registry-ca-file" {
 			continue
@@ -78,7 +78,7 @@ func (c Cluster) ReadRecord(ctx context.Context) (Record, error) {
 
 var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// String returns the flags as a shell takes them, but for a password in a proxy's URL.
+// String returns the flags, quoted for a shell. It masks the password in a proxy's URL.
 func (r Record) String() string {
 	var words []string
 	for _, flag := range r {

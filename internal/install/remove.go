@@ -8,18 +8,17 @@ import (
 	"slices"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// possible returns every object that an installation in this cluster may have,
-// in the order of removal: admission first, or pods would be refused once its server has gone.
+// possible returns every object that an installation in this cluster may have, in the order of removal.
+// The admission configurations come first, since they would refuse pods once the webhook has gone.
 func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, error) {
 	everything := Config{WithRunner: true, RegistryCA: []byte("any")}
 	bindings, err := c.Client.RbacV1().
@@ -44,7 +43,7 @@ func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, er
 }
 
 // Installed returns the objects of the installation, in the order of removal.
-// It leaves out what someone else has made under our names.
+// It leaves out objects that have one of our names but lack our label.
 func (c Cluster) Installed(ctx context.Context) ([]*unstructured.Unstructured, error) {
 	possible, err := c.possible(ctx)
 	if err != nil {
@@ -101,7 +100,7 @@ func (c Cluster) Prune(ctx context.Context, wanted []*unstructured.Unstructured)
 	return c.AwaitNamespaces(ctx, unwanted)
 }
 
-// UserBindings names the bindings of the ClusterRole fnrunner-user. Users made them, so they outlast it.
+// UserBindings names the bindings of the ClusterRole fnrunner-user. Users created them, so uninstall leaves them.
 func (c Cluster) UserBindings(ctx context.Context) ([]string, error) {
 	role := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "fnrunner-user"}
 	local, localErr := c.Client.RbacV1().RoleBindings("").List(ctx, metav1.ListOptions{})
@@ -123,7 +122,8 @@ func (c Cluster) UserBindings(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-// AwaitNamespaces waits because nothing can be installed into one that is being deleted.
+// AwaitNamespaces waits until the namespaces among the deleted objects are gone.
+// Nothing can be installed into a namespace that is still terminating.
 func (c Cluster) AwaitNamespaces(ctx context.Context, deleted []*unstructured.Unstructured) error {
 	for _, object := range deleted {
 		if object.GetKind() != "Namespace" {
@@ -146,8 +146,8 @@ func (c Cluster) AwaitNamespaces(ctx context.Context, deleted []*unstructured.Un
 	return nil
 }
 
-// RemoveOrphanedAdmission is for after an install that failed. If no replica of the webhook serves, it deletes the
-// webhook's configurations, which would refuse every labelled pod. It reports whether there were any.
+// RemoveOrphanedAdmission deletes the webhook's configurations if no replica of the webhook serves, and reports whether
+// it deleted any. After a failed install, they would refuse every labelled pod.
 func (c Cluster) RemoveOrphanedAdmission(ctx context.Context, objects []*unstructured.Unstructured) (bool, error) {
 	webhook, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, WebhookName, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {

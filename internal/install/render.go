@@ -29,7 +29,7 @@ const (
 
 	// RunnerPort is the port of the runner's Service.
 	RunnerPort = "9445"
-	// FunctionsNamespace is where that runner's pods live.
+	// FunctionsNamespace is where the runner creates its functions' pods.
 	FunctionsNamespace = "fnrunner-functions"
 
 	partOfLabel, partOf = "app.kubernetes.io/part-of", "fnrunner"
@@ -55,7 +55,7 @@ func Render(config Config) ([]*unstructured.Unstructured, error) {
 		o.Resources = append(o.Resources, "../base/runner")
 		edit(&o, "/base/runner/runner.yaml", config.shapeServer(config.RunnerImage))
 	}
-	if config.HostNetwork { // which no stricter level allows
+	if config.HostNetwork { // No stricter Pod Security level allows the host's network.
 		edit(&o, "/base/namespace.yaml",
 			func(ns *corev1.Namespace) { ns.Labels["pod-security.kubernetes.io/enforce"] = "privileged" })
 	}

@@ -14,12 +14,12 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// IsRunner holds for the runner's Deployment.
+// IsRunner reports whether an object is the runner's Deployment.
 func IsRunner(object *unstructured.Unstructured) bool {
 	return object.GetKind() == "Deployment" && object.GetName() == RunnerName
 }
 
-// WantsClientCertificates reports whether a patch has given the runner's Deployment that flag.
+// WantsClientCertificates reports whether a patch makes the runner require client certificates.
 func WantsClientCertificates(runner *unstructured.Unstructured) bool {
 	containers, _, _ := unstructured.NestedSlice(runner.Object, "spec", "template", "spec", "containers")
 	return slices.ContainsFunc(containers, func(container any) bool {
@@ -32,7 +32,7 @@ func WantsClientCertificates(runner *unstructured.Unstructured) bool {
 	})
 }
 
-// MayCallRunner holds for a namespace that the runner's NetworkPolicy admits.
+// MayCallRunner reports whether the runner's NetworkPolicy admits the pods of a namespace.
 func MayCallRunner(namespace *corev1.Namespace) bool {
 	return namespace.Name == "porch-system" || namespace.Labels["fnrunner.dev/runner-client"] == "true"
 }

@@ -13,32 +13,32 @@ import (
 // A Reason is a kind of failure.
 type Reason string
 
-// The reasons. The zero value is for an error that has none.
+// These are the reasons. An error without one has the empty Reason.
 const (
 	ClusterUnreachable Reason = "ClusterUnreachable"
 	ConnectionStalled  Reason = "ConnectionStalled"
 	Unauthorized       Reason = "Unauthorized"
 	LoginFailed        Reason = "LoginFailed"
-	// UpgradeRefused means that something on the way to the API server passes on no port-forward.
+	// UpgradeRefused means that a proxy in front of the API server refuses the HTTP upgrade that port-forward needs.
 	UpgradeRefused Reason = "UpgradeRefused"
-	// PodsForbidden is a missing right on a namespace's pods, ClusterForbidden one in all namespaces, and Forbidden any other.
+	// These mean that an RBAC permission is missing: across all namespaces, on a namespace's pods, or on anything else.
 	ClusterForbidden  Reason = "ClusterForbidden"
 	PodsForbidden     Reason = "PodsForbidden"
 	Forbidden         Reason = "Forbidden"
 	NamespaceNotFound Reason = "NamespaceNotFound"
 
 	WebhookMissing Reason = "WebhookMissing"
-	// WebhookSkipsNamespace is for kube-system and our own namespace.
+	// WebhookSkipsNamespace means that the pod is in kube-system or fnrunner-system, where the webhook never acts.
 	WebhookSkipsNamespace Reason = "WebhookSkipsNamespace"
 	// WebhookUnreachable means that there was no reply at all, and WebhookDown any other failure to call it.
 	WebhookUnreachable Reason = "WebhookUnreachable"
 	WebhookDown        Reason = "WebhookDown"
 	// WebhookPortTaken means that some other server answers on its port.
 	WebhookPortTaken Reason = "WebhookPortTaken"
-	// WebhookTooOld means that the cluster side is of an earlier release.
+	// WebhookTooOld means that the webhook is from an earlier release than its caller needs.
 	WebhookTooOld Reason = "WebhookTooOld"
 
-	// UploadRefused is a policy's refusal of a pod that does without the webhook.
+	// UploadRefused means that a policy refused a pod that would receive its wrapper by upload.
 	UploadRefused Reason = "UploadRefused"
 
 	// PodCountQuota is a quota on the number of pods, and PodSizeQuota a quota or LimitRange on CPU or memory.
@@ -50,16 +50,16 @@ const (
 	ImageNotFound Reason = "ImageNotFound"
 	ImageDenied   Reason = "ImageDenied"
 	ImageLookup   Reason = "ImageLookup"
-	// TagUnchecked wraps the reason why it is not known whether a warm pod runs what its tag names.
+	// TagUnchecked means that a tag could not be compared with a warm pod's digest. It wraps the lookup's error.
 	TagUnchecked     Reason = "TagUnchecked"
 	ImagePull        Reason = "ImagePull"
 	WrapperImagePull Reason = "WrapperImagePull"
-	// UploadImagePull is for the image that takes the wrapper where there is no webhook.
+	// UploadImagePull means that the node cannot pull busybox, which receives the wrapper where there is no webhook.
 	UploadImagePull Reason = "UploadImagePull"
 	ImageNeverPull  Reason = "ImageNeverPull"
 
 	PodNotReady Reason = "PodNotReady"
-	// Sandboxed means that a pod's runtime class keeps port-forward from its port.
+	// Sandboxed means that port-forward cannot reach into a pod's runtime class, such as gVisor.
 	Sandboxed       Reason = "Sandboxed"
 	PodBusy         Reason = "PodBusy"
 	OutOfMemory     Reason = "OutOfMemory"
@@ -105,10 +105,10 @@ type Error struct {
 	Err    error
 }
 
-// New returns an Error with a text.
+// New returns an Error with a fixed message.
 func New(reason Reason, text string) error { return &Error{Reason: reason, Err: errors.New(text)} }
 
-// Errorf returns an Error, as fmt.Errorf does.
+// Errorf returns an Error whose message is formatted as by fmt.Errorf.
 func Errorf(reason Reason, format string, args ...any) error {
 	return &Error{Reason: reason, Err: fmt.Errorf(format, args...)}
 }
@@ -136,12 +136,12 @@ func Reasons(err error) []Reason {
 // Remedies say what to do about each Reason, in one program's terms.
 type Remedies map[Reason]string
 
-// A remedied error has its remedies already.
+// A remedied error already has its remedies, so Add leaves it alone.
 type remedied struct{ error }
 
 func (r remedied) Unwrap() error { return r.error }
 
-// Add returns an error with the remedies for its Reasons. It keeps nil.
+// Add appends the remedy for each of an error's Reasons to its message. It returns nil for nil.
 func (r Remedies) Add(err error) error {
 	if _, done := errors.AsType[remedied](err); done {
 		return err

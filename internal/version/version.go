@@ -20,8 +20,8 @@ func init() {
 	}
 }
 
-// ArchitecturesVariable is set in the servers' images. The wrapper's image is built with them, for the same architectures.
+// ArchitecturesVariable lists the architectures of the wrapper's image. The servers' images set it, since all are built together.
 const ArchitecturesVariable = "FNRUNNER_ARCHITECTURES"
 
-// Architectures returns those of this release's images, or none outside them.
+// Architectures returns the architectures of this release's images, or nil if the program does not run in one.
 func Architectures() []string { return strings.Fields(os.Getenv(ArchitecturesVariable)) }

@@ -22,7 +22,7 @@ const (
 
 func (c colour) paint(text string) string { return "\x1b[" + string(c) + "m" + text + "\x1b[0m" }
 
-func takesColour(out io.Writer) bool { return terminalWidth(out) > 0 && os.Getenv("NO_COLOR") == "" }
+func supportsColour(out io.Writer) bool { return terminalWidth(out) > 0 && os.Getenv("NO_COLOR") == "" }
 
 var (
 	verdictColours = map[string]colour{
@@ -33,7 +33,7 @@ var (
 		"error:":    red,
 		"Warning:":  yellow,
 	}
-	// A function's lines are indented, so only ours begin like this.
+	// leadingVerdict matches only fnrunner's own lines, because a function's lines are indented.
 	leadingVerdict = regexp.MustCompile(`(?m)^(\[[A-Z]+\]|\w+:)`)
 )
 
@@ -46,7 +46,7 @@ func colourVerdicts(text string) string {
 	})
 }
 
-// colourDiff takes the diff of one file.
+// colourDiff colours the diff of one file, as git does.
 func colourDiff(text string) string {
 	const headerLines = 3
 	lineColours := map[byte]colour{'+': green, '-': red, '@': cyan}
@@ -63,12 +63,13 @@ func colourDiff(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// PrintDiff prints the diff of one file. Anywhere but on a terminal it is exact, for git apply.
+// PrintDiff prints the diff of one file. On a terminal it escapes control characters.
+// Anywhere else it prints the exact bytes, so that git apply can use them.
 func PrintDiff(out io.Writer, text string) error {
 	if terminalWidth(out) > 0 {
 		text = plaintext.Escape(text)
 	}
-	if takesColour(out) {
+	if supportsColour(out) {
 		text = colourDiff(text)
 	}
 	_, err := io.WriteString(out, text)

@@ -10,19 +10,18 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 )
 
-// CompleteWords has the shell offer these values for a flag.
+// CompleteWords makes shell completion offer fixed values for a flag.
 func CompleteWords(cmd *cobra.Command, flag string, words ...string) {
 	complete := cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
-	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // the flag exists
+	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only for an unknown flag.
 }
 
-// completeFromCluster offers names from the cluster, and nothing if it is slow or refuses.
+// completeFromCluster offers names that list reads from the cluster. It offers none if the cluster is slow or refuses.
 func (c *Connection) completeFromCluster(
 	cmd *cobra.Command, prefix string, list func(context.Context, *Cluster) []string,
 ) ([]string, cobra.ShellCompDirective) {
@@ -51,11 +50,11 @@ func (c *Connection) CompletePods(cmd *cobra.Command, _ []string, prefix string)
 	})
 }
 
-// AddCompletions has the shell offer values for kubectl's flags.
+// AddCompletions makes shell completion offer values for kubectl's connection flags.
 func (c *Connection) AddCompletions(root *cobra.Command) {
 	fromKubeconfig := func(names func(clientcmdapi.Config) iter.Seq[string]) cobra.CompletionFunc {
 		return func(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-			config, _ := c.Flags.ToRawKubeConfigLoader().RawConfig() // then there is nothing to offer
+			config, _ := c.Flags.ToRawKubeConfigLoader().RawConfig() // A broken kubeconfig has no names to offer.
 			return offer(slices.Sorted(names(config)), prefix)
 		}
 	}
@@ -65,7 +64,7 @@ func (c *Connection) AddCompletions(root *cobra.Command) {
 		"cluster":   fromKubeconfig(func(config clientcmdapi.Config) iter.Seq[string] { return maps.Keys(config.Clusters) }),
 		"user":      fromKubeconfig(func(config clientcmdapi.Config) iter.Seq[string] { return maps.Keys(config.AuthInfos) }),
 	} {
-		_ = root.RegisterFlagCompletionFunc(flag, complete) // the flag exists
+		_ = root.RegisterFlagCompletionFunc(flag, complete) // It fails only for an unknown flag.
 	}
 }
 

@@ -24,15 +24,15 @@ import (
 
 const loginNoticeAfter = 3 * time.Second
 
-// A Connection is the command's way to the cluster.
+// A Connection gives a command its API client and its pool of pods. It connects when they are first needed.
 type Connection struct {
-	// Flags are kubectl's.
+	// Flags are kubectl's connection flags.
 	Flags *genericclioptions.ConfigFlags
-	// IsDirect is set by a command that uses no kept connection.
+	// IsDirect is set by a command that must not use a kept connection.
 	IsDirect bool
-	// Refusal, if set, is why the command may not connect.
+	// Refusal, if set, is the error that Connect returns without connecting.
 	Refusal error
-	// Connect returns once the user has logged in, so that no time limit counts that.
+	// Connect connects once. It waits for any credential plugin, so that no later timeout counts an interactive login.
 	Connect func() (*Cluster, error)
 
 	console *Console
@@ -53,7 +53,7 @@ type Cluster struct {
 	Router    *pool.PortForward
 }
 
-// Inventory looks at the cluster's evaluators.
+// Inventory returns the means to list and probe the cluster's evaluator pods.
 func (c *Cluster) Inventory() inventory.Inventory {
 	return inventory.Inventory{Client: c.Client, Router: c.Router}
 }
@@ -74,7 +74,7 @@ func (c *Connection) AddFlags(flags *pflag.FlagSet) {
 	MarkPaths(own, "kubeconfig", "cache-dir", "client-certificate", "client-key", "certificate-authority")
 }
 
-// CacheDir is the plugin's directory in kubectl's cache.
+// CacheDir returns the plugin's directory in kubectl's cache.
 func (c *Connection) CacheDir() string { return filepath.Join(*c.Flags.CacheDir, "fnrunner") }
 
 func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
@@ -171,7 +171,7 @@ func (c *Connection) Pool(options pool.Options) (*pool.Pool, error) {
 	return c.pool, nil
 }
 
-// Pods counts those that take this command's calls.
+// Pods returns how many pods are serving this command's calls.
 func (c *Connection) Pods() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -182,7 +182,8 @@ func (c *Connection) Pods() int {
 	return pods
 }
 
-// DeleteDisposablePods is for a command that runs again and again. The connections to other pods stay.
+// DeleteDisposablePods deletes the pods that were made for a single run, and keeps the connections to all others.
+// --watch calls it between runs.
 func (c *Connection) DeleteDisposablePods() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -191,7 +192,7 @@ func (c *Connection) DeleteDisposablePods() {
 	}
 }
 
-// Close also deletes the disposable pods.
+// Close closes all connections, and deletes the pods that were made for a single run.
 func (c *Connection) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

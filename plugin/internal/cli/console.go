@@ -11,40 +11,40 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-
 	"golang.org/x/term"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
-// A Console is stderr, and escapes all that is written to it.
-// On a terminal its last line shows the pods that are starting, or else a Tally.
+// A Console writes to stderr, and escapes control characters so that a function's text cannot steer the terminal.
+// On a terminal it keeps a status line at the bottom, which shows the pods that are starting, or else a Tally.
 type Console struct {
 	mu  sync.Mutex
 	out pipeWriter
 	// width is zero unless out is a terminal.
 	width  int
 	colour bool
-	// copies get all that is written, but not the last line.
+	// copies get everything that is written, except the status line.
 	copies []io.WriteCloser
 	// Quiet hides progress. muted hides warnings too.
 	Quiet     bool
 	muted     bool
 	verbosity *verbosity
-	// tally and the pods in stages are on the last line, which is there while drawn.
+	// The status line shows stages, or else tally. drawn is set while that line is on the screen.
 	tally  string
 	stages map[string]podstate.Stage
 	drawn  bool
-	said   map[string]bool
+	// said holds the notices and warnings that have been printed.
+	said map[string]bool
 }
 
 func newConsole(out pipeWriter) *Console {
 	c := &Console{
 		out:    out,
 		width:  terminalWidth(out),
-		colour: takesColour(out),
+		colour: supportsColour(out),
 		stages: map[string]podstate.Stage{},
 		said:   map[string]bool{},
 	}
@@ -52,7 +52,7 @@ func newConsole(out pipeWriter) *Console {
 	return c
 }
 
-// terminalWidth is zero for anything but a terminal.
+// terminalWidth returns a terminal's columns, and zero for any other writer.
 func terminalWidth(out io.Writer) int {
 	if pipe, ok := out.(pipeWriter); ok {
 		out = pipe.Writer
@@ -65,7 +65,7 @@ func terminalWidth(out io.Writer) int {
 	if err != nil {
 		return 0
 	}
-	return cmp.Or(width, 80) // a terminal may never have been given a size
+	return cmp.Or(width, 80) // A pseudo-terminal reports zero until somebody sets its size.
 }
 
 func (c *Console) Write(text []byte) (int, error) {
@@ -84,14 +84,14 @@ func (c *Console) Write(text []byte) (int, error) {
 	return len(text), err
 }
 
-// CopyTo adds a copy of all that is written from now on.
+// CopyTo sends everything that is written from now on to another writer too.
 func (c *Console) CopyTo(out io.WriteCloser) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.copies = append(c.copies, out)
 }
 
-// Close closes the copies.
+// Close closes the writers that CopyTo added.
 func (c *Console) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -152,7 +152,7 @@ func (c *Console) redraw(change func()) {
 	c.draw()
 }
 
-// Notice prints a line of progress, once.
+// Notice prints a line of progress, unless the Console is quiet or has printed that line before.
 func (c *Console) Notice(line string) {
 	if !c.Quiet {
 		c.once(line)
@@ -179,20 +179,21 @@ func (c *Console) once(line string) {
 	}
 }
 
-// HandleWarningHeader shows the API server's warnings.
+// HandleWarningHeader prints the API server's warnings. It implements rest.WarningHandler.
 func (c *Console) HandleWarningHeader(_ int, _, text string) { c.Warn(text) }
 
-// IsTerminal reports whether somebody may be watching.
+// IsTerminal reports whether stderr is a terminal.
 func (c *Console) IsTerminal() bool { return c.width > 0 }
 
-// Mute is for a command whose stderr belongs to the function.
+// Mute hides progress and warnings. A command calls it when its stderr must carry only the function's own.
 func (c *Console) Mute() {
 	c.Quiet = true
 	c.muted = true
 	c.colour = false
 }
 
-// CopyToTerminal reaches the user of a program that hides our stderr. There may be no terminal.
+// CopyToTerminal copies the output to the controlling terminal, if there is one. Helm hides a post-renderer's stderr,
+// so its user would otherwise see no findings.
 func (c *Console) CopyToTerminal() {
 	if c.IsTerminal() {
 		return

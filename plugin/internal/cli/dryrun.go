@@ -11,31 +11,31 @@ import (
 // A DryRunMode is the value of --dry-run, which every command spells as kubectl does.
 type DryRunMode string
 
-// The modes.
+// These are the values of --dry-run.
 const (
-	forReal  DryRunMode = "none"
+	noDryRun DryRunMode = "none"
 	OnClient DryRunMode = "client"
 	OnServer DryRunMode = "server"
 )
 
-// DryRunFlag is client when it is given bare.
+// A DryRunFlag is --dry-run. Given without a value, it means client.
 type DryRunFlag struct {
 	Mode    DryRunMode
 	choices []string
 }
 
-// Add declares the flag, with none, client and any more modes.
+// Add declares the flag. It accepts none, client, and the modes in more.
 func (f *DryRunFlag) Add(cmd *cobra.Command, usage string, more ...DryRunMode) {
-	f.Mode = forReal
-	for _, mode := range append([]DryRunMode{forReal, OnClient}, more...) {
+	f.Mode = noDryRun
+	for _, mode := range append([]DryRunMode{noDryRun, OnClient}, more...) {
 		f.choices = append(f.choices, string(mode))
 	}
 	cmd.Flags().VarPF(f, "dry-run", "", usage).NoOptDefVal = string(OnClient)
 	CompleteWords(cmd, "dry-run", f.choices...)
 }
 
-// IsOn reports whether nothing is to be changed.
-func (f *DryRunFlag) IsOn() bool { return f.Mode != forReal }
+// IsOn reports whether the command must change nothing.
+func (f *DryRunFlag) IsOn() bool { return f.Mode != noDryRun }
 
 func (f *DryRunFlag) String() string { return string(f.Mode) }
 

@@ -1,4 +1,10 @@
-// Package cli holds what the plugin's commands share: the console, the connection to the cluster, and common flags.
+// Package cli holds what the plugin's commands share.
+//
+// A command gets an [Env], which has its streams, a [Console] for progress and warnings, and a [Connection] to the cluster.
+// It implements [Options]: Complete and Validate check the flags without touching anything, and Run does the work.
+//
+// A setting is a flag that can also be given in a FNRUNNER_* variable; see [AddSettings].
+// Lower packages name no flags in their errors, so [Explain] adds the remedy in the plugin's terms.
 package cli
 
 import (
@@ -17,7 +23,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
 )
 
-// An Env is a command's surroundings. Data goes to Out, and all else to ErrOut, which is the Console.
+// An Env is what a command runs in. Data goes to Out, and everything else to ErrOut, which is the Console.
 type Env struct {
 	genericiooptions.IOStreams
 	Console *Console
@@ -25,11 +31,11 @@ type Env struct {
 	*Connection
 	// Wrappers returns an archive of the wrapper for each architecture, which it may have to build first.
 	Wrappers func() (map[string][]byte, error)
-	// Inherited are the streams as the program got them, for a child process.
+	// Inherited holds the program's unwrapped streams, which a child process inherits.
 	Inherited genericiooptions.IOStreams
 }
 
-// ErrPipeClosed is why the context of an Env ends when its output has no reader any more, as after `| head`.
+// ErrPipeClosed is the cause with which a command's context ends when nobody reads its output any more, as after `| head`.
 var ErrPipeClosed = errors.New("the output's reader has gone")
 
 // NewEnv returns an Env, which must be closed, and the context for its command.
@@ -45,7 +51,7 @@ func NewEnv(ctx context.Context, streams genericiooptions.IOStreams) (*Env, cont
 	return env, ctx
 }
 
-// A pipeWriter ends the command when its reader has gone, so that the command still cleans up.
+// A pipeWriter cancels the command's context when a write finds the pipe closed. Unlike SIGPIPE, that lets it clean up.
 type pipeWriter struct {
 	io.Writer
 	cancel context.CancelCauseFunc
@@ -61,14 +67,14 @@ func (w pipeWriter) Write(data []byte) (int, error) {
 
 // Options are a command's flags and arguments, and what it does with them.
 type Options interface {
-	// Complete takes the arguments, and works out what follows from the flags.
+	// Complete stores the arguments, and derives values from the flags.
 	Complete(cmd *cobra.Command, args []string) error
-	// Validate reports the flags that do not fit. Like Complete, it changes nothing and needs no cluster.
+	// Validate reports invalid flags and combinations. Like Complete, it changes nothing and needs no cluster.
 	Validate() error
 	Run(ctx context.Context, env *Env) error
 }
 
-// RunE returns a command's RunE. Every bad flag is reported at once.
+// RunE returns a cobra RunE function that completes, validates and runs the options. It reports all bad flags together.
 func (e *Env) RunE(options Options) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		completeErr := options.Complete(cmd, args)
@@ -79,12 +85,12 @@ func (e *Env) RunE(options Options) func(*cobra.Command, []string) error {
 	}
 }
 
-// An ExitStatus ends the program with nothing more to say.
+// An ExitStatus is an error that ends the program with that status, and prints no message.
 type ExitStatus int
 
 func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-// Interruptibly reads stdin, which no signal would otherwise cut short.
+// Interruptibly calls read, which reads stdin, and returns early if ctx ends. A signal alone does not interrupt that read.
 func Interruptibly[T any](ctx context.Context, read func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)

@@ -10,20 +10,20 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// A setting is a flag that can also be given in the environment, which is the
-// only way to reach a process that kpt or kustomize starts.
+// These annotations mark a flag as a setting, and a setting's value as a path.
 const (
 	settingAnnotation = "fnrunner-setting"
 	pathAnnotation    = "fnrunner-path"
 )
 
-// AddSettings adds flags as settings.
+// AddSettings adds flags to a set, and lets each be given in the environment too: --ttl as FNRUNNER_TTL.
+// Variables are the only way to configure a shim, which kpt or kustomize starts.
 func AddSettings(to, settings *pflag.FlagSet) {
 	settings.VisitAll(func(f *pflag.Flag) { _ = settings.SetAnnotation(f.Name, settingAnnotation, []string{}) })
 	to.AddFlagSet(settings)
 }
 
-// MarkPaths names the settings that must be made absolute when they are passed on.
+// MarkPaths marks settings as paths, which EnvironmentOf makes absolute because a shim may run in another directory.
 func MarkPaths(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		_ = flags.SetAnnotation(name, pathAnnotation, []string{})
@@ -48,8 +48,8 @@ func visitSettings(flags *pflag.FlagSet, visit func(*pflag.Flag)) {
 	})
 }
 
-// ReadEnvironment fills the settings that the command line left alone, from
-// the environment or else from recorded. A list has a value on each line.
+// ReadEnvironment sets each setting that is not on the command line from its variable, or else from recorded,
+// which holds an installed shim's variables. The variable of a repeatable flag has one value on each line.
 func ReadEnvironment(flags *pflag.FlagSet, recorded map[string]string) error {
 	var errs []error
 	visitSettings(flags, func(f *pflag.Flag) {
@@ -73,7 +73,7 @@ func ReadEnvironment(flags *pflag.FlagSet, recorded map[string]string) error {
 	return errors.Join(errs...)
 }
 
-// EnvironmentOf returns the variables that stand for the settings that were given.
+// EnvironmentOf returns the settings that were given, as the variables that ReadEnvironment reads.
 func EnvironmentOf(flags *pflag.FlagSet) (map[string]string, error) {
 	variables := map[string]string{}
 	var errs []error
@@ -96,7 +96,7 @@ func EnvironmentOf(flags *pflag.FlagSet) (map[string]string, error) {
 	return variables, errors.Join(errs...)
 }
 
-// ValuesOf returns a flag's values: one, unless it is a list.
+// ValuesOf returns the values of a repeatable flag, or the one value of any other.
 func ValuesOf(f *pflag.Flag) []string {
 	if list, ok := f.Value.(pflag.SliceValue); ok {
 		return list.GetSlice()

@@ -15,7 +15,7 @@ const maxSmallFile = 16 << 20
 // ReadSmallFile reads a file that a flag names.
 func ReadSmallFile(name string) ([]byte, error) { return limitio.ReadFile(name, maxSmallFile) }
 
-// FlagError names the flag that an error is about. It keeps nil.
+// FlagError puts a flag's name in front of an error. It returns nil for nil.
 func FlagError(name string, err error) error {
 	if err == nil {
 		return nil
@@ -23,17 +23,17 @@ func FlagError(name string, err error) error {
 	return fmt.Errorf("--%s: %w", name, err)
 }
 
-// Refusals collects what is wrong with a command's flags.
+// Refusals collects the errors in a command's flags, so that they are reported together.
 type Refusals []error
 
-// If adds a refusal if its condition holds.
+// If adds an error if isWrong is true.
 func (r *Refusals) If(isWrong bool, format string, args ...any) {
 	if isWrong {
 		*r = append(*r, fmt.Errorf(format, args...))
 	}
 }
 
-// Err returns them all, with any other errors, or nil.
+// Err joins the collected errors and the given ones. It returns nil if there are none.
 func (r Refusals) Err(others ...error) error { return errors.Join(append(r, others...)...) }
 
 // ParsePairs reads KEY=VALUE from each text.
@@ -49,7 +49,7 @@ func ParsePairs(texts []string) (map[string]string, error) {
 	return pairs, nil
 }
 
-// RealPath returns an absolute path with no links in it, or "" for a file that is not there just now.
+// RealPath returns a file's absolute path with all links resolved, or "" if the file does not exist.
 func RealPath(path string) string {
 	path, _ = filepath.Abs(path)
 	path, _ = filepath.EvalSymlinks(path)

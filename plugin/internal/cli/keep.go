@@ -14,7 +14,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// keepFlag is --keep-connection. A command without it uses no kept connection, whose login may be of another account.
+// A keepFlag is --keep-connection. A command without it never uses a kept connection,
+// because that may hold the credentials of another user.
 type keepFlag struct {
 	duration time.Duration
 	isSet    bool
@@ -44,7 +45,8 @@ func (f *keepFlag) Set(text string) error {
 	return nil
 }
 
-// joinKeptConnection returns nil if the command is to connect by itself.
+// joinKeptConnection connects to the background process, and starts it if needed.
+// It returns nil if the command must connect to the API server directly.
 func (c *Connection) joinKeptConnection(ctx context.Context, config *rest.Config, namespace string) *keepconn.Client {
 	if c.IsDirect {
 		return nil
@@ -61,7 +63,7 @@ func (c *Connection) joinKeptConnection(ctx context.Context, config *rest.Config
 	return client
 }
 
-// Identity tells the kept connections of this kubeconfig and context from others.
+// Identity returns the kubeconfig, context and version that identify this command's kept connection.
 func (c *Connection) Identity() keepconn.Identity {
 	loader := c.Flags.ToRawKubeConfigLoader()
 	files := loader.ConfigAccess().GetLoadingPrecedence()

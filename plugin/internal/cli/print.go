@@ -1,10 +1,9 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
-
-	"encoding/json"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,10 +14,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// PrintFlags are kubectl's -o and its companions.
+// PrintFlags are kubectl's -o, --template and related flags.
 type PrintFlags struct{ *genericclioptions.PrintFlags }
 
-// Add declares the flags, with any more formats that the command prints by itself.
+// Add declares the flags. The formats in more are those that the command prints itself.
 func (f *PrintFlags) Add(cmd *cobra.Command, operation string, more ...string) {
 	f.PrintFlags = genericclioptions.NewPrintFlags(operation).WithTypeSetter(scheme.Scheme)
 	f.AddFlags(cmd)
@@ -31,20 +30,20 @@ func (f *PrintFlags) Add(cmd *cobra.Command, operation string, more ...string) {
 // Format returns the value of -o.
 func (f *PrintFlags) Format() string { return *f.OutputFormat }
 
-// isHuman reports whether the command's own layout is wanted.
+// isHuman reports whether the user wants the command's table or report, and not objects.
 func (f *PrintFlags) isHuman() bool {
 	return f.Format() == "wide" || (f.Format() == "" && *f.TemplatePrinterFlags.TemplateArgument == "")
 }
 
-// Printer returns nil for the command's own layout.
+// Printer returns the printer that -o selects, or nil if the command is to print its table or report.
 func (f *PrintFlags) Printer() (printers.ResourcePrinter, error) {
 	if f.isHuman() {
-		return nil, nil //nolint:nilnil // see above
+		return nil, nil //nolint:nilnil // The caller checks for nil.
 	}
 	return f.ToPrinter()
 }
 
-// PrintObjects prints one object as itself unless asList, and several as a List, as kubectl does.
+// PrintObjects prints objects as a List, as kubectl does. It prints a single object by itself, unless asList is set.
 func PrintObjects[T runtime.Object](printer printers.ResourcePrinter, out io.Writer, objects []T, asList bool) error {
 	list := new(unstructured.UnstructuredList)
 	list.SetAPIVersion("v1")
@@ -74,7 +73,7 @@ func (f *FormatFlag) Add(cmd *cobra.Command) {
 	CompleteWords(cmd, "output", "json", "yaml")
 }
 
-// Validate refuses any other format.
+// Validate refuses any format but json and yaml.
 func (f FormatFlag) Validate() error {
 	if f != "" && f != "json" && f != "yaml" {
 		return fmt.Errorf("-o: %q must be json or yaml", string(f))

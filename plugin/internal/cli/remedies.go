@@ -12,14 +12,14 @@ const (
 	raiseTimeout   = "raise --timeout if it needs longer"
 )
 
-// Remedies name what the plugin's user can change.
+// Remedies has the advice for each kind of error, in terms of the plugin's flags and commands.
 var Remedies = problem.Remedies{
 	problem.ClusterUnreachable: "check that it is running, and --kubeconfig and --context",
 	problem.ConnectionStalled:  "check your network or VPN, and try again",
 	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
 	problem.LoginFailed:        "see its messages above, and the kubeconfig's user",
 	problem.PodsForbidden:      "a RoleBinding to the stock ClusterRole edit grants it, or after install one to fnrunner-user",
-	problem.Forbidden:          "ask the cluster's administrator for that right",
+	problem.Forbidden:          "ask the cluster's administrator for that RBAC permission",
 	problem.ClusterForbidden: "only a ClusterRoleBinding grants that, " +
 		"so name a namespace with -n or ask the cluster's administrator",
 	problem.UpgradeRefused: "a proxy before the API server must pass on WebSocket or SPDY upgrades, " +
@@ -78,7 +78,7 @@ var Remedies = problem.Remedies{
 	problem.InvalidOutput:  "to read the output, pass --trace DIR",
 }
 
-// Explain adds an error's remedy, once. It keeps nil.
+// Explain appends the remedy to an error that does not have it yet. It returns nil for nil.
 func Explain(err error) error {
 	if evaluator.KindOf(err) == evaluator.TimedOut && problem.ReasonOf(err) == "" {
 		err = &problem.Error{Reason: problem.FunctionTimeout, Err: err}

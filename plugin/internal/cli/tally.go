@@ -9,19 +9,19 @@ import (
 )
 
 const (
-	// tallyAfter keeps a quick render from flickering.
+	// tallyAfter delays the first count, so that a quick render does not flicker.
 	tallyAfter  = time.Second
 	tallyPeriod = 200 * time.Millisecond
 )
 
-// A Tally counts the packages that are done, on a terminal's last line.
+// A Tally shows how many packages are done, on the Console's status line.
 type Tally struct {
 	done    atomic.Int64
 	cancel  context.CancelFunc
 	drawing sync.WaitGroup
 }
 
-// ShowTally returns a Tally, which must be hidden in the end.
+// ShowTally starts a Tally of total packages. The caller must call Hide.
 func (c *Console) ShowTally(total int, pods func() int) *Tally {
 	ctx, cancel := context.WithCancel(context.Background())
 	t := &Tally{cancel: cancel}
@@ -43,10 +43,10 @@ func (c *Console) ShowTally(total int, pods func() int) *Tally {
 	return t
 }
 
-// Add counts one more.
+// Add counts one more finished package.
 func (t *Tally) Add() { t.done.Add(1) }
 
-// Hide takes the line away.
+// Hide stops the Tally and erases its line.
 func (t *Tally) Hide() {
 	t.cancel()
 	t.drawing.Wait()

@@ -1,4 +1,7 @@
-// Package inventory finds the evaluator pods of a cluster, whoever made them, and asks after them.
+// Package inventory finds a cluster's evaluator pods, whoever created them, and asks their wrappers for their status.
+//
+// It resolves the arguments of list, inspect, logs and delete: a pod's name, a workload's KIND/NAME, or an image.
+// It changes nothing in the cluster.
 package inventory
 
 import (
@@ -9,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,20 +25,21 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// An Inventory looks at one cluster.
+// An Inventory reads the evaluators of one cluster.
 type Inventory struct {
 	Client *kube.Client
 	Router pool.Router
 }
 
-// A Scope chooses among the pods.
+// A Scope selects pods by namespace and labels.
 type Scope struct {
-	// Namespace is "" for all.
+	// Namespace is "" for all namespaces.
 	Namespace string
 	Selector  string
 }
@@ -45,7 +47,7 @@ type Scope struct {
 // List returns the pods that are labelled as evaluators, sorted.
 func (i Inventory) List(ctx context.Context, scope Scope) ([]*corev1.Pod, error) {
 	var pods []*corev1.Pod
-	// A selector cannot say "or".
+	// List once for each label, because a label selector has no "or".
 	for _, label := range []string{templating.EvaluatorLabel + "=true", templating.PorchLabel, podspec.HashLabel} {
 		found, err := i.Client.ListPods(ctx, scope.Namespace, strings.TrimSuffix(label+","+scope.Selector, ","))
 		if err != nil {
@@ -71,7 +73,7 @@ func (i Inventory) Refusals(ctx context.Context, scope Scope) ([]workload.Refusa
 	return slices.DeleteFunc(refusals, isOther), err
 }
 
-// A Finding is what a name stands for.
+// A Finding is what an argument names.
 type Finding struct {
 	Pods []*corev1.Pod
 	// Workload is set if the name is a workload's or a Service's, and Refusal if its new pods are refused.
@@ -79,7 +81,8 @@ type Finding struct {
 	Refusal  *workload.Refusal
 }
 
-// Find returns the pods of KIND/NAME, evaluators or not; or else the evaluators of that image, which may be none.
+// Find returns the pod or the workload's pods that target names, evaluators or not.
+// If it names neither, Find returns the evaluators of that image, which may be none.
 func (i Inventory) Find(ctx context.Context, target string, scope Scope) (Finding, error) {
 	name, ok := workload.ParseName(target)
 	if !ok || name.Kind == workload.Pod {
@@ -115,7 +118,7 @@ func (i Inventory) findPods(ctx context.Context, name, image string, scope Scope
 	}), err
 }
 
-// isImage reports whether a pod's image is the named one. What the name leaves out matches anything.
+// isImage reports whether a pod's image matches a name. A prefix, tag or digest that the name leaves out matches any.
 func isImage(podImage, name string) bool {
 	repository, tag, digest := image.Split(name)
 	podRepository, podTag, podDigest := image.Split(podImage)
@@ -164,7 +167,7 @@ func (i Inventory) Services(ctx context.Context, pod *corev1.Pod) ([]string, err
 	return names, nil
 }
 
-// AwaitDeletion waits for as long as a call may take to finish.
+// AwaitDeletion waits until the pods are gone. A pod first finishes its call, so the limit is above a call's default timeout.
 func (i Inventory) AwaitDeletion(ctx context.Context, pods []*corev1.Pod) error {
 	ctx, cancel := context.WithTimeout(ctx, evaluator.DefaultTimeout+time.Minute)
 	defer cancel()

@@ -16,7 +16,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// build returns the directory that has ARCH/PROGRAM for each of these. It is in the user's cache, so each is built once.
+// build compiles programs for Linux, and returns the directory that holds each as ARCH/PROGRAM.
+// That directory is in the user's cache, so each program is built once.
 func (s Source) build(ctx context.Context, architectures []string, programs ...string) (string, error) {
 	info, ok := debug.ReadBuildInfo()
 	if !ok || info.Main.Sum == "" {
@@ -52,7 +53,7 @@ func buildProgram(ctx context.Context, module, program, architecture, target str
 	if err := json.Unmarshal(answer, &source); err != nil {
 		return err
 	}
-	// Several commands may build at once.
+	// Build under a temporary name, since several commands may build at once.
 	unfinished := fmt.Sprintf("%s.%d", target, os.Getpid())
 	defer os.Remove(unfinished)
 	path, _, _ := strings.Cut(module, "@")

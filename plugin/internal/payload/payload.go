@@ -18,7 +18,7 @@ import (
 
 // A Source finds the payload.
 type Source struct {
-	// Progress hears of a build, which takes minutes.
+	// Progress gets a line before each build, which takes minutes.
 	Progress io.Writer
 }
 
@@ -41,7 +41,7 @@ func (s Source) Images(ctx context.Context, architectures []string) (bundle.Bund
 
 // Wrappers returns an archive of the wrapper for each architecture. It builds them if none came with the program.
 func (s Source) Wrappers(ctx context.Context) (map[string][]byte, error) {
-	archives, err := wrappersAtHand()
+	archives, err := installedWrappers()
 	if err != nil || len(archives) > 0 {
 		return archives, err
 	}
@@ -60,9 +60,9 @@ func (s Source) Wrappers(ctx context.Context) (map[string][]byte, error) {
 // Architectures are those that a release has.
 var Architectures = []string{"amd64", "arm64"}
 
-// WrapperFiles returns, by name, what a copy of the program needs beside it to do without a webhook.
+// WrapperFiles returns the wrapper archives by file name. A copy of the plugin needs them beside it to work without a webhook.
 func WrapperFiles() (map[string][]byte, error) {
-	archives, err := wrappersAtHand()
+	archives, err := installedWrappers()
 	files := map[string][]byte{}
 	for architecture, archive := range archives {
 		files[wrapperFile(architecture)] = archive
@@ -72,8 +72,9 @@ func WrapperFiles() (map[string][]byte, error) {
 
 func wrapperFile(architecture string) string { return "fnrunner-wrapper-" + architecture + ".tar.gz" }
 
-// wrappersAtHand looks in the bundle, beside a copy of the program, and in the image that it runs in.
-func wrappersAtHand() (map[string][]byte, error) {
+// installedWrappers returns the wrapper archives that need no build. It looks in the image bundle,
+// then beside the program, and then in the container image that the program runs in.
+func installedWrappers() (map[string][]byte, error) {
 	dir, err := programDir()
 	if err != nil {
 		return nil, err
@@ -106,6 +107,6 @@ func programDir() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	self, err = filepath.EvalSymlinks(self) // krew installs a link
+	self, err = filepath.EvalSymlinks(self) // krew installs the plugin as a link.
 	return filepath.Dir(self), err
 }

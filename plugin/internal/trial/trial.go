@@ -1,5 +1,7 @@
-// Package trial tries a cluster out, for install and doctor. Its function is the
-// wrapper's own image, the one image that every installation has.
+// Package trial tests a cluster with real pods, for install and doctor.
+//
+// A trial pod's function is the wrapper's own image, since that is the one image that every installation has.
+// Its "echo" command returns the input, and its "reach" command tests whether an address accepts a connection.
 package trial
 
 import (
@@ -15,12 +17,10 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -36,13 +36,13 @@ type Trial struct {
 	Pool     *pool.Pool
 	Template podspec.Template
 	Settings podspec.Settings
-	// Image is the wrapper's, if it is known. Otherwise the webhook supplies it.
+	// Image is the wrapper's image. If it is empty, a dry run learns it from the webhook.
 	Image string
 	// Uploads is set where there is no webhook. The function is then busybox, which such pods need anyway.
 	Uploads bool
 }
 
-// placeholder stands for the wrapper's image in a dry run, if that is not known.
+// placeholder is the function's image in a dry run, while the wrapper's image is not known.
 const placeholder = "fnrunner.invalid/trial"
 
 var echoArgv = []string{bundle.WrapperPath, "echo"}
@@ -55,7 +55,7 @@ func (t Trial) spec(name string, argv []string) (*podspec.Spec, error) {
 	t.Settings.Entrypoint = argv
 	t.Settings.Salt = rand.Text()
 	t.Settings.TTL = time.Minute
-	// No rule may redirect our own image.
+	// Rewrite the wrapper's image to itself, so that none of the cluster's rewrite rules redirects it.
 	if !t.Uploads {
 		t.Settings.Rewrites = image.Rewrites{{From: ref.Remote().Context().Name(), To: ref.Repository()}}
 	}
@@ -71,10 +71,10 @@ func (t Trial) dryRun(ctx context.Context, name string, argv []string) (*corev1.
 	return t.Pool.Preview(ctx, spec, 0, true)
 }
 
-// HasWebhook reports whether one is registered for the Trial's pods.
+// HasWebhook reports whether a webhook is registered for the Trial's pods.
 func (t Trial) HasWebhook(ctx context.Context) bool {
 	spec, err := t.spec(placeholder, echoArgv)
-	return err != nil || t.Pool.HasWebhook(ctx, spec) // Admit reports it
+	return err != nil || t.Pool.HasWebhook(ctx, spec) // Admit reports the error.
 }
 
 // Admit returns the wrapper image that a new pod would get. It needs no registry.
@@ -92,16 +92,16 @@ func (t Trial) Admit(ctx context.Context) (string, error) {
 	}
 	containers := pod.Spec.InitContainers
 	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == templating.CopyContainer })
-	return containers[i].Image, nil // a preview keeps the contract
+	return containers[i].Image, nil // An admitted pod always has this container.
 }
 
-// LookUp has an image's argv read from its registry.
+// LookUp checks, with a dry run, that the webhook can read an image from its registry.
 func (t Trial) LookUp(ctx context.Context, name string) error {
 	_, err := t.dryRun(ctx, name, nil)
 	return err
 }
 
-// RoundTrip makes one call to a pod of its own.
+// RoundTrip creates a pod, and checks that it returns a call's input.
 func (t Trial) RoundTrip(ctx context.Context, wrapperImage string) error {
 	sent := rand.Text()
 	argv := echoArgv
@@ -129,14 +129,15 @@ func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, inp
 	return string(out.Stdout), err
 }
 
-// Reaches reports whether a pod of the namespace is let in by the runner, or the wrapper, at a HOST:PORT.
+// Reaches reports whether a pod of the namespace can call the runner or the wrapper at HOST:PORT.
 func (t Trial) Reaches(ctx context.Context, wrapperImage, address string) (bool, error) {
 	t.Settings.Network = true
 	answer, err := t.call(ctx, wrapperImage, []string{bundle.WrapperPath, "reach", address}, "")
 	return answer != "closed", err
 }
 
-// PodsReachEachOther tries that with two pods of the namespace. Below a NetworkPolicy that forbids it, this tests the policy.
+// PodsReachEachOther reports whether one pod of the namespace can call another.
+// In a namespace whose NetworkPolicy forbids that, it shows whether the cluster enforces policies.
 func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (bool, error) {
 	spec, err := t.spec(wrapperImage, echoArgv)
 	if err != nil {
@@ -146,7 +147,7 @@ func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (boo
 	if err != nil {
 		return false, err
 	}
-	// The pod answers before its status has its address.
+	// Wait for the pod's IP, which its status may not have yet when the pod already answers.
 	target := pods[0]
 	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		target, err = t.Pool.Client().Pods(pods[0].Namespace).Get(ctx, pods[0].Name, metav1.GetOptions{})
@@ -161,10 +162,10 @@ func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (boo
 // ErrNoAdmission means that the time ran out in AwaitAdmission.
 var ErrNoAdmission = errors.New("admission did not begin to work in time")
 
-// AwaitAdmission sits out the seconds in which the API server does not know the
-// configuration yet, or its connections are refused.
+// AwaitAdmission waits until a dry-run pod gets the given wrapper image. Just after an install, the API server
+// may not know the webhook's configuration yet, or may not reach its pods.
 func (t Trial) AwaitAdmission(ctx context.Context, wrapperImage string) error {
-	// Another webhook may have changed the image's registry.
+	// Compare only the digest, since another webhook may rewrite the image's registry.
 	_, _, digest := image.Split(wrapperImage)
 	var last error
 	err := wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {

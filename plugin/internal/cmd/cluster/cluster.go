@@ -1,4 +1,7 @@
-// Package cluster holds the commands that install fnrunner, examine the installation and manage connections.
+// Package cluster holds the commands about fnrunner's cluster side: install, uninstall, doctor, version and disconnect.
+//
+// Package install renders and applies the objects. The commands here turn flags into its Config, and use package trial
+// to prove with a real pod that the result works. install records its flags in the cluster, for the next upgrade.
 package cluster
 
 import (
@@ -12,13 +15,14 @@ import (
 
 const unknown = "<unknown>"
 
-// Commands returns them in the order of the help.
+// Commands returns this package's commands.
 func Commands(env *cli.Env) []*cobra.Command {
 	return []*cobra.Command{newInstall(env), newUninstall(env), newDoctor(env), newDisconnect(env), newVersion(env)}
 }
 
 func connectInstaller(env *cli.Env) (*cli.Cluster, install.Cluster, error) {
-	env.IsDirect = true // these commands report on the cluster as it is for a new caller
+	// Bypass any kept connection, whose cache would hide what a new caller sees.
+	env.IsDirect = true
 	c, err := env.Connect()
 	if err != nil {
 		return nil, install.Cluster{}, err

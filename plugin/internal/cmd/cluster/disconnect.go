@@ -16,7 +16,7 @@ func keptConnections(ctx context.Context, env *cli.Env) (current, others []keepc
 	all, err := keepconn.List(ctx)
 	own := env.Identity()
 	for _, p := range all {
-		// A silent process serves no context, and may hold this one's login.
+		// Count a process that does not answer as the current context's, since it may hold that context's credentials.
 		if p.IsSilent || (p.Kubeconfig == own.Kubeconfig && p.Context == own.Context) {
 			current = append(current, p)
 		} else {
@@ -31,8 +31,8 @@ func newDisconnect(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "disconnect",
 		Short: "End the background process of --keep-connection",
-		Long: `End the background processes of the current kubeconfig and context, and so discard their logins.
-Commands that are using one go on with connections of their own.`,
+		Long: `End the background processes of the current kubeconfig and context, and so discard their
+credentials. Commands that are using one go on with connections of their own.`,
 		Example: `  kubectl fnrunner disconnect --all`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -71,7 +71,7 @@ func NewKeepServer() *cobra.Command {
 		Use:    keepconn.ServeCommand + " SOCKET",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		// The variables are those of the command that started it.
+		// Ignore the FNRUNNER_* variables, which were meant for the command that started this process.
 		PersistentPreRun: func(*cobra.Command, []string) {},
 		RunE:             func(cmd *cobra.Command, args []string) error { return keepconn.Serve(cmd.Context(), args[0]) },
 	}

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-
 	"github.com/spf13/cobra"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
@@ -29,8 +28,8 @@ func newDoctor(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that functions can run here, and say what to fix",
-		Long: `Check your rights, the template, the webhook and its certificate, make a
-call to a trial pod, and see whether such a pod can call the runner. The exit status is 1 if a check fails.`,
+		Long: `Check your RBAC permissions, the pod template, the webhook and its certificate. Then call a trial
+pod, and test whether such a pod can call the runner. The exit status is 1 if a check fails.`,
 		Example: `  kubectl fnrunner doctor -n ci --as system:serviceaccount:ci:builder`,
 		Args:    cobra.NoArgs,
 		RunE:    env.RunE(o),
@@ -89,17 +88,17 @@ type checkResult struct {
 	Detail  string `json:"detail"`
 }
 
-// A skipped check is one that could not be made, which is no failure.
+// A skipped error says why a check could not be made. It does not fail the command.
 type skipped string
 
 func (s skipped) Error() string { return string(s) }
 
-// A warning is about something that keeps none of the caller's own functions from running.
+// A warning is a problem that does not stop the caller's own functions. It does not fail the command.
 type warning string
 
 func (w warning) Error() string { return string(w) }
 
-// check prints a line, and reports whether the check did not fail.
+// check runs one check and prints its line. It returns false if the check failed.
 func (d *doctor) check(ctx context.Context, name string, run func(context.Context) (string, error)) bool {
 	detail, err := run(ctx)
 	_, isSkipped := errors.AsType[skipped](err)
@@ -147,7 +146,7 @@ func (d *doctor) examine(ctx context.Context) {
 		return template.Source, err
 	})
 	t.Uploads = hasTemplate && t.Settings.WrapperImage == "" && !t.HasWebhook(ctx)
-	hasRights := d.check(ctx, "rights", func(ctx context.Context) (string, error) { return d.rights(ctx, t.Uploads) })
+	isPermitted := d.check(ctx, "rights", func(ctx context.Context) (string, error) { return d.permissions(ctx, t.Uploads) })
 	if t.Uploads {
 		d.check(ctx, "webhook", func(context.Context) (string, error) { return withoutWebhook, nil })
 	} else if t.Settings.WrapperImage == "" {
@@ -157,7 +156,7 @@ func (d *doctor) examine(ctx context.Context) {
 	d.check(ctx, "workloads", d.workloads)
 	d.check(ctx, "pods", d.labelledPods)
 	var wrapperImage string
-	admitted := hasRights && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
+	admitted := isPermitted && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
 		wrapperImage, err = t.Admit(ctx)
 		return "a new pod gets " + wrapperImage, err
 	})
@@ -241,7 +240,7 @@ func (d *doctor) labelledPods(ctx context.Context) (string, error) {
 	return "every labelled pod has its wrapper", nil
 }
 
-func (d *doctor) rights(ctx context.Context, uploads bool) (string, error) {
+func (d *doctor) permissions(ctx context.Context, uploads bool) (string, error) {
 	wanted := []string{
 		"create pods", "get pods", "list pods", "watch pods", "delete pods",
 		"get pods/portforward", "create pods/portforward",
@@ -255,13 +254,13 @@ func (d *doctor) rights(ctx context.Context, uploads bool) (string, error) {
 		wanted = append(wanted, "get services", "create services")
 	}
 	var missing []string
-	for _, right := range wanted {
-		allowed, err := d.hasRight(ctx, right)
+	for _, permission := range wanted {
+		allowed, err := d.isAllowed(ctx, permission)
 		if err != nil {
 			return "", err
 		}
 		if !allowed {
-			missing = append(missing, right)
+			missing = append(missing, permission)
 		}
 	}
 	if len(missing) > 0 {
@@ -272,9 +271,9 @@ func (d *doctor) rights(ctx context.Context, uploads bool) (string, error) {
 	return "you may create, call and delete pods", nil
 }
 
-// hasRight takes "VERB RESOURCE[/SUBRESOURCE]".
-func (d *doctor) hasRight(ctx context.Context, right string) (bool, error) {
-	verb, resource, _ := strings.Cut(right, " ")
+// isAllowed asks the API server whether the user has a permission, which is written "VERB RESOURCE[/SUBRESOURCE]".
+func (d *doctor) isAllowed(ctx context.Context, permission string) (bool, error) {
+	verb, resource, _ := strings.Cut(permission, " ")
 	resource, subresource, _ := strings.Cut(resource, "/")
 	review := new(authorizationv1.SelfSubjectAccessReview)
 	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{

@@ -15,7 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
 )
 
-// runner has a pod of the namespace call the runner, which must turn it away.
+// runner checks that a pod of the user's namespace cannot call the runner.
 func (d *doctor) runner(ctx context.Context, t trial.Trial, wrapperImage string) (string, error) {
 	service, err := d.client.CoreV1().Services(kube.SystemNamespace).Get(ctx, install.RunnerName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -33,7 +33,7 @@ func (d *doctor) runner(ctx context.Context, t trial.Trial, wrapperImage string)
 		return "a pod of this namespace cannot call it", err
 	}
 	const open = "any pod can make it run any image: the cluster does not enforce its NetworkPolicy"
-	record, _ := install.Cluster{Client: d.client}.ReadRecord(ctx) // with none, nobody has accepted it
+	record, _ := install.Cluster{Client: d.client}.ReadRecord(ctx) // Without a record, nobody has accepted an open runner.
 	if slices.Contains(record, install.Flag{Name: "allow-open-runner", Value: "true"}) {
 		return "", warning(fmt.Sprintf("%s, as --allow-open-runner accepts", open))
 	}

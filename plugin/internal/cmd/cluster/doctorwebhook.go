@@ -18,7 +18,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// explainUnread is for a part of the installation that could not be read.
+// explainUnread turns the error of reading an installed object into a check's result.
 func explainUnread(err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
@@ -70,7 +70,7 @@ func (d *doctor) certificate(ctx context.Context) (string, error) {
 	return "the caBundle is valid until " + expiry.Format(time.DateOnly), nil
 }
 
-// lastExpiry is zero for a bundle that cannot be read.
+// lastExpiry returns when the last certificate of a CA bundle expires, or the zero time if the bundle cannot be parsed.
 func lastExpiry(bundle []byte) time.Time {
 	certs, err := certutil.ParseCertsPEM(bundle)
 	if err != nil {

@@ -7,9 +7,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/spf13/pflag"
-
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/printers"
@@ -29,7 +28,7 @@ type installOptions struct {
 	// runnerChosen is set if --with-runner was given, true or false.
 	runnerChosen bool
 	target       install.Cluster
-	// resolver reads images from this machine.
+	// resolver looks images up from this machine, with the user's credentials.
 	resolver *image.Resolver
 	cluster  *cli.Cluster
 }
@@ -63,7 +62,7 @@ func (o *installOptions) Complete(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-// Validate leaves the flags that --reuse-flags may change to Run.
+// Validate checks only -o. Run checks the other flags, once --reuse-flags has filled them in.
 func (o *installOptions) Validate() error {
 	var refuse cli.Refusals
 	refuse.If(o.output != "" && !o.dryRun.IsOn(), "-o needs --dry-run; without it, install changes the cluster")
@@ -97,7 +96,7 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 	o.config.Record = o.record(flags)
 	var hosting install.Hosting
 	if !o.dryRun.IsOn() && !o.pushOnly {
-		hosting, err = o.survey(ctx, env)
+		hosting, err = o.readCluster(ctx, env)
 		if err != nil {
 			return err
 		}
@@ -149,7 +148,7 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 	return o.deploy(ctx, env, objects)
 }
 
-// findImages builds only what the nodes need, if it must build and can see them.
+// findImages returns fnrunner's images. If they must be built, it builds only the architectures that the nodes have.
 func (o *installOptions) findImages(ctx context.Context, env *cli.Env) (bundle.Bundle, error) {
 	if o.images != "" {
 		return bundle.Read(o.images)
@@ -165,8 +164,8 @@ func (o *installOptions) findImages(ctx context.Context, env *cli.Env) (bundle.B
 	return payload.Source{Progress: env.ErrOut}.Images(ctx, architectures)
 }
 
-// survey reads what the cluster has to say, before anything is pushed.
-func (o *installOptions) survey(ctx context.Context, env *cli.Env) (hosting install.Hosting, err error) {
+// readCluster checks the cluster, and completes the config from it, before anything is pushed.
+func (o *installOptions) readCluster(ctx context.Context, env *cli.Env) (hosting install.Hosting, err error) {
 	o.cluster, o.target, err = connectInstaller(env)
 	if err != nil {
 		return hosting, err
@@ -179,14 +178,14 @@ func (o *installOptions) survey(ctx context.Context, env *cli.Env) (hosting inst
 	if err != nil {
 		return hosting, err
 	}
-	// An upgrade never takes Porch's runner away unasked.
+	// Keep an installed runner unless --with-runner=false is given, since Porch depends on it.
 	if !o.runnerChosen {
 		o.config.WithRunner, err = o.target.HasRunner(ctx)
 		if err != nil {
 			return hosting, err
 		}
 	}
-	// The trial pod must be where the webhook sees it.
+	// Run the trial pod in the default namespace if the webhook skips the user's.
 	if c := o.cluster; c.Namespace == metav1.NamespaceSystem || c.Namespace == kube.SystemNamespace {
 		c.Namespace = metav1.NamespaceDefault
 	}

@@ -25,7 +25,7 @@ func (o *installOptions) deploy(ctx context.Context, env *cli.Env, objects []*un
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	fmt.Fprintf(env.ErrOut, "Applying %d objects, and waiting for their pods\n", len(objects))
-	// The runner comes last, once it is known who could call it.
+	// Deploy the runner last, after the test of who could call it.
 	runner := slices.IndexFunc(objects, install.IsRunner)
 	if err := o.rollOut(ctx, env, install.WebhookName, slices.DeleteFunc(slices.Clone(objects), install.IsRunner)); err != nil {
 		return errors.Join(err, o.removeOrphanedAdmission(ctx, env, objects))
@@ -33,7 +33,7 @@ func (o *installOptions) deploy(ctx context.Context, env *cli.Env, objects []*un
 	if err := o.target.Prune(ctx, objects); err != nil {
 		return err
 	}
-	if err := o.try(ctx, env); err != nil {
+	if err := o.tryPod(ctx, env); err != nil {
 		return err
 	}
 	if o.needsNetworkPolicy(objects) {
@@ -67,7 +67,7 @@ func (o *installOptions) rollOut(
 	return err
 }
 
-// removeOrphanedAdmission goes through even when the install has been interrupted.
+// removeOrphanedAdmission deletes the webhook's configurations if no replica serves. It runs even after an interrupt.
 func (o *installOptions) removeOrphanedAdmission(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), kube.RequestLimit)
 	defer cancel()
@@ -78,13 +78,14 @@ func (o *installOptions) removeOrphanedAdmission(ctx context.Context, env *cli.E
 	return err
 }
 
-// needsNetworkPolicy holds if there is to be a runner that nothing else would keep strangers from.
+// needsNetworkPolicy reports whether the objects include a runner that only its NetworkPolicy protects.
 func (o *installOptions) needsNetworkPolicy(objects []*unstructured.Unstructured) bool {
 	runner := slices.IndexFunc(objects, install.IsRunner)
 	return runner >= 0 && !o.allowOpenRunner && !install.WantsClientCertificates(objects[runner])
 }
 
-// checkNetworkPolicy uses the namespace of the runner's pods, whose policy admits only the runner.
+// checkNetworkPolicy fails if the cluster does not enforce NetworkPolicy. It starts two pods in the namespace of the
+// runner's functions, whose policy admits only the runner, and has one connect to the other.
 func (o *installOptions) checkNetworkPolicy(ctx context.Context, env *cli.Env) error {
 	fmt.Fprintln(env.ErrOut, "Testing whether the cluster enforces NetworkPolicy")
 	c := o.cluster
@@ -126,7 +127,7 @@ func (o *installOptions) namePullSecret(out io.Writer) {
 	}
 }
 
-func (o *installOptions) try(ctx context.Context, env *cli.Env) error {
+func (o *installOptions) tryPod(ctx context.Context, env *cli.Env) error {
 	c := o.cluster
 	fmt.Fprintf(env.ErrOut, "Trying a pod in the namespace %s\n", c.Namespace)
 	template, err := podspec.Load(ctx, c.Client, c.Namespace, "")
@@ -152,7 +153,7 @@ func (o *installOptions) try(ctx context.Context, env *cli.Env) error {
 	switch {
 	case err == nil:
 	case image.IsDenied(err):
-		env.Console.Warn("the webhook has no login for this registry. For functions that are kept there, " +
+		env.Console.Warn("the webhook has no credentials for this registry. For functions that are kept there, " +
 			"the plugin uses your Docker credentials; other pods need `install --pull-secrets-from NAMESPACE`")
 	default:
 		env.Console.Warn(fmt.Sprintf("the nodes can pull from this registry, but the webhook cannot read it: %v", err))

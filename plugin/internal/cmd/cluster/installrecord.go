@@ -14,7 +14,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// unrecordedFlags say how one run of install goes, and not what is installed.
+// unrecordedFlags affect only one run of install, so the next run does not reuse them.
 var unrecordedFlags = []string{"images", "push-only", "dry-run", "output", "timeout", "reuse-flags"}
 
 // reuse gives each flag that was left out the value that it had at the last install.
@@ -24,6 +24,9 @@ func (o *installOptions) reuse(ctx context.Context, env *cli.Env, flags *pflag.F
 		return err
 	}
 	record, err := target.ReadRecord(ctx)
+	if errors.Is(err, install.ErrNotInstalled) {
+		return fmt.Errorf("%w; install it with --registry", err)
+	}
 	if err != nil {
 		return err
 	}
@@ -42,7 +45,7 @@ func (o *installOptions) reuse(ctx context.Context, env *cli.Env, flags *pflag.F
 	return nil
 }
 
-// checkNothingDropped refuses to undo a setting of the last install that this one does not name.
+// checkNothingDropped fails if the last install had a flag that this one neither repeats nor clears.
 func (o *installOptions) checkNothingDropped(ctx context.Context, flags *pflag.FlagSet) error {
 	record, err := o.target.ReadRecord(ctx)
 	if errors.Is(err, install.ErrNotInstalled) || errors.Is(err, install.ErrNoRecord) {
@@ -54,7 +57,7 @@ func (o *installOptions) checkNothingDropped(ctx context.Context, flags *pflag.F
 	var dropped, clearing install.Record
 	for _, last := range record {
 		flag := flags.Lookup(last.Name)
-		// A runner stays without its flag.
+		// --with-runner need not be repeated, since an upgrade keeps the runner.
 		if flag == nil || flag.Changed || last.Value == flag.DefValue || last.Name == "with-runner" {
 			continue
 		}
@@ -68,7 +71,7 @@ func (o *installOptions) checkNothingDropped(ctx context.Context, flags *pflag.F
 		dropped, slices.Compact(clearing))
 }
 
-// dropEmptyValues lets --flag= clear a list that would be reused.
+// dropEmptyValues removes empty values from repeatable flags, so that --flag= clears the list.
 func dropEmptyValues(flags *pflag.FlagSet) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		if list, ok := f.Value.(pflag.SliceValue); ok && f.Changed {
@@ -77,7 +80,8 @@ func dropEmptyValues(flags *pflag.FlagSet) {
 	})
 }
 
-// record needs the config to be complete. Files go by their base names, so that the manifests are the same on every machine.
+// record returns the flags to store in the cluster. Call it once the config is complete.
+// It keeps only the base names of files, so that the manifests are the same on every machine.
 func (o *installOptions) record(flags *pflag.FlagSet) install.Record {
 	var record install.Record
 	flags.VisitAll(func(f *pflag.Flag) {

@@ -87,7 +87,7 @@ func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
 	if err := target.Delete(ctx, objects); err != nil {
 		return err
 	}
-	// The runner may have made more meanwhile.
+	// List the pods again, since the runner may have created more before it stopped.
 	if pods, err = listOwnPods(ctx, cluster.Client); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func listOwnPods(ctx context.Context, client *kube.Client) ([]*corev1.Pod, error
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil }), err
 }
 
-// printClusterTemplate prints it as a document that kubectl can apply after the next install.
+// printClusterTemplate prints the cluster's pod template as a ConfigMap, which kubectl can apply after the next install.
 func printClusterTemplate(ctx context.Context, env *cli.Env, client *kube.Client) error {
 	stored, err := client.ConfigMaps(kube.SystemNamespace).Get(ctx, podspec.DefaultTemplate, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {

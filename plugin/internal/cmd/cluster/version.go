@@ -85,6 +85,6 @@ func webhookVersion(ctx context.Context, env *cli.Env) (tag, flags string, err e
 		return "", "", kube.Explain(err)
 	}
 	_, tag, _ = image.Split(deployment.Spec.Template.Spec.Containers[0].Image)
-	record, _ := install.RecordOf(deployment) // an install from the manifests has none
+	record, _ := install.RecordOf(deployment) // An installation from the plain manifests has no record.
 	return cmp.Or(tag, "latest"), record.String(), nil
 }

@@ -7,23 +7,20 @@ import (
 	"slices"
 	"sync"
 
-	appsv1 "k8s.io/api/apps/v1"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
-
 	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// maxReplicas is far past any use, and stops a slip of the finger.
+// maxReplicas is far above any real need, and keeps a typo from flooding the cluster.
 const maxReplicas = 100
 
 type createOptions struct {
@@ -174,7 +171,7 @@ func (o *createOptions) outcome() string {
 	}
 }
 
-// createAll returns what succeeded along with what did not.
+// createAll creates the pods of all functions concurrently. It returns those that it created, even with an error.
 func (o *createOptions) createAll(
 	ctx context.Context, rt *steps.Runtime, functions []function,
 ) ([]runtime.Object, error) {

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
-
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
@@ -29,7 +28,7 @@ func newDelete(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete (POD|IMAGE... | -l SELECTOR | --all)",
 		Short: "Delete evaluator pods, once their calls have finished",
-		Long:  "An image stands for the pods that fnrunner created for it. Any other pod must be named, or chosen by -l or --all.",
+		Long:  "An image selects the pods that fnrunner created for it.\nAny other pod must be named, or selected by -l or --all.",
 		Example: `  kubectl fnrunner delete set-namespace:v0.4.5
   kubectl fnrunner delete --all -n ci`,
 		ValidArgsFunction: env.CompletePods,
@@ -38,7 +37,7 @@ func newDelete(env *cli.Env) *cobra.Command {
 	o.scope.add(cmd)
 	cmd.Flags().BoolVar(&o.all, "all", false, "Delete every evaluator pod")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the pods are gone")
-	cmd.Flags().BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "Pass over a name that stands for no pod")
+	cmd.Flags().BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "Ignore an argument that matches no pod")
 	o.dryRun.Add(cmd, "Only say what would be deleted")
 	return cmd
 }
@@ -80,7 +79,7 @@ func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
 	return c.Inventory().AwaitDeletion(ctx, pods)
 }
 
-// choose reports every target that names no evaluator.
+// choose returns the pods to delete. Its error lists every argument that names no evaluator.
 func (o *deleteOptions) choose(ctx context.Context, env *cli.Env, c scope) ([]*corev1.Pod, error) {
 	if len(o.targets) == 0 {
 		return c.evaluators(ctx)

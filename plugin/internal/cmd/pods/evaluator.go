@@ -22,14 +22,14 @@ const (
 	none    = "<none>"
 	// refused is the state of a workload whose pods are not admitted.
 	refused = "Refused"
-	// notReady is that of a pod whose wrapper answers, while Kubernetes does not call it ready.
+	// notReady is the state of a pod whose wrapper answers, but whose Ready condition is false.
 	notReady = "NotReady"
 )
 
 // An evaluator is a pod, and what list adds to its status.
 type evaluator struct {
 	pod *corev1.Pod
-	// wrapper is nil if it did not answer.
+	// wrapper is the wrapper's status, or nil if it did not answer.
 	wrapper *wrapperpb.StatusResponse
 
 	State string `json:"state"`
@@ -37,14 +37,14 @@ type evaluator struct {
 	Owner string `json:"owner,omitempty"`
 }
 
-// describe asks each pod's wrapper.
+// describe returns each pod's state and owner. It asks the wrappers for their status, several at a time.
 func (s scope) describe(ctx context.Context, pods []*corev1.Pod) []evaluator {
 	all := make([]evaluator, len(pods))
 	var probes errgroup.Group
 	probes.SetLimit(16)
 	for i, pod := range pods {
 		probes.Go(func() error {
-			status, _ := s.Inventory().Probe(ctx, pod) // inspect tells why there is none
+			status, _ := s.Inventory().Probe(ctx, pod) // list shows <unknown> for an error, and inspect prints it.
 			state := stateOf(pod, podstate.Investigate(ctx, s.Client, pod), status)
 			all[i] = evaluator{pod: pod, wrapper: status, State: state, Owner: ownerOf(pod)}
 			if status != nil {
@@ -57,7 +57,7 @@ func (s scope) describe(ctx context.Context, pods []*corev1.Pod) []evaluator {
 	return all
 }
 
-// ownerOf is "" for a pod that somebody wrote by hand.
+// ownerOf returns who manages a pod: its workload, fnrunner or Porch. It returns "" for a pod that a user created.
 func ownerOf(pod *corev1.Pod) string {
 	if controller := metav1.GetControllerOf(pod); controller != nil {
 		name, isDeployments := strings.CutSuffix(controller.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
@@ -75,7 +75,7 @@ func ownerOf(pod *corev1.Pod) string {
 	return ""
 }
 
-// stateOf says Ready only where Kubernetes does.
+// stateOf returns the word in the STATE column. A pod is Ready only if Kubernetes says so, even if its wrapper answers.
 func stateOf(pod *corev1.Pod, state podstate.State, status *wrapperpb.StatusResponse) string {
 	switch {
 	case len(templating.Check(pod)) > 0:

@@ -7,23 +7,20 @@ import (
 	"io"
 	"strings"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
-
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -121,7 +118,7 @@ func (o *inspectOptions) Run(ctx context.Context, env *cli.Env) error {
 	return cli.PrintObjects(o.printer, env.Out, objects, false)
 }
 
-// A podReport is an inspection, and why it may lack the Services.
+// A podReport is an inspection, with the error of listing the pod's Services.
 type podReport struct {
 	inspection
 	servicesErr error
@@ -192,7 +189,7 @@ func (c scope) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	return podReport{inspection: r, servicesErr: cli.Explain(servicesErr)}
 }
 
-// porchTemplateVersion is the annotation in which Porch's own runner records it.
+// porchTemplateVersion is the annotation in which Porch's own runner records its template's version.
 const porchTemplateVersion = "fn.kpt.dev/template-version"
 
 func pulledDigest(pod *corev1.Pod) string {

@@ -85,7 +85,8 @@ func (o *listOptions) Run(ctx context.Context, env *cli.Env) error {
 	return o.follow(ctx, env, s, pods)
 }
 
-// find returns the named pods, or else all, and the workloads among them whose pods are refused.
+// find returns the pods that the arguments name, or all evaluators without arguments.
+// It also returns the matching workloads whose pods are refused.
 func (o *listOptions) find(ctx context.Context, env *cli.Env, s scope) ([]*corev1.Pod, []workload.Refusal, error) {
 	if len(o.targets) == 0 {
 		pods, err := s.evaluators(ctx)
@@ -117,7 +118,7 @@ func (o *listOptions) find(ctx context.Context, env *cli.Env, s scope) ([]*corev
 func (o *listOptions) follow(ctx context.Context, env *cli.Env, s scope, printed []*corev1.Pod) error {
 	bySelector := func(options *metav1.ListOptions) { options.LabelSelector = s.chosen.Selector }
 	pods := cache.NewFilteredListWatchFromClient(s.Client.RESTClient(), "pods", s.chosen.Namespace, bySelector)
-	// An informer would retry a missing right for ever.
+	// Try one watch first, because an informer would retry a missing RBAC permission for ever.
 	trial, err := pods.WatchWithContext(ctx, metav1.ListOptions{})
 	if err != nil {
 		return kube.Explain(err)
@@ -139,14 +140,14 @@ func (o *listOptions) follow(ctx context.Context, env *cli.Env, s scope, printed
 		return false, o.printer.print(env.Out, s.describe(ctx, []*corev1.Pod{pod}), nil)
 	})
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // an interrupt is how a watch ends
+		return nil //nolint:nilerr // An interrupt is the normal end of a watch.
 	}
 	return err
 }
 
 func (o *listOptions) isNamed(ctx context.Context, s scope, pod *corev1.Pod) bool {
 	return len(o.targets) == 0 || slices.ContainsFunc(o.targets, func(target string) bool {
-		found, _ := s.find(ctx, target) // its pods may all have gone
+		found, _ := s.find(ctx, target) // Ignore the error: the target's pods may all have been deleted.
 		return slices.ContainsFunc(found.Pods, func(other *corev1.Pod) bool { return other.UID == pod.UID })
 	})
 }

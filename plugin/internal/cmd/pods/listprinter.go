@@ -26,21 +26,21 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// columns with a priority are for -o wide.
+// columns are those of the default table. Only -o wide shows those with a priority.
 var columns = []metav1.TableColumnDefinition{
 	{Name: "Name"}, {Name: "Image"}, {Name: "State"}, {Name: "Age"}, {Name: "Calls"}, {Name: "Retires in"}, {Name: "Owner"},
 	{Name: "Node", Priority: 1}, {Name: "Digest", Priority: 1}, {Name: "Template", Priority: 1},
 }
 
-// A listPrinter prints evaluators in one of kubectl's forms, once or again and again.
+// A listPrinter prints evaluators in one of kubectl's output formats. Under --watch it is called for each change.
 //
 // It does not import kubectl's own get package, whose initialisation would double the start-up time of every command.
 type listPrinter struct {
-	// objects is nil for a table.
+	// objects prints JSON, YAML and the like. It is nil if the output is a table.
 	objects printers.ResourcePrinter
 	table   printers.ResourcePrinter
 	columns []metav1.TableColumnDefinition
-	// paths has one for each custom column, and sortBy may be nil.
+	// paths holds the JSONPath of each custom column. sortBy is nil without --sort-by.
 	paths  []*jsonpath.JSONPath
 	sortBy *jsonpath.JSONPath
 	// aligned remembers the widths of the columns.
@@ -82,14 +82,14 @@ func (p *listPrinter) parseColumns(spec string) error {
 	return nil
 }
 
-// parsePath takes a path with or without its braces and its first dot, as kubectl does.
+// parsePath parses a JSONPath with or without its braces and its first dot, as kubectl does.
 func parsePath(text string) (*jsonpath.JSONPath, error) {
 	path := jsonpath.New("").AllowMissingKeys(true)
 	return path, path.Parse("{." + strings.TrimPrefix(strings.Trim(text, "{}"), ".") + "}")
 }
 
 func valueAt(path *jsonpath.JSONPath, object *unstructured.Unstructured) string {
-	results, _ := path.FindResults(object.Object) // an index out of range is no value
+	results, _ := path.FindResults(object.Object) // An index that is out of range gives no value.
 	var values []string
 	for _, value := range slices.Concat(results...) {
 		values = append(values, fmt.Sprint(value.Interface()))
@@ -97,7 +97,7 @@ func valueAt(path *jsonpath.JSONPath, object *unstructured.Unstructured) string 
 	return strings.Join(values, ",")
 }
 
-// compareValues orders numbers by their size.
+// compareValues compares two numbers numerically, and any other values as text.
 func compareValues(a, b string) int {
 	numberA, errA := strconv.ParseFloat(a, 64)
 	numberB, errB := strconv.ParseFloat(b, 64)
@@ -107,7 +107,7 @@ func compareValues(a, b string) int {
 	return strings.Compare(a, b)
 }
 
-// A listed is an evaluator, and its form for -o.
+// A listed is an evaluator, with the object that -o and --sort-by read.
 type listed struct {
 	evaluator
 	object *unstructured.Unstructured
@@ -150,7 +150,7 @@ func (p *listPrinter) print(out io.Writer, evaluators []evaluator, refusals []wo
 func (e evaluator) object() (*unstructured.Unstructured, error) {
 	pod, podErr := runtime.DefaultUnstructuredConverter.ToUnstructured(e.pod)
 	var own map[string]any
-	text, _ := json.Marshal(e) // strings and a number always encode
+	text, _ := json.Marshal(e) // Strings and a number always encode.
 	if err := errors.Join(podErr, kjson.Unmarshal(text, &own)); err != nil {
 		return nil, err
 	}

@@ -10,12 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -45,7 +44,7 @@ func newLogs(env *cli.Env) *cobra.Command {
 	flags.BoolVarP(&o.log.Follow, "follow", "f", false, "Keep printing new lines")
 	flags.BoolVarP(&o.log.Previous, "previous", "p", false, "Print the log from before the container's last restart")
 	flags.StringVarP(&o.log.Container, "container", "c", templating.FunctionContainer, "The container's `NAME`")
-	flags.DurationVar(&o.since, "since", 0, "Print only the lines of the last so long, such as 5m")
+	flags.DurationVar(&o.since, "since", 0, "Print only lines that are newer than this, such as 5m")
 	flags.Int64Var(&o.tail, "tail", -1, "Print only the last `N` lines")
 	return cmd
 }

@@ -83,7 +83,7 @@ func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
 	return errors.Join(outcomes...)
 }
 
-// reasonToPrune is "" for a pod that should stay.
+// reasonToPrune returns why a pod should be deleted, or "" if it should stay.
 func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *podspec.TemplateChecker) (string, error) {
 	stage := podstate.Diagnose(pod).Stage
 	switch {
@@ -101,7 +101,8 @@ func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *podspec.Temp
 	return "outdated", nil
 }
 
-// idleReason leaves a pod that is still starting, since a call is waiting for it.
+// idleReason returns "idle" for a pod of fnrunner's that serves no call.
+// A pod that is still starting is not idle, since a call is waiting for it.
 func idleReason(ctx context.Context, c scope, pod *corev1.Pod) (string, error) {
 	if !podspec.IsOurs(pod) || !podstate.IsRunning(pod) || pod.DeletionTimestamp != nil {
 		return "", nil

@@ -15,7 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 )
 
-// scopeFlags choose among the evaluator pods.
+// scopeFlags are -A and -l, which select evaluator pods.
 type scopeFlags struct {
 	allNamespaces bool
 	selector      string
@@ -31,7 +31,7 @@ func (f *scopeFlags) validate() error {
 	return cli.FlagError("selector", err)
 }
 
-// A scope is the part of a cluster that the flags choose.
+// A scope is a cluster, with the namespaces and labels that the flags select.
 type scope struct {
 	*cli.Cluster
 	chosen inventory.Scope
@@ -54,7 +54,8 @@ func (s scope) evaluators(ctx context.Context) ([]*corev1.Pod, error) {
 	return s.Inventory().List(ctx, s.chosen)
 }
 
-// find returns the pods of a name, evaluators or not; or else the evaluators of that image. It has pods or a refusal.
+// find returns the pods that an argument names, evaluators or not, or else the evaluators of that image.
+// It fails unless it finds pods, or a workload whose pods are refused.
 func (s scope) find(ctx context.Context, target string) (inventory.Finding, error) {
 	found, err := s.Inventory().Find(ctx, target, s.chosen)
 	switch {
@@ -67,7 +68,7 @@ func (s scope) find(ctx context.Context, target string) (inventory.Finding, erro
 	return found, notFoundError{error: err}
 }
 
-// findEvaluators is find for the commands that must leave other pods alone.
+// findEvaluators is like find, but returns only evaluators. delete and logs must not touch other pods.
 func (s scope) findEvaluators(ctx context.Context, target string) ([]*corev1.Pod, error) {
 	found, err := s.find(ctx, target)
 	if err != nil {
@@ -84,7 +85,7 @@ func (s scope) findEvaluators(ctx context.Context, target string) ([]*corev1.Pod
 	return pods, nil
 }
 
-// within ends a sentence about what was not found.
+// within returns " in the namespace NAME" for a message, or "" under -A.
 func (s scope) within() string {
 	if s.chosen.Namespace == metav1.NamespaceAll {
 		return ""
@@ -92,7 +93,7 @@ func (s scope) within() string {
 	return " in the namespace " + s.Namespace
 }
 
-// appendNew adds the pods that a list lacks.
+// appendNew appends the pods that are not in the list yet.
 func appendNew(pods, more []*corev1.Pod) []*corev1.Pod {
 	for _, pod := range more {
 		if !slices.ContainsFunc(pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
@@ -102,5 +103,5 @@ func appendNew(pods, more []*corev1.Pod) []*corev1.Pod {
 	return pods
 }
 
-// A notFoundError is a name that stands for no pod.
+// A notFoundError means that an argument matches no pod.
 type notFoundError struct{ error }
