@@ -25,7 +25,7 @@ var (
 	ErrNoPodInTime = errors.New("no pod was available in time")
 	ErrTimeout     = errors.New("the function ran out of time")
 	ErrOutOfMemory = errors.New("the function ran out of memory")
-	ErrNoOutput    = errors.New("the function wrote nothing, where a ResourceList was due")
+	ErrNoOutput    = errors.New("the function wrote no resources")
 )
 
 // An ExitError means that the function ran, and exited with a code other than 0.

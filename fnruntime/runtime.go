@@ -30,14 +30,14 @@ type Options struct {
 	MaxPods int
 	// Timeout is how long a function may run. The default is five minutes.
 	Timeout time.Duration
-	// Warn, if set, is told of what does not fail a call, such as a doubtful field in a template.
+	// Warn, if set, is called for each problem that does not fail a call: a doubtful field in a template, or a
+	// result of severity "warning" in a Filter.
 	Warn func(message string)
 }
 
 // A Runtime runs functions in one namespace. It is safe for concurrent use.
 type Runtime struct {
 	config  engine.Config
-	pool    *pool.Pool
 	timeout time.Duration
 }
 
@@ -62,12 +62,12 @@ func newRuntime(client *kube.Client, router pool.Router, options Options) *Runti
 	config := engine.Config{
 		Naming:   engine.Naming{Prefix: cmp.Or(options.ImagePrefix, image.DefaultPrefix)},
 		Registry: registry,
-		Connect:  func() (*pool.Pool, error) { return pods, nil },
+		Pool:     pods,
 		Settings: podspec.Settings{WrapperImage: options.WrapperImage, Network: options.Network},
 		Policy:   pool.Policy{MaxPods: options.MaxPods, SendAhead: true},
 		Warn:     options.Warn,
 	}
-	return &Runtime{config: config, pool: pods, timeout: options.Timeout}
+	return &Runtime{config: config, timeout: options.Timeout}
 }
 
 // Function returns the function of an image, whose pod begins to start if it has none.
@@ -81,4 +81,4 @@ func (r *Runtime) Function(ctx context.Context, image string) (*Function, error)
 }
 
 // Close ends the connections. The pods stay warm for the next caller.
-func (r *Runtime) Close() { r.pool.Close() }
+func (r *Runtime) Close() { r.config.Pool.Close() }

@@ -123,6 +123,7 @@ func TestErrorsHaveTypes(t *testing.T) {
 	f := newFixture(t)
 	f.registry.Push("fails:v1.0.0", "printf results; echo why >&2; exit 3")
 	f.registry.Push("silent:v1.0.0", "true")
+	f.registry.Push("null:v1.0.0", `printf '# nothing\n---\nnull\n'`)
 	f.registry.Push("slow:v1.0.0", "sleep 1000")
 
 	out, err := f.run(f.function("fails:v1.0.0", Options{}))
@@ -140,6 +141,9 @@ func TestErrorsHaveTypes(t *testing.T) {
 		if out, err := f.run(function); !errors.Is(err, want) || out != "" {
 			t.Errorf("got %q and the error %v, want %v", out, err, want)
 		}
+	}
+	if out, err := f.run(f.function("null:v1.0.0", Options{})); !errors.Is(err, ErrNoOutput) || out != "" {
+		t.Errorf("got %q and the error %v", out, err)
 	}
 	if _, err := f.runtime(Options{}).Function(t.Context(), "No Name"); !errors.Is(err, ErrInvalidImage) {
 		t.Errorf("got %v", err)

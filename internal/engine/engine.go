@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
@@ -16,72 +17,104 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
-// Config is all that an Engine is told.
+// maxCachedTargets bounds what an Engine remembers, since the runner's callers can name any number of images.
+const maxCachedTargets = 1024
+
+// Config configures an Engine.
 type Config struct {
 	Naming
-	// Registry lists the tags for a range.
-	Registry image.TagLister
-	// Connect returns the same pool each time. It is first called when a pod is needed, so that other work needs no cluster.
-	Connect  func() (*pool.Pool, error)
-	Template TemplateSource
+	// Registry lists a repository's tags, to resolve a semver range.
+	Registry  image.TagLister
+	Templates TemplateSource
+	Digests   DigestSource
+	// Pool runs the calls. It may be nil if the Engine is used only for Rewrite, Target, Template and Plan.
+	Pool *pool.Pool
+
 	Settings podspec.Settings
 	Policy   pool.Policy
-	// KeepsPods is set by a command whose pods are its result, and so are never disposable.
+	// ForImage, if set, replaces Settings and Policy in the Plan of each image.
+	ForImage func(image.Ref) (podspec.Settings, pool.Policy)
+	// PinsCheckedTags resolves a tag that may move to a digest even if the settings or the template give the argv.
+	// Otherwise such a function gets one disposable pod, which suits only a short-lived Engine.
+	PinsCheckedTags bool
+	// KeepsPods is set by a command whose purpose is to create pods. They are then never disposable.
 	KeepsPods bool
 	// Evaluators, if set, is a label selector. An image's calls go to the ready evaluators that match it, while there are any.
 	Evaluators string
-	// HintDir, if set, remembers from one command to the next which pod a function has.
-	HintDir string
-	// DigestDir, if set, is where the processes that make up one command share their digests.
-	DigestDir string
-	// Warn, if set, hears of what fails no call.
+	// Warn, if set, is called for each problem that does not fail a call.
 	Warn func(warning string)
 }
 
-// An Engine runs the functions of one command. It is safe for concurrent use.
+// An Engine runs functions in pods. It is safe for concurrent use.
 type Engine struct {
 	config Config
-	// salt keeps this command's disposable pods apart from all others.
+	// salt goes into the spec of this Engine's disposable pods, so that no other caller adopts them.
 	salt string
 
-	templates  memo[*podspec.Template]
-	tags       memo[[]string]
-	evaluators memo[[]*corev1.Pod]
-	digests    memo[resolution]
-	bindings   memo[*binding]
-	// guesses holds the pool.Guess that was made for each Target's key.
-	guesses sync.Map
+	plans *memo[planKey, *Plan]
+	// preparations and earlyKeys are keyed by Target.Key.
+	preparations *memo[string, *preparation]
+	earlyKeys    *memo[string, string]
+	// evaluators holds the evaluators that suit each Spec's hash, and all evaluators under "".
+	evaluators *memo[string, []*corev1.Pod]
+
+	mu sync.Mutex
+	// podsCreated ends once each Target that has been prepared so far has a pod, or has failed.
+	podsCreated context.Context
 }
 
-// New returns an Engine. It makes no request yet.
-func New(config Config) *Engine { return &Engine{config: config, salt: rand.Text()} }
+// New returns an Engine. It makes no request.
+func New(config Config) *Engine {
+	if config.Warn == nil {
+		config.Warn = func(string) {}
+	}
+	podsCreated, cancel := context.WithCancel(context.Background())
+	cancel()
+	return &Engine{
+		config:       config,
+		salt:         rand.Text(),
+		plans:        newMemo[planKey, *Plan](maxCachedTargets),
+		preparations: newMemo[string, *preparation](maxCachedTargets),
+		earlyKeys:    newMemo[string, string](maxCachedTargets),
+		evaluators:   newMemo[string, []*corev1.Pod](maxCachedTargets),
+		podsCreated:  podsCreated,
+	}
+}
 
-// A Function can be called.
-type Function interface {
+// A PodEvaluator runs one function in pods.
+type PodEvaluator interface {
 	evaluator.Evaluator
-	// Prepare checks the pod's settings and begins to start it. It does not wait, and need not
-	// be called. The function's config matters to a script, and may be nil.
+	// Prepare validates the pod's spec, and starts a pod in the background unless one is running. Calling it is
+	// optional. Only a script needs its function config here; it may be nil.
 	Prepare(ctx context.Context, config *yaml.Node) error
 }
 
-// Open returns a function, and its image with its prefix and tag. It asks a registry for a range's tags, and does no more.
-func (e *Engine) Open(ctx context.Context, name Name) (Function, string, error) {
+// Open returns the evaluator of a function, and the image name to show for it. It makes a request only to resolve
+// a semver range.
+func (e *Engine) Open(ctx context.Context, name Name) (PodEvaluator, string, error) {
 	target, err := e.Target(ctx, name, nil)
 	if err != nil {
 		return nil, "", err
 	}
+	shown := target.Image.String()
 	if target.IsScript() {
-		open := func(env script.Environment) script.Harness { return podFunction{engine: e, target: target.In(env)} }
-		return script.Function{Runtime: target.Script.Runtime, Open: open}, target.Script.Image(), nil
+		shown = target.Script.Image()
+	} else if name.Tag == "" {
+		shown = e.config.Describe(name)
 	}
-	function := podFunction{engine: e, target: target}
-	if name.Tag == "" {
-		return function, e.config.Describe(name), nil
-	}
-	return function, target.Image.String(), nil
+	return e.Evaluator(target), shown, nil
 }
 
-// Target returns what a name stands for. The function's config matters to a script, and may be nil.
+// Evaluator returns the evaluator of a Target. For a script, it picks the pods by the dependencies that each call lists.
+func (e *Engine) Evaluator(target Target) PodEvaluator {
+	if !target.IsScript() {
+		return targetEvaluator{engine: e, target: target}
+	}
+	open := func(env script.Environment) script.Harness { return targetEvaluator{engine: e, target: target.In(env)} }
+	return script.Function{Runtime: target.Script.Runtime, Open: open}
+}
+
+// Target resolves a name to an image and a tag. Only a script needs its function config here; it may be nil.
 func (e *Engine) Target(ctx context.Context, name Name, config *yaml.Node) (Target, error) {
 	ref, err := e.config.Parse(name.Image)
 	if err != nil {
@@ -95,70 +128,32 @@ func (e *Engine) Target(ctx context.Context, name Name, config *yaml.Node) (Targ
 	if err != nil {
 		return Target{}, err
 	}
-	// Both spellings of "latest" share a pod.
+	if name.Tag != "" {
+		klog.FromContext(ctx).V(4).Info("Chose the image's tag", "asked", name.Tag, "image", ref.String())
+	}
+	// Spell out "latest", so that "f" and "f:latest" share their pods.
 	return Target{Image: ref.WithLatest(), Files: name.Files}, nil
 }
 
-// Tags implements image.TagLister. It asks once for each repository, under the name that runs.
+// Rewrite applies the rewrite rules of the template and the settings, and so returns the image that pods run.
+func (e *Engine) Rewrite(ctx context.Context, ref image.Ref) (image.Ref, error) {
+	template, err := e.Template(ctx)
+	if err != nil {
+		return image.Ref{}, err
+	}
+	return slices.Concat(template.Rewrites(), e.config.Settings.Rewrites).Apply(ref)
+}
+
+// Tags implements image.TagLister. It lists the tags of the repository that the rewrite rules lead to.
 func (e *Engine) Tags(ctx context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
-	template, err := e.Template(ctx)
+	ref, err := e.Rewrite(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	ref, err = slices.Concat(template.Rewrites(), e.config.Settings.Rewrites).Apply(ref)
-	if err != nil {
-		return nil, err
-	}
-	return e.tags.get(ctx, ref.Repository(), func(ctx context.Context) ([]string, error) { return e.config.Registry.Tags(ctx, ref) })
+	return e.config.Registry.Tags(ctx, ref)
 }
 
-// Plan returns how a Target is run. It starts nothing.
-func (e *Engine) Plan(ctx context.Context, target Target) (Plan, error) {
-	template, err := e.Template(ctx)
-	if err != nil {
-		return Plan{}, err
-	}
-	plan, err := e.plan(target, template)
-	return plan.Plan, err
-}
-
-// Warm returns when so many of a Target's pods answer.
-func (e *Engine) Warm(ctx context.Context, target Target, replicas int) ([]*corev1.Pod, error) {
-	b, err := e.bind(ctx, target)
-	if err != nil {
-		return nil, err
-	}
-	pods, err := b.confirmed.wait(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return pods.own.Warm(ctx, replicas)
-}
-
-func (e *Engine) warn(warnings ...string) {
-	if e.config.Warn == nil {
-		return
-	}
-	for _, warning := range warnings {
-		e.config.Warn(warning)
-	}
-}
-
-// A podFunction runs in the pods of a Target.
-type podFunction struct {
-	engine *Engine
-	target Target
-}
-
-func (f podFunction) Prepare(ctx context.Context, _ *yaml.Node) error {
-	_, err := f.engine.bind(ctx, f.target)
-	return err
-}
-
-func (f podFunction) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	b, err := f.engine.bind(ctx, f.target)
-	if err != nil {
-		return evaluator.Outcome{}, err
-	}
-	return b.evaluate(ctx, call)
+// Template returns the current pod template.
+func (e *Engine) Template(ctx context.Context) (*podspec.Template, error) {
+	return e.config.Templates.Template(ctx)
 }

@@ -1,10 +1,12 @@
 package engine_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
@@ -21,6 +23,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -28,35 +31,93 @@ import (
 
 func TestMain(m *testing.M) { testcluster.Main(m) }
 
+// A fixture is a namespace with a simulated node, and a registry of functions that are shell scripts.
 type fixture struct {
 	*testing.T
 	node     *testcluster.Node
 	registry testcluster.Registry
-	client   *kube.Client
+	cluster  *rest.Config
+	cacheDir string
+	// cachesFirstReads makes the Engines behave as they do through a kept connection.
+	cachesFirstReads bool
 }
 
 func newFixture(t *testing.T) fixture {
 	t.Parallel()
-	node := testcluster.NewNode(t)
-	client := &kube.Client{CoreV1Interface: node.Client.CoreV1()}
-	return fixture{T: t, node: node, registry: testcluster.NewRegistry(t), client: client}
+	return fixture{T: t, node: testcluster.NewNode(t), registry: testcluster.NewRegistry(t), cluster: testcluster.Config()}
+}
+
+func (f fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// intercepting returns a fixture whose Engines pass each request to a function, which may change it, before they send it.
+func (f fixture) intercepting(intercept func(*http.Request)) fixture {
+	f.cluster = rest.CopyConfig(f.cluster)
+	f.cluster.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			intercept(req)
+			return next.RoundTrip(req)
+		})
+	})
+	return f
+}
+
+func (f fixture) createTemplate(text string) {
+	template := &corev1.ConfigMap{Data: map[string]string{"template": text}}
+	template.Name = podspec.DefaultTemplate
+	_, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).Create(f.Context(), template, metav1.CreateOptions{})
+	f.must(err)
+}
+
+// awaitReady waits for the pods' status, which may lag behind their first answers.
+func (f fixture) awaitReady() {
+	testcluster.Await(f.T, "the pods to be ready", func() bool {
+		return !slices.ContainsFunc(f.node.List(), func(pod corev1.Pod) bool { return podstate.Diagnose(&pod).Stage != podstate.Ready })
+	})
 }
 
 // command returns the Engine of a new process.
 func (f fixture) command(config engine.Config) *engine.Engine {
+	return engine.ForCommand(f.complete(config), engine.Command{})
+}
+
+// complete gives a Config the fixture's registry, and the pool of a new process.
+func (f fixture) complete(config engine.Config) engine.Config {
 	resolver := image.NewResolver(image.Options{})
-	pods := pool.New(pool.Options{Client: f.client, Namespace: f.node.Namespace, Router: f.node, Images: resolver, Retries: 2})
+	client, err := kube.NewClient(f.cluster)
+	f.must(err)
+	client.CachesFirstReads = f.cachesFirstReads
+	pods := pool.New(pool.Options{
+		Client:    client,
+		Namespace: f.node.Namespace,
+		Router:    &pool.PortForward{Config: f.cluster},
+		Images:    resolver,
+		Retries:   pool.DefaultRetries,
+		CacheDir:  f.cacheDir,
+	})
 	f.Cleanup(pods.Close)
 	config.Prefix = f.registry.Prefix()
 	config.Registry = resolver
-	config.Connect = func() (*pool.Pool, error) { return pods, nil }
+	config.Pool = pods
 	config.Settings.WrapperImage = f.registry.Prefix() + "/wrapper"
-	return engine.New(config)
+	return config
 }
 
 func (f fixture) call(e *engine.Engine, name engine.Name) (string, error) {
 	function, _, err := e.Open(f.Context(), name)
 	if err != nil {
+		return "", err
+	}
+	if err := function.Prepare(f.Context(), nil); err != nil {
 		return "", err
 	}
 	out, err := function.Evaluate(f.Context(), evaluator.Call{})
@@ -115,12 +176,12 @@ func TestACommandKeepsItsDigestWhenAnotherReplacesItsPod(t *testing.T) {
 
 func TestProcessesOfOneCommandShareADigest(t *testing.T) {
 	f := newFixture(t)
-	config := engine.Config{DigestDir: filepath.Join(t.TempDir(), "digests")}
+	command := engine.Command{DigestDir: filepath.Join(t.TempDir(), "digests")}
 	f.registry.Push("f:dev", "printf one")
-	f.want(f.command(config), "f:dev", "one")
+	f.want(engine.ForCommand(f.complete(engine.Config{}), command), "f:dev", "one")
 	f.registry.Push("f:dev", "printf two")
 	f.want(f.command(engine.Config{}), "f:dev", "two")
-	f.want(f.command(config), "f:dev", "one")
+	f.want(engine.ForCommand(f.complete(engine.Config{}), command), "f:dev", "one")
 }
 
 func TestATagThatCannotBeCheckedFails(t *testing.T) {
@@ -157,49 +218,50 @@ func TestAGivenCommandGetsANewPodForAFloatingTag(t *testing.T) {
 	}
 }
 
-// staleReads answers the first read of a ConfigMap as a kept connection might: as if it did not exist yet.
-type staleReads struct {
-	corev1client.CoreV1Interface
-	seen *sync.Map
-}
-
-type staleConfigMaps struct {
-	corev1client.ConfigMapInterface
-	isFirst bool
-}
-
-func (s staleReads) ConfigMaps(namespace string) corev1client.ConfigMapInterface {
-	_, wasRead := s.seen.LoadOrStore(namespace, true)
-	return staleConfigMaps{ConfigMapInterface: s.CoreV1Interface.ConfigMaps(namespace), isFirst: !wasRead}
-}
-
-func (s staleConfigMaps) Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.ConfigMap, error) {
-	if s.isFirst {
-		name = "absent"
-	}
-	return s.ConfigMapInterface.Get(ctx, name, options)
-}
-
 func TestAStaleTemplateGivesNoAnswer(t *testing.T) {
 	f := newFixture(t)
 	f.registry.Push("f:v1.0.0", "printf $POD")
 	before, err := f.call(f.command(engine.Config{}), engine.Name{Image: "f:v1.0.0"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	template := &corev1.ConfigMap{Data: map[string]string{"template": "metadata: {labels: {team: a}}"}}
-	template.Name = podspec.DefaultTemplate
-	if _, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).
-		Create(t.Context(), template, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
+	f.must(err)
+	f.createTemplate("metadata: {labels: {team: a}}")
 
-	f.client = &kube.Client{
-		CoreV1Interface:  staleReads{CoreV1Interface: f.node.Client.CoreV1(), seen: new(sync.Map)},
-		CachesFirstReads: true,
-	}
-	if after, err := f.call(f.command(engine.Config{}), engine.Name{Image: "f:v1.0.0"}); err != nil || after == before {
+	// A kept connection may answer the first read of a ConfigMap as if it did not exist yet.
+	var seen sync.Map
+	stale := f.intercepting(func(req *http.Request) {
+		if _, wasRead := seen.LoadOrStore(req.URL.Path, true); !wasRead && strings.Contains(req.URL.Path, "/configmaps/") {
+			req.URL.Path += "-absent"
+		}
+	})
+	stale.cachesFirstReads = true
+	if after, err := f.call(stale.command(engine.Config{}), engine.Name{Image: "f:v1.0.0"}); err != nil || after == before {
 		t.Errorf("the pod %s answered, with the error %v", after, err)
+	}
+}
+
+func TestPodsAreCreatedInTheOrderOfTheirSteps(t *testing.T) {
+	f := newFixture(t)
+	created := make(chan string, 5)
+	e := f.intercepting(func(req *http.Request) {
+		if req.Method == http.MethodPost && strings.HasSuffix(req.URL.Path, "/pods") {
+			body, _ := req.GetBody()
+			pod, _ := io.ReadAll(body)
+			created <- string(regexp.MustCompile(`step\d`).Find(pod))
+		}
+	}).command(engine.Config{})
+	var want []string
+	for i := range cap(created) {
+		want = append(want, fmt.Sprint("step", i))
+		f.registry.Push(want[i]+":v1.0.0", "true")
+	}
+	for _, step := range want {
+		function, _, err := e.Open(t.Context(), engine.Name{Image: step + ":v1.0.0"})
+		f.must(err)
+		f.must(function.Prepare(t.Context(), nil))
+	}
+	for _, step := range want {
+		if got := <-created; got != step {
+			t.Errorf("got %s, want %s", got, step)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -16,6 +17,8 @@ import (
 // maxAttached bounds the replicas that one caller connects to.
 const maxAttached = 32
 
+var errNoReplicas = errors.New("no replica is left")
+
 // Replicas are interchangeable pods that somebody else manages.
 type Replicas struct {
 	// Name names them in messages. Together with Key, it tells them from others.
@@ -23,28 +26,33 @@ type Replicas struct {
 	Key  string
 	// Single is set if there can never be a second.
 	Single bool
-	// Find returns one or more that are not on their way out, or else an error.
+	// Find returns the pods that are not terminating. Without a Fallback, it returns an error if there are none.
 	Find func(ctx context.Context) ([]*corev1.Pod, error)
+	// Fallback, if set, takes the calls once Find returns no pods.
+	Fallback *Group
 }
 
-// Attach returns a Function that spreads its calls over the replicas, and never creates or deletes one.
-func (p *Pool) Attach(replicas Replicas) *Function {
+// Attach returns a Group that spreads its calls over the replicas, and never creates or deletes one.
+func (p *Pool) Attach(replicas Replicas) *Group {
 	policy := Policy{MaxPods: maxAttached, EagerPods: maxAttached}
 	if replicas.Single {
 		policy.MaxPods = 1
 	}
-	return p.function("attached "+replicas.Name+replicas.Key, policy, func(f *Function) {
-		f.replicas = &replicas
-		f.image = replicas.Name
-		f.ledger.attached = true
+	return p.group("attached "+replicas.Name+replicas.Key, policy, func(g *Group) {
+		g.replicas = &replicas
+		g.image = replicas.Name
+		g.ledger.attached = true
 	})
 }
 
 // findReplicas returns the ready ones or, if there are none, the others. Each caller has an order of its own.
-func (f *Function) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
-	found, err := f.replicas.Find(ctx)
+func (g *Group) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
+	found, err := g.replicas.Find(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, errNoReplicas
 	}
 	pods := slices.DeleteFunc(slices.Clone(found), func(pod *corev1.Pod) bool { return len(templating.Check(pod)) > 0 })
 	if len(pods) == 0 && podspec.MissedWebhook(found[0]) {
@@ -63,9 +71,9 @@ func (f *Function) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 }
 
 // imageIn names the function for a pod's wrapper.
-func (f *Function) imageIn(pod *corev1.Pod) string {
-	if f.replicas != nil {
+func (g *Group) imageIn(pod *corev1.Pod) string {
+	if g.replicas != nil {
 		return podspec.Image(pod)
 	}
-	return f.image
+	return g.image
 }

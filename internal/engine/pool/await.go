@@ -56,7 +56,7 @@ func (s *start) await(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	w := &podWait{start: s}
-	w.wasWarm = s.function.replicas == nil && podstate.Diagnose(s.pod).Stage == podstate.Ready
+	w.wasWarm = s.group.replicas == nil && podstate.Diagnose(s.pod).Stage == podstate.Ready
 	conn, err := w.run(ctx)
 	if err != nil {
 		if w.route != nil {
@@ -86,7 +86,7 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 			// One that is listed as ready and does not answer is on its way out or in.
 			w.report(w.pod.Name, min(w.state.Stage, podstate.Starting), w.obstacle())
 			if updates == nil {
-				updates = w.function.pool.watch(ctx, w.pod)
+				updates = w.group.pool.watch(ctx, w.pod)
 			}
 		}
 		var err error
@@ -112,8 +112,8 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 			if w.mayPassOver && w.isNodeSilent(ctx) {
 				return nil, errUnreachable
 			}
-			if w.function.replicas == nil && !podspec.IsAdded(w.pod) && podstate.LacksRoom(w.pod) {
-				w.function.pool.retireAdded(ctx)
+			if w.group.replicas == nil && !podspec.IsAdded(w.pod) && podstate.LacksRoom(w.pod) {
+				w.group.pool.retireAdded(ctx)
 			}
 			err = w.readEvents(ctx)
 		case <-ctx.Done():
@@ -135,7 +135,7 @@ func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percent
 	progress := make(chan int)
 	pod := w.pod
 	go func() {
-		err := w.function.pool.upload(ctx, pod, func(percent int) {
+		err := w.group.pool.upload(ctx, pod, func(percent int) {
 			select {
 			case progress <- percent:
 			case <-ctx.Done():
@@ -163,7 +163,7 @@ func (w *podWait) notePod() {
 		w.initialized = time.Now()
 	}
 	if w.route == nil && (state.Stage == podstate.Ready || !podspec.NeedsReady(w.pod)) {
-		w.route = w.function.pool.options.Router.Route(w.pod, w.function.spec)
+		w.route = w.group.pool.options.Router.Route(w.pod, w.group.spec)
 	}
 }
 
@@ -175,7 +175,7 @@ func (w *podWait) check() error {
 	case stage == podstate.Broken && w.wasWarm: // it died before this caller came, so a new one may do
 		return errGone
 	case stage == podstate.Broken && w.wasLeftByUploader():
-		w.function.pool.discard(w.pod)
+		w.group.pool.discard(w.pod)
 		return errGone
 	case stage == podstate.Broken:
 		return w.abandon(w.state)
@@ -194,7 +194,7 @@ func (w *podWait) check() error {
 }
 
 func (w *podWait) isForwarded() bool {
-	_, isForwarded := w.function.pool.options.Router.(*PortForward)
+	_, isForwarded := w.group.pool.options.Router.(*PortForward)
 	return isForwarded
 }
 
@@ -220,7 +220,7 @@ func (w *podWait) isNodeSilent(ctx context.Context) bool {
 	if since.IsZero() || silence < limit {
 		return false
 	}
-	allowance, isLinkUp := w.function.pool.linkAllowance(ctx, w.pod)
+	allowance, isLinkUp := w.group.pool.linkAllowance(ctx, w.pod)
 	return isLinkUp && silence >= limit+allowance
 }
 
@@ -263,8 +263,8 @@ func (w *podWait) noteDialError(err error) error {
 
 // abandon deletes a pod that cannot start, so that the next try is not held by the kubelet's back-off.
 func (w *podWait) abandon(state podstate.State) error {
-	if w.function.replicas == nil {
-		w.function.pool.discard(w.pod)
+	if w.group.replicas == nil {
+		w.group.pool.discard(w.pod)
 	}
 	return fmt.Errorf("pod %s cannot start: %w", w.pod.Name, state.Err())
 }
@@ -272,7 +272,7 @@ func (w *podWait) abandon(state podstate.State) error {
 func (w *podWait) giveUp(cause error) error {
 	if !errors.Is(cause, errNotInTime) {
 		if w.isAdded && w.pod.Spec.NodeName == "" { // the load is over, and it would never retire
-			w.function.pool.discard(w.pod)
+			w.group.pool.discard(w.pod)
 		}
 		return cause
 	}
@@ -283,8 +283,8 @@ func (w *podWait) giveUp(cause error) error {
 		why += ", and the last try to connect gave: " + w.dialErr.Error()
 	}
 	// One that is pulling goes on warming. One without a node would never retire.
-	p := w.function.pool
-	if w.pod.Spec.NodeName == "" && w.function.replicas == nil {
+	p := w.group.pool
+	if w.pod.Spec.NodeName == "" && w.group.replicas == nil {
 		p.discard(w.pod)
 	}
 	return problem.Errorf(problem.PodNotReady, "pod %s was not ready after %s: %s",
@@ -303,7 +303,7 @@ func (w *podWait) readEvents(ctx context.Context) error {
 	if w.state.Stage != podstate.Pulling {
 		return nil
 	}
-	state := podstate.Investigate(ctx, w.function.pool.options.Client, w.pod)
+	state := podstate.Investigate(ctx, w.group.pool.options.Client, w.pod)
 	if state.Stage == podstate.Broken {
 		return w.abandon(state)
 	}

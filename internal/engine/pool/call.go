@@ -29,6 +29,8 @@ type connection struct {
 	Pod *corev1.Pod
 	// since is when it was made.
 	since time.Time
+	// givesOnlyInput caches that function's answer for the Pod.
+	givesOnlyInput bool
 
 	route dial.Route
 }
@@ -41,7 +43,7 @@ func (c *connection) close() {
 // A call is one Evaluate, over all of its tries.
 type call struct {
 	evaluator.Call
-	function *Function
+	group    *Group
 	began    time.Time
 	tryBegan time.Time
 	// turnedAwayAt is when it first came to a pod that was busy with other callers' calls.
@@ -53,10 +55,13 @@ type call struct {
 }
 
 // Evaluate runs the function in one of its pods, starting one if need be.
-func (f *Function) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.Outcome, error) {
-	c := &call{Call: input, function: f, began: time.Now()}
+func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.Outcome, error) {
+	c := &call{Call: input, group: g, began: time.Now()}
 	for {
 		a, out, err := c.waitAndTry(ctx)
+		if errors.Is(err, errNoReplicas) && g.replicas.Fallback != nil {
+			return g.replicas.Fallback.Evaluate(ctx, input)
+		}
 		if a.pod == nil {
 			return evaluator.Outcome{}, err
 		}
@@ -66,13 +71,14 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call) (evaluato
 			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
 			err = c.afterRefusal(ctx, a.pod.name)
-		case isLost && lost.Started && !errors.Is(err, errUnreachable) && f.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
+		case isLost && lost.Started && !errors.Is(err, errUnreachable) && g.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
 			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
 		case isLost && lost.Started:
 			err = c.afterLoss(a.pod.conn.Pod, err)
 		case isLost:
 			err = c.afterMiss(a.pod.name, err)
 		default:
+			out.InputOnly = a.pod.conn.givesOnlyInput && len(input.Env) == 0 && len(input.Files) == 0
 			return out, err
 		}
 		if err != nil {
@@ -83,14 +89,14 @@ func (f *Function) Evaluate(ctx context.Context, input evaluator.Call) (evaluato
 
 // waitAndTry returns no pod if the call was given none.
 func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, error) {
-	f := c.function
+	g := c.group
 	trying, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	w := &waiter{since: c.began, rank: c.Rank, turnedAwayAt: c.turnedAwayAt, isSmall: len(c.Stdin)+len(c.Files) <= maxAheadSize}
-	if f.spec != nil && !f.spec.HasNetwork() { // so it may be run twice
+	if g.spec != nil && !g.spec.HasNetwork() { // so it may be run twice
 		w.giveWay = func() { cancel(errGaveWay) }
 	}
-	a, err := f.wait(ctx, w)
+	a, err := g.wait(ctx, w)
 	if err != nil {
 		return assignment{}, evaluator.Outcome{}, err
 	}
@@ -99,7 +105,7 @@ func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, e
 	if err != nil && errors.Is(context.Cause(trying), errGaveWay) {
 		err = errGaveWay
 	}
-	f.release(a, err)
+	g.release(a, err)
 	return a, out, err
 }
 
@@ -114,7 +120,7 @@ func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error)
 	if podspec.HasNetwork(conn.Pod) {
 		return client.Evaluate(ctx, c.Call)
 	}
-	return c.function.pool.evaluateWatched(ctx, conn, client, c.Call)
+	return c.group.pool.evaluateWatched(ctx, conn, client, c.Call)
 }
 
 func isConnectionFault(err error) bool {
@@ -122,9 +128,9 @@ func isConnectionFault(err error) bool {
 	return isLost || problem.ReasonOf(err) == problem.ConnectionStalled
 }
 
-func (f *Function) release(a assignment, err error) {
+func (g *Group) release(a assignment, err error) {
 	r := a.pod
-	f.update(func(l *ledger) {
+	g.update(func(l *ledger) {
 		l.noteRelease(a)
 		if err == nil {
 			l.noteAnswer(r, time.Now())
@@ -153,12 +159,12 @@ func (c *call) afterRefusal(ctx context.Context, pod string) error {
 		c.turnedAwayAt = c.tryBegan
 	}
 	waited := time.Since(c.turnedAwayAt)
-	if limit := c.function.pool.options.ReadyTimeout; waited >= limit {
+	if limit := c.group.pool.options.ReadyTimeout; waited >= limit {
 		return problem.Errorf(problem.PodBusy, "%w, and has been for %s (pod %s)", evaluator.ErrBusy, limit, pod)
 	}
 	if waited >= busyNoticeAfter && !c.noticed {
 		c.noticed = true
-		c.function.pool.options.Observe(c.function.busyEvent(pod))
+		c.group.pool.options.Observe(c.group.busyEvent(pod))
 	}
 	// A pod whose own queue is full refuses at once.
 	select {
@@ -183,7 +189,7 @@ func (c *call) afterLoss(pod *corev1.Pod, err error) error {
 			pod.Name, err)
 	}
 	c.losses++
-	if c.losses > c.function.pool.options.Retries {
+	if c.losses > c.group.pool.options.Retries {
 		return fmt.Errorf("pod %s was lost in mid-call, on try %d: %w", pod.Name, c.misses+c.losses, err)
 	}
 	return nil

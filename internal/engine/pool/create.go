@@ -27,16 +27,16 @@ var errWebhookTooOld = problem.New(problem.WebhookTooOld, "fnrunner's webhook in
 
 // create returns the slot's pod, whether this caller or another made it.
 func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
-	p := s.function.pool
-	spec := s.function.spec
-	digest := s.function.ledger.digest
+	p := s.group.pool
+	spec := s.group.spec
+	id := s.group.identity()
 	if !s.mayCreate {
 		return nil, fmt.Errorf("the pod of %s was lost, and a new one might run other code, since the tag can move; "+
 			"name the image by a version or a digest", spec.Image)
 	}
 	s.report(spec.Name(s.slot), podstate.Scheduling, "")
-	options := podspec.PodOptions{Namespace: p.Namespace(), Slot: s.slot, Digest: digest, IsAdded: s.isAdded}
-	wanted, err := p.fillIn(ctx, spec, spec.Pod(options))
+	options := podspec.PodOptions{Namespace: p.Namespace(), Slot: s.slot, IsAdded: s.isAdded}
+	wanted, err := p.fillIn(ctx, spec, id.newPod(options))
 	if err != nil {
 		return nil, err
 	}
@@ -46,17 +46,19 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if injected := p.injectedMounts.Load(); injected != nil {
 		podspec.KeepMounts(wanted, *injected)
 	}
-	s.turn.await(ctx)
 	pod, created, err := s.createOrGet(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
 	if created {
-		p.options.Observe(Event{Kind: Created, Image: s.function.image, Pod: pod.Name})
+		p.options.Observe(Event{Kind: Created, Image: s.group.image, Pod: pod.Name})
 	}
 	if pod.Labels[podspec.HashLabel] != spec.Hash {
 		return nil, fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
 			"delete it, or use another namespace", pod.Name)
+	}
+	if !created && !s.group.matches(pod) { // Another command took the name first, or somebody has edited the pod.
+		return nil, errGone
 	}
 	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
 		p.discard(pod)
@@ -64,12 +66,12 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 		p.injectedMounts.Store(new(slices.Concat(known, unlisted)))
 		return nil, errGone
 	}
-	if !created && !runsDigest(pod, digest) { // another command was first, with another version
-		return nil, errGone
-	}
-	if err := checkAdmitted(pod, digest); err != nil {
+	if err := checkAdmitted(pod, id.digest); err != nil {
 		p.discard(pod)
 		return nil, err
+	}
+	if created {
+		s.group.noteAdmitted(pod)
 	}
 	s.mustUpload = created && podspec.TakesUpload(pod)
 	return pod, nil
@@ -90,11 +92,10 @@ func checkAdmitted(pod *corev1.Pod, digest string) error {
 }
 
 func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
-	p := s.function.pool
-	pod, err = p.submit(ctx, s.function.spec, wanted, false)
+	p := s.group.pool
+	pod, err = p.submit(ctx, s.group.spec, wanted, false)
 	if kube.IsQuotaExceeded(err) && !s.isAdded {
-		s.turn.noteQuotaWait()
-		return p.awaitQuota(ctx, s.function.spec, wanted, err)
+		return p.awaitQuota(ctx, s.group.spec, wanted, err)
 	}
 	if !apierrors.IsAlreadyExists(err) {
 		return pod, err == nil, err

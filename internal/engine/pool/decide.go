@@ -28,7 +28,7 @@ const (
 	maxDoublings = 4
 )
 
-// A decision is what a Function does next.
+// A decision is what a Group does next.
 type decision struct {
 	assign []assignment
 	// satisfy and fail are waiters that get no pod: theirs are ready, or cannot be had.

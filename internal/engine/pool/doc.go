@@ -5,7 +5,7 @@
 // finished or broken one deletes it. Only pods that were added for load are retired to make room.
 // Once a pod is connected, a call makes no request to the API server.
 //
-// A Function keeps a ledger: one record for each pod, each in one state, and the
+// A Group keeps a ledger: one record for each pod, each in one state, and the
 // calls that wait. Whatever happens is noted in the ledger, and then decide, a
 // pure function of the ledger and the time, says what to do next. Read ledger.go,
 // decide.go and grow.go first; function.go carries the decisions out.

@@ -24,12 +24,12 @@ func (p *Pool) list(ctx context.Context, selector string) ([]*corev1.Pod, error)
 	return p.options.Client.ListPods(ctx, p.Namespace(), selector)
 }
 
-// findPods returns the Function's pods in the order of preference, after deleting those that will never serve.
-func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
-	if f.replicas != nil {
-		return f.findReplicas(ctx)
+// findPods returns the Group's pods in the order of preference, after deleting those that will never serve.
+func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
+	if g.replicas != nil {
+		return g.findReplicas(ctx)
 	}
-	pods, err := f.pool.listByHash(ctx, f.spec.Hash)
+	pods, err := g.pool.listByHash(ctx, g.spec.Hash)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	var clearing sync.WaitGroup
 	for i, pod := range pods {
 		clearing.Go(func() {
-			if f.pool.clearAway(pod) {
+			if g.pool.clearAway(pod) {
 				pods[i] = nil
 			}
 		})
@@ -45,6 +45,7 @@ func (f *Function) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	clearing.Wait()
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod == nil })
 	sortByPreference(pods)
+	g.learnAdmitted(ctx, pods)
 	return pods, nil
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A podState is what a Function does with one pod.
+// A podState is what a Group does with one pod.
 type podState int
 
 const (
@@ -31,7 +31,7 @@ const (
 	unusable
 )
 
-// A record is all that a Function knows of one pod.
+// A record is all that a Group knows of one pod.
 type record struct {
 	name  string
 	state podState
@@ -39,7 +39,7 @@ type record struct {
 	pod *corev1.Pod
 	// conn is set when ready or draining.
 	conn *connection
-	// isAdded is set for a pod that this Function has created for its load.
+	// isAdded is set for a pod that this Group has created for its load.
 	isAdded bool
 	// readyAt is when it began to take our calls.
 	readyAt time.Time
@@ -86,7 +86,7 @@ type startFailure struct {
 	reported bool
 }
 
-// A ledger is the state of one Function.
+// A ledger is the state of one Group.
 type ledger struct {
 	policy Policy
 	// backoff is Options.Backoff, and waitLimit Options.ReadyTimeout.
@@ -94,8 +94,8 @@ type ledger struct {
 	waitLimit time.Duration
 	// podName returns the name of a slot's pod.
 	podName func(slot int) string
-	// digest is what every pod must run. It is "" for an image that is not looked up.
-	digest string
+	// identity is what every pod must run.
+	identity identity
 	// attached is set for replicas that somebody else manages. They all take calls, and none is created.
 	attached bool
 
@@ -242,11 +242,7 @@ func (l *ledger) isUsable(pod *corev1.Pod) bool {
 	if l.policy.SkipsAdded && podspec.IsAdded(pod) {
 		return false
 	}
-	return l.attached || (isLive(pod) && runsDigest(pod, l.digest))
-}
-
-func runsDigest(pod *corev1.Pod, digest string) bool {
-	return digest == "" || podspec.Digest(pod) == digest
+	return l.attached || (isLive(pod) && l.identity.matches(pod))
 }
 
 // isLive reports whether a pod of ours serves, or is on its way to.

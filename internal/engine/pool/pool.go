@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"math/rand/v2"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -47,6 +48,10 @@ type Options struct {
 	Observe func(Event)
 	// Retries is how often a call is run again after its pod was lost under it.
 	Retries int
+	// CacheDir, if set, is where ConnectEarly remembers each function's pod from one process to the next.
+	CacheDir string
+	// Log is for the Pool's own goroutines. The default is klog's global logger.
+	Log klog.Logger
 }
 
 // An Event is something that a caller may want to show.
@@ -75,15 +80,14 @@ const (
 	Busy
 )
 
-// A Pool holds the Functions of one namespace.
+// A Pool holds the Groups of one namespace.
 type Pool struct {
 	options Options
 	// life outlasts any one caller, so that a pod goes on warming without it.
 	life  context.Context
 	end   context.CancelFunc
-	order creationOrder
-	// earlyListings holds an *earlyListing for each hash that was guessed.
-	earlyListings sync.Map
+	log   klog.Logger
+	early earlyState
 	// assignsUIDs is set once the cluster has refused our default uid.
 	assignsUIDs atomic.Bool
 	// injectedMounts are those that the cluster's other webhooks have added to our pods, and that no wrapper may reset.
@@ -92,8 +96,8 @@ type Pool struct {
 	closing sync.RWMutex
 	work    sync.WaitGroup
 
-	mu        sync.Mutex
-	functions map[string]*Function
+	mu     sync.Mutex
+	groups map[string]*Group
 }
 
 // New returns an empty Pool, which must be closed.
@@ -102,8 +106,11 @@ func New(options Options) *Pool {
 	if options.Observe == nil {
 		options.Observe = func(Event) {}
 	}
-	p := &Pool{options: options, functions: map[string]*Function{}}
-	p.life, p.end = context.WithCancel(context.Background())
+	if options.Log.IsZero() {
+		options.Log = klog.Background()
+	}
+	p := &Pool{options: options, log: options.Log, groups: map[string]*Group{}}
+	p.life, p.end = context.WithCancel(klog.NewContext(context.Background(), p.log))
 	return p
 }
 
@@ -121,70 +128,71 @@ func (p *Pool) background(task func()) {
 	}
 }
 
-// Function returns the one Function for a Spec and a digest. With no digest, it accepts whatever image
+// Group returns the one Group for a Spec and a digest. With no digest, it accepts whatever image
 // its pods have. Its policy is the one given last.
-func (p *Pool) Function(spec *podspec.Spec, digest string, policy Policy) *Function {
-	return p.function(spec.Hash+digest, policy, func(f *Function) {
-		f.spec = spec
-		f.image = spec.Image.String()
-		f.ledger.podName = spec.Name
-		f.ledger.digest = digest
+func (p *Pool) Group(spec *podspec.Spec, digest string, policy Policy) *Group {
+	return p.group(spec.Hash+digest, policy, func(g *Group) {
+		g.spec = spec
+		g.image = spec.Image.String()
+		g.ledger.podName = spec.Name
+		g.ledger.identity = identity{spec: spec, digest: digest}
 	})
 }
 
-func (p *Pool) function(key string, policy Policy, initialize func(*Function)) *Function {
+func (p *Pool) group(key string, policy Policy, initialize func(*Group)) *Group {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	f := p.functions[key]
-	if f == nil {
-		f = &Function{pool: p, ledger: ledger{backoff: p.options.Backoff, waitLimit: p.options.ReadyTimeout}}
-		f.ledger.spread = rand.IntN(1 << 16)
-		initialize(f)
-		p.functions[key] = f
+	g := p.groups[key]
+	if g == nil {
+		g = &Group{pool: p, ledger: ledger{backoff: p.options.Backoff, waitLimit: p.options.ReadyTimeout}}
+		g.ledger.spread = rand.IntN(1 << 16)
+		initialize(g)
+		g.log = p.log.WithValues("image", g.image)
+		p.groups[key] = g
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.ledger.policy = policy
-	f.wantedAt = time.Now()
-	return f
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.ledger.policy = policy
+	g.wantedAt = time.Now()
+	return g
 }
 
-func (p *Pool) allFunctions() []*Function {
+func (p *Pool) allGroups() []*Group {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Collect(maps.Values(p.functions))
+	return slices.Collect(maps.Values(p.groups))
 }
 
 // Load returns the number of pods that are connected, and of calls that wait for one.
 func (p *Pool) Load() (pods, waiting int) {
-	for _, f := range p.allFunctions() {
-		f.mu.Lock()
-		pods += len(f.ledger.inState(ready))
-		waiting += f.ledger.waitingCalls()
-		f.mu.Unlock()
+	for _, g := range p.allGroups() {
+		g.mu.Lock()
+		pods += len(g.ledger.inState(ready))
+		waiting += g.ledger.waitingCalls()
+		g.mu.Unlock()
 	}
 	return pods, waiting
 }
 
-// DeleteDisposable deletes the pods of the Disposable Functions, which must have no calls, and forgets those.
+// DeleteDisposable deletes the pods of the Disposable Groups, which must have no calls, and forgets those.
 func (p *Pool) DeleteDisposable() {
-	for _, f := range p.allFunctions() {
-		f.mu.Lock()
-		disposable := f.ledger.policy.Disposable
+	for _, g := range p.allGroups() {
+		g.mu.Lock()
+		disposable := g.ledger.policy.Disposable
 		if disposable {
-			f.ledger.waiters = nil
+			g.ledger.waiters = nil
 		}
-		f.mu.Unlock()
+		g.mu.Unlock()
 		if !disposable {
 			continue
 		}
 		p.mu.Lock()
-		delete(p.functions, f.spec.Hash+f.ledger.digest)
+		delete(p.groups, g.spec.Hash+g.identity().digest)
 		p.mu.Unlock()
-		f.disconnect()
+		g.disconnect()
 		// This goes through even when the caller has been interrupted.
 		ctx, cancel := cleanUpContext()
-		pods, _ := p.list(ctx, podspec.HashSelector(f.spec.Hash)) // their short TTL does the rest
+		pods, _ := p.list(ctx, podspec.HashSelector(g.spec.Hash)) // their short TTL does the rest
 		for _, pod := range pods {
 			_ = deletePod(ctx, p.options.Client, pod, 0)
 		}
@@ -192,14 +200,14 @@ func (p *Pool) DeleteDisposable() {
 	}
 }
 
-// Close ends all connections. Pods stay, but for those of a Disposable Function.
+// Close ends all connections. Pods stay, but for those of a Disposable Group.
 func (p *Pool) Close() {
 	p.closing.Lock()
 	p.end()
 	p.closing.Unlock()
 	p.work.Wait()
 	p.DeleteDisposable()
-	for _, f := range p.allFunctions() {
-		f.disconnect()
+	for _, g := range p.allGroups() {
+		g.disconnect()
 	}
 }

@@ -74,8 +74,8 @@ func (f fixture) newPool(options pool.Options) *pool.Pool {
 	return p
 }
 
-func (f fixture) caller() *pool.Function {
-	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Function(f.spec, "", pool.Policy{MaxPods: 1})
+func (f fixture) caller() *pool.Group {
+	return f.newPool(pool.Options{Retries: pool.DefaultRetries}).Group(f.spec, "", pool.Policy{MaxPods: 1})
 }
 
 type answer struct {
@@ -83,16 +83,16 @@ type answer struct {
 	err    error
 }
 
-func (f fixture) call(function *pool.Function, script string) answer {
-	out, err := function.Evaluate(f.Context(), evaluator.Call{Stdin: []byte(script)})
+func (f fixture) call(group *pool.Group, script string) answer {
+	out, err := group.Evaluate(f.Context(), evaluator.Call{Stdin: []byte(script)})
 	return answer{stdout: strings.TrimSpace(string(out.Stdout)), err: err}
 }
 
 // hold begins a call that lasts until release, and then prints its pod's name.
-func (f fixture) hold(function *pool.Function) <-chan answer {
+func (f fixture) hold(group *pool.Group) <-chan answer {
 	result := make(chan answer, 1)
 	go func() {
-		result <- f.call(function, `: >begun-$$; until [ -e release ]; do sleep 0.02; done; echo $POD`)
+		result <- f.call(group, `: >begun-$$; until [ -e release ]; do sleep 0.02; done; echo $POD`)
 	}()
 	return result
 }
@@ -161,7 +161,7 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	f.awaitBegun(1)
 	var told atomic.Bool
 	observe := func(event pool.Event) { told.CompareAndSwap(false, event.Kind == pool.Busy) }
-	second := f.newPool(pool.Options{ReadyTimeout: 8 * time.Second, Observe: observe}).Function(f.spec, "", pool.Policy{MaxPods: 1})
+	second := f.newPool(pool.Options{ReadyTimeout: 8 * time.Second, Observe: observe}).Group(f.spec, "", pool.Policy{MaxPods: 1})
 	if got := f.call(second, "echo"); problem.ReasonOf(got.err) != problem.PodBusy || !told.Load() {
 		t.Errorf("got %v, and told is %t", got.err, told.Load())
 	}
@@ -177,15 +177,15 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 			busy <- struct{}{}
 		}
 	}})
-	function := p.Function(f.spec, "", pool.Policy{MaxPods: 1, SendAhead: true})
-	f.want(f.call(function, "echo quick"), "quick")
-	slow := f.hold(function)
+	group := p.Group(f.spec, "", pool.Policy{MaxPods: 1, SendAhead: true})
+	f.want(f.call(group, "echo quick"), "quick")
+	slow := f.hold(group)
 	f.awaitBegun(1)
 	assigned := make(chan string, 8)
 	next := make(chan answer)
 	go func() {
 		call := evaluator.Call{Stdin: []byte("echo next"), OnAssigned: func(pod, _ string) { assigned <- pod }}
-		out, err := function.Evaluate(f.Context(), call)
+		out, err := group.Evaluate(f.Context(), call)
 		next <- answer{stdout: string(out.Stdout), err: err}
 	}()
 	<-busy
@@ -197,15 +197,15 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 func TestFullQueueRefuses(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	p := f.newPool(pool.Options{})
-	function := p.Function(f.spec, "", pool.Policy{MaxPods: 1, MaxQueue: 1})
-	first := f.hold(function)
+	group := p.Group(f.spec, "", pool.Policy{MaxPods: 1, MaxQueue: 1})
+	first := f.hold(group)
 	f.awaitBegun(1)
-	second := f.hold(function)
+	second := f.hold(group)
 	testcluster.Await(t, "the second call to wait", func() bool {
 		_, waiting := p.Load()
 		return waiting == 1
 	})
-	if got := f.call(function, "echo"); !errors.Is(got.err, pool.ErrOverloaded) {
+	if got := f.call(group, "echo"); !errors.Is(got.err, pool.ErrOverloaded) {
 		t.Errorf("got %v", got.err)
 	}
 	f.release()
@@ -255,11 +255,11 @@ func TestLostCallIsRunAgainOnlyWithoutNetwork(t *testing.T) {
 
 func TestRetiredPodIsReplaced(t *testing.T) {
 	f := newFixture(t, podspec.Settings{TTL: 3 * time.Second})
-	function := f.caller()
-	f.want(f.call(function, "echo one"), "one")
+	group := f.caller()
+	f.want(f.call(group, "echo one"), "one")
 	old := f.List()[0]
 	testcluster.Await(t, "the pod to retire", func() bool { return f.List()[0].Status.Phase == corev1.PodSucceeded })
-	f.want(f.call(function, "echo two"), "two")
+	f.want(f.call(group, "echo two"), "two")
 	if pods := f.List(); len(pods) != 1 || pods[0].UID == old.UID {
 		t.Errorf("got %d pods, and the first is %s", len(pods), pods[0].Status.Phase)
 	}
@@ -297,7 +297,7 @@ func TestPodThatDiedWhileListedAsReadyIsReplaced(t *testing.T) {
 		Router:    deadRouter{Node: f.Node, dead: dead, onWanted: sync.OnceFunc(reportDeath)},
 	})
 	defer p.Close()
-	f.want(f.call(p.Function(f.spec, "", pool.Policy{}), "echo anew"), "anew")
+	f.want(f.call(p.Group(f.spec, "", pool.Policy{}), "echo anew"), "anew")
 }
 
 func TestPodOfAnotherDigestGetsNoCall(t *testing.T) {
@@ -307,7 +307,7 @@ func TestPodOfAnotherDigestGetsNoCall(t *testing.T) {
 		wanted := "sha256:" + strings.Repeat(digit, 64)
 		var got string
 		call := evaluator.Call{OnAssigned: func(_, digest string) { got = digest }}
-		_, err := p.Function(f.spec, wanted, pool.Policy{}).Evaluate(t.Context(), call)
+		_, err := p.Group(f.spec, wanted, pool.Policy{}).Evaluate(t.Context(), call)
 		if err != nil || got != wanted {
 			t.Errorf("got %s and the error %v, want %s", got, err, wanted)
 		}
@@ -317,11 +317,11 @@ func TestPodOfAnotherDigestGetsNoCall(t *testing.T) {
 
 func TestSinglePodIsNotReplaced(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
-	function := f.newPool(pool.Options{}).Function(f.spec, "", pool.Policy{SinglePod: true})
-	f.want(f.call(function, "echo one"), "one")
+	group := f.newPool(pool.Options{}).Group(f.spec, "", pool.Policy{SinglePod: true})
+	f.want(f.call(group, "echo one"), "one")
 	f.forceDelete(f.spec.Name(0))
 	testcluster.Await(t, "a call to fail", func() bool {
-		got := f.call(function, "echo")
+		got := f.call(group, "echo")
 		return got.err != nil && strings.Contains(got.err.Error(), "might run other code")
 	})
 	f.wantPods(0)
@@ -336,40 +336,19 @@ func TestFailureDoesNotOutliveItsCause(t *testing.T) {
 	limits := f.Client.CoreV1().LimitRanges(f.Namespace)
 	_, err := limits.Create(t.Context(), limit, metav1.CreateOptions{})
 	f.must(err)
-	function := f.caller()
-	if got := f.call(function, "echo"); problem.ReasonOf(got.err) != problem.PodSizeQuota {
+	group := f.caller()
+	if got := f.call(group, "echo"); problem.ReasonOf(got.err) != problem.PodSizeQuota {
 		t.Fatalf("got %v", got.err)
 	}
 	f.must(limits.Delete(t.Context(), limit.Name, metav1.DeleteOptions{}))
-	testcluster.Await(t, "a call to succeed", func() bool { return f.call(function, "echo").err == nil })
-}
-
-func TestPodsAreCreatedInTheOrderOfTheirSteps(t *testing.T) {
-	f := newFixture(t, podspec.Settings{})
-	created := make(chan string, 5)
-	p := f.newPool(pool.Options{Observe: func(event pool.Event) {
-		if event.Kind == pool.Created {
-			created <- event.Pod
-		}
-	}})
-	var want []string
-	for i := range cap(created) {
-		spec := f.specOf(fmt.Sprint("step", i), podspec.Settings{})
-		p.Function(spec, "", pool.Policy{}).Prepare(p.TakeTurn())
-		want = append(want, spec.Name(0))
-	}
-	for _, name := range want {
-		if got := <-created; got != name {
-			t.Errorf("got %s, want %s", got, name)
-		}
-	}
+	testcluster.Await(t, "a call to succeed", func() bool { return f.call(group, "echo").err == nil })
 }
 
 func TestOnlyDisposablePodsGoWithThePool(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	p := f.newPool(pool.Options{})
-	f.want(f.call(p.Function(f.spec, "", pool.Policy{}), "echo kept"), "kept")
-	f.want(f.call(p.Function(f.specOf("fresh", podspec.Settings{}), "", pool.Policy{Disposable: true}), "echo"), "")
+	f.want(f.call(p.Group(f.spec, "", pool.Policy{}), "echo kept"), "kept")
+	f.want(f.call(p.Group(f.specOf("fresh", podspec.Settings{}), "", pool.Policy{Disposable: true}), "echo"), "")
 	f.wantPods(2)
 	p.Close()
 	if pods := f.List(); len(pods) != 1 || pods[0].Name != f.spec.Name(0) {

@@ -14,8 +14,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// A Question is about the tag of a Spec's image.
-type Question struct {
+// A DigestQuery is about the tag of a Spec's image.
+type DigestQuery struct {
 	// Fresh accepts no answer from a cache.
 	Fresh bool
 	// Known is the digest that the asker expects, if any. That answer costs the registry less.
@@ -24,9 +24,9 @@ type Question struct {
 
 // Resolve returns the digest that a Spec's tag names. Whoever fills in the Spec's pods looks it up:
 // this process, or else the webhook, with its own credentials and its own way to the registry.
-func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, question Question) (string, error) {
-	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: question.Fresh})
-	podspec.AskForDigest(pod, question.Known)
+func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuery) (string, error) {
+	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: query.Fresh})
+	podspec.AskForDigest(pod, query.Known)
 	if spec.WrapperImage == "" {
 		digest, err := p.askWebhook(ctx, pod)
 		if !p.mayUpload(err) {

@@ -48,7 +48,7 @@ func (r *PortForward) ownConfig() *rest.Config {
 	return r.Config
 }
 
-func (r *PortForward) to(e dial.Endpoint, uid types.UID) dial.Route {
+func (r *PortForward) routeTo(e dial.Endpoint, uid types.UID) dial.Route {
 	if r.Shared != nil {
 		return r.Shared.Route(e, uid)
 	}
@@ -71,7 +71,7 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 			return route.(dial.Route)
 		}
 	}
-	return r.to(e, pod.UID)
+	return r.routeTo(e, pod.UID)
 }
 
 // Direct is the Router for a caller inside the cluster.

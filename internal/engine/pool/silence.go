@@ -21,7 +21,7 @@ const (
 	askAfter = 1500 * time.Millisecond
 	// kubeletLimit is that for a pod that is starting, whose kubelet has more to do.
 	kubeletLimit = 6 * time.Second
-	// silentNodeLife is how long a Function avoids such a pod's node. By then the cluster knows.
+	// silentNodeLife is how long a Group avoids such a pod's node. By then the cluster knows.
 	silentNodeLife = time.Minute
 	// linkRoundTrips is what connecting to a pod may take.
 	linkRoundTrips = 6
@@ -88,7 +88,7 @@ func (p *Pool) isSilent(ctx context.Context, conn *connection) bool {
 	return isLinkUp && staysSilent(allowance)
 }
 
-// noteSilence has the Function keep off a pod's node for a while.
+// noteSilence has the Group keep off a pod's node for a while.
 func (l *ledger) noteSilence(pod *corev1.Pod, now time.Time) {
 	if l.nodeToAvoid(now) != pod.Spec.NodeName {
 		l.silentNode = pod.Spec.NodeName

@@ -45,7 +45,7 @@ func simulate(f fixture, random *rand.Rand) {
 			callers.Go(func() {
 				for call := 0; !isClosed(faultsOver); call++ {
 					text := fmt.Sprint(process, "-", caller, "-", call)
-					f.want(f.call(p.Function(f.spec, "", policy), fmt.Sprintf("sleep 0.0%d; echo %s", pause, text)), text)
+					f.want(f.call(p.Group(f.spec, "", policy), fmt.Sprintf("sleep 0.0%d; echo %s", pause, text)), text)
 				}
 			})
 		}
@@ -64,7 +64,7 @@ func simulate(f fixture, random *rand.Rand) {
 		if _, waiting := p.Load(); waiting != 0 {
 			f.Errorf("%d calls are still counted as waiting", waiting)
 		}
-		f.want(f.call(p.Function(f.spec, "", policy), "echo after"), "after")
+		f.want(f.call(p.Group(f.spec, "", policy), "echo after"), "after")
 	}
 	// Each fault may make callers disagree on a free name, for one pod more.
 	if pods := f.List(); len(pods) > policy.MaxPods+faults {

@@ -20,15 +20,16 @@ var (
 
 // A start takes one pod from nothing, or from a listing, to a connection.
 type start struct {
-	function *Function
+	group *Group
 	// pod is nil for one that is to be created, in the slot.
 	pod       *corev1.Pod
 	slot      int
 	mayCreate bool
 	// isAdded is set if the pod is created for load. No call depends on it.
 	isAdded bool
-	turn    *Turn
-	// isFirst is set for the Function's first start, and mayPassOver if a silent pod is to give errUnreachable.
+	// onCreated, if set, is called once the pod exists or its creation has failed.
+	onCreated func()
+	// isFirst is set for the Group's first start, and mayPassOver if a silent pod is to give errUnreachable.
 	isFirst     bool
 	mayPassOver bool
 	// nodeToAvoid has had a silent pod, or is "".
@@ -44,11 +45,14 @@ type start struct {
 }
 
 func (s *start) run(ctx context.Context) (*connection, error) {
-	p := s.function.pool
+	p := s.group.pool
 	ctx, cancel := context.WithTimeoutCause(ctx, p.options.ReadyTimeout, errNotInTime)
 	defer cancel()
 	defer s.reportEnd()
 	s.created = s.pod == nil
+	if err := s.ensurePod(ctx); err != nil {
+		return nil, err
+	}
 	if !s.created && s.mayPassOver && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
 		return nil, errUnreachable
 	}
@@ -57,7 +61,7 @@ func (s *start) run(ctx context.Context) (*connection, error) {
 			p.discard(s.pod)
 		}
 	}()
-	if err := s.ensureObjects(ctx); err != nil {
+	if err := s.ensureService(ctx); err != nil {
 		return nil, err
 	}
 	conn := s.connectWithoutGreeting(ctx)
@@ -67,24 +71,33 @@ func (s *start) run(ctx context.Context) (*connection, error) {
 			return nil, err
 		}
 	}
+	if !s.group.matches(conn.Pod) { // Its image was changed while it started.
+		conn.close()
+		return nil, errGone
+	}
 	conn.since = time.Now()
+	conn.givesOnlyInput = givesOnlyInput(conn.Pod)
 	return conn, nil
 }
 
-// ensureObjects makes the pod and its Service exist.
-func (s *start) ensureObjects(ctx context.Context) error {
-	defer s.turn.End()
-	if s.pod == nil {
-		var err error
-		if s.pod, err = s.create(ctx); err != nil {
-			return err
-		}
+// ensurePod creates the pod, unless it came from a listing.
+func (s *start) ensurePod(ctx context.Context) (err error) {
+	if s.onCreated != nil {
+		defer s.onCreated()
 	}
-	if s.function.replicas != nil {
+	if s.pod == nil {
+		s.pod, err = s.create(ctx)
+	}
+	return err
+}
+
+// ensureService creates the pod's Service, if its Spec has one.
+func (s *start) ensureService(ctx context.Context) error {
+	if s.group.replicas != nil {
 		return nil
 	}
-	if service := s.function.spec.Service(s.pod); service != nil {
-		return s.function.pool.createService(ctx, service)
+	if service := s.group.spec.Service(s.pod); service != nil {
+		return s.group.pool.createService(ctx, service)
 	}
 	return nil
 }
@@ -96,7 +109,7 @@ func (s *start) connectWithoutGreeting(ctx context.Context) *connection {
 	if !s.isFirst || podstate.Diagnose(s.pod).Stage != podstate.Ready {
 		return nil
 	}
-	route := s.function.pool.options.Router.Route(s.pod, s.function.spec)
+	route := s.group.pool.options.Router.Route(s.pod, s.group.spec)
 	// A connection inside the cluster has no round trip worth saving.
 	if _, inCluster := route.(dial.Address); inCluster {
 		return nil
@@ -119,22 +132,22 @@ func (s *start) target() dial.Target {
 	return dial.Target{
 		PodUID:   string(s.pod.UID),
 		Token:    podspec.Token(s.pod),
-		Image:    s.function.imageIn(s.pod),
+		Image:    s.group.imageIn(s.pod),
 		Ours:     podspec.IsOurs(s.pod),
 		KeepWarm: true,
 	}
 }
 
 func (s *start) report(pod string, stage podstate.Stage, obstacle string) {
-	event := Event{Kind: Progress, Image: s.function.image, Pod: pod, Stage: stage, Obstacle: obstacle}
+	event := Event{Kind: Progress, Image: s.group.image, Pod: pod, Stage: stage, Obstacle: obstacle}
 	if event != s.reported && !s.isAdded {
 		s.reported = event
-		s.function.pool.options.Observe(event)
+		s.group.pool.options.Observe(event)
 	}
 }
 
 func (s *start) reportEnd() {
 	if s.reported.Pod != "" {
-		s.function.pool.options.Observe(Event{Kind: StartEnded, Image: s.function.image, Pod: s.reported.Pod})
+		s.group.pool.options.Observe(Event{Kind: StartEnded, Image: s.group.image, Pod: s.reported.Pod})
 	}
 }

@@ -13,12 +13,12 @@ import (
 const (
 	// brokenPodLife gives whoever waits for a broken pod a moment to read why.
 	brokenPodLife = 10 * time.Second
-	// unusedFunctionLife is how long a Function with no pods is remembered.
-	unusedFunctionLife = time.Minute
+	// unusedGroupLife is how long a Group with no pods is remembered.
+	unusedGroupLife = time.Minute
 )
 
 // Sweep is for a Pool that lives long. It deletes the namespace's pods that will
-// never serve again, and forgets the pods and Functions that have gone. It acts
+// never serve again, and forgets the pods and Groups that have gone. It acts
 // only on a listing that succeeded.
 func (p *Pool) Sweep(ctx context.Context) error {
 	begun := time.Now()
@@ -37,18 +37,18 @@ func (p *Pool) Sweep(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key, f := range p.functions {
-		if f.replicas != nil {
+	for key, g := range p.groups {
+		if g.replicas != nil {
 			continue
 		}
-		hash := f.spec.Hash
+		hash := g.spec.Hash
 		sortByPreference(byHash[hash])
-		f.update(func(l *ledger) {
+		g.update(func(l *ledger) {
 			l.noteListing(byHash[hash], begun)
 			l.listedAt = time.Time{} // the pods that were deleted may still have their names
 		})
-		if f.isUnused() {
-			delete(p.functions, key)
+		if g.isUnused() {
+			delete(p.groups, key)
 		}
 	}
 	return nil
@@ -69,10 +69,10 @@ func (p *Pool) shouldDelete(pod *corev1.Pod) bool {
 	return age > p.options.ReadyTimeout && IsAbandoned(pod, p.options.ReadyTimeout, time.Now())
 }
 
-func (f *Function) isUnused() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	l := &f.ledger
+func (g *Group) isUnused() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l := &g.ledger
 	active := len(l.inState(starting)) + len(l.inState(ready)) + len(l.inState(draining)) + len(l.waiters)
-	return active == 0 && time.Since(f.wantedAt) > unusedFunctionLife
+	return active == 0 && time.Since(g.wantedAt) > unusedGroupLife
 }

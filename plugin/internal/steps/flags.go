@@ -4,6 +4,7 @@ package steps
 import (
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/credentials"
@@ -33,6 +34,7 @@ type Flags struct {
 	// Complete sets the rest.
 	names    Names
 	config   engine.Config
+	template engine.TemplateChoice
 	call     evaluator.Call
 	security credentials.TransportCredentials
 	warnings []string
@@ -43,7 +45,7 @@ func (f *Flags) Complete() error {
 	settings, warnings, settingsErr := f.Pods.settings()
 	call, callErr := f.Calls.apply(&settings)
 	names, namesErr := f.Pods.Names()
-	template, templateErr := f.Pods.templateSource()
+	template, templateErr := f.Pods.templateChoice()
 	security, securityErr := f.Calls.runner.security()
 
 	_, secrets := f.Pods.secretMounts()
@@ -54,12 +56,12 @@ func (f *Flags) Complete() error {
 	template.OnlyNamed = f.OnlyNamedTemplate
 	f.names = names
 	f.call = call
+	f.template = template
 	f.security = security
 	f.warnings = warnings
 	f.config = engine.Config{
 		Naming:    names.Naming,
 		Registry:  names.Registry,
-		Template:  template,
 		Settings:  settings,
 		Policy:    pool.Policy{MaxPods: f.Pods.maxPods, Disposable: f.Calls.fresh || f.Calls.WantsHelp, SendAhead: true},
 		KeepsPods: f.KeepsPods,
@@ -103,20 +105,21 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 	// One command's steps share a failure, but the next run of one that repeats may find it cured.
 	options := pool.Options{Images: f.names.Registry, ReadyTimeout: f.Pods.ReadyTimeout, Backoff: time.Hour}
 	options.Wrappers = env.Wrappers
+	options.CacheDir = env.CacheDir()
 	if f.Repeats {
 		options.Backoff = 0
 	}
 	config := f.config
-	config.Connect = func() (*pool.Pool, error) { return env.Pool(options) }
-	config.HintDir = env.CacheDir()
 	config.Warn = func(warning string) { env.Console.Warn(warning) }
-	config.DigestDir = f.DigestDir
 	if f.names.hasMirrors && (config.Settings.WrapperImage == "" || f.Calls.UsesRunner()) {
 		env.Console.Warn("--registry-mirror does not change where the cluster looks up or pulls an image, " +
 			"only where this plugin reads one itself; to run images from another registry, use --image-rewrite")
 	}
 
-	r := &Runtime{Engine: engine.New(config), Config: config, Registry: f.names.Registry, call: f.call}
+	r := &Runtime{Config: config, Registry: f.names.Registry, call: f.call}
+	r.Pool = func() (*pool.Pool, error) { return env.Pool(options) }
+	command := engine.Command{Template: f.template, DigestDir: f.DigestDir}
+	r.Engine = sync.OnceValues(func() (*engine.Engine, error) { return r.newEngine(command) })
 	r.pod = f.Calls.Pod
 	r.countPods = env.Pods
 	r.rules = f.Steps.rules
@@ -126,4 +129,16 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 	var err error
 	r.remote, err = engine.NewRemote(f.Calls.runner.address, f.security, config.Naming, config.Settings.Rewrites)
 	return r, err
+}
+
+// newEngine connects to the cluster, unless the command only builds pods' specs from a template that it has already.
+func (r *Runtime) newEngine(command engine.Command) (*engine.Engine, error) {
+	config := r.Config
+	if command.Template.NeedsCluster() {
+		var err error
+		if config.Pool, err = r.Pool(); err != nil {
+			return nil, err
+		}
+	}
+	return engine.ForCommand(config, command), nil
 }

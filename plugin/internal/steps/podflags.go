@@ -178,19 +178,19 @@ func (f *PodFlags) validate() error {
 	return refuse.Err()
 }
 
-// templateSource reads --template-file.
-func (f *PodFlags) templateSource() (engine.TemplateSource, error) {
-	source := engine.TemplateSource{Name: f.template}
+// templateChoice reads --template-file.
+func (f *PodFlags) templateChoice() (engine.TemplateChoice, error) {
+	choice := engine.TemplateChoice{Name: f.template}
 	if f.templateFile == "" {
-		return source, nil
+		return choice, nil
 	}
 	text, err := cli.ReadSmallFile(f.templateFile)
 	if err != nil {
-		return source, cli.FlagError("template-file", err)
+		return choice, cli.FlagError("template-file", err)
 	}
 	template, err := podspec.FromFile(f.templateFile, text)
-	source.File = &template
-	return source, err
+	choice.File = &template
+	return choice, err
 }
 
 func parsePullPolicy(text string) (corev1.PullPolicy, error) {

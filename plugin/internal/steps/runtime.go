@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -20,7 +21,9 @@ import (
 
 // A Runtime implements pipeline.Runtime.
 type Runtime struct {
-	Engine   *engine.Engine
+	// Engine and Pool connect to the cluster when they are first called, so that local steps need none.
+	Engine   func() (*engine.Engine, error)
+	Pool     func() (*pool.Pool, error)
 	Config   engine.Config
 	Registry *image.Resolver
 
@@ -54,7 +57,7 @@ func (r *Runtime) Open(ctx context.Context, fn pipeline.Function, config *yaml.N
 	if err != nil {
 		return nil, "", err
 	}
-	if inPods, ok := opened.(engine.Function); ok {
+	if inPods, ok := opened.(engine.PodEvaluator); ok {
 		err = inPods.Prepare(ctx, config)
 	}
 	return flaggedFunction{Evaluator: opened, flags: call}, shown, err
@@ -67,18 +70,31 @@ func (r *Runtime) open(ctx context.Context, command string, name engine.Name) (e
 		return localCommand{Command: process.Command{Argv: argv, Env: os.Environ()}}, "", err
 	case r.pod != "":
 		pods, _ := workload.ParseName(r.pod) // it has been validated
-		function, err := r.Engine.OpenPods(pods)
-		return function, pods.String(), err
+		e, err := r.Engine()
+		if err != nil {
+			return nil, "", err
+		}
+		return e.OpenPods(pods), pods.String(), nil
 	case r.remote != nil:
 		return r.remote.Open(name)
 	}
-	return r.Engine.Open(ctx, name)
+	// Report a bad name even where there is no cluster.
+	if _, err := r.Config.Parse(name.Image); err != nil {
+		return nil, "", err
+	}
+	e, err := r.Engine()
+	if err != nil {
+		return nil, "", err
+	}
+	return e.Open(ctx, name)
 }
 
 // ConnectEarly implements pipeline.Runtime.
 func (r *Runtime) ConnectEarly(ctx context.Context, fn pipeline.Function) {
 	if name, _, err := r.NameOf(fn); err == nil && fn.Image != "" && r.remote == nil {
-		r.Engine.ConnectEarly(ctx, name)
+		if e, err := r.Engine(); err == nil {
+			e.ConnectEarly(ctx, name)
+		}
 	}
 }
 

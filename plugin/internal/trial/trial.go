@@ -122,7 +122,7 @@ func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, inp
 		return "", err
 	}
 	call := evaluator.Call{Stdin: []byte(input), Timeout: 30 * time.Second}
-	out, err := t.Pool.Function(spec, "", pool.Policy{Disposable: true}).Evaluate(ctx, call)
+	out, err := t.Pool.Group(spec, "", pool.Policy{Disposable: true}).Evaluate(ctx, call)
 	if err == nil && out.ExitCode != 0 {
 		return "", fmt.Errorf("the trial's function exited with code %d: %s", out.ExitCode, bytes.TrimSpace(out.Stderr))
 	}
@@ -143,7 +143,7 @@ func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (boo
 	if err != nil {
 		return false, err
 	}
-	pods, err := t.Pool.Function(spec, "", pool.Policy{Disposable: true}).Warm(ctx, 1)
+	pods, err := t.Pool.Group(spec, "", pool.Policy{Disposable: true}).Warm(ctx, 1)
 	if err != nil {
 		return false, err
 	}

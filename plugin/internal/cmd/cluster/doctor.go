@@ -137,12 +137,16 @@ func (d *doctor) examine(ctx context.Context) {
 	t := trial.Trial{Settings: d.runtime.Config.Settings}
 	d.check(ctx, "defaults", d.clusterTemplate)
 	hasTemplate := d.check(ctx, "template", func(ctx context.Context) (string, error) {
-		template, err := d.runtime.Engine.Template(ctx)
+		engine, err := d.runtime.Engine()
+		if err != nil {
+			return "", err
+		}
+		template, err := engine.Template(ctx)
 		if err != nil {
 			return "", err
 		}
 		t.Template = *template
-		t.Pool, err = d.runtime.Config.Connect()
+		t.Pool, err = d.runtime.Pool()
 		return template.Source, err
 	})
 	t.Uploads = hasTemplate && t.Settings.WrapperImage == "" && !t.HasWebhook(ctx)

@@ -71,12 +71,11 @@ func (o *imagesOptions) Validate() error {
 }
 
 func (o *imagesOptions) Run(ctx context.Context, env *cli.Env) error {
-	o.engine = engine.New(engine.Config{
+	o.engine = engine.ForCommand(engine.Config{
 		Naming:   o.names.Naming,
 		Registry: o.names.Registry,
-		Template: engine.TemplateSource{OnlyNamed: true},
 		Settings: podspec.Settings{Rewrites: o.names.Rewrites},
-	})
+	}, engine.Command{Template: engine.TemplateChoice{OnlyNamed: true}})
 	if o.pin {
 		if err := o.pinAll(ctx, env); err != nil {
 			return err

@@ -131,6 +131,10 @@ func (o *createOptions) plan(ctx context.Context, env *cli.Env, rt *steps.Runtim
 	if err != nil {
 		return nil, err
 	}
+	e, err := rt.Engine()
+	if err != nil {
+		return nil, err
+	}
 	var functions []function
 	for _, step := range all {
 		config, err := rt.CompleteConfig(step.Function, step.Config, step.Dir)
@@ -141,11 +145,11 @@ func (o *createOptions) plan(ctx context.Context, env *cli.Env, rt *steps.Runtim
 		if err != nil {
 			return nil, err
 		}
-		target, err := rt.Engine.Target(ctx, name, config)
+		target, err := e.Target(ctx, name, config)
 		if err != nil {
 			return nil, err
 		}
-		plan, err := rt.Engine.Plan(ctx, target)
+		plan, err := e.Plan(ctx, target)
 		if err != nil {
 			return nil, err
 		}
@@ -200,9 +204,13 @@ func (o *createOptions) createAll(
 
 func (o *createOptions) create(ctx context.Context, rt *steps.Runtime, function function) ([]*corev1.Pod, error) {
 	if !o.dryRun.IsOn() {
-		return rt.Engine.Warm(ctx, function.Target, o.replicas)
+		e, err := rt.Engine()
+		if err != nil {
+			return nil, err
+		}
+		return e.Warm(ctx, function.Target, o.replicas)
 	}
-	pool, err := rt.Config.Connect()
+	pool, err := rt.Pool()
 	if err != nil {
 		return nil, err
 	}

@@ -53,7 +53,7 @@ func (o *createOptions) createDeployments(
 
 // checkWebhook refuses where a Deployment's pods would get no wrapper, since nobody uploads one to them.
 func checkWebhook(ctx context.Context, rt *steps.Runtime, functions []function) error {
-	pods, err := rt.Config.Connect()
+	pods, err := rt.Pool()
 	if err != nil || len(functions) == 0 || rt.Config.Settings.WrapperImage != "" || pods.HasWebhook(ctx, functions[0].Spec) {
 		return err
 	}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,13 +11,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"cmp"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
-// ErrOverloaded means that a Function's queue is full.
+// ErrOverloaded means that a Group's queue is full.
 var ErrOverloaded = errors.New("the function is overloaded")
 
 var errClosed = errors.New("the pool is closed")
@@ -24,7 +24,7 @@ var errClosed = errors.New("the pool is closed")
 // maxVanished bounds how often in a row a start begins anew because its pod went away.
 const maxVanished = 8
 
-// Policy says how a Function's pods are used. It is no part of their identity.
+// Policy says how a Group's pods are used. It is no part of their identity.
 type Policy struct {
 	// MaxPods bounds the pods that are added because the calls that wait would take longer than a pod's start.
 	// Zero means DefaultMaxPods. Pods that exist are used anyway.
@@ -58,11 +58,12 @@ func (p Policy) maxPods() int {
 
 func (p Policy) eagerPods() int { return min(max(p.EagerPods, 1), p.maxPods()) }
 
-// A Function is the pods of one Spec that run one digest. It is safe for concurrent use.
-type Function struct {
+// A Group is the pods of one Spec that run one digest. It is safe for concurrent use.
+type Group struct {
 	pool *Pool
 	// image names the function in messages.
 	image string
+	log   klog.Logger
 	// One of spec and replicas is set.
 	spec     *podspec.Spec
 	replicas *Replicas
@@ -72,11 +73,11 @@ type Function struct {
 	// starts counts those that were begun, and vanished those in a row whose pod went away.
 	starts   int
 	vanished int
-	// turn is the Function's place in the order of creation, until its first start has a pod.
-	turn *Turn
+	// onCreated is Prestart's callback, until a start takes it over.
+	onCreated func()
 	// reminder is set while a later decision is due.
 	reminder *time.Timer
-	// wantedAt is when a caller last asked the Pool for this Function.
+	// wantedAt is when a caller last asked the Pool for this Group.
 	wantedAt time.Time
 }
 
@@ -87,32 +88,32 @@ type grant struct {
 }
 
 // update changes the ledger, and then does what follows from it.
-func (f *Function) update(change func(l *ledger)) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	change(&f.ledger)
-	if f.pool.life.Err() == nil {
-		f.carryOut(decide(&f.ledger, time.Now()))
+func (g *Group) update(change func(l *ledger)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change(&g.ledger)
+	if g.pool.life.Err() == nil {
+		g.carryOut(decide(&g.ledger, time.Now()))
 	}
 }
 
 // carryOut needs the mutex. What takes time is done in the background, and ends in an update.
-func (f *Function) carryOut(d decision) {
-	l := &f.ledger
+func (g *Group) carryOut(d decision) {
+	l := &g.ledger
 	for _, r := range d.disconnect {
 		l.remove(r)
 		go r.conn.close()
 	}
 	for _, a := range d.assign {
 		l.noteAssignment(a, time.Now())
-		f.answer(a.waiter, grant{assignment: a})
+		g.answer(a.waiter, grant{assignment: a})
 	}
 	for _, w := range d.satisfy {
-		f.answer(w, grant{})
+		g.answer(w, grant{})
 	}
 	for _, w := range d.fail {
 		l.failure.reported = l.failure.reported || w.result != nil
-		f.answer(w, grant{err: l.failure.err})
+		g.answer(w, grant{err: l.failure.err})
 	}
 	if w := d.preempt; w != nil {
 		w.giveWay()
@@ -120,36 +121,36 @@ func (f *Function) carryOut(d decision) {
 	}
 	if d.list {
 		l.listing = true
-		f.pool.background(f.list)
+		g.pool.background(g.list)
 	}
 	for _, r := range d.connect {
-		f.begin(r, 0)
+		g.begin(r, 0)
 	}
 	for _, slot := range d.create {
-		r := &record{name: f.spec.Name(slot), isAdded: d.createsAdded}
+		r := &record{name: g.spec.Name(slot), isAdded: d.createsAdded}
 		l.pods = append(l.pods, r)
-		f.begin(r, slot)
+		g.begin(r, slot)
 	}
-	if d.again && f.reminder == nil {
-		f.reminder = time.AfterFunc(decidePeriod, func() { f.update(func(*ledger) { f.reminder = nil }) })
+	if d.again && g.reminder == nil {
+		g.reminder = time.AfterFunc(decidePeriod, func() { g.update(func(*ledger) { g.reminder = nil }) })
 	}
-	if !l.listing {
-		f.turn.End()
-		f.turn = nil
+	if !l.listing && g.onCreated != nil {
+		g.onCreated()
+		g.onCreated = nil
 	}
 }
 
-func (f *Function) answer(w *waiter, g grant) {
-	f.ledger.removeWaiter(w)
+func (g *Group) answer(w *waiter, answer grant) {
+	g.ledger.removeWaiter(w)
 	if w.result != nil {
-		w.result <- g
+		w.result <- answer
 	}
 }
 
-func (f *Function) list() {
+func (g *Group) list() {
 	begun := time.Now()
-	pods, err := f.findPods(f.pool.life)
-	f.update(func(l *ledger) {
+	pods, err := g.findPods(g.pool.life)
+	g.update(func(l *ledger) {
 		l.listing = false
 		if err != nil {
 			l.noteFailure(err, time.Now())
@@ -161,33 +162,33 @@ func (f *Function) list() {
 }
 
 // begin starts a record's pod, which is created in the slot if it does not exist.
-func (f *Function) begin(r *record, slot int) {
-	l := &f.ledger
+func (g *Group) begin(r *record, slot int) {
+	l := &g.ledger
 	r.state = starting
 	s := &start{
-		function:    f,
+		group:       g,
 		pod:         r.pod,
 		slot:        slot,
 		isAdded:     r.isAdded,
 		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
-		turn:        f.turn,
-		isFirst:     f.starts == 0,
+		onCreated:   g.onCreated,
+		isFirst:     g.starts == 0,
 		mayPassOver: l.mayPassOver() && !r.isAdded, // a burst of starts makes a node slow, and no call depends on them
 		nodeToAvoid: l.nodeToAvoid(time.Now()),
 	}
-	f.turn = nil
-	f.starts++
-	f.pool.background(func() {
-		conn, err := s.run(f.pool.life)
-		f.update(func(*ledger) {
+	g.onCreated = nil
+	g.starts++
+	g.pool.background(func() {
+		conn, err := s.run(g.pool.life)
+		g.update(func(*ledger) {
 			r.pod = s.pod
-			f.noteStart(r, conn, err)
+			g.noteStart(r, conn, err)
 		})
 	})
 }
 
-func (f *Function) noteStart(r *record, conn *connection, err error) {
-	l := &f.ledger
+func (g *Group) noteStart(r *record, conn *connection, err error) {
+	l := &g.ledger
 	if err == nil {
 		r.state = ready
 		r.conn = conn
@@ -195,7 +196,7 @@ func (f *Function) noteStart(r *record, conn *connection, err error) {
 		r.capacity = podspec.Concurrency(conn.Pod)
 		r.takesCallsAhead = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
-		f.vanished = 0
+		g.vanished = 0
 		return
 	}
 	if errors.Is(err, errUnreachable) && !l.attached {
@@ -205,11 +206,11 @@ func (f *Function) noteStart(r *record, conn *connection, err error) {
 	}
 	l.remove(r)
 	l.listedAt = time.Time{}
-	if errors.Is(err, errGone) && f.vanished < maxVanished {
-		f.vanished++
+	if errors.Is(err, errGone) && g.vanished < maxVanished {
+		g.vanished++
 		return
 	}
-	f.vanished = 0
+	g.vanished = 0
 	if l.attached && len(l.inState(listed)) > 0 { // another replica may do better
 		return
 	}
@@ -219,10 +220,10 @@ func (f *Function) noteStart(r *record, conn *connection, err error) {
 	l.noteFailure(err, time.Now())
 }
 
-// wait adds a waiter to the Function's one queue, so no call is tied to a pod early.
-func (f *Function) wait(ctx context.Context, w *waiter) (assignment, error) {
+// wait adds a waiter to the Group's one queue, so no call is tied to a pod early.
+func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
 	w.result = make(chan grant, 1)
-	f.update(func(l *ledger) {
+	g.update(func(l *ledger) {
 		if limit := l.policy.MaxQueue; limit > 0 && !w.wasTurnedAway() && l.waitingCalls() >= limit {
 			w.result <- grant{err: fmt.Errorf("%w: %d calls are waiting", ErrOverloaded, limit)}
 			return
@@ -233,73 +234,74 @@ func (f *Function) wait(ctx context.Context, w *waiter) (assignment, error) {
 	defer notice.Stop()
 	for {
 		select {
-		case g := <-w.result:
-			return g.assignment, g.err
+		case answer := <-w.result:
+			return answer.assignment, answer.err
 		case <-notice.C:
-			f.noticeQueue(w)
-		case <-f.pool.life.Done():
+			g.noticeQueue(w)
+		case <-g.pool.life.Done():
 			return assignment{}, errClosed
 		case <-ctx.Done():
-			f.withdraw(w)
+			g.withdraw(w)
 			return assignment{}, context.Cause(ctx)
 		}
 	}
 }
 
 // noticeQueue tells of a call that waits behind this caller's own, where no pod can be added.
-func (f *Function) noticeQueue(w *waiter) {
-	if event := f.busyEvent(""); w.pods == 0 && event.IsAtLimit {
-		f.pool.options.Observe(event)
+func (g *Group) noticeQueue(w *waiter) {
+	if event := g.busyEvent(""); w.pods == 0 && event.IsAtLimit {
+		g.pool.options.Observe(event)
 	}
 }
 
-func (f *Function) busyEvent(pod string) Event {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	isAtLimit := len(f.ledger.inState(ready)) >= f.ledger.policy.maxPods()
-	return Event{Kind: Busy, Image: f.image, Pod: pod, IsAtLimit: isAtLimit}
+func (g *Group) busyEvent(pod string) Event {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	isAtLimit := len(g.ledger.inState(ready)) >= g.ledger.policy.maxPods()
+	return Event{Kind: Busy, Image: g.image, Pod: pod, IsAtLimit: isAtLimit}
 }
 
-func (f *Function) withdraw(w *waiter) {
-	f.update(func(l *ledger) {
+func (g *Group) withdraw(w *waiter) {
+	g.update(func(l *ledger) {
 		l.removeWaiter(w)
 		select {
-		case g := <-w.result:
-			if g.pod != nil {
-				l.noteRelease(g.assignment)
+		case answer := <-w.result:
+			if answer.pod != nil {
+				l.noteRelease(answer.assignment)
 			}
 		default:
 		}
 	})
 }
 
-// Prepare begins to start a pod, unless there is one. It does not wait. A new pod is created in its turn, which may be nil.
-func (f *Function) Prepare(turn *Turn) {
-	f.update(func(l *ledger) {
+// Prestart starts a pod in the background, unless the Group has one. It calls onCreated, which must not block, once a pod
+// exists or its creation has failed.
+func (g *Group) Prestart(onCreated func()) {
+	g.update(func(l *ledger) {
 		if len(l.inState(ready)) > 0 || len(l.inState(starting)) > 0 || l.listing {
-			turn.End()
+			onCreated()
 			return
 		}
 		if l.backoff == 0 {
 			l.failure = startFailure{}
 		}
-		f.turn = turn
+		g.onCreated = onCreated
 		l.addWaiter(&waiter{pods: 1, since: time.Now()})
 	})
 }
 
-// Connect is Prepare for pods that may prove to be the wrong ones. Once ctx ends, it no longer replaces a pod that goes.
-func (f *Function) Connect(ctx context.Context) {
-	go func() { _, _ = f.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // a call meets the same error
+// Connect is Prestart for pods that may prove to be the wrong ones. Once ctx ends, it no longer replaces a pod that goes.
+func (g *Group) Connect(ctx context.Context) {
+	go func() { _, _ = g.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // a call meets the same error
 }
 
 // Warm returns, by name, when n pods answer.
-func (f *Function) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
+func (g *Group) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 	for range maxMisses {
-		if _, err := f.wait(ctx, &waiter{pods: n, since: time.Now()}); err != nil {
+		if _, err := g.wait(ctx, &waiter{pods: n, since: time.Now()}); err != nil {
 			return nil, err
 		}
-		if pods := f.greetReady(ctx); len(pods) >= n {
+		if pods := g.greetReady(ctx); len(pods) >= n {
 			slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 			return pods, nil
 		}
@@ -308,15 +310,15 @@ func (f *Function) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 }
 
 // greetReady returns the pods that answer, and drains the others.
-func (f *Function) greetReady(ctx context.Context) []*corev1.Pod {
-	f.mu.Lock()
-	records := f.ledger.inState(ready)
-	f.mu.Unlock()
+func (g *Group) greetReady(ctx context.Context) []*corev1.Pod {
+	g.mu.Lock()
+	records := g.ledger.inState(ready)
+	g.mu.Unlock()
 
 	var pods []*corev1.Pod
 	for _, r := range records {
 		if _, err := r.conn.Greet(ctx); err != nil {
-			f.update(func(l *ledger) { l.drain(r) })
+			g.update(func(l *ledger) { l.drain(r) })
 			continue
 		}
 		pods = append(pods, r.conn.Pod)
@@ -324,13 +326,13 @@ func (f *Function) greetReady(ctx context.Context) []*corev1.Pod {
 	return pods
 }
 
-func (f *Function) disconnect() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, r := range f.ledger.pods {
+func (g *Group) disconnect() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, r := range g.ledger.pods {
 		if r.conn != nil {
 			go r.conn.close() // it says goodbye over the network, which nobody need wait for
 		}
 	}
-	f.ledger.pods = nil
+	g.ledger.pods = nil
 }
