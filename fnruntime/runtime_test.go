@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +16,6 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 )
 
@@ -107,7 +107,7 @@ func TestAFailureToResolveDoesNotLast(t *testing.T) {
 func TestNamespacesTemplateShapesThePod(t *testing.T) {
 	f := newFixture(t)
 	template := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: podspec.DefaultTemplate},
+		ObjectMeta: metav1.ObjectMeta{Name: templates.DefaultName},
 		Data:       map[string]string{"template": "metadata: {labels: {team: a}}"},
 	}
 	_, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).Create(t.Context(), template, metav1.CreateOptions{})

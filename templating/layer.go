@@ -52,7 +52,7 @@ func DecodeTemplate(source string, root *yaml.Node) (Layer, []string, error) {
 func DecodePod(source string, root *yaml.Node) (*corev1.Pod, []string, error) {
 	d := &decoder{source: source}
 	pod := new(corev1.Pod)
-	content, _ := d.decode(yamlnode.Expand(root), reflect.TypeFor[corev1.Pod](), "").(object)
+	content := d.decode(yamlnode.Expand(root), reflect.TypeFor[corev1.Pod]())
 	if err := d.err(); err != nil {
 		return nil, d.warnings, err
 	}
@@ -137,7 +137,7 @@ func (d *decoder) layer(root *yaml.Node, kind string, typ reflect.Type) Layer {
 		return layer
 	}
 	layer.node = d.moveMetadata(root)
-	layer.patch, _ = d.decode(layer.node, typ, "").(object)
+	layer.patch = d.decode(layer.node, typ)
 	for _, key := range []string{"apiVersion", "kind", "status"} {
 		delete(layer.patch, key)
 	}
@@ -234,7 +234,8 @@ func (d *decoder) overlay(root *yaml.Node) Layer {
 	// An overlay whose "images" went unseen would reach every function.
 	for _, in := range []*yaml.Node{root, yamlnode.Get(root, "spec")} {
 		for pair := range slices.Chunk(yamlnode.Entries(in), 2) {
-			if word := strings.ToLower(pair[0].Value); distance(word, "images") <= 2 || word == "match" || word == "selector" {
+			word := strings.ToLower(pair[0].Value)
+			if yamlnode.Closest(word, "images") != "" || word == "match" || word == "selector" {
 				d.fail(pair[0], pair[0].Value, `to choose images, write "images" at the overlay's top level`)
 			}
 		}

@@ -2,125 +2,132 @@ package webhook
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
-	kjson "k8s.io/apimachinery/pkg/util/json"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/utils/ptr"
+	ctrladmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// An admitter holds what both steps of admission share.
+// An admitter turns admission requests into calls of package admission.
 type admitter struct {
-	lookUp               func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
-	template             func(ctx context.Context) (*podspec.Template, []string, error)
-	allowed              image.Allowlist
-	wrapperImage         string
-	wrapperArchitectures []string
-	log                  *slog.Logger
-	verdicts             *prometheus.CounterVec
+	// inputs holds what is the same for every request.
+	inputs   admission.Inputs
+	lookUp   func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
+	log      *slog.Logger
+	verdicts *prometheus.CounterVec
 }
 
-// A step mutates or validates a new evaluator pod. Its error is the refusal.
-type step func(ctx context.Context, req admission.Request, pod *corev1.Pod) (admission.Response, error)
+// A step mutates or validates a new evaluator pod. Its error is the reason for refusing the pod.
+type step func(ctx context.Context, pod *corev1.Pod, in admission.Inputs) (admission.Result, error)
 
-// handler lets all but the creation of an evaluator pass, whatever the configuration sends.
-func (a *admitter) handler(name string, run step) admission.HandlerFunc {
-	return func(ctx context.Context, req admission.Request) admission.Response {
+// mutateRestricted is admission.Admit for a namespace that enforces Pod Security's restricted level.
+// The configuration's namespaceSelector picks this step, so the webhook needs no permission to read namespaces.
+func mutateRestricted(ctx context.Context, pod *corev1.Pod, in admission.Inputs) (admission.Result, error) {
+	in.IsRestricted = true
+	return admission.Admit(ctx, pod, in)
+}
+
+// validate judges the pod after every mutating webhook has seen it.
+func validate(_ context.Context, pod *corev1.Pod, in admission.Inputs) (admission.Result, error) {
+	return admission.Result{}, admission.Validate(pod, in)
+}
+
+// handler runs a step for the creation of an evaluator. It allows any other request, whatever the configuration sends.
+func (a *admitter) handler(name string, run step) ctrladmission.HandlerFunc {
+	return func(ctx context.Context, req ctrladmission.Request) ctrladmission.Response {
 		// Most of a pod is immutable, so a patch would make any update fail.
 		if req.Operation != admissionv1.Create || req.SubResource != "" {
-			return admission.Allowed("")
+			return ctrladmission.Allowed("")
 		}
 		pod := new(corev1.Pod)
 		if err := kjson.Unmarshal(req.Object.Raw, pod); err != nil {
-			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the object is not a pod: %w", err))
+			return ctrladmission.Errored(http.StatusBadRequest, fmt.Errorf("the object is not a pod: %w", err))
 		}
 		if !podspec.IsLabelled(pod) {
-			return admission.Allowed("")
+			return ctrladmission.Allowed("")
 		}
-		response, err := run(ctx, req, pod)
+		in := a.inputs
+		in.IsDryRun = ptr.Deref(req.DryRun, false)
+		in.LookUp = func(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
+			return a.lookUp(ctx, req.Namespace, pod)
+		}
+		result, err := run(ctx, pod, in)
+		if answer, ok := errors.AsType[*admission.DigestAnswer](err); ok {
+			return denied(err, kube.DigestCause, answer.Digest)
+		}
 		if err != nil {
 			a.verdicts.WithLabelValues(name, "refused").Inc()
 			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
 				"reason", err.Error())
-			return denied(err.Error(), kube.ReasonCause, string(problem.ReasonOf(err)))
+			return denied(err, kube.ReasonCause, string(problem.ReasonOf(err)))
 		}
-		if response.Allowed {
-			a.verdicts.WithLabelValues(name, "admitted").Inc()
-		}
-		return response
+		a.verdicts.WithLabelValues(name, "admitted").Inc()
+		return allowed(result)
 	}
 }
 
+func allowed(result admission.Result) ctrladmission.Response {
+	response := ctrladmission.Allowed("").WithWarnings(result.Warnings...)
+	if len(result.Patch) == 0 {
+		return response
+	}
+	patch, err := json.Marshal(result.Patch)
+	if err != nil {
+		return ctrladmission.Errored(http.StatusInternalServerError, err)
+	}
+	response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	response.Patch = patch
+	return response
+}
+
 // denied returns a refusal with a cause that programs can read.
-func denied(message string, cause metav1.CauseType, value string) admission.Response {
-	response := admission.Denied(message)
+func denied(err error, cause metav1.CauseType, value string) ctrladmission.Response {
+	response := ctrladmission.Denied(err.Error())
 	response.Result.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: cause, Message: value}}}
 	return response
 }
 
-// checkImage makes room for the trials of install and doctor, which run no function.
-func (a *admitter) checkImage(pod *corev1.Pod) error {
-	name := podspec.Image(pod)
-	isWrapper := name == a.wrapperImage || (a.isWrapper(name) && !templating.NeedsImage(pod))
-	if len(a.allowed) == 0 || name == "" || isWrapper {
-		return nil
+// validateTemplate refuses an edit that would break the cluster's template.
+func validateTemplate(_ context.Context, req ctrladmission.Request) ctrladmission.Response {
+	edited := new(corev1.ConfigMap)
+	if err := kjson.Unmarshal(req.Object.Raw, edited); err != nil {
+		return ctrladmission.Errored(http.StatusBadRequest, fmt.Errorf("the object is not a ConfigMap: %w", err))
 	}
-	return a.checkAllowed(name)
-}
-
-// isWrapper goes by the digest if there is one, since a policy may have changed the image's registry.
-func (a *admitter) isWrapper(name string) bool {
-	_, _, digest := image.Split(name)
-	return name == a.wrapperImage || (digest != "" && strings.HasSuffix(a.wrapperImage, "@"+digest))
-}
-
-func (a *admitter) checkAllowed(name string) error {
-	ref, err := image.Parse(name)
+	if req.Namespace != kube.SystemNamespace || edited.Name != templates.DefaultName {
+		return ctrladmission.Allowed("")
+	}
+	template, err := templates.ParseCluster(edited)
 	if err != nil {
-		return err
+		return ctrladmission.Denied(err.Error())
 	}
-	return a.allowed.Check(ref)
-}
-
-// validate sees the pod after every mutating webhook.
-func (a *admitter) validate(_ context.Context, _ admission.Request, pod *corev1.Pod) (admission.Response, error) {
-	if err := a.checkImage(pod); err != nil {
-		return admission.Response{}, err
-	}
-	if found := templating.Check(pod); len(found) > 0 {
-		return admission.Response{}, fmt.Errorf(
-			"another webhook changed the pod after fnrunner's, or that one was not reached: %w", found)
-	}
-	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
-		return admission.Response{}, fmt.Errorf("another webhook mounted %s after fnrunner's, and the wrapper would reset that; "+
-			"list it in the variable %s", strings.Join(unlisted, " and "), evaluator.EnvKeepMounts)
-	}
-	return admission.Allowed(""), nil
+	return ctrladmission.Allowed("").WithWarnings(template.Warnings...)
 }
 
 // withDeadline ends a request before the API server gives up on it, so that
-// the pod's author reads our reason and not a bare time-out.
+// the pod's author reads the webhook's reason and not a bare timeout.
 func withDeadline(ctx context.Context, req *http.Request) context.Context {
 	limit, err := time.ParseDuration(req.URL.Query().Get("timeout"))
 	if err != nil || limit <= 0 {
 		limit = 10 * time.Second
 	}
-	// The API server rounds the parameter up to a whole second.
+	// The margin is two seconds, because the API server rounds the parameter up to a whole second.
 	ctx, cancel := context.WithTimeout(ctx, max(limit-2*time.Second, limit/2))
 	context.AfterFunc(req.Context(), cancel)
 	return ctx

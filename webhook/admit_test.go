@@ -9,17 +9,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-
 	"github.com/google/go-cmp/cmp"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+	ctrladmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	"sigs.k8s.io/randfill"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -39,12 +38,13 @@ var testAdmitter = &admitter{
 			Architectures: []string{"arm64"},
 		}, nil
 	},
-	template:     func(context.Context) (*podspec.Template, []string, error) { return new(podspec.Template), nil, nil },
-	wrapperImage: "wrapper", log: slog.New(slog.DiscardHandler), verdicts: newVerdicts(),
+	inputs:   admission.Inputs{Wrapper: admission.Wrapper{Image: "wrapper"}},
+	log:      slog.New(slog.DiscardHandler),
+	verdicts: newVerdicts(),
 }
 
-func review(run step, operation admissionv1.Operation, pod []byte) admission.Response {
-	req := admission.Request{
+func review(run step, operation admissionv1.Operation, pod []byte) ctrladmission.Response {
+	req := ctrladmission.Request{
 		AdmissionRequest: admissionv1.AdmissionRequest{Operation: operation, Object: runtime.RawExtension{Raw: pod}},
 	}
 	return testAdmitter.handler("test", run)(context.Background(), req)
@@ -53,17 +53,17 @@ func review(run step, operation admissionv1.Operation, pod []byte) admission.Res
 // admit returns the patched pod, or nil for one that was refused. It checks
 // that the patch applies, that the result is valid, and that it needs no other.
 func admit(t *testing.T, pod []byte) []byte {
-	response := review(testAdmitter.mutate, admissionv1.Create, pod)
+	response := review(admission.Admit, admissionv1.Create, pod)
 	if !response.Allowed {
 		return nil
 	}
 	if response.Patch != nil {
 		pod = must(must(jsonpatch.DecodePatch(response.Patch)).Apply(pod))
 	}
-	if again := review(testAdmitter.mutate, admissionv1.Create, pod); !again.Allowed || again.Patch != nil {
+	if again := review(admission.Admit, admissionv1.Create, pod); !again.Allowed || again.Patch != nil {
 		t.Fatalf("a second pass gives %s %v", again.Patch, again.Result)
 	}
-	if final := review(testAdmitter.validate, admissionv1.Create, pod); !final.Allowed {
+	if final := review(validate, admissionv1.Create, pod); !final.Allowed {
 		t.Fatal(final.Result)
 	}
 	return pod
@@ -165,7 +165,7 @@ func TestOnlyCreationIsTouched(t *testing.T) {
 	pod := []byte(
 		`{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}`,
 	)
-	for _, run := range []step{testAdmitter.mutate, testAdmitter.validate} {
+	for _, run := range []step{admission.Admit, validate} {
 		if response := review(run, admissionv1.Update, pod); !response.Allowed || response.Patch != nil {
 			t.Errorf("got %+v", response)
 		}
@@ -177,7 +177,7 @@ func FuzzAdmission(f *testing.F) {
 		"annotations": {"container.apparmor.security.beta.kubernetes.io/c": "x"}}, "spec": {"affinity": {}, "volumes": [],
 		"initContainers": [{"name": "copy-wrapper-server"}], "containers": [{"name": "c", "image": "i", "args": ["a"]}]}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		review(testAdmitter.mutate, admissionv1.Create, text)
+		review(admission.Admit, admissionv1.Create, text)
 		// The API server sends only what it has decoded and encoded itself.
 		var pod corev1.Pod
 		if json.Unmarshal(text, &pod) == nil {

@@ -10,6 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admission/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 )
 
 var update = flag.Bool("update", false, "rewrite the .after.yaml files in testdata")
@@ -23,7 +25,7 @@ func TestPodsBeforeAndAfterAdmission(t *testing.T) {
 			if admitted := admit(t, pod); admitted != nil {
 				got = must(yaml.JSONToYAML(admitted))
 			} else {
-				refusal := review(testAdmitter.mutate, admissionv1.Create, pod).Result.Message
+				refusal := review(admission.Admit, admissionv1.Create, pod).Result.Message
 				got = must(yaml.Marshal(map[string]string{"refused": refusal}))
 			}
 			after := strings.Replace(before, ".before.", ".after.", 1)

@@ -12,33 +12,38 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A lookup reads a pod's image with the pod's own credentials. It gets each
+// An imageReader looks up a pod's image with the pod's own pull secrets. It gets each
 // Secret by name when it is needed, and keeps none.
-type lookup struct {
+type imageReader struct {
 	images *image.Resolver
 	core   corev1client.CoreV1Interface
 }
 
-func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
-	req, err := podspec.ImageRequest(pod)
+func (r imageReader) lookUp(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
+	req, err := admission.ImageRequest(pod)
 	if err != nil {
 		return image.Config{}, err
 	}
 	secrets := pod.Spec.ImagePullSecrets
 	var secretsErr error
-	req.Credentials, secretsErr = podspec.PullCredentials(ctx, l.core, namespace, secrets)
-	config, err := l.resolve(ctx, pod, req)
+	req.Credentials, secretsErr = admission.PullCredentials(ctx, r.core, namespace, secrets)
+	config, err := r.resolve(ctx, pod, req)
+	// For a pool's pod, the caller adds a remedy in its own terms.
+	if problem.ReasonOf(err) == problem.ImageLookup && pod.Labels[podspec.HashLabel] == "" {
+		return config, fmt.Errorf("%w; an image that only the nodes can reach needs an explicit command", err)
+	}
 	if !image.IsDenied(err) {
 		return config, err
 	}
-	if more := l.accountCredentials(ctx, namespace, pod); len(more) > 0 {
+	if more := r.serviceAccountCredentials(ctx, namespace, pod); len(more) > 0 {
 		req.Credentials = more
-		config, err = l.resolve(ctx, pod, req)
+		config, err = r.resolve(ctx, pod, req)
 	}
 	grant := "`kubectl fnrunner install --pull-secrets-from " + namespace + "`"
 	switch {
@@ -57,18 +62,18 @@ func (l lookup) image(ctx context.Context, namespace string, pod *corev1.Pod) (i
 // resolve asks the registry for each pod that is not a pool's, so that a pod created after a push runs the new image.
 // If the registry gives no answer, a pod whose pull policy accepts a node's older copy gets the last known digest.
 // A pool's caller has checked the tag itself, as far as its own policy asks.
-func (l lookup) resolve(ctx context.Context, pod *corev1.Pod, req image.Request) (image.Config, error) {
+func (r imageReader) resolve(ctx context.Context, pod *corev1.Pod, req image.Request) (image.Config, error) {
 	req.Fresh = req.Fresh || templating.Function(pod).ImagePullPolicy == corev1.PullAlways
 	if req.Fresh || pod.Labels[podspec.HashLabel] != "" {
-		return l.images.Resolve(ctx, req)
+		return r.images.Resolve(ctx, req)
 	}
 	fresh := req
 	fresh.Fresh = true
-	config, err := l.images.Resolve(ctx, fresh)
+	config, err := r.images.Resolve(ctx, fresh)
 	if problem.ReasonOf(err) != problem.ImageLookup {
 		return config, err
 	}
-	earlier, earlierErr := l.images.Resolve(ctx, req)
+	earlier, earlierErr := r.images.Resolve(ctx, req)
 	if earlierErr != nil {
 		return config, err
 	}
@@ -76,21 +81,20 @@ func (l lookup) resolve(ctx context.Context, pod *corev1.Pod, req image.Request)
 	return earlier, nil
 }
 
-// accountCredentials returns the logins of the ServiceAccount's pull secrets that the pod lacks.
-// The API server copies those only into a pod that has none.
-func (l lookup) accountCredentials(ctx context.Context, namespace string, pod *corev1.Pod) []image.Credential {
+// serviceAccountCredentials returns the credentials in those of the ServiceAccount's pull secrets that the pod lacks.
+// The API server copies these Secrets only into a pod that names none of its own.
+func (r imageReader) serviceAccountCredentials(ctx context.Context, namespace string, pod *corev1.Pod) []image.Credential {
 	own := pod.Spec.ImagePullSecrets
 	if len(own) == 0 {
 		return nil
 	}
-	name := cmp.Or(pod.Spec.ServiceAccountName, "default")
-	account, err := l.core.ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
+	account, err := r.core.ServiceAccounts(namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})
 	if err != nil {
 		return nil
 	}
 	others := slices.DeleteFunc(account.ImagePullSecrets, func(secret corev1.LocalObjectReference) bool {
 		return slices.Contains(own, secret)
 	})
-	credentials, _ := podspec.PullCredentials(ctx, l.core, namespace, others)
+	credentials, _ := admission.PullCredentials(ctx, r.core, namespace, others)
 	return credentials
 }

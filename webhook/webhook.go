@@ -1,9 +1,12 @@
-// Package webhook is the admission server that fills in evaluator pods, and
-// then checks the pod that the other webhooks have left.
+// Package webhook is the admission server. It fills in labelled pods, judges them again once every other
+// mutating webhook has had its turn, and checks edits of the cluster's template.
 //
-// It acts on a pod only at its creation and writes nothing else, so a server
-// dry-run is an exact preview. Its replicas share one certificate, which they
-// make themselves, keep in a Secret and publish in the webhook configurations.
+// What a pod gets is decided in internal/pod/admission. This package supplies that with the cluster's template
+// and with registry lookups, and speaks the API server's protocol. It acts on a pod only at its creation and has
+// no side effects, so a server-side dry run is an exact preview.
+//
+// The replicas share one serving certificate. They make it themselves, keep it in a Secret, and publish it in
+// the caBundle of the webhook configurations.
 package webhook
 
 import (
@@ -31,11 +34,12 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
-
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+	ctrladmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/cloudauth"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
@@ -49,6 +53,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		return err
 	}
 	log := slog.New(slog.NewJSONHandler(stderr, nil))
+	ctx = klog.NewContext(ctx, logr.FromSlogHandler(log.Handler()))
 	setLibraryLoggers()
 	client, err := connect()
 	if err != nil {
@@ -62,15 +67,16 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if opts.registries.CloudCredentials {
 		registries.Keychain = cloudauth.Keychain()
 	}
-	template := &clusterTemplate{core: client.CoreV1(), log: log}
+	clusterTemplate := &templates.ClusterWatcher{Client: client.CoreV1()}
 	a := &admitter{
-		lookUp:               lookup{images: image.NewResolver(registries), core: client.CoreV1()}.image,
-		template:             template.get,
-		allowed:              opts.registries.Allowed,
-		wrapperImage:         opts.wrapperImage,
-		wrapperArchitectures: version.Architectures(),
-		log:                  log,
-		verdicts:             newVerdicts(),
+		inputs: admission.Inputs{
+			Wrapper:         admission.Wrapper{Image: opts.wrapperImage, Architectures: version.Architectures()},
+			ClusterTemplate: clusterTemplate.Get,
+			AllowedImages:   opts.registries.Allowed,
+		},
+		lookUp:   imageReader{images: image.NewResolver(registries), core: client.CoreV1()}.lookUp,
+		log:      log,
+		verdicts: newVerdicts(),
 	}
 	certs := &certificates{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{
@@ -81,22 +87,22 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		handler := &ctrlwebhook.Admission{Handler: a.handler(name, run), WithContextFunc: withDeadline}
 		server.Register(path, closeOnShutdown(ctx, handler))
 	}
-	register("/mutate", "mutate", a.mutate)
-	register("/mutate-restricted", "mutate", a.mutateRestricted)
-	register("/validate", "validate", a.validate)
+	register("/mutate", "mutate", admission.Admit)
+	register("/mutate-restricted", "mutate", mutateRestricted)
+	register("/validate", "validate", validate)
 	server.Register("/validate-template",
-		closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: admission.HandlerFunc(validateTemplate)}))
+		closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: ctrladmission.HandlerFunc(validateTemplate)}))
 
 	log.Info("starting", "version", version.Version, "wrapperImage", opts.wrapperImage)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	// Requests still arrive while the Service's endpoints catch up.
+	// Keep serving for a while after ctx ends: requests still arrive until the Service's endpoints are updated.
 	context.AfterFunc(ctx, func() { time.AfterFunc(opts.shutdownDelay, stop) })
 	group, serving := errgroup.WithContext(serving)
 	group.Go(func() error { return server.Start(serving) })
 	group.Go(func() error { return serveStatus(serving, opts.metricsPort, certs, a.verdicts) })
 	group.Go(func() error { certs.maintain(serving); return nil })
-	go template.follow(serving)
+	go clusterTemplate.Run(serving)
 	return group.Wait()
 }
 
@@ -125,7 +131,7 @@ func connect() (kubernetes.Interface, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the webhook must run in a pod, or with KUBECONFIG set: %w", err)
 	}
-	// The proxy variables are meant for registries, and the API server limits the rate itself.
+	// Bypass the proxy, whose variables are meant for registries. Leave rate limiting to the API server.
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	config.QPS = -1
 	return kubernetes.NewForConfig(config)

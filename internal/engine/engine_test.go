@@ -24,6 +24,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -73,7 +74,7 @@ func (f fixture) intercepting(intercept func(*http.Request)) fixture {
 
 func (f fixture) createTemplate(text string) {
 	template := &corev1.ConfigMap{Data: map[string]string{"template": text}}
-	template.Name = podspec.DefaultTemplate
+	template.Name = templates.DefaultName
 	_, err := f.node.Client.CoreV1().ConfigMaps(f.node.Namespace).Create(f.Context(), template, metav1.CreateOptions{})
 	f.must(err)
 }

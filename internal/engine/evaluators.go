@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
@@ -89,12 +90,12 @@ func (e *Engine) suitableEvaluators(ctx context.Context, plan *Plan, pods []*cor
 	if err != nil { // An overlay may be invalid without the template.
 		asked.Spec = plan.Spec
 	}
-	required := sets.New(asked.Spec.Grants()...)
-	allowed := sets.New(plan.Spec.Grants()...)
+	required := sets.New(admission.Grants(asked.Spec.BasePod())...)
+	allowed := sets.New(admission.Grants(plan.Spec.BasePod())...)
 	log := klog.FromContext(ctx).V(4).WithValues("image", plan.target.Image.String())
 	var suitable []*corev1.Pod
 	for _, pod := range pods {
-		granted := sets.New(podspec.Grants(pod)...)
+		granted := sets.New(admission.Grants(pod)...)
 		switch {
 		case !hasImage(pod, plan):
 			log.Info("Skipping an evaluator of another image", "pod", pod.Name)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 )
 
 // A TemplateSource gives an Engine its pod template.
@@ -85,7 +86,9 @@ func (c *commandTemplates) load(ctx context.Context) (*podspec.Template, error) 
 	if c.choice.OnlyNamed {
 		return c.loadChosen(ctx)
 	}
-	loading := begin(ctx, func(ctx context.Context) (*podspec.Template, error) { return podspec.LoadCluster(ctx, c.pool.Client()) })
+	loading := begin(ctx, func(ctx context.Context) (*podspec.Template, error) {
+		return templates.LoadCluster(ctx, c.pool.Client())
+	})
 	chosen, err := c.loadChosen(ctx)
 	if err != nil {
 		return nil, err
@@ -97,7 +100,7 @@ func (c *commandTemplates) load(ctx context.Context) (*podspec.Template, error) 
 		c.warnOf(cluster)
 	case apierrors.IsForbidden(err):
 		klog.FromContext(ctx).V(4).Info("Leaving the cluster's template to the webhook, since reading it is forbidden")
-	case errors.Is(err, podspec.ErrBrokenClusterTemplate) && c.usesWebhook:
+	case errors.Is(err, templates.ErrBrokenCluster) && c.usesWebhook:
 		// The webhook adds the last good version, or refuses the pod.
 		c.warn(err.Error())
 		template.BrokenCluster = err
@@ -116,7 +119,7 @@ func (c *commandTemplates) loadChosen(ctx context.Context) (*podspec.Template, e
 	if !c.choice.NeedsCluster() {
 		return &podspec.Template{Source: podspec.BuiltIn}, nil
 	}
-	template, err := podspec.Load(ctx, c.pool.Client(), c.pool.Namespace(), c.choice.Name)
+	template, err := templates.Load(ctx, c.pool.Client(), c.pool.Namespace(), c.choice.Name)
 	c.warnOf(&template)
 	return &template, err
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 
 	corev1 "k8s.io/api/core/v1"
@@ -107,12 +108,12 @@ func (p *pods) reloadTemplate(ctx context.Context, next *config) {
 // readClusterTemplate keeps the last good one, and fails if there is none.
 // Without fnrunner's own installation, nobody may read it.
 func (p *pods) readClusterTemplate(ctx context.Context, before *podspec.Template) (*podspec.Template, error) {
-	template, err := podspec.LoadCluster(ctx, p.core)
+	template, err := templates.LoadCluster(ctx, p.core)
 	if err == nil || isAbsent(err, before != nil) {
 		return template, nil
 	}
 	p.logError("cannot read the cluster's template", err)
-	if before == nil || (before.Source == "" && errors.Is(err, podspec.ErrBrokenClusterTemplate)) {
+	if before == nil || (before.Source == "" && errors.Is(err, templates.ErrBrokenCluster)) {
 		return nil, err
 	}
 	return before, nil
@@ -134,9 +135,9 @@ func isAbsent(err error, hadIt bool) bool {
 
 func (p *pods) readTemplate(ctx context.Context, before podspec.Template) (podspec.Template, error) {
 	if p.opts.template != "" {
-		return podspec.LoadConfigMap(ctx, p.core, p.home, p.opts.template)
+		return templates.LoadConfigMap(ctx, p.core, p.home, p.opts.template)
 	}
-	return podspec.LoadRunnerTemplate(ctx, p.core, p.opts.namespace, before.IsPodTemplate())
+	return templates.LoadRunner(ctx, p.core, p.opts.namespace, templates.IsPodTemplate(before))
 }
 
 // podsForOneOfPorchs makes up for running one call at a time. Porch's limits count pods that run any number at once.

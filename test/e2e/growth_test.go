@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 )
 
 func probeStep(config string) string {
@@ -23,7 +24,7 @@ func (u *user) writeSlowRoots(roots int) {
 
 func TestASlowFunctionGrowsToTheTemplatesLimit(t *testing.T) {
 	u := parallelUser(t)
-	u.kubectl("create", "configmap", podspec.DefaultTemplate, "--from-literal", "maxPods=3")
+	u.kubectl("create", "configmap", templates.DefaultName, "--from-literal", "maxPods=3")
 	u.writeSlowRoots(24)
 	u.run("script", "-qec", plugin+" render -R repo", "/dev/null").ok(" of 24 packages done, on ")
 	var ttls []time.Duration

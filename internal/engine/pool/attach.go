@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -55,8 +56,8 @@ func (g *Group) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 		return nil, errNoReplicas
 	}
 	pods := slices.DeleteFunc(slices.Clone(found), func(pod *corev1.Pod) bool { return len(templating.Check(pod)) > 0 })
-	if len(pods) == 0 && podspec.MissedWebhook(found[0]) {
-		return nil, fmt.Errorf("pod %s has no wrapper: %s; %s", found[0].Name, podspec.MissedWebhookCause, podspec.MissedWebhookRemedy)
+	if len(pods) == 0 && admission.MissedWebhook(found[0]) {
+		return nil, fmt.Errorf("pod %s has no wrapper: %s; %s", found[0].Name, admission.MissedWebhookCause, admission.MissedWebhookRemedy)
 	}
 	if len(pods) == 0 {
 		return nil, fmt.Errorf("pod %s is not an evaluator; recreate it with the label %s=true: %w",

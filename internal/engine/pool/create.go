@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
@@ -83,7 +84,7 @@ func checkAdmitted(pod *corev1.Pod, digest string) error {
 	switch {
 	case len(found) > 0:
 		return fmt.Errorf("another admission webhook changed the pod: %w", found)
-	case !podspec.IsCurrentRevision(pod):
+	case !admission.IsCurrentRevision(pod):
 		return errWebhookTooOld
 	case !runsDigest(pod, digest):
 		return fmt.Errorf("another admission webhook changed the pod's image to %s, where %s was wanted", podspec.Image(pod), digest)
@@ -136,7 +137,7 @@ func (p *Pool) withArgv(ctx context.Context, pod *corev1.Pod, refusal error) (*c
 	if err != nil {
 		return nil, err
 	}
-	return podspec.WithArgv(pod, config)
+	return admission.WithArgv(ctx, pod, config)
 }
 
 func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -254,8 +256,14 @@ func scheduledPod(t *testing.T) *corev1.Pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pod, err := podspec.Fill(spec.Pod(podspec.PodOptions{Namespace: "ns"}), podspec.Wrapper{Image: "registry.example/wrapper"},
-		image.Config{})
+	admitted, err := admission.Admit(context.Background(), spec.Pod(podspec.PodOptions{Namespace: "ns"}), admission.Inputs{
+		Wrapper: admission.Wrapper{Image: "registry.example/wrapper"},
+		LookUp: func(context.Context, *corev1.Pod) (image.Config, error) {
+			return image.Config{}, nil
+		},
+		IsPrebuilt: true,
+	})
+	pod := admitted.Pod
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -252,7 +253,7 @@ func isLive(pod *corev1.Pod) bool {
 
 // isAdmitted reports whether admission has left a pod of ours fit for calls.
 func isAdmitted(pod *corev1.Pod) bool {
-	return len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 && podspec.IsCurrentRevision(pod)
+	return len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 && admission.IsCurrentRevision(pod)
 }
 
 func (l *ledger) isLiveIn(pods []*corev1.Pod, wanted *corev1.Pod) bool {

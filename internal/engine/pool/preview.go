@@ -2,51 +2,25 @@ package pool
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// fillIn does the webhook's work, unless the Spec leaves that to the webhook.
+// fillIn admits a pod in this process, unless the Spec leaves that to the webhook.
 func (p *Pool) fillIn(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
 	if spec.WrapperImage == "" {
 		return pod, nil
 	}
-	return Fill(ctx, p.options.Images, pod, spec.Wrapper(), p.pullCredentials(ctx, pod))
+	return p.admit(ctx, pod, admission.Wrapper{Image: spec.WrapperImage, Architectures: spec.WrapperArchitectures})
 }
 
-// Fill does the webhook's work, with the caller's own way to the registries.
-func Fill(
-	ctx context.Context, images ImageResolver, pod *corev1.Pod, wrapper podspec.Wrapper, logins []image.Credential,
-) (*corev1.Pod, error) {
-	if len(wrapper.Architectures) == 0 {
-		wrapper.Architectures = architecturesOf(ctx, images, wrapper.Image)
-	}
-	if !templating.NeedsImage(pod) {
-		return podspec.Fill(pod, wrapper, image.Config{})
-	}
-	config, err := lookUp(ctx, images, pod, logins)
-	if err != nil {
-		return nil, err
-	}
-	return podspec.Fill(pod, wrapper, config)
-}
-
-// architecturesOf returns none for an image that only the nodes can read.
-func architecturesOf(ctx context.Context, images ImageResolver, name string) []string {
-	ref, err := image.Parse(name)
-	if err != nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	config, _ := images.Resolve(ctx, image.Request{Image: ref})
-	return config.Architectures
+func (p *Pool) admit(ctx context.Context, pod *corev1.Pod, wrapper admission.Wrapper) (*corev1.Pod, error) {
+	registries := admission.Registries{Resolver: p.options.Images, Credentials: p.pullCredentials(ctx, pod)}
+	return admission.AdmitLocally(ctx, pod, wrapper, registries)
 }
 
 // Preview returns a slot's pod as it would be sent or, with onServer set, as it would be stored.
@@ -67,7 +41,7 @@ func (p *Pool) Preview(ctx context.Context, spec *podspec.Spec, slot int, onServ
 	return pod, checkAdmitted(pod, "")
 }
 
-// withAnyName is for a dry run, which would find a slot's name in use.
+// withAnyName lets the API server choose a pod's name. A dry run would fail if a pod had the slot's name already.
 func withAnyName(pod *corev1.Pod) *corev1.Pod {
 	pod.GenerateName = pod.Name + "-"
 	pod.Name = ""

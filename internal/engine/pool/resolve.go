@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -26,7 +27,7 @@ type DigestQuery struct {
 // this process, or else the webhook, with its own credentials and its own way to the registry.
 func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuery) (string, error) {
 	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: query.Fresh})
-	podspec.AskForDigest(pod, query.Known)
+	admission.RequestDigest(pod, query.Known)
 	if spec.WrapperImage == "" {
 		digest, err := p.askWebhook(ctx, pod)
 		if !p.mayUpload(err) {
@@ -63,7 +64,7 @@ func (p *Pool) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error
 }
 
 func lookUp(ctx context.Context, images ImageResolver, pod *corev1.Pod, logins []image.Credential) (image.Config, error) {
-	request, err := podspec.ImageRequest(pod)
+	request, err := admission.ImageRequest(pod)
 	if err != nil {
 		return image.Config{}, err
 	}
@@ -75,6 +76,6 @@ func lookUp(ctx context.Context, images ImageResolver, pod *corev1.Pod, logins [
 
 // pullCredentials passes over a pull secret that cannot be read. The registry's refusal will tell.
 func (p *Pool) pullCredentials(ctx context.Context, pod *corev1.Pod) []image.Credential {
-	logins, _ := podspec.PullCredentials(ctx, p.options.Client, p.Namespace(), pod.Spec.ImagePullSecrets)
+	logins, _ := admission.PullCredentials(ctx, p.options.Client, p.Namespace(), pod.Spec.ImagePullSecrets)
 	return logins
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
@@ -22,29 +25,29 @@ import (
 )
 
 const (
-	// attachPeriod is how often a new pod is tried. Its status would tell up to a second later that it listens.
+	// attachPeriod is how often attaching to a new pod is tried. Waiting for the pod's status would cost up to a second.
 	attachPeriod = 100 * time.Millisecond
-	// attachLimit is how long the tries may fail while that status says so.
+	// attachLimit is how long attaching may fail while the status shows that the copy container is running.
 	attachLimit = 5 * time.Second
 )
 
-// mayUpload reports whether the pool can do without the webhook that an error says is missing.
-// One that is registered and does not answer gives another error, and is never bypassed.
+// mayUpload reports whether an error says that there is no webhook, and the pool can upload the wrapper instead.
+// A webhook that is registered and does not answer gives another error, and is never bypassed.
 func (p *Pool) mayUpload(err error) bool {
 	return p.options.Wrappers != nil && problem.ReasonOf(err) == problem.WebhookMissing
 }
 
-// fillForUpload does the webhook's work, for a pod that gets its wrapper from this process.
+// fillForUpload admits a pod in this process, and makes it wait for this process to upload the wrapper.
 func (p *Pool) fillForUpload(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
 	archives, err := p.options.Wrappers()
 	if err != nil {
 		return nil, err
 	}
-	wrapper, err := spec.UploadedWrapper(archives)
+	uploadImage, err := spec.UploadImage()
 	if err != nil {
 		return nil, err
 	}
-	filled, err := Fill(ctx, p.options.Images, pod, wrapper, p.pullCredentials(ctx, pod))
+	filled, err := p.admit(ctx, pod, admission.Wrapper{Image: uploadImage, Architectures: slices.Sorted(maps.Keys(archives))})
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +78,7 @@ func (p *Pool) upload(ctx context.Context, pod *corev1.Pod, onProgress func(perc
 	})
 }
 
-// attach is one try, and the other side of podspec's upload.sh.
+// attach makes one attempt to upload. It speaks the protocol of podspec's upload.sh, and hasBegun says that the script answered.
 func (p *Pool) attach(
 	ctx context.Context, pod *corev1.Pod, archives map[string][]byte, onProgress func(percent int),
 ) (hasBegun bool, err error) {
@@ -99,7 +102,7 @@ func (p *Pool) attach(
 	if archive == nil {
 		return true, fmt.Errorf("pod %s is on a node for %.20q, and this fnrunner has no wrapper for that", pod.Name, lines.Text())
 	}
-	go func() { _, _ = toPod.Write(archive) }() // the pod says if it did not get all
+	go func() { _, _ = toPod.Write(archive) }() // The pod reports an incomplete upload.
 	for lines.Scan() {
 		if lines.Text() == "done" {
 			return true, nil
@@ -113,7 +116,7 @@ func (p *Pool) attach(
 
 // HasWebhook reports whether a webhook is registered for a Spec's pods. It may yet refuse them, or not answer.
 func (p *Pool) HasWebhook(ctx context.Context, spec *podspec.Spec) bool {
-	// With none, the answer comes at once.
+	// If there is no webhook, the API server answers at once.
 	ctx, cancel := context.WithTimeout(ctx, kube.ConnectLimit)
 	defer cancel()
 	_, err := p.createPod(ctx, withAnyName(spec.Pod(podspec.PodOptions{Namespace: p.Namespace()})), true)

@@ -18,10 +18,9 @@ const (
 	// DefaultTTL is how long a pod waits for a call before it retires.
 	DefaultTTL = 30 * time.Minute
 
-	// addedTTL is that of a pod that was added for load, and has the addedAnnotation.
-	addedTTL        = 90 * time.Second
-	addedAnnotation = "fnrunner.dev/added"
-	// DependenciesVolume is filled before the function starts, and then stays as it is.
+	// addedTTL is the TTL of a pod that was added for a burst of load.
+	addedTTL = 90 * time.Second
+	// DependenciesVolume holds a script's dependencies. It is filled before the function starts, and never reset.
 	DependenciesVolume = "fnrunner-dependencies"
 
 	healthPort = 9447
@@ -37,9 +36,9 @@ func defaultResources() corev1.ResourceRequirements {
 	}
 }
 
-// defaultPod is what a Spec's layers are laid over: an isolated pod that a pool can manage.
+// defaultPod returns the pod that a Spec's layers are laid over: an isolated pod that a pool can manage.
 func defaultPod(image string, settings Settings) *corev1.Pod {
-	pod := isolatedPod(image)
+	pod := IsolatedPod(image)
 	pod.Annotations = map[string]string{
 		// An emptyDir would otherwise keep the autoscaler from removing the node.
 		"cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
@@ -53,18 +52,20 @@ func defaultPod(image string, settings Settings) *corev1.Pod {
 	fn := &pod.Spec.Containers[0]
 	fn.ImagePullPolicy = corev1.PullIfNotPresent
 	fn.Resources = defaultResources()
-	fn.ReadinessProbe = readinessProbe(corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: healthPort}})
+	fn.ReadinessProbe = ReadinessProbe(healthPort)
 	fn.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
-	setEnv(fn, evaluator.EnvIdleTimeout, DefaultTTL.String())
-	setEnv(fn, evaluator.EnvHealthPort, strconv.Itoa(healthPort))
+	SetEnv(fn, evaluator.EnvIdleTimeout, DefaultTTL.String())
+	SetEnv(fn, evaluator.EnvHealthPort, strconv.Itoa(healthPort))
 	return pod
 }
 
-func readinessProbe(handler corev1.ProbeHandler) *corev1.Probe {
+// ReadinessProbe returns a probe of the wrapper's gRPC health service.
+func ReadinessProbe(port int32) *corev1.Probe {
+	handler := corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: port}}
 	return &corev1.Probe{ProbeHandler: handler, PeriodSeconds: 1, TimeoutSeconds: 5}
 }
 
-// makeSidecarsNative has the other containers end when the function's does.
+// makeSidecarsNative turns the other containers into native sidecars, so that they end when the function's does.
 func makeSidecarsNative(pod *corev1.Pod) {
 	function := *templating.Function(pod)
 	for _, c := range pod.Spec.Containers {
@@ -76,8 +77,8 @@ func makeSidecarsNative(pod *corev1.Pod) {
 	pod.Spec.Containers = []corev1.Container{function}
 }
 
-// settle makes a merged pod one that can start and retire, whatever the layers said.
-func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
+// enforceFixedFields sets what no layer may change, so that the merged pod can start and retire.
+func enforceFixedFields(pod *corev1.Pod, settings Settings) (warnings []string) {
 	if policy := pod.Spec.RestartPolicy; policy != "" && policy != corev1.RestartPolicyOnFailure {
 		warnings = append(warnings,
 			fmt.Sprintf("the template's restartPolicy %s became OnFailure, so that an idle pod can retire", policy))
@@ -87,17 +88,17 @@ func settle(pod *corev1.Pod, settings Settings) (warnings []string) {
 	makeSidecarsNative(pod)
 	fn := &pod.Spec.Containers[0]
 
-	if pod.Spec.AutomountServiceAccountToken == nil && hasDefaultAccount(pod) {
+	if pod.Spec.AutomountServiceAccountToken == nil && HasDefaultServiceAccount(pod) {
 		pod.Spec.AutomountServiceAccountToken = new(settings.ServiceAccount != "")
 	}
-	// Porch's template mounts it writable, and a function could then replace the wrapper.
+	// Porch's template mounts the wrapper's volume writable. A function could then replace the wrapper.
 	for i, m := range fn.VolumeMounts {
 		if m.Name == templating.ToolsVolume && m.SubPath == "" {
 			fn.VolumeMounts[i].ReadOnly = true
 		}
 	}
-	setEnv(fn, evaluator.EnvNoNetwork, strconv.FormatBool(!settings.Network))
-	setEnv(fn, evaluator.EnvLoopbackOnly, strconv.FormatBool(!settings.Service))
+	SetEnv(fn, evaluator.EnvNoNetwork, strconv.FormatBool(!settings.Network))
+	SetEnv(fn, evaluator.EnvLoopbackOnly, strconv.FormatBool(!settings.Service))
 	merge.Yield(pod, withoutYieldingDefaults(pod))
 	return warnings
 }
@@ -125,6 +126,7 @@ func withoutYieldingDefaults(pod *corev1.Pod) *corev1.Pod {
 	return explicit
 }
 
+// security returns a container's security context, which it creates if there is none.
 func security(c *corev1.Container) *corev1.SecurityContext {
 	if c.SecurityContext == nil {
 		c.SecurityContext = new(corev1.SecurityContext)
@@ -132,7 +134,8 @@ func security(c *corev1.Container) *corev1.SecurityContext {
 	return c.SecurityContext
 }
 
-func setEnv(c *corev1.Container, name, value string) {
+// SetEnv sets one of a container's variables, in place of any entry with that name.
+func SetEnv(c *corev1.Container, name, value string) {
 	c.Env = append(slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return e.Name == name }),
 		corev1.EnvVar{Name: name, Value: value})
 }

@@ -16,16 +16,10 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-const (
-	deploymentLabel = "fnrunner.dev/deployment"
-	// scriptAnnotation is on an evaluator that runs scripts, and identifies their environment.
-	scriptAnnotation = "fnrunner.dev/script-environment"
-)
-
-// ScriptEnvironment returns what Deployment was given, or "" for a pod that runs no scripts.
+// ScriptEnvironment returns the scriptEnvironment of the pod's Deployment, or "" for a pod that runs no scripts.
 func ScriptEnvironment(pod *corev1.Pod) string { return pod.Annotations[scriptAnnotation] }
 
-// Deployment returns the Spec as evaluators that never retire, and their Service if it has one.
+// Deployment returns a Deployment of the Spec's evaluators, which never retire, and their Service if the Spec has one.
 // The name depends only on the function, so that a change of settings is a rollout.
 func (s *Spec) Deployment(replicas int32, scriptEnvironment string) (*appsv1.Deployment, *corev1.Service) {
 	identity := sha256.Sum256([]byte(s.Image.String() + scriptEnvironment))
@@ -42,13 +36,14 @@ func (s *Spec) Deployment(replicas int32, scriptEnvironment string) (*appsv1.Dep
 	}
 	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
 	pod.Spec.ActiveDeadlineSeconds = nil
-	if pod.Spec.TerminationGracePeriodSeconds == nil { // a rollout waits for the calls under way
+	if pod.Spec.TerminationGracePeriodSeconds == nil { // A rollout then waits for the calls under way.
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(evaluator.DefaultTimeout.Seconds()))
 	}
 	fn := templating.Function(pod)
 	fn.Env = slices.DeleteFunc(fn.Env, func(env corev1.EnvVar) bool { return env.Name == evaluator.EnvIdleTimeout })
-	if s.token { // the token must not be in Git, and without one anybody could send a script
-		setEnv(fn, evaluator.EnvLoopbackOnly, "true")
+	// A Deployment's manifest may be kept in Git, so it has no token. Its pods then accept only port-forward.
+	if s.token {
+		SetEnv(fn, evaluator.EnvLoopbackOnly, "true")
 	}
 	keepOutOfMeshes(pod)
 	spread(pod, deploymentLabel, appsv1.DefaultDeploymentUniqueLabelKey)

@@ -14,39 +14,25 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-const (
-	// HashLabel marks a pod or a Service as ours, and holds its Spec's hash.
-	HashLabel = "fnrunner.dev/hash"
-	// TemplateAnnotation holds the Source of a pod's template.
-	TemplateAnnotation = "fnrunner.dev/template"
-	// TemplateVersionAnnotation holds that template's Version.
-	TemplateVersionAnnotation = "fnrunner.dev/template-version"
-
-	managedByLabel, managedBy = "app.kubernetes.io/managed-by", "fnrunner"
-
-	podLabel        = "fnrunner.dev/pod"
-	imageAnnotation = "fnrunner.dev/image"
-	// TrialAnnotation is on a dry run that tests admission. The webhook makes the wrapper its function.
-	TrialAnnotation = "fnrunner.dev/trial"
-)
-
-// IsOurs reports whether a pool created the pod. A copy of its labels on a pod
-// of another name does not count.
+// IsOurs reports whether a pool created the pod. A pod that has a copy of the labels under another name does not count.
 func IsOurs(pod *corev1.Pod) bool {
 	hash := pod.Labels[HashLabel]
 	return len(hash) > 12 && pod.Labels[podLabel] == pod.Name && strings.Contains(pod.Name, "-"+hash[:12]+"-")
 }
 
-// HashSelector is the label selector of the pods that have a Spec's hash.
+// IsManaged reports whether the pod was built from a Spec, for a pool or for a Deployment.
+func IsManaged(pod *corev1.Pod) bool { return pod.Labels[managedByLabel] == managedBy }
+
+// HashSelector returns the label selector of the pods that have a Spec's hash.
 func HashSelector(hash string) string { return HashLabel + "=" + hash }
 
 // IsLabelled reports whether a pod has a label that makes the webhook treat it as an evaluator.
 func IsLabelled(pod *corev1.Pod) bool {
-	_, porchs := pod.Labels[templating.PorchLabel]
-	return porchs || pod.Labels[templating.EvaluatorLabel] == "true"
+	_, isPorchs := pod.Labels[templating.PorchLabel]
+	return isPorchs || pod.Labels[templating.EvaluatorLabel] == "true"
 }
 
-// IsEvaluator also holds for our own pods that were filled in without the webhook.
+// IsEvaluator reports whether a pod is labelled, or is one that a pool filled in without the webhook.
 func IsEvaluator(pod *corev1.Pod) bool { return IsLabelled(pod) || IsOurs(pod) }
 
 // Image returns the function's image as the spec has it.
@@ -59,7 +45,7 @@ func Image(pod *corev1.Pod) string {
 
 // WrittenImage returns the function's image as it was named before any rewrite rule.
 func WrittenImage(pod *corev1.Pod) string {
-	return cmp.Or(pod.Annotations[imageAnnotation], Image(pod))
+	return cmp.Or(pod.Annotations[ImageAnnotation], Image(pod))
 }
 
 // Digest returns the digest that the function's image is pinned to, if any.
@@ -85,29 +71,46 @@ func Port(pod *corev1.Pod) int {
 
 // Concurrency returns the number of calls that a pod runs at once; 0 is any number.
 func Concurrency(pod *corev1.Pod) int {
-	n, _ := strconv.Atoi(cmp.Or(setting(pod, evaluator.EnvConcurrency), "1"))
+	n, _ := strconv.Atoi(cmp.Or(Env(pod, evaluator.EnvConcurrency), "1"))
 	return max(n, 0)
 }
 
 // HasNetwork reports whether a pod's function can reach anything, and so have side effects.
 func HasNetwork(pod *corev1.Pod) bool {
-	cut, _ := strconv.ParseBool(setting(pod, evaluator.EnvNoNetwork))
-	return !cut
+	isDenied, _ := strconv.ParseBool(Env(pod, evaluator.EnvNoNetwork))
+	return !isDenied
 }
 
-// IsAdded reports whether a pod of ours was added for load, so that no call depends on it.
+// IsAdded reports whether a pool added the pod for a burst of load. The function can do without such a pod.
 func IsAdded(pod *corev1.Pod) bool { return IsOurs(pod) && pod.Annotations[addedAnnotation] == "true" }
 
-// TTL returns how long a pod of ours waits for a call before it retires.
+// TTL returns how long a pool's pod waits for a call before it retires.
 func TTL(pod *corev1.Pod) time.Duration {
-	ttl, _ := time.ParseDuration(setting(pod, evaluator.EnvIdleTimeout))
+	ttl, _ := time.ParseDuration(Env(pod, evaluator.EnvIdleTimeout))
 	return cmp.Or(ttl, DefaultTTL)
 }
 
-// Token returns what a pod's callers must know, if anything.
-func Token(pod *corev1.Pod) string { return setting(pod, evaluator.EnvToken) }
+// Token returns the secret that a pod's wrapper requires of callers from other addresses, or "".
+func Token(pod *corev1.Pod) string { return Env(pod, evaluator.EnvToken) }
 
-func setting(pod *corev1.Pod, name string) string {
+// ServiceAccount returns the name of the pod's ServiceAccount.
+func ServiceAccount(pod *corev1.Pod) string {
+	return cmp.Or(pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount, "default")
+}
+
+// HasDefaultServiceAccount reports whether the pod has its namespace's default ServiceAccount.
+func HasDefaultServiceAccount(pod *corev1.Pod) bool { return ServiceAccount(pod) == "default" }
+
+// InitContainer returns the init container with that name, or the zero value.
+func InitContainer(pod *corev1.Pod, name string) corev1.Container {
+	if i := initContainerIndex(pod, name); i >= 0 {
+		return pod.Spec.InitContainers[i]
+	}
+	return corev1.Container{}
+}
+
+// Env returns the literal value of one of the function's variables, or "". As in Kubernetes, the last entry wins.
+func Env(pod *corev1.Pod, name string) string {
 	if fn := templating.Function(pod); fn != nil {
 		for _, env := range slices.Backward(fn.Env) {
 			if env.Name == name {
@@ -118,11 +121,10 @@ func setting(pod *corev1.Pod, name string) string {
 	return ""
 }
 
-// HasInjectedSidecar reports whether something, such as a mesh, has put a
-// container beside those that the Spec asks for.
+// HasInjectedSidecar reports whether the pod has more sidecars than the Spec asks for, as a service mesh would add.
 func (s *Spec) HasInjectedSidecar(pod *corev1.Pod) bool { return sidecars(pod) > sidecars(s.pod) }
 
-// NeedsReady holds for a pod whose function may depend on something beside it.
+// NeedsReady reports whether calls must wait until the pod is Ready: its function may need a sidecar or a readiness gate.
 func NeedsReady(pod *corev1.Pod) bool { return len(pod.Spec.ReadinessGates) > 0 || sidecars(pod) > 0 }
 
 func sidecars(pod *corev1.Pod) int {
@@ -134,14 +136,3 @@ func sidecars(pod *corev1.Pod) int {
 	}
 	return n
 }
-
-// MissedWebhook reports whether a pod has the label, and was created without being filled in.
-func MissedWebhook(pod *corev1.Pod) bool {
-	return pod.Labels[templating.EvaluatorLabel] == "true" && len(templating.Check(pod)) > 0
-}
-
-// MissedWebhookCause and MissedWebhookRemedy describe such a pod.
-const (
-	MissedWebhookCause  = "it has the label, but the fnrunner webhook did not see it when it was created"
-	MissedWebhookRemedy = "recreate it once the webhook is installed, outside kube-system and fnrunner-system"
-)

@@ -12,43 +12,46 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
+// These are the sources that an Origin can name, beside a template's Source.
 const (
-	// originsAnnotation holds a pod's Origins, as JSON. It is no part of the pod's identity.
-	originsAnnotation = "fnrunner.dev/layers"
-	// maxOriginFields keeps the annotation small.
-	maxOriginFields = 100
+	RewriteSource  = "rewrite rule"
+	SettingsSource = "flags"
 )
 
-// An Origin is a layer, and the fields of a pod in which it had the last word.
+// maxOriginFields limits the fields that are listed for one source, which keeps the annotation small.
+const maxOriginFields = 100
+
+// An Origin is one source of settings, with the fields of a pod that it was the last to change.
 type Origin struct {
 	Source string   `json:"source"`
 	Fields []string `json:"fields"`
 }
 
-// Origins returns what a pod's creator and the webhook recorded, lowest layer first.
+// Origins returns which source set which of a pod's fields, as its creator or the webhook recorded it. The lowest is first.
 func Origins(pod *corev1.Pod) []Origin {
 	var origins []Origin
-	if json.Unmarshal([]byte(pod.Annotations[originsAnnotation]), &origins) != nil {
+	if json.Unmarshal([]byte(pod.Annotations[OriginsAnnotation]), &origins) != nil {
 		return nil
 	}
 	return origins
 }
 
-// A stage is a pod as it is after one layer.
-type stage struct {
-	source string
-	pod    *corev1.Pod
+// A Stage is a pod as it is after one source has been applied.
+type Stage struct {
+	Source string
+	Pod    *corev1.Pod
 }
 
-// traceOrigins gives each field to the last stage that changed it. It returns "" if none did.
-func traceOrigins(base *corev1.Pod, stages []stage) string {
+// TraceOrigins returns the value of the OriginsAnnotation. It attributes each field to the last stage that changed it,
+// and returns "" if no stage changed any.
+func TraceOrigins(base *corev1.Pod, stages []Stage) string {
 	setBy := map[string]int{}
 	before := flatten(base)
 	for i, s := range stages {
-		if i+1 < len(stages) && stages[i+1].source == s.source { // its steps count as one
+		if i+1 < len(stages) && stages[i+1].Source == s.Source { // Consecutive stages of one source count as one.
 			continue
 		}
-		after := flatten(s.pod)
+		after := flatten(s.Pod)
 		for _, path := range slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
 			if before[path] != after[path] {
 				setBy[path] = i
@@ -59,7 +62,7 @@ func traceOrigins(base *corev1.Pod, stages []stage) string {
 	origins := make([]Origin, len(stages))
 	for _, path := range slices.Sorted(maps.Keys(setBy)) {
 		origin := &origins[setBy[path]]
-		origin.Source = stages[setBy[path]].source
+		origin.Source = stages[setBy[path]].Source
 		if len(origin.Fields) < maxOriginFields {
 			origin.Fields = append(origin.Fields, path)
 		}
@@ -68,11 +71,11 @@ func traceOrigins(base *corev1.Pod, stages []stage) string {
 	if len(origins) == 0 {
 		return ""
 	}
-	text, _ := json.Marshal(origins) // strings always encode
+	text, _ := json.Marshal(origins) // Strings always encode.
 	return string(text)
 }
 
-// flatten returns a pod's values as JSON, by paths such as spec.containers[function].env[HOME].
+// flatten returns a pod's fields by path, without the annotations that are only fnrunner's records.
 func flatten(pod *corev1.Pod) map[string]string {
 	values := merge.Fields(pod)
 	maps.DeleteFunc(values, func(path, _ string) bool {

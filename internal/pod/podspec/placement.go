@@ -11,7 +11,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 )
 
-// What this file does to a pod is no part of its identity, so callers share it whatever each would have done.
+// This file adjusts a pod to the cluster that it runs in. None of this is in the Spec's hash,
+// so two callers share a pod even if they would have adjusted it differently.
 
 var (
 	meshOptOutLabels = map[string]string{
@@ -25,10 +26,10 @@ var (
 	}
 )
 
-// keepOutOfMeshes spares a pod with no use for the network a sidecar, which may keep it from retiring.
-// A layer that has any of these keys has the last word.
+// keepOutOfMeshes opts a pod that needs no network out of sidecar injection, since a sidecar may keep it from retiring.
+// It leaves alone a key that a layer has set.
 func keepOutOfMeshes(pod *corev1.Pod) {
-	if HasNetwork(pod) || setting(pod, evaluator.EnvLoopbackOnly) != "true" {
+	if HasNetwork(pod) || Env(pod, evaluator.EnvLoopbackOnly) != "true" {
 		return
 	}
 	isUnset := func(key string) bool { return pod.Labels[key] == "" && pod.Annotations[key] == "" }
@@ -44,7 +45,7 @@ func keepOutOfMeshes(pod *corev1.Pod) {
 	}
 }
 
-// spread has the pods that share a label prefer different nodes, unless a layer spreads them.
+// spread makes the pods that share a label prefer different nodes, unless a layer has set spread constraints.
 func spread(pod *corev1.Pod, label string, matchLabelKeys ...string) {
 	if len(pod.Spec.TopologySpreadConstraints) > 0 {
 		return
@@ -58,7 +59,7 @@ func spread(pod *corev1.Pod, label string, matchLabelKeys ...string) {
 	}}
 }
 
-// AvoidNode has a pod of ours prefer any other node, above being spread.
+// AvoidNode makes a pool's pod prefer any other node. It drops the soft spread constraints, which could outweigh that.
 func AvoidNode(pod *corev1.Pod, node string) {
 	pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(pod.Spec.TopologySpreadConstraints,
 		func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.ScheduleAnyway })
@@ -76,16 +77,16 @@ func AvoidNode(pod *corev1.Pod, node string) {
 	})
 }
 
-// WithoutDefaultUser returns a copy of the pod that leaves its uid and gid to the cluster. It still may not run
-// as root. It reports false if the pod does not have our default.
+// WithoutDefaultUser returns a copy of the pod that leaves its uid and gid to the cluster, as OpenShift requires.
+// The copy still may not run as root. If the pod does not have the default uid, it returns the pod itself and false.
 func WithoutDefaultUser(pod *corev1.Pod) (*corev1.Pod, bool) {
 	settings := pod.Spec.SecurityContext
-	if settings == nil || ptr.Deref(settings.RunAsUser, 0) != nobody {
+	if settings == nil || ptr.Deref(settings.RunAsUser, 0) != Nobody {
 		return pod, false
 	}
 	pod = pod.DeepCopy()
 	pod.Spec.SecurityContext.RunAsUser = nil
-	if ptr.Deref(settings.RunAsGroup, 0) == nobody {
+	if ptr.Deref(settings.RunAsGroup, 0) == Nobody {
 		pod.Spec.SecurityContext.RunAsGroup = nil
 	}
 	return pod, true

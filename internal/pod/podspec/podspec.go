@@ -1,9 +1,11 @@
-// Package podspec describes the pods that fnrunner itself creates.
+// Package podspec builds the pods that fnrunner itself creates. It makes no requests.
 //
-// A Spec is built in layers: the defaults, which match what kpt gives a function
-// under Docker; the cluster's template; the namespace's; overlays; and the caller's Settings.
-// Its hash covers all of that, so equal Specs share pods and different ones
-// never do. The package also reads those facts back from a running pod.
+// A [Spec] is built in layers, each over the one before: the defaults, which isolate a function as kpt does under
+// Docker; the cluster's [Template]; the namespace's; the caller's overlays; and the caller's [Settings]. The Spec's hash
+// covers the result and is in its pods' names, so callers with equal Specs share pods, and other callers never do.
+//
+// A pod from [Spec.Pod] does not meet the contract yet. Package admission fills it in, in the webhook or in the caller.
+// Functions such as [Image] and [TTL] read facts back from any evaluator pod.
 package podspec
 
 import (
@@ -27,33 +29,32 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A Spec is all that shapes the pods of one function.
+// A Spec is everything that determines the pods of one function.
 type Spec struct {
 	// Image is the function's, as the caller wrote it.
 	Image image.Ref
 	Hash  string
-	// WrapperImage is empty when the contract is left to the webhook.
-	WrapperImage string
+	// WrapperImage is empty if the webhook is to fill the pods in.
+	WrapperImage         string
+	WrapperArchitectures []string
 
-	running              image.Ref
-	pod                  *corev1.Pod
-	service              *corev1.Service
-	token                bool
-	wrapperArchitectures []string
-	// rewrites and brokenClusterTemplate matter where there is no webhook.
+	// running is Image after the rewrite rules.
+	running image.Ref
+	pod     *corev1.Pod
+	service *corev1.Service
+	// token is set if each pod requires a secret of its callers.
+	token bool
+	// rewrites and brokenClusterTemplate are needed where there is no webhook.
 	rewrites              image.Rewrites
 	brokenClusterTemplate error
-	// clusterVersion and origins are recorded on the pods, and are no part of the hash.
+	// clusterVersion and origins are recorded on the pods, and are not in the hash.
 	clusterVersion string
 	origins        func() string
 }
 
-// rewriteSource is the layer that a rewritten image is said to come from.
-const rewriteSource = "rewrite rule"
-
-// A namedLayer is all that one source says about an image.
-type namedLayer struct {
-	source string
+// A layerSource is all the layers that one source has for an image.
+type layerSource struct {
+	name   string
 	layers []templating.Layer
 }
 
@@ -65,53 +66,58 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 		return nil, nil, err
 	}
 	cluster := cmp.Or(template.cluster, new(Template))
-	sources := []namedLayer{
-		{source: cluster.Source, layers: layersFor(ref, running, cluster.layers)},
-		{source: template.Source, layers: layersFor(ref, running, template.layers)},
-		{source: "--pod-spec", layers: layersFor(ref, running, settings.Overlays)},
+	sources := []layerSource{
+		{name: cluster.Source, layers: layersFor(ref, running, cluster.Layers)},
+		{name: template.Source, layers: layersFor(ref, running, template.Layers)},
+		{name: cmp.Or(settings.OverlaySource, "overlays"), layers: layersFor(ref, running, settings.Overlays)},
 	}
 	pod, warnings, err := mergeSources(running, settings, sources)
 	if err != nil {
 		return nil, warnings, err
 	}
 	settings.apply(pod)
-	warnings = append(warnings, settle(pod, settings)...)
+	warnings = append(warnings, enforceFixedFields(pod, settings)...)
 	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
 		return nil, warnings, violations
 	}
-	if err := arrangeWorkspace(pod); err != nil {
+	if err := ArrangeWorkspace(pod); err != nil {
 		return nil, warnings, err
 	}
 
-	// Only pods that are left to the webhook carry a label that it, or Porch, selects.
+	// A layer may not add the labels that the webhook and Porch select. Only a pod that is left to the webhook gets one.
 	delete(pod.Labels, templating.PorchLabel)
 	delete(pod.Labels, templating.EvaluatorLabel)
 	if settings.WrapperImage == "" {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, templating.EvaluatorLabel, "true")
 	}
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, managedByLabel, managedBy)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, imageAnnotation, ref.String())
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ImageAnnotation, ref.String())
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateAnnotation, template.Source)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, TemplateVersionAnnotation, template.Version(ref.String()))
 
-	spec := &Spec{Image: ref, WrapperImage: settings.WrapperImage, pod: pod, token: settings.Token && settings.Service}
-	spec.wrapperArchitectures = settings.WrapperArchitectures
-	spec.rewrites = rewrites
-	spec.running = running
-	spec.brokenClusterTemplate = template.BrokenCluster
-	spec.origins = sync.OnceValue(func() string { return originsOf(ref, running, settings, sources) })
+	spec := &Spec{
+		Image:                 ref,
+		WrapperImage:          settings.WrapperImage,
+		WrapperArchitectures:  settings.WrapperArchitectures,
+		running:               running,
+		pod:                   pod,
+		token:                 settings.Token && settings.Service,
+		rewrites:              rewrites,
+		brokenClusterTemplate: template.BrokenCluster,
+		origins:               sync.OnceValue(func() string { return originsOf(ref, running, settings, sources) }),
+	}
 	if template.cluster != nil {
-		spec.clusterVersion = cluster.clusterVersion(ref)
+		spec.clusterVersion = cluster.ClusterVersion(ref)
 	}
 	if settings.Service {
-		if spec.service, err = buildService(Port(pod), cluster.service, template.service); err != nil {
+		if spec.service, err = buildService(Port(pod), cluster.Service, template.Service); err != nil {
 			return nil, warnings, err
 		}
 	}
 	return spec, warnings, spec.setHash(settings.Salt)
 }
 
-func mergeSources(running image.Ref, settings Settings, sources []namedLayer) (*corev1.Pod, []string, error) {
+func mergeSources(running image.Ref, settings Settings, sources []layerSource) (*corev1.Pod, []string, error) {
 	var layers []templating.Layer
 	for _, source := range sources {
 		layers = append(layers, source.layers...)
@@ -119,21 +125,22 @@ func mergeSources(running image.Ref, settings Settings, sources []namedLayer) (*
 	return templating.Merge(defaultPod(running.String(), settings), layers)
 }
 
-// originsOf builds the pod again, a source at a time.
-func originsOf(written, running image.Ref, settings Settings, sources []namedLayer) string {
+// originsOf builds the pod again, one source at a time, to see which source sets which field.
+func originsOf(written, running image.Ref, settings Settings, sources []layerSource) string {
 	pod := defaultPod(running.String(), settings)
-	stages := []stage{{source: rewriteSource, pod: pod}}
+	stages := []Stage{{Source: RewriteSource, Pod: pod}}
 	for i, source := range sources {
-		pod, _, _ = mergeSources(running, settings, sources[:i+1]) // a later source may mend a violation
-		stages = append(stages, stage{source: source.source, pod: pod})
+		// The error is ignored: Build has succeeded, so a later source fixes any violation of the contract.
+		pod, _, _ = mergeSources(running, settings, sources[:i+1])
+		stages = append(stages, Stage{Source: source.name, Pod: pod})
 	}
 	pod = pod.DeepCopy()
 	settings.apply(pod)
-	stages = append(stages, stage{source: "flags", pod: pod})
-	return traceOrigins(defaultPod(written.String(), settings), stages)
+	stages = append(stages, Stage{Source: SettingsSource, Pod: pod})
+	return TraceOrigins(defaultPod(written.String(), settings), stages)
 }
 
-// setHash uses the objects' protobuf form, which has sorted maps and needs no reflection.
+// setHash hashes the objects' protobuf form, which has sorted maps and needs no reflection.
 func (s *Spec) setHash(salt string) error {
 	pod, podErr := s.pod.Marshal()
 	service, serviceErr := cmp.Or(s.service, new(corev1.Service)).Marshal()
@@ -145,12 +152,13 @@ func (s *Spec) setHash(salt string) error {
 // PodOptions are what differs among the pods of one Spec.
 type PodOptions struct {
 	Namespace string
-	Slot      int
+	// Slot is the number at the end of the pod's name.
+	Slot int
 	// Digest, if set, is what the image's tag is pinned to.
 	Digest string
-	// Refresh has the image looked up past any cache.
+	// Refresh makes the lookup of the image accept no cached answer.
 	Refresh bool
-	// IsAdded makes a pod for a burst of load, which retires soon after it.
+	// IsAdded marks a pod for a burst of load, which retires soon after the burst.
 	IsAdded bool
 }
 
@@ -162,26 +170,26 @@ func (s *Spec) Pod(options PodOptions) *corev1.Pod {
 	pod.Name = s.Name(options.Slot)
 	pod.Labels[HashLabel] = s.Hash
 	pod.Labels[podLabel] = pod.Name
-	if s.token { // no part of the identity: whoever adopts the pod reads it there
-		setEnv(templating.Function(pod), evaluator.EnvToken, rand.Text())
+	if s.token { // The token is not in the hash. A caller that adopts the pod reads it from the pod.
+		SetEnv(templating.Function(pod), evaluator.EnvToken, rand.Text())
 	}
 	keepOutOfMeshes(pod)
 	spread(pod, HashLabel)
 	if s.clusterVersion != "" {
-		pod.Annotations[clusterVersionAnnotation] = s.clusterVersion
+		pod.Annotations[ClusterVersionAnnotation] = s.clusterVersion
 	}
 	if origins := s.origins(); origins != "" {
-		pod.Annotations[originsAnnotation] = origins
+		pod.Annotations[OriginsAnnotation] = origins
 	}
 	if options.Digest != "" && s.Image.Digest() == "" {
 		pin(pod, options.Digest)
 	}
 	if options.IsAdded {
 		pod.Annotations[addedAnnotation] = "true"
-		setEnv(templating.Function(pod), evaluator.EnvIdleTimeout, min(TTL(pod), addedTTL).String())
+		SetEnv(templating.Function(pod), evaluator.EnvIdleTimeout, min(TTL(pod), addedTTL).String())
 	}
 	if options.Refresh {
-		pod.Annotations[refreshAnnotation] = "true"
+		pod.Annotations[RefreshAnnotation] = "true"
 	}
 	return pod
 }
@@ -196,13 +204,8 @@ func (s *Spec) Name(slot int) string {
 // RunningImage returns the function's image after the rewrite rules.
 func (s *Spec) RunningImage() image.Ref { return s.running }
 
-// Wrapper is for a Spec that is not left to the webhook.
-func (s *Spec) Wrapper() Wrapper {
-	return Wrapper{Image: s.WrapperImage, Architectures: s.wrapperArchitectures}
-}
-
-// Grants returns what the pods give their function beyond the isolation.
-func (s *Spec) Grants() []string { return Grants(s.pod) }
+// BasePod returns a copy of what all the Spec's pods have in common.
+func (s *Spec) BasePod() *corev1.Pod { return s.pod.DeepCopy() }
 
 // HasNetwork reports whether the function can have side effects.
 func (s *Spec) HasNetwork() bool { return HasNetwork(s.pod) }
@@ -210,6 +213,7 @@ func (s *Spec) HasNetwork() bool { return HasNetwork(s.pod) }
 // Port returns the port on which the pods serve calls.
 func (s *Spec) Port() int { return Port(s.pod) }
 
+// slug returns at most 32 characters of a text, as a DNS-1035 label.
 func slug(text string) string {
 	slug := strings.Trim(notInName.ReplaceAllString(strings.ToLower(text), "-"), "-")
 	slug = cmp.Or(slug, "fn")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -25,7 +26,7 @@ func build(t *testing.T, name, template string, settings podspec.Settings) *pods
 	}
 	layers := podspec.Template{Source: podspec.BuiltIn}
 	if template != "" {
-		layers, err = podspec.FromFile("template.yaml", []byte(template))
+		layers, err = templates.FromFile("template.yaml", []byte(template))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -112,12 +113,8 @@ func TestSettingsWinOverTheTemplateAndTheDefaults(t *testing.T) {
 }
 
 func TestEntrypointIsNotExpandedByTheKubelet(t *testing.T) {
-	pod := build(t, function, "", podspec.Settings{Entrypoint: []string{"echo", "$(HOME)"}}).Pod(podspec.PodOptions{Namespace: "ns"})
-	pod, err := podspec.Fill(pod, podspec.Wrapper{Image: "registry.example/wrapper"}, image.Config{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if _, argv := templating.Argv(pod); !slices.Equal(argv, []string{"echo", "$$(HOME)"}) {
-		t.Errorf("got %q", argv)
+	pod := build(t, function, "", podspec.Settings{Entrypoint: []string{"echo", "$(HOME)"}}).BasePod()
+	if command := templating.Function(pod).Command; !slices.Equal(command, []string{"echo", "$$(HOME)"}) {
+		t.Errorf("got %q", command)
 	}
 }

@@ -24,7 +24,7 @@ func buildService(port int, templates ...templating.Layer) (*corev1.Service, err
 }
 
 // Service returns the Service for a pod of this Spec, or nil if it has none.
-// The pod owns it, so it needs no deleting.
+// The pod owns the Service, so Kubernetes deletes it with the pod.
 func (s *Spec) Service(pod *corev1.Pod) *corev1.Service {
 	if s.service == nil {
 		return nil
@@ -41,8 +41,8 @@ func (s *Spec) Service(pod *corev1.Pod) *corev1.Service {
 	return service
 }
 
-// serviceName has part of the pod's UID, so that a pod's successor does not
-// meet a Service that is about to be collected.
+// serviceName includes part of the pod's UID. A later pod of the same name would otherwise
+// find a Service that the garbage collector is about to delete.
 func serviceName(pod *corev1.Pod) string {
 	if pod.UID == "" {
 		return pod.Name

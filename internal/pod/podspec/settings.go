@@ -19,13 +19,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// Settings are the caller's own wishes, the last layer. A zero value leaves the layers below alone.
+// Settings are the caller's own choices, which go over every template. A zero value changes nothing.
 type Settings struct {
-	Overlays []templating.Layer
+	// Overlays go over the templates, and under the other Settings. OverlaySource names them in a pod's Origins.
+	Overlays      []templating.Layer
+	OverlaySource string
+	// Rewrites follow the templates' rewrite rules.
 	Rewrites image.Rewrites
-	// WrapperImage is set by a caller that fills in the contract itself.
+	// WrapperImage is set by a caller that fills in its pods itself, without the webhook.
 	WrapperImage string
-	// WrapperArchitectures may be empty.
+	// WrapperArchitectures are those of WrapperImage. They are looked up if the list is empty.
 	WrapperArchitectures []string
 	// Entrypoint is the function's argv, in place of its image's.
 	Entrypoint []string
@@ -39,33 +42,38 @@ type Settings struct {
 	PullSecrets         []string
 	Secrets             []SecretMount
 	Mounts              []Mount
-	Writable            []string
-	User                *User
+	// Writable lists directories of the image that the function may write to. They are reset after each call.
+	Writable []string
+	User     *User
 
-	TTL         time.Duration
+	// TTL is how long a pod waits for a call before it retires.
+	TTL time.Duration
+	// Concurrency is how many calls a pod runs at once.
 	Concurrency int
-	// Network lets the function open sockets, and Service lets the cluster call it.
-	Network, Service bool
-	// Token keeps a pod that the cluster can reach to the callers who can read its spec.
+	// Network lets the function open sockets.
+	Network bool
+	// Service gives each pod a Service, and lets it accept calls from the cluster's network.
+	Service bool
+	// Token makes a pod with a Service require a secret, which only callers who may read the pod can know.
 	Token bool
-	// TokenOfNamedAccount gives the function the token of an account that a layer names, as Porch does.
+	// TokenOfNamedAccount gives the function the token of a ServiceAccount that a layer names, as Porch does.
 	TokenOfNamedAccount bool
-	// Edit, if set, has the last word on the merged pod.
+	// Edit, if set, changes the pod after the other Settings have been applied.
 	Edit func(*corev1.Pod)
-	// Salt gives the pods an identity that no other caller shares.
+	// Salt goes into the hash, so that no caller without the same Salt shares the pods.
 	Salt string
 }
 
-// A SecretMount is a Secret, read-only at a path.
+// A SecretMount is a Secret that is mounted read-only at a path.
 type SecretMount struct{ Name, Path string }
 
-// A Mount is a place that each call fills with its own files.
+// A Mount is a directory or a file in the container that each call fills with the files that it uploads.
 type Mount struct {
 	Target string
 	File   bool
 }
 
-// A User is who the function runs as.
+// A User is the uid and gid that the function runs as.
 type User struct{ UID, GID int64 }
 
 // Profile returns the requests and limits of a named size.
@@ -101,7 +109,7 @@ func (s Settings) apply(pod *corev1.Pod) {
 	fn.Resources.Requests = override(fn.Resources.Requests, s.Requests)
 	fn.Resources.Limits = override(fn.Resources.Limits, s.Limits)
 	if s.ServiceAccount != "" {
-		// The account's own setting then decides about its token.
+		// Leave automountServiceAccountToken unset, so that the ServiceAccount's own setting applies.
 		pod.Spec.ServiceAccountName = s.ServiceAccount
 		pod.Spec.DeprecatedServiceAccount = ""
 		pod.Spec.AutomountServiceAccountToken = nil
@@ -112,7 +120,7 @@ func (s Settings) apply(pod *corev1.Pod) {
 		}
 	}
 	for i, secret := range s.Secrets {
-		name := "fnrunner-secret-" + strconv.Itoa(i) // a Secret's own name may have dots
+		name := "fnrunner-secret-" + strconv.Itoa(i) // A Secret's name may have dots, and a volume's may not.
 		source := corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret.Name}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 		mount(fn, corev1.VolumeMount{Name: name, MountPath: secret.Path, ReadOnly: true})
@@ -122,10 +130,10 @@ func (s Settings) apply(pod *corev1.Pod) {
 		security(fn).RunAsGroup = &s.User.GID
 	}
 	if s.TTL > 0 {
-		setEnv(fn, evaluator.EnvIdleTimeout, s.TTL.String())
+		SetEnv(fn, evaluator.EnvIdleTimeout, s.TTL.String())
 	}
 	if s.Concurrency > 0 {
-		setEnv(fn, evaluator.EnvConcurrency, strconv.Itoa(s.Concurrency))
+		SetEnv(fn, evaluator.EnvConcurrency, strconv.Itoa(s.Concurrency))
 	}
 	s.applyEntrypoint(pod, fn)
 	s.applyArgs(pod, fn)
@@ -138,7 +146,7 @@ func (s Settings) apply(pod *corev1.Pod) {
 func (s Settings) applyEntrypoint(pod *corev1.Pod, fn *corev1.Container) {
 	if len(s.Entrypoint) > 0 {
 		argv := expansion.EscapeAll(s.Entrypoint)
-		if flags, _ := templating.Argv(pod); len(flags) > 0 { // keep the template's wrapper flags
+		if flags, _ := templating.Argv(pod); len(flags) > 0 { // Keep the template's flags for the wrapper.
 			fn.Command = fn.Command[:1]
 			fn.Args = slices.Concat(flags, []string{"--"}, argv)
 		} else {
@@ -147,7 +155,7 @@ func (s Settings) applyEntrypoint(pod *corev1.Pod, fn *corev1.Container) {
 		}
 		fn.ImagePullPolicy = corev1.PullIfNotPresent
 	}
-	// An image that is looked up gets pinned, and then Always would add nothing.
+	// Always is left out for an image that is looked up, since that image is pinned to a digest.
 	if s.PullPolicy == corev1.PullNever || (s.PullPolicy == corev1.PullAlways && !templating.NeedsImage(pod)) {
 		fn.ImagePullPolicy = s.PullPolicy
 	}
@@ -157,21 +165,22 @@ func (s Settings) applyArgs(pod *corev1.Pod, fn *corev1.Container) {
 	if len(s.Args) == 0 {
 		return
 	}
-	if templating.NeedsImage(pod) { // a template's args, or its flags for the wrapper, would be taken for the function's
+	// Drop a template's args, or its flags for the wrapper, which would be mistaken for the function's args.
+	if templating.NeedsImage(pod) {
 		fn.Command = nil
 		fn.Args = nil
 	}
 	fn.Args = append(fn.Args, expansion.EscapeAll(s.Args)...)
 }
 
-// applyMounts shows each mount twice: writable to the wrapper, read-only at its target.
+// applyMounts mounts each upload twice: writable for the wrapper, which unpacks it, and read-only at its target.
 func (s Settings) applyMounts(fn *corev1.Container) {
 	if len(s.Mounts) == 0 {
 		return
 	}
 	const dir = "/wrapper-server-mounts"
-	setEnv(fn, evaluator.EnvMountsDir, dir)
-	setEnv(fn, evaluator.EnvConcurrency, "1")
+	SetEnv(fn, evaluator.EnvMountsDir, dir)
+	SetEnv(fn, evaluator.EnvConcurrency, "1")
 	mount(fn, corev1.VolumeMount{Name: templating.ToolsVolume, MountPath: dir, SubPath: evaluator.MountsSubPath})
 	for i, m := range s.Mounts {
 		subPath := path.Join(evaluator.MountsSubPath, evaluator.MountName(i, m.File))
@@ -179,6 +188,7 @@ func (s Settings) applyMounts(fn *corev1.Container) {
 	}
 }
 
+// mount adds a volume mount, in place of any at the same path.
 func mount(c *corev1.Container, m corev1.VolumeMount) {
 	taken := func(other corev1.VolumeMount) bool { return path.Clean(other.MountPath) == path.Clean(m.MountPath) }
 	c.VolumeMounts = append(slices.DeleteFunc(c.VolumeMounts, taken), m)

@@ -1,168 +1,99 @@
 package podspec
 
 import (
-	"errors"
+	"crypto/sha256"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
-	"sigs.k8s.io/yaml"
-
-	"strconv"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// The Sources of templates that are no object in the cluster.
 const (
-	BuiltIn  = "built-in"
-	fromFile = "file"
+	// BuiltIn is the Source of the empty template that is used where there is no other.
+	BuiltIn = "built-in"
+	// NoClusterTemplate is the ClusterVersion where the cluster has no template.
+	NoClusterTemplate = "none"
 )
 
-// A Template is an operator's say in how pods look. The zero value says nothing.
+// A Template is an operator's settings for function pods. The zero value sets nothing. Package templates reads them.
 type Template struct {
 	// Source is BuiltIn, "file", or KIND/NAMESPACE/NAME.
-	Source   string
+	Source string
+	// Warnings are about the template's text.
 	Warnings []string
-	// BrokenCluster is why the cluster's template was left to the webhook, if it is broken.
+	// Layers holds the pod template, and then the overlays.
+	Layers  []templating.Layer
+	Service templating.Layer
+	// OwnRewrites and OwnMaxPods leave out the cluster's template, unlike the methods Rewrites and MaxPods.
+	OwnRewrites image.Rewrites
+	OwnMaxPods  int
+	// BrokenCluster is set if the cluster's template is broken, and so was left to the webhook.
 	BrokenCluster error
 
-	// layers holds the pod template, then the overlays.
-	layers   []templating.Layer
-	service  templating.Layer
-	rewrites image.Rewrites
-	maxPods  int
-	// cluster is the layer below this one. It is nil unless it was read, or is known not to exist.
+	// cluster is the template under this one. It is nil unless it was read, or is known not to exist.
 	cluster *Template
 }
 
-// Version identifies what the template says about one image.
+// Over returns the template with the cluster's under it. If cluster is nil, the webhook adds that one later.
+func (t Template) Over(cluster *Template) Template {
+	t.cluster = cluster
+	return t
+}
+
+// Cluster returns the template under this one, or nil.
+func (t Template) Cluster() *Template { return t.cluster }
+
+// Rewrites returns the image rewrite rules of the cluster's template, followed by this one's.
+func (t Template) Rewrites() image.Rewrites {
+	if t.cluster == nil {
+		return t.OwnRewrites
+	}
+	return slices.Concat(t.cluster.OwnRewrites, t.OwnRewrites)
+}
+
+// MaxPods returns how many pods a function may grow to, or 0 if neither this template nor the cluster's says.
+func (t Template) MaxPods() int {
+	if t.OwnMaxPods > 0 || t.cluster == nil {
+		return t.OwnMaxPods
+	}
+	return t.cluster.OwnMaxPods
+}
+
+// Version is a hash of what the template says about one image.
 func (t Template) Version(image string) string {
-	return templating.Version(append(templating.For(image, t.layers), t.service))
+	return templating.Version(append(templating.For(image, t.Layers), t.Service))
 }
 
-// templateKeys lists the keys of a template's ConfigMap, for messages.
-const templateKeys = "template, serviceTemplate, overlays, rewrites and maxPods"
-
-func fromConfigMap(cm *corev1.ConfigMap) (Template, error) {
-	t := Template{Source: configMapKind + "/" + cm.Namespace + "/" + cm.Name}
-	err := t.readKeys("ConfigMap "+cm.Namespace+"/"+cm.Name, cm.Data)
-	return t, err
-}
-
-// fromPodTemplate reads a core/v1 PodTemplate.
-func fromPodTemplate(pt *corev1.PodTemplate) (Template, error) {
-	// The API server gives every PodTemplate this policy.
-	pt = pt.DeepCopy()
-	if pt.Template.Spec.RestartPolicy == corev1.RestartPolicyAlways {
-		pt.Template.Spec.RestartPolicy = ""
+// ClusterVersion is Version for the cluster's template. It also covers the name to which the image is rewritten.
+func (t Template) ClusterVersion(written image.Ref) string {
+	if t.Source == "" {
+		return NoClusterTemplate
 	}
-	// Lines then count as in `kubectl get -o yaml`.
-	pt.APIVersion = "v1"
-	pt.Kind = "PodTemplate"
-	pt.ManagedFields = nil
-	text, err := yaml.Marshal(pt)
+	running, _ := t.OwnRewrites.Apply(written) // If this fails, so does building the pod.
+	versions := fmt.Sprint(t.Version(written.String()), t.Version(running.String()), running)
+	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(versions)))
+}
+
+// Defaults returns a pod that has only what the template sets for an image, so that it can be laid under another pod.
+func (t Template) Defaults(written, running image.Ref) (*corev1.Pod, error) {
+	base := new(corev1.Pod)
+	base.Spec.Containers = []corev1.Container{{Name: templating.FunctionContainer, Image: running.String()}}
+	defaults, _, err := templating.Merge(base, layersFor(written, running, t.Layers))
 	if err != nil {
-		return Template{}, err
+		return nil, err
 	}
-	t := Template{Source: podTemplateKind + "/" + pt.Namespace + "/" + pt.Name}
-	err = t.readPod("PodTemplate "+pt.Namespace+"/"+pt.Name, text)
-	return t, err
+	delete(defaults.Labels, templating.PorchLabel)
+	makeSidecarsNative(defaults)
+	return defaults, nil
 }
 
-// WithService returns the template with the Service in a JSON or YAML text.
-func (t Template) WithService(source string, text []byte) (Template, error) {
-	service, warnings, err := templating.ParseServiceTemplate(source, text)
-	t.service = service
-	t.Warnings = slices.Concat(t.Warnings, warnings)
-	return t, err
-}
-
-// FromFile reads a file that holds a ConfigMap, a PodTemplate or a Pod.
-func FromFile(name string, text []byte) (Template, error) {
-	t := Template{Source: fromFile}
-	docs, err := yamlnode.Parse(text)
-	if err != nil {
-		return t, fmt.Errorf("%s: %w", name, err)
-	}
-	docs = slices.DeleteFunc(docs, func(doc *kyaml.Node) bool { return yamlnode.IsNull(doc.Content[0]) })
-	if len(docs) != 1 || yamlnode.Text(docs[0].Content[0], "kind") != "ConfigMap" {
-		err = t.readPod(name, text)
-		return t, err
-	}
-	return fromConfigMapNode(name, docs[0].Content[0])
-}
-
-func fromPodNode(name string, root *kyaml.Node) (Template, error) {
-	layer, warnings, err := templating.DecodeTemplate(name, root)
-	return Template{Source: fromFile, Warnings: warnings, layers: []templating.Layer{layer}}, err
-}
-
-func fromConfigMapNode(name string, cm *kyaml.Node) (Template, error) {
-	t := Template{Source: fromFile}
-	data := map[string]string{}
-	for pair := range slices.Chunk(yamlnode.Entries(yamlnode.Get(cm, "data")), 2) {
-		value := yamlnode.Target(pair[1])
-		if value.Kind != kyaml.ScalarNode {
-			return t, fmt.Errorf(`%s: line %d: the key %q must hold text; write "%s: |"`, name, pair[0].Line, pair[0].Value,
-				pair[0].Value)
-		}
-		// With this padding, lines count from the top of the file.
-		data[pair[0].Value] = strings.Repeat("\n", value.Line) + value.Value
-	}
-	err := t.readKeys(name, data)
-	return t, err
-}
-
-func (t *Template) readPod(source string, text []byte) error {
-	layer, warnings, err := templating.ParseTemplate(source, text)
-	t.layers = append(t.layers, layer)
-	t.Warnings = append(t.Warnings, warnings...)
-	return err
-}
-
-func (t *Template) readKeys(source string, data map[string]string) error {
-	var errs []error
-	if text, ok := data["template"]; ok {
-		errs = append(errs, t.readPod(source+", key template", []byte(text)))
-	}
-	known := 0
-	for _, key := range slices.Sorted(maps.Keys(data)) {
-		var warnings []string
-		var err error
-		known++
-		switch key {
-		case "template":
-		case "serviceTemplate":
-			t.service, warnings, err = templating.ParseServiceTemplate(source+", key "+key, []byte(data[key]))
-		case "overlays":
-			var overlays []templating.Layer
-			overlays, warnings, err = templating.ParseOverlays(source+", key "+key, []byte(data[key]))
-			t.layers = append(t.layers, overlays...)
-		case "rewrites":
-			t.rewrites, err = image.ParseRewrites(data[key])
-			if err != nil {
-				err = fmt.Errorf("%s, key %s: %w", source, key, err)
-			}
-		case "maxPods":
-			text := strings.TrimSpace(data[key])
-			if t.maxPods, err = strconv.Atoi(text); err != nil || t.maxPods < 1 {
-				err = fmt.Errorf("%s, key %s: %q must be a whole number, at least 1", source, key, text)
-			}
-		default:
-			known--
-			warnings = []string{fmt.Sprintf("%s: the key %q has no effect; the keys are %s", source, key, templateKeys)}
-		}
-		t.Warnings = append(t.Warnings, warnings...)
-		errs = append(errs, err)
-	}
-	if known == 0 {
-		return fmt.Errorf("%s: it has none of the keys %s, but %q", source, templateKeys, slices.Sorted(maps.Keys(data)))
-	}
-	return errors.Join(errs...)
+// layersFor returns the layers that apply to an image, either as it was written or as it runs after the rewrite rules.
+func layersFor(written, running image.Ref, layers []templating.Layer) []templating.Layer {
+	return slices.DeleteFunc(slices.Clone(layers), func(layer templating.Layer) bool {
+		only := []templating.Layer{layer}
+		return len(templating.For(written.String(), only)) == 0 && len(templating.For(running.String(), only)) == 0
+	})
 }

@@ -15,42 +15,44 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// UploadImage has the shell that takes the wrapper, where no webhook names an image with it.
+// UploadImage runs the copy container where there is no webhook. Its shell receives the wrapper from the pod's creator.
 const UploadImage = "docker.io/library/busybox:1.37"
 
-// Busybox is that image's one program.
+// Busybox is the path of the only program in UploadImage.
 const Busybox = "/bin/busybox"
 
 //go:embed upload.sh
 var uploadScript string
 
-// LeaveToWebhook returns a copy of a pod that is invalid unless the webhook fills it in. So a function never runs bare.
+// LeaveToWebhook returns a copy of the pod that the API server refuses unless the webhook fills it in.
+// That keeps a function from running without its wrapper where the webhook is missing.
 func LeaveToWebhook(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	fn := templating.Function(pod)
-	hasVolume := volumeNamed(pod, templating.ToolsVolume).Name != ""
-	if !hasVolume && !hasMountAt(fn, toolsDir) {
+	hasVolume := Volume(pod, templating.ToolsVolume).Name != ""
+	if !hasVolume && !HasMountAt(fn, toolsDir) {
 		fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: templating.ToolsVolume, MountPath: toolsDir, ReadOnly: true})
 	}
-	if hasVolume && containerNamed(pod.Spec.InitContainers, templating.CopyContainer).Name == "" {
+	if hasVolume && InitContainer(pod, templating.CopyContainer).Name == "" {
 		pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Name: templating.CopyContainer})
 	}
 	return pod
 }
 
-// UploadedWrapper is the Wrapper of a pod that is to take one of these archives, which are by architecture.
-func (s *Spec) UploadedWrapper(archives map[string][]byte) (Wrapper, error) {
-	if s.brokenClusterTemplate != nil { // there is no webhook to add its last good version
-		return Wrapper{}, s.brokenClusterTemplate
+// UploadImage returns the name under which the Spec's pods pull UploadImage, after the rewrite rules.
+func (s *Spec) UploadImage() (string, error) {
+	if s.brokenClusterTemplate != nil { // There is no webhook to add its last good version.
+		return "", s.brokenClusterTemplate
 	}
-	busybox, _ := image.Parse(UploadImage) // it is valid
+	busybox, _ := image.Parse(UploadImage) // The constant is valid.
 	busybox, err := s.rewrites.Apply(busybox)
-	return Wrapper{Image: busybox.String(), Architectures: slices.Sorted(maps.Keys(archives))}, err
+	return busybox.String(), err
 }
 
-// AwaitUpload has a pod that was filled in with an UploadedWrapper wait for one of the archives.
+// AwaitUpload makes the copy container of a filled pod wait for the wrapper on its stdin.
+// The archives hold the wrapper, by architecture, and the container accepts only one with a matching checksum.
 func AwaitUpload(pod *corev1.Pod, archives map[string][]byte) {
-	i := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == templating.CopyContainer })
+	i := initContainerIndex(pod, templating.CopyContainer)
 	copier := pod.Spec.InitContainers[i]
 	copier.Command = []string{Busybox, "sh", "-c", expansion.Escape(uploadScript), "upload"}
 	for _, architecture := range slices.Sorted(maps.Keys(archives)) {
@@ -59,14 +61,14 @@ func AwaitUpload(pod *corev1.Pod, archives map[string][]byte) {
 	}
 	copier.Stdin = true
 	copier.StdinOnce = true
-	if pod.Spec.SecurityContext == nil || pod.Spec.SecurityContext.RunAsUser == nil { // the image's own user is root
-		security(&copier).RunAsUser = cmp.Or(security(&copier).RunAsUser, new(int64(nobody)))
+	if pod.Spec.SecurityContext == nil || pod.Spec.SecurityContext.RunAsUser == nil { // The image's own user is root.
+		security(&copier).RunAsUser = cmp.Or(security(&copier).RunAsUser, new(int64(Nobody)))
 	}
-	// It goes first, so that its creator need not wait for the others.
+	// The container goes first, so that the pod's creator need not wait for other init containers to upload.
 	pod.Spec.InitContainers = slices.Insert(slices.Delete(pod.Spec.InitContainers, i, i+1), 0, copier)
 }
 
 // TakesUpload reports whether a pod gets its wrapper from its creator.
 func TakesUpload(pod *corev1.Pod) bool {
-	return containerNamed(pod.Spec.InitContainers, templating.CopyContainer).Stdin
+	return InitContainer(pod, templating.CopyContainer).Stdin
 }

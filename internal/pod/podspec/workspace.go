@@ -20,8 +20,9 @@ import (
 // A function's workspace is the set of directories that it can write to: /tmp, and those that the
 // pod's annotation makes writable. Each is on an emptyDir, which the wrapper resets after each call.
 const (
-	scratchVolume  = "fnrunner-tmp"
-	scratchDir     = "/tmp"
+	scratchVolume = "fnrunner-tmp"
+	// ScratchDir is the directory that every function can write to.
+	ScratchDir     = "/tmp"
 	writablePrefix = "fnrunner-writable-"
 	// seedContainer is the init container that copies the image's files from those directories, which the volumes hide.
 	seedContainer = "fnrunner-seed"
@@ -35,7 +36,8 @@ func emptyDir(name string) corev1.Volume {
 // mountPath returns a mount's path in its clean, absolute form.
 func mountPath(m corev1.VolumeMount) string { return path.Join("/", m.MountPath) }
 
-func hasMountAt(c *corev1.Container, dir string) bool {
+// HasMountAt reports whether a container has a volume mounted at dir.
+func HasMountAt(c *corev1.Container, dir string) bool {
 	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return mountPath(m) == dir })
 }
 
@@ -64,27 +66,27 @@ func writableDirs(pod *corev1.Pod) []string {
 	return slices.Compact(dirs)
 }
 
-// arrangeWorkspace gives each writable directory a volume, and sets the variables that tell the wrapper what to reset.
-func arrangeWorkspace(pod *corev1.Pod) error {
+// ArrangeWorkspace gives each writable directory a volume, and sets the variables that tell the wrapper what to reset.
+func ArrangeWorkspace(pod *corev1.Pod) error {
 	fn := templating.Function(pod)
 	for _, dir := range writableDirs(pod) {
 		if err := CheckWritable(dir); err != nil {
 			return fmt.Errorf("the annotation %s: %w", evaluator.WritableAnnotation, err)
 		}
-		if !hasMountAt(fn, dir) {
+		if !HasMountAt(fn, dir) {
 			name := fmt.Sprintf("%s%.4x", writablePrefix, sha256.Sum256([]byte(dir)))
 			pod.Spec.Volumes = append(pod.Spec.Volumes, emptyDir(name))
 			fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir})
 		}
 	}
-	addMountPoints(fn, setting(pod, evaluator.EnvMountsDir))
-	if slices.Contains(workspaceDirs(pod), scratchDir) && setting(pod, evaluator.EnvScratchDir) == "" {
-		setEnv(fn, evaluator.EnvScratchDir, scratchDir)
+	addMountPoints(fn, Env(pod, evaluator.EnvMountsDir))
+	if slices.Contains(WorkspaceDirs(pod), ScratchDir) && Env(pod, evaluator.EnvScratchDir) == "" {
+		SetEnv(fn, evaluator.EnvScratchDir, ScratchDir)
 	}
-	if seesOnlyWorkspace(pod) && setting(pod, evaluator.EnvPrestart) == "" {
-		setEnv(fn, evaluator.EnvPrestart, "true")
+	if seesOnlyWorkspace(pod) && Env(pod, evaluator.EnvPrestart) == "" {
+		SetEnv(fn, evaluator.EnvPrestart, "true")
 	}
-	KeepMounts(pod, authorsMounts(pod))
+	KeepMounts(pod, AuthorsMounts(pod))
 	return nil
 }
 
@@ -101,7 +103,7 @@ func addMountPoints(fn *corev1.Container, uploadsDir string) {
 		for _, inner := range mounts {
 			below, isInside := strings.CutPrefix(mountPath(inner), mountPath(outer)+"/")
 			point := path.Join(uploadsDir, name, below)
-			if isInside && !hasMountAt(fn, point) {
+			if isInside && !HasMountAt(fn, point) {
 				fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{
 					Name:      templating.ToolsVolume,
 					MountPath: point,
@@ -115,11 +117,11 @@ func addMountPoints(fn *corev1.Container, uploadsDir string) {
 // isWorkspace reports whether a mount of the function's is part of its workspace. That is a writable mount of an
 // emptyDir that no other container uses, and that either fnrunner added or the function has at /tmp.
 func isWorkspace(pod *corev1.Pod, m corev1.VolumeMount) bool {
-	if m.ReadOnly || m.Name == templating.ToolsVolume || volumeNamed(pod, m.Name).EmptyDir == nil {
+	if m.ReadOnly || m.Name == templating.ToolsVolume || Volume(pod, m.Name).EmptyDir == nil {
 		return false
 	}
 	isAtTmp := slices.ContainsFunc(templating.Function(pod).VolumeMounts, func(other corev1.VolumeMount) bool {
-		return other.Name == m.Name && mountPath(other) == scratchDir
+		return other.Name == m.Name && mountPath(other) == ScratchDir
 	})
 	isOurs := m.Name == scratchVolume || strings.HasPrefix(m.Name, writablePrefix)
 	return (isAtTmp || isOurs) && !isShared(pod, m.Name)
@@ -140,14 +142,16 @@ func isShared(pod *corev1.Pod, volume string) bool {
 	return false
 }
 
-func volumeNamed(pod *corev1.Pod, name string) corev1.Volume {
+// Volume returns the pod's volume with that name, or the zero value.
+func Volume(pod *corev1.Pod, name string) corev1.Volume {
 	if i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }); i >= 0 {
 		return pod.Spec.Volumes[i]
 	}
 	return corev1.Volume{}
 }
 
-func workspaceDirs(pod *corev1.Pod) []string {
+// WorkspaceDirs returns the directories of the function's workspace.
+func WorkspaceDirs(pod *corev1.Pod) []string {
 	var dirs []string
 	for _, m := range templating.Function(pod).VolumeMounts {
 		if isWorkspace(pod, m) {
@@ -157,8 +161,8 @@ func workspaceDirs(pod *corev1.Pod) []string {
 	return dirs
 }
 
-// addedMounts returns the function's mounts other than its workspace and fnrunner's own volumes.
-func addedMounts(pod *corev1.Pod) []corev1.VolumeMount {
+// AddedMounts returns the function's mounts other than its workspace and fnrunner's own volumes.
+func AddedMounts(pod *corev1.Pod) []corev1.VolumeMount {
 	return slices.DeleteFunc(slices.Clone(templating.Function(pod).VolumeMounts), func(m corev1.VolumeMount) bool {
 		return isWorkspace(pod, m) || m.Name == templating.ToolsVolume || m.Name == DependenciesVolume
 	})
@@ -167,22 +171,25 @@ func addedMounts(pod *corev1.Pod) []corev1.VolumeMount {
 // seesOnlyWorkspace reports whether the function sees only its image and its workspace. Then no
 // file can change between two calls, so the wrapper may start a call's process early.
 func seesOnlyWorkspace(pod *corev1.Pod) bool {
-	return !hasToken(pod) && hasReadOnlyRoot(pod) && len(addedMounts(pod)) == 0
+	return !HasServiceAccountToken(pod) && hasReadOnlyRoot(pod) && len(AddedMounts(pod)) == 0
 }
 
-func hasToken(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.AutomountServiceAccountToken, true) }
+// HasServiceAccountToken reports whether the pod may be given its ServiceAccount's token.
+func HasServiceAccountToken(pod *corev1.Pod) bool {
+	return ptr.Deref(pod.Spec.AutomountServiceAccountToken, true)
+}
 
 func hasReadOnlyRoot(pod *corev1.Pod) bool {
 	settings := templating.Function(pod).SecurityContext
 	return settings != nil && ptr.Deref(settings.ReadOnlyRootFilesystem, false)
 }
 
-// authorsMounts returns the paths of the writable volumes that the pod's author added.
+// AuthorsMounts returns the paths of the writable volumes that the pod's author added.
 // The wrapper must not reset them, because they may hold the author's data.
-func authorsMounts(pod *corev1.Pod) []string {
+func AuthorsMounts(pod *corev1.Pod) []string {
 	var paths []string
-	for _, m := range addedMounts(pod) {
-		v := volumeNamed(pod, m.Name)
+	for _, m := range AddedMounts(pod) {
+		v := Volume(pod, m.Name)
 		isReadOnly := m.ReadOnly || v.Secret != nil || v.ConfigMap != nil || v.Projected != nil || v.DownwardAPI != nil
 		// A read-only hostPath counts too, because the mounts below it stay writable.
 		if !isReadOnly || v.HostPath != nil {
@@ -195,48 +202,35 @@ func authorsMounts(pod *corev1.Pod) []string {
 	return paths
 }
 
-// keptMounts returns the paths that the wrapper was told not to reset. If ok is false, the wrapper resets no mount.
-func keptMounts(pod *corev1.Pod) (paths []string, ok bool) {
-	err := json.Unmarshal([]byte(expansion.Unescape(setting(pod, evaluator.EnvKeepMounts))), &paths)
+// KeptMounts returns the paths that the wrapper was told not to reset. If ok is false, the wrapper resets no mount.
+func KeptMounts(pod *corev1.Pod) (paths []string, ok bool) {
+	err := json.Unmarshal([]byte(expansion.Unescape(Env(pod, evaluator.EnvKeepMounts))), &paths)
 	return paths, err == nil
 }
 
 // KeepMounts adds paths to those that the pod's wrapper does not reset.
 func KeepMounts(pod *corev1.Pod, paths []string) {
-	kept, _ := keptMounts(pod)
+	kept, _ := KeptMounts(pod)
 	kept = append([]string{}, slices.Concat(kept, paths)...)
 	slices.Sort(kept)
-	setEnv(templating.Function(pod), evaluator.EnvKeepMounts, expansion.Escape(string(encode(slices.Compact(kept)))))
+	SetEnv(templating.Function(pod), evaluator.EnvKeepMounts, expansion.Escape(string(encode(slices.Compact(kept)))))
 }
 
 // UnlistedMounts returns the paths of the author's volumes that the wrapper was not told to keep, as when a later
 // webhook added them. No call may go to a pod that has any, because the wrapper would reset them.
 func UnlistedMounts(pod *corev1.Pod) []string {
-	kept, resets := keptMounts(pod)
+	kept, resets := KeptMounts(pod)
 	if !resets {
 		return nil
 	}
-	return slices.DeleteFunc(authorsMounts(pod), func(path string) bool { return slices.Contains(kept, path) })
-}
-
-// updateKeptMounts returns the operations that give a variable of the pod's the value that it has in wanted.
-func updateKeptMounts(pod, wanted *corev1.Pod) []templating.Operation {
-	current := corev1.EnvVar{Name: evaluator.EnvKeepMounts, Value: setting(wanted, evaluator.EnvKeepMounts)}
-	var ops []templating.Operation
-	for i, env := range templating.Function(pod).Env {
-		if env.Name == current.Name && env != current {
-			at := fmt.Sprintf("%s/env/%d", functionPointer(pod), i)
-			ops = append(ops, templating.Operation{Op: "replace", Path: at, Value: encode(current)})
-		}
-	}
-	return ops
+	return slices.DeleteFunc(AuthorsMounts(pod), func(path string) bool { return slices.Contains(kept, path) })
 }
 
 // seededDirs returns the workspace's directories in which the image may have files. It leaves out /tmp
 // if the image's history shows that /tmp is empty, which saves most pods an init container.
 func seededDirs(pod *corev1.Pod, config image.Config) []string {
-	isTmpEmpty := config.Digest != "" && !config.UsesTmp && !slices.Contains(writableDirs(pod), scratchDir)
-	return slices.DeleteFunc(workspaceDirs(pod), func(dir string) bool { return dir == scratchDir && isTmpEmpty })
+	isTmpEmpty := config.Digest != "" && !config.UsesTmp && !slices.Contains(writableDirs(pod), ScratchDir)
+	return slices.DeleteFunc(WorkspaceDirs(pod), func(dir string) bool { return dir == ScratchDir && isTmpEmpty })
 }
 
 // seeder returns the init container that copies the image's files from dirs. It runs the wrapper in the function's image.

@@ -32,14 +32,14 @@ func WorkspaceOperations(pod, filled *corev1.Pod, config image.Config) []templat
 // that directory at /tmp. Each other mount of the volume gets its own directory, so that no mount contains another.
 func stickyTmpOperations(filled *corev1.Pod) []templating.Operation {
 	fn := templating.Function(filled)
-	tmp := slices.IndexFunc(fn.VolumeMounts, func(m corev1.VolumeMount) bool { return mountPath(m) == scratchDir })
+	tmp := slices.IndexFunc(fn.VolumeMounts, func(m corev1.VolumeMount) bool { return mountPath(m) == ScratchDir })
 	if tmp < 0 || !isWorkspace(filled, fn.VolumeMounts[tmp]) {
 		return nil
 	}
 	volume := fn.VolumeMounts[tmp].Name
 	var ops []templating.Operation
 	copier := initContainerIndex(filled, templating.CopyContainer)
-	if !hasMountAt(&filled.Spec.InitContainers[copier], evaluator.TmpVolumeDir) {
+	if !HasMountAt(&filled.Spec.InitContainers[copier], evaluator.TmpVolumeDir) {
 		at := fmt.Sprintf("/spec/initContainers/%d/volumeMounts/-", copier)
 		ops = append(ops, add(at, corev1.VolumeMount{Name: volume, MountPath: evaluator.TmpVolumeDir}))
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -50,7 +51,7 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.StringVar(&f.template, "function-pod-template", "",
 		"The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) to use as the pod template "+
-			"(default "+podspec.DefaultTemplate+", if it can be read)")
+			"(default "+templates.DefaultName+", if it can be read)")
 	flags.StringVar(&f.templateFile, "template-file", "",
 		"A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the cluster's template")
 	flags.StringArrayVar(&f.podSpecs, "pod-spec", nil, "A `FILE` of strategic merge patches to apply to the pod template")
@@ -143,6 +144,7 @@ func (f *PodFlags) settings() (s podspec.Settings, warnings []string, err error)
 		errs = append(errs, err)
 		warnings = append(warnings, overlayWarnings...)
 		s.Overlays = append(s.Overlays, overlays...)
+		s.OverlaySource = "--pod-spec"
 	}
 	return s, warnings, errors.Join(errs...)
 }
@@ -188,7 +190,7 @@ func (f *PodFlags) templateChoice() (engine.TemplateChoice, error) {
 	if err != nil {
 		return choice, cli.FlagError("template-file", err)
 	}
-	template, err := podspec.FromFile(f.templateFile, text)
+	template, err := templates.FromFile(f.templateFile, text)
 	choice.File = &template
 	return choice, err
 }

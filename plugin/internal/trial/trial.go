@@ -26,6 +26,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -84,7 +85,7 @@ func (t Trial) Admit(ctx context.Context) (string, error) {
 		name = podspec.UploadImage
 	}
 	if name == placeholder {
-		t.Settings.Annotations = labels.Merge(t.Settings.Annotations, labels.Set{podspec.TrialAnnotation: "true"})
+		t.Settings.Annotations = labels.Merge(t.Settings.Annotations, labels.Set{admission.TrialAnnotation: "true"})
 	}
 	pod, err := t.dryRun(ctx, name, echoArgv)
 	if err != nil {

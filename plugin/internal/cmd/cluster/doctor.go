@@ -14,7 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
@@ -199,13 +200,13 @@ func (d *doctor) keptConnection(ctx context.Context) (string, error) {
 }
 
 func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
-	template, err := podspec.LoadCluster(ctx, d.cluster.Client)
+	template, err := templates.LoadCluster(ctx, d.cluster.Client)
 	switch {
 	case apierrors.IsForbidden(err):
 		return "", skipped("you may not read the cluster's template, so the webhook adds it to your pods")
 	case err != nil:
 		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s",
-			err, podspec.DefaultTemplate, kube.SystemNamespace)
+			err, templates.DefaultName, kube.SystemNamespace)
 	case template.Source == "":
 		return "the cluster has no template", nil
 	case len(template.Warnings) > 0:
@@ -233,9 +234,9 @@ func (d *doctor) labelledPods(ctx context.Context) (string, error) {
 	}
 	var lines []string
 	for _, pod := range pods {
-		if podspec.MissedWebhook(pod) {
-			lines = append(lines, fmt.Sprintf("pod %s has no wrapper: %s; %s", pod.Name, podspec.MissedWebhookCause,
-				podspec.MissedWebhookRemedy))
+		if admission.MissedWebhook(pod) {
+			lines = append(lines, fmt.Sprintf("pod %s has no wrapper: %s; %s", pod.Name, admission.MissedWebhookCause,
+				admission.MissedWebhookRemedy))
 		}
 	}
 	if len(lines) > 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
@@ -130,7 +131,7 @@ func (o *installOptions) namePullSecret(out io.Writer) {
 func (o *installOptions) tryPod(ctx context.Context, env *cli.Env) error {
 	c := o.cluster
 	fmt.Fprintf(env.ErrOut, "Trying a pod in the namespace %s\n", c.Namespace)
-	template, err := podspec.Load(ctx, c.Client, c.Namespace, "")
+	template, err := templates.Load(ctx, c.Client, c.Namespace, "")
 	if err != nil {
 		return err
 	}

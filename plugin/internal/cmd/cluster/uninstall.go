@@ -20,6 +20,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
@@ -110,7 +111,7 @@ func listOwnPods(ctx context.Context, client *kube.Client) ([]*corev1.Pod, error
 
 // printClusterTemplate prints the cluster's pod template as a ConfigMap, which kubectl can apply after the next install.
 func printClusterTemplate(ctx context.Context, env *cli.Env, client *kube.Client) error {
-	stored, err := client.ConfigMaps(kube.SystemNamespace).Get(ctx, podspec.DefaultTemplate, metav1.GetOptions{})
+	stored, err := client.ConfigMaps(kube.SystemNamespace).Get(ctx, templates.DefaultName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

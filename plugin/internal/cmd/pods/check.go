@@ -5,28 +5,27 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/spf13/cobra"
-
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A checked is the verdict on one object of a file.
-type checked struct {
+// A checkResult is the verdict on one object of a file.
+type checkResult struct {
 	Source    string     `json:"source"`
 	Object    string     `json:"object"`
 	Contract  []verdict  `json:"contract,omitempty"`
 	Isolation *isolation `json:"isolation,omitempty"`
-	// Patch is for the pod, which for a workload is the one that it would create.
+	// Patch is the webhook's. For a workload or a template, it applies to the pod that would be created.
 	Patch []templating.Operation `json:"patch"`
-	// Error is set for a template that cannot be used.
+	// Error is set for an object that cannot be read or admitted, for a reason other than the contract.
 	Error string `json:"error,omitempty"`
 }
 
@@ -60,7 +59,7 @@ func (*checkOptions) Complete(*cobra.Command, []string) error { return nil }
 func (o *checkOptions) Validate() error { return o.output.Validate() }
 
 func (o *checkOptions) Run(ctx context.Context, env *cli.Env) error {
-	var all []checked
+	var all []checkResult
 	for _, name := range o.files {
 		verdicts, err := checkFile(ctx, env, name)
 		if err != nil {
@@ -71,7 +70,7 @@ func (o *checkOptions) Run(ctx context.Context, env *cli.Env) error {
 	return o.report(env, all)
 }
 
-func checkFile(ctx context.Context, env *cli.Env, name string) ([]checked, error) {
+func checkFile(ctx context.Context, env *cli.Env, name string) ([]checkResult, error) {
 	text, err := cli.ReadSmallFile(name)
 	if name == "-" {
 		name = "standard input"
@@ -84,66 +83,63 @@ func checkFile(ctx context.Context, env *cli.Env, name string) ([]checked, error
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	subjects, err := podspec.ReadSubjects(name, objects)
+	subjects, err := readSubjects(name, objects)
 	if err != nil {
 		return nil, err
 	}
-	var all []checked
+	var all []checkResult
 	for _, subject := range subjects {
 		env.Console.Warn(subject.Warnings...)
-		all = append(all, check(name, subject))
+		all = append(all, check(ctx, name, subject))
 	}
 	return all, nil
 }
 
-func check(source string, subject podspec.Subject) checked {
-	result := checked{Source: source, Object: subject.Name, Patch: []templating.Operation{}}
+func check(ctx context.Context, source string, subject checkSubject) checkResult {
+	result := checkResult{Source: source, Object: subject.Name, Patch: []templating.Operation{}}
 	if subject.Err != nil {
 		result.Error = subject.Err.Error()
 		return result
 	}
 	findings := templating.Check(subject.Pod)
 	for i := range findings {
-		findings[i].Field = subject.Locate(findings[i].Field)
+		findings[i].Field = subject.locate(findings[i].Field)
 	}
 	result.Contract = verdicts(findings, templating.Function(subject.Pod) != nil)
 	if len(findings.Violations()) > 0 {
 		return result
 	}
-	if err := result.preview(subject.Pod, len(findings) > 0); err != nil {
+	admitted, err := admitOffline(ctx, subject.Pod)
+	if err != nil {
 		result.Error = err.Error()
+		return result
 	}
+	result.Patch = append(result.Patch, admitted.Patch...)
+	result.Isolation = isolationOf(admitted.Pod)
 	return result
 }
 
-// preview has placeholders for what the webhook looks up, and nothing that depends on the cluster.
-func (c *checked) preview(pod *corev1.Pod, isIncomplete bool) error {
-	pod = pod.DeepCopy()
-	if !podspec.IsEvaluator(pod) { // a warning has said so
+// admitOffline admits a pod as the webhook would in a cluster with no template.
+// Placeholders stand for the wrapper's image, and for what a registry would answer.
+func admitOffline(ctx context.Context, pod *corev1.Pod) (admission.Result, error) {
+	if !podspec.IsEvaluator(pod) { // A warning has said that the label is missing.
+		pod = pod.DeepCopy()
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, templating.EvaluatorLabel, "true")
 	}
-	completion := podspec.Complete(pod)
-	if err := completion.Isolate(); err != nil {
-		return err
-	}
-	if isIncomplete && podspec.GetsDefaults(pod) {
-		if err := completion.AddReadinessProbe(); err != nil {
-			return err
-		}
-	}
-	placeholder := image.Config{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}
-	ops, _, err := podspec.Patch(completion.Pod, podspec.Wrapper{Image: "<wrapper image>"}, placeholder)
-	c.Patch = slices.Concat(c.Patch, completion.Operations, ops)
-	c.Isolation = isolationOf(completion.Pod)
-	return err
+	return admission.Admit(ctx, pod, admission.Inputs{
+		Wrapper: admission.Wrapper{Image: "<wrapper image>"},
+		LookUp: func(context.Context, *corev1.Pod) (image.Config, error) {
+			return image.Config{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}, nil
+		},
+	})
 }
 
-func (c checked) isRefused() bool {
+func (c checkResult) isRefused() bool {
 	return c.Error != "" || slices.ContainsFunc(c.Contract, func(v verdict) bool { return v.Verdict == "violated" })
 }
 
-// report ends with a verdict.
-func (o *checkOptions) report(env *cli.Env, all []checked) error {
+// report prints the results, and fails if any object would be refused.
+func (o *checkOptions) report(env *cli.Env, all []checkResult) error {
 	refused := 0
 	for _, c := range all {
 		if c.isRefused() {
@@ -167,7 +163,7 @@ func (o *checkOptions) report(env *cli.Env, all []checked) error {
 	return nil
 }
 
-func (c checked) print(env *cli.Env, withPatch bool) {
+func (c checkResult) print(env *cli.Env, withPatch bool) {
 	fmt.Fprintf(env.Out, "%s: %s\n", c.Source, c.Object)
 	if c.Error != "" {
 		fmt.Fprintf(env.Out, "  %s\n", c.Error)

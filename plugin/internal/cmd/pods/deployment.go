@@ -2,20 +2,16 @@ package pods
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-
-	"encoding/json"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -51,7 +47,7 @@ func (o *createOptions) createDeployments(
 	return objects, nil
 }
 
-// checkWebhook refuses where a Deployment's pods would get no wrapper, since nobody uploads one to them.
+// checkWebhook fails if a Deployment's pods would get no wrapper: they need the webhook, since nobody uploads one to them.
 func checkWebhook(ctx context.Context, rt *steps.Runtime, functions []function) error {
 	pods, err := rt.Pool()
 	if err != nil || len(functions) == 0 || rt.Config.Settings.WrapperImage != "" || pods.HasWebhook(ctx, functions[0].Spec) {
@@ -60,13 +56,14 @@ func checkWebhook(ctx context.Context, rt *steps.Runtime, functions []function) 
 	return problem.New(problem.WebhookMissing, "a Deployment's pods need the fnrunner webhook, and none is registered")
 }
 
-// fillTemplate fills in the contract, unless that is left to the webhook.
+// fillTemplate admits a Deployment's pod template in this process, unless that is left to the webhook.
 func fillTemplate(ctx context.Context, rt *steps.Runtime, template *corev1.PodTemplateSpec) error {
 	if rt.Config.Settings.WrapperImage == "" {
 		return nil
 	}
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	filled, err := pool.Fill(ctx, rt.Registry, pod, podspec.Wrapper{Image: rt.Config.Settings.WrapperImage}, nil)
+	wrapper := admission.Wrapper{Image: rt.Config.Settings.WrapperImage}
+	filled, err := admission.AdmitLocally(ctx, pod, wrapper, admission.Registries{Resolver: rt.Registry})
 	if err != nil {
 		return err
 	}
@@ -75,7 +72,7 @@ func fillTemplate(ctx context.Context, rt *steps.Runtime, template *corev1.PodTe
 	return nil
 }
 
-// apply returns when every Deployment has rolled out.
+// apply applies the objects server-side, and waits until every Deployment has rolled out.
 func (o *createOptions) apply(ctx context.Context, env *cli.Env, objects []runtime.Object) error {
 	c, err := env.Connect()
 	if err != nil {

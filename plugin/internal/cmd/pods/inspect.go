@@ -17,6 +17,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
@@ -170,9 +171,9 @@ func (c scope) inspect(ctx context.Context, pod *corev1.Pod) podReport {
 	}
 	r.Argv = script.ShownArgv(r.Argv)
 	switch {
-	case podspec.MissedWebhook(pod):
-		r.Cause = podspec.MissedWebhookCause
-		r.Remedy = podspec.MissedWebhookRemedy
+	case admission.MissedWebhook(pod):
+		r.Cause = admission.MissedWebhookCause
+		r.Remedy = admission.MissedWebhookRemedy
 	case len(findings) > 0:
 		r.Cause = "the pod does not meet the contract"
 		r.Remedy = "recreate it with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"

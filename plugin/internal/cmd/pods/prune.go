@@ -13,6 +13,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
@@ -58,7 +59,7 @@ func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	templates := &podspec.TemplateChecker{Client: c.Client}
+	templates := &templates.Checker{Client: c.Client}
 	var outcomes []error
 	for _, pod := range pods {
 		if o.node != "" && pod.Spec.NodeName != o.node {
@@ -84,7 +85,7 @@ func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
 }
 
 // reasonToPrune returns why a pod should be deleted, or "" if it should stay.
-func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *podspec.TemplateChecker) (string, error) {
+func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *templates.Checker) (string, error) {
 	stage := podstate.Diagnose(pod).Stage
 	switch {
 	case !podspec.IsOurs(pod) || stage == podstate.Terminating:

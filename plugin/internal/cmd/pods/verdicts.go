@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -27,7 +27,7 @@ type verdict struct {
 	Findings templating.Findings `json:"findings,omitempty"`
 }
 
-// verdicts judges the points. Without a function container, only the first can be.
+// verdicts groups findings by the contract's points. With no function container, a point without a finding is unknown.
 func verdicts(findings templating.Findings, hasFunction bool) []verdict {
 	all := make([]verdict, len(pointNames))
 	for i, name := range pointNames {
@@ -48,10 +48,10 @@ func verdicts(findings templating.Findings, hasFunction bool) []verdict {
 	return all
 }
 
-// An isolation says what a pod gives beyond what kpt on Docker does.
+// An isolation lists what a pod allows its function beyond what kpt on Docker does.
 type isolation struct {
-	Full       bool                `json:"full"`
-	Exemptions []podspec.Exemption `json:"exemptions,omitempty"`
+	Full       bool                  `json:"full"`
+	Exemptions []admission.Exemption `json:"exemptions,omitempty"`
 }
 
 // isolationOf returns nil for a pod with no function container.
@@ -59,7 +59,7 @@ func isolationOf(pod *corev1.Pod) *isolation {
 	if templating.Function(pod) == nil {
 		return nil
 	}
-	exemptions := podspec.Exemptions(pod)
+	exemptions := admission.Judge(pod).Exemptions
 	return &isolation{Full: len(exemptions) == 0, Exemptions: exemptions}
 }
 
@@ -77,7 +77,7 @@ func (i *isolation) print(out io.Writer, margin string) {
 	}
 }
 
-// printVerdicts tells a pod that the webhook has yet to see from one that exists.
+// printVerdicts prints each point. If the webhook has yet to see the pod, a missing point "will be filled in".
 func printVerdicts(out io.Writer, all []verdict, isToBeAdmitted bool) {
 	for _, v := range all {
 		if v.Verdict == "missing" && isToBeAdmitted {

@@ -1,4 +1,4 @@
-package podspec
+package admission
 
 import (
 	"context"
@@ -12,21 +12,24 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 )
 
+// maxPullSecrets bounds the requests that one pod can cause.
 const maxPullSecrets = 16
 
-// PullCredentials returns the logins in a pod's pull secrets, in order. As for
-// the kubelet, one that cannot be used is passed over; the error tells of those.
+// PullCredentials returns the registry credentials in a pod's pull secrets, in order. Like the kubelet, it skips
+// a Secret that cannot be used. The error names each of those, and comes with the credentials of the others.
 func PullCredentials(
 	ctx context.Context, client corev1client.SecretsGetter, namespace string, secrets []corev1.LocalObjectReference,
-) (all []image.Credential, err error) {
+) ([]image.Credential, error) {
+	var all []image.Credential
+	var errs []error
 	for _, ref := range secrets[:min(len(secrets), maxPullSecrets)] {
-		credentials, readErr := readPullSecret(ctx, client.Secrets(namespace), ref.Name)
-		if readErr != nil {
-			err = errors.Join(err, fmt.Errorf("the pull secret %q: %w", ref.Name, readErr))
+		credentials, err := readPullSecret(ctx, client.Secrets(namespace), ref.Name)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("the pull secret %q: %w", ref.Name, err))
 		}
 		all = append(all, credentials...)
 	}
-	return all, err
+	return all, errors.Join(errs...)
 }
 
 func readPullSecret(ctx context.Context, secrets corev1client.SecretInterface, name string) ([]image.Credential, error) {

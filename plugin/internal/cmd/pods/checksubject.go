@@ -1,4 +1,4 @@
-package podspec
+package pods
 
 import (
 	"fmt"
@@ -9,11 +9,13 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A Subject is an object in a file that would lead to an evaluator pod.
-type Subject struct {
+// A checkSubject is an object in a file that would lead to an evaluator pod.
+type checkSubject struct {
 	Name string
 	// Pod is the one that would be sent to the API server, unless Err says why there is none.
 	Pod      *corev1.Pod
@@ -34,10 +36,10 @@ var podPaths = map[string]string{
 	"ReplicaSet": "spec.template.", "ReplicationController": "spec.template.", "Job": "spec.template.",
 }
 
-// ReadSubjects returns a file's pods, workloads and templates. If some are
-// labelled as evaluators, the other pods and workloads are taken for unrelated.
-func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
-	var subjects []Subject
+// readSubjects returns a file's pods, workloads and templates. If some pods or workloads are
+// labelled as evaluators, it leaves out the others as unrelated.
+func readSubjects(source string, objects []*yaml.Node) ([]checkSubject, error) {
+	var subjects []checkSubject
 	for _, object := range objects {
 		if subject, ok := readSubject(source, yamlnode.Expand(object)); ok {
 			subjects = append(subjects, subject)
@@ -46,9 +48,9 @@ func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
 	if len(subjects) == 0 {
 		return nil, fmt.Errorf("%s: it holds no pod, workload or pod template", source)
 	}
-	labelled := func(s Subject) bool { return s.node != nil && s.Pod != nil && IsEvaluator(s.Pod) }
-	unlabelled := func(s Subject) bool {
-		return s.node != nil && s.Pod != nil && !IsEvaluator(s.Pod) && s.misplacedLabel == nil
+	labelled := func(s checkSubject) bool { return s.node != nil && s.Pod != nil && podspec.IsEvaluator(s.Pod) }
+	unlabelled := func(s checkSubject) bool {
+		return s.node != nil && s.Pod != nil && !podspec.IsEvaluator(s.Pod) && s.misplacedLabel == nil
 	}
 	if slices.ContainsFunc(subjects, labelled) {
 		return slices.DeleteFunc(subjects, unlabelled), nil
@@ -62,17 +64,14 @@ func ReadSubjects(source string, objects []*yaml.Node) ([]Subject, error) {
 	return subjects, nil
 }
 
-func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
+func readSubject(source string, object *yaml.Node) (s checkSubject, ok bool) {
 	kind := yamlnode.Text(object, "kind")
 	name := yamlnode.Text(object, "metadata", "name") + yamlnode.Text(object, "metadata", "generateName")
 	s.Name = strings.TrimSpace(kind + " " + name)
 	path, hasPod := podPaths[kind]
-	var template Template
 	switch {
-	case kind == "ConfigMap" && holdsTemplate(object):
-		template, s.Err = fromConfigMapNode(source, object)
-	case kind == "PodTemplate" || (kind == "Pod" && name == ""):
-		template, s.Err = fromPodNode(source, object)
+	case templates.IsTemplateConfigMap(object) || kind == "PodTemplate" || (kind == "Pod" && name == ""):
+		s.Err = s.buildTemplate(source, object)
 	case hasPod:
 		s.node = yamlnode.Get(object, strings.FieldsFunc(path, func(c rune) bool { return c == '.' })...)
 		s.path = path
@@ -82,21 +81,16 @@ func readSubject(source string, object *yaml.Node) (s Subject, ok bool) {
 			s.Pod, s.Warnings, s.Err = templating.DecodePod(source, s.node)
 			s.checkLabel(source, object)
 		}
-		return s, true
 	default:
 		return s, false
-	}
-	s.Warnings = template.Warnings
-	if s.Err == nil {
-		s.Err = s.build(template)
 	}
 	return s, true
 }
 
 // checkLabel warns of a label that is on a workload and not on its pods.
-func (s *Subject) checkLabel(source string, object *yaml.Node) {
+func (s *checkSubject) checkLabel(source string, object *yaml.Node) {
 	label := yamlnode.Get(object, "metadata", "labels", templating.EvaluatorLabel)
-	if label == nil || label.Value != "true" || s.Pod == nil || IsLabelled(s.Pod) {
+	if label == nil || label.Value != "true" || s.Pod == nil || podspec.IsLabelled(s.Pod) {
 		return
 	}
 	s.misplacedLabel = label
@@ -105,27 +99,27 @@ func (s *Subject) checkLabel(source string, object *yaml.Node) {
 		source, label.Line, s.Name, templating.EvaluatorLabel, s.path))
 }
 
-// build takes the template's pod for any image, once every overlay has been tried.
-func (s *Subject) build(template Template) error {
-	specs, warnings, err := template.examples()
+// buildTemplate tries a template with each of its overlays, and takes the pod for an image that no overlay selects.
+func (s *checkSubject) buildTemplate(source string, object *yaml.Node) error {
+	template, err := templates.FromNode(source, object)
+	s.Warnings = template.Warnings
+	if err != nil {
+		return err
+	}
+	specs, warnings, err := templates.Examples(template)
 	s.Warnings = append(s.Warnings, warnings...)
 	if err != nil {
 		return err
 	}
-	s.Pod = specs[0].Pod(PodOptions{})
+	s.Pod = specs[0].Pod(podspec.PodOptions{})
 	return nil
 }
 
-// Locate turns a field of the pod into one of the object, with its line.
-func (s Subject) Locate(field string) string {
+// locate turns the path of a field in the pod into its path in the object, with its line.
+func (s checkSubject) locate(field string) string {
 	if s.node == nil {
 		return field
 	}
 	node := yamlnode.Nearest(s.node, yamlnode.ParsePath(field))
 	return fmt.Sprintf("%s%s (line %d)", s.path, field, node.Line)
-}
-
-func holdsTemplate(configMap *yaml.Node) bool {
-	hasKey := func(key string) bool { return yamlnode.Get(configMap, "data", key) != nil }
-	return hasKey("template") || hasKey("serviceTemplate") || hasKey("overlays") || hasKey("rewrites")
 }

@@ -1,0 +1,104 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+const (
+	// TrialAnnotation, set to "true", marks a dry run with which install and doctor test admission.
+	TrialAnnotation = "fnrunner.dev/trial"
+	// digestRequestAnnotation marks a digest request. Its value is the digest that the caller knows, or noDigest.
+	digestRequestAnnotation = "fnrunner.dev/ask-digest"
+	noDigest                = "none"
+)
+
+// RequestDigest marks a dry-run pod, so that the webhook denies it and returns the digest of its image.
+// A denial comes before any quota or policy is consulted. If the tag still names the known digest,
+// which may be empty, the lookup is a single HEAD request.
+func RequestDigest(pod *corev1.Pod, known string) {
+	pod.Annotations[digestRequestAnnotation] = cmp.Or(known, noDigest)
+}
+
+// A DigestAnswer is the error with which Admit answers a pod that RequestDigest has marked.
+type DigestAnswer struct{ Digest string }
+
+func (*DigestAnswer) Error() string { return "the pod only asks for its image's digest" }
+
+// ImageRequest returns the registry lookup for the image of a pod's function, without credentials.
+func ImageRequest(pod *corev1.Pod) (image.Request, error) {
+	ref, err := image.Parse(podspec.Image(pod))
+	request := image.Request{
+		Image:        ref,
+		Architecture: pod.Spec.NodeSelector[corev1.LabelArchStable],
+		Fresh:        pod.Annotations[podspec.RefreshAnnotation] == "true",
+	}
+	if known := pod.Annotations[digestRequestAnnotation]; known != noDigest {
+		request.KnownDigest = known
+	}
+	return request, err
+}
+
+// resolveTrialImage gives a trial the wrapper's image as its function, so that the cluster's policies judge
+// a real image. The trial's creator may not know that image's name.
+func (d *draft) resolveTrialImage(context.Context) error {
+	isTrial := d.in.IsDryRun && d.Pod.Annotations[TrialAnnotation] == "true"
+	if !isTrial || podspec.InitContainer(d.Pod, templating.CopyContainer).Image != "" {
+		return nil
+	}
+	return d.apply(setImage(d.Pod, d.in.Wrapper.Image))
+}
+
+// lookUpImage checks that the function's image is allowed, and reads it from its registry if the argv depends on it.
+func (d *draft) lookUpImage(ctx context.Context) error {
+	if err := d.in.checkImage(d.Pod); err != nil {
+		return err
+	}
+	isDigestRequest := d.original.Annotations[digestRequestAnnotation] != ""
+	if !templating.NeedsImage(d.Pod) && !isDigestRequest {
+		return nil
+	}
+	config, err := d.in.LookUp(ctx, d.Pod)
+	if err != nil {
+		return err
+	}
+	klog.FromContext(ctx).V(4).Info("Looked up the function's image", "image", podspec.Image(d.Pod), "digest", config.Digest)
+	if isDigestRequest {
+		return &DigestAnswer{Digest: config.Digest}
+	}
+	d.config = config
+	return nil
+}
+
+// checkImage enforces AllowedImages. It exempts the wrapper's image, which install and doctor run as a test.
+// Under another name that image is exempt only if it needs no lookup, so that no unlisted registry is contacted.
+func (in Inputs) checkImage(pod *corev1.Pod) error {
+	name := podspec.Image(pod)
+	isExempt := name == in.Wrapper.Image || (in.isWrapper(name) && !templating.NeedsImage(pod))
+	if len(in.AllowedImages) == 0 || name == "" || isExempt {
+		return nil
+	}
+	return in.checkAllowed(name)
+}
+
+func (in Inputs) checkAllowed(name string) error {
+	ref, err := image.Parse(name)
+	if err != nil {
+		return err
+	}
+	return in.AllowedImages.Check(ref)
+}
+
+// isWrapper recognizes the wrapper's image by its name or its digest, since a policy may have changed its registry.
+func (in Inputs) isWrapper(name string) bool {
+	_, _, digest := image.Split(name)
+	return name == in.Wrapper.Image || (digest != "" && strings.HasSuffix(in.Wrapper.Image, "@"+digest))
+}

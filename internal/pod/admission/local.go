@@ -1,0 +1,83 @@
+package admission
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// wrapperLookupTimeout bounds the lookup of the wrapper's architectures, which a pod can do without.
+const wrapperLookupTimeout = 3 * time.Second
+
+// An ImageResolver looks images up in their registries.
+type ImageResolver interface {
+	Resolve(ctx context.Context, request image.Request) (image.Config, error)
+}
+
+// Registries says how a caller reaches registries from its own process.
+type Registries struct {
+	Resolver ImageResolver
+	// Credentials are tried before the Resolver's own.
+	Credentials []image.Credential
+}
+
+// LookUp reads the image of a pod's function.
+func (r Registries) LookUp(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
+	request, err := ImageRequest(pod)
+	if err != nil {
+		return image.Config{}, err
+	}
+	request.Credentials = r.Credentials
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
+	defer cancel()
+	return r.Resolver.Resolve(ctx, request)
+}
+
+// architecturesOf returns nil for an image that only the nodes can read.
+func (r Registries) architecturesOf(ctx context.Context, name string) []string {
+	ref, err := image.Parse(name)
+	if err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, wrapperLookupTimeout)
+	defer cancel()
+	config, _ := r.Resolver.Resolve(ctx, image.Request{Image: ref})
+	return config.Architectures
+}
+
+// AdmitLocally does the webhook's work in the caller's process, for a pod that podspec has built.
+func AdmitLocally(ctx context.Context, pod *corev1.Pod, wrapper Wrapper, registries Registries) (*corev1.Pod, error) {
+	if len(wrapper.Architectures) == 0 {
+		wrapper.Architectures = registries.architecturesOf(ctx, wrapper.Image)
+	}
+	result, err := Admit(ctx, pod, Inputs{Wrapper: wrapper, LookUp: registries.LookUp, IsPrebuilt: true})
+	return result.Pod, err
+}
+
+// WithArgv returns a copy of a pool's pod that has all that comes from its image, so that the webhook
+// can fill in the rest with no lookup. It is for an image that the caller may read, and the webhook may not.
+func WithArgv(ctx context.Context, pod *corev1.Pod, config image.Config) (*corev1.Pod, error) {
+	result, err := Admit(ctx, pod, Inputs{
+		Wrapper:    Wrapper{Image: "left to the webhook"},
+		LookUp:     func(context.Context, *corev1.Pod) (image.Config, error) { return config, nil },
+		IsPrebuilt: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	pod = pod.DeepCopy()
+	fn := templating.Function(pod)
+	filled := templating.Function(result.Pod)
+	fn.Image = filled.Image
+	fn.Command = filled.Command
+	fn.Args = filled.Args
+	pod.Spec.Affinity = result.Pod.Spec.Affinity
+	pod.Annotations[podspec.ImageCommandAnnotation] = result.Pod.Annotations[podspec.ImageCommandAnnotation]
+	return pod, nil
+}
