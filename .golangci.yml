@@ -20,10 +20,19 @@ linters:
         below-pods:
           files: ["!$test", "${base-path}/{templating,internal/{krm,image,evaluator,wrapper,process}}/**"]
           deny:
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/admission
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/templates
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/workload
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/transport
+        podspec:
+          files: ["!$test", "${base-path}/internal/pod/{podspec,merge,expansion}/**"]
+          deny:
+          - {pkg: k8s.io/client-go, desc: podspec makes no requests}
+          - {pkg: github.com/kubectl-fnrunner/fnrunner/internal/transport, desc: podspec makes no requests}
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/admission
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/templates
         below-commands:
           files: ["!$test", "${base-path}/plugin/internal/{cli,steps}/**"]
           deny:

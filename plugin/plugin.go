@@ -59,10 +59,10 @@ func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string)
 	failure := 1
 	switch name := strings.TrimSuffix(filepath.Base(args[0]), ".exe"); {
 	case shim.IsRuntime(name):
-		err = functions.StandInForDocker(ctx, env, args[1:])
+		err = functions.RunDockerShim(ctx, env, args[1:])
 		failure = shim.FailureStatus
 	case name == shim.Helm:
-		err = functions.StandInForHelm(ctx, env, args[1:])
+		err = functions.RunHelmShim(ctx, env, args[1:])
 	case name == "kubectl_complete-fnrunner":
 		err = execute(ctx, env, append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
 	default:

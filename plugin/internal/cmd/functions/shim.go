@@ -165,6 +165,3 @@ func readShimSettings(cmd *cobra.Command) error {
 	recorded, err := shim.Recorded()
 	return errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded))
 }
-
-// StandInForDocker and StandInForHelm are the former names of RunDockerShim and RunHelmShim.
-var StandInForDocker, StandInForHelm = RunDockerShim, RunHelmShim
