@@ -19,22 +19,25 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// A Function runs the script that each call's function config holds. To its
-// caller it is like any other: a ResourceList in, and one out.
+// A Function is an evaluator that runs the script in each call's function config.
+// Like any other function, it takes a ResourceList and returns one.
 type Function struct {
 	Runtime Runtime
-	// Open returns what runs the harness in an environment.
-	Open func(Environment) Harness
+	// Open returns the evaluator for the pods of an environment.
+	Open func(Environment) Launcher
 }
 
-// A Harness takes a script with each call, and runs it in a pod.
-type Harness interface {
+// Harness is the former name of Launcher.
+type Harness = Launcher
+
+// A Launcher is the evaluator for pods that run the script launcher. Its input and output are the launcher's JSON.
+type Launcher interface {
 	evaluator.Evaluator
 	Prepare(ctx context.Context, config *yaml.Node) error
 }
 
 func (f Function) environment(s Script) Environment {
-	// The list is the pod's identity, which line ends and a BOM should not change.
+	// The list is part of the pod's identity, which line endings and a byte order mark should not change.
 	list := strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(s.Dependencies))
 	return Environment{Runtime: f.Runtime, Dependencies: strings.TrimSpace(list)}
 }
@@ -45,7 +48,7 @@ func EnvironmentOf(runtime Runtime, config *yaml.Node) Environment {
 	return Function{Runtime: runtime}.environment(s)
 }
 
-// Prepare starts the pod for a config, ahead of its call. That call reports any fault.
+// Prepare starts the pod for a config's script before its call. It ignores errors, which the call reports.
 func (f Function) Prepare(ctx context.Context, config *yaml.Node) error {
 	if s, _, err := fromConfig(f.Runtime, config); err == nil {
 		_ = f.Open(f.environment(s)).Prepare(ctx, config)
@@ -69,7 +72,7 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 	if err != nil {
 		return out, err
 	}
-	// Whatever else reached stdout, through a child process say, is part of the log.
+	// The reply is between two markers. Anything else on stdout, such as a child process's output, goes to the log.
 	before, rest, _ := bytes.Cut(out.Stdout, marker)
 	reply, after, complete := bytes.Cut(rest, marker)
 	out.Stdout = nil
@@ -92,6 +95,7 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 	return out, nil
 }
 
+// request returns the launcher's input.
 func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node) []byte {
 	const format = `{"marker":"%s","source":"%s","name":%s,"list":{"apiVersion":"config.kubernetes.io/v1",` +
 		`"kind":"ResourceList","results":[],"items":%s,"functionConfig":%s}}`
@@ -104,15 +108,15 @@ func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node) []b
 	)
 }
 
-// restore gives the script's items the form of those that it got. As with
-// kpt's SDKs, a result of severity error makes the function fail.
+// restore turns the launcher's reply into a ResourceList, in which each item keeps the comments and spelling
+// of the item that was sent. As with kpt's SDKs, a result that is an error makes the exit code 1.
 func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err error) {
-	if bytes.HasPrefix(reply, []byte("[")) { // main may return just the items
+	if bytes.HasPrefix(reply, []byte("[")) { // main may return only the items.
 		reply = slices.Concat([]byte(`{"kind":"ResourceList","items":`), reply, []byte("}"))
 	}
 	root, _, err := new(yamlnode.Parser).ParseJSON(string(reply), 1)
 	if errors.Is(err, yamlnode.ErrNotJSON) {
-		return nil, 0, fmt.Errorf("main must return the resource list, its items, or nothing; not %s", jsonTypeOf(reply))
+		return nil, 0, errors.New("main must return the resource list, its items, or nothing; not a string, a number or a boolean")
 	}
 	if err != nil {
 		return nil, 0, err
@@ -138,22 +142,9 @@ func restore(sent []*yaml.Node, reply []byte) (stdout []byte, exitCode int, err 
 			items.Content[i] = yamledit.ViaJSON.Merge(before, item)
 		}
 	}
-	for _, result := range krm.ParseResults(results) {
-		if !slices.Contains([]string{"", "info", "warning", "error"}, result.Severity) {
-			return nil, 0, fmt.Errorf("the result %q has the severity %q; write error, warning or info", result.Message, result.Severity)
-		}
-		if result.IsError() {
-			exitCode = 1
-		}
+	if slices.ContainsFunc(evaluator.ParseResults(results), evaluator.Result.IsError) {
+		exitCode = 1
 	}
 	stdout, err = krm.List{Items: items.Content, Results: results}.Encode()
 	return stdout, exitCode, err
-}
-
-// jsonTypeOf describes a value that is no object or list, without quoting a string: that may hold a Secret.
-func jsonTypeOf(value []byte) string {
-	if bytes.HasPrefix(value, []byte(`"`)) {
-		return "a string"
-	}
-	return fmt.Sprintf("%.80s", value)
 }

@@ -14,15 +14,15 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// Numbers that JSON, or JavaScript, cannot hold travel as an object with one of these keys.
+// A number that JSON or JavaScript cannot hold travels as an object with one of these keys.
 const intKey, floatKey = "$fnrunner.int", "$fnrunner.float"
 
-// maxExactBits is the size of the whole numbers that JavaScript holds exactly.
+// maxExactBits is the size of the largest integers that JavaScript holds exactly.
 const maxExactBits = 53
 
-// spellNumber returns JSON from which a script gets the number back whole, and a float as a float.
+// spellNumber returns the JSON for a number. An integer loses no digits, and a float stays a float.
 func spellNumber(n *yaml.Node) string {
-	// This goes by the text, since the parser takes an integer past 64 bits for a float.
+	// Read the text and not the tag, since the YAML parser tags an integer of over 64 bits as a float.
 	if whole, ok := new(big.Int).SetString(n.Value, 0); ok {
 		if whole.BitLen() > maxExactBits {
 			return fmt.Sprintf(`{%q:"%s"}`, intKey, whole)
@@ -31,7 +31,7 @@ func spellNumber(n *yaml.Node) string {
 	}
 	var float float64
 	if err := n.Decode(&float); err != nil {
-		quoted, _ := json.Marshal(n.Value) // a string always encodes
+		quoted, _ := json.Marshal(n.Value) // A string always encodes.
 		return string(quoted)
 	}
 	if math.IsInf(float, 0) || math.IsNaN(float) {
@@ -44,7 +44,7 @@ func spellNumber(n *yaml.Node) string {
 	return text
 }
 
-// restoreNumbers undoes those objects, in place.
+// restoreNumbers replaces each object with intKey or floatKey by its number, in place.
 func restoreNumbers(n *yaml.Node) {
 	if n.Kind == yaml.MappingNode && len(n.Content) == 2 && slices.Contains([]string{intKey, floatKey}, n.Content[0].Value) {
 		value := strings.NewReplacer("infinity", ".inf", "inf", ".inf", "nan", ".nan").Replace(strings.ToLower(n.Content[1].Value))
@@ -56,22 +56,20 @@ func restoreNumbers(n *yaml.Node) {
 	}
 }
 
-// itemKeys are the ways to know an item again, best first.
+// itemKeys returns the keys by which a returned item is matched to one that was sent, most reliable first.
 func itemKeys(n *yaml.Node) []string {
-	note := func(key string) string {
+	annotation := func(key string) string {
 		return yamlnode.Text(n, "metadata", "annotations", "internal.config.kubernetes.io/"+key)
 	}
 	var keys []string
-	if id := note("id"); id != "" {
+	if id := annotation("id"); id != "" {
 		keys = append(keys, "id "+id)
 	}
-	keys = append(
-		keys,
-		fmt.Sprintf("name %q %q %q", yamlnode.Text(n, "kind"), yamlnode.Text(n, "metadata", "namespace"),
-			yamlnode.Text(n, "metadata", "name")),
-	)
-	if file := note("path"); file != "" {
-		keys = append(keys, fmt.Sprintf("place %q %q %q", note("package-path"), file, note("index")))
+	kind := yamlnode.Text(n, "kind")
+	name := yamlnode.Text(n, "metadata", "name")
+	keys = append(keys, fmt.Sprintf("name %q %q %q", kind, yamlnode.Text(n, "metadata", "namespace"), name))
+	if file := annotation("path"); file != "" {
+		keys = append(keys, fmt.Sprintf("place %q %q %q", annotation("package-path"), file, annotation("index")))
 	}
-	return append(keys, fmt.Sprintf("namesake %q %q", yamlnode.Text(n, "kind"), yamlnode.Text(n, "metadata", "name")))
+	return append(keys, fmt.Sprintf("name in any namespace %q %q", kind, name))
 }

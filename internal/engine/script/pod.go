@@ -3,12 +3,10 @@ package script
 import (
 	"cmp"
 	"crypto/sha256"
-	_ "embed" // the harnesses
+	_ "embed" // This embeds the launchers and the installers.
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,39 +19,39 @@ import (
 )
 
 var (
-	//go:embed harness.py
-	pythonHarness string
-	//go:embed harness.js
-	nodeHarness string
+	//go:embed launcher.py
+	pythonLauncher string
+	//go:embed launcher.js
+	nodeLauncher string
 	//go:embed install.py
 	pythonInstaller string
 	//go:embed install.js
 	nodeInstaller string
 )
 
-// An Environment is all of a script that shapes its pod.
+// An Environment is the part of a script that determines its pod.
 type Environment struct {
 	Runtime
 	Dependencies string
 }
 
-// ID tells environments apart, and also the releases' harnesses. It is "" for the zero value.
+// ID identifies an environment, including the version of its launcher. It is "" for the zero value.
 func (e Environment) ID() string {
 	if e.Name == "" {
 		return ""
 	}
-	harness := pythonHarness
+	launcher := pythonLauncher
 	if e.Name == node {
-		harness = nodeHarness
+		launcher = nodeLauncher
 	}
-	return fmt.Sprintf("%s-%.6x", e.Name, sha256.Sum256([]byte(harness+"\x00"+e.Dependencies)))
+	return fmt.Sprintf("%s-%.6x", e.Name, sha256.Sum256([]byte(launcher+"\x00"+e.Dependencies)))
 }
 
-// Policy is the operator's or the caller's say about scripts' pods. None of it comes from a function config.
+// Policy holds the operator's or the caller's settings for scripts' pods. None of it comes from a function config.
 type Policy struct {
-	// Images holds [RUNTIME[:VERSION]=]IMAGE, in place of the stock images.
+	// Images holds entries of the form [RUNTIME[:VERSION]=]IMAGE, which replace the stock images.
 	Images []string
-	// Secret has the pip.conf or .npmrc for the package registry.
+	// Secret names the Secret with the pip.conf or .npmrc for the package registry.
 	Secret string
 	// InstallScripts lets packages run their own code while they are installed.
 	InstallScripts bool
@@ -77,7 +75,7 @@ func (p Policy) Check() error {
 	return nil
 }
 
-// Image returns the real image for a runtime, and whether that is our own choice.
+// Image returns the real image for a runtime, and whether it is the stock image. The most specific entry wins.
 func (p Policy) Image(r Runtime) (name string, isStock bool) {
 	for _, key := range []string{r.String() + "=", r.Name + "=", ""} {
 		for _, entry := range slices.Backward(p.Images) {
@@ -90,14 +88,14 @@ func (p Policy) Image(r Runtime) (name string, isStock bool) {
 	return fmt.Sprintf("docker.io/library/%s:%s-slim", r.Name, cmp.Or(r.Version, stockVersions[r.Name])), true
 }
 
-// Shape returns the settings for an environment's pods.
+// Shape adds the launcher, and an installer for any dependencies, to the settings of an environment's pods.
 func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Settings, error) {
-	settings.Entrypoint = []string{"python3", "-c", pythonHarness}
+	settings.Entrypoint = []string{"python3", "-c", pythonLauncher}
 	settings.Token = true
 	installer := []string{"python3", "-c", pythonInstaller, "--only-binary=:all:"}
 	check := checkRequirements
 	if env.Name == node {
-		settings.Entrypoint = []string{"node", "-e", nodeHarness}
+		settings.Entrypoint = []string{"node", "-e", nodeLauncher}
 		installer = []string{"node", "-e", nodeInstaller, "--", "--ignore-scripts"}
 		check = checkPackage
 	}
@@ -108,7 +106,7 @@ func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Setti
 		return settings, errors.New("a chart's pipeline has no network, so its scripts can have no dependencies; build an image")
 	}
 	if p.InstallScripts {
-		installer = installer[:len(installer)-1]
+		installer = installer[:len(installer)-1] // The last argument is the one that forbids install scripts.
 	} else if err := check(env.Dependencies); err != nil {
 		return settings, err
 	}
@@ -122,7 +120,7 @@ func (p Policy) Shape(env Environment, settings podspec.Settings) (podspec.Setti
 	return settings, nil
 }
 
-// addInstaller adds the one container that sees the package registry's credentials.
+// addInstaller adds the init container that installs the dependencies. Only it sees the package registry's credentials.
 func (p Policy) addInstaller(pod *corev1.Pod, argv []string, dependencies string) {
 	fn := templating.Function(pod)
 	installer := corev1.Container{
@@ -148,12 +146,8 @@ func (p Policy) addInstaller(pod *corev1.Pod, argv []string, dependencies string
 	if p.Secret != "" {
 		mount("fnrunner-package-registry", "/package-registry",
 			corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.Secret}})
-		installer.Env = append(
-			installer.Env,
-			corev1.EnvVar{
-				Name:  "PIP_CONFIG_FILE",
-				Value: "/package-registry/pip.conf",
-			},
+		installer.Env = append(installer.Env,
+			corev1.EnvVar{Name: "PIP_CONFIG_FILE", Value: "/package-registry/pip.conf"},
 			corev1.EnvVar{Name: "NPM_CONFIG_USERCONFIG", Value: "/package-registry/.npmrc"},
 		)
 	}
@@ -162,45 +156,9 @@ func (p Policy) addInstaller(pod *corev1.Pod, argv []string, dependencies string
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, installer)
 }
 
-const runsCode = "%q could run code while it is installed, beside the registry's credentials; " +
-	"name a package of the registry, or allow it with --allow-install-scripts"
-
-// A requirement by name, with extras, versions, markers and hashes. Options, URLs and paths get round --only-binary.
-var requirement = regexp.MustCompile(
-	`^([A-Za-z0-9][\w.-]*\s*(\[[\w\s,.-]*\])?[\s(]*([<>=!~]=?=?\s*[\w.*+!-]+[\s,)]*)*(;[\w\s"'<>=!~.()*-]*)?)?(\s*--hash=\w+:\w+)*$`,
-)
-
-var requirementComment = regexp.MustCompile(`(^|\s)#.*`)
-
-func checkRequirements(text string) error {
-	for line := range strings.Lines(strings.NewReplacer("\\\r\n", " ", "\\\n", " ").Replace(text)) {
-		line = strings.TrimSpace(requirementComment.ReplaceAllString(line, ""))
-		if !requirement.MatchString(line) {
-			return fmt.Errorf(runsCode, line)
-		}
-	}
-	return nil
-}
-
-func checkPackage(text string) error {
-	var file struct{ Dependencies, OptionalDependencies, PeerDependencies map[string]string }
-	if err := json.Unmarshal([]byte(text), &file); err != nil {
-		return fmt.Errorf("the dependencies are no package.json: %w", err)
-	}
-	for _, group := range []map[string]string{file.Dependencies, file.OptionalDependencies, file.PeerDependencies} {
-		for name, wanted := range group {
-			// npm builds what it takes from git or a directory, whatever --ignore-scripts says.
-			if !strings.HasPrefix(wanted, "npm:") && (strings.ContainsAny(wanted, "/:") || strings.HasPrefix(wanted, ".")) {
-				return fmt.Errorf(runsCode, name+"@"+wanted)
-			}
-		}
-	}
-	return nil
-}
-
-// ShownArgv returns an argv for people to read, with a script runtime's harness left out.
+// ShownArgv returns an argv for people to read, with a script runtime's launcher left out.
 func ShownArgv(argv []string) []string {
-	if len(argv) == 3 && (argv[2] == pythonHarness || argv[2] == nodeHarness) {
+	if len(argv) == 3 && (argv[2] == pythonLauncher || argv[2] == nodeLauncher) {
 		return []string{argv[0], argv[1], "<fnrunner's script runtime>"}
 	}
 	return argv

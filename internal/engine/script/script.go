@@ -1,9 +1,11 @@
 // Package script runs functions that have no image of their own.
 //
-// A script's pod is a stock Python or Node image, whose command is a small
-// harness. The source travels with each call, so an edit needs no new pod, and
-// only the dependencies shape one. YAML is turned into JSON and back on this
-// side, which is how a script needs no library and the resources keep their form.
+// A script's pod runs a stock Python or Node image, whose command is a small launcher (launcher.py,
+// launcher.js). The source travels with each call, so an edit needs no new pod. Only the runtime and
+// the dependencies, together an Environment, decide which pod a script needs.
+//
+// A Function turns the YAML into JSON before the call, and merges the reply back into the original
+// nodes after it. So a script needs no YAML library, and resources keep their comments and spelling.
 package script
 
 import (
@@ -19,18 +21,20 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 const (
-	// pseudoRegistry is the host of the image names that stand for a runtime. Nothing is served there.
+	// pseudoRegistry is the host in the image names that select a runtime, such as fnrunner.internal/python.
+	// No registry exists there.
 	pseudoRegistry = "fnrunner.internal"
-	// maxSource bounds a script.
+	// maxSource bounds the size of a script.
 	maxSource = 4 << 20
-	// maxDependencies keeps their list within what Linux allows one environment variable.
+	// maxDependencies bounds the list of dependencies, which must fit in one environment variable.
 	maxDependencies = 64 << 10
 )
 
-// A Runtime is a language, and perhaps its version.
+// A Runtime is a language and an optional version.
 type Runtime struct{ Name, Version string }
 
 const python, node = "python", "node"
@@ -47,7 +51,7 @@ func ParseRuntime(text string) (Runtime, error) {
 	return Runtime{Name: name, Version: v}, nil
 }
 
-// RuntimeOf goes by a file's extension.
+// RuntimeOf returns the runtime that a file's extension implies.
 func RuntimeOf(file string) (Runtime, error) {
 	switch strings.ToLower(path.Ext(file)) {
 	case ".py":
@@ -55,13 +59,13 @@ func RuntimeOf(file string) (Runtime, error) {
 	case ".js", ".mjs", ".cjs":
 		return Runtime{Name: node}, nil
 	}
-	return Runtime{}, fmt.Errorf("%s ends in none of .py, .js and .mjs; name its language with --runtime", file)
+	return Runtime{}, problem.Errorf(problem.ScriptLanguage, "%s ends in none of .py, .js and .mjs", file)
 }
 
-// Is reports whether an image name stands for a runtime.
+// Is reports whether an image name selects a script runtime, and not a real image.
 func Is(ref string) bool { return strings.HasPrefix(ref, pseudoRegistry+"/") }
 
-// ParseImage returns the runtime of an image name that Is one. A Kptfile's tag overrides the name's.
+// ParseImage returns the runtime that an image name selects. A Kptfile's tag field overrides the name's own tag.
 func ParseImage(ref, tag string) (Runtime, error) {
 	if repository, _, _ := image.Split(ref); tag != "" {
 		ref = repository + ":" + tag
@@ -71,18 +75,18 @@ func ParseImage(ref, tag string) (Runtime, error) {
 
 func (r Runtime) String() string { return strings.TrimSuffix(r.Name+":"+r.Version, ":") }
 
-// Image returns the name that stands for the runtime.
+// Image returns the image name that selects the runtime.
 func (r Runtime) Image() string { return pseudoRegistry + "/" + r.String() }
 
 // A Script is the code of one function.
 type Script struct {
-	// Name is what tracebacks call it.
+	// Name is the file name that tracebacks show.
 	Name                 string
 	Source, Dependencies []byte
 }
 
-// A script from a file travels in these annotations of the function config, so
-// that any bytes survive and any parameter may be called "source".
+// A script that was read from a file travels in these annotations of the function config, in
+// base64. Any bytes survive that, and the script may have a parameter that is called "source".
 const (
 	nameKey         = "fnrunner.dev/script-name"
 	sourceKey       = "fnrunner.dev/script-source"
@@ -92,14 +96,17 @@ const (
 // AddTo returns a function config that carries the script.
 func (s Script) AddTo(config *yaml.Node) *yaml.Node {
 	encode := base64.StdEncoding.EncodeToString
-	for _, pair := range [][2]string{{nameKey, s.Name}, {sourceKey, encode(s.Source)}, {dependenciesKey, encode(s.Dependencies)}} {
-		value := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Style: yaml.DoubleQuotedStyle, Value: pair[1]}
-		config = yamlnode.Set(yamlnode.Expand(config), value, "metadata", "annotations", pair[0])
+	annotate := func(key, text string) {
+		value := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Style: yaml.DoubleQuotedStyle, Value: text}
+		config = yamlnode.Set(yamlnode.Expand(config), value, "metadata", "annotations", key)
 	}
+	annotate(nameKey, s.Name)
+	annotate(sourceKey, encode(s.Source))
+	annotate(dependenciesKey, encode(s.Dependencies))
 	return config
 }
 
-// fromConfig returns the script in a function config, and the config as the script is to see it.
+// fromConfig returns the script in a function config, and the config without the annotations that carried it.
 func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err error) {
 	if annotations := yamlnode.Get(config, "metadata", "annotations"); yamlnode.Get(annotations, sourceKey) != nil {
 		var dependenciesErr error

@@ -59,17 +59,17 @@ func TestDependenciesThatRunCodeNeedConsent(t *testing.T) {
 	}
 }
 
-type localHarness struct{ process.Command }
+type localLauncher struct{ process.Command }
 
-func (localHarness) Prepare(context.Context, *yaml.Node) error { return nil }
+func (localLauncher) Prepare(context.Context, *yaml.Node) error { return nil }
 
-// run runs a script under the real harness, on this machine.
+// run runs a script under the real launcher, on this machine.
 func run(t *testing.T, file, source, item string) (evaluator.Outcome, error) {
 	runtime, err := script.RuntimeOf(file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	open := func(env script.Environment) script.Harness {
+	open := func(env script.Environment) script.Launcher {
 		settings, err := script.Policy{}.Shape(env, podspec.Settings{})
 		if err != nil {
 			t.Fatal(err)
@@ -77,7 +77,7 @@ func run(t *testing.T, file, source, item string) (evaluator.Outcome, error) {
 		if _, err := exec.LookPath(settings.Entrypoint[0]); err != nil {
 			t.Skip("it needs ", settings.Entrypoint[0])
 		}
-		return localHarness{process.Command{Argv: settings.Entrypoint, Env: append(os.Environ(), "TMPDIR="+t.TempDir())}}
+		return localLauncher{process.Command{Argv: settings.Entrypoint, Env: append(os.Environ(), "TMPDIR="+t.TempDir())}}
 	}
 	config := script.Script{Name: file, Source: []byte(source)}.AddTo(yamlnode.Mapping())
 	input, err := krm.List{Items: []*yaml.Node{yaml.MustParse(item).YNode()}, Config: config}.Encode()
@@ -117,8 +117,21 @@ func TestFailingScripts(t *testing.T) {
 			t.Errorf("%q: got %v", source, err)
 		}
 	}
-	out, err := run(t, "f.py", "def main(l): l['results'].append({'severity': 'error'})", "kind: A")
-	if err != nil || out.ExitCode != 1 {
-		t.Errorf("an error among the results: got exit code %d and %v", out.ExitCode, err)
+}
+
+func TestSeverityDecidesTheExitCode(t *testing.T) {
+	for severity, want := range map[string]int{"": 0, "warning": 0, "error": 1, "critical": 1} {
+		t.Run(severity, func(t *testing.T) {
+			out, err := run(t, "f.py", "def main(l): l['results'].append({'message': 'm', 'severity': '"+severity+"'})", "kind: A")
+			if err != nil || out.ExitCode != want {
+				t.Errorf("got the exit code %d and the error %v", out.ExitCode, err)
+			}
+		})
+	}
+}
+
+func TestAWrongReturnValueIsNotQuoted(t *testing.T) {
+	if _, err := run(t, "f.py", "def main(l): return 4711", "kind: A"); err == nil || strings.Contains(err.Error(), "4711") {
+		t.Errorf("got %v", err)
 	}
 }
