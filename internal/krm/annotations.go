@@ -12,7 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// The annotations that carry a resource's place through a function or a pipe.
+// These annotations carry a resource's place through a function or a pipe.
 const (
 	internalPrefix = "internal.config.kubernetes.io/"
 	pathKey        = internalPrefix + "path"
@@ -25,6 +25,7 @@ const (
 	legacyIDKey    = "config.k8s.io/id"
 )
 
+// isPlaceKey reports whether an annotation is the bookkeeping of fnrunner, kpt or kyaml, and so is never saved.
 func isPlaceKey(key string) bool {
 	switch key {
 	case pathKey, indexKey, idKey, seqIndentKey, packageKey, legacyPathKey, legacyIndexKey, legacyIDKey, itemProbeKey,
@@ -34,7 +35,7 @@ func isPlaceKey(key string) bool {
 	return false
 }
 
-// A place is what those annotations say, as text.
+// A place holds the values of a resource's place annotations.
 type place struct {
 	path        string
 	legacyPath  string
@@ -68,9 +69,9 @@ func (r *Resource) indexText() string {
 	return strconv.Itoa(r.index)
 }
 
-// annotated returns the resource with the annotations that carry its place. Those with an empty value are left out.
+// withPlace returns the resource with the annotations that carry its place. Those with an empty value are left out.
 // The result must go through yamlnode.Detach, since an alias of the metadata or annotations still has the old value.
-func (r *Resource) annotated(id, pkg, probe string) *yaml.Node {
+func (r *Resource) withPlace(id, pkg, probe string) *yaml.Node {
 	old := yamlnode.Get(r.Node, "metadata", "annotations")
 	annotations, replaced := splitAnnotations(old)
 	annotations.Style &^= yaml.FlowStyle
@@ -93,7 +94,7 @@ func (r *Resource) annotated(id, pkg, probe string) *yaml.Node {
 	root := yamlnode.Set(r.Node, annotations, "metadata", "annotations")
 	metadata := yamlnode.Get(root, "metadata")
 
-	// Comments inside the annotations that have no entry to stay with go above our first one, where stripped finds them.
+	// Comments inside the annotations that have no entry to stay with go above our first one, where withoutPlace finds them.
 	inside := yamlnode.CommentsOn(replaced...)
 	if old != nil && ownCount == 0 {
 		key := editableKey(metadata, "annotations")
@@ -130,7 +131,7 @@ func (r *Resource) seqIndent() string {
 	return "compact"
 }
 
-// asRead returns the tree in the text of a resource that has an origin.
+// asRead returns the resource's tree as it was parsed. The resource must have an origin.
 func (r *Resource) asRead() *yaml.Node {
 	if r.item != nil {
 		return r.item.node
@@ -153,9 +154,9 @@ func splitAnnotations(annotations *yaml.Node) (users *yaml.Node, ours []*yaml.No
 	return users, ours
 }
 
-// stripped undoes annotated, and keeps the comments that the parser has attached to our annotations. The resource
+// withoutPlace undoes withPlace, and keeps the comments that the parser has attached to our annotations. The resource
 // as it was sent is before, or nil. Empty annotations or metadata stay only if before had them, or for their comments.
-func stripped(n, before *yaml.Node) *yaml.Node {
+func withoutPlace(n, before *yaml.Node) *yaml.Node {
 	hadMetadata := yamlnode.Get(before, "metadata")
 	had := yamlnode.Get(hadMetadata, "annotations")
 	annotations, ours := splitAnnotations(yamlnode.Get(n, "metadata", "annotations"))
@@ -202,8 +203,9 @@ func withoutComments(empty *yaml.Node) *yaml.Node {
 	return &yaml.Node{Kind: empty.Kind, Style: empty.Style, Tag: empty.Tag, Value: empty.Value}
 }
 
-// edited returns the value of whichever spelling of an annotation was changed from sent.
-func edited(key, sent, current, legacy string) (string, error) {
+// changedValue returns the value of an annotation that has a current and a legacy key. Both were sent with the same
+// value, so the one that differs from sent wins.
+func changedValue(key, sent, current, legacy string) (string, error) {
 	switch {
 	case current == legacy || legacy == "" || (legacy == sent && current != ""):
 		return current, nil
@@ -214,13 +216,13 @@ func edited(key, sent, current, legacy string) (string, error) {
 		key, current, legacy)
 }
 
-// locate sets the resource's path and index from annotations. It was sent with the ones that it has.
-func (r *Resource) locate(p place) error {
+// setPlace sets the resource's path, index and list style from the annotations that it came back with.
+func (r *Resource) setPlace(p place) error {
 	var err error
-	if r.Path, err = edited(pathKey, r.Path, p.path, p.legacyPath); err != nil {
+	if r.Path, err = changedValue(pathKey, r.Path, p.path, p.legacyPath); err != nil {
 		return err
 	}
-	index, err := edited(indexKey, r.indexText(), p.index, p.legacyIndex)
+	index, err := changedValue(indexKey, r.indexText(), p.index, p.legacyIndex)
 	if err != nil {
 		return err
 	}
@@ -238,21 +240,21 @@ func (r *Resource) locate(p place) error {
 	return nil
 }
 
-// takeAnnotations moves what a stream's annotations say into the resource's fields.
+// takeAnnotations removes the place annotations of a resource from a stream, and sets its fields from them.
 func (r *Resource) takeAnnotations() error {
 	p := placeOf(r.Node)
 	if p == (place{}) {
 		return nil
 	}
-	r.Node = yamlnode.Detach(stripped(r.Node, nil), originalAnchor)
+	r.Node = yamlnode.Detach(withoutPlace(r.Node, nil), originalAnchor)
 	r.index = noIndex
-	if err := r.locate(p); err != nil {
+	if err := r.setPlace(p); err != nil {
 		return yamlnode.Errorf(r.Node, "%v", err)
 	}
 	return nil
 }
 
-// Annotation returns an annotation as a function would see it, the path included.
+// Annotation returns an annotation as a function would see it, so it knows the path and index annotations too.
 func (r *Resource) Annotation(key string) (value string, ok bool) {
 	switch key {
 	case pathKey, legacyPathKey:

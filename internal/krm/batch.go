@@ -8,9 +8,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// A ResourceList's tree takes some fifteen times the memory of its text, and
-// most of it is dropped at once: our annotations, and all that did not change.
-// So a long list's items are parsed in batches of about this many bytes.
+// batchSize is about how many bytes of a long ResourceList's items are parsed at a time. A tree takes some fifteen
+// times the memory of its text, and most of a reply's tree is dropped at once: our annotations, and everything that did
+// not change.
 const batchSize = 256 << 10
 
 // A batch is the text of some items of a block list.
@@ -19,19 +19,20 @@ type batch struct {
 	firstLine int
 }
 
-// A cutList is the text of a ResourceList with all but its last items cut out.
-// It goes by lines alone; a cut in the wrong place shows when a piece does not parse.
+// A cutList is the text of a ResourceList with all but its last items cut out into batches. The cuts go by indentation
+// alone. If one is in the wrong place, a piece fails to parse, and the list is parsed whole.
 type cutList struct {
-	// rest has blank lines where the batches were.
+	// rest is the list without the batches. It has blank lines in their place, which keep the line numbers.
 	rest    string
 	batches []batch
-	// restItemsLine is the line on which the items that are left begin.
+	// restItemsLine is the line on which the items that are left in rest begin.
 	restItemsLine int
 }
 
+// cutItems cuts a ResourceList into batches. It returns false if the list is short, or cannot be cut safely.
 func cutItems(content string) (cutList, bool) {
 	head, body, found := strings.Cut(content, "\nitems:\n")
-	// An item could redefine an anchor that stands before the items.
+	// Do not cut a list with an anchor before its items, since an item could define that name again.
 	if !found || len(body) < 2*batchSize || strings.Contains(head, "&") {
 		return cutList{}, false
 	}
@@ -42,7 +43,7 @@ func cutItems(content string) (cutList, bool) {
 	start := 0
 	offset := 0
 	number := firstLine
-	// A comment belongs to the item before or after it, so no cut is made beside one.
+	// Never cut beside a comment, which may belong to the item on either side.
 	afterData := false
 	for line := range strings.Lines(body) {
 		rest, inList := strings.CutPrefix(line, margin)
@@ -68,13 +69,13 @@ func cutItems(content string) (cutList, bool) {
 	return cut, true
 }
 
-// fits reports whether the list that was parsed from the rest has its items where they were cut.
+// fits reports whether the list that was parsed from rest has its items where the batches were cut out.
 func (c cutList) fits(list *yaml.Node) bool {
 	items := yamlnode.Get(list, "items")
 	return items != nil && items.Kind == yaml.SequenceNode && items.Line == c.restItemsLine
 }
 
-// parse returns false if the batch does not stand alone, as when it uses another's anchor.
+// parse returns the batch's items, or false if it does not parse alone, as when it uses another batch's anchor.
 func (b batch) parse(parser *yamlnode.Parser) ([]*yaml.Node, bool) {
 	const header = "kind: " + resourceListKind + "\nitems:\n"
 	docs, err := parser.Parse(header+b.text, b.firstLine-strings.Count(header, "\n"))

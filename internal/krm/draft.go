@@ -1,7 +1,6 @@
 package krm
 
 import (
-	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -12,7 +11,7 @@ import (
 
 // A draft is a document that is to be written: one resource, or a list of them.
 type draft struct {
-	// source is the document whose text it starts from, or nil.
+	// source is the document whose text the draft starts from, or nil.
 	source *document
 	// first is the resource, or a list's first one.
 	first *Resource
@@ -20,6 +19,7 @@ type draft struct {
 	members []member
 }
 
+// draftOf returns a draft with one resource. An item of a list has no text of its own to start from.
 func draftOf(r *Resource) *draft {
 	if r.item != nil {
 		return &draft{first: r}
@@ -27,15 +27,15 @@ func draftOf(r *Resource) *draft {
 	return &draft{source: r.origin, first: r}
 }
 
-// draftFile groups a file's resources into documents. The items of a list stay
-// in it if it is in this file, home, or if they all move here. A resource from
+// draftFile groups the resources that a file is to hold into documents. The file as it was read is home, or nil. An
+// item stays in its list if the list is in this file, or if all of the list's items move here. A resource from
 // elsewhere joins the list that it follows.
 func draftFile(home *file, resources []*Resource) []*draft {
 	kept := keptLists(home, resources)
 	var drafts []*draft
 	lists := map[*document]*draft{}
 	placed := map[*listItem]bool{}
-	// The list that a newcomer would join, and its document.
+	// open is the list that a resource from elsewhere would join, and openDoc is its document.
 	var open *resourceList
 	var openDoc *document
 	if home != nil && len(home.dataDocs()) > 0 {
@@ -66,6 +66,7 @@ func draftFile(home *file, resources []*Resource) []*draft {
 	return drafts
 }
 
+// keptLists returns the documents whose lists stay lists in the file home.
 func keptLists(home *file, resources []*Resource) map[*document]bool {
 	counts := map[*document]int{}
 	kept := map[*document]bool{}
@@ -79,8 +80,8 @@ func keptLists(home *file, resources []*Resource) map[*document]bool {
 	return kept
 }
 
-// merged returns the draft's data in its source's form. Merging with the text's
-// own tree again lets two steps undo each other.
+// merged returns the draft's data in its source's form. It merges with the source's tree once more, so that the file is
+// unchanged if a later step has undone an earlier one.
 func (d *draft) merged(fidelity yamledit.Fidelity) *yaml.Node {
 	switch {
 	case d.source == nil:
@@ -91,7 +92,7 @@ func (d *draft) merged(fidelity yamledit.Fidelity) *yaml.Node {
 	return fidelity.Merge(d.source.root, d.first.Node)
 }
 
-// asJSON returns the draft as a JSON object, with what surrounded it in its source.
+// asJSON returns the draft as a JSON object, with the text that surrounded the object in its source.
 func (d *draft) asJSON(eol string) (string, error) {
 	doc := d.source
 	merged := d.merged(yamledit.ViaJSON)
@@ -100,7 +101,7 @@ func (d *draft) asJSON(eol string) (string, error) {
 		return object + eol, err
 	}
 	object := doc.text[doc.json.Start:doc.json.End]
-	// JSON has no place for a new comment.
+	// Compare only the data, since JSON cannot hold a comment that a function added.
 	if !yamledit.ViaJSON.Equal(doc.root, merged) {
 		var err error
 		object, err = yamledit.Source{Text: object, Root: doc.root, EOL: doc.file.textEOL()}.RewriteJSON(merged)
@@ -111,8 +112,8 @@ func (d *draft) asJSON(eol string) (string, error) {
 	return doc.withEOL(doc.text[:doc.json.Start]+object+doc.text[doc.json.End:], eol), nil
 }
 
-// asYAML returns the draft as a document of the YAML file home, which is nil for
-// a stream. One that is followed by more must end in a line end.
+// asYAML returns the draft as a document of the YAML file home, which is nil for a stream. If more documents follow,
+// the text ends in a line end.
 func (d *draft) asYAML(home *file, eol string, followed bool) (string, error) {
 	doc := d.source
 	merged := d.merged(yamledit.Verbatim)
@@ -132,16 +133,16 @@ func (d *draft) asYAML(home *file, eol string, followed bool) (string, error) {
 	}
 	if followed && !strings.HasSuffix(content, "\n") {
 		content += doc.file.textEOL()
-		// A line end would become part of a block scalar.
-		if !yamledit.Says(content, merged) {
+		// Encode the document anew if the line end has become part of a block scalar.
+		if !yamledit.HasData(content, merged) {
 			return yamledit.Write(merged, d.first.style, eol)
 		}
 	}
 	return doc.withEOL(content, eol), nil
 }
 
-// jsonInYAML keeps a JSON document that stood among YAML ones as JSON: always in
-// its own file, and elsewhere if YAML readers take it for the same.
+// jsonInYAML writes a JSON document into a YAML file or stream. One that stood among YAML documents stays JSON in its
+// own file, and elsewhere if YAML readers get the same data from it. Any other becomes YAML.
 func (d *draft) jsonInYAML(merged *yaml.Node, home *file, eol string) (string, error) {
 	if d.source.file.onlyJSON {
 		return yamledit.Write(merged, d.first.style, eol)
@@ -153,13 +154,13 @@ func (d *draft) jsonInYAML(merged *yaml.Node, home *file, eol string) (string, e
 	if !strings.HasSuffix(content, "\n") && d.source.file != home {
 		content += eol
 	}
-	if d.source.file == home || (!strings.Contains(content, "\t") && yamledit.Says(content, merged)) {
+	if d.source.file == home || (!strings.Contains(content, "\t") && yamledit.HasData(content, merged)) {
 		return content, nil
 	}
 	return yamledit.Write(merged, d.first.style, eol)
 }
 
-// withEOL converts the line ends of a text that was made from the document's.
+// withEOL converts a text that has the line ends of the document's file to eol.
 func (d *document) withEOL(content, eol string) string {
 	if d.file.textEOL() == eol {
 		return content
@@ -167,12 +168,8 @@ func (d *document) withEOL(content, eol string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(content, "\r\n", "\n"), "\n", eol)
 }
 
-// listComments returns the comments of a list's own fields, which have no place once it is taken apart.
-func (d *document) listComments() []string {
-	comments := []string{d.root.HeadComment}
-	for _, n := range yamlnode.Entries(d.root) {
-		comments = append(comments, n.HeadComment, n.LineComment, n.FootComment)
-	}
-	comments = append(comments, d.root.FootComment)
-	return slices.DeleteFunc(comments, func(comment string) bool { return comment == "" })
+// listComments returns the comments of a list's own fields, which belong to none of its items.
+func (d *document) listComments() string {
+	fields := yamlnode.CommentsOn(yamlnode.Entries(d.root)...)
+	return commentsIn(yamlnode.JoinComments(d.root.HeadComment, fields, d.root.FootComment))
 }

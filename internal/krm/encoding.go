@@ -21,7 +21,7 @@ var encodingsByBOM = map[string]encoding.Encoding{
 // A text is a file's content in UTF-8, without a BOM.
 type text struct {
 	content string
-	// encoding is how it was stored, and is stored again. It is nil for plain UTF-8.
+	// encoding is the file's encoding, in which it is also written back. It is nil for UTF-8 without a BOM.
 	encoding encoding.Encoding
 }
 
@@ -53,14 +53,15 @@ func decodeAs(declared encoding.Encoding, raw string) (text, error) {
 	if err != nil {
 		return text{}, err
 	}
-	// The decoder replaces what is invalid, which writing the file back would lose.
+	// Check that the text encodes to the same bytes. The decoder silently replaces invalid ones, and writing the file
+	// back would lose them.
 	if again, err := declared.NewEncoder().String(content); err != nil || again != raw {
 		return text{}, errors.New("it is not in the encoding that its BOM declares; save it as UTF-8")
 	}
 	return text{content: content, encoding: declared}, nil
 }
 
-// bytes returns the text as it is stored.
+// bytes returns the text in its file's encoding.
 func (t text) bytes() ([]byte, error) {
 	if t.encoding == nil {
 		return []byte(t.content), nil

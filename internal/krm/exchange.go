@@ -14,12 +14,12 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// An Exchange is one call of a function: what it is sent, and how its answer is read.
+// An Exchange is one call of a function: it encodes the input, and reads the reply.
 type Exchange struct {
 	Items  []*Resource
 	Config *yaml.Node
-	// InPackage is set in a pipeline, whose package is Package. New resources land
-	// in its directory Dir.
+	// InPackage is set for a step of a Kptfile's pipeline, whose package is Package. A new resource with no path goes
+	// into the directory Dir.
 	InPackage bool
 	Package   string
 	Dir       string
@@ -29,14 +29,14 @@ type Exchange struct {
 func (e Exchange) Sent(i int) *yaml.Node {
 	r := e.Items[i]
 	pkg := ""
-	if e.InPackage { // from the root, since the local path is nothing to the cluster
+	if e.InPackage { // The path starts at the root package, since a local path means nothing in a pod.
 		pkg = "/" + r.Package
 	}
 	probe := ""
 	if needsVersionProbe(r.Node) {
 		probe = itemProbeValue
 	}
-	return r.annotated(strconv.Itoa(i+1), pkg, probe)
+	return r.withPlace(strconv.Itoa(i+1), pkg, probe)
 }
 
 // Send returns the function's input.
@@ -58,13 +58,13 @@ func (e Exchange) Send() ([]byte, error) {
 // An Item is a resource that a function returned.
 type Item struct {
 	*Resource
-	// From is the index of the item that was sent and became this one, or -1.
+	// From is the index of the sent item that this one stems from, or -1 for a new resource.
 	From int
 }
 
-// Receive pairs the reply's items with those sent, and restores their form.
+// Receive pairs the reply's items with those that were sent, and restores their comments and style.
 func (e Exchange) Receive(reply *Reply) ([]Item, error) {
-	// kpt's Go SDK leaves an empty `items` out, but always echoes the functionConfig.
+	// Accept a missing `items` only beside a functionConfig: kpt's Go SDK omits an empty list, but echoes the config.
 	if !reply.HasItems() && len(e.Items) > 0 && yamlnode.Get(reply.stream.envelope, "functionConfig") == nil {
 		return nil, errors.New("the function's output has no `items`; to delete every resource it must say `items: []`")
 	}
@@ -98,12 +98,13 @@ type slot struct {
 	index int
 }
 
+// A receiver collects the items of one reply.
 type receiver struct {
 	Exchange
 	reply    *Reply
 	received []Item
 	margins  yamledit.Margins
-	// fidelity is the function's, for an item that has lost our annotations.
+	// fidelity is used for an item that has lost our annotations.
 	fidelity yamledit.Fidelity
 	taken    map[slot]*Resource
 	// byIdentity lists the sent items, for a function that drops their ids.
@@ -119,7 +120,8 @@ func (r *receiver) add(node *yaml.Node) error {
 		return fmt.Errorf("the function's output, item %d (%s): %w", len(r.received)+1, id, err)
 	}
 	r.received = append(r.received, Item{Resource: resource, From: from})
-	// With no index, only a new resource's name tells that it was made twice.
+	// Without an index, check only new resources with a name. Their default path has that name, so a clash shows that
+	// the function made one twice.
 	if resource.index == noIndex && (from >= 0 || id.name == "") {
 		return nil
 	}
@@ -133,7 +135,7 @@ func (r *receiver) add(node *yaml.Node) error {
 	return nil
 }
 
-// sourceOf returns the index of the sent item that a returned one continues, or -1.
+// sourceOf returns the index of the sent item that a returned item stems from, or -1.
 func (r *receiver) sourceOf(p place, id identity) int {
 	if number, err := strconv.Atoi(p.id); err == nil && number >= 1 && number <= len(r.Items) {
 		return number - 1
@@ -149,19 +151,20 @@ func (r *receiver) sourceOf(p place, id identity) int {
 	if len(candidates) == 0 {
 		return -1
 	}
-	// Several of one identity, such as Jobs with the same generateName, pair up in order.
+	// Pair items with the same identity in order, such as Jobs with one generateName.
 	if len(candidates) > 1 || id.name == "" {
 		r.byIdentity[id] = candidates[1:]
 	}
 	return candidates[0]
 }
 
+// restore turns a returned item into a Resource, in the form of the sent item at the index from, which may be -1.
 func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error) {
 	resource := &Resource{Package: r.Package, index: noIndex}
 	if from >= 0 {
 		*resource = *r.Items[from]
 	}
-	if err := resource.locate(p); err != nil {
+	if err := resource.setPlace(p); err != nil {
 		return nil, err
 	}
 	if err := checkKRM(node, resource.Path); err != nil {
@@ -170,11 +173,11 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	if from >= 0 {
 		r.margins.DropStrays(node, resource.Node)
 		fidelity := r.reply.fidelityOf(node, r.fidelity)
-		resource.Node = fidelity.Merge(resource.Node, stripped(yamlnode.Expand(node), yamlnode.Expand(resource.Node)))
+		resource.Node = fidelity.Merge(resource.Node, withoutPlace(yamlnode.Expand(node), yamlnode.Expand(resource.Node)))
 	} else {
 		r.margins.DropStrays(node, nil)
 		fidelity := r.reply.fidelityOf(node, yamledit.Verbatim)
-		resource.Node = fidelity.Adopt(stripped(yamlnode.Expand(node), nil))
+		resource.Node = fidelity.Adopt(withoutPlace(yamlnode.Expand(node), nil))
 	}
 	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")
 	if r.InPackage && p.pkg != "" && isWithin(r.Package, pkg) {

@@ -18,7 +18,7 @@ import (
 // A file is a file or a stream as it was read.
 type file struct {
 	text
-	// name is the path from the root, and shown that as the user would write it. A stream has neither.
+	// name is the path from the root package, and shown is the path for messages. A stream has neither.
 	name     string
 	shown    string
 	eol      string
@@ -27,13 +27,13 @@ type file struct {
 	isStream bool
 	// onlyJSON is set if the text is JSON objects and nothing else.
 	onlyJSON bool
-	// docs holds all of the text, in pieces.
+	// docs covers all of the text, comment-only documents included.
 	docs      []*document
 	resources []*Resource
 }
 
-// A document is the text from one "---" to the next, or one of several JSON
-// objects in a row. One with no root holds only comments.
+// A document is the text from one "---" to the next, or one of several JSON objects in a row. Its root is nil if it has
+// no data.
 type document struct {
 	file      *file
 	position  int
@@ -44,16 +44,17 @@ type document struct {
 	json *yamlnode.Span
 	// list is set if the root is a list of resources.
 	list *resourceList
-	// resources counts those that it holds.
+	// resources is the number of resources in the document.
 	resources int
-	// foreign is set if it has data, but is no resource.
-	foreign bool
+	// nonKRM is set if the document has data, but is not a resource.
+	nonKRM bool
 }
 
+// parseFile splits a text into documents, and parses each.
 func parseFile(source text, parser *yamlnode.Parser) (*file, error) {
 	f := &file{text: source, mode: 0o666, eol: lineEnd(source.content)}
 	content := source.content
-	if f.eol == "\r" { // as classic Mac OS wrote it; undone in layout
+	if f.eol == "\r" { // The file has classic Mac OS line ends, which layout restores.
 		content = strings.ReplaceAll(content, "\r", "\n")
 	}
 	for section := range sections(content) {
@@ -72,7 +73,7 @@ func parseFile(source text, parser *yamlnode.Parser) (*file, error) {
 	return f, nil
 }
 
-// textEOL is the line end in the documents' text.
+// textEOL returns the line end that the documents' texts have.
 func (f *file) textEOL() string {
 	if f.eol == "\r" {
 		return "\n"
@@ -89,9 +90,6 @@ func (d *document) isBareJSON() bool {
 func (f *file) dataDocs() []*document {
 	return slices.DeleteFunc(slices.Clone(f.docs), func(d *document) bool { return d.root == nil })
 }
-
-// splitAtMarkers returns all the sections of a text.
-func splitAtMarkers(content string) []*document { return slices.Collect(sections(content)) }
 
 // sections cuts a text before each "---" and after each "...". The documents that it yields are not yet parsed.
 func sections(content string) iter.Seq[*document] {
@@ -125,7 +123,7 @@ func isMarker(line, marker string) bool {
 	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\r\n"))
 }
 
-// dataStart returns the offset of the first thing that is no marker, directive or comment, or -1.
+// dataStart returns the offset of the first character that is not in a marker, directive or comment, or -1.
 func dataStart(content string) int {
 	end := 0
 	for line := range strings.Lines(content) {
@@ -142,7 +140,7 @@ func dataStart(content string) int {
 	return -1
 }
 
-// parse returns the document with its root, or the JSON objects that it turns out to be.
+// parse sets the document's root and returns the document. If the text is JSON, it returns one for each object.
 func (d *document) parse(parser *yamlnode.Parser) ([]*document, error) {
 	if dataStart(d.text) < 0 {
 		return []*document{d}, nil
@@ -151,7 +149,7 @@ func (d *document) parse(parser *yamlnode.Parser) ([]*document, error) {
 	if !errors.Is(err, yamlnode.ErrNotJSON) {
 		return objects, err
 	}
-	// The parser takes the CR of a comment's line for a blank line of its own.
+	// Convert CRLF first, since the parser takes the CR after a comment for a blank line.
 	docs, err := parser.Parse(strings.ReplaceAll(d.text, "\r\n", "\n"), d.firstLine)
 	if err != nil {
 		return nil, err
@@ -192,7 +190,7 @@ func (d *document) parseJSON(parser *yamlnode.Parser) ([]*document, error) {
 	return objects, nil
 }
 
-// commentsIn returns the comments of lines that hold no data.
+// commentsIn returns the comments in a text that has no data.
 func commentsIn(lines string) string {
 	var comments []string
 	for line := range strings.Lines(lines) {
@@ -203,14 +201,14 @@ func commentsIn(lines string) string {
 	return strings.Join(comments, "\n")
 }
 
-// readResources fills in the file's resources. It returns, for each document
-// that is none and has been marked foreign, why not.
+// readResources fills in the file's resources. It marks each document that is not a resource as nonKRM, and returns the
+// reasons.
 func (f *file) readResources(pkg, path string) []error {
 	var problems []error
 	for _, doc := range f.dataDocs() {
 		resources, err := doc.readResources(path)
 		if err != nil {
-			doc.foreign = true
+			doc.nonKRM = true
 			doc.list = nil
 			problems = append(problems, err)
 			continue

@@ -6,13 +6,13 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// A FileError is a fault in one of the user's files.
+// A FileError is a mistake in one of the user's files.
 type FileError struct {
 	Location Location
 	Err      error
 }
 
-// InFile returns a FileError, at the line that the error names if it names one.
+// InFile wraps an error in a FileError, with the line if the error has one.
 func InFile(path string, err error) error {
 	location := Location{Path: path}
 	if fault, ok := errors.AsType[*yamlnode.Error](err); ok {

@@ -12,13 +12,13 @@ import (
 // their indexes. The file as it was read is old, or nil.
 func layout(name string, old *file, resources []*Resource) (text, error) {
 	slices.SortStableFunc(resources, func(a, b *Resource) int {
-		return cmp.Compare(uint(a.index), uint(b.index)) // noIndex goes last
+		return cmp.Compare(uint(a.index), uint(b.index)) // As a uint, noIndex sorts last.
 	})
 	if old != nil && slices.EqualFunc(old.resources, resources, isUnchanged) {
 		return old.text, nil
 	}
 	form := cmp.Or(old, &file{eol: "\n"})
-	if old == nil && resources[0].origin != nil { // a file that moved
+	if old == nil && resources[0].origin != nil { // A file that has moved keeps its line ends and encoding.
 		moved := resources[0].origin.file
 		form = &file{eol: moved.eol, text: text{encoding: moved.encoding}}
 	}
@@ -53,20 +53,20 @@ func Unwrap(resources []*Resource) ([]byte, error) {
 	return []byte(content), err
 }
 
-// A joiner strings drafts together. Between them it keeps the documents of their
-// files that hold no resource.
+// A joiner joins drafts into the text of a file or a stream. Between them it keeps the documents of their files that
+// hold no resource.
 type joiner struct {
 	eol string
-	// home is the file being written. A stream takes comments from every file.
+	// home is the file being written, as it was read. If stream is set instead, comments are kept from every file.
 	home   *file
 	stream bool
-	// asJSON has the drafts written as JSON objects in a row.
+	// asJSON is set to write the drafts as JSON objects in a row.
 	asJSON bool
 
 	out strings.Builder
 	// drafted holds the documents that some draft starts from.
 	drafted map[*document]bool
-	// passed counts, for each file, the documents that have been dealt with.
+	// passed counts, for each file, the documents that have been written or skipped.
 	passed map[*file]int
 	last   *document
 }
@@ -103,7 +103,7 @@ func (j *joiner) addDraft(d *draft, isLast bool) error {
 	isAtHome := doc != nil && doc.file == j.home
 	var listComments string
 	if j.stream && doc != nil && doc.list != nil && j.passed[doc.file] <= doc.position {
-		listComments = commentsIn(strings.Join(doc.listComments(), "\n"))
+		listComments = doc.listComments()
 	}
 	if isAtHome || (j.stream && doc != nil) {
 		j.keepBefore(doc.file, doc.position+1)
@@ -126,7 +126,7 @@ func (j *joiner) addDraft(d *draft, isLast bool) error {
 	return nil
 }
 
-// keepTop keeps the comments that head the file there, whichever resource comes first.
+// keepTop adds the comment-only documents at the top of the file, so that they stay there if resources are reordered.
 func (j *joiner) keepTop() {
 	first := slices.IndexFunc(j.home.docs, func(d *document) bool { return d.root != nil })
 	if first < 0 {
@@ -135,7 +135,7 @@ func (j *joiner) keepTop() {
 	j.keepBefore(j.home, first)
 }
 
-// keepBefore adds the documents with no resource that come before a position.
+// keepBefore adds those of a file's documents before a position that hold no resource and were not yet passed.
 func (j *joiner) keepBefore(f *file, position int) {
 	for ; j.passed[f] < position; j.passed[f]++ {
 		doc := f.docs[j.passed[f]]
@@ -143,13 +143,14 @@ func (j *joiner) keepBefore(f *file, position int) {
 		case doc.resources > 0 || j.drafted[doc]:
 		case !j.stream:
 			j.add(doc.text, doc)
-		// A stream has no use for empty documents, nor for directives in its middle.
+		// A stream gets only documents with comments. It leaves out directives, which are invalid in its middle.
 		case doc.root == nil && strings.Contains(doc.text, "#") && !strings.Contains("\n"+doc.text, "\n%"):
 			j.add(strings.TrimSuffix(doc.withEOL(doc.text, "\n"), "\n")+"\n", doc)
 		}
 	}
 }
 
+// add appends a document's text, after a "---" if it needs one. The document that it stems from is doc, or nil.
 func (j *joiner) add(content string, doc *document) {
 	isSuccessor := doc != nil && j.last != nil && doc.file == j.last.file && doc.position == j.last.position+1
 	switch {

@@ -11,8 +11,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
-// Memory goes with the number of keys and values, each of which is a node of a
-// tree, and with the size of the text. Both are checked before anything is parsed.
+// Memory use depends on the size of the text, and on the number of keys and values, each of which is a node of a tree.
+// These limits on both are checked before any tree is kept.
 const (
 	// maxBytes bounds all of a package's resource files, or a stream.
 	maxBytes = 256 << 20
@@ -38,8 +38,6 @@ var (
 func tooManyBytes(limit int) error {
 	return fmt.Errorf("the input is over the limit of %d MiB; %s", limit>>20, limitRemedy)
 }
-
-func (t text) countNodes() int { return yamlnode.MaxNodes(t.content) }
 
 // A nodeBudget limits the keys and values of several texts before they are parsed into trees that are kept.
 //

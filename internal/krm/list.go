@@ -10,7 +10,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// A resourceList is a List, or a typed one such as a RoleList, as it was read.
+// A resourceList is a List, or a typed list such as a RoleList, as it was read.
 type resourceList struct {
 	node *yaml.Node
 	// outer is the list that this one is an item of, or nil.
@@ -23,14 +23,14 @@ type listItem struct {
 	node *yaml.Node
 }
 
-// isList reports whether an object stands for its items, and is no resource itself.
+// isList reports whether an object is only a container for its items, and not a resource itself.
 func isList(n *yaml.Node) bool {
 	id := identityOf(n)
 	hasItems := yamlnode.Get(n, "items") != nil
 	switch {
 	case !strings.HasSuffix(id.kind, "List"):
 		return false
-	case id.kind == "List" && id.apiVersion == "v1" && hasItems: // some charts name theirs
+	case id.kind == "List" && id.apiVersion == "v1" && hasItems: // Some charts give their List a name.
 		return true
 	case id.name != "" || id.generateName != "":
 		return false
@@ -49,7 +49,7 @@ func itemsOf(list *yaml.Node) ([]*yaml.Node, error) {
 	return items.Content, nil
 }
 
-// flatten returns the list's items, with those of a list among them in its place.
+// flatten returns the list's items. A nested list is replaced by its own items.
 func (l *resourceList) flatten() ([]*listItem, error) {
 	nodes, err := itemsOf(l.node)
 	if err != nil {
@@ -70,7 +70,7 @@ func (l *resourceList) flatten() ([]*listItem, error) {
 	return items, nil
 }
 
-// itemKind is the kind of a typed list's items, and "" for a list of any kinds.
+// itemKind returns the kind of a typed list's items, or "" for a list that may hold any kind.
 func (l *resourceList) itemKind() string {
 	kind := yamlnode.Text(l.node, "kind")
 	if kind == resourceListKind {
@@ -86,13 +86,13 @@ func (l *resourceList) isOfItemType(n *yaml.Node) bool {
 
 func (l *resourceList) canHold(n *yaml.Node) bool { return l.itemKind() == "" || l.isOfItemType(n) }
 
-// impliesType holds for an item that leaves its apiVersion and kind to the list, as the API server's do.
+// impliesType reports whether an item has no apiVersion and kind of its own, as in the API server's lists.
 func (i *listItem) impliesType() bool {
 	return i.list.itemKind() != "" && yamlnode.Target(i.node).Kind == yaml.MappingNode &&
 		yamlnode.Get(i.node, "apiVersion") == nil && yamlnode.Get(i.node, "kind") == nil
 }
 
-// resource returns the item as an object that stands alone.
+// resource returns the item as a document of its own, with its type and without aliases of other items' anchors.
 func (i *listItem) resource() *yaml.Node {
 	node := yamlnode.Detach(i.node, nil)
 	if !i.impliesType() {
@@ -110,18 +110,18 @@ func (i *listItem) resource() *yaml.Node {
 type member struct {
 	data *yaml.Node
 	list *resourceList
-	// item is the one that it continues, or nil.
+	// item is the list item that the resource was read from, or nil.
 	item *listItem
 }
 
 // merge returns the list, in its own form, with these members as its items.
 func (l *resourceList) merge(members []member, fidelity yamledit.Fidelity) *yaml.Node {
 	alignment := yamledit.Alignment{}
-	return fidelity.MergeAligned(l.node, l.holding(members, alignment), alignment)
+	return fidelity.MergeAligned(l.node, l.withMembers(members, alignment), alignment)
 }
 
-// holding returns the list's data with these members, and notes which item each continues.
-func (l *resourceList) holding(members []member, alignment yamledit.Alignment) *yaml.Node {
+// withMembers returns the list's data with these members as its items, and records their old items in alignment.
+func (l *resourceList) withMembers(members []member, alignment yamledit.Alignment) *yaml.Node {
 	byInner := map[*resourceList][]member{}
 	for _, m := range members {
 		if inner := l.innerToward(m.list); inner != nil {
@@ -139,7 +139,7 @@ func (l *resourceList) holding(members []member, alignment yamledit.Alignment) *
 		if inner == nil {
 			add(m.asItem())
 		} else if byInner[inner] != nil {
-			add(inner.holding(byInner[inner], alignment), inner.node)
+			add(inner.withMembers(byInner[inner], alignment), inner.node)
 			delete(byInner, inner)
 		}
 	}
@@ -150,7 +150,7 @@ func (l *resourceList) holding(members []member, alignment yamledit.Alignment) *
 	return yamlnode.Set(yamlnode.Expand(l.node), items, "items")
 }
 
-// innerToward returns the item of this list that is, or holds, another list. It is nil for the list itself.
+// innerToward returns the list among l's items that is other or contains it. It returns nil if other is l.
 func (l *resourceList) innerToward(other *resourceList) *resourceList {
 	for other != nil && other.outer != l {
 		other = other.outer
@@ -159,7 +159,7 @@ func (l *resourceList) innerToward(other *resourceList) *resourceList {
 }
 
 func (l *resourceList) emptyInnerLists() []*yaml.Node {
-	nodes, _ := itemsOf(l.node) // it was read before
+	nodes, _ := itemsOf(l.node) // flatten has already checked the items.
 	return slices.DeleteFunc(slices.Clone(nodes), func(node *yaml.Node) bool {
 		if !isList(node) {
 			return true
@@ -169,7 +169,7 @@ func (l *resourceList) emptyInnerLists() []*yaml.Node {
 	})
 }
 
-// asItem returns the member's data, and the item that it continues or nil.
+// asItem returns the member's data as an item of its list, and the item as it was read, or nil.
 func (m member) asItem() (data, before *yaml.Node) {
 	data = yamlnode.Expand(m.data)
 	if m.item == nil {

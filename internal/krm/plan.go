@@ -51,14 +51,14 @@ func (t *Tree) Plan(resources []*Resource, prune bool) ([]atomicwrite.Change, er
 	if err != nil {
 		return nil, err
 	}
-	planned, err = t.throughLinks(planned, paths)
+	planned, err = t.resolveLinks(planned, paths)
 	if err != nil {
 		return nil, err
 	}
 	return t.changes(planned)
 }
 
-// changes puts the deletions last, so that no resource is ever in no file.
+// changes turns the planned files into changes. Deletions come last, so that a moved resource is always in some file.
 func (t *Tree) changes(planned []*plannedFile) ([]atomicwrite.Change, error) {
 	var writes, deletions []atomicwrite.Change
 	for _, p := range planned {
@@ -73,7 +73,7 @@ func (t *Tree) changes(planned []*plannedFile) ([]atomicwrite.Change, error) {
 			deletions = append(deletions, change)
 			continue
 		}
-		needed, err := t.checkVacant(p, change.After)
+		needed, err := t.needsWrite(p, change.After)
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +84,7 @@ func (t *Tree) changes(planned []*plannedFile) ([]atomicwrite.Change, error) {
 	return append(writes, deletions...), nil
 }
 
-// groupByFile sorts resources by the name that resolve gives their file.
+// groupByFile groups resources by the name that resolve returns for their file.
 func groupByFile(resources []*Resource, resolve func(string) (string, error)) (map[string][]*Resource, error) {
 	byFile := map[string][]*Resource{}
 	for _, r := range resources {
@@ -126,14 +126,14 @@ func planFiles(byFile map[string][]*Resource, old map[string]*file) ([]*plannedF
 		})
 	}
 	if workers.Wait() != nil {
-		return nil, cmp.Or(errs...) // the first in the files' order
+		return nil, cmp.Or(errs...) // Report the first file's error, whichever worker failed first.
 	}
 	return planned, nil
 }
 
 func (p *plannedFile) layOut() error {
-	isForeign := func(d *document) bool { return d.foreign }
-	if len(p.resources) == 0 && !slices.ContainsFunc(p.old.docs, isForeign) {
+	isNonKRM := func(d *document) bool { return d.nonKRM }
+	if len(p.resources) == 0 && !slices.ContainsFunc(p.old.docs, isNonKRM) {
 		p.deleted = true
 		return nil
 	}
@@ -162,7 +162,7 @@ func (p *plannedFile) mode() fs.FileMode {
 	if p.old != nil {
 		return p.old.mode
 	}
-	if origin := p.resources[0].origin; origin != nil { // a Secret that moves stays private
+	if origin := p.resources[0].origin; origin != nil { // Keep the old file's mode, so that a moved Secret stays private.
 		return origin.file.mode
 	}
 	return 0o666
@@ -198,9 +198,9 @@ func (p *plannedFile) losesDocuments() bool {
 	return p.old != nil && len(staying) < len(p.old.resources)
 }
 
-// checkVacant reports whether a file needs writing. At the path of a new one, anything
-// but that very content was not read as resources, and would be lost.
-func (t *Tree) checkVacant(p *plannedFile, content []byte) (needed bool, err error) {
+// needsWrite reports whether a planned file has to be written. It fails if a file that was not read is in the way,
+// unless that already has the planned content.
+func (t *Tree) needsWrite(p *plannedFile, content []byte) (needed bool, err error) {
 	if p.old != nil {
 		return true, nil
 	}
@@ -218,18 +218,18 @@ func (t *Tree) checkVacant(p *plannedFile, content []byte) (needed bool, err err
 		}
 	}
 	return false, fmt.Errorf("a resource is to go to %s, which exists but was not read "+
-		"(.krmignore, --skip-non-krm, or its name) and would be lost; move or delete that file", t.Show(p.path))
+		"as resources and would be lost; move or delete that file", t.Show(p.path))
 }
 
-// throughLinks turns what is planned for a link into a plan for its target, which
-// must be in the tree if it changes. An edit under one name of a file shows under
-// the others, but no resource is removed while another name is to keep it.
-func (t *Tree) throughLinks(planned []*plannedFile, paths *pathResolver) ([]*plannedFile, error) {
+// resolveLinks replaces the plan for each symbolic link with a plan for its target, which must be in the tree if it
+// changes. If a file has several names, an edit under one name applies to all. It is an error to edit two names
+// differently, or to remove a resource under one name while another keeps it.
+func (t *Tree) resolveLinks(planned []*plannedFile, paths *pathResolver) ([]*plannedFile, error) {
 	var direct []*plannedFile
 	byTarget := map[string]*plannedFile{}
 	for _, p := range planned {
 		target := p.path
-		// Deleting a link harms nothing behind it.
+		// A deleted link is not resolved, since deleting it leaves its target alone.
 		if p.old != nil && p.old.isLink && !p.deleted {
 			var err error
 			target, err = paths.resolveTarget(p.path)
@@ -259,8 +259,8 @@ func (t *Tree) throughLinks(planned []*plannedFile, paths *pathResolver) ([]*pla
 	return direct, nil
 }
 
-// WriteDir writes the resources to a new directory, whole or not at all. They
-// were read from source, which may be nil.
+// WriteDir writes the resources to a new directory, completely or not at all. The source is the tree that they were
+// read from, or nil.
 func WriteDir(ctx context.Context, dir string, resources []*Resource, source *Tree) error {
 	var old map[string]*file
 	if source != nil {

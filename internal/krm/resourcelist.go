@@ -21,7 +21,7 @@ const (
 	listHeader       = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\n"
 )
 
-// A List is a ResourceList as it travels, annotations and all. Config and Results may be nil.
+// A List is a ResourceList whose items still have their place annotations. Config and Results may be nil.
 type List struct {
 	Items   []*yaml.Node
 	Config  *yaml.Node
@@ -60,7 +60,7 @@ func Wrap(resources []*Resource, config *yaml.Node) ([]byte, error) {
 			if r.Path != "" {
 				flat.Path = r.File()
 			}
-			if !yield(flat.annotated("", "", "")) {
+			if !yield(flat.withPlace("", "", "")) {
 				return
 			}
 		}
@@ -74,7 +74,7 @@ func (r *Resource) withLooseComments() *yaml.Node {
 	docs := r.origin.file.docs
 	var above, below string
 	if r.origin.list != nil {
-		above = commentsIn(strings.Join(r.origin.listComments(), "\n"))
+		above = r.origin.listComments()
 	}
 	for i := r.origin.position - 1; i >= 0 && docs[i].root == nil; i-- {
 		above = yamlnode.JoinComments(commentsIn(docs[i].text), above)
@@ -91,7 +91,7 @@ func (r *Resource) withLooseComments() *yaml.Node {
 	return &commented
 }
 
-// encodeList goes item by item, since the encoder holds all that it has written in memory.
+// encodeList writes a ResourceList. It encodes one item at a time, since the encoder keeps all of its events in memory.
 func encodeList(header string, items iter.Seq[*yaml.Node], config, results *yaml.Node) ([]byte, error) {
 	w := listWriter{anchors: map[string]bool{}}
 	w.out.WriteString(header + "items:")
@@ -118,20 +118,21 @@ func encodeList(header string, items iter.Seq[*yaml.Node], config, results *yaml
 	return w.out.Bytes(), nil
 }
 
+// A listWriter joins the separately encoded parts of a ResourceList.
 type listWriter struct {
 	out bytes.Buffer
 	// anchors holds the anchor names that have been written.
 	anchors map[string]bool
 }
 
-// add writes the opening, and then a tree whose first line gets the margin.
+// add writes the opening, and then a tree. The tree's first line begins with margin, and the others are indented.
 func (w *listWriter) add(opening, margin string, n *yaml.Node) error {
 	encoded, err := yamledit.EncodeItem(yamlnode.Detach(n, w.uniqueAnchor))
 	if err != nil {
 		return err
 	}
 	w.out.WriteString(opening)
-	// With room for what follows a large item, which would otherwise double the buffer.
+	// Leave room for what follows a large item, which would otherwise double the buffer.
 	w.out.Grow(len(encoded) + len(margin)*bytes.Count(encoded, []byte("\n")) + 4096)
 	for line := range bytes.Lines(encoded) {
 		if len(line) > 1 {

@@ -19,13 +19,13 @@ import (
 type stream struct {
 	source text
 	file   *file
-	// envelope is the ResourceList or List, if the stream is that and nothing else.
-	// Its first items may be in batches.
+	// envelope is the ResourceList or List, if that is the stream's only document. Its first items may have been cut
+	// out into batches.
 	envelope *yaml.Node
 	batches  []batch
 }
 
-// parseStream refuses plain documents with more than limit keys and values.
+// parseStream parses stdin or a function's output. The limit on keys and values is for anything but a ResourceList.
 func parseStream(raw string, limit int) (*stream, error) {
 	source, err := decodeText(raw)
 	if err != nil {
@@ -72,7 +72,7 @@ func isEnvelope(n *yaml.Node) bool {
 	return kind == resourceListKind || (kind == "List" && isList(n))
 }
 
-// moveFootComments gives the last item the comments after it, which the parser gives to whatever encloses it.
+// moveFootComments gives the last item the comments after it, which the parser attaches to the enclosing nodes.
 func moveFootComments(list *yaml.Node) {
 	items := yamlnode.Get(list, "items")
 	at := slices.Index(list.Content, items)
@@ -86,7 +86,7 @@ func moveFootComments(list *yaml.Node) {
 	}
 }
 
-// eachItem visits the envelope's items, and in place of a list among them, its own.
+// eachItem visits the envelope's items. For a nested list, it visits that list's items.
 func (s *stream) eachItem(visit func(*yaml.Node) error) error {
 	var parser yamlnode.Parser
 	visited := 0
@@ -107,7 +107,7 @@ func (s *stream) eachItem(visit func(*yaml.Node) error) error {
 	return visitItems(items, visit)
 }
 
-// eachItemAfter parses the stream in one piece, and goes on after the items that were visited.
+// eachItemAfter parses the stream in one piece, and visits the items after those that were already visited.
 func (s *stream) eachItemAfter(visited int, visit func(*yaml.Node) error) error {
 	if err := s.parse(s.source); err != nil {
 		return err
@@ -135,15 +135,15 @@ func visitItems(nodes []*yaml.Node, visit func(*yaml.Node) error) error {
 	return nil
 }
 
-// ReadStream reads documents, any of which may be a list, or one ResourceList,
-// whose functionConfig and results are dropped.
+// ReadStream reads the resources of a stream. That is either plain documents, any of which may be a List, or one
+// ResourceList, whose functionConfig and results are dropped.
 func ReadStream(in io.Reader) ([]*Resource, error) {
 	raw, err := readUpTo(in, maxBytes)
 	if err != nil {
 		return nil, err
 	}
 	content := string(raw)
-	// In a pipe, that is what a failed command leaves.
+	// Refuse empty input, which in a pipe means that the previous command failed.
 	if strings.TrimSpace(content) == "" {
 		return nil, errors.New("it is empty; for no resources, give a ResourceList with `items: []`")
 	}
@@ -178,7 +178,7 @@ func (s *stream) readItems() ([]*Resource, error) {
 	return resources, err
 }
 
-// ParseObjects returns a text's documents, whether or not they are resources, and in place of a list its items.
+// ParseObjects returns a text's documents, whether or not they are resources. A List is replaced by its items.
 func ParseObjects(raw []byte) ([]*yaml.Node, error) {
 	s, err := parseStream(string(raw), maxNodes)
 	if err != nil {

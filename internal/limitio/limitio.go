@@ -1,5 +1,5 @@
-// Package limitio reads input whose size somebody else chooses, and refuses
-// too much of it before that has cost more memory than the limit.
+// Package limitio reads untrusted input up to a limit. Refusing input that is too large takes little more memory than
+// the limit.
 package limitio
 
 import (
@@ -22,9 +22,9 @@ const (
 	largestChunk = 8 << 20
 )
 
-// ReadAll reads up to the end of the input. The result is not nil if the error is.
+// ReadAll reads the input to its end, or returns a TooLargeError. On success the result is never nil.
 func ReadAll(in io.Reader, limit int) ([]byte, error) {
-	// A buffer that grows leaves several times its size as garbage, so the chunks are joined only at the end.
+	// Collect chunks and join them at the end, since a growing buffer leaves several times its size as garbage.
 	var chunks [][]byte
 	var chunk []byte
 	total := 0
@@ -62,8 +62,8 @@ func ReadFile(name string, limit int) ([]byte, error) {
 	return content, nil
 }
 
-// ReadRegularFile reads a file that was found in a directory. That may be a link
-// to a device or a pipe, which is refused without being opened.
+// ReadRegularFile reads a file that was found in a directory. It refuses a device or a pipe, or a link to one, without
+// opening it, since opening could block.
 func ReadRegularFile(name string, limit int) ([]byte, error) {
 	info, err := os.Stat(name)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
+// commentLines returns a comment's lines, trimmed and without the blank ones.
 func commentLines(comment string) (lines []string) {
 	for line := range strings.Lines(comment) {
 		line = strings.TrimSpace(line)
@@ -19,12 +20,13 @@ func commentLines(comment string) (lines []string) {
 	return lines
 }
 
-// adoptComments returns n with the comments that the function put on next.
+// adoptComments returns n with the comments that the function added to next, its counterpart in the later tree.
 func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 	if next.HeadComment == "" && next.LineComment == "" && next.FootComment == "" {
 		return n
 	}
-	// Setters put one comment on many values. Elsewhere a repeat is an alias that was written out.
+	// A comment is new if the earlier tree lacks it, or if its node was removed. A further copy of a known comment
+	// counts only beside a scalar, where setters put them. Elsewhere it comes from an alias that was written out.
 	added := func(own, theirs string, mayRepeat bool) []string {
 		known := yamlnode.Pieces(own)
 		isNew := func(piece string) bool {
@@ -53,8 +55,8 @@ func (m *merger) adoptComments(n, next *yaml.Node) *yaml.Node {
 	return &changed
 }
 
-// Root returns a document's value, with the document's own comments moved onto
-// it, so that they travel with it into a list.
+// Root returns a document's top node. It moves the document's own comments onto that node, so that they stay with the
+// resource when it becomes an item of a list.
 func Root(doc *yaml.Node) *yaml.Node {
 	root := doc.Content[0]
 	if doc.HeadComment != "" {

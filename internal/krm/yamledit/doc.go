@@ -1,7 +1,9 @@
-// Package yamledit changes YAML as little as it can.
+// Package yamledit writes a function's changes back into YAML or JSON text, and changes as little else as it can.
 //
-// Merge takes the data of a function's output and the form of its input: the
-// comments, key order, quoting and anchors. The result shares every unchanged
-// node with the input, and Rewrite uses that to replace only the lines that
-// changed. Trees are never modified in place.
+// That takes two steps. Merge combines the data of the function's output with the form of its input: the comments, key
+// order, quoting and anchors. A Fidelity says which differences in spelling the function meant. The merged tree shares
+// every unchanged node with the input, and Source.Rewrite uses that to replace only the lines that changed.
+//
+// Editing lines is a heuristic, so Rewrite parses its result and compares it with the tree. If they differ, it encodes
+// the whole document anew.
 package yamledit

@@ -19,9 +19,9 @@ var (
 
 // Style is how a document is indented. The zero value is kubectl's.
 type Style struct {
-	// Indent is the step of a nested mapping; zero means 2.
+	// Indent is the number of spaces for a nested mapping. Zero means 2.
 	Indent int
-	// WideLists is set when a list's dashes are indented below their key.
+	// WideLists is set if a list's dashes are indented further than the list's key.
 	WideLists bool
 }
 
@@ -52,10 +52,10 @@ func StyleOf(root *yaml.Node) Style {
 	return style
 }
 
-// Encode writes a tree so that it reads back as the same data.
+// Encode returns a tree as YAML. It avoids the library's known mistakes, but does not read the result back.
 func Encode(n *yaml.Node, style Style) ([]byte, error) {
 	var out bytes.Buffer
-	// Doubling would waste as much again as a very long value takes.
+	// Allocate once: a buffer that doubles would waste as much memory as a very long value takes.
 	out.Grow(textSize(n) * 9 / 8)
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(max(style.Indent, 2))
@@ -79,7 +79,8 @@ func textSize(n *yaml.Node) int {
 	return size
 }
 
-// encodable steers round the cases that the encoder gets wrong. It copies only what it changes.
+// encodable returns a tree with the same data, without the forms that the encoder gets wrong. It copies only the nodes
+// that it changes.
 func encodable(n *yaml.Node, inFlow bool) *yaml.Node {
 	if n.Anchor != "" {
 		n = withCommentsInside(n)
@@ -116,8 +117,8 @@ func fixCollection(n *yaml.Node, inFlow bool) {
 	}
 }
 
-// withCommentsInside gives a block's line and foot comments to its first and last entries. After an anchor
-// or a dash the encoder has no place for them, and would write them into the next value.
+// withCommentsInside moves a block's line and foot comments to its first and last entries. After an anchor or a dash
+// the encoder has no place for them, and would write them into the next value.
 func withCommentsInside(n *yaml.Node) *yaml.Node {
 	if !yamlnode.IsBlock(n) || n.LineComment+n.FootComment == "" {
 		return n
@@ -133,7 +134,7 @@ func withCommentsInside(n *yaml.Node) *yaml.Node {
 
 	end := len(moved.Content) - 1
 	if n.Kind == yaml.MappingNode {
-		end-- // the key has an entry's foot
+		end-- // An entry's foot comment is on its key.
 	}
 	last := *moved.Content[end]
 	last.FootComment = yamlnode.JoinComments(last.FootComment, n.FootComment)
@@ -141,27 +142,28 @@ func withCommentsInside(n *yaml.Node) *yaml.Node {
 	return &moved
 }
 
+// fixScalar changes a scalar's style or masks its characters, in place, so that the encoder keeps its value.
 func fixScalar(n *yaml.Node, inFlow bool) {
 	var masked maskOptions
 	body := strings.TrimRight(n.Value, "\n")
 	switch {
 	case yamlnode.IsMerge(n):
-		n.Tag = "" // or it is written "!!merge <<"
+		n.Tag = "" // The encoder would write "!!merge <<".
 	case inFlow && n.Value == "" && n.ShortTag() == yaml.NodeTagNull:
-		n.Value = "null" // or it becomes ''
+		n.Value = "null" // The encoder would write '', which is a string.
 	case inFlow && !yamlnode.TypesOf(n).Agree():
 		n.Tag = ""
 		masked.colons = true
 	case strings.HasPrefix(n.Value, "\ufeff"):
-		return // the encoder escapes all that follows, which would be the masks too
+		return // After a BOM the encoder escapes every character, and would escape the masks too.
 	case strings.ContainsFunc(n.Value, needsEscape):
 		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
 	case n.Style&blockText == 0 && !strings.Contains(n.Value, "\n"):
 	case body == "" || strings.ContainsAny(body[:1], " \t\n") || strings.HasSuffix(n.Value, "\n\n"):
-		// Indentation and chomping indicators come out wrong in some places.
+		// Use quotes: in some places the encoder writes the wrong indentation or chomping indicator for these.
 		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
 	case n.Style&yaml.FoldedStyle != 0 && strings.Contains(body, "\n"):
-		n.Style = n.Style&yaml.TaggedStyle | yaml.LiteralStyle // folding adds lines
+		n.Style = n.Style&yaml.TaggedStyle | yaml.LiteralStyle // The encoder would add lines to a folded block.
 		masked.trailingSpaces = true
 	default:
 		masked.trailingSpaces = n.Style&quoted == 0
@@ -169,7 +171,7 @@ func fixScalar(n *yaml.Node, inFlow bool) {
 	n.Value = mask(n.Value, masked)
 }
 
-// needsEscape holds for the characters that YAML forbids, or that end a line in YAML 1.1 but not in 1.2.
+// needsEscape reports whether YAML forbids a character, or whether it ends a line in YAML 1.1 but not in 1.2.
 func needsEscape(char rune) bool {
 	switch char {
 	case '\n', '\t':
@@ -180,8 +182,8 @@ func needsEscape(char rune) bool {
 	return unicode.IsControl(char)
 }
 
-// placeLineComment puts an entry's comment where the encoder expects it: on
-// the key before a block, and on the value otherwise.
+// placeLineComment moves an entry's line comment to where the encoder expects it: onto the key if the value is a block,
+// and onto the value otherwise.
 func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node) {
 	if !yamlnode.IsBlock(value) && key.LineComment == "" {
 		return key, value
@@ -199,7 +201,7 @@ func placeLineComment(key, value *yaml.Node) (placedKey, placedValue *yaml.Node)
 		value.LineComment = comment
 	case value.Anchor == "":
 		key.LineComment = comment
-	default: // the anchor would be written after the comment
+	default: // The encoder would write the anchor after a line comment, and so inside it.
 		key.HeadComment = yamlnode.JoinComments(key.HeadComment, comment)
 	}
 	return key, value
@@ -230,7 +232,7 @@ func hasFlowComment(n *yaml.Node, inFlow bool) bool {
 	return slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return hasFlowComment(child, inFlow) })
 }
 
-// FromValue returns a Go value as a tree whose strings are strings to every reader.
+// FromValue returns a Go value as a tree, by way of its json tags. Every reader takes its strings for strings.
 func FromValue[T any](value T) (*yaml.Node, error) {
 	text, err := json.Marshal(value)
 	if err != nil {

@@ -11,12 +11,12 @@ import (
 // An entry is the lines of a mapping's key and value, or of a list's item.
 type entry struct {
 	key, value *yaml.Node
-	// Comments directly above start at head. What follows end, up to the next
-	// entry's head, is blank lines and comments.
+	// These are indexes of lines. The entry itself is [start, end), and the comments directly above it begin at head.
+	// The gap [end, next) holds the blank lines and comments up to the next entry's head.
 	head, start, end, next int
 }
 
-// entries finds the lines of a block collection's entries in lines[lo:hi], and their column.
+// entries finds the lines of each entry of a block that lies in lines[lo:hi], and the entries' column.
 func (s *splicer) entries(n *yaml.Node, lo, hi int) (entries []entry, column int, ok bool) {
 	column = -1
 	earliest := lo
@@ -41,7 +41,7 @@ func (s *splicer) entries(n *yaml.Node, lo, hi int) (entries []entry, column int
 	return entries, column, true
 }
 
-// nextItem returns the next line with a dash in the column, which is -1 for any, or hi.
+// nextItem returns the next line that has a dash in the column, or hi if none has. The column -1 matches any.
 func (s *splicer) nextItem(line, hi, column int) int {
 	for ; line < hi; line++ {
 		if isItem(s.lines[line]) && (column < 0 || indent(s.lines[line]) == column) {
@@ -75,7 +75,7 @@ func (s *splicer) delimit(entries []entry, column, lo, hi int) {
 	}
 }
 
-// isFiller reports whether a line after a value is no part of it.
+// isFiller reports whether a line after a value is a blank line or a comment, and not part of that value.
 func isFiller(line string, value *yaml.Node, column int) bool {
 	for yamlnode.IsBlock(value) {
 		value = value.Content[len(value.Content)-1]

@@ -44,14 +44,14 @@ func (f Fidelity) equalEntries(before, after []*yaml.Node) bool {
 	return true
 }
 
-// equalKeys is for keys that findKey has paired. To Kubernetes and in JSON every key is a
-// string, so the quotes that a library gives one mean nothing.
+// equalKeys compares two keys that findKey has paired. It ignores the quotes that a library adds, since every key is a
+// string in JSON and to Kubernetes.
 func (f Fidelity) equalKeys(before, after *yaml.Node) bool {
 	return !f.respellsOnPurpose(before, after) || f.Equal(before, after)
 }
 
-// findKey returns the position of one of own's keys among the later keys, or -1.
-// A library may have respelled it, as from on to true or from 0x10 to 16.
+// findKey returns the position in later of a key of the mapping own, or -1. It also finds a key that a library has
+// respelled, such as on as true, or 0x10 as 16.
 func (f Fidelity) findKey(later *index, key *yaml.Node, guess int, own *index) int {
 	if at := later.find(key, guess); at >= 0 || !f.isReserialized() {
 		return at
@@ -81,7 +81,7 @@ type index struct {
 
 func newIndex(entries []*yaml.Node) *index { return &index{entries: entries} }
 
-// find returns a key's position, or -1. It is usually at the guess.
+// find returns a key's position, or -1. It tries the guess first, which usually saves building the map.
 func (x *index) find(key *yaml.Node, guess int) int {
 	name := yamlnode.Target(key).Value
 	if guess < len(x.entries) && yamlnode.Target(x.entries[guess]).Value == name {
@@ -101,7 +101,7 @@ func (x *index) find(key *yaml.Node, guess int) int {
 
 var seed = maphash.MakeSeed()
 
-// fingerprint is the same for trees that differ only in form and key order.
+// fingerprint returns a hash of a tree's data, which ignores style and the order of keys.
 func fingerprint(n *yaml.Node) uint64 {
 	n = yamlnode.Target(n)
 	sum := maphash.String(seed, n.Value)

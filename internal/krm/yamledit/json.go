@@ -13,22 +13,22 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// WriteJSON writes a tree that has no text to start from.
+// WriteJSON returns a tree as indented JSON, whose lines end in eol.
 func WriteJSON(root *yaml.Node, eol string) (string, error) {
 	w := jsonWriter{step: "  ", eol: eol}
 	err := w.write(nil, yamlnode.Expand(root), "")
 	return w.out.String(), err
 }
 
-// CompactJSON writes a tree on one line, for a program to read. The caller spells the numbers.
+// CompactJSON returns a tree as JSON on one line. It calls number for the text of each number.
 func CompactJSON(root *yaml.Node, number func(*yaml.Node) string) string {
 	w := jsonWriter{number: number}
-	_ = w.write(nil, yamlnode.Expand(root), "") // only our own spelling of a number can fail
+	_ = w.write(nil, yamlnode.Expand(root), "") // Only jsonNumber can fail, and number replaces it.
 	return w.out.String()
 }
 
-// RewriteJSON is Rewrite for a source whose text is one JSON object. What did
-// not change keeps its text, and the rest follows the source's indentation.
+// RewriteJSON is Rewrite for a source whose text is one JSON object. Unchanged values keep their text, and the others
+// follow the source's indentation.
 func (s Source) RewriteJSON(merged *yaml.Node) (string, error) {
 	spans, err := yamlnode.JSONSpans(s.Text, s.Root)
 	if err != nil {
@@ -54,7 +54,7 @@ type jsonWriter struct {
 	number func(*yaml.Node) string
 }
 
-// write writes a node. What stood in its place in the source is old, or nil.
+// write writes a node. The node that was in its place in the source is old, which may be nil.
 func (w *jsonWriter) write(old, n *yaml.Node, margin string) error {
 	if span, ok := w.spans[n]; ok {
 		w.out.WriteString(w.source[span.Start:span.End])
@@ -82,7 +82,7 @@ func hasSameSlots(old, n *yaml.Node) bool {
 	return true
 }
 
-// fillSlots keeps all of a collection's text that lies between its children.
+// fillSlots writes a collection's children, and copies the punctuation and spacing between them from the source.
 func (w *jsonWriter) fillSlots(old, n *yaml.Node, margin string) error {
 	copied := w.spans[old].Start
 	for i, child := range n.Content {
@@ -173,12 +173,12 @@ func jsonNumber(n *yaml.Node) (string, error) {
 	return strconv.FormatFloat(float, 'g', -1, 64), nil
 }
 
-// quote also escapes what JSON allows and YAML does not, since JSON in a stream is read as YAML.
+// quote writes a JSON string. It also escapes the characters that YAML forbids, since JSON in a stream is read as YAML.
 func (w *jsonWriter) quote(text string) {
 	var quoted bytes.Buffer
 	encoder := json.NewEncoder(&quoted)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
+	_ = encoder.Encode(text) // Encoding a string cannot fail.
 	for _, char := range strings.TrimSuffix(quoted.String(), "\n") {
 		if needsEscape(char) {
 			fmt.Fprintf(&w.out, `\u%04x`, char)

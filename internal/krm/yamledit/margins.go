@@ -9,15 +9,15 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// Margins know the comments that can stray over the border between two items of a list.
-// Nothing in YAML says whose such a comment is, so a parser may give it to the other item.
+// Margins recognise comments that have strayed from one item of a list to its neighbour. YAML does not say which item a
+// comment between two belongs to, so a function's parser may attach it to the other one.
 type Margins struct {
-	// above are the comments that head an item, and others are all the rest.
+	// above counts the comments at the top of an item, and others counts all the rest.
 	above  yamlnode.Comments
 	others yamlnode.Comments
 }
 
-// MarginsOf takes the items that were sent.
+// MarginsOf returns the Margins of the items that were sent to a function.
 func MarginsOf(items []*yaml.Node) Margins {
 	m := Margins{above: yamlnode.Comments{}, others: yamlnode.CountComments(yamlnode.Sequence(items...))}
 	for _, item := range items {
@@ -48,8 +48,8 @@ func commentsBelow(n *yaml.Node) string {
 	return strings.TrimSpace(below + "\n\n" + n.FootComment)
 }
 
-// DropStrays removes from the top and the bottom of a returned item the comments that are
-// another's. It changes the item. The source is the item that it continues, or nil.
+// DropStrays removes other items' comments from the top and the bottom of a returned item, in place. The source is the
+// item as it was sent, or nil for a new one.
 func (m Margins) DropStrays(returned, source *yaml.Node) {
 	if len(m.others) == 0 {
 		return
@@ -60,7 +60,7 @@ func (m Margins) DropStrays(returned, source *yaml.Node) {
 	}
 	isFromAbove := func(piece string) bool { return m.others[piece] > 0 && own[piece] == 0 }
 	isFromBelow := func(piece string) bool { return m.above[piece] > 0 && own[piece] == 0 }
-	// A parser may put it as far down as the second key.
+	// A parser may attach the previous item's comment to any node up to the second key.
 	for _, n := range append([]*yaml.Node{returned}, returned.Content[:min(len(returned.Content), 3)]...) {
 		n.HeadComment = withoutLines(n.HeadComment, isFromAbove)
 		n.FootComment = withoutLines(n.FootComment, isFromAbove)
@@ -83,7 +83,8 @@ func withoutLines(comment string, isStray func(piece string) bool) string {
 	return strings.Join(slices.DeleteFunc(commentLines(comment), hasStray), "\n")
 }
 
-// withOneFoot joins the paragraphs of comment below a tree. In a list, a parser gives all but the first to the next item.
+// withOneFoot joins the paragraphs of comment below a tree into one. In a list, a parser would attach all but the first
+// paragraph to the next item.
 func withOneFoot(n *yaml.Node) *yaml.Node {
 	below := commentsBelow(n)
 	if !strings.Contains(below, "\n\n") {

@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-// The encoder quotes or escapes some characters that need neither, such as
-// emoji. It is given maskRune and the character's code in their place.
+// The encoder quotes or escapes some characters that need neither, such as emoji. So mask replaces each with maskRune
+// and the character's code in hexadecimal, and unmask restores them in the encoder's output.
 const (
 	maskRune   = '\ue000'
 	maskDigits = 6
@@ -16,9 +16,9 @@ const (
 
 // maskOptions name what to mask besides emoji.
 type maskOptions struct {
-	// trailingSpaces would turn a block scalar into a quoted string.
+	// trailingSpaces masks a space at the end of a line, which would turn a block scalar into a quoted string.
 	trailingSpaces bool
-	// colons would put quotes round 12:30 in a flow collection.
+	// colons masks each colon, so that 12:30 gets no quotes in a flow collection.
 	colons bool
 }
 

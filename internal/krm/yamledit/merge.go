@@ -9,15 +9,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// Merge returns after's data in before's form, and before itself if nothing
-// changed. A comment that only after has counts as a change. In the result, a
-// node that stems from before keeps its position, and a new one has none.
+// Merge returns after's data in before's form, or before itself if nothing changed. A comment that only after has
+// counts as a change. In the result, a node that stems from before keeps its line and column, and a new node has none.
 func (f Fidelity) Merge(before, after *yaml.Node) *yaml.Node {
 	return f.MergeAligned(before, after, nil)
 }
 
-// An Alignment names, for a list of the later tree, the item of the earlier one
-// that each of its items continues, or nil for one that is new.
+// An Alignment pairs list items for MergeAligned. For a list of the later tree, it gives each item's counterpart in the
+// earlier tree, or nil for a new item.
 type Alignment map[*yaml.Node][]*yaml.Node
 
 // MergeAligned is Merge for a caller that knows how some lists' items pair up.
@@ -45,8 +44,8 @@ func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.
 	return merged
 }
 
-// Adopt returns a new tree as it should be written: without aliases, which may
-// point outside it, and in block style if it came as JSON.
+// Adopt prepares a tree that has no earlier version for writing. It expands the aliases, which may point outside the
+// tree, and turns JSON into block style.
 func (f Fidelity) Adopt(n *yaml.Node) *yaml.Node {
 	n = yamlnode.Expand(n)
 	return f.newMerger(n).fresh(n)
@@ -60,11 +59,11 @@ type merger struct {
 	has yamlnode.Comments
 	// orphans are the comments of both trees that have lost their node in the earlier one.
 	orphans yamlnode.Comments
-	// toBlock is set if the later tree is all in flow style, which says nothing of its author's wishes.
+	// toBlock is set if the later tree is all in flow style, as JSON is. New nodes then get block style.
 	toBlock bool
-	// anchors maps the anchored nodes that were passed so far to what became of them.
+	// anchors maps each anchored node that has been merged so far to its result.
 	anchors map[*yaml.Node]*yaml.Node
-	// carried are the comments that came along with new nodes.
+	// carried points to the comments of new nodes.
 	carried []*string
 }
 
@@ -86,7 +85,8 @@ func (m *merger) findOrphans(merged *yaml.Node) yamlnode.Comments {
 	return orphans
 }
 
-// dropRepeatedComments mends a comment that a library moved onto a new node, while its old place kept it.
+// dropRepeatedComments removes a comment from a new node if a library only moved it there, and the merged tree still
+// has it in its old place.
 func (m *merger) dropRepeatedComments(merged *yaml.Node) {
 	if len(m.carried) == 0 {
 		return
@@ -105,6 +105,7 @@ func (m *merger) dropRepeatedComments(merged *yaml.Node) {
 	}
 }
 
+// merge returns next's data in old's form, or old itself if they are the same.
 func (m *merger) merge(old, next *yaml.Node) *yaml.Node {
 	result := old
 	switch {
@@ -135,7 +136,7 @@ func (m *merger) merge(old, next *yaml.Node) *yaml.Node {
 	return result
 }
 
-// keepsStyle reports whether a new value is written in the old one's block or quotes.
+// keepsStyle reports whether a changed string is written in the old value's quotes or block style.
 func keepsStyle(old, next *yaml.Node) bool {
 	if next.ShortTag() != yaml.NodeTagString || !yamlnode.TypesOf(next).IsString() {
 		return false
@@ -161,18 +162,20 @@ func (m *merger) follow(alias *yaml.Node) *yaml.Node {
 	}
 }
 
+// withContent returns a collection with other children, or old itself if they are the same.
 func withContent(old *yaml.Node, content []*yaml.Node) *yaml.Node {
 	if slices.Equal(content, old.Content) {
 		return old
 	}
 	changed := *old
 	changed.Content = content
-	if len(old.Content) == 0 { // {} and [] say nothing about style
+	if len(old.Content) == 0 { // An empty collection can only be {} or [], so flow style was no choice.
 		changed.Style &^= yaml.FlowStyle
 	}
 	return &changed
 }
 
+// replace returns next's data with old's anchor, position and comments.
 func (m *merger) replace(old, next *yaml.Node) *yaml.Node {
 	bare := *next
 	copyComments(&bare, &yaml.Node{})
@@ -190,6 +193,7 @@ func copyComments(to, from *yaml.Node) {
 	to.FootComment = from.FootComment
 }
 
+// fresh returns a deep copy of a part of the later tree that has no counterpart in the earlier one.
 func (m *merger) fresh(source *yaml.Node) *yaml.Node {
 	n := *source
 	n.Line = 0
@@ -215,6 +219,7 @@ func (m *merger) fresh(source *yaml.Node) *yaml.Node {
 	return &n
 }
 
+// mapping merges the entries of two mappings. Old keys keep their order, and new ones go last.
 func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 	wanted := newIndex(next.Content)
 	own := newIndex(old.Content)
@@ -248,7 +253,7 @@ func (m *merger) mapping(old, next *yaml.Node) []*yaml.Node {
 	return content
 }
 
-// mergeKeyName keeps a key's spelling unless its author changed that; see equalKeys.
+// mergeKeyName merges two keys. It keeps the old spelling unless the function changed that on purpose.
 func (m *merger) mergeKeyName(old, next *yaml.Node) *yaml.Node {
 	if m.fidelity.respellsOnPurpose(old, next) {
 		return m.merge(old, next)
@@ -258,8 +263,8 @@ func (m *merger) mergeKeyName(old, next *yaml.Node) *yaml.Node {
 	return m.merge(old, &asBefore)
 }
 
-// mergeKey returns the value of a "<<" and what it brings, or nil if it would
-// bring back a key that was removed.
+// mergeKey returns the merged value of a "<<" key, and the entries that it brings. It returns nil if the key has to go,
+// because it would bring back an entry that was removed.
 func (m *merger) mergeKey(key, value *yaml.Node, wanted *index) (source *yaml.Node, entries []*yaml.Node) {
 	source = m.mergeSource(value)
 	if source == nil {
@@ -281,7 +286,7 @@ func (m *merger) mergeSource(value *yaml.Node) *yaml.Node {
 	}
 	isInline := func(n *yaml.Node) bool { return n.Kind != yaml.AliasNode }
 	if value.Kind != yaml.SequenceNode || slices.ContainsFunc(value.Content, isInline) {
-		// It is written in place, and perhaps has an anchor of its own.
+		// The mapping is written inline, and may have an anchor of its own.
 		return m.merge(value, yamlnode.Expand(value))
 	}
 	items := make([]*yaml.Node, len(value.Content))
@@ -310,8 +315,8 @@ func (m *merger) sequence(old, next *yaml.Node) []*yaml.Node {
 	return content
 }
 
-// align returns, for each new item, the old one that it continues, or nil:
-// an equal one, else one of the same name, else the next that is left over.
+// align returns the old counterpart of each new item, or nil. It prefers an equal item, then one with the same name,
+// then one at the same index, and then any nameless one that is left over.
 func (m *merger) align(old, next []*yaml.Node) []*yaml.Node {
 	if len(old) == len(next) && (len(old) == 1 || slices.EqualFunc(old, next, m.fidelity.Equal)) {
 		return old
@@ -341,7 +346,7 @@ func (m *merger) align(old, next []*yaml.Node) []*yaml.Node {
 		}
 		return 0, false
 	})
-	// An item with another name is the same one only if it is in the same place.
+	// Pair a renamed item only if the list's length and the item's index have stayed the same.
 	for i := 0; len(old) == len(next) && i < len(old); i++ {
 		if paired[i] == nil && !taken[i] {
 			paired[i] = old[i]

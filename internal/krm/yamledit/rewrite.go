@@ -14,15 +14,15 @@ import (
 // A Source is the text of one document, and the tree that was parsed from it.
 type Source struct {
 	Text string
-	// FirstLine is the number that the tree's positions give to Text's first line.
+	// FirstLine is the line number that the tree's nodes have for the first line of Text.
 	FirstLine int
 	Root      *yaml.Node
-	// EOL ends the lines that are added.
+	// EOL is the line end for new lines.
 	EOL string
 }
 
-// Rewrite returns the text for merged, which Merge made from the source's Root.
-// Each way of writing it is checked by reading it back, and the next is plainer.
+// Rewrite returns the text for merged, which Merge made from the source's Root. It edits the source's lines, and falls
+// back on Write if the result does not read back as merged.
 func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 	style := StyleOf(s.Root)
 	text, ok := s.splice(merged, style, nil)
@@ -30,7 +30,7 @@ func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 	if missing := missingComments(text, merged); ok && len(missing) > 0 {
 		text, ok = s.splice(merged, style, missing)
 	}
-	if ok && Says(text, merged) && hasComments(text, merged) {
+	if ok && HasData(text, merged) && hasComments(text, merged) {
 		return text, nil
 	}
 	return Write(merged, style, s.EOL)
@@ -46,7 +46,8 @@ func (s Source) splice(merged *yaml.Node, style Style, missing yamlnode.Comments
 	return sp.document(s.Root, merged)
 }
 
-// Write encodes a tree that has no text to start from.
+// Write encodes a tree that has no text to start from, and checks that the result reads back as the tree. If it does
+// not, Write tries again with the aliases expanded and all comments at the top.
 func Write(root *yaml.Node, style Style, eol string) (string, error) {
 	text, ok := encodeChecked(root, style)
 	if !ok {
@@ -61,11 +62,11 @@ func Write(root *yaml.Node, style Style, eol string) (string, error) {
 func encodeChecked(root *yaml.Node, style Style) (string, bool) {
 	encoded, err := Encode(root, style)
 	text := string(encoded)
-	return text, err == nil && Says(text, root) && hasComments(text, root)
+	return text, err == nil && HasData(text, root) && hasComments(text, root)
 }
 
-// Says reports whether a YAML text holds a tree's data.
-func Says(text string, want *yaml.Node) bool {
+// HasData reports whether a YAML text is one document with a tree's data.
+func HasData(text string, want *yaml.Node) bool {
 	docs, err := new(yamlnode.Parser).Parse(strings.ReplaceAll(text, "\r\n", "\n"), 1)
 	return err == nil && len(docs) == 1 && Verbatim.Equal(want, docs[0].Content[0])
 }

@@ -15,16 +15,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// A Fidelity says how well a tree has kept the spelling of the one that it was
-// made from, and so which differences between their scalars were meant.
+// A Fidelity says how faithfully a function keeps the spelling of its input, and so which differences between two
+// scalars it meant as changes.
 type Fidelity int
 
 const (
-	// Verbatim is for a tree whose spelling is its author's choice. A change of
-	// type for any reader is a change.
+	// Verbatim is for a function that edits text or nodes, and so chooses every spelling itself. If any reader gives a
+	// scalar another type than before, the scalar has changed.
 	Verbatim Fidelity = iota
-	// Reserialized is for a tree that a library wrote from plain data. It spells a
-	// value as its own version of YAML read it, which changes nothing.
+	// Reserialized is for a function whose library writes its output from plain data. The library respells values as
+	// its own version of YAML read them, and that is no change.
 	Reserialized
 	// ReserializedYAML11 is Reserialized for a library that is known to read YAML 1.1. It carries
 	// a bare no through as false, so the string "no" in its place is a change.
@@ -33,7 +33,7 @@ const (
 	ViaJSON
 )
 
-// sameScalar reports whether after, which has this fidelity, stands for before.
+// sameScalar reports whether a function of this fidelity left a scalar's value unchanged.
 func (f Fidelity) sameScalar(before, after *yaml.Node) bool {
 	if before.Value == after.Value && before.Style == after.Style && before.Tag == after.Tag {
 		return true
@@ -65,7 +65,7 @@ func (f Fidelity) respellsOnPurpose(before, after *yaml.Node) bool {
 	return yamlnode.TypesOf(yamlnode.Target(before)).IsStringOnlyInYAML12() && before.Value == after.Value
 }
 
-// isCarriedThrough reports whether some library writes after for what it read from before.
+// isCarriedThrough reports whether some library, having read before, would write after for the same value.
 func isCarriedThrough(before, after *yaml.Node) bool {
 	beforeTypes := yamlnode.TypesOf(before)
 	afterTypes := yamlnode.TypesOf(after)
@@ -75,14 +75,14 @@ func isCarriedThrough(before, after *yaml.Node) bool {
 	if beforeTypes.PyYAML == yamlnode.TypeTimestamp {
 		return sameInstant(before.Value, after.Value)
 	}
-	// PyYAML reads a bare 22:22 as 1342. To Kubernetes it is a string, which would be lost.
+	// PyYAML reads a bare 22:22 as 1342. Keep the old spelling, since to Kubernetes it is a string.
 	if beforeTypes.PyYAML == yamlnode.TypeNumber && sameInBase60(before.Value, after) {
 		return true
 	}
 	return sameValue(before, after)
 }
 
-// sameValue sees through a respelling, such as 0755 to 493, yes to true, ~ to null or 1.0 to 1.
+// sameValue reports whether Kubernetes reads two scalars as the same value, as with 0755 and 493, or yes and true.
 func sameValue(a, b *yaml.Node) bool {
 	tagA := yamlnode.KubernetesTag(a)
 	tagB := yamlnode.KubernetesTag(b)
@@ -99,7 +99,7 @@ func sameValue(a, b *yaml.Node) bool {
 
 func isNumber(tag string) bool { return tag == yaml.NodeTagInt || tag == yaml.NodeTagFloat }
 
-// isText holds for dates and for values with a tag of their own too, which JSON turns into strings.
+// isText reports whether a scalar with this tag is a string in JSON. Dates and custom tags are.
 func isText(tag string) bool {
 	return !isNumber(tag) && tag != yaml.NodeTagBool && tag != yaml.NodeTagNull
 }
@@ -117,11 +117,12 @@ func sameNumber(a, b *yaml.Node) bool {
 	return cmp.Compare(floatA, floatB) == 0
 }
 
-// integer also reads one past 64 bits, which the parser takes for a float.
+// integer parses a whole number, even one past 64 bits, which the YAML parser takes for a float.
 func integer(n *yaml.Node) (*big.Int, bool) {
 	return new(big.Int).SetString(n.Value, 0)
 }
 
+// sameInBase60 reports whether number is what YAML 1.1 makes of a text such as 22:22.
 func sameInBase60(text string, number *yaml.Node) bool {
 	var want float64
 	if !strings.Contains(text, ":") || !isNumber(number.ShortTag()) || number.Decode(&want) != nil {
@@ -166,9 +167,8 @@ var libraryFloat = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^-?[1-9]e([-+]\d\d+|-[7-9])$`)
 })
 
-// disambiguate respells, in place, a scalar that a library wrote bare and that
-// readers disagree on. No library writes a boolean as y, or a number as 1e3 or
-// 12:30, so those were strings to it.
+// disambiguate respells, in place, a bare scalar from a library whose type readers disagree on. No library writes a
+// boolean as y, or a number as 1e3 or 12:30, so those were strings to it and get quotes.
 func disambiguate(n *yaml.Node) {
 	types := yamlnode.TypesOf(n)
 	numberToYAML11 := types.Kubernetes == yamlnode.TypeNumber && types.PyYAML == yamlnode.TypeNumber

@@ -9,8 +9,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// A splicer edits a document's lines. It goes by indentation and positions
-// alone, and may be wrong about unusual YAML: its caller checks the result.
+// A splicer edits a document's lines. It goes only by indentation and by the nodes' positions, so it may be wrong about
+// unusual YAML, and its caller must check the result.
 type splicer struct {
 	lines []string
 	first int
@@ -20,6 +20,7 @@ type splicer struct {
 	missing yamlnode.Comments
 }
 
+// document returns the whole text for next, or false if the document cannot be edited line by line.
 func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 	if !yamlnode.IsBlock(old) || !yamlnode.IsBlock(next) || old.Kind != yaml.MappingNode {
 		return "", false
@@ -29,7 +30,7 @@ func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 	if unterminated {
 		s.lines[last] += s.eol
 	}
-	// What stands above the first key is the document's, not that key's.
+	// Keep the lines above the first key even if that key goes, since they belong to the document.
 	top := old.Content[0].Line - s.first
 	bottom := len(s.lines)
 	if strings.HasPrefix(s.lines[last], "...") {
@@ -42,13 +43,13 @@ func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 	above := s.newComments(old.HeadComment, next.HeadComment, 0)
 	below := s.newComments(old.FootComment, next.FootComment, 0)
 	text := strings.Join(slices.Concat(s.lines[:top], above, body, below, s.lines[bottom:]), "")
-	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && Says(trimmed, next) {
+	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && HasData(trimmed, next) {
 		text = trimmed
 	}
 	return text, ok
 }
 
-// block rewrites lines[lo:hi], which hold the block collection old.
+// block returns the lines for next. They replace lines[lo:hi], which hold the block old.
 func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool) {
 	entries, column, ok := s.entries(old, lo, hi)
 	if !ok {
@@ -61,7 +62,7 @@ func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool
 		at[position{line: lead.Line, column: lead.Column}] = i
 	}
 	out = append(out, s.lines[lo:entries[0].head]...)
-	// Gaps stay where they were, whatever becomes of the entries between them.
+	// Keep the gaps between entries where they were, even if the entries are removed or reordered.
 	passed := 0
 	gapsBefore := func(i int) {
 		for ; passed < i; passed++ {
@@ -111,6 +112,7 @@ func pairs(n *yaml.Node) func(func(key, value *yaml.Node) bool) {
 	}
 }
 
+// leader returns the node with which an entry begins: its key, or a list's item.
 func leader(key, value *yaml.Node) *yaml.Node {
 	if key != nil {
 		return key
@@ -118,12 +120,12 @@ func leader(key, value *yaml.Node) *yaml.Node {
 	return value
 }
 
-// entry rewrites the lines of one entry that is still there.
+// entry returns the new lines of an entry that both trees have.
 func (s *splicer) entry(e entry, key, value *yaml.Node, column int) ([]string, bool) {
 	if lines, ok := s.editValue(e, key, value, column); ok {
 		return lines, true
 	}
-	// The comments above and below stay in the text.
+	// Encode the entry without the comments above and below it, whose lines block has kept.
 	value = withoutFoot(value)
 	if key != nil {
 		key = withoutFoot(key)
@@ -136,7 +138,8 @@ func (s *splicer) entry(e entry, key, value *yaml.Node, column int) ([]string, b
 	return lines, ok
 }
 
-// editValue keeps an entry's first line, and as much of the rest as it can.
+// editValue keeps an entry's first line, and as much of the rest as it can. It returns false if the entry has to be
+// encoded anew.
 func (s *splicer) editValue(e entry, key, value *yaml.Node, column int) ([]string, bool) {
 	old := e.value
 	if key != nil && (key.LineComment != e.key.LineComment || !Verbatim.Equal(e.key, key)) {
@@ -147,7 +150,7 @@ func (s *splicer) editValue(e entry, key, value *yaml.Node, column int) ([]strin
 	switch {
 	case sameComment && (value == old || bothAliases):
 		return s.lines[e.start:e.end], true
-	case sameComment && old.Style == value.Style && isWrittenAsItIs(value):
+	case sameComment && old.Style == value.Style && isLiteralText(value):
 		return s.blockScalar(e, value.Value)
 	case yamlnode.IsBlock(old) && yamlnode.IsBlock(value) && old.Kind == value.Kind:
 		return s.nested(e, value, column)
@@ -155,13 +158,13 @@ func (s *splicer) editValue(e entry, key, value *yaml.Node, column int) ([]strin
 	return nil, false
 }
 
-// isWrittenAsItIs holds for a block scalar whose lines are those of its text.
-func isWrittenAsItIs(n *yaml.Node) bool {
+// isLiteralText reports whether a node is a block scalar whose lines are exactly those of its value.
+func isLiteralText(n *yaml.Node) bool {
 	oneLine := !strings.Contains(strings.TrimRight(n.Value, "\n"), "\n")
 	return n.Style == yaml.LiteralStyle || (n.Style == yaml.FoldedStyle && oneLine)
 }
 
-// blockScalar puts new text below a block's header, if the header fits that text too.
+// blockScalar puts new text below a block scalar's header. It returns false if the text needs another header.
 func (s *splicer) blockScalar(e entry, text string) ([]string, bool) {
 	old := e.value.Value
 	lead := leadingSpace(old)
@@ -183,7 +186,7 @@ func leadingSpace(text string) string { return text[:len(text)-len(strings.TrimL
 
 func trailingBreaks(text string) int { return len(text) - len(strings.TrimRight(text, "\n")) }
 
-// indented gives a line the margin, unless it is empty, and the document's line end.
+// indented returns a line with the document's line end, and with the margin unless the line is empty.
 func (s *splicer) indented(margin, line string) string {
 	line = strings.TrimSuffix(line, "\n")
 	if line == "" {
@@ -192,6 +195,7 @@ func (s *splicer) indented(margin, line string) string {
 	return margin + line + s.eol
 }
 
+// nested edits an entry whose value is a block.
 func (s *splicer) nested(e entry, value *yaml.Node, column int) ([]string, bool) {
 	opening := s.lines[e.start]
 	beginsBelow := e.value.Content[0].Line-s.first > e.start
@@ -199,7 +203,7 @@ func (s *splicer) nested(e entry, value *yaml.Node, column int) ([]string, bool)
 		lines, ok := s.block(e.value, value, e.start+1, e.end)
 		return append([]string{opening}, lines...), ok
 	}
-	// The item's first entry shares its line with the dash, which is lifted out meanwhile.
+	// The item's first entry shares its line with the dash. Blank out the dash, edit the block, and put it back.
 	s.lines[e.start] = opening[:column] + " " + opening[column+1:]
 	lines, ok := s.block(e.value, value, e.start, e.end)
 	s.lines[e.start] = opening
@@ -210,7 +214,7 @@ func (s *splicer) nested(e entry, value *yaml.Node, column int) ([]string, bool)
 	return lines, true
 }
 
-// withoutFoot copies a node, less the comments that follow its last line.
+// withoutFoot returns a copy of a node without the comments that follow its last line.
 func withoutFoot(n *yaml.Node) *yaml.Node {
 	bare := *n
 	bare.FootComment = ""
@@ -225,7 +229,7 @@ func withoutFoot(n *yaml.Node) *yaml.Node {
 	return &bare
 }
 
-// keepSpacing gives a rewritten line the old one's alignment and line end.
+// keepSpacing gives a rewritten line the old line's spacing before its value and its comment, and its line end.
 func keepSpacing(before, after string, old *yaml.Node, comment string) string {
 	if chars := []rune(before); old.Value != "" && old.Column-1 < len(chars) {
 		lead := string(chars[:old.Column-1])
@@ -262,6 +266,7 @@ func (s *splicer) newComments(old, next string, column int) (lines []string) {
 	return lines
 }
 
+// encode returns the lines of one entry, indented to the column.
 func (s *splicer) encode(key, value *yaml.Node, column int) (lines []string, ok bool) {
 	holder := &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{value}}
 	if key != nil {

@@ -7,11 +7,11 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// Comments counts the pieces of a tree's comments. Libraries move comments from
-// node to node, so only the count tells a new or a lost one from one that drifted.
+// Comments counts how often each comment occurs. YAML libraries move comments from node to node, so only the count
+// tells a new or a lost comment from one that has moved. The keys are Pieces.
 type Comments map[string]int
 
-// CountComments counts those of all the trees.
+// CountComments counts the comments of all the trees.
 func CountComments(trees ...*yaml.Node) Comments {
 	counts := Comments{}
 	var walk func(*yaml.Node)
@@ -31,7 +31,8 @@ func CountComments(trees ...*yaml.Node) Comments {
 	return counts
 }
 
-// Pieces cuts a comment at each "#", since two comments can end up on one line.
+// Pieces splits a comment at each "#" and each line end, and trims the parts. A library can join two comments on one
+// line, and this makes them comparable again.
 func Pieces(comment string) (all []string) {
 	for piece := range strings.FieldsFuncSeq(comment, func(c rune) bool { return c == '#' || c == '\n' }) {
 		piece = strings.TrimSpace(piece)
@@ -42,7 +43,7 @@ func Pieces(comment string) (all []string) {
 	return all
 }
 
-// JoinComments puts comments below one another.
+// JoinComments puts comments on successive lines, and skips those that are empty.
 func JoinComments(comments ...string) string {
 	return strings.Join(slices.DeleteFunc(comments, func(comment string) bool { return comment == "" }), "\n")
 }

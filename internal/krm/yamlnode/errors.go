@@ -9,7 +9,8 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// An Error is a fault at a line of a document.
+// An Error is a mistake at a line of a document. Its Problem repeats the document's text only as a quoted string or as
+// an *alias, so that a caller can remove what may be a secret.
 type Error struct {
 	Line    int
 	Problem string
@@ -17,19 +18,19 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Problem) }
 
-// Errorf returns an Error at a node.
+// Errorf returns an Error at a node's line.
 func Errorf(at *yaml.Node, format string, args ...any) error {
 	return &Error{Line: at.Line, Problem: fmt.Sprintf(format, args...)}
 }
 
-// maxSearched is the longest text in which a fault's line is looked for, by parsing it many times.
+// maxSearched is the longest text in which syntaxError searches for the line, since that parses it many times.
 const maxSearched = 4 << 20
 
 var libraryError = lazyPattern(`(?s)yaml: (?:line (\d+): )?(.*)`)
 
-// syntaxError finds the line of a fault. The library names the line where the
-// enclosing block began, or the one before it, or none; so this looks for the
-// shortest run of lines from there on that fails in the same way.
+// syntaxError turns the library's error into an Error at the right line. The library names the line where the enclosing
+// block began, or the one before it, or none. So syntaxError searches from there for the shortest prefix of the text
+// that fails with the same error.
 func syntaxError(err error, text string, firstLine int) error {
 	parts := libraryError().FindStringSubmatch(err.Error())
 	if parts == nil {
@@ -51,13 +52,14 @@ func syntaxError(err error, text string, firstLine int) error {
 	if strings.Contains(problem, "max depth") {
 		problem = tooDeep
 	}
-	// The library quotes the alias, which may be a password that begins with *.
+	// Replace the library's message, which quotes the alias. That may be a password that begins with *.
 	if strings.HasPrefix(problem, "unknown anchor") {
 		problem = "an alias refers to no anchor; put a value that begins with * in quotes"
 	}
 	return &Error{Line: firstLine + line - 1, Problem: "invalid YAML: " + problem}
 }
 
+// lineEnds returns the offset at which each line ends, or nil if the text is too long to search.
 func lineEnds(text string) []int {
 	if len(text) > maxSearched {
 		return nil
@@ -71,7 +73,7 @@ func lineEnds(text string) []int {
 	return ends
 }
 
-// hint names a cause that an editor does not show, or that pasting brings along.
+// hint explains a syntax error whose cause an editor does not show, or that comes from pasting. It may return "".
 func hint(lines []string, line int) string {
 	own := strings.TrimLeft(lines[line-1], " ")
 	previous := lines[max(line-2, 0)]

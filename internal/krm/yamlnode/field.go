@@ -8,11 +8,11 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// maxFieldPath bounds the part of a field's path that is followed.
+// maxFieldPath is the number of bytes of a field's path that Line follows.
 const maxFieldPath = 4096
 
-// A FieldFinder finds the fields that functions name. It indexes each mapping and
-// list that it passes, so the trees must not change. The zero value is ready for use.
+// A FieldFinder finds the lines of the fields that functions name in their results. It indexes each mapping and list
+// that it visits, so the trees must not change. The zero value is ready for use.
 type FieldFinder struct {
 	mappings map[*yaml.Node]map[string][]*yaml.Node
 	lists    map[*yaml.Node]*listIndex
@@ -26,10 +26,11 @@ type listIndex struct {
 
 type keyValue struct{ key, value string }
 
-// Line returns the line in original of a field that a function names in current, which is
-// that tree after some edits. For a field that original lacks, it is the line of the nearest one around it.
+// Line returns the line in original of the field at a path in current, which is the same tree after some edits. If
+// original lacks the field, Line returns the line of its nearest parent.
 //
-// Functions agree on no syntax, so it takes a.b[0].c, a.b.0.c, a.b[name=x].c, a['dotted.key'], a.dotted.key and /a/b/0.
+// Functions agree on no syntax for paths, so Line accepts a.b[0].c, a.b.0.c, a.b[name=x].c, a['dotted.key'],
+// a.dotted.key and /a/b/0.
 func (f *FieldFinder) Line(original, current *yaml.Node, path string) int {
 	line := original.Line
 	if len(original.Content) > 0 {
@@ -59,7 +60,7 @@ func (f *FieldFinder) Line(original, current *yaml.Node, path string) int {
 	return line
 }
 
-// fromPointer turns a JSON pointer into a path with brackets, and leaves any other alone.
+// fromPointer turns a JSON pointer into a path with brackets, and returns any other path as it is.
 func fromPointer(path string) string {
 	pointer, ok := strings.CutPrefix(path, "/")
 	if !ok {
@@ -68,7 +69,7 @@ func fromPointer(path string) string {
 	return "[" + strings.NewReplacer("/", "][", "~1", "/", "~0", "~").Replace(pointer) + "]"
 }
 
-// cutSegment returns what stands in the first brackets, or before the first dot or bracket.
+// cutSegment splits off a path's first segment: the text in brackets, or that before the first dot or bracket.
 func cutSegment(path string) (segment, rest string) {
 	if inner, ok := strings.CutPrefix(path, "["); ok {
 		segment, rest, _ = strings.Cut(inner, "]")
@@ -78,7 +79,7 @@ func cutSegment(path string) (segment, rest string) {
 	return path[:end], path[end:]
 }
 
-// entry returns a mapping's key and value, or nils.
+// entry returns the key and the value of a mapping's entry, or nil twice if there is none.
 func (f *FieldFinder) entry(mapping *yaml.Node, name string) (key, value *yaml.Node) {
 	if f.mappings == nil {
 		f.mappings = map[*yaml.Node]map[string][]*yaml.Node{}
@@ -96,7 +97,7 @@ func (f *FieldFinder) entry(mapping *yaml.Node, name string) (key, value *yaml.N
 	return pair[0], pair[1]
 }
 
-// cutKey returns the mapping's entry with the longest key that the path begins with.
+// cutKey returns the mapping's entry with the longest key that the path begins with, and the rest of the path.
 func (f *FieldFinder) cutKey(mapping *yaml.Node, path string) (key, value *yaml.Node, rest string) {
 	segment, afterSegment := cutSegment(path)
 	for end := len(path); end > len(path)-len(afterSegment); end = strings.LastIndexAny(path[:end], ".[") {
@@ -127,7 +128,7 @@ func (f *FieldFinder) index(list *yaml.Node) *listIndex {
 	return index
 }
 
-// selectItem takes an index, KEY=VALUE or a name. It returns nil if the list has no such item.
+// selectItem returns the item of a list that an index, KEY=VALUE or a name selects, or nil.
 func (f *FieldFinder) selectItem(list *yaml.Node, selector string) *yaml.Node {
 	list = Target(list)
 	if list == nil || list.Kind != yaml.SequenceNode {
@@ -144,7 +145,8 @@ func (f *FieldFinder) selectItem(list *yaml.Node, selector string) *yaml.Node {
 	return f.index(list).byField[keyValue{key: key, value: strings.Trim(value, `'"`)}]
 }
 
-// counterpart finds an item in the list as it was, by name if it has one: an edit may have put another before it.
+// counterpart finds an item of the edited list in the original list. It goes by the item's name if it has one, since an
+// edit may have shifted the indexes.
 func (f *FieldFinder) counterpart(list, item *yaml.Node, selector string) *yaml.Node {
 	if f.index(list).members[item] {
 		return item

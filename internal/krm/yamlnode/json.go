@@ -12,9 +12,8 @@ import (
 // ErrNotJSON means that a text does not begin with a JSON object. It may still be YAML.
 var ErrNotJSON = errors.New("it is not a JSON object")
 
-// ParseJSON reads the JSON object that begins a text, and returns it in YAML's
-// block style, with the length of its text. The YAML parser would do, but for
-// surrogate pairs, long keys and tabs.
+// ParseJSON reads the JSON object that begins a text. It returns the object in YAML's block style, and the length of
+// its text. The YAML parser cannot be used, since it fails on surrogate pairs, long keys and tabs.
 func (p *Parser) ParseJSON(text string, firstLine int) (root *yaml.Node, length int, err error) {
 	if !strings.HasPrefix(strings.TrimLeft(text, jsonSpace), "{") {
 		return nil, 0, ErrNotJSON
@@ -30,7 +29,7 @@ func (p *Parser) ParseJSON(text string, firstLine int) (root *yaml.Node, length 
 // A Span is a part of a text, in bytes.
 type Span struct{ Start, End int }
 
-// JSONSpans returns where each node stands, for the tree that ParseJSON made of a text.
+// JSONSpans returns where in a text each node is, for the tree that ParseJSON made of that text.
 func JSONSpans(text string, root *yaml.Node) (map[*yaml.Node]Span, error) {
 	reader := newJSONReader(text, 1)
 	reader.spans = map[*yaml.Node]Span{}
@@ -52,10 +51,11 @@ func JSONSpans(text string, root *yaml.Node) (map[*yaml.Node]Span, error) {
 
 const jsonSpace = " \t\r\n"
 
+// A jsonReader builds a tree from JSON's tokens.
 type jsonReader struct {
 	text    string
 	decoder *json.Decoder
-	// line is the number of the line at the offset counted.
+	// line is the number of the line that contains the offset counted.
 	line    int
 	counted int
 	// spans is filled only if it is not nil, since most texts are never rewritten.

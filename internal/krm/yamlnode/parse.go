@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// maxDepth bounds nesting.
+	// maxDepth is how deeply a resource may nest.
 	maxDepth = 512
-	// listDepth is how much deeper an object lies as an item of a List or ResourceList.
+	// listDepth is the number of levels that a List or a ResourceList adds above its items.
 	listDepth = 2
-	// Expanded aliases may add baseAliased bytes, plus aliasFactor for each byte of
-	// text, up to maxAliased. A node counts as nodeCost on top of its value.
+	// Written out, aliases may add baseAliased bytes plus aliasFactor for each byte of text, up to maxAliased. Each
+	// node counts as nodeCost bytes plus its value.
 	baseAliased = 32 << 20
 	maxAliased  = 256 << 20
 	aliasFactor = 16
@@ -25,16 +25,19 @@ const (
 
 var tooDeep = "the nesting is over the limit of " + strconv.Itoa(maxDepth) + " levels"
 
-// Parse returns the documents of a stream that stands alone.
+// Parse returns the documents of a text, using a new Parser.
 func Parse(text []byte) ([]*yaml.Node, error) { return new(Parser).Parse(string(text), 1) }
 
 // A Parser reads texts that share one limit on aliases.
 type Parser struct {
-	// OnRepeatedKey, if set, hears of a key that its mapping has twice. The last then wins.
+	// OnRepeatedKey, if set, is called for a key that its mapping has twice, and the last value wins. Otherwise such a
+	// key is an error.
 	OnRepeatedKey func(key *yaml.Node)
 
+	// read counts the bytes of text so far, and aliased the bytes that its aliases expand to.
 	read    int
 	aliased int
+	// anchors holds the anchored nodes of the current document that have been measured.
 	anchors map[*yaml.Node]extent
 }
 
@@ -82,10 +85,11 @@ func shift(n *yaml.Node, lines int) {
 	}
 }
 
+// validate checks a document's keys, and the limits on nesting and aliases.
 func (p *Parser) validate(root *yaml.Node) error {
 	p.anchors = nil
 	level := 0
-	// The limit is each object's own, so that what is accepted alone is accepted in a list.
+	// Start a list's count below zero, so that a resource that is accepted alone is also accepted as an item.
 	for pair := range slices.Chunk(root.Content, 2) {
 		if root.Kind == yaml.MappingNode && pair[0].Value == "kind" && isListKind(pair[1].Value) {
 			level = -listDepth
@@ -100,6 +104,7 @@ func isListKind(kind string) bool { return kind == "List" || kind == "ResourceLi
 // An extent is the size and the depth of a tree with its aliases expanded.
 type extent struct{ size, depth int }
 
+// measure returns the extent of a tree that lies at a level of nesting, and validates it on the way.
 func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
 	if n.Kind == yaml.AliasNode {
 		return p.measureAlias(n, level)
@@ -163,6 +168,7 @@ func (p *Parser) measureAlias(n *yaml.Node, level int) (extent, error) {
 	return e, nil
 }
 
+// checkKeys refuses the keys that Kubernetes cannot read, repeated keys, and merge keys that bring no mapping.
 func checkKeys(n *yaml.Node) error {
 	isNoMapping := func(source *yaml.Node) bool { return Target(source).Kind != yaml.MappingNode }
 	seen := make(map[string]*yaml.Node, min(len(n.Content)/2, 8))

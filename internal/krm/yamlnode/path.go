@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// A Step is one part of a field's path: a Key, or where that is "", an Index.
+// A Step is one part of a field's path: a mapping's Key, or a list's Index if Key is "".
 type Step struct {
 	Key   string
 	Index int
@@ -27,7 +27,7 @@ func ParsePath(path string) []Step {
 	return steps
 }
 
-// Child returns a mapping's value, whatever the letter case of its key, or a list's item. It is nil if there is none.
+// Child returns the value or the item that the step selects, or nil. It ignores the letter case of keys.
 func (s Step) Child(n *yaml.Node) *yaml.Node {
 	n = Target(n)
 	if s.Key == "" && n.Kind == yaml.SequenceNode && s.Index < len(n.Content) {
@@ -42,7 +42,8 @@ func (s Step) Child(n *yaml.Node) *yaml.Node {
 	return nil
 }
 
-// Nearest returns the deepest node on the way to a field, whose line is the best to report for it.
+// Nearest returns a field, or its nearest parent if the field is absent. An error about the field names that node's
+// line.
 func Nearest(n *yaml.Node, steps []Step) *yaml.Node {
 	for _, step := range steps {
 		child := step.Child(n)

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// A Type is what one reader takes a scalar for.
+// A Type is the type that one YAML reader gives a scalar.
 type Type uint8
 
 // Integers and floats are one type, as they are in JSON and so to Kubernetes.
@@ -23,7 +23,7 @@ const (
 	TypeKeyword
 )
 
-// Types is what a scalar is to each of the readers that manifests meet.
+// Types holds a scalar's type for each of the YAML readers that commonly read manifests.
 type Types struct {
 	// Kubernetes reads YAML 1.1, but has no base 60 or dates, and takes 1e3 and 0o7 for numbers.
 	Kubernetes Type
@@ -49,7 +49,7 @@ func (t Types) MayBeString() bool {
 	return t.Kubernetes == TypeString || t.PyYAML == TypeString || t.Core == TypeString
 }
 
-// KubernetesTag returns a scalar's tag as Kubernetes reads it, to which a bare yes or off is a boolean.
+// KubernetesTag returns a scalar's tag as Kubernetes reads it. Unlike in ShortTag, a bare yes or off is a boolean.
 func KubernetesTag(n *yaml.Node) string {
 	if IsPlain(n) && len(n.Value) <= len("off") && plainTypes(n.Value).Kubernetes == TypeBool {
 		return yaml.NodeTagBool
@@ -57,7 +57,7 @@ func KubernetesTag(n *yaml.Node) string {
 	return n.ShortTag()
 }
 
-// IsTrue reads a boolean, in any of YAML 1.1's spellings.
+// IsTrue reports whether a boolean is true, in any of YAML 1.1's spellings.
 func IsTrue(n *yaml.Node) bool {
 	switch strings.ToLower(n.Value) {
 	case "true", "yes", "y", "on":
@@ -82,8 +82,8 @@ func String(value string) *yaml.Node {
 	return node
 }
 
-// Number returns a scalar that is a JSON number to every reader. YAML 1.1 needs
-// a point and a sign in 1e3, which becomes 1.0e+3.
+// Number returns a scalar that every reader takes for this JSON number. YAML 1.1 needs a decimal point and a sign in an
+// exponent, so 1e3 becomes 1.0e+3.
 func Number(text string) *yaml.Node {
 	mantissa, exponent, hasExponent := strings.Cut(strings.ToLower(text), "e")
 	if hasExponent {
@@ -103,7 +103,7 @@ func Number(text string) *yaml.Node {
 // IsPlain reports whether a scalar has no quotes or tag, so that its spelling decides its type.
 func IsPlain(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Style == 0 }
 
-// TypesOf returns a scalar's types. One with a tag of its own counts as a string.
+// TypesOf returns a scalar's types. A scalar with a custom tag counts as a string.
 func TypesOf(n *yaml.Node) Types {
 	if IsPlain(n) {
 		return plainTypes(n.Value)
@@ -119,7 +119,7 @@ func TypesOf(n *yaml.Node) Types {
 	return allOf(TypeString)
 }
 
-// These are compiled on first use, to keep them out of the plugin's start.
+// These patterns are compiled on first use, so that they do not slow down the plugin's start.
 var (
 	coreNumber   = lazyPattern(`[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?`, `0o[0-7]+`, `0x[\da-fA-F]+`)
 	yaml11Number = lazyPattern(
@@ -139,6 +139,7 @@ func lazyPattern(alternatives ...string) func() *regexp.Regexp {
 	})
 }
 
+// plainTypes returns the types of a scalar that is written without quotes or a tag.
 func plainTypes(text string) Types {
 	switch text {
 	case "", "~", "null", "Null", "NULL":

@@ -1,6 +1,11 @@
-// Package yamlnode holds what packages and templates both need of YAML trees:
-// parsing with true line numbers, limits on nesting and aliases, look-ups that
-// see through aliases and merge keys, and what a scalar is to YAML 1.1 and 1.2.
+// Package yamlnode parses YAML and JSON into trees of yaml.Node, and looks values up in them.
+//
+// A Parser adds to the YAML library what untrusted files need: limits on nesting and aliases, errors with the right
+// line, and the comments that the library drops. Get, Text and Entries see through aliases and merge keys. TypesOf says
+// how YAML 1.1 and 1.2 readers each take a scalar, and a Decoder reads a tree into a Go type.
+//
+// A parsed tree is never changed. Set, Expand and Detach copy only the nodes that they change, so comparing two
+// pointers tells whether a subtree has changed.
 package yamlnode
 
 import (
@@ -14,12 +19,12 @@ func Mapping(content ...*yaml.Node) *yaml.Node {
 	return &yaml.Node{Kind: yaml.MappingNode, Tag: yaml.NodeTagMap, Content: content}
 }
 
-// Sequence returns a list.
+// Sequence returns a list of the items.
 func Sequence(items ...*yaml.Node) *yaml.Node {
 	return &yaml.Node{Kind: yaml.SequenceNode, Tag: yaml.NodeTagSeq, Content: items}
 }
 
-// Target follows an alias.
+// Target returns the node that an alias refers to, and any other node as it is.
 func Target(n *yaml.Node) *yaml.Node {
 	if n != nil && n.Kind == yaml.AliasNode {
 		return n.Alias
@@ -71,6 +76,7 @@ func Entries(n *yaml.Node) []*yaml.Node {
 	return entries
 }
 
+// mergeSources returns the mappings that a merge key's value names: one, or a list of them.
 func mergeSources(value *yaml.Node) []*yaml.Node {
 	value = Target(value)
 	if value.Kind == yaml.SequenceNode {
@@ -118,8 +124,8 @@ func CopyMapping(n *yaml.Node) *yaml.Node {
 	return &mapping
 }
 
-// Set returns a mapping with a value at a path of keys, or without that key if
-// the value is nil. It copies only the mappings on the way.
+// Set returns a copy of a mapping with a value at a path of keys, or without that key if the value is nil. It copies
+// only the mappings along the path, and creates those that are missing.
 func Set(n, value *yaml.Node, keys ...string) *yaml.Node {
 	if len(keys) == 0 {
 		return value
