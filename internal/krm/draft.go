@@ -134,7 +134,7 @@ func (d *draft) asYAML(home *file, eol string, followed bool) (string, error) {
 	if followed && !strings.HasSuffix(content, "\n") {
 		content += doc.file.textEOL()
 		// Encode the document anew if the line end has become part of a block scalar.
-		if !yamledit.HasData(content, merged) {
+		if !yamledit.Says(content, merged) {
 			return yamledit.Write(merged, d.first.style, eol)
 		}
 	}
@@ -154,7 +154,7 @@ func (d *draft) jsonInYAML(merged *yaml.Node, home *file, eol string) (string, e
 	if !strings.HasSuffix(content, "\n") && d.source.file != home {
 		content += eol
 	}
-	if d.source.file == home || (!strings.Contains(content, "\t") && yamledit.HasData(content, merged)) {
+	if d.source.file == home || (!strings.Contains(content, "\t") && yamledit.Says(content, merged)) {
 		return content, nil
 	}
 	return yamledit.Write(merged, d.first.style, eol)

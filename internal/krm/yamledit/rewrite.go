@@ -30,7 +30,7 @@ func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 	if missing := missingComments(text, merged); ok && len(missing) > 0 {
 		text, ok = s.splice(merged, style, missing)
 	}
-	if ok && HasData(text, merged) && hasComments(text, merged) {
+	if ok && Says(text, merged) && hasComments(text, merged) {
 		return text, nil
 	}
 	return Write(merged, style, s.EOL)
@@ -62,11 +62,11 @@ func Write(root *yaml.Node, style Style, eol string) (string, error) {
 func encodeChecked(root *yaml.Node, style Style) (string, bool) {
 	encoded, err := Encode(root, style)
 	text := string(encoded)
-	return text, err == nil && HasData(text, root) && hasComments(text, root)
+	return text, err == nil && Says(text, root) && hasComments(text, root)
 }
 
-// HasData reports whether a YAML text is one document with a tree's data.
-func HasData(text string, want *yaml.Node) bool {
+// Says reports whether a YAML text is one document with a tree's data.
+func Says(text string, want *yaml.Node) bool {
 	docs, err := new(yamlnode.Parser).Parse(strings.ReplaceAll(text, "\r\n", "\n"), 1)
 	return err == nil && len(docs) == 1 && Verbatim.Equal(want, docs[0].Content[0])
 }

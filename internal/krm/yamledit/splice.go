@@ -43,7 +43,7 @@ func (s *splicer) document(old, next *yaml.Node) (string, bool) {
 	above := s.newComments(old.HeadComment, next.HeadComment, 0)
 	below := s.newComments(old.FootComment, next.FootComment, 0)
 	text := strings.Join(slices.Concat(s.lines[:top], above, body, below, s.lines[bottom:]), "")
-	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && HasData(trimmed, next) {
+	if trimmed := strings.TrimSuffix(text, s.eol); unterminated && Says(trimmed, next) {
 		text = trimmed
 	}
 	return text, ok
