@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,21 +21,22 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
 )
 
-// binaries is the executable evaluator. It matches an image by its exact
-// name, so a binary never stands in for a version that nobody listed.
-type binaries struct {
-	dir       string
-	maxOutput int
-	fromFile  map[string]string
-	// paths maps images to binaries: those of the file, and of the FunctionConfigs.
-	paths atomic.Pointer[map[string]string]
-	turns chan struct{}
-}
-
-// outputSlack is how far past the limit a binary's output is still read, so that the error can name its size.
+// outputSlack is how far past the size limit a binary's output is still read, so that the error can give its size.
 const outputSlack = 64 << 20
 
-// A binariesFile is what --config holds.
+// binaries runs functions as processes in the runner's own container. Porch calls this the exec runtime.
+type binaries struct {
+	isDisabled bool
+	// dir is --functions, as an absolute path.
+	dir       string
+	maxOutput int
+	// fromFile maps images to the binaries that --config names for them.
+	fromFile map[string]string
+	// slots is a semaphore that bounds the running processes.
+	slots chan struct{}
+}
+
+// A binariesFile is the content of --config.
 type binariesFile struct {
 	Functions []struct {
 		Function string
@@ -45,33 +45,36 @@ type binariesFile struct {
 }
 
 func newBinaries(opts *options) (*binaries, error) {
+	if !opts.useExec {
+		return &binaries{isDisabled: true}, nil
+	}
 	dir, err := filepath.Abs(opts.functionsDir)
 	if err != nil {
 		return nil, err
 	}
 	file, err := readBinariesFile(opts)
 	if err != nil {
-		return nil, fmt.Errorf("--config %s: %w", opts.config, err)
+		return nil, fmt.Errorf("--config %s: %w", opts.binariesFile, err)
 	}
 	b := &binaries{
 		dir:       dir,
 		maxOutput: opts.maxMessage + outputSlack,
 		fromFile:  map[string]string{},
-		turns:     make(chan struct{}, 4*runtime.GOMAXPROCS(0)),
+		slots:     make(chan struct{}, 4*runtime.GOMAXPROCS(0)),
 	}
-	for _, entry := range slices.Backward(file.Functions) { // the first for an image wins
+	for _, entry := range slices.Backward(file.Functions) { // The first entry for an image wins.
 		for _, name := range entry.Images {
 			b.fromFile[image.WithPrefix(name, opts.prefix)] = entry.Function
 		}
 	}
-	b.update(nil)
 	return b, nil
 }
 
+// readBinariesFile accepts a missing file unless --config was given.
 func readBinariesFile(opts *options) (binariesFile, error) {
 	var file binariesFile
-	text, err := os.ReadFile(opts.config)
-	if opts.config == "" || (errors.Is(err, fs.ErrNotExist) && !opts.configRequired) {
+	text, err := os.ReadFile(opts.binariesFile)
+	if opts.binariesFile == "" || (errors.Is(err, fs.ErrNotExist) && !opts.binariesFileGiven) {
 		return file, nil
 	}
 	if err != nil {
@@ -81,47 +84,56 @@ func readBinariesFile(opts *options) (binariesFile, error) {
 	return file, err
 }
 
-// update replaces the mappings that come from FunctionConfigs.
-func (b *binaries) update(fromCluster map[string]string) {
+// at returns the binary at a path, which is absolute or relative to --functions.
+func (b *binaries) at(path string) binary {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(b.dir, path)
+	}
+	return binary{limits: b, path: filepath.Clean(path)}
+}
+
+// forExecPath returns the binary that a request's exec_path names. It must be below --functions.
+func (b *binaries) forExecPath(execPath string) (binary, error) {
+	if b.isDisabled {
+		return binary{}, evaluator.Errorf(evaluator.NotFound, "no evaluator is enabled for exec_path %q", execPath)
+	}
+	found := b.at(execPath)
+	if !strings.HasPrefix(found.path, b.dir+string(filepath.Separator)) {
+		return binary{}, status.Errorf(codes.InvalidArgument, "exec_path %q is not below --functions", execPath)
+	}
+	if !isFile(found.path) {
+		return binary{}, evaluator.Errorf(evaluator.NotFound, "there is no binary at exec_path %q", execPath)
+	}
+	return found, nil
+}
+
+// index combines the paths from --config with those from FunctionConfigs, which win.
+func (b *binaries) index(fromCluster map[string]string) binaryIndex {
+	if b.isDisabled {
+		return nil
+	}
 	paths := maps.Clone(b.fromFile)
 	maps.Copy(paths, fromCluster)
-	b.paths.Store(&paths)
-}
-
-func (b *binaries) abs(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
+	index := binaryIndex{}
+	for name, path := range paths {
+		index[name] = b.at(path)
 	}
-	return filepath.Join(b.dir, path)
+	return index
 }
 
-// Find returns the binary for an image, if one is configured and present.
-func (b *binaries) Find(ref image.Ref) (evaluator.Evaluator, bool) {
-	path, ok := (*b.paths.Load())[ref.String()]
-	return binary{binaries: b, path: b.abs(path)}, ok && isFile(b.abs(path))
+// A binaryIndex maps exact image names to binaries, so a binary never runs for a version that nobody listed.
+type binaryIndex map[string]binary
+
+// find returns an image's binary, if one is configured and its file exists.
+func (index binaryIndex) find(name string) (binary, bool) {
+	found, ok := index[name]
+	return found, ok && isFile(found.path)
 }
 
-// atPath returns the binary that a request's exec_path names.
-func (b *binaries) atPath(execPath string) (evaluator.Evaluator, error) {
-	path := b.abs(execPath)
-	if !strings.HasPrefix(path, b.dir+string(filepath.Separator)) {
-		return nil, status.Errorf(codes.InvalidArgument, "exec_path %q is not below --functions", execPath)
-	}
-	if !isFile(path) {
-		return nil, evaluator.Errorf(evaluator.NotFound, "there is no binary at exec_path %q", execPath)
-	}
-	return binary{binaries: b, path: path}, nil
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
-}
-
-// Tags lists the tags for which there are binaries.
-func (b *binaries) Tags(_ context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
+// Tags implements image.TagLister. It lists the tags for which binaries are configured.
+func (index binaryIndex) Tags(_ context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
 	var tags []string
-	for name := range *b.paths.Load() {
+	for name := range index {
 		if repository, tag, _ := image.Split(name); repository == ref.Repository() {
 			tags = append(tags, tag)
 		}
@@ -129,18 +141,23 @@ func (b *binaries) Tags(_ context.Context, ref image.Ref, _ ...image.Credential)
 	return tags, nil
 }
 
-// A binary is one of them.
+// A binary is an evaluator.Evaluator that runs one executable file.
 type binary struct {
-	*binaries
-	path string
+	limits *binaries
+	path   string
 }
 
 func (b binary) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
 	select {
-	case b.turns <- struct{}{}:
-		defer func() { <-b.turns }()
+	case b.limits.slots <- struct{}{}:
+		defer func() { <-b.limits.slots }()
 	case <-ctx.Done():
 		return evaluator.Outcome{}, ctx.Err()
 	}
-	return process.Command{Argv: []string{b.path}, Env: os.Environ(), MaxStdout: b.maxOutput}.Evaluate(ctx, call)
+	return process.Command{Argv: []string{b.path}, Env: os.Environ(), MaxStdout: b.limits.maxOutput}.Evaluate(ctx, call)
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }

@@ -15,43 +15,45 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// scan first runs an interval after the start, when Porch's own replicas have
-// been rolled away and no longer use their pods.
-func (p *pods) scan(ctx context.Context) {
+// scan deletes finished pods, and what Porch's runner has left behind. It first runs one
+// --scan-interval after the start, when the rollout has replaced Porch's replicas.
+func (s *service) scan(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*kube.RequestLimit)
 	defer cancel()
-	err := p.pool.Sweep(ctx)
-	if p.opts.removePorchs {
-		err = errors.Join(err, p.removePorchPods(ctx), p.removePorchServices(ctx))
+	err := s.pool.Sweep(ctx)
+	if s.opts.removePorchPods {
+		err = errors.Join(err, s.removePorchPods(ctx), s.removePorchServices(ctx))
 	}
 	if err != nil {
-		p.logError("cannot scan the pods", err)
+		s.logError("cannot scan the pods", err)
 	}
 }
 
-func (p *pods) removePorchPods(ctx context.Context) error {
-	found, err := p.core.ListPods(ctx, p.opts.namespace, templating.PorchLabel)
+func (s *service) removePorchPods(ctx context.Context) error {
+	found, err := s.cluster.core.ListPods(ctx, s.opts.namespace, templating.PorchLabel)
 	if err != nil {
 		return err
 	}
 	for _, pod := range found {
-		if !madeByPorch(pod) || !p.isLeftOver(pod.ObjectMeta) {
+		if !madeByPorch(pod) || !s.isLeftOver(pod.ObjectMeta) {
 			continue
 		}
-		p.log.Info("deleting a pod of Porch's runner", "pod", pod.Name)
-		if err := pool.Retire(ctx, p.core, pod); err != nil {
+		s.log.Info("deleting a pod of Porch's runner", "pod", pod.Name)
+		if err := pool.Retire(ctx, s.cluster.core, pod); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// isLeftOver does not hold for what was made since our start: porch-server may create such pods itself.
-func (p *pods) isLeftOver(object metav1.ObjectMeta) bool {
-	isOlder := object.CreationTimestamp.Time.Before(p.started.Truncate(time.Second)) // the timestamp is in whole seconds
+// isLeftOver reports whether an object has no owner and is older than this runner.
+// A newer one may be in use, since porch-server can create function pods itself.
+func (s *service) isLeftOver(object metav1.ObjectMeta) bool {
+	isOlder := object.CreationTimestamp.Time.Before(s.started.Truncate(time.Second)) // Timestamps are in whole seconds.
 	return isOlder && len(object.OwnerReferences) == 0 && object.DeletionTimestamp == nil
 }
 
+// madeByPorch reports whether a pod has the annotations or the field manager of any release of Porch's runner.
 func madeByPorch(pod *corev1.Pod) bool {
 	_, versioned := pod.Annotations["fn.kpt.dev/template-version"]
 	_, expiring := pod.Annotations["fn.kpt.dev/reclaim-after"]
@@ -59,18 +61,18 @@ func madeByPorch(pod *corev1.Pod) bool {
 	return versioned || expiring || managed
 }
 
-// removePorchServices knows them by their name, which is the label that they select.
-func (p *pods) removePorchServices(ctx context.Context) error {
-	services := p.core.Services(p.opts.namespace)
+// removePorchServices deletes the Services of Porch's pods. Each is named after the label value that it selects.
+func (s *service) removePorchServices(ctx context.Context) error {
+	services := s.cluster.core.Services(s.opts.namespace)
 	list, err := services.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	for _, s := range list.Items {
-		if s.Spec.Selector[templating.PorchLabel] != s.Name || !p.isLeftOver(s.ObjectMeta) {
+	for _, svc := range list.Items {
+		if svc.Spec.Selector[templating.PorchLabel] != svc.Name || !s.isLeftOver(svc.ObjectMeta) {
 			continue
 		}
-		err := services.Delete(ctx, s.Name, *metav1.NewPreconditionDeleteOptions(string(s.UID)))
+		err := services.Delete(ctx, svc.Name, *metav1.NewPreconditionDeleteOptions(string(svc.UID)))
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
@@ -78,18 +80,18 @@ func (p *pods) removePorchServices(ctx context.Context) error {
 	return nil
 }
 
-// copyPullSecret keeps the pods' pull secret equal to the mounted Docker config.
-func (p *pods) copyPullSecret(ctx context.Context) error {
-	text, _, err := p.registry.dockerConfig()
+// copyPullSecret creates or updates the pods' pull secret from the mounted Docker config.
+func (s *service) copyPullSecret(ctx context.Context) error {
+	text, _, err := s.registry.dockerConfig()
 	if text == nil {
 		return err
 	}
-	secrets := p.core.Secrets(p.opts.namespace)
+	secrets := s.cluster.core.Secrets(s.opts.namespace)
 	data := map[string][]byte{corev1.DockerConfigJsonKey: text}
-	secret, err := secrets.Get(ctx, p.opts.authSecret, metav1.GetOptions{})
+	secret, err := secrets.Get(ctx, s.opts.authSecretName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		secret = &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Name: p.opts.authSecret},
+			ObjectMeta: metav1.ObjectMeta{Name: s.opts.authSecretName},
 			Type:       corev1.SecretTypeDockerConfigJson,
 			Data:       data,
 		}
@@ -98,7 +100,7 @@ func (p *pods) copyPullSecret(ctx context.Context) error {
 		secret.Data = data
 		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	}
-	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) { // another replica was first
+	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) { // Another replica was first.
 		return nil
 	}
 	return err

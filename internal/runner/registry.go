@@ -13,30 +13,32 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/cloudauth"
 )
 
-// A registry reads images with the runner's own credentials too.
+// A registry reads images with the runner's own credentials, as well as those of a pod's pull secrets.
 type registry struct {
 	opts     *options
 	resolver *image.Resolver
+	allowed  image.Allowlist
 }
 
 func newRegistry(opts *options) (*registry, error) {
-	images, err := opts.registries.Options()
+	reach, allowed, err := opts.registryFlags.ServerOptions()
 	if err != nil {
 		return nil, err
 	}
-	images.Keychain = authn.DefaultKeychain
-	if opts.registries.CloudCredentials {
-		images.Keychain = authn.NewMultiKeychain(images.Keychain, cloudauth.Keychain())
+	reach.Keychain = authn.DefaultKeychain
+	if opts.registryFlags.CloudCredentials {
+		reach.Keychain = authn.NewMultiKeychain(reach.Keychain, cloudauth.Keychain())
 	}
-	return &registry{opts: opts, resolver: image.NewResolver(images)}, nil
+	return &registry{opts: opts, resolver: image.NewResolver(reach), allowed: allowed}, nil
 }
 
-// dockerConfig reads the mounted file anew, since the kubelet replaces it.
+// dockerConfig reads the mounted Docker config, if private registries are enabled.
+// It reads the file each time, because the kubelet updates it.
 func (r *registry) dockerConfig() (text []byte, credentials []image.Credential, err error) {
-	if !r.opts.private {
+	if !r.opts.privateRegistries {
 		return nil, nil, nil
 	}
-	text, err = os.ReadFile(r.opts.authPath)
+	text, err = os.ReadFile(r.opts.authSecretPath)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--registry-auth-secret-path: %w", err)
 	}
@@ -47,8 +49,9 @@ func (r *registry) dockerConfig() (text []byte, credentials []image.Credential, 
 	return text, credentials, nil
 }
 
-// authorized tries once more after a refusal: a token may have expired, or a password just changed.
-func authorized[T any](r *registry, read func([]image.Credential) (T, error)) (result T, err error) {
+// withCredentials runs a lookup with the Docker config. If the registry denies it, it tries
+// once more, because a token may have expired or the password may just have changed.
+func withCredentials[T any](r *registry, read func([]image.Credential) (T, error)) (result T, err error) {
 	for range 2 {
 		_, credentials, configErr := r.dockerConfig()
 		if result, err = read(credentials); !image.IsDenied(err) {
@@ -59,15 +62,22 @@ func authorized[T any](r *registry, read func([]image.Credential) (T, error)) (r
 	return result, err
 }
 
-func (r *registry) Tags(ctx context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
-	return authorized(r, func(credentials []image.Credential) ([]string, error) {
+func (r *registry) Tags(ctx context.Context, ref image.Ref) ([]string, error) {
+	return withCredentials(r, func(credentials []image.Credential) ([]string, error) {
 		return r.resolver.Tags(ctx, ref, credentials...)
 	})
 }
 
+func (r *registry) Digest(ctx context.Context, ref image.Ref, pullSecrets []image.Credential) (string, error) {
+	return withCredentials(r, func(credentials []image.Credential) (string, error) {
+		return r.resolver.Digest(ctx, ref, slices.Concat(credentials, pullSecrets)...)
+	})
+}
+
+// Resolve implements pool.ImageResolver.
 func (r *registry) Resolve(ctx context.Context, req image.Request) (image.Config, error) {
 	pullSecrets := req.Credentials
-	return authorized(r, func(credentials []image.Credential) (image.Config, error) {
+	return withCredentials(r, func(credentials []image.Credential) (image.Config, error) {
 		req.Credentials = slices.Concat(credentials, pullSecrets)
 		return r.resolver.Resolve(ctx, req)
 	})

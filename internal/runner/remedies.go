@@ -1,19 +1,24 @@
 package runner
 
-import "github.com/kubectl-fnrunner/fnrunner/internal/problem"
+import (
+	"maps"
 
-const (
-	grantRight = "add it to the Role of the runner's ServiceAccount"
-	pullSecret = "for a private one set --enable-private-registries, or imagePullSecrets in the pod template"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// remedies name what the runner's operator can change.
-var remedies = problem.Remedies{
+const (
+	grantPermission = "add it to the Role of the runner's ServiceAccount"
+	pullSecret      = "for a private one set --enable-private-registries, or imagePullSecrets in the pod template"
+)
+
+// remedies tell the runner's operator what to change for each kind of failure.
+var remedies = withRegistryRemedies(problem.Remedies{
 	problem.ClusterUnreachable: "check the API server, and the runner's connection to it",
 	problem.ConnectionStalled:  "check the pod's node, and the network between it and the runner",
 	problem.Unauthorized:       "check the token of the runner's ServiceAccount",
-	problem.PodsForbidden:      grantRight,
-	problem.Forbidden:          grantRight,
+	problem.PodsForbidden:      grantPermission,
+	problem.Forbidden:          grantPermission,
 	problem.NamespaceNotFound:  "create it, or change --pod-namespace",
 	problem.PodCountQuota:      "raise the quota, or lower --pod-ttl so that idle pods go sooner",
 	problem.PodSizeQuota:       "change the function's resources in the pod template",
@@ -23,4 +28,12 @@ var remedies = problem.Remedies{
 	problem.PodNotReady:        "the limit is the runner's --pod-ready-timeout",
 	problem.PodBusy:            "raise --max-parallel-pods-per-function, or try again later",
 	problem.OutOfMemory:        "raise the memory limit in the pod template",
+	problem.ImageLookup: "an image that only the nodes can reach needs its command in the pod template, " +
+		"and a full version or a digest",
+	problem.InstallScripts: "name a package of the registry, or allow it with the runner's --allow-install-scripts",
+})
+
+func withRegistryRemedies(own problem.Remedies) problem.Remedies {
+	maps.Copy(own, registryflags.Remedies)
+	return own
 }

@@ -1,10 +1,15 @@
-// Package runner is the gRPC service that stands in for Porch's function runner.
+// Package runner is fnrunner-server, the gRPC service that replaces Porch's function runner.
 //
-// A call goes to a local binary if one is configured for its image, and else to
-// a pod, through the same plans and pool that the plugin uses. All that comes from outside
-// (templates, FunctionConfigs, what tags name) is read in the background, so a
-// warm call touches neither the API server nor a registry. Replicas share pods
-// by name, and need no more rights than Porch's own runner has.
+// A call runs a local binary if one is configured for its image (binaries.go). Otherwise it goes to a
+// pod, through the same engine that the plugin uses. The runner differs from the plugin in living long,
+// so it gives the engine sources that it keeps up to date:
+//
+//   - Templates and FunctionConfigs are polled (reload.go). Each change makes a new generation of the
+//     config and the engine (functions.go).
+//   - A tag's digest is looked up again by the first call after --tag-ttl (digests.go).
+//
+// Both keep their last good answer through an outage, so a call to a warm pod needs neither the API
+// server nor a registry. Replicas share pods by name, and need only the RBAC permissions of Porch's runner.
 package runner
 
 import (
@@ -13,7 +18,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"strconv"
@@ -39,14 +43,15 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
-	log := slog.New(slog.NewJSONHandler(stderr, &slog.HandlerOptions{Level: opts.level()}))
-	klog.SetSlogLogger(log)
+	log, libraryLog := newLoggers(stderr, opts)
+	// As klog's global logger, it also serves each context that has no logger of its own.
+	klog.SetLoggerWithOptions(libraryLog, klog.ContextualLogger(true))
 	if os.Getpid() == 1 {
 		if err := process.BecomeInit(); err != nil {
 			return err
 		}
 	}
-	// The work behind the calls goes on while they drain.
+	// Background work must go on after ctx ends, while the accepted calls finish.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	telemetry, err := newTelemetry(ctx)
@@ -54,7 +59,12 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := newService(life, opts, log, telemetry)
+	// A runner without pods reads FunctionConfigs if it has a cluster, and does without them if not.
+	cluster, err := findCluster()
+	if err != nil && opts.usePods {
+		return fmt.Errorf("the pod evaluator needs a cluster: %w", err)
+	}
+	s, err := newService(life, opts, cluster, log, telemetry)
 	if err != nil {
 		return err
 	}
@@ -63,6 +73,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	return serve(ctx, s)
 }
 
+// serve listens until ctx ends, and returns when the last call has finished.
 func serve(ctx context.Context, s *service) error {
 	security, err := s.opts.tls.serverOptions()
 	if err != nil {
@@ -85,7 +96,7 @@ func serve(ctx context.Context, s *service) error {
 	s.log.Info("serving", "version", version.Version, "port", s.opts.port, "harden", s.opts.harden)
 	drained := make(chan struct{})
 	context.AfterFunc(ctx, func() {
-		// Porch does not retry, so it is sent away only once the Service leads elsewhere.
+		// Porch does not retry, so keep serving until the Service's endpoints no longer include this replica.
 		s.log.Info("draining")
 		health.Shutdown()
 		time.Sleep(s.opts.shutdownDelay)

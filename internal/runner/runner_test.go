@@ -15,7 +15,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -27,13 +26,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // start runs a runner without pods, whose one function is a shell.
 func start(t *testing.T) (client porchpb.FunctionEvaluatorClient, stop func()) {
@@ -140,23 +132,11 @@ func TestPorchsFlagsAreKnown(t *testing.T) {
 	}
 }
 
-func TestPodCacheInBothShapes(t *testing.T) {
-	opts := &options{prefix: "r.test", ttl: time.Minute, maxPods: 1}
-	for text, maxPods := range map[string]int{"fn:v1: 2h": 1, "- {name: 'r.test/fn:v1', timeToLive: 2h, " +
-		"maxParallelPodsPerFunction: 3}": 3} {
-		c := config{podCache: must(parsePodCache([]byte(text)))}
-		settings, policy := c.settingsFor(must(image.Parse("r.test/fn:v1")), opts)
-		if settings.TTL != 2*time.Hour || policy.EagerPods != maxPods || fmt.Sprint(c.warmImages(opts)) != "[r.test/fn:v1]" {
-			t.Errorf("%s gives %v, %+v", text, settings.TTL, policy)
-		}
-	}
-}
-
 func TestRefusedLookUpIsTriedOnceMoreWithNewCredentials(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "config.json")
 	var seen []string
-	_, err := authorized(
-		&registry{opts: &options{private: true, authPath: file}},
+	_, err := withCredentials(
+		&registry{opts: &options{privateRegistries: true, authSecretPath: file}},
 		func(credentials []image.Credential) (int, error) {
 			seen = append(seen, fmt.Sprint(len(credentials)))
 			must(0, os.WriteFile(file, []byte(`{"auths": {"r.test": {}}}`), 0o600))

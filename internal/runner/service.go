@@ -9,12 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/utils/lru"
-
 	"go.opentelemetry.io/otel/attribute"
 	otelcodes "go.opentelemetry.io/otel/codes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/lru"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
@@ -25,70 +25,110 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// maxCalls bounds the calls in the runner, for all functions together.
-const maxCalls = 1024
+const (
+	// maxCalls bounds the calls in the runner, for all functions together.
+	maxCalls = 1024
+	// startBackoff is how long calls fail at once, with the same error, after a pod has failed to start.
+	startBackoff = 2 * time.Second
+)
 
 type (
 	request  = porchpb.EvaluateFunctionRequest
 	response = porchpb.EvaluateFunctionResponse
 )
 
-// A service answers EvaluateFunction.
+// A service implements Porch's FunctionEvaluator.
 type service struct {
 	porchpb.UnimplementedFunctionEvaluatorServer
 	opts      *options
 	log       *slog.Logger
 	telemetry *telemetry
-	registry  *registry
-	tags      *cache[[]string]
-	// binaries and pods are nil when their runtime is disabled.
+	started   time.Time
+
 	binaries *binaries
-	pods     *pods
-	active   atomic.Int32
+	registry *registry
+	tags     *tagCache
+	// cluster may be nil if pods are disabled. digests and pool are then nil in any case.
+	cluster *cluster
+	digests *digestCache
+	pool    *pool.Pool
+
+	current     atomic.Pointer[generation]
+	activeCalls atomic.Int32
+	// warned holds the warnings that have been logged.
+	warned   *lru.Cache
+	warnedMu sync.Mutex
 }
 
-func newService(life context.Context, opts *options, log *slog.Logger, t *telemetry) (*service, error) {
-	registry, err := newRegistry(opts)
-	if err != nil {
+// newService reads the config once, and then keeps it and the pods up to date until life ends.
+func newService(life context.Context, opts *options, c *cluster, log *slog.Logger, t *telemetry) (*service, error) {
+	registry, registryErr := newRegistry(opts)
+	binaries, binariesErr := newBinaries(opts)
+	if err := errors.Join(registryErr, binariesErr); err != nil {
 		return nil, err
 	}
-	s := &service{opts: opts, log: log, telemetry: t, registry: registry, tags: newCache[[]string](life, log)}
-	if opts.useExec {
-		if s.binaries, err = newBinaries(opts); err != nil {
-			return nil, err
-		}
+	s := &service{
+		opts:      opts,
+		log:       log,
+		telemetry: t,
+		started:   time.Now(),
+		binaries:  binaries,
+		registry:  registry,
+		tags:      newTagCache(life, log, opts, registry),
+		cluster:   c,
+		warned:    lru.New(cacheSize),
 	}
-	cluster := &pods{opts: opts, log: log, warn: warnOnce(log), telemetry: t, registry: registry, binaries: s.binaries}
+	initial := new(config)
 	if opts.usePods {
-		s.pods = cluster
-		return s, s.pods.start(life)
+		s.digests = newDigestCache(life, log, opts, registry, c.core)
+		s.startPool(life)
+		initial = &config{clusterTemplateErr: errNotRead, templateErr: errNotRead, functionsErr: errNotRead}
 	}
-	if opts.useExec {
-		cluster.followBinaries(life)
+	s.use(initial)
+	if c != nil {
+		s.reload(life)
+		go every(life, opts.reloadInterval, s.reload)
 	}
 	return s, nil
 }
 
-// warnOnce spares the log a template's warning for each function that uses it.
-func warnOnce(log *slog.Logger) func(string) {
-	var mu sync.Mutex
-	said := lru.New(256)
-	return func(warning string) {
-		mu.Lock()
-		defer mu.Unlock()
-		if _, isRepeated := said.Get(warning); !isRepeated {
-			said.Add(warning, true)
-			log.Warn(warning)
-		}
-	}
+func (s *service) startPool(life context.Context) {
+	s.pool = pool.New(pool.Options{
+		Client:       s.cluster.core,
+		Namespace:    s.opts.namespace,
+		Router:       s.opts.router,
+		Images:       s.registry,
+		ReadyTimeout: s.opts.readyTimeout,
+		Backoff:      startBackoff,
+		Retries:      s.opts.retries,
+		Observe:      s.observe,
+	})
+	s.telemetry.gauge("fnrunner_pods", "Pods that this replica is connected to.", func() int {
+		connected, _ := s.pool.Load()
+		return connected
+	})
+	s.telemetry.gauge("fnrunner_queue_length", "Calls that wait for a pod.", func() int {
+		_, waiting := s.pool.Load()
+		return waiting
+	})
+	go every(life, s.opts.scanInterval, s.scan)
+}
+
+// every calls do at each interval until ctx ends. The first call comes after one interval.
+func every(ctx context.Context, interval time.Duration, do func(context.Context)) {
+	_ = wait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (bool, error) {
+		do(ctx)
+		return false, nil
+	})
 }
 
 func (s *service) close() {
-	if s.pods != nil {
-		s.pods.pool.Close()
+	if s.pool != nil {
+		s.pool.Close()
 	}
 }
 
+// EvaluateFunction runs one call, and records it in the log, the metrics and the trace.
 func (s *service) EvaluateFunction(ctx context.Context, req *request) (*response, error) {
 	begun := time.Now()
 	ctx, span := s.telemetry.startSpan(ctx, "evaluator.FunctionEvaluator/EvaluateFunction")
@@ -106,26 +146,7 @@ func (s *service) EvaluateFunction(ctx context.Context, req *request) (*response
 	return reply, err
 }
 
-func (s *service) logCall(ctx context.Context, req *request, reply *response, err error, more ...slog.Attr) {
-	facts := []slog.Attr{slog.String("image", req.GetImage()), slog.String("code", status.Code(err).String())}
-	facts = append(facts, more...)
-	withContents := s.opts.logLevel >= logContents
-	level := slog.LevelDebug
-	if err != nil {
-		level = slog.LevelWarn
-	}
-	// A function's stderr and results may quote resources, so only the caller gets them.
-	if err != nil && (status.Code(err) != codes.Internal || withContents) {
-		facts = append(facts, slog.String("error", status.Convert(err).Message()))
-	}
-	if withContents {
-		facts = append(facts,
-			slog.String("input", string(req.GetResourceList())),
-			slog.String("output", string(reply.GetResourceList())))
-	}
-	s.log.LogAttrs(ctx, level, "call", facts...)
-}
-
+// toStatus gives an error its gRPC code.
 func toStatus(err error) error {
 	switch {
 	case errors.Is(err, pool.ErrOverloaded):
@@ -140,26 +161,26 @@ func toStatus(err error) error {
 	return evaluator.ToStatus(err)
 }
 
-// evaluate also names the evaluator that took the call.
-func (s *service) evaluate(ctx context.Context, req *request) (*response, kind, error) {
-	defer s.active.Add(-1)
-	if s.active.Add(1) > maxCalls {
-		return nil, noEvaluator, fmt.Errorf("%w: the runner has %d calls", pool.ErrOverloaded, maxCalls)
+// evaluate runs one call. It also returns the kind of evaluator that took the call.
+func (s *service) evaluate(ctx context.Context, req *request) (*response, evaluatorKind, error) {
+	defer s.activeCalls.Add(-1)
+	if s.activeCalls.Add(1) > maxCalls {
+		return nil, noKind, fmt.Errorf("%w: the runner has %d calls", pool.ErrOverloaded, maxCalls)
 	}
 	if err := evaluator.CheckSize("request", len(req.GetResourceList()), s.opts.maxMessage); err != nil {
-		return nil, noEvaluator, err
+		return nil, noKind, err
 	}
 	if req.GetExecPath() != "" {
-		reply, err := s.evaluatePath(ctx, req)
+		reply, err := s.evaluateExecPath(ctx, req)
 		return reply, execKind, err
 	}
-	if script.Is(req.GetImage()) && (!s.opts.allowScripts || s.pods == nil) {
+	if script.Is(req.GetImage()) && (!s.opts.allowScripts || !s.opts.usePods) {
 		return nil, scriptKind, status.Errorf(codes.PermissionDenied,
 			"%s runs a script, which this runner does only with --allow-scripts and its pod evaluator", req.GetImage())
 	}
 	function, err := s.open(ctx, engine.Name{Image: req.GetImage(), Tag: req.GetTag()})
 	if err != nil {
-		return nil, noEvaluator, err
+		return nil, noKind, err
 	}
 	reply, err := s.call(ctx, function, function.name, req)
 	if err != nil && function.kind == podKind {
@@ -168,11 +189,8 @@ func (s *service) evaluate(ctx context.Context, req *request) (*response, kind, 
 	return reply, function.kind, err
 }
 
-func (s *service) evaluatePath(ctx context.Context, req *request) (*response, error) {
-	if s.binaries == nil {
-		return nil, evaluator.Errorf(evaluator.NotFound, "no evaluator is enabled for the function %q", req.GetImage())
-	}
-	binary, err := s.binaries.atPath(req.GetExecPath())
+func (s *service) evaluateExecPath(ctx context.Context, req *request) (*response, error) {
+	binary, err := s.binaries.forExecPath(req.GetExecPath())
 	if err != nil {
 		return nil, err
 	}
@@ -187,7 +205,7 @@ func (s *service) call(ctx context.Context, function evaluator.Evaluator, name s
 	return out.Reply(name, req.GetResourceList(), s.opts.maxMessage)
 }
 
-// inPorchsWords begins a pod's error with the phrases that Porch's users search for.
+// inPorchsWords prefixes a pod's error with the phrases of Porch's runner, which its users search for.
 func inPorchsWords(name string, err error) error {
 	if evaluator.KindOf(err) == evaluator.Infrastructure && status.Code(err) == codes.Unknown {
 		err = fmt.Errorf("unable to get the grpc client to the pod: %w", err)

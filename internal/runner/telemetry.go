@@ -23,8 +23,8 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// telemetry is the runner's metrics and traces, set up by the OTEL_* variables.
-// No label holds an image, since callers choose those without bound.
+// telemetry holds the runner's metrics and tracer, which the OTEL_* variables configure.
+// No metric has an image label, because callers can name any number of images.
 type telemetry struct {
 	registry   *prometheus.Registry
 	calls      *prometheus.CounterVec
@@ -53,8 +53,10 @@ func newTelemetry(ctx context.Context) (*telemetry, error) {
 	return t, errors.Join(t.serveMetrics(ctx), t.exportTraces(ctx))
 }
 
+// gauge adds a metric whose value is read at each scrape.
 func (t *telemetry) gauge(name, help string, read func() int) {
-	promauto.With(t.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(read()) })
+	value := func() float64 { return float64(read()) }
+	promauto.With(t.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
 }
 
 func (t *telemetry) serveMetrics(ctx context.Context) error {
@@ -92,7 +94,8 @@ func (t *telemetry) exportTraces(ctx context.Context) (err error) {
 	return nil
 }
 
-// startSpan continues the caller's trace, and hands it on to the pod even when none is exported here.
+// startSpan continues the caller's trace. The returned context passes the trace on
+// to the pod, even if the runner exports no spans.
 func (t *telemetry) startSpan(ctx context.Context, name string) (context.Context, trace.Span) {
 	propagator := propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
 	received := propagation.MapCarrier{}
@@ -107,10 +110,11 @@ func (t *telemetry) startSpan(ctx context.Context, name string) (context.Context
 	return metadata.NewOutgoingContext(ctx, metadata.New(sent)), span
 }
 
+// stop flushes the spans, and stops serving metrics.
 func (t *telemetry) stop() {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	for _, stop := range t.stops {
-		_ = stop(ctx) // the program is ending
+		_ = stop(ctx) // Ignore the error: the program is ending.
 	}
 }

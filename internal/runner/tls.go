@@ -19,9 +19,10 @@ import (
 	"google.golang.org/grpc/tap"
 )
 
+// tlsOptions holds the paths of the server's certificate and key, and of the CAs for client certificates.
 type tlsOptions struct{ cert, key, clientCA string }
 
-// load runs for each connection, of which there are few, so renewed files need no restart.
+// load reads the files. It runs for each new connection, so a renewed certificate needs no restart.
 func (o tlsOptions) load(*tls.ClientHelloInfo) (*tls.Config, error) {
 	cert, err := tls.LoadX509KeyPair(o.cert, o.key)
 	if err != nil {
@@ -39,14 +40,15 @@ func (o tlsOptions) load(*tls.ClientHelloInfo) (*tls.Config, error) {
 	return config, nil
 }
 
-// serverOptions demand TLS for all but health, which the kubelet and Porch's exec probe ask without it.
+// serverOptions requires TLS for every method but the health checks, which the kubelet
+// and Porch's exec probe make in plain text.
 func (o tlsOptions) serverOptions() ([]grpc.ServerOption, error) {
 	if o.cert == "" {
 		return nil, nil
 	}
 	_, err := o.load(nil)
 	return []grpc.ServerOption{
-		grpc.Creds(eitherCredentials{TransportCredentials: credentials.NewTLS(&tls.Config{GetConfigForClient: o.load})}),
+		grpc.Creds(optionalTLS{TransportCredentials: credentials.NewTLS(&tls.Config{GetConfigForClient: o.load})}),
 		// The tap runs before a request's body is read.
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
 			caller, ok := peer.FromContext(ctx)
@@ -59,12 +61,12 @@ func (o tlsOptions) serverOptions() ([]grpc.ServerOption, error) {
 	}, err
 }
 
-// eitherCredentials tell TLS from plain text by a connection's first byte.
-type eitherCredentials struct {
+// optionalTLS serves both TLS and plain text on one port. It tells them apart by a connection's first byte.
+type optionalTLS struct {
 	credentials.TransportCredentials
 }
 
-func (c eitherCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c optionalTLS) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	const tlsHandshake = 0x16
 	peeked := peekedConn{Conn: conn, reader: bufio.NewReaderSize(conn, 16)}
 	first, err := peeked.reader.Peek(1)
@@ -77,6 +79,7 @@ func (c eitherCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials
 	return insecure.NewCredentials().ServerHandshake(peeked)
 }
 
+// A peekedConn reads through the buffer that holds its first byte.
 type peekedConn struct {
 	net.Conn
 	reader *bufio.Reader

@@ -8,20 +8,20 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 )
 
-// warmUpLimit is how long serving waits for warm-up, which then goes on behind it.
-const warmUpLimit = 30 * time.Second
+// warmUpTimeout is how long the warm-up may delay serving. Pods that are still starting then go on starting.
+const warmUpTimeout = 30 * time.Second
 
-// warmUp starts a pod for each configured image. A failure is only logged.
+// warmUp starts a pod for each configured image. It only logs a failure.
 func (s *service) warmUp(ctx context.Context) {
-	if s.pods == nil || !s.opts.warmUp {
+	if !s.opts.usePods || !s.opts.warmUp {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, warmUpLimit)
+	ctx, cancel := context.WithTimeout(ctx, warmUpTimeout)
 	defer cancel()
 	var all sync.WaitGroup
-	for _, name := range s.pods.config.Load().warmImages(s.opts) {
+	for _, name := range s.current.Load().config.warmImages() {
 		all.Go(func() {
-			if err := s.warm(ctx, name); err != nil {
+			if err := s.warm(ctx, engine.Name{Image: name}); err != nil {
 				s.log.Warn("cannot warm up", "image", name, "error", remedies.Add(err).Error())
 			}
 		})
@@ -29,16 +29,17 @@ func (s *service) warmUp(ctx context.Context) {
 	all.Wait()
 }
 
-func (s *service) warm(ctx context.Context, name string) error {
-	opened, err := s.open(ctx, engine.Name{Image: name})
-	inPods, needsPods := opened.Evaluator.(podFunction)
-	if err != nil || !needsPods {
+// warm starts a function's pod, unless the function is a local binary or a script.
+func (s *service) warm(ctx context.Context, name engine.Name) error {
+	opened, err := s.open(ctx, name)
+	if err != nil || opened.kind != podKind {
 		return err
 	}
-	function, err := inPods.find(ctx)
+	e := s.current.Load().engine
+	target, err := e.Target(ctx, name, nil)
 	if err != nil {
 		return err
 	}
-	_, err = function.Warm(ctx, 1)
+	_, err = e.Warm(ctx, target, 1)
 	return err
 }
