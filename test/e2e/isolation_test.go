@@ -88,6 +88,24 @@ func TestMounts(t *testing.T) {
 	u.probe("--mount", "type=bind,src=chart,dst=/c,rw=true").fails("rw=true is not supported")
 }
 
+func TestMountsInsideAMount(t *testing.T) {
+	u := parallelUser(t)
+	u.kubectl("create", "secret", "generic", "key", "--from-literal", "key=secret")
+	u.write("rules/main", "outer")
+	u.write("rules/extra/hidden", "outer")
+	u.write("rules/cache/hidden", "outer")
+	u.write("other/more", "inner")
+	args := []string{
+		"--mount", "type=bind,src=other,dst=/rules/extra", "--mount", "type=bind,src=rules,dst=/rules",
+		"--secret-mount", "key:/rules/private/keys", "--writable", "/rules/cache",
+		"--", "1glob=/rules/*/*", "2read=/rules/main", "3read=/rules/private/keys/key", "4write=/rules/cache/new<x",
+	}
+	for range 2 {
+		u.probe(args...).ok("glob=[/rules/extra/more /rules/private/keys]", "read=outer <nil>", "read=secret <nil>", "write=<nil>")
+	}
+	u.onlyPod()
+}
+
 func TestCallFailsWhereTheNetworkCannotBeCut(t *testing.T) {
 	u := parallelUser(t)
 	// 22 is PR_SET_SECCOMP.

@@ -15,7 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// pushFurnishedProbe pushes the probe as a Dockerfile would leave it that has files in /tmp, a VOLUME and a cache.
+// pushFurnishedProbe pushes the probe with files in /tmp and in a cache, a VOLUME, and another VOLUME that only root can reach.
+// Its history does not name /tmp.
 func (u *user) pushFurnishedProbe() string {
 	u.Helper()
 	var files bytes.Buffer
@@ -26,11 +27,12 @@ func (u *user) pushFurnishedProbe() string {
 		_, err := io.WriteString(archive, dir)
 		u.must(err)
 	}
+	u.must(archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "root", Mode: 0o700}))
 	u.must(archive.Close())
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil })
 	u.must(err)
-	base := u.probeWith(v1.Config{Entrypoint: []string{"/probe"}, Volumes: map[string]struct{}{"/work": {}}})
-	image, err := mutate.Append(base, mutate.Addendum{Layer: layer, History: v1.History{CreatedBy: "COPY own /tmp/"}})
+	base := u.probeWith(v1.Config{Entrypoint: []string{"/probe"}, Volumes: map[string]struct{}{"/work": {}, "/root/.config": {}}})
+	image, err := mutate.Append(base, mutate.Addendum{Layer: layer, History: v1.History{CreatedBy: "COPY rootfs/ /"}})
 	u.must(err)
 	ref := registry + "/" + u.ns + "/furnished:v1.0.0"
 	u.must(push(ref, image))
@@ -64,6 +66,13 @@ func TestACallFindsNothingOfAnother(t *testing.T) {
 			u.kubectl("run", "f", "--image", image, "-l", evaluatorLabel, "--annotations", "fnrunner.dev/writable=/cache")
 			return viaPlugin(u, "--pod", "f")
 		},
+		"labelled, with its own /tmp": func(u *user, image string) call {
+			u.apply(`{apiVersion: v1, kind: Pod,
+  metadata: {name: f, labels: {fn.kpt.dev/evaluator: "true"}, annotations: {fnrunner.dev/writable: "/cache,/root/.cache"}},
+  spec: {securityContext: {fsGroup: 2000}, volumes: [{name: own, emptyDir: {medium: Memory}}], containers: [
+    {name: function, image: "` + image + `", volumeMounts: [{name: own, mountPath: /tmp}, {name: own, mountPath: /var/tmp}]}]}}`)
+			return viaPlugin(u, "--pod", "f")
+		},
 		"the runner's":          func(u *user, image string) call { return viaRunner(u, image) },
 		"the hardened runner's": func(u *user, image string) call { return viaRunner(u, image, "--harden") },
 	} {
@@ -74,7 +83,8 @@ func TestACallFindsNothingOfAnother(t *testing.T) {
 			contains(u, first, "/cache/own", "/dev/mqueue/graffiti", "/dev/shm/graffiti", "/dev/termination-log",
 				"/tmp/graffiti", "/tmp/own", "/work/graffiti", "/work/own", "msg sem shm]")
 			_, host, _ := strings.Cut(first[strings.LastIndex(first, "host="):], "=")
-			second := call("1search=graffiti", "2read=/tmp/own", "3read=/work/own", "4read=/cache/own", "5host=")
+			second := call("1search=graffiti", "2read=/tmp/own", "3read=/work/own", "4read=/cache/own", "5mode=/tmp", "6host=")
+			contains(u, second, "mode=dtrwxrwxrwx")
 			contains(u, second, "search=[]", "read=tmp <nil>", "read=work <nil>", "read=cache <nil>", "host="+strings.Fields(host)[0])
 		})
 	}

@@ -133,6 +133,13 @@ func look(action, arg string) {
 	case "glob":
 		names, _ := filepath.Glob(os.ExpandEnv(arg))
 		report(action, names)
+	case "mode":
+		info, err := os.Stat(arg)
+		if err != nil {
+			report(action, err)
+			return
+		}
+		report(action, info.Mode())
 	case "read":
 		content, err := os.ReadFile(os.ExpandEnv(arg))
 		report(action, string(content), err)
