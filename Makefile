@@ -8,6 +8,7 @@ ARCHS ?= $(if $(filter dist,$(MAKECMDGOALS)),amd64 arm64,$(shell go env GOARCH))
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BASE_URL ?= https://github.com/kubectl-fnrunner/fnrunner/releases/download/$(VERSION)
 DIST ?= dist
+FUZZTIME ?= 10m
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 
 BUILD := go build -ldflags '-s -w -X github.com/kubectl-fnrunner/fnrunner/internal/version.Version=$(VERSION)'
@@ -17,7 +18,7 @@ RACE := ./fnruntime ./webhook $(addprefix ./internal/,engine engine/pool evaluat
 SEQUENTIAL := ^TestGenerated|^TestTooManyValues
 EXE := $(shell go env GOEXE)
 
-.PHONY: build linux install dist functions demo demo-down test unit e2e e2e-release bench soak lint generate clean
+.PHONY: build linux install dist functions demo demo-down test quick unit cover fuzz e2e e2e-release bench soak lint generate clean
 
 build: linux ## The plugin in bin/, and the images beside it
 	$(BUILD) -o bin/ ./cmd/kubectl-fnrunner
@@ -58,6 +59,15 @@ demo-down: ## Remove the demo's local cluster
 
 test: ## All tests, and then a list of those that were skipped
 	@test/all.sh
+
+quick: ## The tests that need no API server and take no time, for after each edit
+	@go test -short $$(go list ./... | grep -v test/e2e)
+
+cover: ## Each package's coverage, without the end-to-end tests
+	@test/cover.sh
+
+fuzz: ## Every fuzz target, each for FUZZTIME
+	@test/fuzz.sh $(FUZZTIME)
 
 unit: ## All that needs no root. It also runs the concurrent packages under the race detector.
 	@test/go-test.sh $$(go list ./... | grep -v test/e2e)

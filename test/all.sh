@@ -16,7 +16,8 @@ finish() {
 }
 trap finish EXIT
 
-if [ -z "${KUBEBUILDER_ASSETS:-}" ] && command -v micromamba >/dev/null; then
-  test/cluster/cluster.sh tools
+if command -v micromamba >/dev/null; then
+  [ -n "${KUBEBUILDER_ASSETS:-}" ] || test/cluster/cluster.sh tools
+  PATH=$(test/tools.sh runtimes):$PATH
 fi
 make --no-print-directory unit e2e e2e-release

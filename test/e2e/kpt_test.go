@@ -126,5 +126,5 @@ func TestConformance(t *testing.T) {
 	if checker == "" {
 		t.Skip("E2E_CONFORMANCE is not set")
 	}
-	t.Log(parallelUser(t).run("/usr/bin/python3", checker, "--cli", plugin, "--prefix", catalog).ok(" 0 failed").stdout)
+	t.Log(parallelUser(t).run("python3", checker, "--cli", plugin, "--prefix", catalog).ok(" 0 failed").stdout)
 }

@@ -3,10 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-# The real Helm 3, Helm 4 and kustomize.
-export HELM3=/var/tmp/fnrunner-helm3/bin HELM4=/var/tmp/fnrunner-helm4/bin
-[ -x $HELM3/helm ] || micromamba create -y -q -p "$(dirname $HELM3)" -c conda-forge kubernetes-helm=3.19
-[ -x $HELM4/kustomize ] || micromamba create -y -q -p "$(dirname $HELM4)" -c conda-forge kubernetes-helm=4.2 kustomize=5.8
+HELM3=$(test/tools.sh helm3)
+HELM4=$(test/tools.sh helm4)
+RUNTIMES=$(test/tools.sh runtimes)
+export HELM3 HELM4 RUNTIMES PATH=$RUNTIMES:$PATH
 
 make -s build functions
 E2E=1 test/go-test.sh -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"

@@ -52,10 +52,12 @@ func pushFromThisMachine(ref, path string, extra []bundle.File, patterns ...stri
 		}
 	}
 	linked := slices.DeleteFunc(slices.Clone(paths),
-		func(name string) bool { return filepath.Dir(name) != "/usr/bin" && filepath.Ext(name) != ".so" })
+		func(name string) bool {
+			return filepath.Base(filepath.Dir(name)) != "bin" && filepath.Ext(name) != ".so"
+		})
 	libraries, _ := exec.CommandContext(context.Background(), "ldd", linked...).Output()
 	for _, match := range sharedLibrary.FindAllStringSubmatch(string(libraries), -1) {
-		paths = append(paths, match[1])
+		paths = append(paths, filepath.Clean(match[1]))
 	}
 	slices.Sort(paths)
 	for _, name := range slices.Compact(paths) {
@@ -68,24 +70,19 @@ func pushFromThisMachine(ref, path string, extra []bundle.File, patterns ...stri
 	return push(ref, image)
 }
 
+// pushRuntimes makes images of the Python and the Node that test/tools.sh has installed.
 var pushRuntimes = sync.OnceValue(func() error {
-	npm, err := filepath.EvalSymlinks("/usr/bin/npm")
+	bin := os.Getenv("RUNTIMES")
+	lib := filepath.Join(filepath.Dir(bin), "lib")
+	npm := lib + "/node_modules/npm"
+	nodeTools := []bundle.File{
+		{Path: bin + "/npm", Link: npm + "/bin/npm-cli.js"},
+		{Path: "/usr/bin/sh", Link: "env"},
+		{Path: "/usr/bin/env", Source: "/bin/busybox"},
+	}
 	return errors.Join(
-		err,
-		pushFromThisMachine(pythonImage, "/usr/bin", nil, "/usr/bin/python3", "/usr/lib/python3.*",
-			"/usr/lib/python3/dist-packages/pip*", "/etc/ssl/certs/ca-certificates.crt"),
-		pushFromThisMachine(
-			nodeImage,
-			"/usr/bin",
-			[]bundle.File{
-				{Path: "/usr/bin/npm", Link: npm},
-				{Path: "/usr/bin/sh", Link: "env"},
-				{Path: "/usr/bin/env", Source: "/bin/busybox"},
-			},
-			"/usr/bin/node",
-			filepath.Dir(filepath.Dir(npm)),
-			"/usr/share/nodejs",
-		),
+		pushFromThisMachine(pythonImage, bin, nil, bin+"/python3", lib+"/python3.12"),
+		pushFromThisMachine(nodeImage, bin+":/usr/bin", nodeTools, bin+"/node", npm),
 	)
 })
 
