@@ -59,7 +59,7 @@ func (r Repository) Push(ctx context.Context, base, tag string, index v1.ImageIn
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
 	)
 	if err != nil {
-		return fmt.Errorf("cannot push %s: %w; %s", ref, err, image.PushRemedy(err))
+		return image.PushError(ref.String(), err)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -135,6 +136,13 @@ func Reasons(err error) []Reason {
 
 // Remedies say what to do about each Reason, in one program's terms.
 type Remedies map[Reason]string
+
+// With returns a copy that also has more remedies, which take precedence.
+func (r Remedies) With(more Remedies) Remedies {
+	all := maps.Clone(r)
+	maps.Copy(all, more)
+	return all
+}
 
 // A remedied error already has its remedies, so Add leaves it alone.
 type remedied struct{ error }

@@ -2,7 +2,7 @@ package cli
 
 import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
@@ -13,7 +13,7 @@ const (
 )
 
 // Remedies has the advice for each kind of error, in terms of the plugin's flags and commands.
-var Remedies = problem.Remedies{
+var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.ClusterUnreachable: "check that it is running, and --kubeconfig and --context",
 	problem.ConnectionStalled:  "check your network or VPN, and try again",
 	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
@@ -56,13 +56,7 @@ var Remedies = problem.Remedies{
 	problem.RunnerTimeout:   raiseTimeout,
 	problem.FunctionTimeout: raiseTimeout,
 
-	problem.RegistryCertificate: "give its CA with --registry-ca-file",
-	problem.RegistryPlainHTTP:   "allow that with --plain-http HOST[:PORT]",
-	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
-		"if it only has another address from here, set --registry-mirror",
-	problem.RegistryRateLimit: "log in to it, or run a copy from another registry with --image-rewrite",
-	problem.CatalogMoved:      "try --image-rewrite gcr.io/kpt-fn=" + image.DefaultPrefix,
-	problem.ImagePush:         "check the address, log in as for Docker, or allow the registry with --plain-http",
+	problem.ImagePush: "check the address, log in as for Docker, or allow the registry with --plain-http",
 
 	problem.ScriptLanguage: "name its language with --runtime",
 	problem.InstallScripts: "name a package of the registry, or allow it with --allow-install-scripts",
@@ -76,7 +70,7 @@ var Remedies = problem.Remedies{
 	problem.PackageEmptied: "if that is meant, pass --allow-empty",
 	problem.FailingResult:  "see --fail-on",
 	problem.InvalidOutput:  "to read the output, pass --trace DIR",
-}
+})
 
 // Explain appends the remedy to an error that does not have it yet. It returns nil for nil.
 func Explain(err error) error {

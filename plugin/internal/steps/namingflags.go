@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
@@ -20,7 +21,7 @@ type NamingFlags struct {
 	// Prefix is as it was given, and may be "".
 	Prefix   string
 	rewrites []string
-	registry cli.RegistryFlags
+	registry registryflags.Flags
 	scripts  script.Policy
 }
 
