@@ -17,7 +17,7 @@ import (
 type runOptions struct {
 	functions steps.Flags
 	fn        pipeline.Function
-	isStandIn bool
+	isShim    bool
 }
 
 func newRun(env *cli.Env) *cobra.Command {
@@ -77,7 +77,7 @@ func (o *runOptions) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	if out.IsSilent() && evaluator.IsResourceList(input) {
-		if !o.isStandIn { // under the shim, the function may be a validator
+		if !o.isShim { // under the shim, the function may be a validator
 			return shim.ErrSilent
 		}
 		if out.Stdout, err = shim.OutputForSilence(input); err != nil {

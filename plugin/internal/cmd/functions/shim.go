@@ -126,7 +126,7 @@ func RunDockerShim(ctx context.Context, env *cli.Env, args []string) error {
 		return err
 	}
 
-	o := &runOptions{isStandIn: true}
+	o := &runOptions{isShim: true}
 	cmd := newShimCommand(ctx, env, &o.functions)
 	if err := readShimSettings(cmd); err != nil {
 		return err
