@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -31,6 +33,8 @@ import (
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }
+
+var emptyList = []byte("kind: ResourceList\n")
 
 // A fixture is a runner that has Porch's RBAC permissions in one namespace of a real API server.
 type fixture struct {
@@ -94,6 +98,7 @@ func (f *fixture) start(args ...string) {
 	opts.router = f.node
 	log := slog.New(slog.NewTextHandler(f.t.Output(), nil))
 	telemetry := must(newTelemetry(f.t.Context()))
+	f.t.Cleanup(telemetry.stop)
 	f.service = must(newService(f.t.Context(), opts, must(newCluster(config, f.node.Namespace)), log, telemetry))
 	f.t.Cleanup(f.close)
 	f.warmUp(f.t.Context())
@@ -102,10 +107,10 @@ func (f *fixture) start(args ...string) {
 // push pushes a function that passes its input on, and logs a text.
 func (f *fixture) push(name, text string) { f.registry.Push(name, "cat; printf %s "+text+" >&2") }
 
-// expect calls a function, and compares its log, or else checks that its code and error begin and end as given.
+// expect calls a function. It wants either the function's log, or "CODE: part of the error".
 func (f *fixture) expect(image, tag, want string) {
 	f.t.Helper()
-	reply, err := f.EvaluateFunction(f.t.Context(), &request{Image: image, Tag: tag, ResourceList: []byte("kind: ResourceList\n")})
+	reply, err := f.EvaluateFunction(f.t.Context(), &request{Image: image, Tag: tag, ResourceList: emptyList})
 	if code, text, wantsError := strings.Cut(want, ": "); wantsError {
 		if status.Code(err).String() != code || !strings.Contains(status.Convert(err).Message(), text) {
 			f.t.Fatalf("%s: got the error %v, want %s", image, err, want)
@@ -181,7 +186,7 @@ func TestAFloatingTagIsPinnedWhenTheTemplateGivesTheArgv(t *testing.T) {
 	var images []string
 	for _, edition := range []string{"1", "1", "2"} {
 		f.push("fn:dev", edition)
-		reply := must(f.EvaluateFunction(t.Context(), &request{Image: "fn:dev", ResourceList: []byte("kind: ResourceList\n")}))
+		reply := must(f.EvaluateFunction(t.Context(), &request{Image: "fn:dev", ResourceList: emptyList}))
 		pod := must(f.node.Pods().Get(t.Context(), string(reply.GetLog()), metav1.GetOptions{}))
 		images = append(images, pod.Spec.Containers[0].Image)
 	}
@@ -198,7 +203,8 @@ func TestWarmCallsOutlastAnAPIServerOutage(t *testing.T) {
 	f.setTemplate("spec: {imagePullSecrets: [{name: pull}]}")
 	f.push("fn:dev", "floating")
 	f.push("fn:v1.0.0", "fixed")
-	f.start("--tag-ttl=1ns", "--function-pod-template=template", "--allowed-images", f.registry.Prefix()+"/*")
+	f.start("--tag-ttl=1ns", "--function-pod-template=template", "--max-parallel-pods-per-function=3",
+		"--allowed-images", f.registry.Prefix()+"/*")
 	calls := func() {
 		t.Helper()
 		f.expect("fn:dev", "", "floating")
@@ -206,6 +212,8 @@ func TestWarmCallsOutlastAnAPIServerOutage(t *testing.T) {
 		f.expect("r.test/fn:v1", "", "PermissionDenied: --allowed-images")
 	}
 	calls()
+	f.registry.Push("slow:v1.0.0", "cat; sleep 0.1")
+	f.expect("slow:v1.0.0", "", "")
 	before := f.current.Load()
 	f.isDown.Store(true)
 	impatient, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
@@ -213,6 +221,16 @@ func TestWarmCallsOutlastAnAPIServerOutage(t *testing.T) {
 	f.reload(impatient)
 	f.scan(impatient)
 	calls()
+	// A queue makes the pool try to add pods, which must not fail the calls in it.
+	var burst sync.WaitGroup
+	for range 12 {
+		burst.Go(func() {
+			if _, err := f.EvaluateFunction(t.Context(), &request{Image: "slow:v1.0.0", ResourceList: emptyList}); err != nil {
+				t.Errorf("in a burst, got %v", err)
+			}
+		})
+	}
+	burst.Wait()
 	f.isDown.Store(false)
 	f.reload(t.Context())
 	if f.current.Load() != before {
@@ -360,5 +378,43 @@ func TestOutputWithNoDataFails(t *testing.T) {
 				t.Errorf("%s, which prints %q: got %v", image, output, err)
 			}
 		}
+	}
+}
+
+func TestMetrics(t *testing.T) {
+	f := newFixture(t)
+	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	must(0, listener.Close())
+	host, port, _ := net.SplitHostPort(listener.Addr().String())
+	t.Setenv("OTEL_METRICS_EXPORTER", "prometheus")
+	t.Setenv("OTEL_EXPORTER_PROMETHEUS_HOST", host)
+	t.Setenv("OTEL_EXPORTER_PROMETHEUS_PORT", port)
+	f.start()
+	f.push("fn:v1.0.0", "1")
+	f.registry.Push("failing:v1.0.0", "exit 3")
+	f.expect("fn:v1.0.0", "", "1")
+	f.expect("fn:v1.0.0", "", "1")
+	f.expect("failing:v1.0.0", "", "Internal: exit code 3")
+	f.expect("fnrunner.internal/python", "", "PermissionDenied: --allow-scripts")
+
+	scrape := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+listener.Addr().String(), nil))
+	resp, err := http.DefaultClient.Do(scrape)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	got := slices.DeleteFunc(strings.Split(string(must(io.ReadAll(resp.Body))), "\n"), func(line string) bool {
+		return !strings.HasPrefix(line, "fnrunner_") || strings.HasPrefix(line, "fnrunner_call_duration")
+	})
+	want := []string{
+		`fnrunner_calls_total{code="Internal",evaluator="pod"} 1`,
+		`fnrunner_calls_total{code="OK",evaluator="pod"} 2`,
+		`fnrunner_calls_total{code="PermissionDenied",evaluator="script"} 1`,
+		"fnrunner_cold_starts_total 2",
+		"fnrunner_pods 2",
+		"fnrunner_queue_length 0",
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

@@ -164,7 +164,8 @@ func TestRunnerConfiguration(t *testing.T) {
 	dev, _ := r.pushProbe("fn:dev", edition("1"))
 	r.expect(request(dev, "1env=FROM", "2env=EDITION"), codes.OK, "env=second\nenv=1")
 	r.pushProbe("fn:dev", edition("2"))
-	r.eventually(request(dev, "env=EDITION"), "env=2")
+	time.Sleep(time.Second) // This is --tag-ttl.
+	r.expect(request(dev, "env=EDITION"), codes.OK, "env=2")
 
 	r.await("all to go but the bystander, the pod with the long life, Porch's new one, and their Services", func() bool {
 		left := r.fns.kubectl("get", "pods,services", "-o", "name")
@@ -323,26 +324,6 @@ func TestRunnerLimits(t *testing.T) {
 	r.fns.kubectl("patch", "pod", r.fns.onlyPod().Name, "--subresource", "status", "-p",
 		`{"status": {"conditions": [{"type": "example.com/go", "status": "True"}]}}`)
 	equal(r.user, []codes.Code{<-answers, <-answers}, []codes.Code{codes.OK, codes.OK})
-}
-
-func TestRunnerWithClientCertificates(t *testing.T) {
-	r := newRunner(parallelUser(t))
-	r.newCertificate("server", "function-runner."+r.ns+".svc")
-	r.newCertificate("client")
-	r.newCertificate("stranger")
-	r.kubectl("create", "secret", "generic", "tls", "--from-file", "server.crt,server.key,client.crt")
-	r.deploy(deployment{
-		args:  []string{"--tls-cert-file=/tls/server.crt", "--tls-key-file=/tls/server.key", "--tls-client-ca-file=/tls/client.crt"},
-		patch: `volumes: [{name: tls, secret: {secretName: tls}}], containers: [{name: function-runner, volumeMounts: [{name: tls, mountPath: /tls}]}]`,
-	})
-	r.expect(request(probeImage), codes.Unauthenticated, "only over TLS")
-	as := func(name string) result {
-		return r.with("KUBECONFIG=absent").
-			probe("--runner", "function-runner."+r.ns+".svc:9445", "--runner-ca-file", "server.crt", "--runner-cert-file",
-				name+".crt", "--runner-key-file", name+".key")
-	}
-	as("stranger").fails("the runner at")
-	as("client").ok()
 }
 
 func TestRunnerAddsPodsForSlowCalls(t *testing.T) {

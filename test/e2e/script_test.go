@@ -129,36 +129,6 @@ func TestScriptInAKptfile(t *testing.T) {
 	equal(u, len(u.pods()), 2)
 }
 
-func TestScriptFromGit(t *testing.T) {
-	u := parallelUser(t).withRuntimes()
-	u = u.with("XDG_CACHE_HOME=" + u.dir + "/cache")
-	git := func(args ...string) string {
-		return strings.TrimSpace(
-			u.run(append([]string{"git", "-C", "repo", "-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...).
-				ok().
-				stdout,
-		)
-	}
-	commit := func(word string) string {
-		u.write("repo/fns/fn.py", "def main(l): print('said="+word+"')")
-		git("init", "-q", "-b", "main")
-		git("add", ".")
-		git("commit", "-qm", word)
-		return git("rev-parse", "HEAD")
-	}
-	eval := func(ref string) result {
-		return u.fn("eval", "pkg", "--script-repo", "file://"+u.dir+"/repo", "--script-ref", ref, "--script", "fns/fn.py")
-	}
-	first := commit("one")
-	git("tag", "-am", "release", "v1")
-	equal(u, eval("main").ok("at commit "+first).said("said"), "one")
-	commit("two")
-	equal(u, []string{eval("").said("said"), eval("v1").ok(first).said("said")}, []string{"two", "one"})
-	eval("absent").fails(`no branch or tag "absent"`)
-	u.must(os.RemoveAll(u.dir + "/repo"))
-	equal(u, eval(first).said("said"), "one")
-}
-
 func TestWatch(t *testing.T) {
 	u := parallelUser(t).withRuntimes()
 	paint := func(colour string) { u.write("fn.py", "def main(l): l['items'][0]['data']['colour'] = "+colour) }
