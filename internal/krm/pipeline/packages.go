@@ -20,9 +20,18 @@ type pkg struct {
 	kptfilePath string
 	children    []*pkg
 	steps       []*Step
-	task        task
 	// resources are the package's own and, once it has run depth-first, its descendants'.
 	resources []*krm.Resource
+
+	// The package runs after inputs, whose resources it takes, and after previous if that is set.
+	inputs   []*pkg
+	previous *pkg
+	// done is closed once the package has run or been left out. The fields after it are then final.
+	done    chan struct{}
+	reports []Report
+	err     error
+	// isMutated is set if all its mutators have succeeded, whatever its validators said.
+	isMutated bool
 }
 
 // loadPackages returns the packages by directory, as far as their Kptfiles are valid.
@@ -34,6 +43,7 @@ func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 	}
 	for _, dir := range slices.Sorted(slices.Values(tree.Packages)) { // so parents come first
 		p := &pkg{dir: dir, shown: path.Join(filepath.Base(tree.Path), dir), resources: own[dir]}
+		p.done = make(chan struct{})
 		p.path = tree.Abs(dir)
 		p.kptfilePath = tree.Show(path.Join(dir, krm.Kptfile))
 		err := errors.New("it must hold exactly one Kptfile resource")

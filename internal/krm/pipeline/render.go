@@ -68,37 +68,79 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	if err := r.prepare(ctx, order); err != nil {
 		return result, err
 	}
-	// Packages overlap only where running one too many can do no harm.
-	overlap := r.Pure && !result.SaveOnFailure && !slices.ContainsFunc(order, (*pkg).runsExec)
-	tasks := make([]*task, len(order))
+	// Packages run side by side only if it is harmless that one has run although an earlier one failed.
+	sideBySide := r.Pure && !result.SaveOnFailure && !slices.ContainsFunc(order, (*pkg).runsExec)
 	for i, p := range order {
-		tasks[i] = &p.task
 		for _, step := range p.steps {
 			step.rank = int64(r.Rank)<<32 + int64(i)
 		}
-		p.task.run = func(ctx context.Context, progress io.Writer) ([]Report, error) {
-			if r.OnPackageDone != nil {
-				defer r.OnPackageDone()
-			}
-			if breadthFirst {
-				defer p.handBack(packages)
-			}
-			return r.run(ctx, p, progress)
-		}
-		if !overlap && i > 0 {
-			p.task.previous = tasks[i-1]
+		if !sideBySide && i > 0 {
+			p.previous = order[i-1]
 		}
 		for _, child := range p.children {
 			if breadthFirst {
-				child.task.needs = append(child.task.needs, &p.task)
+				child.inputs = append(child.inputs, p)
 			} else {
-				p.task.needs = append(p.task.needs, &child.task)
+				p.inputs = append(p.inputs, child)
 			}
 		}
 	}
-	result.Reports, err = runInOrder(ctx, tasks, NewWindow(r.Pods), r.Progress, r.KeepGoing)
+	result.Reports, err = r.runAll(ctx, order, func(p *pkg) {
+		if breadthFirst {
+			p.handBack(packages)
+		}
+		if r.OnPackageDone != nil {
+			r.OnPackageDone()
+		}
+	})
 	result.Resources = attribute(root.gather())
 	return result, err
+}
+
+// runAll gives the messages, reports and error that running the packages one by one would.
+// It calls afterRun for each package whose steps have run, before the packages that wait for it start.
+func (r Renderer) runAll(ctx context.Context, order []*pkg, afterRun func(*pkg)) ([]Report, error) {
+	run := func(ctx context.Context, job *Job) *pkg {
+		job.SetSize(0) // the whole tree is in memory already
+		p := order[job.Index]
+		defer close(p.done)
+		p.err = cmp.Or(r.awaitEarlier(p), context.Cause(ctx))
+		if p.err == nil {
+			p.reports, p.err = r.run(ctx, p, job)
+			afterRun(p)
+		}
+		return p
+	}
+	var reports []Report
+	var errs []error
+	for p := range RunInOrder(ctx, len(order), r.Pods, r.Progress, run) {
+		reports = append(reports, p.reports...)
+		if p.err != nil && !r.KeepGoing {
+			return reports, p.err
+		}
+		errs = append(errs, p.err)
+	}
+	if len(errs) < len(order) {
+		errs = append(errs, context.Cause(ctx))
+	}
+	return reports, JoinFailures(errs...)
+}
+
+// awaitEarlier waits for the packages that must run before p. It returns ErrReported if one's failure means that p must not run.
+func (r Renderer) awaitEarlier(p *pkg) error {
+	if p.previous != nil {
+		<-p.previous.done
+		if p.previous.err != nil && !r.KeepGoing {
+			return ErrReported
+		}
+	}
+	for _, input := range p.inputs {
+		<-input.done
+		if input.err != nil && (!r.KeepGoing || !input.isMutated) {
+			return ErrReported
+		}
+	}
+	return nil
 }
 
 // prepare checks every step before it opens any, and opens all before any
@@ -222,21 +264,29 @@ func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report
 	r.Display.printf(progress, "Package %q:\n", p.shown)
 	before := p.gather()
 	var reports []Report
-	var errs []error
-	for i, step := range p.steps {
+	for _, step := range p.steps[:len(p.mutators)] {
 		resources, report, err := step.Run(ctx, p.resources, progress)
 		reports = append(reports, report)
-		errs = append(errs, err)
-		if err != nil && (!r.KeepGoing || !step.validator || ctx.Err() != nil) {
-			return reports, JoinFailures(errs...)
+		if err != nil {
+			return reports, err
 		}
 		p.resources = resources
-		if i != len(p.mutators)-1 || r.AllowEmpty {
-			continue
-		}
+	}
+	if len(p.mutators) > 0 && !r.AllowEmpty {
 		if err := p.checkSurvived(before); err != nil {
 			p.resources = before
 			return reports, err
+		}
+	}
+	p.isMutated = true
+
+	var errs []error
+	for _, step := range p.steps[len(p.mutators):] {
+		_, report, err := step.Run(ctx, p.resources, progress)
+		reports = append(reports, report)
+		errs = append(errs, err)
+		if err != nil && (!r.KeepGoing || ctx.Err() != nil) {
+			return reports, JoinFailures(errs...)
 		}
 	}
 	if len(p.steps) > 0 {

@@ -1,102 +1,94 @@
 package pipeline
 
 import (
-	"cmp"
+	"bytes"
 	"context"
-	"errors"
 	"io"
-	"slices"
+	"iter"
 	"sync"
 )
 
-// A task is one package's turn. Tasks may overlap, but are heard in order.
-type task struct {
-	run func(ctx context.Context, progress io.Writer) ([]Report, error)
-	// needs are the tasks whose resources it takes. It also waits for previous, if that is set.
-	needs    []*task
-	previous *task
+// RunInOrder runs count jobs side by side, and yields their results in order. What the jobs print reaches progress
+// in that order too, so the caller sees what it would see if they ran one by one. A job may wait for an earlier one.
+//
+// The jobs in flight are bounded by memory and by the count of pods, which may be nil. If ctx ends, no more
+// jobs start and the sequence ends early. If the caller stops iterating, the running jobs are cancelled and awaited.
+func RunInOrder[T any](
+	ctx context.Context, count int, pods func() int, progress io.Writer, run func(context.Context, *Job) T,
+) iter.Seq[T] {
+	type startedJob struct {
+		job    *Job
+		result chan T
+	}
+	return func(yield func(T) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer cancel()
 
-	done    chan struct{}
-	reports []Report
-	err     error
-	// hasResources is set if its mutators have all run, whatever its validators said.
-	hasResources bool
-
-	output Relay
+		started := make(chan startedJob, count)
+		running.Go(func() {
+			defer close(started)
+			window := newWindow(pods)
+			for index := range count {
+				if window.enter(ctx) != nil {
+					return
+				}
+				next := startedJob{job: &Job{Index: index, window: window}, result: make(chan T, 1)}
+				started <- next
+				running.Go(func() {
+					next.result <- run(ctx, next.job)
+					if next.job.size == 0 {
+						window.leave(0)
+					}
+				})
+			}
+		})
+		for next := range started {
+			next.job.printLive(progress)
+			if !yield(<-next.result) {
+				return
+			}
+			if next.job.size > 0 {
+				next.job.window.leave(next.job.size)
+			}
+		}
+	}
 }
 
-// runInOrder gives the messages, reports and error that running the tasks one by one would.
-// With keepGoing, only the tasks that need a failed one are left out.
-func runInOrder(ctx context.Context, tasks []*task, window *Window, progress io.Writer, keepGoing bool) ([]Report, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	var all sync.WaitGroup
-	defer all.Wait()
-	defer cancel()
-	for _, t := range tasks {
-		t.done = make(chan struct{})
-	}
-	// Turns are handed out in order, and a task waits only for earlier ones, so none can starve.
-	all.Go(func() {
-		for _, t := range tasks {
-			turn := window.Enter(ctx)
-			turn.Hold(0) // the tree is in memory anyway
-			all.Go(func() {
-				t.runAfterEarlier(ctx, keepGoing)
-				close(t.done)
-				turn.Leave()
-			})
-		}
-	})
-	var reports []Report
-	var errs []error
-	for _, t := range tasks {
-		t.output.GoLive(progress)
-		<-t.done
-		reports = append(reports, t.reports...)
-		if t.err != nil && !keepGoing {
-			return reports, t.err
-		}
-		errs = append(errs, t.err)
-	}
-	return reports, JoinFailures(errs...)
+// A Job is one run under RunInOrder. It is the writer for its own messages, which it holds back until its turn.
+type Job struct {
+	// Index counts the jobs from 0.
+	Index int
+
+	window *window
+	size   int64
+
+	mu   sync.Mutex
+	held bytes.Buffer
+	live io.Writer
 }
 
-func (t *task) runAfterEarlier(ctx context.Context, keepGoing bool) {
-	if t.previous != nil {
-		<-t.previous.done
-		if t.previous.err != nil && !keepGoing {
-			t.err = ErrReported
-			return
-		}
-	}
-	for _, needed := range t.needs {
-		<-needed.done
-		if needed.err != nil && (!keepGoing || !needed.hasResources) {
-			t.err = ErrReported
-			return
-		}
-	}
-	t.err = context.Cause(ctx)
-	if t.err != nil {
-		return
-	}
-	t.reports, t.err = t.run(ctx, &t.output)
-	mutatorFailed := slices.ContainsFunc(t.reports, func(r Report) bool { return r.Failed() && !r.validator })
-	t.hasResources = !mutatorFailed && !errors.Is(t.err, ErrEmptied)
+// SetSize reports the size of the files that the job has read into memory. Every job must call it once, early.
+// A job with a size stays in flight until the caller has handled its result, and any other only until it returns.
+func (j *Job) SetSize(bytes int64) {
+	j.size = bytes
+	j.window.setSize(bytes)
 }
 
-// JoinFailures joins the errors that are still to be printed, each once. With none of those it is ErrReported or nil.
-func JoinFailures(errs ...error) error {
-	var unreported []error
-	var reported error
-	for _, err := range errs {
-		switch {
-		case err == nil:
-		case errors.Is(err, ErrReported):
-			reported = ErrReported
-		case !slices.ContainsFunc(unreported, func(other error) bool { return other.Error() == err.Error() }):
-			unreported = append(unreported, err)
-		}
+func (j *Job) Write(text []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.live != nil {
+		return j.live.Write(text)
 	}
-	return cmp.Or(errors.Join(unreported...), reported)
+	return j.held.Write(text)
+}
+
+// printLive prints the messages that were held back, and from then on each one at once.
+func (j *Job) printLive(out io.Writer) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.live = out
+	_, _ = j.held.WriteTo(out)
 }

@@ -15,9 +15,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
-// ErrReported means that a function failed, and that the progress lines say how.
-var ErrReported = errors.New("a function failed")
-
 // A Step is one run of a Function. Its ConfigPath is clean, and from its package.
 type Step struct {
 	Function

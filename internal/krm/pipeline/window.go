@@ -7,18 +7,18 @@ import (
 )
 
 const (
-	// minInFlight is enough for the calls that wait to show that a function needs more pods. Each pod adds two.
+	// minInFlight lets enough calls queue up for the pool to see that a function needs more pods. Each pod adds two to it.
 	minInFlight = 24
-	// maxHeldBytes bounds the files of the packages in flight, which take up to a hundred times that in memory.
+	// maxHeldBytes bounds the files of the jobs in flight, which take up to a hundred times their size in memory.
 	maxHeldBytes = 2 << 20
-	// maxUnsized bounds the packages that are being read, and may be of any size.
+	// maxUnsized bounds the jobs that are still reading their files, and so may be of any size.
 	maxUnsized = 4
-	// podsPeriod is how often a full Window counts the pods again.
-	podsPeriod = 50 * time.Millisecond
+	// recountPeriod is how often a full window counts the pods again.
+	recountPeriod = 50 * time.Millisecond
 )
 
-// A Window bounds the packages in flight: enough to keep the pods busy, and few enough for memory.
-type Window struct {
+// A window bounds the jobs in flight: enough to keep the pods busy, and few enough to fit in memory.
+type window struct {
 	pods    func() int
 	changed chan struct{}
 
@@ -28,42 +28,41 @@ type Window struct {
 	bytes    int64
 }
 
-// NewWindow returns a Window that follows a count of pods, which may be nil.
-func NewWindow(pods func() int) *Window {
+func newWindow(pods func() int) *window {
 	if pods == nil {
 		pods = func() int { return 0 }
 	}
-	return &Window{pods: pods, changed: make(chan struct{}, 1)}
+	return &window{pods: pods, changed: make(chan struct{}, 1)}
 }
 
-// A Turn is a package's place in a Window. Call Hold, and then Leave.
-type Turn struct {
-	window *Window
-	bytes  int64
-}
-
-// Enter waits until there is room, or ctx has ended. Only one goroutine may call it.
-func (w *Window) Enter(ctx context.Context) *Turn {
+// enter waits until there is room for one more job, or ctx has ended. Only one goroutine may call it.
+func (w *window) enter(ctx context.Context) error {
 	for !w.hasRoom() && ctx.Err() == nil {
 		select {
 		case <-w.changed:
-		case <-time.After(podsPeriod):
+		case <-time.After(recountPeriod):
 		case <-ctx.Done():
 		}
 	}
 	w.add(1, 1, 0)
-	return &Turn{window: w}
+	return ctx.Err()
 }
 
-func (w *Window) hasRoom() bool {
+// setSize records the size of a job that has entered.
+func (w *window) setSize(bytes int64) { w.add(0, -1, bytes) }
+
+// leave makes room for the next job.
+func (w *window) leave(bytes int64) { w.add(-1, 0, -bytes) }
+
+func (w *window) hasRoom() bool {
 	limit := minInFlight + 2*w.pods()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// However large the packages, one is read or written while another runs.
+	// Two jobs are always allowed, so that one package is read or written while another runs.
 	return w.inFlight < 2 || (w.inFlight < limit && w.unsized < maxUnsized && w.bytes < maxHeldBytes)
 }
 
-func (w *Window) add(inFlight, unsized int, bytes int64) {
+func (w *window) add(inFlight, unsized int, bytes int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.inFlight += inFlight
@@ -74,12 +73,3 @@ func (w *Window) add(inFlight, unsized int, bytes int64) {
 	default:
 	}
 }
-
-// Hold notes the size of the package's files.
-func (t *Turn) Hold(bytes int64) {
-	t.bytes = bytes
-	t.window.add(0, -1, bytes)
-}
-
-// Leave makes room for the next package.
-func (t *Turn) Leave() { t.window.add(-1, 0, -t.bytes) }

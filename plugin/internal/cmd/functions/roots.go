@@ -8,20 +8,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
-
-// A rootInFlight is being rendered, and is heard once those before it have been written.
-type rootInFlight struct {
-	turn     *pipeline.Turn
-	progress pipeline.Relay
-	done     chan renderedRoot
-}
 
 // renderRoots renders side by side and writes in order, so that the result is that of one by one.
 func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *steps.Runtime) error {
@@ -36,40 +28,21 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 	}
 	o.out.diffPaths = cmp.Or(o.out.diffPaths, fromCwd)
 
-	rendering, cancel := context.WithCancel(ctx)
-	var all sync.WaitGroup
-	defer all.Wait()
-	defer cancel()
 	tally := out.env.Console.ShowTally(len(roots), out.env.Pods)
 	defer tally.Hide()
-	queue := make(chan *rootInFlight, len(roots))
-	all.Go(func() {
-		defer close(queue)
-		window := pipeline.NewWindow(out.env.Pods)
-		for rank, dir := range roots {
-			next := &rootInFlight{turn: window.Enter(rendering), done: make(chan renderedRoot, 1)}
-			if rendering.Err() != nil {
-				return
-			}
-			queue <- next
-			all.Go(func() {
-				root := o.read(rendering, dir, &next.progress)
-				next.turn.Hold(root.size())
-				renderer := o.renderer(runtime, &next.progress)
-				renderer.Rank = rank
-				next.done <- root.render(rendering, renderer)
-			})
-		}
-	})
+	render := func(ctx context.Context, job *pipeline.Job) renderedRoot {
+		root := o.read(ctx, roots[job.Index], job)
+		job.SetSize(root.size())
+		renderer := o.renderer(runtime, job)
+		renderer.Rank = job.Index
+		return root.render(ctx, renderer)
+	}
 
 	var sum summary
 	var failure error
-	for next := range queue {
-		next.progress.GoLive(out.env.ErrOut)
-		root := <-next.done
+	for root := range pipeline.RunInOrder(ctx, len(roots), out.env.Pods, out.env.ErrOut, render) {
 		changedBefore := out.changedFiles
 		err := o.commit(ctx, out, root, func() error { return output.write(ctx, root) })
-		next.turn.Leave()
 		tally.Add()
 		sum.add(root, err, out.changedFiles-changedBefore)
 		if err == nil {
