@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,177 +20,106 @@ type kptfile struct {
 	validators []Function
 }
 
-// A kptfileReader collects all that is wrong with a Kptfile.
-type kptfileReader struct{ problems []string }
-
-func (k *kptfileReader) fail(at *yaml.Node, field, reason string, args ...any) {
-	problem := fmt.Sprintf("Field: `%s` (line %d)\n", field, at.Line)
-	if at.Kind == yaml.ScalarNode && !strings.HasSuffix(field, at.Value) {
-		problem += fmt.Sprintf("Value: %q\n", at.Value)
-	}
-	k.problems = append(k.problems, problem+"Reason: "+fmt.Sprintf(reason, args...))
+// kptfileSchema lists the fields that a Kptfile may have. Those of type any are not checked.
+type kptfileSchema struct {
+	APIVersion   any `json:"apiVersion"`
+	Kind         any `json:"kind"`
+	Metadata     any `json:"metadata"`
+	Upstream     any `json:"upstream"`
+	UpstreamLock any `json:"upstreamLock"`
+	Info         any `json:"info"`
+	Inventory    any `json:"inventory"`
+	Status       any `json:"status"`
+	Pipeline     struct {
+		Mutators   []Function `json:"mutators"`
+		Validators []Function `json:"validators"`
+	} `json:"pipeline"`
 }
 
+// parseKptfile returns a Kptfile's pipeline. Its error lists every mistake, with its field and line.
 func parseKptfile(root *yaml.Node) (kptfile, error) {
 	version := yamlnode.Text(root, "apiVersion")
 	kind := yamlnode.Text(root, "kind")
 	switch {
 	case version == "kpt.dev/v1alpha1" || version == "kpt.dev/v1alpha2":
-		//nolint:staticcheck // a proper name
+		//nolint:staticcheck // Kptfile is a proper name
 		return kptfile{}, fmt.Errorf("Kptfile has an old version (%q) of the Kptfile schema; migrate it to kpt.dev/v1",
 			path.Base(version))
 	case version != "kpt.dev/v1" || kind != "Kptfile":
 		return kptfile{}, fmt.Errorf("it must be a Kptfile of kpt.dev/v1, and is a %s of %s", kind, version)
 	}
-	var k kptfileReader
-	k.known(root, "", "apiVersion", "kind", "metadata", "upstream", "upstreamLock",
-		"info", "pipeline", "inventory", "status")
-	pipeline := yamlnode.Get(root, "pipeline")
-	k.known(pipeline, "pipeline", "mutators", "validators")
-	file := kptfile{mutators: k.functions(pipeline, "mutators"), validators: k.functions(pipeline, "validators")}
-	if len(k.problems) > 0 {
-		return file, errors.New("Kptfile is invalid:\n" + strings.Join(k.problems, "\n\n"))
+	var schema kptfileSchema
+	decoder := yamlnode.Decoder{Strict: true}
+	decoder.Decode(root, &schema)
+	file := kptfile{mutators: schema.Pipeline.Mutators, validators: schema.Pipeline.Validators}
+	problems := slices.Concat(
+		decoder.Errors, checkSteps(root, "mutators", file.mutators), checkSteps(root, "validators", file.validators))
+	if len(problems) == 0 {
+		return file, nil
 	}
-	return file, nil
+	var texts []string
+	for _, problem := range problems {
+		texts = append(texts, describeProblem(problem))
+	}
+	return file, errors.New("Kptfile is invalid:\n" + strings.Join(texts, "\n\n"))
 }
 
-// known checks that a value is a mapping with no keys but these.
-func (k *kptfileReader) known(n *yaml.Node, field string, keys ...string) {
-	if !yamlnode.IsNull(n) && yamlnode.Target(n).Kind != yaml.MappingNode {
-		k.fail(n, field, "it must be a mapping")
-	}
-	for pair := range slices.Chunk(yamlnode.Entries(n), 2) {
-		at := strings.TrimPrefix(field+"."+pair[0].Value, ".")
-		if pair[0].Value == "condition" {
-			k.fail(pair[0], at, "a step's condition is called `when`")
-		} else if !slices.Contains(keys, pair[0].Value) {
-			k.fail(pair[0], at, "there is no such field; the fields here are %s", strings.Join(keys, ", "))
-		}
-	}
-}
-
-func (k *kptfileReader) list(n *yaml.Node, field string) []*yaml.Node {
-	if yamlnode.IsNull(n) {
-		return nil
-	}
-	if n.Kind != yaml.SequenceNode {
-		k.fail(n, field, "it must be a list")
-		return nil
-	}
-	return n.Content
-}
-
-func (k *kptfileReader) text(parent *yaml.Node, field, key string) string {
-	if n := yamlnode.Get(parent, key); n != nil && n.Kind != yaml.ScalarNode {
-		k.fail(n, field+"."+key, "it must be a single value; put it in quotes")
-	}
-	return yamlnode.Text(parent, key)
-}
-
-func (k *kptfileReader) stringMap(parent *yaml.Node, field, key string) map[string]string {
-	n := yamlnode.Get(parent, key)
-	values := map[string]string{}
-	if !yamlnode.IsNull(n) && n.Kind != yaml.MappingNode {
-		k.fail(n, field+"."+key, "it must be a mapping")
-	}
-	for pair := range slices.Chunk(yamlnode.Entries(n), 2) {
-		values[pair[0].Value] = k.text(yamlnode.Mapping(pair...), field+"."+key, pair[0].Value)
-	}
-	return values
-}
-
-func (k *kptfileReader) functions(pipeline *yaml.Node, key string) (functions []Function) {
-	for i, n := range k.list(yamlnode.Get(pipeline, key), "pipeline."+key) {
+// checkSteps gives each step of one list its line, and returns the mistakes that the field's types do not catch.
+func checkSteps(root *yaml.Node, key string, steps []Function) []yamlnode.Problem {
+	var problems []yamlnode.Problem
+	nodes := items(root, "pipeline", key)
+	for i := range steps {
+		steps[i].line = nodes[i].Line
 		field := fmt.Sprintf("pipeline.%s[%d]", key, i)
-		k.known(n, field, "name", "image", "tag", "exec", "configPath", "configMap", "configRef",
-			"selectors", "exclude", "when")
-		fn := Function{
-			Name:       k.text(n, field, "name"),
-			Image:      k.text(n, field, "image"),
-			Tag:        k.text(n, field, "tag"),
-			Exec:       k.text(n, field, "exec"),
-			ConfigPath: k.text(n, field, "configPath"),
-			ConfigMap:  k.stringMap(n, field, "configMap"),
-			ConfigRef:  k.configRef(n, field),
-			Selectors:  k.selectors(n, field, "selectors"),
-			Exclude:    k.selectors(n, field, "exclude"),
-			When:       k.text(n, field, "when"),
-			line:       n.Line,
-		}
-		k.validate(fn, n, field)
-		functions = append(functions, fn)
-	}
-	return functions
-}
-
-func (k *kptfileReader) validate(fn Function, n *yaml.Node, field string) {
-	if (fn.Image == "") == (fn.Exec == "") {
-		k.fail(n, field, "it must have exactly one of `image` and `exec`")
-	} else if fn.Exec != "" {
-		if _, err := SplitExec(fn.Exec); err != nil {
-			k.fail(yamlnode.Get(n, "exec"), field+".exec", "%v", err)
-		}
-	} else if _, err := image.Parse(image.WithPrefix(fn.Image, image.DefaultPrefix)); err != nil {
-		k.fail(yamlnode.Get(n, "image"), field+".image", "%v", err)
-	}
-	if fn.ConfigRef != nil && (fn.ConfigPath != "" || len(fn.ConfigMap) > 0) {
-		k.fail(n, field, "functionConfig must not specify `configRef` together with `configMap` or `configPath`")
-	}
-	if fn.ConfigPath == "" {
-		return
-	}
-	if len(fn.ConfigMap) > 0 {
-		k.fail(n, field, "functionConfig must not specify both `configMap` and `configPath` at the same time")
-	}
-	if !filepath.IsLocal(fn.ConfigPath) {
-		k.fail(yamlnode.Get(n, "configPath"), field+".configPath", "the path must be relative, and stay inside the package")
-	}
-}
-
-func (k *kptfileReader) configRef(step *yaml.Node, stepField string) *ConfigRef {
-	n := yamlnode.Get(step, "configRef")
-	if yamlnode.IsNull(n) {
-		return nil
-	}
-	field := stepField + ".configRef"
-	k.known(n, field, "apiVersion", "kind", "name", "namespace")
-	ref := &ConfigRef{
-		APIVersion: k.text(n, field, "apiVersion"),
-		Kind:       k.text(n, field, "kind"),
-		Name:       k.text(n, field, "name"),
-		Namespace:  k.text(n, field, "namespace"),
-	}
-	if ref.Kind == "" || ref.Name == "" {
-		k.fail(n, field, "it must have `kind` and `name`")
-	}
-	return ref
-}
-
-func (k *kptfileReader) selectors(step *yaml.Node, stepField, key string) (selectors []Selector) {
-	for i, n := range k.list(yamlnode.Get(step, key), stepField+"."+key) {
-		field := fmt.Sprintf("%s.%s[%d]", stepField, key, i)
-		k.known(n, field, "apiVersion", "kind", "name", "namespace", "labels", "annotations", "resourceFileRegexp")
-		selectors = append(selectors, Selector{
-			APIVersion:  k.text(n, field, "apiVersion"),
-			Kind:        k.text(n, field, "kind"),
-			Name:        k.text(n, field, "name"),
-			Namespace:   k.text(n, field, "namespace"),
-			Labels:      k.stringMap(n, field, "labels"),
-			Annotations: k.stringMap(n, field, "annotations"),
-			File:        k.pattern(n, field, "resourceFileRegexp"),
+		steps[i].check(func(key, text string) {
+			problem := yamlnode.Problem{Node: nodes[i], Field: field, Text: text}
+			if key != "" {
+				problem.Node = yamlnode.Get(nodes[i], key)
+				problem.Field += "." + key
+			}
+			problems = append(problems, problem)
 		})
 	}
-	return selectors
+	return problems
 }
 
-func (k *kptfileReader) pattern(parent *yaml.Node, field, key string) *regexp.Regexp {
-	text := k.text(parent, field, key)
-	if text == "" {
-		return nil
+// check calls fail for each mistake in a step, with the key at fault, or "" for the step as a whole.
+func (f *Function) check(fail func(key, text string)) {
+	if (f.Image == "") == (f.Exec == "") {
+		fail("", "it must have exactly one of `image` and `exec`")
+	} else if f.Exec != "" {
+		if _, err := SplitExec(f.Exec); err != nil {
+			fail("exec", err.Error())
+		}
+	} else if _, err := image.Parse(image.WithPrefix(f.Image, image.DefaultPrefix)); err != nil {
+		fail("image", err.Error())
 	}
-	pattern, err := regexp.Compile(text)
-	if err != nil {
-		k.fail(yamlnode.Get(parent, key), field+"."+key, "%v; it is a regular expression, not a glob", err)
+	if f.ConfigRef != nil && (f.ConfigRef.Kind == "" || f.ConfigRef.Name == "") {
+		fail("configRef", "it must have `kind` and `name`")
 	}
-	return pattern
+	if f.ConfigRef != nil && (f.ConfigPath != "" || len(f.ConfigMap) > 0) {
+		fail("", "functionConfig must not specify `configRef` together with `configMap` or `configPath`")
+	}
+	if f.ConfigPath != "" && len(f.ConfigMap) > 0 {
+		fail("", "functionConfig must not specify both `configMap` and `configPath` at the same time")
+	}
+	if f.ConfigPath != "" && !filepath.IsLocal(f.ConfigPath) {
+		fail("configPath", "the path must be relative, and stay inside the package")
+	}
+}
+
+// describeProblem lays a mistake out as kpt does, and adds a hint for two common ones.
+func describeProblem(p yamlnode.Problem) string {
+	text := fmt.Sprintf("Field: `%s` (line %d)\n", p.Field, p.Node.Line)
+	isKey := strings.HasSuffix(p.Field, p.Node.Value)
+	if p.Node.Kind == yaml.ScalarNode && !isKey {
+		text += fmt.Sprintf("Value: %q\n", p.Node.Value)
+	}
+	switch {
+	case strings.HasSuffix(p.Field, "].condition"):
+		p.Text = "a step's condition is called `when`"
+	case strings.HasSuffix(p.Field, "].resourceFileRegexp"):
+		p.Text += "; it is a regular expression, not a glob"
+	}
+	return text + "Reason: " + p.Text
 }

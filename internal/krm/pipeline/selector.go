@@ -23,7 +23,8 @@ type Selector struct {
 // IsEmpty reports whether no field is set.
 func (s Selector) IsEmpty() bool {
 	hasIdentity := s.APIVersion != "" || s.Kind != "" || s.Name != "" || s.Namespace != ""
-	return !hasIdentity && len(s.Labels) == 0 && len(s.Annotations) == 0 && s.File == nil
+	hasFile := s.File != nil && s.File.String() != ""
+	return !hasIdentity && len(s.Labels) == 0 && len(s.Annotations) == 0 && !hasFile
 }
 
 func (s Selector) matches(r *krm.Resource) bool {
