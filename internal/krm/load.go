@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // autoIgnoreKey is the Kptfile annotation that makes kpt skip the package's files that are not KRM resources.
@@ -77,8 +78,7 @@ func readFile(name string, size int64) (string, error) {
 // load parses the files that were read. The user gave the name.
 func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
 	if options.ByPackage && !slices.Contains(w.packages, "") {
-		return nil, fmt.Errorf("no Kptfile found at %q; create one with `kpt pkg init`, "+
-			"use `render --recursive` for the packages below it, or use eval", name)
+		return nil, problem.Errorf(problem.NoKptfile, "no Kptfile found at %q; create one with `kpt pkg init`", name)
 	}
 	l := loader{
 		tree:        &Tree{Dir: w.dir, Packages: w.packages, Size: w.size, files: map[string]*file{}},
@@ -211,18 +211,17 @@ func (l *loader) finish() error {
 		l.options.Warn(fmt.Sprintf("skipped %d file(s) with no KRM resources, as %s asks: %s",
 			len(l.autoIgnored), autoIgnoreKey, strings.Join(l.autoIgnored, ", ")))
 	}
-	const remedy = "list it in .krmignore, or pass --skip-non-krm"
 	switch {
 	case len(l.problems) == 0:
 		return nil
 	case len(l.problems) == 1 && l.skippable == 1:
-		return fmt.Errorf("%w; if the file holds no KRM resources, %s", l.problems[0], remedy)
+		return problem.Errorf(problem.NonKRMFile, "%w; if the file holds no KRM resources, list it in .krmignore", l.problems[0])
 	case len(l.problems) == 1:
 		return l.problems[0]
 	}
 	list := unreadableFiles(l.problems)
 	if l.skippable > 0 {
-		return fmt.Errorf("%w\nIf a file holds no KRM resources, %s", list, remedy)
+		return problem.Errorf(problem.NonKRMFile, "%w\nIf a file holds no KRM resources, list it in .krmignore", list)
 	}
 	return list
 }

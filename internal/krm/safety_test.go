@@ -278,7 +278,7 @@ func TestFilesThatAreNoResources(t *testing.T) {
 		"  " + filepath.Join("chart", "values.yaml") + ": line 1: resource must have `apiVersion`",
 		"  mixed.yaml: line 1: resource must have `apiVersion`",
 		"  package.json: line 1: resource must have `apiVersion`",
-		"If a file holds no KRM resources, list it in .krmignore, or pass --skip-non-krm",
+		"If a file holds no KRM resources, list it in .krmignore",
 	}, "\n"))
 
 	var warnings []string

@@ -1,4 +1,5 @@
-// Package plaintext keeps other people's text from acting on a terminal or a CI system.
+// Package plaintext makes untrusted text safe to print. A function's messages and a package's file names
+// could otherwise move a terminal's cursor, send commands to a CI system, or break a command that a user pastes.
 package plaintext
 
 import (
@@ -16,7 +17,7 @@ var (
 	loggingCommand = regexp.MustCompile(`#(#\w*\[)`)
 )
 
-// Escape spells out control characters, and breaks up CI systems' commands with a space. Lines and tabs stay.
+// Escape spells out control characters, and breaks up CI systems' commands with a space. It keeps line breaks and tabs.
 func Escape(text string) string {
 	var escaped strings.Builder
 	for i := 0; i < len(text); {
@@ -43,7 +44,7 @@ func Escape(text string) string {
 	return text
 }
 
-// ShellWord returns a word as it must be written in a command that the user is told to run.
+// ShellWord quotes a word for a POSIX shell, if it needs that. It is for commands that the user is told to run.
 func ShellWord(word string) string {
 	needsQuotes := func(c rune) bool {
 		return !unicode.IsLetter(c) && !unicode.IsDigit(c) && !strings.ContainsRune("_-./:@=,", c)

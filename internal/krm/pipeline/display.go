@@ -70,7 +70,8 @@ func (d Display) printVerdict(progress io.Writer, r Report, t *trace) {
 		fmt.Fprintf(&text, "  Exit code: %d\n", r.ExitCode)
 	}
 	if r.failingSeverity != "" {
-		fmt.Fprintf(&text, "  The function exited with 0, but %s; see --fail-on.\n", r.Cause())
+		cause := problem.New(problem.FailingResult, r.Cause())
+		fmt.Fprintf(&text, "  The function exited with 0, but %v.\n", d.Remedies.Add(cause))
 	}
 	if text.Len() > 0 {
 		_, _ = io.WriteString(progress, text.String())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -36,19 +37,29 @@ type Function struct {
 	line int
 }
 
-// A Runtime readies functions to be called. Its methods may be called concurrently.
+// A Runtime turns a step's function into something that can be called. Its methods may be called concurrently.
 type Runtime interface {
-	// ConnectEarly begins to connect to the pod that a function is likely to have.
-	ConnectEarly(ctx context.Context, fn Function)
-	// Open returns at once, while a pod may still be starting. That may depend on the config, which may
-	// be nil. The image is the function's with its prefix and tag, and "" for an executable.
-	Open(ctx context.Context, fn Function, config *yaml.Node) (e evaluator.Evaluator, image string, err error)
-	// Image returns as much of that image as is known without asking a registry.
-	Image(fn Function) string
-	// CompleteConfig returns a config with what it needs of the files in dir, which is "" if there are none.
-	CompleteConfig(fn Function, config *yaml.Node, dir string) (*yaml.Node, error)
-	// Explain adds the remedy to an error that goes into a Report. It keeps nil.
-	Explain(err error) error
+	// Resolve works out what a function would run, with no request to a cluster or a registry. The config may be nil,
+	// and dir is the package's directory, or "" for a stream. The Request's Image is valid even with an error.
+	Resolve(fn Function, config *yaml.Node, dir string) (Request, error)
+	// OpenAll yields a result for each request, in order. It does not wait for pods, so they all start together.
+	OpenAll(ctx context.Context, requests ...Request) iter.Seq2[Opened, error]
+}
+
+// A Request is a function that a Runtime has resolved.
+type Request struct {
+	Function Function
+	// Image is the function's image with its prefix and tag, or "" for a local command.
+	Image string
+	// Config is the function config as it will be sent. For a script it carries the source.
+	Config *yaml.Node
+}
+
+// Opened is a function that can be called, although its pod may still be starting.
+type Opened struct {
+	Evaluator evaluator.Evaluator
+	// Image is the Request's, with a range of tags narrowed to one.
+	Image string
 }
 
 // SplitExec cuts an exec string into words, with a shell's quotes and nothing else of it.

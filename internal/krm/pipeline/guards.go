@@ -1,11 +1,11 @@
 package pipeline
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // FailOn is the lowest severity of a result that fails a step whose function exits with 0.
@@ -29,8 +29,14 @@ func (f FailOn) isFailedBy(result krm.Result) bool {
 	}
 }
 
-// ErrEmptied refuses a result that is more likely a function's slip than its purpose.
-var ErrEmptied = errors.New("if that is meant, pass --allow-empty")
+// An EmptiedError refuses a result with no resources or no Kptfile, which is more likely a bug in a function than its purpose.
+type EmptiedError string
+
+func (e EmptiedError) Error() string { return string(e) }
+
+func emptied(format, what string) error {
+	return &problem.Error{Reason: problem.PackageEmptied, Err: EmptiedError(fmt.Sprintf(format, what))}
+}
 
 // CheckNotEmptied fails if steps have deleted all resources, or all that are for a cluster.
 // The resources that no step was shown, such as a step's own config, do not count.
@@ -45,7 +51,7 @@ func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step)
 	if len(after) > 0 && !slices.ContainsFunc(before, isContent) {
 		return nil
 	}
-	return fmt.Errorf("the result leaves %s with no resources; %w", what, ErrEmptied)
+	return emptied("the result leaves %s with no resources", what)
 }
 
 // CheckKptfileStays fails if steps have deleted or moved the Kptfile of the package in a directory of the tree.
@@ -53,5 +59,5 @@ func CheckKptfileStays(what, dir string, before, after []*krm.Resource) error {
 	if len(inFile(before, dir, krm.Kptfile)) == 0 || len(inFile(after, dir, krm.Kptfile)) > 0 {
 		return nil
 	}
-	return fmt.Errorf("the result removes the Kptfile of %s; %w", what, ErrEmptied)
+	return emptied("the result removes the Kptfile of %s", what)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // A Renderer runs the pipelines of a package and its subpackages.
@@ -143,35 +144,21 @@ func (r Renderer) awaitEarlier(p *pkg) error {
 	return nil
 }
 
-// prepare checks every step before it opens any, and opens all before any
-// runs, so that their pods start together.
+// prepare checks the steps of all packages, and only then starts their pods.
 func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
+	var all []*Step
 	for _, p := range order {
 		for i, fn := range slices.Concat(p.mutators, p.validators) {
 			step, err := r.step(p, fn)
 			if err != nil {
-				return p.stepError(fn, err)
+				return p.stepError(fn, r.Display.Remedies.Add(err))
 			}
 			step.validator = i >= len(p.mutators)
 			p.steps = append(p.steps, step)
 		}
+		all = append(all, p.steps...)
 	}
-	for _, p := range order {
-		for _, step := range p.steps {
-			if !step.builtin && step.When == "" {
-				r.Runtime.ConnectEarly(ctx, step.Function)
-			}
-		}
-	}
-	for _, p := range order {
-		for _, step := range p.steps {
-			// The step's own turn meets the error again, and the steps before it still have their say.
-			if err := step.Prepare(ctx); err != nil && !r.KeepGoing {
-				return err
-			}
-		}
-	}
-	return nil
+	return prepareSteps(ctx, r.Runtime, all, r.KeepGoing)
 }
 
 func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
@@ -187,7 +174,7 @@ func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
 		}
 	}
 	if fn.Exec != "" && !r.AllowExec {
-		return nil, fmt.Errorf("must run with `--allow-exec` option to allow running function binaries, such as %q", fn.Exec)
+		return nil, problem.Errorf(problem.ExecNotAllowed, "the step runs the local command %q", fn.Exec)
 	}
 	return step, nil
 }
@@ -275,7 +262,7 @@ func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report
 	if len(p.mutators) > 0 && !r.AllowEmpty {
 		if err := p.checkSurvived(before); err != nil {
 			p.resources = before
-			return reports, err
+			return reports, r.Display.Remedies.Add(err)
 		}
 	}
 	p.isMutated = true

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -28,20 +29,20 @@ type stamp struct {
 	meet chan struct{}
 }
 
-func (s stamp) Open(_ context.Context, fn pipeline.Function, _ *yaml.Node) (evaluator.Evaluator, string, error) {
-	s.name = fn.Image
-	return s, fn.Image, nil
+func (stamp) Resolve(fn pipeline.Function, config *yaml.Node, _ string) (pipeline.Request, error) {
+	return pipeline.Request{Function: fn, Image: fn.Image, Config: config}, nil
 }
 
-func (stamp) ConnectEarly(context.Context, pipeline.Function) {}
-
-func (stamp) Image(fn pipeline.Function) string { return fn.Image }
-
-func (stamp) CompleteConfig(_ pipeline.Function, config *yaml.Node, _ string) (*yaml.Node, error) {
-	return config, nil
+func (s stamp) OpenAll(_ context.Context, requests ...pipeline.Request) iter.Seq2[pipeline.Opened, error] {
+	return func(yield func(pipeline.Opened, error) bool) {
+		for _, request := range requests {
+			s.name = request.Image
+			if !yield(pipeline.Opened{Evaluator: s, Image: request.Image}, nil) {
+				return
+			}
+		}
+	}
 }
-
-func (stamp) Explain(err error) error { return err }
 
 func (s stamp) Evaluate(_ context.Context, call evaluator.Call) (out evaluator.Outcome, err error) {
 	if s.meet != nil && s.name == "a" {

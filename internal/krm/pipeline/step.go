@@ -25,9 +25,8 @@ type Step struct {
 	// Dir is the package's directory, or "" for a stream.
 	Dir string
 
-	// evaluator and image are set by Prepare.
-	evaluator evaluator.Evaluator
-	image     string
+	// opened has the image after Prepare, and the evaluator once the step's pod has been asked for.
+	opened    Opened
 	validator bool
 	builtin   bool
 	// These are set in a render.
@@ -37,34 +36,38 @@ type Step struct {
 	where    string
 }
 
-// Prepare starts the step's pod, and must come before Run. A step with a condition
-// gets its pod only once that holds: if it is skipped, its image need not even exist.
+// Prepare starts the step's pod. It must be called before Run.
 func (s *Step) Prepare(ctx context.Context) error {
-	if s.builtin {
-		s.image = s.Image
-		return nil
-	}
-	s.image = s.Runtime.Image(s.Function)
-	if s.When != "" {
-		return nil
-	}
-	return s.open(ctx)
+	return prepareSteps(ctx, s.Runtime, []*Step{s}, false)
 }
 
-func (s *Step) open(ctx context.Context) error {
-	config, _ := s.CompleteConfig() // the call reports it, and an earlier step may yet mend the config
-	opened, image, err := s.Runtime.Open(ctx, s.Function, config)
-	if err != nil {
-		return err
+// prepareSteps starts the pods of steps, in order. It leaves out a step with a condition, whose image need not even
+// exist if it is skipped. With keepGoing it ignores errors: the step's Run meets the same error, after the earlier steps.
+func prepareSteps(ctx context.Context, runtime Runtime, steps []*Step, keepGoing bool) error {
+	var requests []Request
+	var waiting []*Step
+	for _, step := range steps {
+		if step.builtin {
+			step.opened.Image = step.Image
+			continue
+		}
+		// Ignore the error: an earlier step may still fix the config, and otherwise Run reports it.
+		request, _ := runtime.Resolve(step.Function, step.Config, step.Dir)
+		step.opened.Image = request.Image
+		if step.When == "" {
+			requests = append(requests, request)
+			waiting = append(waiting, step)
+		}
 	}
-	s.evaluator = opened
-	s.image = image
+	for opened, err := range runtime.OpenAll(ctx, requests...) {
+		if err == nil {
+			waiting[0].opened = opened
+		} else if !keepGoing {
+			return err
+		}
+		waiting = waiting[1:]
+	}
 	return nil
-}
-
-// CompleteConfig returns the config as the function gets it.
-func (s *Step) CompleteConfig() (*yaml.Node, error) {
-	return s.Runtime.CompleteConfig(s.Function, s.Config, s.Dir)
 }
 
 // Run calls the function once, unless its condition is false, and prints kpt's progress lines.
@@ -78,11 +81,14 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 			positions = append(positions, i)
 		}
 	}
-	runs, err := s.getReady(ctx, exchange, all)
+	runs, err := s.conditionHolds(ctx, exchange)
+	if runs {
+		exchange.Config, err = s.getReady(ctx, all)
+	}
 	report := Report{
 		Name:       s.Name,
 		Label:      s.Label,
-		Image:      s.image,
+		Image:      s.opened.Image,
 		Exec:       s.Exec,
 		Step:       s.location,
 		validator:  s.validator,
@@ -111,6 +117,7 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		output, err = s.call(ctx, exchange, &report, t)
 	}
 	if err != nil && !errors.Is(err, ErrReported) {
+		err = s.Display.Remedies.Add(err)
 		report.ExecutionError = err.Error()
 	}
 	locateResults(ctx, report.Results, exchange.Items, output, all)
@@ -147,20 +154,30 @@ func (s *Step) isOwnConfig(r *krm.Resource) bool {
 	return s.ConfigPath != "" && r.Package == s.exchange.Package && r.Path == s.ConfigPath
 }
 
-// getReady reports whether the step is to run, and if so gives it its config and its evaluator.
-func (s *Step) getReady(ctx context.Context, exchange krm.Exchange, all []*krm.Resource) (bool, error) {
-	if s.When != "" {
-		if holds, err := evaluateWhen(ctx, s.When, exchange); !holds {
-			return false, err
+// conditionHolds reports whether the step is to run.
+func (s *Step) conditionHolds(ctx context.Context, exchange krm.Exchange) (bool, error) {
+	if s.When == "" {
+		return true, nil
+	}
+	return evaluateWhen(ctx, s.When, exchange)
+}
+
+// getReady returns the function config to send, and opens the function unless Prepare has.
+func (s *Step) getReady(ctx context.Context, all []*krm.Resource) (*yaml.Node, error) {
+	if err := s.refreshConfig(all); err != nil || s.builtin {
+		return nil, err
+	}
+	request, err := s.Runtime.Resolve(s.Function, s.Config, s.Dir)
+	if err != nil || s.opened.Evaluator != nil {
+		return request.Config, err
+	}
+	for opened, err := range s.Runtime.OpenAll(ctx, request) {
+		if err != nil {
+			return nil, err
 		}
+		s.opened = opened
 	}
-	if err := s.refreshConfig(all); err != nil {
-		return false, err
-	}
-	if s.evaluator == nil && !s.builtin {
-		return true, s.Runtime.Explain(s.open(ctx))
-	}
-	return true, nil
+	return request.Config, nil
 }
 
 // refreshConfig takes the config from a package's resources, since an earlier step may have edited or made it.
@@ -180,11 +197,6 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	if s.builtin {
 		return generateContexts(exchange.Items), nil
 	}
-	config, err := s.CompleteConfig()
-	if err != nil {
-		return nil, err
-	}
-	exchange.Config = config
 	input, err := exchange.Send()
 	if err != nil {
 		return nil, err
@@ -212,7 +224,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	}
 	switch {
 	case out.OutOfMemory:
-		return nil, s.Runtime.Explain(evaluator.ErrOutOfMemory)
+		return nil, evaluator.ErrOutOfMemory
 	case report.Failed() && (parsed || silent):
 		return nil, ErrReported
 	case s.validator && (silent || (parsed && !reply.HasItems())): // only its verdict counts
@@ -236,10 +248,10 @@ func (s *Step) evaluate(ctx context.Context, input []byte, t *trace) (evaluator.
 		call.LiveStderr = t.live
 	}
 	t.sent = time.Now()
-	out, err := s.evaluator.Evaluate(ctx, call)
+	out, err := s.opened.Evaluator.Evaluate(ctx, call)
 	t.answered = time.Now()
 	if e, ok := errors.AsType[*evaluator.Error](err); ok {
 		out.Stderr = e.Outcome.Stderr
 	}
-	return out, s.Runtime.Explain(err)
+	return out, err
 }

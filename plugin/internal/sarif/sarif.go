@@ -9,22 +9,22 @@ import (
 	"strings"
 )
 
-// A Level is how grave a Finding is.
+// A Level is the severity of a Finding.
 type Level string
 
-// The levels.
+// These are the levels that SARIF defines.
 const (
 	Error   Level = "error"
 	Warning Level = "warning"
 	Note    Level = "note"
 )
 
-// A Finding is one result.
+// A Finding is one SARIF result: a message about a line of a file.
 type Finding struct {
 	Rule    string
 	Level   Level
 	Message string
-	// Path is from the repository's root, or absolute. Line is 0 for the whole file.
+	// Path is relative to the repository's root, or absolute. Line is 0 for the whole file.
 	Path string
 	Line int
 }
@@ -72,7 +72,7 @@ type location struct {
 	} `json:"physicalLocation"`
 }
 
-// Encode returns a log of one run of fnrunner.
+// Encode returns a SARIF log with the findings of one run of fnrunner.
 func Encode(version string, findings []Finding) ([]byte, error) {
 	r := run{Results: []result{}}
 	r.Tool.Driver = driver{Name: "fnrunner", Version: version, Rules: []rule{}}
@@ -93,7 +93,7 @@ func Encode(version string, findings []Finding) ([]byte, error) {
 func (f Finding) result() result {
 	r := result{RuleID: f.Rule, Level: f.Level}
 	r.Message.Text = f.Message
-	// In a message, [text](target) is a link.
+	// SARIF reads [text](target) in a message as a link, so a function's brackets are escaped.
 	if strings.Contains(f.Message, "](") {
 		r.Message.Text = strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`).Replace(f.Message)
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// FindRoots returns the packages to render, each once. One inside another is rendered with that.
+// FindRoots returns the root packages to render, without duplicates. It leaves out a package
+// that lies inside another of them, since rendering the outer one renders it too.
 func FindRoots(dirs []string, recursive bool) ([]string, error) {
 	roots := dirs
 	if recursive {
@@ -42,7 +43,7 @@ func FindRoots(dirs []string, recursive bool) ([]string, error) {
 	}), nil
 }
 
-// EachRoot reads the trees in or below the directories, one at a time.
+// EachRoot reads the root packages in or below the directories, one at a time, and visits each with its steps that need an image.
 func EachRoot(
 	ctx context.Context, console *cli.Console, dirs []string, toWrite bool, visit func(*krm.Tree, []*pipeline.Step) error,
 ) error {

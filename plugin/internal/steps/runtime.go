@@ -3,6 +3,7 @@ package steps
 import (
 	"context"
 	"io"
+	"iter"
 	"os"
 	"sync"
 
@@ -19,7 +20,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// A Runtime implements pipeline.Runtime.
+// A Runtime runs the functions of one command as its flags say: as local commands, in pods, or through a runner.
 type Runtime struct {
 	// Engine and Pool connect to the cluster when they are first called, so that local steps need none.
 	Engine   func() (*engine.Engine, error)
@@ -27,13 +28,13 @@ type Runtime struct {
 	Config   engine.Config
 	Registry *image.Resolver
 
-	// call is what every call carries beside its input.
+	// call holds the variables, files and time limit that the flags give to every call.
 	call evaluator.Call
 	// If remote or pod is set, it takes the place of the Engine's own pods.
 	remote    *engine.Remote
 	pod       string
 	countPods func() int
-	// rules are for single steps. packs holds their mounts.
+	// rules are the flags for single steps. packs caches the archive of each set of mounts that they give.
 	rules []stepRule
 	packs sync.Map
 	// receivers maps each rule to the image repository of the first step that it matched.
@@ -47,7 +48,28 @@ func (r *Runtime) Close() {
 	}
 }
 
-// Open implements pipeline.Runtime.
+// Resolve implements pipeline.Runtime.
+func (r *Runtime) Resolve(fn pipeline.Function, config *yaml.Node, dir string) (pipeline.Request, error) {
+	config, err := r.CompleteConfig(fn, config, dir)
+	return pipeline.Request{Function: fn, Image: r.imageOf(fn), Config: config}, err
+}
+
+// OpenAll implements pipeline.Runtime. It first begins every connection, since Open may wait for the pod templates.
+func (r *Runtime) OpenAll(ctx context.Context, requests ...pipeline.Request) iter.Seq2[pipeline.Opened, error] {
+	return func(yield func(pipeline.Opened, error) bool) {
+		for _, request := range requests {
+			r.ConnectEarly(ctx, request.Function)
+		}
+		for _, request := range requests {
+			function, image, err := r.Open(ctx, request.Function, request.Config)
+			if !yield(pipeline.Opened{Evaluator: function, Image: image}, err) {
+				return
+			}
+		}
+	}
+}
+
+// Open returns a function and its image, and starts its pod without waiting. The config may be nil; a script's pod depends on it.
 func (r *Runtime) Open(ctx context.Context, fn pipeline.Function, config *yaml.Node) (evaluator.Evaluator, string, error) {
 	name, call, err := r.NameOf(fn)
 	if err != nil {
@@ -89,7 +111,7 @@ func (r *Runtime) open(ctx context.Context, command string, name engine.Name) (e
 	return e.Open(ctx, name)
 }
 
-// ConnectEarly implements pipeline.Runtime.
+// ConnectEarly begins to connect to the pod that a function is likely to have. It creates none.
 func (r *Runtime) ConnectEarly(ctx context.Context, fn pipeline.Function) {
 	if name, _, err := r.NameOf(fn); err == nil && fn.Image != "" && r.remote == nil {
 		if e, err := r.Engine(); err == nil {
@@ -98,8 +120,8 @@ func (r *Runtime) ConnectEarly(ctx context.Context, fn pipeline.Function) {
 	}
 }
 
-// Image implements pipeline.Runtime.
-func (r *Runtime) Image(fn pipeline.Function) string {
+// imageOf returns as much of a function's image as is known without asking a registry.
+func (r *Runtime) imageOf(fn pipeline.Function) string {
 	if fn.Exec != "" {
 		return ""
 	}
@@ -109,7 +131,7 @@ func (r *Runtime) Image(fn pipeline.Function) string {
 	return r.Config.Describe(engine.Name{Image: fn.Image, Tag: fn.Tag})
 }
 
-// CompleteConfig implements pipeline.Runtime.
+// CompleteConfig returns a script's function config with the files that it names in dir. Any other config stays as it is.
 func (*Runtime) CompleteConfig(fn pipeline.Function, config *yaml.Node, dir string) (*yaml.Node, error) {
 	if !script.Is(fn.Image) {
 		return config, nil
@@ -117,10 +139,7 @@ func (*Runtime) CompleteConfig(fn pipeline.Function, config *yaml.Node, dir stri
 	return script.Embed(config, dir)
 }
 
-// Explain implements pipeline.Runtime.
-func (*Runtime) Explain(err error) error { return cli.Explain(err) }
-
-// Renderer returns a Renderer of these functions.
+// Renderer returns a Renderer that runs its steps with this Runtime.
 func (r *Runtime) Renderer(progress io.Writer) pipeline.Renderer {
 	isPure := !r.Config.Settings.Network && r.remote == nil
 	return pipeline.Renderer{Runtime: r, Progress: progress, Replace: r.replacement, Pure: isPure, Pods: r.countPods}
@@ -146,5 +165,6 @@ func (f flaggedFunction) Evaluate(ctx context.Context, call evaluator.Call) (eva
 	call.Env = f.flags.Env
 	call.Files = f.flags.Files
 	call.Timeout = f.flags.Timeout
-	return f.Evaluator.Evaluate(ctx, call)
+	out, err := f.Evaluator.Evaluate(ctx, call)
+	return out, cli.Explain(err)
 }

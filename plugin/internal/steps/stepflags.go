@@ -22,14 +22,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
 )
 
-// StepFlags are STEP=VALUE, and apply only to the steps that they name.
+// StepFlags are the flags of the form STEP=VALUE, which apply only to the steps that STEP matches.
 type StepFlags struct {
 	replacements, mounts, env []string
-	// rules holds one for each use of a flag, and of --secret-mount with a step.
+	// rules has an entry for each use of these flags, and for each --secret-mount that names a step.
 	rules []stepRule
 }
 
-// A stepRule gives some steps one thing.
+// A stepRule is one use of a STEP=VALUE flag.
 type stepRule struct {
 	flag string
 	// step is a step's name, its script's file, or its image's repository.
@@ -51,6 +51,7 @@ func (f *StepFlags) AddInputs(cmd *cobra.Command) {
 		"An environment variable for those steps (`STEP=KEY[=VALUE]`; a bare KEY passes yours on)")
 }
 
+// complete checks the flags and turns them into rules. The secrets are the values of --secret-mount that name a step.
 func (f *StepFlags) complete(secrets []string) error {
 	f.rules = nil
 	var refuse cli.Refusals
@@ -72,6 +73,7 @@ func (f *StepFlags) complete(secrets []string) error {
 	return refuse.Err()
 }
 
+// errorOf turns a parser into a check.
 func errorOf[In, Out any](parse func(In) (Out, error)) func(In) error {
 	return func(input In) error {
 		_, err := parse(input)
@@ -79,8 +81,8 @@ func errorOf[In, Out any](parse func(In) (Out, error)) func(In) error {
 	}
 }
 
-// names reports whether a rule is for a step. A repository may be written with or without its path.
-func (r stepRule) names(fn pipeline.Function, prefix string) bool {
+// matches reports whether a rule applies to a step. A repository may be written with or without its path.
+func (r stepRule) matches(fn pipeline.Function, prefix string) bool {
 	if r.step == fn.Label {
 		return true
 	}
@@ -95,7 +97,7 @@ func (r stepRule) names(fn pipeline.Function, prefix string) bool {
 // checkReceiver fails if a rule would give its value to steps of two image repositories. A short STEP can match
 // both, and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
 func (r *Runtime) checkReceiver(rule stepRule, fn pipeline.Function) error {
-	if rule.flag == "replace" || !rule.names(fn, r.Config.Prefix) {
+	if rule.flag == "replace" || !rule.matches(fn, r.Config.Prefix) {
 		return nil
 	}
 	receiver := "a local command"
@@ -109,11 +111,11 @@ func (r *Runtime) checkReceiver(rule stepRule, fn pipeline.Function) error {
 	return nil
 }
 
-// valuesFor returns what a flag gives a step.
+// valuesFor returns the values that one flag gives to a step.
 func (r *Runtime) valuesFor(fn pipeline.Function, flag string) []string {
 	var values []string
 	for _, rule := range r.rules {
-		if rule.flag == flag && rule.names(fn, r.Config.Prefix) {
+		if rule.flag == flag && rule.matches(fn, r.Config.Prefix) {
 			values = append(values, rule.value)
 		}
 	}
@@ -126,12 +128,12 @@ func (r *Runtime) replacement(fn pipeline.Function) string {
 	return commands[len(commands)-1]
 }
 
-// Replaces reports whether some steps do not run what their Kptfile says.
+// Replaces reports whether --replace was given, so that some steps do not run what their Kptfile says.
 func (r *Runtime) Replaces() bool {
 	return slices.ContainsFunc(r.rules, func(rule stepRule) bool { return rule.flag == "replace" })
 }
 
-// NameOf returns the name of a step's image with its own files, and what each of its calls carries.
+// NameOf applies the step flags. It returns what identifies the step's pods, and the variables and files for each of its calls.
 func (r *Runtime) NameOf(fn pipeline.Function) (engine.Name, evaluator.Call, error) {
 	name := engine.Name{Image: fn.Image, Tag: fn.Tag}
 	call := r.call
@@ -164,7 +166,7 @@ func (r *Runtime) NameOf(fn pipeline.Function) (engine.Name, evaluator.Call, err
 	return name, call, cli.FlagError("mount", p.err)
 }
 
-// packed is the mounts of some steps, read once for all of them.
+// packed is a set of mounts as an archive, which is read once for all the steps that get it.
 type packed struct {
 	mounts  []podspec.Mount
 	archive []byte
@@ -184,7 +186,8 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 	}
 	var refuse cli.Refusals
 	for _, rule := range r.rules {
-		matches := slices.DeleteFunc(slices.Clone(all), func(fn pipeline.Function) bool { return !rule.names(fn, r.Config.Prefix) })
+		isOther := func(fn pipeline.Function) bool { return !rule.matches(fn, r.Config.Prefix) }
+		matches := slices.DeleteFunc(slices.Clone(all), isOther)
 		refuse.If(len(matches) == 0 && len(all) > 0, "--%s: no step has the name or image repository %q; there are %s",
 			rule.flag, rule.step, stepNames(all))
 		refuse.If(len(all) == 0, "--%s: no step has the name or image repository %q", rule.flag, rule.step)
@@ -201,6 +204,7 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 	return refuse.Err()
 }
 
+// stepNames lists up to 20 values of STEP that would match, for an error message.
 func stepNames(all []pipeline.Function) string {
 	var names []string
 	for _, fn := range all {

@@ -18,16 +18,17 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/sarif"
 )
 
-// The rules of the findings that are no function's.
+// These are the SARIF rules for fnrunner's own findings. A function's findings have its step as their rule.
 const (
 	driftRule   = "fnrunner/drift"
 	failureRule = "fnrunner/failure"
 )
 
-// stdinName stands for standard input where a file's name is due.
+// stdinName is the file name of a finding about standard input.
 const stdinName = "stdin"
 
-// homeOf returns the file for the findings of an eval that have no other. The tree is nil if none was read.
+// homeOf returns the file at which eval reports a finding with no location: the Kptfile, or else
+// the first file. The tree is nil if none was read.
 func homeOf(source string, tree *krm.Tree) string {
 	if source == "-" {
 		return stdinName
@@ -39,13 +40,15 @@ func homeOf(source string, tree *krm.Tree) string {
 	return tree.Show(tree.Resources[max(at, 0)].File())
 }
 
-// findingsOf returns the findings of one package. Each has a file, since GitHub refuses a log in which one has none.
+// findingsOf returns the findings of one package. One with no location is put in the file home,
+// since GitHub refuses a log in which any finding lacks a file.
 func findingsOf(reports []pipeline.Report, failure error, home string) []sarif.Finding {
 	var findings []sarif.Finding
 	for _, report := range reports {
 		findings = append(findings, stepFindings(report, cmp.Or(report.Step, krm.Location{Path: home}))...)
 	}
-	isExplained := slices.ContainsFunc(reports, pipeline.Report.Failed) && !errors.Is(failure, pipeline.ErrEmptied)
+	_, isEmptied := errors.AsType[pipeline.EmptiedError](failure)
+	isExplained := slices.ContainsFunc(reports, pipeline.Report.Failed) && !isEmptied
 	if failure == nil || isExplained {
 		return findings
 	}
@@ -106,7 +109,7 @@ func newFinding(rule string, level sarif.Level, message string, location krm.Loc
 	return sarif.Finding{Rule: rule, Level: level, Message: message, Path: location.Path, Line: location.Line}
 }
 
-// fromRepositoryRoot gives each finding the path that a code host knows its file by.
+// fromRepositoryRoot makes each finding's path relative to the root of its git checkout, as code hosts expect.
 func fromRepositoryRoot(findings []sarif.Finding) []sarif.Finding {
 	findings = slices.Clone(findings)
 	paths := map[string]string{stdinName: stdinName}
@@ -119,8 +122,8 @@ func fromRepositoryRoot(findings []sarif.Finding) []sarif.Finding {
 	return findings
 }
 
-// repositoryPath prefers the working directory's repository, to which a submodule's files belong as well.
-// Outside any repository the path is from the working directory, or else absolute.
+// repositoryPath returns a file's path from the root of the working directory's checkout, which includes its submodules.
+// For a file outside that, the path starts at its own checkout or the working directory, or else is absolute.
 func repositoryPath(path string) string {
 	path = resolveDirs(path)
 	cwd := cli.RealPath(".")

@@ -15,7 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// renderRoots renders side by side and writes in order, so that the result is that of one by one.
+// renderRoots renders several root packages side by side. It writes them in order, so the result is the same as one by one.
 func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *steps.Runtime) error {
 	roots, err := steps.FindRoots(o.dirs, o.recursive)
 	if err != nil {
@@ -67,11 +67,11 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 	return cmp.Or(failure, context.Cause(ctx), output.flush(failure == nil && ctx.Err() == nil))
 }
 
-// A rootsOutput is -o for several roots.
+// A rootsOutput implements -o for several root packages.
 type rootsOutput struct {
 	*outcome
 	roots []string
-	// held is for stdout, which gets all or nothing: a part, piped to kubectl apply --prune, would delete the rest.
+	// held buffers stdout until every package has succeeded. Piped to kubectl apply --prune, a part would delete the rest.
 	held bytes.Buffer
 }
 
