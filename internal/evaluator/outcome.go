@@ -14,6 +14,9 @@ import (
 // ErrOutOfMemory describes an Outcome with OutOfMemory set.
 var ErrOutOfMemory = problem.New(problem.OutOfMemory, "the function ran out of memory")
 
+// ErrReadOnlyRoot describes an Outcome for which HitReadOnlyRoot is true.
+var ErrReadOnlyRoot = problem.New(problem.ReadOnlyRoot, "the function's root filesystem is read-only")
+
 // An Outcome is the output and the exit code of a function that ran to its end.
 type Outcome struct {
 	Stdout, Stderr []byte

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -68,6 +69,9 @@ func (d Display) printVerdict(progress io.Writer, r Report, t *trace) {
 	}
 	if r.ExitCode != 0 {
 		fmt.Fprintf(&text, "  Exit code: %d\n", r.ExitCode)
+	}
+	if r.hitReadOnlyRoot {
+		fmt.Fprintf(&text, "  Note: %v.\n", d.Remedies.Add(evaluator.ErrReadOnlyRoot))
 	}
 	if r.failingSeverity != "" {
 		cause := problem.New(problem.FailingResult, r.Cause())

@@ -38,8 +38,9 @@ type Report struct {
 	// Exchange is nil unless it was asked for, and the function was called.
 	Exchange *Exchange `json:"-"`
 
-	validator  bool
-	isReplaced bool
+	validator       bool
+	isReplaced      bool
+	hitReadOnlyRoot bool
 	// failingSeverity is that of the result which failed a function that exited with 0.
 	failingSeverity string
 }

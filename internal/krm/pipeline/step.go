@@ -213,6 +213,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 		return nil, err
 	}
 	report.ExitCode = out.ExitCode
+	report.hitReadOnlyRoot = out.HitReadOnlyRoot()
 	silent := !evaluator.HasData(out.Stdout)
 	reply, err := krm.ParseReply(input, out.Stdout)
 	parsed := err == nil

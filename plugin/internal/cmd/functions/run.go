@@ -90,5 +90,8 @@ func (o *runOptions) Run(ctx context.Context, env *cli.Env) error {
 	if out.OutOfMemory {
 		fmt.Fprintln(env.ErrOut, "error:", cli.Explain(evaluator.ErrOutOfMemory))
 	}
+	if out.HitReadOnlyRoot() {
+		fmt.Fprintln(env.ErrOut, "error:", cli.Explain(evaluator.ErrReadOnlyRoot))
+	}
 	return cli.ExitStatus(out.ExitCode)
 }
