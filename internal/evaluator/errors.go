@@ -26,12 +26,12 @@ const (
 	TimedOut = wrapperpb.Failure_TIMED_OUT
 )
 
-// An Error is a call's failure, with what the function left behind, if it ran.
+// An Error is a call's failure. If the function ran, Outcome has its output so far.
 type Error struct {
 	Kind    Kind
 	Err     error
 	Outcome Outcome
-	// silent is set if the only fault is that the function wrote nothing.
+	// silent is set if the only fault is that the function wrote no data.
 	silent bool
 }
 
@@ -43,7 +43,7 @@ func Errorf(kind Kind, format string, args ...any) *Error {
 func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
 
-// KindOf classifies any error.
+// KindOf returns an error's Kind. Any error that is neither an Error nor a deadline is Infrastructure.
 func KindOf(err error) Kind {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Kind
@@ -57,7 +57,7 @@ func KindOf(err error) Kind {
 // These bound the texts in a status, which travels in an HTTP/2 trailer that proxies limit to about 60 kB.
 const (
 	maxMessage = 15 << 10
-	// maxResults is for the results in the message, and again in the details.
+	// maxResults applies once to the results in the message, and once to those in the details.
 	maxResults         = 12 << 10
 	maxStderrInMessage = 2 << 10
 	maxStderrInDetails = 6 << 10
@@ -109,7 +109,7 @@ func FromStatus(err error) error {
 	case codes.DeadlineExceeded:
 		return &Error{Kind: TimedOut, Err: message}
 	case codes.Internal:
-		// gRPC reports a broken stream with this code too, and Porch's own wrapper marks a function's failure only by its text.
+		// gRPC uses this code for a broken stream too. Only the text shows that Porch's own wrapper means a failed function.
 		if strings.Contains(s.Message(), "function") {
 			return &Error{Kind: Failed, Err: message}
 		}

@@ -1,8 +1,16 @@
-// Package evaluator defines what it means to run a function once: the call,
-// its outcome, the kinds of error, and the client side of both gRPC protocols.
+// Package evaluator defines what it means to run a function once.
 //
-// An Evaluator is a filter. A function that ran to its end gives an Outcome,
-// whatever its exit code; an error means that there is no outcome to judge.
+// An Evaluator takes a Call, which is stdin with some variables and files. A function that ran to its end gives an
+// Outcome, whatever its exit code. An error means that there is no outcome, and its Kind says whose fault that is.
+// A local process, a pod and a runner are all Evaluators.
+//
+// The rules for judging an Outcome are here too, so that every program applies the same ones: HasData says what
+// counts as no output, and Result.IsError which results are failures.
+//
+// There are two gRPC protocols. Client speaks fnrunner's own, which streams, and carries variables, files and the
+// exit code. Porch speaks Porch's, which has one request and one reply, and reports any failure as a status.
+//
+// The wrapper imports this package, so it must import nothing from k8s.io or sigs.k8s.io.
 package evaluator
 
 import (
@@ -16,15 +24,15 @@ import (
 const (
 	// DefaultTimeout is the time that kpt gives a function.
 	DefaultTimeout = 5 * time.Minute
-	// MaxStream bounds each of a call's input, files and output.
+	// MaxStream is the limit on a call's input, on its files and on its output, in bytes.
 	MaxStream = 1 << 30
-	// ChunkSize is the most that one message of a stream carries.
+	// ChunkSize is the most bytes that one message of a stream carries.
 	ChunkSize = 256 << 10
-	// MaxSilence is how long either side of a call waits for a chunk that is due.
+	// MaxSilence is how long either side of a call waits for the next chunk.
 	MaxSilence = 15 * time.Second
 )
 
-// TransferTime is how long so many bytes take on the slowest link that is put up with, of 16 KiB/s.
+// TransferTime returns how long size bytes take at 16 KiB/s, the slowest link that the timeouts allow for.
 func TransferTime(size int) time.Duration { return time.Duration(size) * time.Second / (16 << 10) }
 
 // An Evaluator runs one function.
@@ -41,11 +49,11 @@ type Call struct {
 	Files []byte
 	// Timeout limits the function's own running time. Zero means DefaultTimeout.
 	Timeout time.Duration
-	// Rank orders one caller's calls. A lower one gets a pod first, and takes it from a higher one that hangs.
+	// Rank orders one caller's calls. A call of lower rank gets a pod first, and may take the pod of a hung call of higher rank.
 	Rank int64
 	// LiveStderr, if set, may be given the start of a slow function's stderr while it runs.
 	LiveStderr io.Writer
-	// OnAssigned, if set, hears of each pod that the call is given to.
+	// OnAssigned, if set, is called with each pod that the call is sent to.
 	OnAssigned func(pod, digest string)
 }
 

@@ -9,13 +9,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 )
 
-// Porch is a function behind Porch's protocol, in a pod or a runner.
+// Porch is an Evaluator that calls a pod or a runner with Porch's protocol.
 type Porch struct {
 	Conn       grpc.ClientConnInterface
 	Image, Tag string
 }
 
-// Evaluate runs the function.
+// Evaluate runs the function. The protocol reports a non-zero exit code or empty output as an error,
+// which Evaluate turns back into an Outcome.
 func (p Porch) Evaluate(ctx context.Context, call Call) (Outcome, error) {
 	if len(call.Env) > 0 || len(call.Files) > 0 {
 		return Outcome{}, errors.New("the server speaks only Porch's protocol, " +

@@ -72,7 +72,9 @@ func TestParseResults(t *testing.T) {
 		},
 		"aliases and merges": {
 			text: "[&a {severity: error}, *a, {<<: *a, message: m}, {<<: [*a], severity: info}, {<<: [*a]}]",
-			want: results{{Severity: "error"}, {Severity: "error"}, {Severity: "error", Message: "m"}, {Severity: "info"}, {Severity: "error"}},
+			want: results{
+				{Severity: "error"}, {Severity: "error"}, {Severity: "error", Message: "m"}, {Severity: "info"}, {Severity: "error"},
+			},
 		},
 		"only text": {text: "it failed", want: results{{Message: "it failed"}}},
 	} {

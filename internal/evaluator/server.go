@@ -13,14 +13,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 )
 
-// sizeSlack is how far past the limit a request is still read, so that the error can name the flag.
-// It also leaves room for the messages of our own protocol.
+// This file has what the wrapper and the runner share, as servers of Porch's protocol.
+
+// sizeSlack is how far past the limit gRPC still reads a request, so that CheckSize can give a clear error.
+// It also leaves room for the messages of fnrunner's own protocol.
 const sizeSlack = 2 << 20
 
-// MaxRequestSize has a server refuse a request that is well over the limit by its header, unread.
+// MaxRequestSize makes a server refuse a request that is far over the limit, without reading it.
 func MaxRequestSize(limit int) grpc.ServerOption { return grpc.MaxRecvMsgSize(limit + sizeSlack) }
 
-// CheckSize refuses a message of Porch's protocol that is over the limit.
+// CheckSize refuses a message that is over the limit. The wrapper and the runner both take that from the flag that it names.
 func CheckSize(what string, size, limit int) error {
 	if size <= limit {
 		return nil
@@ -29,7 +31,7 @@ func CheckSize(what string, size, limit int) error {
 		"the %s has %d bytes, over the limit of %d; raise --max-request-body-size", what, size, limit)}
 }
 
-// CallOf returns the call in a request. A caller with a deadline is given all of it.
+// CallOf converts a request to a Call. If the caller's deadline is later than DefaultTimeout, the function may run until then.
 func CallOf(ctx context.Context, req *porchpb.EvaluateFunctionRequest) Call {
 	call := Call{Stdin: req.GetResourceList()}
 	if deadline, ok := ctx.Deadline(); ok {
@@ -38,7 +40,7 @@ func CallOf(ctx context.Context, req *porchpb.EvaluateFunctionRequest) Call {
 	return call
 }
 
-// Reply returns the outcome of a call in Porch's protocol, where anything but success is an error.
+// Reply converts an Outcome to Porch's response. Anything but exit code 0 and a ResourceList is an error.
 func (o Outcome) Reply(image string, _ []byte, limit int) (*porchpb.EvaluateFunctionResponse, error) {
 	if err := o.asError(image); err != nil {
 		return nil, err
@@ -46,7 +48,7 @@ func (o Outcome) Reply(image string, _ []byte, limit int) (*porchpb.EvaluateFunc
 	if err := CheckSize("function's output", len(o.Stdout), limit); err != nil {
 		return nil, err
 	}
-	// The caller's limit covers the log as well, which must not be what breaks it.
+	// The limit covers the log too, so shorten the log to fit. The 64 bytes are for Clip's note and the message's framing.
 	reply := &porchpb.EvaluateFunctionResponse{ResourceList: o.Stdout}
 	if room := limit - len(o.Stdout) - 64; room > 0 {
 		reply.Log = Clip(o.Stderr, room)
@@ -54,7 +56,7 @@ func (o Outcome) Reply(image string, _ []byte, limit int) (*porchpb.EvaluateFunc
 	return reply, nil
 }
 
-// Health answers as Porch's does: for any service's name, and a watch only once.
+// Health is a gRPC health service that behaves as Porch's does. It answers for any service name, and a watch gets one answer.
 type Health struct {
 	grpc_health_v1.UnimplementedHealthServer
 	down atomic.Bool

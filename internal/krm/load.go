@@ -17,14 +17,14 @@ import (
 // autoIgnoreKey is the Kptfile annotation that makes kpt skip the package's files that are not KRM resources.
 const autoIgnoreKey = "kpt.dev/auto-ignore-non-krm"
 
-// A loader reads a tree's files, and collects what is wrong with all of them.
+// A loader parses a tree's files into resources. It collects the errors of all files, so that one run names them all.
 type loader struct {
 	tree    *Tree
 	options ReadOptions
 	parser  yamlnode.Parser
 
 	problems []error
-	// skippable counts the problems that SkipNonKRM would lift.
+	// skippable counts the problems that SkipNonKRM would skip, and skipped those that it did.
 	skippable int
 	skipped   int
 
@@ -33,12 +33,13 @@ type loader struct {
 	autoIgnored []string
 }
 
-// A source is a file's content. If it could not be decoded, problem says why, and the text is its bytes.
+// A source is a file's decoded content. If decoding failed, problem says why, and text holds the raw bytes.
 type source struct {
 	text    text
 	problem error
 }
 
+// readFiles reads the files that the walk found, and checks the limit on values before any is parsed.
 func (w *walker) readFiles() ([]source, error) {
 	sources := make([]source, len(w.files))
 	budget := nodeBudget{limit: maxNodes}
@@ -58,8 +59,8 @@ func (w *walker) readFiles() ([]source, error) {
 	return sources, nil
 }
 
-// readFile is os.ReadFile without the copy that turns its bytes into a string. It reads no more than the size
-// that was counted against the limit, which a file of /proc understates.
+// readFile reads a file straight into a string, which saves a copy. It fails if the file is longer
+// than the size that was counted against the limit, as a link into /proc can be.
 func readFile(name string, size int64) (string, error) {
 	in, err := os.Open(name)
 	if err != nil {
@@ -75,7 +76,7 @@ func readFile(name string, size int64) (string, error) {
 	return content.String(), err
 }
 
-// load parses the files that were read. The user gave the name.
+// load parses the files that were read. The name is the tree's path as the user wrote it.
 func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
 	if options.ByPackage && !slices.Contains(w.packages, "") {
 		return nil, problem.Errorf(problem.NoKptfile, "no Kptfile found at %q; create one with `kpt pkg init`", name)
@@ -140,6 +141,7 @@ func (l *loader) isAutoIgnored(name string) bool {
 	return l.isAutoIgnored(dir)
 }
 
+// add puts a parsed file into the tree, or skips or rejects it. The problems are its documents that are not resources.
 func (l *loader) add(entry foundFile, f *file, problems []error) {
 	isKptfile := path.Base(entry.path) == Kptfile
 	switch {
@@ -154,7 +156,7 @@ func (l *loader) add(entry foundFile, f *file, problems []error) {
 		l.skipped++
 		return
 	default:
-		// Among resources, it may well be one with a typing mistake.
+		// Warn of each skipped document: in a file of resources, it may be a resource with a typing mistake.
 		for _, problem := range problems {
 			l.options.Warn(fmt.Sprintf("a document of %s was skipped: %v", l.tree.Show(entry.path), problem))
 		}
@@ -182,8 +184,8 @@ func (l *loader) autoIgnore(entry foundFile, f *file, problem error) {
 		shown, len(f.resources), autoIgnoreKey, problem))
 }
 
-// rejectBroken deals with a file that does not parse. A manifest with a mistake is
-// never skipped, since it would then pass every validator and be missing from the output.
+// rejectBroken rejects a file that does not parse, or with SkipNonKRM skips it. It never skips a file that looks
+// like a manifest with a mistake, since that would then pass every validator and be missing from the output.
 func (l *loader) rejectBroken(entry foundFile, source text, err error) {
 	isTemplate := strings.Contains(source.content, "{{")
 	looksLikeResource := strings.Contains(source.content, "apiVersion") && strings.Contains(source.content, "kind")
@@ -203,6 +205,7 @@ func (l *loader) reject(entry foundFile, problem error, skippable bool) {
 	}
 }
 
+// finish warns of the skipped files, and returns one error for all the rejected ones.
 func (l *loader) finish() error {
 	if l.skipped > 0 {
 		l.options.Warn(fmt.Sprintf("skipped %d file(s) with no KRM resources", l.skipped))

@@ -131,7 +131,8 @@ func TestAutoIgnoreAnnotation(t *testing.T) {
 
 func TestLocalConfigNeedsNoName(t *testing.T) {
 	nameless := func(mark, value string) string {
-		return "apiVersion: v1\nkind: A\nmetadata:\n  annotations:\n    config.kubernetes.io/local-config: '" + mark + "'\nv: " + value + "\n"
+		return "apiVersion: v1\nkind: A\nmetadata:\n  annotations:\n" +
+			"    config.kubernetes.io/local-config: '" + mark + "'\nv: " + value + "\n"
 	}
 	for _, f := range []function{identity, viaJSON, viaKyaml} {
 		dir := create(t, files{"a.yaml": nameless("true", "old") + "---\n" + nameless("true", "other")})

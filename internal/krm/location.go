@@ -15,7 +15,7 @@ import (
 
 // A Location is a place in the user's files, as they were read.
 type Location struct {
-	// Path is as the user would write it, and Line is 0 if it is not known.
+	// Path is the file as the user would write it. Line is 0 if it is not known.
 	Path string
 	Line int
 }
@@ -71,7 +71,7 @@ func locationsOf(resources []*Resource, fields *yamlnode.FieldFinder, field stri
 	return locations
 }
 
-// location returns where a field was read. It is zero for a resource that a function made.
+// location returns the file and line from which a field was read. It is zero for a resource that a function made.
 func (r *Resource) location(fields *yamlnode.FieldFinder, field string) Location {
 	if r.origin == nil {
 		return Location{}
@@ -86,7 +86,9 @@ func (r *Resource) location(fields *yamlnode.FieldFinder, field string) Location
 type fact int
 
 const (
+	// anyName is the current name, the generateName, or the name in the user's file.
 	anyName fact = iota
+	// anyFile is the path from the root package, or from the resource's own.
 	anyFile
 	kindFact
 	nameFact
@@ -96,7 +98,7 @@ const (
 	factCount
 )
 
-// valuesOf returns the values of the fact that fit a resource.
+// valuesOf returns the values that a result could state for this fact, if it were about the resource.
 func (f fact) valuesOf(r *Resource) []string {
 	switch f {
 	case anyName:
@@ -120,8 +122,8 @@ func (f fact) valuesOf(r *Resource) []string {
 	}
 }
 
-// candidates are resources that a result may be about. They are grouped by each fact
-// only once, so that many results cost no more for each than a few do.
+// candidates are resources that a result may be about. They are indexed by each fact
+// on first use, so that locating many results does not scan all resources for each.
 type candidates struct {
 	resources []*Resource
 	groups    [factCount]map[string]*candidates

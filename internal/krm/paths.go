@@ -20,17 +20,17 @@ func isWithin(dir, other string) bool {
 	return dir == "" || other == dir || strings.HasPrefix(other, dir+"/")
 }
 
-// defaultPath is the file that kpt gives a resource which names none.
+// defaultPath returns the file that kpt chooses for a new resource with no path annotation.
 func defaultPath(n *yaml.Node) string {
 	id := identityOf(n)
 	name := cmp.Or(id.name, strings.TrimRight(id.generateName, "-"))
 	return path.Join(id.namespace, strings.ToLower(id.kind)+"_"+name+".yaml")
 }
 
-// cleanPath refuses a path that leads out of its package.
+// cleanPath cleans a path that a function gave. It refuses a directory, and a path into .git or out of the package.
 func cleanPath(name string, rooted bool) (string, error) {
 	clean := path.Clean(filepath.ToSlash(name))
-	if rooted { // kpt's render takes an absolute path from the package's directory
+	if rooted { // kpt's render reads an absolute path as relative to the package
 		clean = strings.TrimPrefix(clean, "/")
 	}
 	switch {
@@ -44,8 +44,8 @@ func cleanPath(name string, rooted bool) (string, error) {
 	return clean, nil
 }
 
-// A pathResolver gives all the paths that are one file the same name: the one
-// that walking the tree finds it under.
+// A pathResolver maps every path to one file, through links or in another letter
+// case, to a single name. That is the name under which walking the tree finds the file.
 type pathResolver struct {
 	dir atomicwrite.Dir
 	// names holds the sorted entries of the directories that were listed.
@@ -70,6 +70,7 @@ func (r *pathResolver) resolveTarget(rel string) (string, error) {
 	return r.checked(rel, target)
 }
 
+// checked refuses a resolved path that has left the package, and returns any other as it is stored.
 func (r *pathResolver) checked(rel, resolved string) (string, error) {
 	if _, err := cleanPath(resolved, false); err != nil {
 		return "", r.leadsOut(rel)
@@ -109,7 +110,7 @@ func (r *pathResolver) storedSpelling(rel string) (string, error) {
 	name := path.Base(rel)
 	info, err := os.Lstat(r.dir.Abs(path.Join(dir, name)))
 	if err != nil {
-		return path.Join(dir, name), nil //nolint:nilerr // it is new
+		return path.Join(dir, name), nil //nolint:nilerr // the file does not exist yet
 	}
 	names, err := r.list(dir)
 	if err != nil {
@@ -118,13 +119,13 @@ func (r *pathResolver) storedSpelling(rel string) (string, error) {
 	if _, listed := slices.BinarySearch(names, name); listed {
 		return path.Join(dir, name), nil
 	}
-	// Letter case goes first, since hard links are the same file too.
+	// Try letter case first: comparing inodes would also match a hard link with an unrelated name.
 	stored := slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 	if stored < 0 {
 		stored = slices.IndexFunc(names, func(other string) bool { return r.isFile(path.Join(dir, other), info) })
 	}
 	if stored < 0 {
-		return "", fmt.Errorf("%s is another name for a file of its directory; use that file's own", r.dir.Show(rel))
+		return "", fmt.Errorf("%s is another name for a file of its directory; use the name that the directory lists", r.dir.Show(rel))
 	}
 	return path.Join(dir, names[stored]), nil
 }

@@ -22,22 +22,22 @@ const LocalConfigKey = "config.kubernetes.io/local-config"
 // noIndex is the index of a resource that has no place in its file yet.
 const noIndex = -1
 
-// A Resource is one object and its place. It is never changed, but copied.
+// A Resource is one Kubernetes object and the file that it belongs in. It is immutable: an edit makes a copy.
 type Resource struct {
-	// Node holds none of the annotations that say where the resource is.
+	// Node is the object, without the path and index annotations that functions see.
 	Node *yaml.Node
 	// Package is a directory below the root, with slashes; "" is the root.
 	Package string
-	// Path is the file's, from Package; it is "" for a resource from a plain stream.
+	// Path is its file, relative to Package. It is "" for a resource from a plain stream.
 	Path string
-	// A Withheld resource is shown to no function. An Ignored one, a Kptfile
-	// that .krmignore lists, is left out of any output as well.
+	// A Withheld resource is not sent to any function. An Ignored one is a Kptfile
+	// that .krmignore lists, which is left out of the command's output as well.
 	Withheld bool
 	Ignored  bool
 
 	index int
 	style yamledit.Style
-	// origin is the document that it was read from, if any, and item its place if that is a list.
+	// origin is the document that it was read from, or nil. If that document is a List, item is its entry there.
 	origin *document
 	item   *listItem
 }
@@ -47,14 +47,14 @@ func NewResource(node *yaml.Node, pkg, file string) *Resource {
 	return &Resource{Node: node, Package: pkg, Path: file, index: noIndex}
 }
 
-// With returns the resource with other data, in its own form.
+// With returns a copy of the resource with other data. What is unchanged keeps its comments and style.
 func (r *Resource) With(data *yaml.Node) *Resource {
 	changed := *r
 	changed.Node = yamledit.Verbatim.Merge(r.Node, data)
 	return &changed
 }
 
-// File returns the resource's file, from the root.
+// File returns the path of the resource's file, relative to the root package.
 func (r *Resource) File() string { return path.Join(r.Package, r.Path) }
 
 // Text returns the scalar at a path of keys, or "".
@@ -120,7 +120,7 @@ func joinNonEmpty(separator string, parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }
 
-// checkKRM says why a document of the named file is no resource.
+// checkKRM returns an error unless a document is a KRM resource. The file's name matters only for a kustomization.
 func checkKRM(n *yaml.Node, file string) error {
 	if n.Kind != yaml.MappingNode {
 		return errors.New("it is not a mapping with `apiVersion`, `kind` and `metadata.name`")
@@ -144,7 +144,7 @@ func checkKRM(n *yaml.Node, file string) error {
 	return nil
 }
 
-// Number gives an index to each resource that has none, after the others of its file.
+// Number gives an index to each resource that has none, which puts it after the others in its file.
 func Number(resources []*Resource) {
 	if !slices.ContainsFunc(resources, func(r *Resource) bool { return r.index == noIndex }) {
 		return

@@ -13,8 +13,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
-// FindRoots returns the packages at or below a directory that lie in no other, in lexical
-// order. It enters neither .git, nor a link, nor what a .krmignore on its way lists.
+// FindRoots returns the root packages at or below a directory, in lexical order. A root package is one that
+// is not inside another. The search skips .git, links to directories, and whatever a .krmignore on its way lists.
 func FindRoots(dir string) ([]string, error) {
 	info, err := os.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) {

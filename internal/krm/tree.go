@@ -17,7 +17,7 @@ type Tree struct {
 	Resources []*Resource
 	// Packages lists the directories that hold a Kptfile, for ReadOptions.ByPackage.
 	Packages []string
-	// Size is that of its files, in bytes.
+	// Size is the total size of its files, in bytes.
 	Size int64
 
 	files map[string]*file
@@ -28,16 +28,16 @@ type ReadOptions struct {
 	// ByPackage reads as kpt's render does: each resource belongs to its nearest
 	// package, and .krmignore hides no package. Otherwise the tree is one package, as for eval.
 	ByPackage bool
-	// SkipNonKRM leaves files that hold no resources alone, where they would be an error.
+	// SkipNonKRM skips the files that hold no resources. Without it they are an error.
 	SkipNonKRM bool
-	// ToWrite is set by a command that will write to the tree. It undoes an
-	// interrupted write of the user's own first, at which any other command fails.
+	// ToWrite is set by a command that will write to the tree. ReadTree then first undoes
+	// this user's interrupted write, if there is one. Without it, an interrupted write is an error.
 	ToWrite bool
 	// Warn may be nil.
 	Warn func(string)
 }
 
-// maxReads bounds how often a tree is read that changes meanwhile.
+// maxReads is how many times ReadTree tries, if the tree keeps changing while it is read.
 const maxReads = 5
 
 // ReadTree reads a directory, or one file. It never returns a tree that a write has half changed.
@@ -67,7 +67,7 @@ func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, err
 	return nil, fmt.Errorf("%s keeps changing while it is read; try again when nothing writes to it", name)
 }
 
-// findSettledFiles finds the files once no write is under way or interrupted.
+// findSettledFiles waits for a write in progress, or deals with an interrupted one, and then finds the files.
 func findSettledFiles(ctx context.Context, name string, options ReadOptions) (*walker, error) {
 	w, err := findFiles(name, options.ByPackage)
 	if err != nil {
@@ -84,7 +84,7 @@ func findSettledFiles(ctx context.Context, name string, options ReadOptions) (*w
 	if err := leftovers.Settle(ctx, recovery, options.Warn); err != nil {
 		return nil, err
 	}
-	// That write has ended or was undone, so files have come and gone.
+	// Walk again, because the write that ended or was undone may have added and removed files.
 	return findFiles(name, options.ByPackage)
 }
 
@@ -111,7 +111,7 @@ func findFiles(name string, byPackage bool) (*walker, error) {
 	return w, w.walkFile(filepath.Base(dir.Path))
 }
 
-// Rel returns a local file's path from the root, or "" if it lies outside.
+// Rel returns a local file's slash path relative to the tree's root, or "" if it lies outside.
 func (t *Tree) Rel(name string) string {
 	dir, err := atomicwrite.Resolve(filepath.Dir(name))
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 
 const ignoreFile = ".krmignore"
 
-// IsInput reports whether a file of that name bears on what a tree holds.
+// IsInput reports whether ReadTree would read a file of this name: a manifest, a Kptfile or a .krmignore.
 func IsInput(name string) bool {
 	return isResourceFile(filepath.Base(name)) || filepath.Base(name) == ignoreFile
 }
@@ -28,7 +28,7 @@ func isResourceFile(name string) bool {
 	return name == Kptfile || ext == ".yaml" || ext == ".yml" || ext == ".json"
 }
 
-// A foundFile has not been read yet, so that the limit is checked first.
+// A foundFile is a manifest that the walk has found. It is read only after the sizes of all have been checked.
 type foundFile struct {
 	pkg     string
 	path    string
@@ -37,7 +37,7 @@ type foundFile struct {
 	ignored bool
 }
 
-// A walker finds a tree's files. All its paths are from the root, with slashes.
+// A walker finds a tree's files. All its paths are relative to the root, with slashes.
 type walker struct {
 	dir       atomicwrite.Dir
 	byPackage bool
@@ -50,11 +50,11 @@ type walker struct {
 	unreadable []error
 }
 
-// A walkScope is what a directory inherits.
+// A walkScope is the package and the .krmignore rules that a directory inherits from its parents.
 type walkScope struct {
 	pkg    string
 	ignore gitignore.IgnoreMatcher
-	// ignored is set in an ignored directory, where only packages are looked for.
+	// ignored is set below a directory that .krmignore lists. The walk looks only for subpackages there, as kpt does.
 	ignored bool
 }
 
@@ -90,7 +90,7 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 	case atomicwrite.IsLeftover(name):
 		w.leftovers = append(w.leftovers, rel)
 	case name == ".git" || (scope.ignored && !mayBePackage):
-	case entry.IsDir() && strings.HasPrefix(name, ".."): // the links of a mounted ConfigMap lead there
+	case entry.IsDir() && strings.HasPrefix(name, ".."): // a mounted ConfigMap keeps its files there, and links to each
 	case entry.Type() == fs.ModeSymlink && isEditorLock(w.dir.Abs(rel)):
 	case entry.IsDir():
 		return w.walk(rel, scope)
@@ -100,9 +100,9 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 	return nil
 }
 
-// walkFile finds one file of the root, and the leftovers beside it.
+// walkFile finds a single file, and what an interrupted write has left in its directory.
 func (w *walker) walkFile(name string) error {
-	entries, _ := os.ReadDir(w.dir.Path) // a file can be read where its directory cannot
+	entries, _ := os.ReadDir(w.dir.Path) // ignore the error: the file may be readable although its directory is not
 	for _, entry := range entries {
 		if atomicwrite.IsLeftover(entry.Name()) {
 			w.leftovers = append(w.leftovers, entry.Name())
@@ -111,7 +111,7 @@ func (w *walker) walkFile(name string) error {
 	return w.add(foundFile{path: name})
 }
 
-// readIgnore reads a directory's .krmignore, which messages name as shown.
+// readIgnore reads a directory's .krmignore, if it has one. Errors call that file by the name shown.
 func readIgnore(dir, shown string) (gitignore.IgnoreMatcher, error) {
 	raw, err := limitio.ReadRegularFile(filepath.Join(dir, ignoreFile), maxIgnoreFile)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -15,8 +15,8 @@ const (
 	packageContextName  = "kptfile.kpt.dev"
 )
 
-// generateContexts gives each package a ConfigMap with its name. It edits one
-// that exists, since users keep keys of their own there.
+// generateContexts is kpt's built-in gen-pkg-context, which gives each package a ConfigMap with the package's name.
+// It edits a ConfigMap that exists already, since users keep keys of their own there.
 func generateContexts(resources []*krm.Resource) []krm.Item {
 	output := make([]krm.Item, len(resources))
 	existing := map[string]int{}
@@ -45,8 +45,8 @@ func generateContexts(resources []*krm.Resource) []krm.Item {
 	return output
 }
 
-// attribute marks Config Connector resources as having been through a function, as kpt does.
-func attribute(resources []*krm.Resource) []*krm.Resource {
+// addAttribution annotates Config Connector resources to say that they have been through a function, as kpt does.
+func addAttribution(resources []*krm.Resource) []*krm.Resource {
 	const key = "cnrm.cloud.google.com/blueprint"
 	if os.Getenv("KRM_DISABLE_ATTRIBUTION") != "" {
 		return resources
@@ -61,7 +61,7 @@ func attribute(resources []*krm.Resource) []*krm.Resource {
 		})
 		if at < 0 {
 			marks = append(marks, "krm-fn")
-		} else if !strings.Contains(marks[at], "-fn") { // the order is pkg, fn, live
+		} else if !strings.Contains(marks[at], "-fn") { // kpt orders the suffixes as -pkg-fn-live
 			marks[at] = strings.Replace(marks[at]+"-fn", "-live-fn", "-fn-live", 1)
 		}
 		value := yamlnode.String(strings.Join(marks, ","))

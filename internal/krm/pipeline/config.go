@@ -47,7 +47,7 @@ func (c ConfigRef) String() string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "/")
 }
 
-// ConfigMap returns the function config for keys and values, which stay strings.
+// ConfigMap returns a function config of the given kind, with the keys and values as strings under data.
 func ConfigMap(kind string, data map[string]string) *yaml.Node {
 	values := yamlnode.Mapping()
 	for _, key := range slices.Sorted(maps.Keys(data)) {
@@ -57,21 +57,4 @@ func ConfigMap(kind string, data map[string]string) *yaml.Node {
 	config = yamlnode.Set(config, yamlnode.String(kind), "kind")
 	config = yamlnode.Set(config, yamlnode.String("function-input"), "metadata", "name")
 	return yamlnode.Set(config, values, "data")
-}
-
-// ParseArgs reads the words after "--": KEY=VALUE, after a kind if the first has no "=".
-func ParseArgs(args []string) (kind string, data map[string]string, err error) {
-	kind = "ConfigMap"
-	data = map[string]string{}
-	for i, arg := range args {
-		switch key, value, ok := strings.Cut(arg, "="); {
-		case ok && key != "":
-			data[key] = value
-		case !ok && i == 0 && arg != "" && !strings.HasPrefix(arg, "-"):
-			kind = arg
-		default:
-			return "", nil, fmt.Errorf("the argument %q after -- must be KEY=VALUE; flags go before the --", arg)
-		}
-	}
-	return kind, data, nil
 }

@@ -17,12 +17,12 @@ import (
 
 // A Display says how much of a run is printed.
 type Display struct {
-	// Quiet leaves only findings and failures, and Verbose adds pods and times.
+	// Quiet prints only findings, warnings and failures. Verbose adds each step's pod and times.
 	Quiet   bool
 	Verbose bool
 	// LiveStderr shows a slow function's stderr while it runs.
 	LiveStderr bool
-	// KeepsExchanges gives each Report its Exchange.
+	// KeepsExchanges keeps each function's input and output in its Report.
 	KeepsExchanges bool
 	// Remedies are added to the errors in reports and progress lines. They name the calling program's flags.
 	Remedies problem.Remedies
@@ -34,12 +34,12 @@ func (d Display) printf(progress io.Writer, format string, args ...any) {
 	}
 }
 
-// A trace is where a step ran, and where its time went.
-type trace struct {
+// A stepTiming records which pod ran a step, and where its time went.
+type stepTiming struct {
 	pod    string
 	digest string
-	// The step began, its input was encoded, it got a pod, and the function answered.
-	begun    time.Time
+	// These are the times when the step started, its input was encoded, it got a pod, and the function answered.
+	started  time.Time
 	sent     time.Time
 	assigned time.Time
 	answered time.Time
@@ -47,10 +47,10 @@ type trace struct {
 	live *liveLog
 }
 
-// printVerdict prints what became of a step, in one write.
-func (d Display) printVerdict(progress io.Writer, r Report, t *trace) {
+// printVerdict prints a step's [PASS] or [FAIL] line, its results and its stderr, in one write.
+func (d Display) printVerdict(progress io.Writer, r Report, t *stepTiming) {
 	var text strings.Builder
-	took := time.Since(t.begun).Round(time.Millisecond)
+	took := time.Since(t.started).Round(time.Millisecond)
 	switch {
 	case r.Failed() && d.Quiet && r.Step.Path != "":
 		fmt.Fprintf(&text, "[FAIL] %s (%s)\n", r.title(), r.Step)
@@ -121,7 +121,7 @@ func printForEditors(text *strings.Builder, result krm.Result, step krm.Location
 	}
 }
 
-// printWarning prints a report's warning, whatever the Display.
+// printWarning prints a report's warning. Quiet does not hide it.
 func printWarning(progress io.Writer, r Report) {
 	if r.Step.Path == "" {
 		fmt.Fprintf(progress, "Warning: %s\n", r.Warning)
@@ -130,7 +130,7 @@ func printWarning(progress io.Writer, r Report) {
 	fmt.Fprintf(progress, "Warning: %s: %s\n", r.Step, r.Warning)
 }
 
-func (t *trace) print(text *strings.Builder) {
+func (t *stepTiming) print(text *strings.Builder) {
 	if t.pod != "" {
 		fmt.Fprintf(text, "  Pod: %s\n  Digest: %s\n", t.pod, cmp.Or(t.digest, "not pinned"))
 	}
@@ -140,7 +140,7 @@ func (t *trace) print(text *strings.Builder) {
 	assigned := cmp.Or(t.assigned, t.sent)
 	round := func(d time.Duration) time.Duration { return d.Round(100 * time.Microsecond) }
 	fmt.Fprintf(text, "  Time: %s waiting for a pod, %s in the call, %s on YAML\n",
-		round(assigned.Sub(t.sent)), round(t.answered.Sub(assigned)), round(t.sent.Sub(t.begun)+time.Since(t.answered)))
+		round(assigned.Sub(t.sent)), round(t.answered.Sub(assigned)), round(t.sent.Sub(t.started)+time.Since(t.answered)))
 }
 
 func indented(lines string) string {
@@ -151,7 +151,7 @@ func indented(lines string) string {
 	return text.String()
 }
 
-// A liveLog prints the whole lines of a function's stderr as they come.
+// A liveLog prints a function's stderr while it runs, one complete line at a time.
 type liveLog struct {
 	progress io.Writer
 
@@ -172,6 +172,7 @@ func (l *liveLog) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
+// notShown returns the part of the final stderr that the log has not printed yet. The log may be nil.
 func (l *liveLog) notShown(stderr string) string {
 	if l == nil {
 		return stderr

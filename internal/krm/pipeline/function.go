@@ -7,9 +7,8 @@ import (
 	"iter"
 	"strings"
 
-	"sigs.k8s.io/kustomize/kyaml/yaml"
-
 	"github.com/google/shlex"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
@@ -29,11 +28,11 @@ type Function struct {
 	// When is a CEL expression. If it is false, the step is skipped.
 	When string `json:"when,omitempty"`
 
-	// Label is the step's name, or else its script's file, or "". A Step sets it.
+	// Label tells the step from others with the same image. It is the step's name, or else its script's file, or "".
 	Label string `json:"-"`
-	// Replaced is the image or command that Exec runs in place of, or "".
+	// Replaced is the Kptfile's image or command, if the user has replaced that with Exec.
 	Replaced string `json:"-"`
-	// line is the entry's in its Kptfile.
+	// line is where the entry starts in its Kptfile.
 	line int
 }
 
@@ -62,7 +61,7 @@ type Opened struct {
 	Image string
 }
 
-// SplitExec cuts an exec string into words, with a shell's quotes and nothing else of it.
+// SplitExec splits a command into words. It follows a shell's quotes and backslashes, and expands nothing.
 func SplitExec(command string) ([]string, error) {
 	argv, err := shlex.Split(command)
 	if err != nil {
@@ -74,7 +73,7 @@ func SplitExec(command string) ([]string, error) {
 	return argv, nil
 }
 
-// labelOf returns what tells a step from others of its image.
+// labelOf returns the Label for a step with this function config.
 func labelOf(fn Function, config *yaml.Node) string {
 	if fn.Name != "" || !strings.HasPrefix(fn.Image, scriptRegistry) {
 		return cmp.Or(fn.Name, fn.Label)
@@ -83,5 +82,5 @@ func labelOf(fn Function, config *yaml.Node) string {
 	return cmp.Or(file, fn.Label)
 }
 
-// scriptRegistry begins the image names that stand for a script's runtime.
+// scriptRegistry is the prefix of the image names that mean a script's language, such as fnrunner.internal/python.
 const scriptRegistry = "fnrunner.internal/"

@@ -11,7 +11,7 @@ import (
 // FailOn is the lowest severity of a result that fails a step whose function exits with 0.
 type FailOn string
 
-// The values of FailOn. The zero value means FailOnError.
+// These are the values of FailOn. The zero value means FailOnError.
 const (
 	FailOnError   FailOn = "error"
 	FailOnWarning FailOn = "warning"
@@ -38,8 +38,8 @@ func emptied(format, what string) error {
 	return &problem.Error{Reason: problem.PackageEmptied, Err: EmptiedError(fmt.Sprintf(format, what))}
 }
 
-// CheckNotEmptied fails if steps have deleted all resources, or all that are for a cluster.
-// The resources that no step was shown, such as a step's own config, do not count.
+// CheckNotEmptied fails if steps have deleted every resource, or every one that is not local config. A resource
+// that was not sent to the steps, such as a step's own config, does not count. The error names the package as what.
 func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step) error {
 	isContent := func(r *krm.Resource) bool {
 		isConfig := slices.ContainsFunc(steps, func(s *Step) bool { return s.isOwnConfig(r) })
@@ -54,7 +54,7 @@ func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step)
 	return emptied("the result leaves %s with no resources", what)
 }
 
-// CheckKptfileStays fails if steps have deleted or moved the Kptfile of the package in a directory of the tree.
+// CheckKptfileStays fails if steps have deleted or moved the Kptfile of the package in dir, a path from the root package.
 func CheckKptfileStays(what, dir string, before, after []*krm.Resource) error {
 	if len(inFile(before, dir, krm.Kptfile)) == 0 || len(inFile(after, dir, krm.Kptfile)) > 0 {
 		return nil

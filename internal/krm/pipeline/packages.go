@@ -10,17 +10,18 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
-// A pkg is a package while it is rendered.
+// A pkg is a kpt package and its state during a render.
 type pkg struct {
 	kptfile
+	// dir is the slash path from the root package, and shown the name that messages use.
 	dir   string
 	shown string
-	// path is the directory's on the disk, and kptfilePath the Kptfile's as the user would write it.
+	// path is the directory's absolute path. kptfilePath is the Kptfile's path as the user would write it.
 	path        string
 	kptfilePath string
 	children    []*pkg
 	steps       []*Step
-	// resources are the package's own and, once it has run depth-first, its descendants'.
+	// resources holds the package's own resources and, after gather, those of its subpackages.
 	resources []*krm.Resource
 
 	// The package runs after inputs, whose resources it takes, and after previous if that is set.
@@ -34,7 +35,8 @@ type pkg struct {
 	isMutated bool
 }
 
-// loadPackages returns the packages by directory, as far as their Kptfiles are valid.
+// loadPackages parses the Kptfiles, and returns the packages by directory.
+// With an error, it returns those before the invalid one.
 func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 	own := map[string][]*krm.Resource{}
 	packages := map[string]*pkg{}
@@ -62,11 +64,12 @@ func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 	return packages, nil
 }
 
-// stepError places an error at a step of the package's Kptfile.
+// stepError gives an error the location of a step in the package's Kptfile.
 func (p *pkg) stepError(fn Function, err error) error {
 	return &krm.FileError{Location: krm.Location{Path: p.kptfilePath, Line: fn.line}, Err: err}
 }
 
+// nearest returns the innermost package at or above a directory.
 func nearest(packages map[string]*pkg, dir string) *pkg {
 	for packages[dir] == nil {
 		dir = dir[:max(strings.LastIndexByte(dir, '/'), 0)]
@@ -84,6 +87,7 @@ func findKptfile(resources []*krm.Resource) (found *krm.Resource) {
 	return found
 }
 
+// inFile returns the resources of one file of the package in dir.
 func inFile(resources []*krm.Resource, dir, file string) (found []*krm.Resource) {
 	for _, r := range resources {
 		if r.Package == dir && r.Path == file {
@@ -93,6 +97,7 @@ func inFile(resources []*krm.Resource, dir, file string) (found []*krm.Resource)
 	return found
 }
 
+// postorder lists each package after its subpackages, which is kpt's default order.
 func (p *pkg) postorder() (order []*pkg) {
 	for _, child := range p.children {
 		order = append(order, child.postorder()...)
@@ -100,6 +105,7 @@ func (p *pkg) postorder() (order []*pkg) {
 	return append(order, p)
 }
 
+// levelOrder lists the packages breadth first, each before its subpackages.
 func (p *pkg) levelOrder() []*pkg {
 	order := []*pkg{p}
 	for i := 0; i < len(order); i++ {
@@ -108,7 +114,7 @@ func (p *pkg) levelOrder() []*pkg {
 	return order
 }
 
-// gather moves the descendants' resources to the package, after its own.
+// gather moves the resources of all subpackages into this package, after its own, and returns them all.
 func (p *pkg) gather() []*krm.Resource {
 	for _, child := range p.children {
 		p.resources = append(p.resources, child.gather()...)
@@ -117,8 +123,8 @@ func (p *pkg) gather() []*krm.Resource {
 	return p.resources
 }
 
-// handBack undoes gather.
-func (p *pkg) handBack(packages map[string]*pkg) {
+// scatter undoes gather: it gives each resource back to the package that holds its file.
+func (p *pkg) scatter(packages map[string]*pkg) {
 	all := p.resources
 	p.resources = nil
 	for _, r := range all {

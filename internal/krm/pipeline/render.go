@@ -22,33 +22,33 @@ type Renderer struct {
 	FailOn    FailOn
 	// AllowEmpty lets a package's mutators delete all of its resources, or its Kptfile.
 	AllowEmpty bool
-	// KeepGoing runs every validator, and every package whose input no failed mutator has spoilt.
+	// KeepGoing continues after a failure. It runs every validator, and every package that does not depend on a failed mutator.
 	KeepGoing bool
 	// Replace, if set, returns the local command that runs in a step's place, or "".
 	Replace func(Function) string
-	// Pure says that the Runtime's images have no effects but their output.
+	// Pure says that images have no side effects, such as network requests, so packages may run side by side.
 	Pure bool
-	// Rank is the tree's place among those that are rendered side by side.
+	// Rank is the tree's position among the trees that are rendered side by side. Earlier ones get pods first.
 	Rank int
-	// Pods, if set, counts the pods that take calls, which the packages in flight follow.
+	// Pods, if set, counts the ready pods. With more pods, more packages run at once.
 	Pods func() int
-	// OnPackageDone, if set, hears of each package whose steps have run.
+	// OnPackageDone, if set, is called after each package's steps have run.
 	OnPackageDone func()
 }
 
 // A Rendering is the result of a render, as far as it got.
 type Rendering struct {
-	// Resources is the tree's content; after a failure, from before the step that failed.
+	// Resources is the tree's content. After a failure, it is the content before the step that failed.
 	Resources []*krm.Resource
 	Reports   []Report
 	Packages  int
-	// SaveOnFailure is the root package's wish to have Resources written even then.
+	// SaveOnFailure is set if the root Kptfile asks for Resources to be written even after a failure.
 	SaveOnFailure bool
-	// Valid is set if the root Kptfile is, and so can take a status.
+	// Valid is set if the root Kptfile is valid, so that a status can be written to it.
 	Valid bool
 }
 
-// Render runs the pipelines, and unless told to keep going stops at the first failure.
+// Render runs the pipelines. It stops at the first failure, unless KeepGoing is set.
 func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error) {
 	result := Rendering{Resources: tree.Resources, Packages: len(tree.Packages)}
 	packages, err := loadPackages(tree)
@@ -57,11 +57,11 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	if err != nil {
 		return result, err
 	}
-	asks := func(key string) bool {
+	isAnnotated := func(key string) bool {
 		return findKptfile(root.resources).Text("metadata", "annotations", key) == "true"
 	}
-	result.SaveOnFailure = asks("kpt.dev/save-on-render-failure")
-	breadthFirst := asks("kpt.dev/bfs-rendering")
+	result.SaveOnFailure = isAnnotated("kpt.dev/save-on-render-failure")
+	breadthFirst := isAnnotated("kpt.dev/bfs-rendering")
 	order := root.postorder()
 	if breadthFirst {
 		order = root.levelOrder()
@@ -88,13 +88,13 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	}
 	result.Reports, err = r.runAll(ctx, order, func(p *pkg) {
 		if breadthFirst {
-			p.handBack(packages)
+			p.scatter(packages)
 		}
 		if r.OnPackageDone != nil {
 			r.OnPackageDone()
 		}
 	})
-	result.Resources = attribute(root.gather())
+	result.Resources = addAttribution(root.gather())
 	return result, err
 }
 
@@ -161,6 +161,7 @@ func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
 	return prepareSteps(ctx, r.Runtime, all, r.KeepGoing)
 }
 
+// step returns the Step for an entry of a package's pipeline, or for the local command that replaces it.
 func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
 	step, err := r.configuredStep(p, fn)
 	if err != nil {
@@ -204,7 +205,7 @@ func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 	case len(fn.ConfigMap) > 0:
 		step.Config = ConfigMap("ConfigMap", fn.ConfigMap)
 	case fn.ConfigRef != nil:
-		// This only lets a script's pod start early. An earlier step may yet make the config.
+		// Resolving now lets a script's pod start early. Ignore the error: an earlier step may still create the config.
 		step.Config, _ = fn.ConfigRef.resolve(p.resources, p.dir)
 	case fn.ConfigPath != "":
 		return step, step.useConfigPath(p)
@@ -212,6 +213,7 @@ func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 	return step, nil
 }
 
+// useConfigPath sets the step's config to the one resource in the file that its configPath names.
 func (s *Step) useConfigPath(p *pkg) error {
 	written := s.ConfigPath
 	s.ConfigPath = path.Clean(filepath.ToSlash(written))
@@ -228,7 +230,7 @@ func (s *Step) useConfigPath(p *pkg) error {
 		return fmt.Errorf("functionConfig %q must not contain more than one config, got %d", written, len(configs))
 	}
 	s.Config = configs[0].Node
-	// New resources go beside the config, unless that sits apart in "functions".
+	// As in kpt, new resources go into the config's directory, or into its parent if it is called "functions".
 	s.exchange.Dir = path.Dir(s.ConfigPath)
 	if path.Base(s.exchange.Dir) == "functions" {
 		s.exchange.Dir = path.Dir(s.exchange.Dir)
@@ -247,6 +249,7 @@ func (p *pkg) runsExec() bool {
 	return slices.ContainsFunc(p.steps, func(s *Step) bool { return s.Exec != "" })
 }
 
+// run runs one package's mutators and then its validators, on its own resources and those of its subpackages.
 func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report, error) {
 	r.Display.printf(progress, "Package %q:\n", p.shown)
 	before := p.gather()
@@ -282,7 +285,8 @@ func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report
 	return reports, JoinFailures(errs...)
 }
 
-// checkSurvived is for a package whose last mutator has run: a generator may refill what an earlier one emptied.
+// checkSurvived fails if the mutators have emptied the package or removed its Kptfile. It runs only
+// after the last mutator, because a generator may refill a package that an earlier step emptied.
 func (p *pkg) checkSurvived(before []*krm.Resource) error {
 	what := fmt.Sprintf("package %q", p.shown)
 	if err := CheckNotEmptied(what, before, p.resources, p.steps...); err != nil {
@@ -291,7 +295,7 @@ func (p *pkg) checkSurvived(before []*krm.Resource) error {
 	return CheckKptfileStays(what, p.dir, before, p.resources)
 }
 
-// Summary returns kpt's closing line for a render that was written.
+// Summary returns the last line that kpt prints for a render.
 func (r Rendering) Summary(err error) string {
 	passed := 0
 	for _, report := range r.Reports {

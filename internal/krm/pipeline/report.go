@@ -14,7 +14,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
 )
 
-// A Report is what became of one step.
+// A Report is the outcome of one step. Its JSON form is kpt's, for results.yaml and the Kptfile's status.
 type Report struct {
 	Name           string       `json:"name,omitempty"`
 	Image          string       `json:"image,omitempty"`
@@ -27,21 +27,21 @@ type Report struct {
 	// When is the condition of a step that was Skipped.
 	When    string `json:"when,omitempty"`
 	Skipped bool   `json:"skipped,omitempty"`
-	// Step is the entry in its Kptfile, if it has one.
+	// Step is the location of the step in its Kptfile. It is zero outside a render.
 	Step krm.Location `json:"-"`
 
-	// Warning is ours, about a step that may not do what its author meant.
+	// Warning is fnrunner's remark on a step that may not do what its author meant.
 	Warning string `json:"-"`
 
 	// Label tells the step from others of its image, and may be "".
 	Label string `json:"-"`
-	// Exchange is nil unless it was asked for, and the function was called.
+	// Exchange is set only with Display.KeepsExchanges, and if the function was called.
 	Exchange *Exchange `json:"-"`
 
 	validator       bool
 	isReplaced      bool
 	hitReadOnlyRoot bool
-	// failingSeverity is that of the result which failed a function that exited with 0.
+	// failingSeverity is set if the function exited with 0, but a result of this severity fails the step.
 	failingSeverity string
 }
 
@@ -68,7 +68,7 @@ func (r Report) Cause() string {
 // Function returns the step's image or command.
 func (r Report) Function() string { return cmp.Or(r.Image, r.Exec) }
 
-// title is how progress lines show the step.
+// title returns the step's name in progress lines.
 func (r Report) title() string {
 	switch {
 	case r.isReplaced:
@@ -79,13 +79,14 @@ func (r Report) title() string {
 	return strconv.Quote(r.Function())
 }
 
-// An Exchange is what went into a function and came out of it.
+// An Exchange is a function's input and output.
 type Exchange struct {
 	Input, Output []byte
 	// Before and After are the package's resources. They are the same after a validator or a failure.
 	Before, After []*krm.Resource
 }
 
+// A resultList is the content of kpt's results.yaml.
 type resultList struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -136,6 +137,6 @@ func (l resultList) write(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	// The results of a run that was interrupted are written too.
+	// Ignore cancellation, so that an interrupted run still leaves its results.
 	return atomicwrite.WriteFile(context.WithoutCancel(ctx), name, text)
 }

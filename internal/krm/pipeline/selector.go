@@ -54,9 +54,8 @@ func (f *Function) selects(r *krm.Resource) bool {
 	return selected && !excluded
 }
 
-// mergeBack puts a function's output among the resources that it did not see.
-// The positions are those of the ones that it saw. With keepOrder each of those
-// stays in its place; otherwise the places are filled in the function's order.
+// mergeBack replaces the resources that a function was sent, which are at positions in all, with its output.
+// With keepOrder, each returns to its own position. Otherwise the positions are filled in the output's order.
 func mergeBack(all []*krm.Resource, positions []int, output []krm.Item, keepOrder bool) []*krm.Resource {
 	merged := slices.Clone(all)
 	for _, at := range positions {
@@ -66,7 +65,7 @@ func mergeBack(all []*krm.Resource, positions []int, output []krm.Item, keepOrde
 		if keepOrder {
 			i = item.From
 		}
-		// A copy that kept its source's id comes second, and is appended.
+		// A function's copy of a resource has the same id, and finds the position taken, so it is appended.
 		if i >= 0 && i < len(positions) && merged[positions[i]] == nil {
 			merged[positions[i]] = item.Resource
 		} else {

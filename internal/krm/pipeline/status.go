@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
+// A condition is an entry of a Kptfile's status.conditions.
 type condition struct {
 	Type    string `json:"type"`
 	Status  string `json:"status"`
@@ -19,12 +20,14 @@ type condition struct {
 	Message string `json:"message,omitempty"`
 }
 
+// A renderStatus is a Kptfile's status.renderStatus.
 type renderStatus struct {
 	MutationSteps   []Report `json:"mutationSteps,omitempty"`
 	ValidationSteps []Report `json:"validationSteps,omitempty"`
 	ErrorSummary    string   `json:"errorSummary,omitempty"`
 }
 
+// rootKptfile returns the index of the root package's Kptfile, or -1.
 func rootKptfile(resources []*krm.Resource) int {
 	return slices.IndexFunc(resources, func(r *krm.Resource) bool { return r.File() == krm.Kptfile })
 }
@@ -40,7 +43,7 @@ func items(n *yaml.Node, keys ...string) []*yaml.Node {
 
 func isRendered(condition *yaml.Node) bool { return yamlnode.Text(condition, "type") == "Rendered" }
 
-// HasStatus reports whether the root Kptfile has a Rendered condition, which a render must keep true.
+// HasStatus reports whether the root Kptfile has a Rendered condition, which every render must then update.
 func HasStatus(resources []*krm.Resource) bool {
 	i := rootKptfile(resources)
 	return i >= 0 && slices.ContainsFunc(items(resources[i].Node, "status", "conditions"), isRendered)

@@ -15,7 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
-// A Step is one run of a Function. Its ConfigPath is clean, and from its package.
+// A Step is one run of a Function. Its ConfigPath must be a clean slash path, relative to its package.
 type Step struct {
 	Function
 	Runtime Runtime
@@ -29,7 +29,8 @@ type Step struct {
 	opened    Opened
 	validator bool
 	builtin   bool
-	// These are set in a render.
+	// Only a render sets the rest. rank orders the calls that wait for a pod, location is the step's entry in
+	// its Kptfile, exchange names its package, and where does so in progress lines.
 	rank     int64
 	location krm.Location
 	exchange krm.Exchange
@@ -70,9 +71,10 @@ func prepareSteps(ctx context.Context, runtime Runtime, steps []*Step, keepGoing
 	return nil
 }
 
-// Run calls the function once, unless its condition is false, and prints kpt's progress lines.
+// Run calls the function once, unless its condition is false, and prints kpt's progress lines. It returns
+// all the resources as the step leaves them. After a validator or a failure, those are the ones it was given.
 func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer) ([]*krm.Resource, Report, error) {
-	t := &trace{begun: time.Now()}
+	t := &stepTiming{started: time.Now()}
 	exchange := s.exchange
 	var positions []int
 	for i, r := range all {
@@ -137,7 +139,7 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 // mayBeValidator is false only for a pipeline's mutator. Outside a pipeline, nothing says what a function is for.
 func (s *Step) mayBeValidator() bool { return s.validator || !s.exchange.InPackage }
 
-// locateResults looks among the resources that were sent, then those that came back under new names, then the rest.
+// locateResults gives each result its locations. A function may name a resource as it was sent, or as it returned it.
 func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource) {
 	if len(results) == 0 {
 		return
@@ -149,7 +151,7 @@ func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resour
 	krm.Locate(ctx, results, candidates, all)
 }
 
-// isOwnConfig holds for the resource in the step's configPath, which the function is not given to change.
+// isOwnConfig reports whether a resource is the one in the step's configPath, which is not sent among the items.
 func (s *Step) isOwnConfig(r *krm.Resource) bool {
 	return s.ConfigPath != "" && r.Package == s.exchange.Package && r.Path == s.ConfigPath
 }
@@ -180,7 +182,7 @@ func (s *Step) getReady(ctx context.Context, all []*krm.Resource) (*yaml.Node, e
 	return request.Config, nil
 }
 
-// refreshConfig takes the config from a package's resources, since an earlier step may have edited or made it.
+// refreshConfig reads the function config from the package again, since an earlier step may have edited or created it.
 func (s *Step) refreshConfig(all []*krm.Resource) error {
 	if s.ConfigRef != nil {
 		var err error
@@ -193,7 +195,8 @@ func (s *Step) refreshConfig(all []*krm.Resource) error {
 	return nil
 }
 
-func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, t *trace) ([]krm.Item, error) {
+// call sends the items to the function, records its outcome in the report, and returns the items of its output.
+func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, t *stepTiming) ([]krm.Item, error) {
 	if s.builtin {
 		return generateContexts(exchange.Items), nil
 	}
@@ -228,7 +231,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 		return nil, evaluator.ErrOutOfMemory
 	case report.Failed() && (parsed || silent):
 		return nil, ErrReported
-	case s.validator && (silent || (parsed && !reply.HasItems())): // only its verdict counts
+	case s.validator && (silent || (parsed && !reply.HasItems())): // a validator's items are not used
 		return nil, nil
 	case err != nil:
 		return nil, quoteIfSafe(err, input, out)
@@ -237,8 +240,8 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	return items, quoteIfSafe(err, input, out)
 }
 
-// evaluate returns the function's stderr even with an error.
-func (s *Step) evaluate(ctx context.Context, input []byte, t *trace) (evaluator.Outcome, error) {
+// evaluate makes the call and times it. The Outcome has the function's stderr even if there is an error.
+func (s *Step) evaluate(ctx context.Context, input []byte, t *stepTiming) (evaluator.Outcome, error) {
 	call := evaluator.Call{Stdin: input, Rank: s.rank}
 	call.OnAssigned = func(pod, digest string) {
 		t.pod = pod

@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	// celCostLimit is kpt's.
+	// celCostLimit bounds an expression's work, with the same value as kpt.
 	celCostLimit = 1_000_000
-	// celInterruptCheck is how many rounds of a loop pass between looks at the context.
+	// celInterruptCheck is how many iterations of a loop run between checks for cancellation.
 	celInterruptCheck = 100
 )
 
-// celEnvironment has kpt's options and extensions. It is built on first use, to keep it out of the plugin's start.
+// celEnvironment has kpt's options and extensions. It is built on first use, so that the plugin starts quickly.
 var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(
 		cel.Variable("resources", cel.ListType(cel.DynType)),
@@ -72,7 +72,8 @@ func compileWhen(expression string) (cel.Program, error) {
 	return env.Program(ast, cel.CostLimit(celCostLimit), cel.InterruptCheckFrequency(celInterruptCheck))
 }
 
-// withIdentityDefaults lets an expression compare these fields on any resource, as kpt does.
+// withIdentityDefaults sets a missing apiVersion, kind, name or namespace to "", as kpt does,
+// so that an expression can compare them on any resource.
 func withIdentityDefaults(n *yaml.Node) *yaml.Node {
 	for _, keys := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
 		if yamlnode.IsNull(yamlnode.Get(n, keys...)) {
@@ -82,7 +83,7 @@ func withIdentityDefaults(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-// celValue reads a tree as Kubernetes does. Keys and dates are strings.
+// celValue converts YAML to a CEL value, with the types that Kubernetes would read. Keys and dates are strings.
 func celValue(n *yaml.Node) ref.Val {
 	n = yamlnode.Target(n)
 	switch n.Kind {
