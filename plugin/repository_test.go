@@ -208,3 +208,11 @@ func TestScriptFilesStayInThePackage(t *testing.T) {
 	w.stdin = colour("a", "red")
 	w.says(1, "put the script itself in the config", "eval", "-", "-i", "fnrunner.internal/python", "--", "sourceFile=fn.py")
 }
+
+func TestSeveralRootsRefuseAnOutputThatCannotHoldThem(t *testing.T) {
+	w := enter(t, files{"repo/a/Kptfile": kptfile("a", ""), "repo/b/Kptfile": kptfile("b", ""), "c/Kptfile": kptfile("c", "")})
+	t.Chdir("repo")
+	w.says(1, "-o stdout writes one package's ResourceList", "render", "-R", "-o", "stdout")
+	w.says(1, "../c lies outside that", "render", "a", "../c", "-o", "out")
+	w.says(0, "kind: ResourceList", "render", "-R", "a", "-o", "stdout")
+}

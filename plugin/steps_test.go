@@ -187,3 +187,43 @@ func TestSkipNonKRM(t *testing.T) {
 		w.says(0, "skipped 2 file(s) with no KRM resources", strings.Fields(command+" --skip-non-krm")...)
 	}
 }
+
+func TestStepFlagsReachOnlyTheirSteps(t *testing.T) {
+	w := enterCluster(t, files{
+		"pkg/Kptfile": mutators("{name: one, image: tell:v1.0.0}", "{name: two, image: tell:v1.0.0}", "image: other:v1.0.0"),
+		"pkg/a.yaml":  thing("A", "a", "seen: x\n"),
+	})
+	for _, image := range []string{"tell:v1.0.0", "other:v1.0.0"} {
+		w.registry.Push(image, `sed "s/seen: .*/&-${ALL:-none}.${ONE:-none}/"`)
+	}
+	w.run(0, "render", "pkg", "--env", "tell=ALL=all", "--env", "one=ONE=one")
+	equal(t, w.read("pkg/a.yaml"), thing("A", "a", "seen: x-all.one-all.none-none.none\n"))
+	w.says(1, `no step has the name or image repository "three"; there are one, other, two`, "render", "pkg", "--env", "three=A=b")
+	w.says(1, "cat is a local command, so nothing can be mounted for it",
+		"render", "pkg", "--replace", "one=cat", "--secret-mount", "one=db:/db")
+}
+
+func TestAFailedRenderIsRecordedInTheStatus(t *testing.T) {
+	file := kptfile("pkg", "pipeline:\n  validators: [{exec: ./fn}]\n")
+	old := "status:\n  conditions:\n  - type: Rendered\n    status: \"True\"\n    reason: RenderSuccess\n"
+	w := enter(t, files{"pkg/Kptfile": file + old, "fn": complain("{message: bad, severity: critical}")})
+	w.run(1, "render", "pkg", "--allow-exec")
+	equal(t, w.read("pkg/Kptfile"), file+`status:
+  conditions:
+  - type: Rendered
+    status: "False"
+    reason: RenderFailed
+    message: './fn: exit code 1'
+  renderStatus:
+    validationSteps:
+    - exec: ./fn
+      exitCode: 1
+      results:
+      - message: bad
+        severity: critical
+      errorResults:
+      - message: bad
+        severity: critical
+    errorSummary: './fn: exit code 1'
+`)
+}
