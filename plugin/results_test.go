@@ -62,6 +62,21 @@ func TestAParseErrorQuotesOutputOnlyIfTheCallHadNoSecret(t *testing.T) {
 	}
 }
 
+func TestAPodsOutputIsQuotedOnlyIfItHadNothingButItsInput(t *testing.T) {
+	w := enterCluster(t, files{
+		"p/a.yaml":     thing("A", "a", "v: PASSWORD\n"),
+		"overlay.yaml": "spec: {containers: [{name: function, env: [{name: KEY, value: a}]}]}\n",
+	})
+	w.registry.Push("fn:v1.0.0", `sed "s/PASSWORD/@made-up/"`)
+	for flags, want := range map[string]string{
+		"":                        `: "  v: @made-up"`,
+		"--env KEY=a":             "The output is not shown",
+		"--pod-spec overlay.yaml": "The output is not shown",
+	} {
+		w.says(1, want, strings.Fields("eval p -i fn:v1.0.0 "+flags)...)
+	}
+}
+
 func TestAFindingNamesEveryResourceThatItMatches(t *testing.T) {
 	w := enter(t, files{
 		"envs/Kptfile":       kptfile("envs", "pipeline: {validators: [{exec: ./fn}]}\n"),

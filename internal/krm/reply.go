@@ -42,7 +42,7 @@ func ParseReply(_, stdout []byte) (*Reply, error) {
 		return nil, outputError(err)
 	}
 	if s.envelope != nil {
-		return &Reply{stream: s, Results: ParseResults(yamlnode.Get(s.envelope, "results"))}, nil
+		return &Reply{stream: s, Results: parseResults(yamlnode.Get(s.envelope, "results"))}, nil
 	}
 	// kpt accepts bare resources too, which is what a generator such as `helm template` writes.
 	docs := s.file.dataDocs()

@@ -36,8 +36,8 @@ func (r Result) Ambiguity() string {
 	return fmt.Sprintf(" (matches %d resources, and may be about any of them)", len(r.Locations))
 }
 
-// ParseResults reads the value of a ResourceList's results field.
-func ParseResults(list *yaml.Node) []Result {
+// parseResults reads the value of a ResourceList's results field.
+func parseResults(list *yaml.Node) []Result {
 	var results []Result
 	for _, result := range evaluator.ParseResults(list) {
 		results = append(results, Result{Result: result})

@@ -28,6 +28,7 @@ func (f *displayFlags) display(c *cli.Console) pipeline.Display {
 		Verbose:        c.IsVerbose(),
 		LiveStderr:     c.IsTerminal(),
 		KeepsExchanges: f.trace.dir != "",
+		Remedies:       cli.Remedies,
 	}
 }
 
