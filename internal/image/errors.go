@@ -98,12 +98,3 @@ func PushError(image string, err error) error {
 	}
 	return problem.Errorf(problem.ImagePush, "cannot push %s: %w", image, err)
 }
-
-// PushRemedy says what to do about a push that failed.
-func PushRemedy(err error) string {
-	isUnknown := func(d transport.Diagnostic) bool { return d.Code == transport.NameUnknownErrorCode }
-	if reply, ok := errors.AsType[*transport.Error](err); ok && slices.ContainsFunc(reply.Errors, isUnknown) {
-		return "this registry, like Amazon ECR, does not create a repository on a push, so create it first"
-	}
-	return "check the address, log in as for Docker, or allow the registry with --plain-http"
-}

@@ -1,8 +1,6 @@
 package runner
 
 import (
-	"maps"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -13,7 +11,7 @@ const (
 )
 
 // remedies tell the runner's operator what to change for each kind of failure.
-var remedies = withRegistryRemedies(problem.Remedies{
+var remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.ClusterUnreachable: "check the API server, and the runner's connection to it",
 	problem.ConnectionStalled:  "check the pod's node, and the network between it and the runner",
 	problem.Unauthorized:       "check the token of the runner's ServiceAccount",
@@ -32,8 +30,3 @@ var remedies = withRegistryRemedies(problem.Remedies{
 		"and a full version or a digest",
 	problem.InstallScripts: "name a package of the registry, or allow it with the runner's --allow-install-scripts",
 })
-
-func withRegistryRemedies(own problem.Remedies) problem.Remedies {
-	maps.Copy(own, registryflags.Remedies)
-	return own
-}
