@@ -180,6 +180,9 @@ func TestAnEditOfAnAnchorReachesItsAliases(t *testing.T) {
 
 // A long reply is parsed in batches, which must not show.
 func TestLongReplies(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this takes seconds")
+	}
 	var docs []string
 	for i := range 2500 {
 		docs = append(docs, thing(fmt.Sprint("n", i))+"v: old\n"+[]string{"", "", fmt.Sprintf("# foot %d\n", i)}[i%3])
@@ -189,11 +192,17 @@ func TestLongReplies(t *testing.T) {
 		shared := strings.ReplaceAll(string(list), "v: old", "v: *v")
 		return []byte(strings.Replace(shared, "*v", "&v new", 1))
 	}
+	// Only the second batch fails to parse alone, so the rest of the list is parsed after the first was used.
+	aliasInOneBatch := func(list []byte) []byte {
+		edited := strings.Replace(strings.ReplaceAll(string(list), "v: old", "v: new"), "v: new", "v: &v new", 1)
+		top, rest, _ := strings.Cut(edited, "name: n1000\n")
+		return []byte(top + "name: n1000\n" + strings.Replace(rest, "v: new", "v: *v", 1))
+	}
 	indented := func(list []byte) []byte {
 		top, items, _ := strings.Cut(strings.ReplaceAll(string(list), "v: old", "v: new"), "items:")
 		return []byte(top + "items:" + strings.ReplaceAll(items, "\n", "\n  ") + "\nresults: []\n")
 	}
-	for _, f := range []function{replacing("v: old", "v: new"), sharingAnAnchor, indented} {
+	for _, f := range []function{replacing("v: old", "v: new"), sharingAnAnchor, aliasInOneBatch, indented} {
 		dir := create(t, files{"a.yaml": text})
 		must(0, eval(t, dir, f))
 		holds(t, dir, files{"a.yaml": strings.ReplaceAll(text, "v: old", "v: new")})

@@ -16,6 +16,9 @@ import (
 
 // pyYAML returns a filter that runs a Python program, or skips the test.
 func pyYAML(t *testing.T, program string) function {
+	if testing.Short() {
+		t.Skip("starting Python takes time")
+	}
 	for _, python := range []string{"/usr/bin/python3", "python3"} {
 		if exec.CommandContext(t.Context(), python, "-c", "import yaml").Run() != nil {
 			continue

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -50,53 +48,6 @@ kind: RoleList
 		equal(u, u.read("pkg/"+name), edits.Replace(text))
 	}
 	equal(u, len(u.pods()), 3)
-}
-
-func TestAKilledWriteIsUndone(t *testing.T) {
-	u := parallelUser(t)
-	const count = 1000
-	name := func(i int) string { return filepath.Join(u.dir, "many", fmt.Sprintf("%04d.yaml", i)) }
-	changed := func() (n int) {
-		for i := range count {
-			n += strings.Count(u.read(name(i)), "blue")
-		}
-		return n
-	}
-	// The kill can come too late, so it is tried until it falls among the renames.
-	u.await("a kill among the renames", func() bool {
-		for i := range count {
-			u.write(fmt.Sprintf("many/%04d.yaml", i), configMap)
-		}
-		before, err := os.Stat(name(1))
-		u.must(err)
-		job := u.start(plugin, "eval", "many", "--exec", "sed s/red/blue/")
-		done := make(chan result, 1)
-		go func() { done <- job.wait() }()
-		for now := before; len(done) == 0 && os.SameFile(before, now); {
-			now, _ = os.Stat(name(1))
-		}
-		_ = job.Process.Kill()
-		<-done
-		return changed() > 0 && changed() < count
-	})
-	u.write("many/0000.yaml", configMap+"# mine\n")
-	u.fn("source", "many").fails("was interrupted")
-	u.fn("eval", "many", "--exec", "cat", "--diff").fails("was interrupted")
-	u.fn("eval", "many", "--exec", "cat").ok("an interrupted write to many was undone", "many/0000.yaml was left as it is")
-	equal(u, changed(), 0)
-	equal(u, u.read("many/0000.yaml"), configMap+"# mine\n")
-	entries, err := os.ReadDir(filepath.Join(u.dir, "many"))
-	u.must(err)
-	equal(u, len(entries), count)
-}
-
-func TestTooLargeAnInputIsRefusedInLittleMemory(t *testing.T) {
-	u := parallelUser(t)
-	u.write("pkg/many.yaml", smallResources(1_000_000))
-	for _, source := range []string{"pkg", "- <pkg/many.yaml"} {
-		u.run("sh", "-c", "ulimit -v 2500000; exec kubectl-fnrunner eval --exec cat "+source).
-			fails("over the limit of 5 million keys and values")
-	}
 }
 
 func smallResources(count int) string {

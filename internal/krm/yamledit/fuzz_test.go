@@ -18,6 +18,7 @@ var seedDocuments = []string{
 	"a: &x # one\n  k: 1\nb:\n  <<: *x # two\n  l: no\nc: *x\n",
 	"b:\n  # one\n  - name: a # two\n    v: |+\n      text\n\n  # three\n\n  - - 'c'\n  -\n    d: >-\n      e\n",
 	"a: \"x\n  # y\"\nb: !!str 5\n? c\n: 🙂\n...\n",
+	"a: !tag # one",
 	"{a: 2, # one\n b: [1e3, ~]}",
 }
 

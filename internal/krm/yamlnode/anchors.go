@@ -77,16 +77,21 @@ func (d *detacher) visitAlias(alias *yaml.Node) *yaml.Node {
 }
 
 func (d *detacher) visitChildren(n *yaml.Node) *yaml.Node {
-	isOutside := func(source *yaml.Node) bool {
-		_, isInTree := d.anchors[source.Alias]
-		return source.Kind == yaml.AliasNode && !isInTree
-	}
 	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
-		if IsMerge(n.Content[i]) && slices.ContainsFunc(mergeSources(n.Content[i+1]), isOutside) {
+		if IsMerge(n.Content[i]) && d.mergesFromOutside(n.Content[i+1]) {
 			return mapChildren(withoutMergeKeys(n), d.visit)
 		}
 	}
 	return mapChildren(n, d.visit)
+}
+
+// mergesFromOutside reports whether a merge key's value, or an item of it, is an alias whose anchor is not in the tree.
+func (d *detacher) mergesFromOutside(value *yaml.Node) bool {
+	if value.Kind == yaml.SequenceNode {
+		return slices.ContainsFunc(value.Content, d.mergesFromOutside)
+	}
+	_, isInTree := d.anchors[value.Alias]
+	return value.Kind == yaml.AliasNode && !isInTree
 }
 
 // mapChildren returns n with each child replaced by what change returns. It copies n only if a child differs.
