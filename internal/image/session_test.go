@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-containerregistry/pkg/authn"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
@@ -181,4 +182,21 @@ func TestASlowLookupDoesNotUndoALaterOne(t *testing.T) {
 	if got := must(resolver.Resolve(t.Context(), Request{Image: ref})); got.Digest != want {
 		t.Errorf("got the image with CMD %q", got.Cmd)
 	}
+}
+
+func TestAMissingImageIsReportedWhicheverCredentialFindsThat(t *testing.T) {
+	host := serve(t, v1.Config{}, func(w http.ResponseWriter, r *http.Request) bool {
+		_, password, _ := r.BasicAuth()
+		if password != "right" {
+			w.Header().Set("WWW-Authenticate", "Basic")
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		return password == "right"
+	})
+	var credentials []Credential
+	for _, password := range []string{"old", "right", "wrong"} {
+		credentials = append(credentials, Credential{Scope: host, Auth: authn.AuthConfig{Username: "u", Password: password}})
+	}
+	_, err := NewResolver(Options{}).Digest(t.Context(), must(Parse(host+"/fn:absent")), credentials...)
+	refused(t, err, "HTTP 404")
 }

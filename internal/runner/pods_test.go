@@ -309,6 +309,20 @@ func TestFunctionConfigs(t *testing.T) {
 	f.expect("fn:v2.0.0", "", "pod")
 }
 
+func TestALostPermissionKeepsTheFunctionConfigs(t *testing.T) {
+	f := newFixture(t)
+	f.functionConfigs()
+	f.apply(functionConfigObject("{image: fn, binaryExecutor: {tags: [v1], path: /bin/cat}}"))
+	f.start("--disable-runtimes=pod")
+	must(0, f.node.Client.RbacV1().Roles(f.node.Namespace).Delete(t.Context(), "runner", metav1.DeleteOptions{}))
+	testcluster.Await(t, "the loss of the Role", func() bool {
+		_, err := f.readFunctionConfigs(t.Context())
+		return apierrors.IsForbidden(err)
+	})
+	f.reload(t.Context())
+	f.expect("fn:v1", "", "")
+}
+
 func TestScanRemovesOnlyWhatPorchsRunnerLeft(t *testing.T) {
 	f := newFixture(t)
 	const pod = `{apiVersion: v1, kind: Pod, spec: {nodeName: away, containers: [{name: c, image: i}]},

@@ -135,3 +135,10 @@ func TestAWrongReturnValueIsNotQuoted(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnExceptionIsAnExitCodeAndATraceback(t *testing.T) {
+	out, err := run(t, "f.py", "def main(l):\n    raise ValueError('no')", "kind: A")
+	if err != nil || out.ExitCode != 1 || len(out.Stdout) > 0 || !strings.Contains(string(out.Stderr), `"f.py", line 2, in main`) {
+		t.Errorf("got the exit code %d, %q, %q and the error %v", out.ExitCode, out.Stdout, out.Stderr, err)
+	}
+}
