@@ -31,11 +31,14 @@ func TestExplain(t *testing.T) {
 		err   error
 		want  string
 	}{
-		"not found": {err: response(404), want: "[ImageNotFound] there is no such image as r.test/fn (HTTP 404); check its name and tag"},
-		"denied":    {err: response(403), want: "[ImageDenied] there is no such image as r.test/fn, or it is private (HTTP 403)"},
-		"broken":    {err: response(502), want: "[ImageLookup] " + cannotRead + "r.test answered HTTP 502"},
-		"garbled":   {err: errors.New("the server's words"), want: "[ImageLookup] " + cannotRead + "r.test gave no valid answer"},
-		"slow":      {err: context.DeadlineExceeded, want: "[ImageLookup] " + cannotRead + "r.test has not answered in time"},
+		"not found": {
+			err:  response(404),
+			want: "[ImageNotFound] there is no such image as r.test/fn (HTTP 404); check its name and tag",
+		},
+		"denied":  {err: response(403), want: "[ImageDenied] there is no such image as r.test/fn, or it is private (HTTP 403)"},
+		"broken":  {err: response(502), want: "[ImageLookup] " + cannotRead + "r.test answered HTTP 502"},
+		"garbled": {err: errors.New("the server's words"), want: "[ImageLookup] " + cannotRead + "r.test gave no valid answer"},
+		"slow":    {err: context.DeadlineExceeded, want: "[ImageLookup] " + cannotRead + "r.test has not answered in time"},
 		"an unknown CA": {
 			err:  &tls.CertificateVerificationError{Err: errors.New("the server's words")},
 			want: "[RegistryCertificate ImageLookup] " + cannotRead + "the certificate of r.test is not trusted",

@@ -20,7 +20,8 @@ func newTestCache[V any](t *testing.T) *cache[V] {
 	})
 }
 
-// Callers arrive on a seeded schedule, and each load is slow. No caller may get a value that was read over maxAge before it arrived.
+// Callers arrive on a seeded schedule, and each load is slow.
+// No caller may get a value that was read over maxAge before it arrived.
 func TestCacheNeverAnswersWithAnExpiredValue(t *testing.T) {
 	for seed := range uint64(100) {
 		synctest.Test(t, func(t *testing.T) {

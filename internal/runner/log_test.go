@@ -27,7 +27,9 @@ func TestLogCall(t *testing.T) {
 		"with contents": {
 			logLevel: "4",
 			err:      failed,
-			want:     map[string]string{"level": "WARN", "code": "Internal", "error": "the function's words", "input": "in", "output": "out"},
+			want: map[string]string{
+				"level": "WARN", "code": "Internal", "error": "the function's words", "input": "in", "output": "out",
+			},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -327,7 +327,8 @@ func TestScanRemovesOnlyWhatPorchsRunnerLeft(t *testing.T) {
 	f := newFixture(t)
 	const pod = `{apiVersion: v1, kind: Pod, spec: {nodeName: away, containers: [{name: c, image: i}]},
 		metadata: {name: %s, labels: {fn.kpt.dev/image: id}, %s}}`
-	const service = `{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {fn.kpt.dev/image: id}, ports: [{port: 1}]}}`
+	const service = `{apiVersion: v1, kind: Service, metadata: {name: %s},
+		spec: {selector: {fn.kpt.dev/image: id}, ports: [{port: 1}]}}`
 	const versioned = "annotations: {fn.kpt.dev/template-version: '1'}"
 	f.apply(object(fmt.Sprintf(pod, "porchs", versioned)))
 	f.apply(object(fmt.Sprintf(pod, "a-users", "")))

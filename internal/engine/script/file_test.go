@@ -21,7 +21,8 @@ func TestTheScriptOfAConfig(t *testing.T) {
 	}
 	dir := filepath.Join(root, "pkg")
 	for name, text := range map[string]string{
-		"outside.py": "outside", "pkg/f.py": "\ufeffsource", "pkg/requirements.txt": "a==1", "pkg/.git/config": "token", "pkg/empty.py": "",
+		"outside.py": "outside", "pkg/f.py": "\ufeffsource", "pkg/requirements.txt": "a==1",
+		"pkg/.git/config": "token", "pkg/empty.py": "",
 	} {
 		path := filepath.Join(root, name)
 		if os.MkdirAll(filepath.Dir(path), 0o700) != nil || os.WriteFile(path, []byte(text), 0o600) != nil {
