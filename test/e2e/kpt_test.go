@@ -49,12 +49,6 @@ func TestRenderStartsAllPodsBeforeTheFirstStep(t *testing.T) {
 	u.fn("render", "pkg/sub", "--allow-network").ok("dial=<nil>")
 }
 
-func TestRunIsAPlainFilter(t *testing.T) {
-	u := parallelUser(t)
-	r := u.piping("a\x00b").fn("run", busyboxImage, "--entrypoint", "sh -c 'tr a c; echo note >&2; exit 7'").exits(7)
-	equal(u, []string{r.stdout, r.stderr}, []string{"c\x00b", "note\n"})
-}
-
 func TestKptWithExec(t *testing.T) {
 	needKpt(t)
 	u := parallelUser(t)

@@ -20,14 +20,16 @@ func TestParseFindsTheChart(t *testing.T) {
 		"help template":                                                  "",
 		"-n template list":                                               "",
 	} {
-		got := ""
-		if command, ok := Parse(strings.Fields(line)); ok && command.Err != nil {
-			got = "an error"
-		} else if ok {
-			got = command.chart()
-		}
-		if got != want {
-			t.Errorf("%s: got %q, want %q", line, got, want)
-		}
+		t.Run(line, func(t *testing.T) {
+			got := ""
+			if command, ok := Parse(strings.Fields(line)); ok && command.Err != nil {
+				got = "an error"
+			} else if ok {
+				got = command.chart()
+			}
+			if got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
 	}
 }

@@ -31,11 +31,12 @@ func (c Command) Cluster() *Cluster {
 	}
 }
 
-// ClusterOfCaller returns the cluster of the Helm that started this process as its post-renderer, perhaps through a
-// script. Helm exports none of its flags, so this reads its command line from Linux's /proc. Helm is the nearest ancestor
-// whose arguments name a post-renderer, whatever its file is called. The result is nil if there is none.
-func ClusterOfCaller() *Cluster {
-	for pid := os.Getppid(); pid > 0; pid = process.StatOf(pid).Parent {
+// ClusterOf returns the cluster of the Helm that started a post-renderer, perhaps through a script. The caller is the
+// post-renderer's parent process. Helm exports none of its flags, so this reads its command line from Linux's /proc.
+// Helm is the nearest ancestor whose arguments name a post-renderer, whatever its file is called. If there is none, the
+// result is nil.
+func ClusterOf(caller int) *Cluster {
+	for pid := caller; pid > 0; pid = process.StatOf(pid).Parent {
 		line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 		if err != nil {
 			return nil

@@ -1,19 +1,20 @@
-package shim_test
+package shim
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
 )
 
 func TestParse(t *testing.T) {
-	for args, want := range map[string]shim.Request{
+	for args, want := range map[string]Request{
 		"version --format {{.Client.Version}}": {Answer: "28.0.0\n"},
+		"--version":                            {Answer: "28.0.0\n"},
 		"image ls --filter reference=fn":       {},
+		"run -i fn":                            {Image: "fn"},
+		"run -u 5 --pull never fn --help":      {Image: "fn", User: &podspec.User{UID: 5}, PullPolicy: "Never", WantsHelp: true},
 		"run --rm -i -a STDIN --network none --user nobody --security-opt=no-new-privileges --pull missing fn": {
 			Image: "fn", IsStep: true,
 		},
@@ -22,18 +23,37 @@ func TestParse(t *testing.T) {
 			Mounts: []string{"type=bind,source=a,target=/b,readonly"}, Env: []string{"A=1,2", "B"},
 		},
 	} {
-		got, err := shim.Parse(strings.Fields(args))
-		if diff := cmp.Diff(want, got); err != nil || diff != "" {
-			t.Errorf("%s: %v\n%s", args, err, diff)
-		}
+		t.Run(args, func(t *testing.T) {
+			got, err := Parse(strings.Fields(args))
+			check(t, err)
+			equal(t, got, want)
+		})
 	}
+}
+
+func TestParseNamesWhatItRefuses(t *testing.T) {
 	for args, want := range map[string]string{
-		"": `""`, "push fn": `"push"`, "run": "needs an image", "run --privileged fn": "--privileged", "run fn arg": `["arg"]`,
-		"run --network bridge fn": "--network bridge", "run --user root fn": "--user root", "run --mount " +
-			"type=bind,source=a,target=/b fn": "rw=true",
+		"":                          `the command "" is not supported, only run, version and image ls`,
+		"push fn":                   `the command "push" is not supported, only run, version and image ls`,
+		"run":                       "run needs an image",
+		"run --privileged fn":       "not supported: unknown flag: --privileged",
+		"run fn arg":                `arguments after the image are not supported: ["arg"]`,
+		"run --network bridge fn":   "--network bridge is not supported, only none and host",
+		"run --pull newer fn":       "--pull newer is not supported, only missing, always and never",
+		"run --user root fn":        "--user root is not supported, only nobody and UID:GID",
+		"run --user 5:staff fn":     "--user 5:staff is not supported, only nobody and UID:GID",
+		"run --security-opt a=b fn": "--security-opt a=b is not supported",
+		"run --mount ro=false fn": "--mount ro=false: a writable mount (rw=true) is not supported: " +
+			"the files are uploaded, and nothing is copied back",
 	} {
-		if _, err := shim.Parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want a refusal that names %s", args, err, want)
-		}
+		t.Run(args, func(t *testing.T) {
+			_, err := Parse(strings.Fields(args))
+			equal(t, fmt.Sprint(err), "fnrunner's docker shim: "+want)
+		})
 	}
+}
+
+func TestWithoutDefaultsKeepsTheUsersVariables(t *testing.T) {
+	env := []string{"LOG_TO_STDERR=true", "A=1", "STRUCTURED_RESULTS=true", "LOG_TO_STDERR=false"}
+	equal(t, WithoutDefaults(env), []string{"A=1", "LOG_TO_STDERR=false"})
 }

@@ -104,7 +104,7 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 		return installHelmPlugin(env)
 	}
 	env.Console.Quiet = o.display.quiet
-	followHelm(env, helm.ClusterOfCaller())
+	followHelm(env, helm.ClusterOf(os.Getppid()))
 	text, err := o.filter(ctx, env, env.In)
 	if err != nil {
 		return err

@@ -1,0 +1,165 @@
+//go:build unix
+
+package plugin_test
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
+	"github.com/kubectl-fnrunner/fnrunner/plugin"
+)
+
+func (w workspace) digestInRegistry(image string) string {
+	w.Helper()
+	ref, err := name.ParseReference(image)
+	w.must(err)
+	descriptor, err := remote.Head(ref)
+	w.must(err)
+	return descriptor.Digest.String()
+}
+
+func TestImagesListsCopiesAndPins(t *testing.T) {
+	source := testcluster.NewRegistry(t)
+	mirror := testcluster.NewRegistry(t)
+	for _, image := range []string{"a:v1.0.0", "a:v1.1.0", "a:v2.0.0", "b:dev"} {
+		source.Push(image, "echo "+image)
+	}
+	const steps = "pipeline:\n  mutators:\n  - exec: cat\n"
+	w := enter(t, files{
+		"p/Kptfile": kptfile("p", steps+"  - image: a # ours\n    tag: '^1' # not 2\n"),
+		"q/Kptfile": kptfile("q", steps+"  - image: b:dev\n"),
+	})
+	t.Setenv("KPT_IMAGE_PREFIX", source.Prefix())
+	a := source.Prefix() + "/a:v1.1.0"
+	b := source.Prefix() + "/b:dev"
+
+	stdout, _ := w.run(0, "images")
+	equal(t, stdout, a+"\n"+b+"\n")
+
+	w.says(1, "must be REGISTRY[/PATH]", "images", "--copy-to", "https://r.test")
+	rules, _ := w.run(0, "images", "p", "--copy-to", mirror.Prefix())
+	copied := mirror.Prefix() + "/" + strings.ReplaceAll(source.Prefix(), ":", "-") + "/a"
+	equal(t, rules, source.Prefix()+"/a="+copied+"\n")
+	equal(t, w.digestInRegistry(copied+":v1.1.0"), w.digestInRegistry(a))
+
+	pinned := files{
+		"p/Kptfile": kptfile("p", steps+"  # not 2\n  - image: a:v1.1.0@"+w.digestInRegistry(a)+" # ours\n"),
+		"q/Kptfile": kptfile("q", steps+"  - image: b:dev@"+w.digestInRegistry(b)+"\n"),
+	}
+	w.says(0, "Pinned the images in q/Kptfile", "images", "--pin")
+	w.holds(".", pinned)
+
+	source.Push("b:dev", "echo moved")
+	_, stderr := w.run(0, "images", "--pin")
+	equal(t, stderr, "")
+	w.holds(".", pinned)
+}
+
+func TestPinWritesAllKptfilesOrNone(t *testing.T) {
+	source := testcluster.NewRegistry(t)
+	source.Push("a:dev", "cat")
+	packages := files{
+		"p/Kptfile": kptfile("p", "pipeline: {mutators: [{image: 'a:dev'}]}\n"),
+		"q/Kptfile": kptfile("q", "pipeline: {mutators: [{image: 'absent:dev'}]}\n"),
+	}
+	w := enter(t, packages)
+	t.Setenv("KPT_IMAGE_PREFIX", source.Prefix())
+	w.says(1, "q/Kptfile", "images", "--pin")
+	w.holds(".", packages)
+}
+
+func TestDiffOfStdinAndOfOddFiles(t *testing.T) {
+	const hunk = "@@ -2,4 +2,4 @@\n kind: A\n metadata:\n   name: a\n-v: red\n+v: blue\n"
+	resource := thing("A", "a", "v: red\n")
+	utf16 := "\xff\xfe"
+	for _, char := range resource {
+		utf16 += string(char) + "\x00"
+	}
+	for name, c := range map[string]struct{ source, from, to string }{
+		"stdin":             {source: "-", from: "a/stdin", to: "b/stdin"},
+		"UTF-16":            {source: "wide", from: "a/a.yaml", to: "b/a.yaml"},
+		"a quote in a name": {source: "odd", from: `"a/\042.yaml"`, to: `"b/\042.yaml"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := enter(t, files{"wide/a.yaml": utf16, `odd/".yaml`: resource})
+			w.stdin = resource
+			stdout, _ := w.run(2, "eval", c.source, "--exec", "sed s/red/blue/", "--diff", "--detailed-exit-code")
+			equal(t, stdout, "diff "+c.from+" "+c.to+"\n--- "+c.from+"\n+++ "+c.to+"\n"+hunk)
+			w.says(0, "Nothing would change.", "eval", c.source, "--exec", "cat", "--diff", "--exit-code")
+		})
+	}
+}
+
+func TestSaveWithAnOutputChangesOnlyTheKptfileInTheSource(t *testing.T) {
+	w := enter(t, files{"p/Kptfile": kptfile("p", ""), "p/a.yaml": colour("a", "red")})
+	w.run(0, "eval", "p", "--exec", "sed s/red/blue/", "-s", "-t", "mutator", "-o", "out")
+	w.holds("p", files{"p/Kptfile": kptfile("p", "pipeline:\n  mutators:\n  - exec: sed s/red/blue/\n"), "p/a.yaml": colour("a", "red")})
+	w.holds("out", files{"out/Kptfile": kptfile("p", ""), "out/a.yaml": colour("a", "blue")})
+}
+
+func TestScriptFlagsAreCheckedBeforeAnyPodStarts(t *testing.T) {
+	for args, want := range map[string]string{
+		"--exec cat --runtime node":                           "need a --script",
+		"--script p/fn.py --script-ref main":                  "--script-ref needs a --script-repo",
+		"--script p/empty.py":                                 "--script: p/empty.py is empty",
+		"--script p/fn.py --dependencies absent.txt":          "--dependencies: ",
+		"--script p/fn.py -s -t mutator -- source=x":          `the key "source" is part of the script`,
+		"--script p/fn.py --dependencies r.txt -s -t mutator": "--save needs r.txt inside the package",
+	} {
+		t.Run(args, func(t *testing.T) {
+			w := enter(t, files{"p/Kptfile": kptfile("p", ""), "p/fn.py": "pass\n", "p/empty.py": "", "r.txt": "six\n"})
+			w.says(1, want, strings.Fields("eval p "+args)...)
+		})
+	}
+}
+
+func TestWatchRunsAgainAfterEachChange(t *testing.T) {
+	for _, command := range []string{"eval p --exec ./fn", "render p --allow-exec"} {
+		t.Run(command, func(t *testing.T) {
+			w := enter(t, files{"p/a.yaml": colour("a", "red"), "fn": "#!/bin/sh\nsed 's/colour: .*/&dish/'\n"})
+			dir, err := os.Getwd()
+			w.must(err)
+			w.write(files{"p/Kptfile": kptfile("p", "pipeline: {mutators: [{exec: "+dir+"/fn}]}\n")})
+			ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+			defer stop()
+			reader, writer := io.Pipe()
+			go func() {
+				args := strings.Fields("kubectl-fnrunner " + command + " --watch --sarif p/findings.txt")
+				plugin.Run(ctx, genericiooptions.IOStreams{Out: writer, ErrOut: writer}, args)
+				_ = writer.Close()
+			}()
+			lines := bufio.NewScanner(reader)
+			// nextRun returns the added lines and the error of one run.
+			nextRun := func() (said []string) {
+				for lines.Scan() && !strings.HasPrefix(lines.Text(), "Watching for changes") {
+					said = append(said, regexp.MustCompile(`^\+ .*|^error: p/a\.yaml`).FindAllString(lines.Text(), -1)...)
+				}
+				return said
+			}
+			save := func(text string) {
+				w.write(files{"next": text})
+				w.must(os.Rename("next", "p/a.yaml"))
+			}
+
+			equal(t, nextRun(), []string{"+  colour: reddish"})
+			save("a: [")
+			equal(t, nextRun(), []string{"error: p/a.yaml"})
+			save(colour("a", "gol"))
+			equal(t, nextRun(), []string{"+  colour: goldish"})
+			stop()
+			equal(t, nextRun(), nil)
+			equal(t, w.read("p/a.yaml"), colour("a", "gol"))
+		})
+	}
+}

@@ -1,0 +1,182 @@
+//go:build unix
+
+package helm
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// archiveOf returns a chart archive. Each regular file contains x.
+func archiveOf(t *testing.T, headers ...tar.Header) string {
+	t.Helper()
+	var buffer bytes.Buffer
+	zipped := gzip.NewWriter(&buffer)
+	archive := tar.NewWriter(zipped)
+	for _, header := range headers {
+		if header.Typeflag == 0 && header.Size == 0 {
+			header.Size = 1
+		}
+		check(t, archive.WriteHeader(&header))
+		if header.Size == 1 {
+			_, err := archive.Write([]byte("x"))
+			check(t, err)
+		}
+	}
+	_ = archive.Close() // This fails after a header that announces more than was written.
+	check(t, zipped.Close())
+	return buffer.String()
+}
+
+// fakeHelm acts as `helm pull --destination DIR …`, and records its other arguments.
+const fakeHelm = `#!/bin/sh
+dir=$3; shift 3; echo "$@" >pulled
+case "$*" in
+*absent) echo "chart not found" >&2; exit 1;;
+*nothing) ;;
+*) cp served.tgz "$dir/shop.tgz"; echo signed >"$dir/shop.tgz.prov";;
+esac
+`
+
+func TestFind(t *testing.T) {
+	packed := archiveOf(t,
+		tar.Header{Name: "any/pipeline/", Typeflag: tar.TypeDir},
+		tar.Header{Name: "any/pipeline/Kptfile"},
+		tar.Header{Name: `any\pipeline\sub\fn.yaml`},
+		tar.Header{Name: "any/pipeline/../../escaped"},
+		tar.Header{Name: "any/charts/dependency/pipeline/other.yaml"},
+		tar.Header{Name: "any/values.yaml"},
+	)
+	const unknown = "cannot tell whether the chart "
+	for name, c := range map[string]struct {
+		args         string
+		files, links map[string]string
+		// want has the files of the pipeline.
+		want    []string
+		wantErr string
+		pulled  string
+	}{
+		"a directory":           {args: "c", files: map[string]string{"c/pipeline/Kptfile": ""}, want: []string{"Kptfile"}},
+		"no Kptfile":            {args: "c", files: map[string]string{"c/pipeline/notes": ""}},
+		"a file named pipeline": {args: "c", files: map[string]string{"c/pipeline": ""}},
+		"an archive":            {args: "c.tgz", files: map[string]string{"c.tgz": packed}, want: []string{"Kptfile", "sub/fn.yaml"}},
+		"an archive with none":  {args: "c.tgz", files: map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/Chart.yaml"})}},
+		"a remote chart": {
+			args:   "shop --repo https://r.test --version 1 --set a=b --verify",
+			files:  map[string]string{"served.tgz": packed},
+			want:   []string{"Kptfile", "sub/fn.yaml"},
+			pulled: "--repo=https://r.test --verify=true --version=1 -- shop\n",
+		},
+		"a link within the chart": {
+			args:  "c",
+			files: map[string]string{"c/pipeline/Kptfile": "", "c/values.yaml": ""},
+			links: map[string]string{"c/pipeline/v.yaml": "../values.yaml"},
+			want:  []string{"Kptfile", "v.yaml"},
+		},
+		"a link that leaves the chart": {
+			args:    "c",
+			files:   map[string]string{"c/pipeline/Kptfile": "", "secret.yaml": ""},
+			links:   map[string]string{"c/pipeline/s.yaml": "../../secret.yaml"},
+			wantErr: "c/pipeline/s.yaml is a link that leaves the chart; put a copy there",
+		},
+		"a pipeline that is such a link": {
+			args:    "c",
+			files:   map[string]string{"c/Chart.yaml": "", "other/Kptfile": ""},
+			links:   map[string]string{"c/pipeline": "../other"},
+			wantErr: "c/pipeline is a link that leaves the chart; put a copy there",
+		},
+		"a link in an archive": {
+			args:    "c.tgz",
+			files:   map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/pipeline/l", Typeflag: tar.TypeSymlink, Linkname: "/"})},
+			wantErr: unknown + "c.tgz has a pipeline: \"pipeline/l\" is not a regular file; pack the chart with `helm package`",
+		},
+		"a huge archive": {
+			args:    "c.tgz",
+			files:   map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/big", Size: maxUnpacked + 1})},
+			wantErr: unknown + "c.tgz has a pipeline: it unpacks to more than 100 MiB",
+		},
+		"no archive": {
+			args:    "c.tgz",
+			files:   map[string]string{"c.tgz": "only some text"},
+			wantErr: unknown + "c.tgz has a pipeline: gzip: invalid header",
+		},
+		"a failed pull": {
+			args:    "absent",
+			wantErr: unknown + "absent has a pipeline: helm pull: exit status 1: chart not found",
+			pulled:  "-- absent\n",
+		},
+		"a pull with no result": {
+			args:    "nothing",
+			wantErr: unknown + "nothing has a pipeline: helm pull wrote no archive",
+			pulled:  "-- nothing\n",
+		},
+		"both local and remote": {
+			args:  "c --repo https://r.test",
+			files: map[string]string{"c/Chart.yaml": ""},
+			wantErr: unknown + "c has a pipeline: the versions of Helm differ on whether that is the local file " +
+				"or the chart of --repo; run it in another directory",
+		},
+		"an unknown flag": {
+			args:    "--newer c",
+			wantErr: "fnrunner does not know whether --newer takes a value; write it as --newer=VALUE, or last",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			temp := t.TempDir()
+			t.Setenv("TMPDIR", temp)
+			check(t, os.WriteFile("helm", []byte(fakeHelm), 0o755))
+			for name, content := range c.files {
+				check(t, os.MkdirAll(filepath.Dir(name), 0o755))
+				check(t, os.WriteFile(name, []byte(content), 0o644))
+			}
+			for name, target := range c.links {
+				check(t, os.Symlink(target, name))
+			}
+
+			command, _ := Parse(strings.Fields("template " + c.args))
+			var chart Chart
+			var gotErr string
+			var got []string
+			if err := chart.Find(t.Context(), command, "./helm"); err != nil {
+				gotErr = err.Error()
+			} else if chart.Pipeline != "" {
+				got = filesIn(t, chart.Pipeline)
+			}
+			chart.Close()
+
+			pulled, _ := os.ReadFile("pulled") // It is absent if Helm was not run.
+			gotAll := []string{fmt.Sprint(got), gotErr, string(pulled), fmt.Sprint(filesIn(t, temp))}
+			if diff := cmp.Diff([]string{fmt.Sprint(c.want), c.wantErr, c.pulled, "[]"}, gotAll); diff != "" {
+				t.Errorf("the pipeline's files, the error, the pull's arguments and the temporary files (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func filesIn(t *testing.T, dir string) (names []string) {
+	t.Helper()
+	check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			names = append(names, name)
+		}
+		return err
+	}))
+	return names
+}
