@@ -100,7 +100,7 @@ func (f *Function) Apply(ctx context.Context, resources []*yaml.RNode, config *y
 		var output bytes.Buffer
 		exit := f.Run(ctx, stdin, &output)
 		// Parse the output before kyaml does, since kyaml's errors quote it, and it may hold a Secret.
-		reply, err := krm.ParseReply(nil, output.Bytes())
+		reply, err := krm.ParseReply(output.Bytes())
 		if err != nil && exit != nil {
 			return exit
 		}

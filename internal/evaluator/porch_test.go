@@ -37,7 +37,7 @@ func (s *fixedServer) EvaluateFunction(
 	if s.err != nil {
 		return nil, s.err
 	}
-	reply, err := s.out.Reply(request.GetImage(), nil, messageLimit)
+	reply, err := s.out.Reply(request.GetImage(), messageLimit)
 	if err != nil {
 		return nil, evaluator.ToStatus(err)
 	}

@@ -29,7 +29,7 @@ func TestResultsReachPorchALineEach(t *testing.T) {
 		if fit < count {
 			want += fmt.Sprintf("\n%d more results were left out, past the limit of 12 KiB", count-fit)
 		}
-		_, err := evaluator.Outcome{Stdout: []byte(stdout), ExitCode: 1}.Reply("fn", nil, 1<<20)
+		_, err := evaluator.Outcome{Stdout: []byte(stdout), ExitCode: 1}.Reply("fn", 1<<20)
 		err = evaluator.ToStatus(err)
 		if got := status.Convert(err).Message(); got != want {
 			t.Errorf("got %s\nwant %s", got, want)

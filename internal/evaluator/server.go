@@ -41,7 +41,7 @@ func CallOf(ctx context.Context, req *porchpb.EvaluateFunctionRequest) Call {
 }
 
 // Reply converts an Outcome to Porch's response. Anything but exit code 0 and a ResourceList is an error.
-func (o Outcome) Reply(image string, _ []byte, limit int) (*porchpb.EvaluateFunctionResponse, error) {
+func (o Outcome) Reply(image string, limit int) (*porchpb.EvaluateFunctionResponse, error) {
 	if err := o.asError(image); err != nil {
 		return nil, err
 	}

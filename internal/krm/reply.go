@@ -33,7 +33,7 @@ func (e *OutputError) Error() string {
 }
 
 // ParseReply parses a function's output, which must be one ResourceList, or bare resources.
-func ParseReply(_, stdout []byte) (*Reply, error) {
+func ParseReply(stdout []byte) (*Reply, error) {
 	if !evaluator.HasData(stdout) {
 		return nil, errors.New("the function wrote nothing (or only comments and nulls), but it must write a ResourceList")
 	}
@@ -81,8 +81,6 @@ func outputError(err error) error {
 	}
 	return invalidOutput(line, "the function's output: "+cause)
 }
-
-func (*Reply) outputError(_ string, err error) error { return outputError(err) }
 
 func invalidOutput(line int, cause string) error {
 	return &problem.Error{Reason: problem.InvalidOutput, Err: &OutputError{Line: line, cause: cause}}

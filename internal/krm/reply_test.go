@@ -27,11 +27,11 @@ func TestErrorsNeverQuoteAFunctionsOutput(t *testing.T) {
 			value += pieces[random.IntN(len(pieces))]
 		}
 		out := []byte(strings.Replace(outputs[random.IntN(len(outputs))], "HERE", value, 1))
-		reply, err := krm.ParseReply(nil, out)
+		reply, err := krm.ParseReply(out)
 		if err == nil {
 			_, err = krm.Exchange{}.Receive(reply)
 		}
-		_, porchErr := evaluator.Outcome{Stdout: out}.Reply("fn", nil, 1<<20)
+		_, porchErr := evaluator.Outcome{Stdout: out}.Reply("fn", 1<<20)
 		for _, err := range []error{err, porchErr} {
 			if err == nil {
 				continue

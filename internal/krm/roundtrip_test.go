@@ -90,7 +90,7 @@ func plan(dir string, f function) (*krm.Tree, []atomicwrite.Change, error) {
 	}
 	exchange := krm.Exchange{Items: tree.Resources}
 	input := must(exchange.Send())
-	reply, err := krm.ParseReply(input, f(input))
+	reply, err := krm.ParseReply(f(input))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -202,7 +202,7 @@ func (s *service) call(ctx context.Context, function evaluator.Evaluator, name s
 	if err != nil {
 		return nil, err
 	}
-	return out.Reply(name, req.GetResourceList(), s.opts.maxMessage)
+	return out.Reply(name, s.opts.maxMessage)
 }
 
 // inPorchsWords prefixes a pod's error with the phrases of Porch's runner, which its users search for.

@@ -50,7 +50,7 @@ func (s porchService) EvaluateFunction(
 		return nil, toStatus(err)
 	}
 	out.Stdout = stdout.Bytes()
-	reply, err := out.Reply(req.GetImage(), req.GetResourceList(), limit)
+	reply, err := out.Reply(req.GetImage(), limit)
 	if err != nil {
 		return nil, evaluator.ToStatus(err)
 	}

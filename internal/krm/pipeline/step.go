@@ -218,7 +218,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	report.ExitCode = out.ExitCode
 	report.hitReadOnlyRoot = out.HitReadOnlyRoot()
 	silent := !evaluator.HasData(out.Stdout)
-	reply, err := krm.ParseReply(input, out.Stdout)
+	reply, err := krm.ParseReply(out.Stdout)
 	parsed := err == nil
 	if parsed {
 		report.Results = reply.Results
