@@ -177,9 +177,10 @@ func withoutPlace(n, before *yaml.Node) *yaml.Node {
 	case len(annotations.Content) > 0:
 	case had != nil && len(yamlnode.Entries(had)) == 0:
 		root = yamlnode.Set(root, withoutComments(had), "metadata", "annotations")
-	case before == nil && inside+key.HeadComment+key.LineComment+yamlnode.CommentsOn(annotations) != "":
+	case before == nil && inside != "": // Entries that are commented out stay below a key with no value.
 		key.FootComment = yamlnode.JoinComments(yamlnode.CommentsOn(annotations), key.FootComment)
 		root = yamlnode.Set(root, &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull}, "metadata", "annotations")
+	case before == nil && key.HeadComment+key.LineComment+yamlnode.CommentsOn(annotations) != "":
 	default:
 		below = yamlnode.JoinComments(key.FootComment, below)
 		root = yamlnode.Set(root, nil, "metadata", "annotations")

@@ -172,8 +172,11 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	}
 	if from >= 0 {
 		r.margins.DropStrays(node, resource.Node)
-		fidelity := r.reply.fidelityOf(node, r.fidelity)
-		resource.Node = fidelity.Merge(resource.Node, withoutPlace(yamlnode.Expand(node), yamlnode.Expand(resource.Node)))
+		data := withoutPlace(yamlnode.Expand(node), yamlnode.Expand(resource.Node))
+		if err := r.reply.checkUnambiguous(resource.Node, data); err != nil {
+			return nil, err
+		}
+		resource.Node = r.reply.fidelityOf(node, r.fidelity).Merge(resource.Node, data)
 	} else {
 		r.margins.DropStrays(node, nil)
 		fidelity := r.reply.fidelityOf(node, yamledit.Verbatim)

@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -58,4 +59,18 @@ func (r *Reply) fidelityOf(item *yaml.Node, fallback yamledit.Fidelity) yamledit
 		return yamledit.ReserializedYAML11
 	}
 	return yamledit.Reserialized
+}
+
+// checkUnambiguous fails if an item's meaning depends on a YAML version that the reply does not show. That is so if
+// a function answers in JSON, has dropped the list's probe, and returns the string "no" for a bare no.
+func (r *Reply) checkUnambiguous(sent, returned *yaml.Node) error {
+	if !r.stream.file.onlyJSON || yamlnode.Get(r.stream.envelope, listProbeKey) != nil || !needsVersionProbe(sent) {
+		return nil
+	}
+	asYAML12 := yamledit.Reserialized.Merge(sent, returned)
+	if yamledit.Verbatim.Equal(asYAML12, yamledit.ReserializedYAML11.Merge(sent, returned)) {
+		return nil
+	}
+	return errors.New("a bare value such as no came back as a string, which may be a change or only how the function's " +
+		"YAML library reads it; quote the value or write false, or have the function keep the ResourceList's other fields")
 }

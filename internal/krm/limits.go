@@ -26,13 +26,16 @@ const (
 	maxListNodes = 3 * maxNodes
 )
 
-const limitRemedy = "split it, or list what is no resource in .krmignore"
+const (
+	howCounted  = "(in one very large YAML document, the commas and colons in strings count too)"
+	limitRemedy = "split it, or list the files that hold no resources in .krmignore"
+)
 
 var (
-	errTooManyNodes = fmt.Errorf("the input is over the limit of %d million keys and values; %s",
-		maxNodes/1_000_000, limitRemedy)
-	errListTooLarge = fmt.Errorf("it is over a ResourceList's limit of %d million keys and values",
-		maxListNodes/1_000_000)
+	errTooManyNodes = fmt.Errorf("the input is over the limit of %d million keys and values %s; %s",
+		maxNodes/1_000_000, howCounted, limitRemedy)
+	errListTooLarge = fmt.Errorf("it is over a ResourceList's limit of %d million keys and values %s; split the package",
+		maxListNodes/1_000_000, howCounted)
 )
 
 func tooManyBytes(limit int) error {
@@ -71,20 +74,51 @@ func (b *nodeBudget) add(source text) bool {
 	return true
 }
 
-// countNodes returns the number of keys and values in a section. It returns their upper bound
-// if the section does not parse, or if it is YAML and that bound is over the limit.
+// countNodes returns the number of keys and values in a section, or their upper bound if it cannot count them.
+// It parses only text whose upper bound is within the limit.
 func (d *document) countNodes(limit int) int {
 	if nodes, ok := countJSON(d.text[max(dataStart(d.text), 0):], limit); ok {
 		return nodes
 	}
 	bound := yamlnode.MaxNodes(d.text)
 	if bound > limit {
+		if nodes, ok := countList(d.text, limit); ok {
+			return nodes
+		}
 		return bound
 	}
 	if _, err := d.parse(new(yamlnode.Parser)); err != nil || d.root == nil {
 		return bound
 	}
 	return yamlnode.CountNodes(d.root)
+}
+
+// countList counts a long list in batches of items, and stops once it is past the limit.
+// If every piece parses alone, no cut was inside a string, and so the pieces add up to the whole.
+func countList(content string, limit int) (nodes int, ok bool) {
+	cut, ok := cutItems(content)
+	if !ok || yamlnode.MaxNodes(cut.rest) > limit {
+		return 0, false
+	}
+	var parser yamlnode.Parser
+	docs, err := parser.Parse(cut.rest, 1)
+	if err != nil || len(docs) != 1 || !cut.fits(docs[0].Content[0]) {
+		return 0, false
+	}
+	nodes = yamlnode.CountNodes(docs[0].Content[0])
+	for _, b := range cut.batches {
+		if nodes > limit || yamlnode.MaxNodes(b.text) > limit {
+			return 0, false
+		}
+		items, ok := b.parse(&parser)
+		if !ok {
+			return 0, false
+		}
+		for _, item := range items {
+			nodes += yamlnode.CountNodes(item)
+		}
+	}
+	return nodes, true
 }
 
 // countJSON counts the keys and values of JSON objects without building a tree, and stops once it is past the limit.

@@ -41,3 +41,26 @@ func TestNodeBudget(t *testing.T) {
 		})
 	}
 }
+
+func TestALongListIsCountedInBatches(t *testing.T) {
+	// Each item fills a batch. It has 3 nodes, and an upper bound of batchSize.
+	const limit = 2 * batchSize
+	row := strings.Repeat("1,", batchSize/2)
+	item := "- a: |\n    " + row + "\n"
+	for name, test := range map[string]struct {
+		items string
+		fits  bool
+	}{
+		"text in strings":         {items: strings.Repeat(item, 4), fits: true},
+		"as many real values":     {items: strings.Repeat("- ["+row+"]\n", 5)},
+		"one batch over":          {items: "- a: '" + row + row + row + "'\n" + item},
+		"a cut inside of a quote": {items: "- ['" + row + "\n" + strings.Repeat("- ', "+row+" '\n", 5) + "- ']\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			budget := nodeBudget{limit: limit}
+			if fits := budget.add(text{content: "kind: List\nitems:\n" + test.items}); fits != test.fits {
+				t.Errorf("fits is %t, want %t", fits, test.fits)
+			}
+		})
+	}
+}

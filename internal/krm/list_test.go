@@ -83,6 +83,9 @@ func TestLists(t *testing.T) {
 			files{"a.yaml": a + "---\nkind: List\nitems: []\n---\n" + listOf("List", thing("z")) + "---\n" + c},
 		},
 		"a newcomer joins": {listOf("ThingList", a), adding(c + inFile), files{"a.yaml": listOf("ThingList", a, c)}},
+		"of any kind in a ResourceList": {
+			listOf("ResourceList", a), adding(other + inFile), files{"a.yaml": listOf("ResourceList", a, other)},
+		},
 		"or fills an empty list": {"apiVersion: v1\nkind: List\n" +
 			"items: []\n", replacing(" []", "").then(adding(c + inFile)), files{"a.yaml": listOf("List", c)}},
 		"but not of another kind": {listOf("ThingList", a), adding(other + inFile), files{"a.yaml": listOf("ThingList",

@@ -162,3 +162,14 @@ data.update(country="NO", size="1_000", on=data.pop(True))
 		})
 	}
 }
+
+func TestAStringThatMayBeAChangeIsRefused(t *testing.T) {
+	before := files{"a.yaml": head + "flag: no\nv: old\n"}
+	withoutProbe := function(viaJSON).then(replacing(`,"yamlVersionProbe":false`, "", "old", "new"))
+	dir := create(t, before)
+	refused(t, eval(t, dir, withoutProbe.then(replacing("false", `"no"`))), "a bare value such as no came back as a string")
+	holds(t, dir, before)
+
+	must(0, eval(t, dir, withoutProbe))
+	holds(t, dir, files{"a.yaml": head + "flag: no\nv: new\n"})
+}

@@ -434,6 +434,13 @@ func TestEdits(t *testing.T) {
 	}
 }
 
+func TestAKeyOfJSONIsRenamed(t *testing.T) {
+	const top = "{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"Thing\",\n  \"metadata\": {\"name\": \"a\"},\n"
+	dir := create(t, files{"a.json": top + "  \"old\": {\"k\":1},\n  \"z\": {\"k\":2,  \"l\":2}\n}\n"})
+	must(0, eval(t, dir, replacing("old:", "new:", "l: 2", "l: 3")))
+	holds(t, dir, files{"a.json": top + "  \"z\": {\"k\":2,  \"l\":3},\n  \"new\": {\n    \"k\": 1\n  }\n}\n"})
+}
+
 func TestJSONKeepsItsForm(t *testing.T) {
 	text := "{\r\n\t\"kind\": \"Thing\",\r\n\t\"apiVersion\": \"v1\",\r\n\t\"metadata\": {\"name\": " +
 		"\"\\ud83d\\ude42\"},\r\n\t\"z\": [1.0, 2],\r\n\t\"a\": \"old\"\r\n}"
@@ -485,10 +492,11 @@ func TestGeneratedPackagesSurviveAPipe(t *testing.T) {
 func TestAPipeKeepsCommentsAndAnchorsInPlace(t *testing.T) {
 	const kustomization = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"
 	for name, test := range map[string]struct{ before, after string }{
-		"below the metadata":     {before: head + "# imagePullSecrets:\n# - name: login\n"},
-		"with no metadata":       {before: kustomization + "resources:\n- a.yaml\n# - later.yaml\n"},
-		"in empty annotations":   {before: head + "  annotations:\n  # a: b\nspec: 1\n"},
-		"one anchor name, twice": {before: head + "a: &x 1\nb: *x\nc: &x 2\nd: *x\n"},
+		"below the metadata":       {before: head + "# imagePullSecrets:\n# - name: login\n"},
+		"with no metadata":         {before: kustomization + "resources:\n- a.yaml\n# - later.yaml\n"},
+		"in empty annotations":     {before: head + "  annotations:\n  # a: b\nspec: 1\n"},
+		"beside empty annotations": {before: head + "  annotations: {} # none yet\n"},
+		"one anchor name, twice":   {before: head + "a: &x 1\nb: *x\nc: &x 2\nd: *x\n"},
 		"before the first marker": {
 			before: "# yaml-language-server: $schema=a.json\n---\n" + head,
 			after:  "# yaml-language-server: $schema=a.json\n" + head,
