@@ -111,6 +111,16 @@ func TestTraceDeletesOnlyWhatATraceWrote(t *testing.T) {
 	}
 }
 
+func TestTraceSharesItsDirectoryWithNoOtherOutput(t *testing.T) {
+	w := enter(t, files{"p/Kptfile": kptfile("p", "")})
+	for _, output := range []string{"--results-dir=t", "--sarif=./t/sub/f.sarif", "--output=t/out"} {
+		w.says(1, "--trace needs a directory of its own", "render", "p", "--trace", "t", output)
+	}
+	for range 2 {
+		w.run(0, "render", "p", "--trace", "out/t", "--results-dir", "out")
+	}
+}
+
 func TestValidationChangesNothing(t *testing.T) {
 	w := enter(t, twoSteps())
 	w.says(1, "--max-pods", "render", "p", "--max-pods", "-1", "--trace", "a/t", "--results-dir", "b/r", "--sarif", "c/s",

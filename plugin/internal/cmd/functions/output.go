@@ -77,6 +77,7 @@ func (f *outputFlags) validate() error {
 	if f.sarif != "" {
 		errs = append(errs, cli.FlagError("sarif", atomicwrite.CheckFile(f.sarif)))
 	}
+	outputs := f.reportFiles()
 	switch f.output {
 	case "", toStdout, toUnwrap:
 	case "yaml", "json", "-":
@@ -84,11 +85,12 @@ func (f *outputFlags) validate() error {
 			fmt.Errorf("-o %s would name a directory; write -o unwrap or -o stdout, or ./%[1]s if you mean it", f.output))
 	default:
 		errs = append(errs, atomicwrite.CheckNewDir(f.output))
+		outputs = append(outputs, f.output)
 	}
 	if f.resultsDir != "" {
 		errs = append(errs, cli.FlagError("results-dir", atomicwrite.CheckFile(pipeline.ResultsFile(f.resultsDir))))
 	}
-	return errs.Err(f.display.trace.validate())
+	return errs.Err(f.display.trace.validate(outputs...))
 }
 
 // reportFiles returns the files that --results-dir and --sarif name.

@@ -96,7 +96,7 @@ func (o *postRenderOptions) Validate() error {
 	var refuse cli.Refusals
 	refuse.If(o.pipeline == "" && !o.install,
 		"name the package with --pipeline DIR; from Helm, write --post-renderer-args --pipeline=DIR")
-	return refuse.Err(o.functions.Validate(), o.display.trace.validate())
+	return refuse.Err(o.functions.Validate(), o.display.trace.validate(o.logFile))
 }
 
 func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {

@@ -44,9 +44,16 @@ func (f *traceFlag) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.dir, "trace", "", "Keep each step's input, output, stderr and diff in `DIR`, which only you can read")
 }
 
-func (f *traceFlag) validate() error {
+// validate fails if the directory has other files, or would get some from the command's other outputs.
+func (f *traceFlag) validate(outputs ...string) error {
 	if f.dir == "" {
 		return nil
+	}
+	dir := filepath.Dir(resolveDirs(filepath.Join(f.dir, traceIndex)))
+	for _, output := range outputs {
+		if rel, err := filepath.Rel(dir, resolveDirs(output)); output != "" && err == nil && filepath.IsLocal(rel) {
+			return fmt.Errorf("--trace needs a directory of its own, and %s would be inside %s", output, f.dir)
+		}
 	}
 	_, err := earlierTrace(f.dir)
 	return cli.FlagError("trace", err)
