@@ -205,8 +205,19 @@ func TestScriptFilesStayInThePackage(t *testing.T) {
 		w.says(1, want, "render", "p")
 	}
 	w.says(1, "--save needs fn.py inside the package", "eval", "p", "--script", "fn.py", "--save", "-t", "mutator")
+}
+
+func TestAScriptForAStreamMustBeInTheConfig(t *testing.T) {
+	w := enterCluster(t, nil)
 	w.stdin = colour("a", "red")
 	w.says(1, "put the script itself in the config", "eval", "-", "-i", "fnrunner.internal/python", "--", "sourceFile=fn.py")
+}
+
+func TestEachPackageIsPrintedOnceWithNoEmptyDocument(t *testing.T) {
+	w := enter(t, files{"a/Kptfile": kptfile("a", ""), "a/sub/Kptfile": kptfile("sub", ""), "b/Kptfile": kptfile("b", "")})
+	w.write(files{"a/sub/cm.yaml": colour("a", "red")})
+	stdout, _ := w.run(0, "render", "a/sub", "a", "b", "-o", "unwrap", "--drop-local-config")
+	equal(t, stdout, colour("a", "red"))
 }
 
 func TestSeveralRootsRefuseAnOutputThatCannotHoldThem(t *testing.T) {

@@ -35,30 +35,13 @@ func TestAnUnknownSeveritySaysWhyItFails(t *testing.T) {
 	equal(t, w.sarifFindings("f.sarif"), []string{`p/a.yaml:1 error ./fn "hm"`})
 }
 
-func TestAParseErrorQuotesOutputOnlyIfTheCallHadNoSecret(t *testing.T) {
-	const fromEnvironment = `sed "s/PASSWORD/$PASSWORD/"`
-	const fromNowhere = `sed "s/PASSWORD/@made-up/"`
-	for name, c := range map[string]struct {
-		script, kind, password string
-		flags                  []string
-		isQuoted               bool
-	}{
-		"nothing":               {script: fromNowhere, kind: "A", isQuoted: true},
-		"a Secret":              {script: fromNowhere, kind: "Secret"},
-		"a flag's variable":     {script: fromNowhere, kind: "A", flags: []string{"--env", "./fn=KEY=value"}},
-		"an inherited variable": {script: fromEnvironment, kind: "A", password: "@made-up"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := enter(t, files{
-				"p/Kptfile": mutators("exec: ./fn"), "p/a.yaml": thing(c.kind, "a", "v: PASSWORD\n"), "fn": "#!/bin/sh\n" + c.script,
-			})
-			t.Setenv("PASSWORD", c.password)
-			_, stderr := w.run(1, append(strings.Fields("render p --allow-exec --sarif f.sarif --results-dir out"), c.flags...)...)
-			for _, said := range []string{stderr, w.read("f.sarif"), w.read("out/results.yaml")} {
-				equal(t, strings.Contains(said, "the function's output: line "), true)
-				equal(t, strings.Contains(said, "made-up"), c.isQuoted)
-			}
-		})
+func TestALocalCommandsOutputIsNeverQuoted(t *testing.T) {
+	w := enter(t, files{"p/a.yaml": thing("A", "a", "v: PASSWORD\n"), "key": "@made-up", "fn": "#!/bin/sh\nsed s/PASSWORD/$(cat key)/"})
+	_, stderr := w.run(1, "eval", "p", "--exec", "./fn", "--sarif", "f.sarif", "--results-dir", "out")
+	for _, said := range []string{stderr, w.read("f.sarif"), w.read("out/results.yaml")} {
+		equal(t, strings.Contains(said, "the function's output: line "), true)
+		equal(t, strings.Contains(said, "made-up"), false)
+		equal(t, strings.Contains(said, "--trace"), true)
 	}
 }
 
@@ -70,6 +53,7 @@ func TestAPodsOutputIsQuotedOnlyIfItHadNothingButItsInput(t *testing.T) {
 	w.registry.Push("fn:v1.0.0", `sed "s/PASSWORD/@made-up/"`)
 	for flags, want := range map[string]string{
 		"":                        `: "  v: @made-up"`,
+		"-- name=aSecret":         "The output is not shown",
 		"--env KEY=a":             "The output is not shown",
 		"--pod-spec overlay.yaml": "The output is not shown",
 	} {
@@ -106,6 +90,7 @@ func TestAValidatorThatSelectsNothingWarns(t *testing.T) {
 	_, stderr := w.run(0, "render", "p", "--allow-exec", "-q", "--sarif", "f.sarif")
 	equal(t, stderr, `Warning: p/Kptfile:11: the selectors of "typo" (cat) match no resource, so it checks nothing`+"\n")
 	equal(t, w.sarifFindings("f.sarif"), []string{`p/Kptfile:11 warning typo "the selectors of \"typo\" (cat) match no r"`})
+	w.says(1, "so it checks nothing; see --fail-on", "render", "p", "--allow-exec", "--fail-on", "warning")
 	_, stderr = w.run(0, "eval", "p", "--exec", "cat", "--match-kind", "Configmap", "-q")
 	equal(t, stderr, `Warning: the selectors of "cat" match no resource, so it checks nothing`+"\n")
 }
@@ -117,7 +102,7 @@ func TestAStepFlagReachesOneRepository(t *testing.T) {
 		{"same last part", "decrypt", "{image: r.test/vendor/decrypt:v1}", "r.test/ours/decrypt and r.test/vendor/decrypt"},
 		{"same step name", "mine", "{name: mine, image: r.test/other}", "r.test/ours/decrypt and r.test/other"},
 		{"named as our image", "r.test/ours/decrypt", "{name: r.test/ours/decrypt, image: r.test/other}", "and r.test/other"},
-		{"a local command", "decrypt", "{name: decrypt, exec: cat}", "and a local command"},
+		{"a local command", "decrypt", "{name: decrypt, exec: cat}", `and the command "cat"`},
 		{"behind a condition", "decrypt", "{image: decrypt, when: 'false'}", "krm-functions-catalog/decrypt"},
 		{"another tag", "decrypt", "{image: r.test/ours/decrypt:v2}", accepted},
 		{"whole repository", "r.test/ours/decrypt", "{image: r.test/vendor/decrypt:v1}", accepted},
@@ -129,4 +114,13 @@ func TestAStepFlagReachesOneRepository(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestReplaceMayMatchSeveralRepositoriesButEnvNotSeveralCommands(t *testing.T) {
+	w := enter(t, files{
+		"images/Kptfile":   mutators("image: r.test/a/fn", "image: r.test/b/fn"),
+		"commands/Kptfile": mutators("{name: fn, exec: cat}", "{name: fn, exec: cat -}"),
+	})
+	w.says(0, "2 step(s) of fn are replaced by cat", "render", "images", "--replace", "fn=cat")
+	w.says(1, `both the command "cat" and the command "cat -"`, "render", "commands", "--allow-exec", "--env", "fn=A=b")
 }

@@ -25,13 +25,11 @@ type Outcome struct {
 	// InputOnly is set if the function is known to have had nothing but its stdin: no variable, mount,
 	// token or network that could hold a secret. Unless it is set, no message may quote Stdout.
 	InputOnly bool
-	// Inherited is the one exception to InputOnly: the KEY=VALUE pairs that a local command has from the user's shell.
-	Inherited []string
 }
 
-// IsSilent reports whether the function succeeded and wrote no data, which only a validator may do.
+// IsSilent reports whether the function succeeded and wrote no data, or a null for its items. Only a validator may do that.
 func (o Outcome) IsSilent() bool {
-	return o.ExitCode == 0 && !o.OutOfMemory && !HasData(o.Stdout)
+	return o.ExitCode == 0 && !o.OutOfMemory && (!HasData(o.Stdout) || hasNullItems(o.Stdout))
 }
 
 // asError returns an error unless the function exited with 0 and wrote a ResourceList. It serves Porch's
@@ -44,6 +42,8 @@ func (o Outcome) asError(image string) error {
 			image, ErrOutOfMemory)
 	case o.ExitCode != 0:
 		fmt.Fprintf(&text, "failed to evaluate function %q: exit code %d", image, o.ExitCode)
+	case hasNullItems(o.Stdout):
+		fmt.Fprintf(&text, "failed to parse the output of function %q: its items are null; for no resources, write `items: []`", image)
 	case o.IsSilent():
 		fmt.Fprintf(&text, "failed to parse the output of function %q: it is empty", image)
 	case !IsResourceList(o.Stdout):
@@ -90,7 +90,8 @@ func resultsDetail(out []byte) []byte {
 	if len(entries) == 0 {
 		return nil
 	}
-	list := []byte("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nresults:\n")
+	// The items are null, so that the client cannot mistake this for an order to delete every resource.
+	list := []byte("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: null\nresults:\n")
 	for i, entry := range entries {
 		item, err := yaml.Marshal([]*yaml.Node{entry})
 		if err != nil || len(list)+len(item) > maxResults {

@@ -35,6 +35,30 @@ var emptyYAML = sync.OnceValue(func() *regexp.Regexp {
 // nulls and empty values. kpt and kustomize read output with no data as an order to delete every resource.
 func HasData(out []byte) bool { return !emptyYAML().Match(asUTF8(out)) }
 
+// maybeNullItems matches a key "items" with no list after it, at any depth of a document in braces.
+var maybeNullItems = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`items["']?\s*:\s*(?:[^\s[{]|\{\s*\})`) })
+
+// hasNullItems reports whether the output is a list whose items are null, or another empty value that is not a list.
+// A nil Go slice and a Python helper with no return give that, and kpt would delete every resource.
+func hasNullItems(out []byte) bool {
+	// Nearly all output is ruled out here, without being parsed.
+	if isFlow(out) {
+		var fromJSON struct{ Items json.RawMessage }
+		if !maybeNullItems().Match(out) || (json.Unmarshal(out, &fromJSON) == nil && bytes.HasPrefix(fromJSON.Items, []byte("["))) {
+			return false
+		}
+	} else if _, value, found := bytes.Cut(topLevelEntry(out, "items"), []byte(":")); !found || HasData(value) {
+		return false
+	}
+	var doc yaml.Node
+	if yaml.Unmarshal(out, &doc) != nil || len(doc.Content) == 0 {
+		return false
+	}
+	items := lookup(doc.Content[0], "items")
+	isList := strings.HasSuffix(textOf(lookup(doc.Content[0], "kind")), "List")
+	return isList && items != nil && items.Kind != yaml.SequenceNode && len(items.Content) == 0
+}
+
 // asUTF8 converts text that starts with a UTF-16 byte order mark, as YAML parsers do.
 func asUTF8(text []byte) []byte {
 	var order binary.ByteOrder
@@ -54,7 +78,7 @@ func asUTF8(text []byte) []byte {
 }
 
 var (
-	blockKind = regexp.MustCompile(`^["']?kind["']?:\s+["']?ResourceList["']?\s*(#.*)?\s*$`)
+	blockKind = regexp.MustCompile(`^["']?kind["']?:\s+["']?ResourceList["']?(\s+#.*)*\s*$`)
 	flowKind  = regexp.MustCompile(`["']?kind["']?\s*:\s*["']?ResourceList\b`)
 )
 
@@ -136,6 +160,8 @@ func indentationOf(doc []byte) []byte {
 	return nil
 }
 
+func isListItem(line []byte) bool { return line[0] == '-' && !bytes.HasPrefix(line, []byte("---")) }
+
 // topLevelEntry returns the lines of one entry of a block mapping, which may be indented as a whole.
 func topLevelEntry(doc []byte, key string) []byte {
 	doc = bytes.TrimPrefix(doc, []byte("\ufeff"))
@@ -144,7 +170,7 @@ func topLevelEntry(doc []byte, key string) []byte {
 	at := 0
 	for whole := range bytes.Lines(doc) {
 		line := bytes.TrimPrefix(whole, indentation)
-		continuesEntry := len(line) == 0 || strings.ContainsRune(" \t\r\n", rune(line[0])) || bytes.HasPrefix(line, []byte("- "))
+		continuesEntry := len(line) == 0 || strings.ContainsRune(" \t\r\n#", rune(line[0])) || isListItem(line)
 		if !continuesEntry {
 			if start >= 0 {
 				return doc[start:at]

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -79,6 +80,30 @@ func TestHasData(t *testing.T) {
 	for _, out := range slices.Concat(empty, data) {
 		if got, want := evaluator.HasData([]byte(out)), slices.Contains(data, out); got != want {
 			t.Errorf("HasData(%.40q) = %t", out, got)
+		}
+	}
+}
+
+func TestNullItemsAreSilent(t *testing.T) {
+	const item = "{kind: A, items: null}"
+	for items, want := range map[string]bool{
+		"null": true, "": true, "~": true, "{}": true, `""`: true, "# none\n": true,
+		"[]": false, "[" + item + "]": false, "# none\n [" + item + "]": false,
+	} {
+		for _, format := range []string{
+			"kind: ResourceList\nitems: %s\nfunctionConfig: {}\n",
+			"---\n  items: %s\n  kind: List\n",
+			`{"kind": "ResourceList", "items": %s}`,
+		} {
+			out := evaluator.Outcome{Stdout: fmt.Appendf(nil, format, items)}
+			if out.IsSilent() != want {
+				t.Errorf("IsSilent is %t for %q", !want, out.Stdout)
+			}
+		}
+	}
+	for _, text := range []string{"items:\n# first\n-\n  kind: A\nkind: ResourceList\n", `{"kind": "List", "items": [{"items": null}]}`} {
+		if out := (evaluator.Outcome{Stdout: []byte(text)}); out.IsSilent() {
+			t.Errorf("%q counts as no output", text)
 		}
 	}
 }

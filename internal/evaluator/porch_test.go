@@ -65,6 +65,7 @@ func (s *fixedServer) connect(t *testing.T) *grpc.ClientConn {
 func TestOutcomesThroughPorchsProtocol(t *testing.T) {
 	type outcome = evaluator.Outcome
 	const unparsed = `FAILED: failed to parse the output of function "fn": `
+	const results = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: null\nresults:\n- {\"message\": \"m\"}\n"
 	list := []byte(emptyList)
 	for name, c := range map[string]struct {
 		out, want outcome
@@ -78,13 +79,19 @@ func TestOutcomesThroughPorchsProtocol(t *testing.T) {
 		},
 		"an exit code": {
 			out:  outcome{Stdout: []byte(`{"results": [{"message": "m"}]}`), Stderr: []byte("why"), ExitCode: 3},
-			want: outcome{Stdout: []byte(emptyList + `results:` + "\n" + `- {"message": "m"}` + "\n"), Stderr: []byte("why"), ExitCode: 3},
+			want: outcome{Stdout: []byte(results), Stderr: []byte("why"), ExitCode: 3},
 		},
 		"results that contain themselves": {
 			out:  outcome{Stdout: []byte("results: &r [*r]"), ExitCode: 1},
 			want: outcome{ExitCode: 1},
 		},
 		"no data": {out: outcome{Stdout: []byte("null\n")}},
+		"null items": {out: outcome{Stdout: []byte(`{"kind": "ResourceList", "results": [{"message": "m"}], "items": null}`)},
+			want: outcome{Stdout: []byte(results)}},
+		"a comment after the kind": {
+			out:  outcome{Stdout: []byte("kind: ResourceList # a\n# b\nitems: []\n")},
+			want: outcome{Stdout: []byte("kind: ResourceList # a\n# b\nitems: []\n")},
+		},
 		"no list": {out: outcome{Stdout: []byte("a: b")}, wantErr: unparsed + "it is not a ResourceList"},
 		"two lists": {
 			out:     outcome{Stdout: []byte(emptyList + "---\n" + emptyList)},

@@ -81,7 +81,7 @@ func (r Result) subject() string {
 }
 
 // ParseResults reads the value of a ResourceList's results field, which may be nil. It also accepts the shape of
-// older SDKs, which group results as {name, items}. An entry that is not a mapping becomes the message of a result.
+// older SDKs, which group results as {name, items}. An entry of any other shape becomes the message of a result.
 func ParseResults(list *yaml.Node) []Result {
 	var results []Result
 	for _, entry := range resultEntries(list) {
@@ -104,16 +104,24 @@ func resultEntries(n *yaml.Node) []*yaml.Node {
 		return entries
 	}
 	items := lookup(n, "items")
-	isGroup := items != nil || lookup(n, "name") != nil || len(n.Content) == 0
-	isResult := lookup(n, "message") != nil || lookup(n, "severity") != nil
-	if n.Kind == yaml.MappingNode && isGroup && !isResult {
+	if isGroup(n) {
 		return resultEntries(items)
 	}
 	return append([]*yaml.Node{n}, resultEntries(items)...)
 }
 
+// isGroup reports whether a node is a mapping with no keys but name and items.
+func isGroup(n *yaml.Node) bool {
+	for pair := range slices.Chunk(n.Content, 2) {
+		if pair[0].Value != "name" && pair[0].Value != "items" {
+			return false
+		}
+	}
+	return n.Kind == yaml.MappingNode
+}
+
 func parseResult(n *yaml.Node) Result {
-	if n.Kind != yaml.MappingNode {
+	if lookup(n, "message") == nil && lookup(n, "severity") == nil && lookup(n, "resourceRef") == nil {
 		return Result{Message: textOf(n)}
 	}
 	get := func(keys ...string) string { return textOf(lookup(n, keys...)) }
@@ -146,7 +154,8 @@ func parseResult(n *yaml.Node) Result {
 	return r
 }
 
-// lookup returns the value at a path of keys, or nil. It follows aliases and merge keys.
+// lookup returns the value at a path of keys, or nil. It follows aliases and merge keys, and ignores
+// letter case, since a Go struct with no tags gives "Severity".
 // The wrapper uses this package, so it cannot use yamlnode, which imports kyaml.
 func lookup(n *yaml.Node, keys ...string) *yaml.Node {
 	n = followAlias(n)
@@ -160,7 +169,7 @@ func lookup(n *yaml.Node, keys ...string) *yaml.Node {
 	for pair := range slices.Chunk(n.Content, 2) {
 		value := followAlias(pair[1])
 		switch {
-		case followAlias(pair[0]).Value == keys[0]:
+		case strings.EqualFold(followAlias(pair[0]).Value, keys[0]):
 			return lookup(value, keys[1:]...)
 		case pair[0].Value == "<<" && value.Kind == yaml.SequenceNode:
 			merged = append(merged, value.Content...)

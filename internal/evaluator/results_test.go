@@ -76,7 +76,9 @@ func TestParseResults(t *testing.T) {
 				{Severity: "error"}, {Severity: "error"}, {Severity: "error", Message: "m"}, {Severity: "info"}, {Severity: "error"},
 			},
 		},
-		"only text": {text: "it failed", want: results{{Message: "it failed"}}},
+		"unknown keys": {text: "[{name: n, level: error}]", want: results{{Message: "{name: n, level: error}"}}},
+		"capitals":     {text: "[{Message: m, Severity: error}]", want: results{{Message: "m", Severity: "error"}}},
+		"only text":    {text: "it failed", want: results{{Message: "it failed"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(c.want, parseResults(t, c.text)); diff != "" {

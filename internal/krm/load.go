@@ -78,6 +78,9 @@ func readFile(name string, size int64) (string, error) {
 
 // load parses the files that were read. The name is the tree's path as the user wrote it.
 func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
+	for _, warning := range w.warnings {
+		options.Warn(warning)
+	}
 	if options.ByPackage && !slices.Contains(w.packages, "") {
 		return nil, problem.Errorf(problem.NoKptfile, "no Kptfile found at %q; create one with `kpt pkg init`", name)
 	}

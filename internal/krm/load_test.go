@@ -67,6 +67,19 @@ func TestLocksAndIgnoredLinksAreSkipped(t *testing.T) {
 	equal(t, warnings, nil)
 }
 
+func TestALinkToADirectoryOutsideIsNamed(t *testing.T) {
+	t.Chdir(filepath.Join(create(t, files{"shared/a.yaml": head, "p/dir/a.yaml": head, "LICENSE": ""}), "p"))
+	for link, target := range map[string]string{
+		"live": "../shared", "missing": "../absent", "inside": "dir", "LICENSE": "../LICENSE", "README.md": "absent",
+	} {
+		must(0, os.Symlink(target, link))
+	}
+	names, warnings, err := filesRead(t, krm.ReadOptions{})
+	equal(t, must(names, err), []string{"dir/a.yaml"})
+	const skipped = " was skipped, since links to directories are not followed; copy the directory, or list the link in .krmignore"
+	equal(t, warnings, []string{"live" + skipped, "missing" + skipped})
+}
+
 func TestFindRoots(t *testing.T) {
 	t.Chdir(create(t, files{
 		"a/Kptfile": "", "a/sub/Kptfile": "", "b/c/Kptfile": "", "b/skip/Kptfile": "", "b/.krmignore": "skip/\n",

@@ -160,6 +160,10 @@ func (c *candidates) find(result Result) []*Resource {
 	ref := result.ResourceRef
 	file := path.Clean(result.File.Path)
 	found := c.with(anyName, ref.Name)
+	// A namesake in another namespace does not fit. One with no namespace may, since it gets one when it is applied.
+	if found != nil && ref.Namespace != "" {
+		found = cmp.Or(found.with(namespaceFact, ref.Namespace), found.with(namespaceFact, ""))
+	}
 	if found == nil {
 		found = c.with(anyFile, file)
 	}
@@ -172,7 +176,6 @@ func (c *candidates) find(result Result) []*Resource {
 	// The most reliable fact comes first.
 	found = found.prefer(nameFact, ref.Name)
 	found = found.prefer(anyFile, file)
-	found = found.prefer(namespaceFact, ref.Namespace)
 	found = found.prefer(apiVersionFact, ref.APIVersion)
 	if result.File.Path != "" && result.File.HasIndex {
 		found = found.prefer(indexFact, strconv.Itoa(result.File.Index))

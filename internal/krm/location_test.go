@@ -58,6 +58,13 @@ func fits(result evaluator.Result, r *krm.Resource) bool {
 	return hasType && hasName && is(result.File.Path, r.Path)
 }
 
+func TestANamesakeInAnotherNamespaceDoesNotFit(t *testing.T) {
+	all := must(read(create(t, files{"dev.yaml": head + "  namespace: dev\n"}))).Resources
+	results := []krm.Result{{Result: evaluator.Result{ResourceRef: evaluator.ResourceRef{Name: "a", Namespace: "prod"}}}}
+	krm.Locate(t.Context(), results, all, all)
+	equal(t, results[0].Locations, nil)
+}
+
 func TestLocatePrefersWhatTheFunctionSaw(t *testing.T) {
 	all := must(read(create(t, files{"a.yaml": head, "b.yaml": head + "---\n" + head, "c.yaml": thing("c")}))).Resources
 	made := krm.NewResource(all[0].Node, "", "new.yaml")

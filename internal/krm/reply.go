@@ -61,8 +61,10 @@ func ParseReply(stdout []byte) (*Reply, error) {
 	return &Reply{stream: s}, nil
 }
 
-// HasItems reports whether the reply has an `items` key at all.
-func (r *Reply) HasItems() bool { return yamlnode.Get(r.stream.envelope, "items") != nil }
+// HasItems reports whether the reply has `items`, with a value other than null.
+func (r *Reply) HasItems() bool {
+	return len(r.stream.batches) > 0 || !yamlnode.IsNull(yamlnode.Get(r.stream.envelope, "items"))
+}
 
 // quotedText matches the two forms in which a parser's error repeats its input: a quoted string and an alias.
 var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\*\S+`)

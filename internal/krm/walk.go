@@ -46,6 +46,7 @@ type walker struct {
 	size      int64
 	packages  []string
 	leftovers []string
+	warnings  []string
 	// unreadable holds an error for each manifest that is not a regular file, or a link to one.
 	unreadable []error
 }
@@ -96,6 +97,8 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 		return w.walk(rel, scope)
 	case isResourceFile(name):
 		return w.add(foundFile{pkg: scope.pkg, path: rel, ignored: scope.ignored, isLink: !entry.Type().IsRegular()})
+	case entry.Type() == fs.ModeSymlink:
+		w.checkLinkedDirectory(rel)
 	}
 	return nil
 }
@@ -133,7 +136,26 @@ func readIgnore(dir, shown string) (gitignore.IgnoreMatcher, error) {
 // isEditorLock reports whether a link is the lock that Emacs puts beside an open file: ".#NAME", pointing to USER@HOST.PID.
 func isEditorLock(link string) bool {
 	target, err := os.Readlink(link)
-	return err == nil && strings.HasPrefix(filepath.Base(link), ".#") && strings.Contains(target, "@")
+	if err != nil || !strings.HasPrefix(filepath.Base(link), ".#") || !strings.Contains(target, "@") {
+		return false
+	}
+	_, err = os.Stat(link)
+	return err != nil
+}
+
+// checkLinkedDirectory warns of a link that may lead to a directory outside the tree. Like kpt and kubectl, the walk does not follow it.
+func (w *walker) checkLinkedDirectory(rel string) {
+	target, err := filepath.EvalSymlinks(w.dir.Abs(rel))
+	if err == nil {
+		info, err := os.Stat(target)
+		if err != nil || !info.IsDir() || isWithin(filepath.ToSlash(w.dir.Path), filepath.ToSlash(target)) {
+			return
+		}
+	} else if path.Ext(rel) != "" { // a link to a missing file, such as README.md
+		return
+	}
+	w.warnings = append(w.warnings, w.dir.Show(rel)+" was skipped, since links to directories are not followed; "+
+		"copy the directory, or list the link in .krmignore")
 }
 
 // checkNotDangling is for a path that could not be opened. It returns an error if that is a link, and nil if nothing is there.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -15,9 +14,6 @@ import (
 func quoteIfSafe(err error, input []byte, out evaluator.Outcome) error {
 	fault, ok := errors.AsType[*krm.OutputError](err)
 	if !ok || !out.InputOnly || mentionsSecret(input) || mentionsSecret(out.Stdout) {
-		return err
-	}
-	if slices.ContainsFunc(out.Inherited, func(variable string) bool { return wasCopied(variable, input, out.Stdout) }) {
 		return err
 	}
 	number := 0
@@ -31,15 +27,6 @@ func quoteIfSafe(err error, input []byte, out evaluator.Outcome) error {
 		}
 	}
 	return err
-}
-
-// wasCopied reports whether the output has a word of a variable's value that the input did not have.
-func wasCopied(variable string, input, output []byte) bool {
-	const shortest = 3 // shorter values, such as SHLVL's, occur by chance
-	_, value, _ := bytes.Cut([]byte(variable), []byte("="))
-	return slices.ContainsFunc(bytes.Fields(value), func(word []byte) bool {
-		return len(word) >= shortest && bytes.Contains(output, word) && !bytes.Contains(input, word)
-	})
 }
 
 // mentionsSecret reports whether a text may hold a Secret. It looks for the word, since the text need not parse.

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 // A Step is one run of a Function. Its ConfigPath must be a clean slash path, relative to its package.
@@ -52,10 +54,10 @@ func prepareSteps(ctx context.Context, runtime Runtime, steps []*Step, keepGoing
 			step.opened.Image = step.Image
 			continue
 		}
-		// Ignore the error: an earlier step may still fix the config, and otherwise Run reports it.
-		request, _ := runtime.Resolve(step.Function, step.Config, step.Dir)
+		// An error waits for Run, since an earlier step may still fix the config.
+		request, err := runtime.Resolve(step.Function, step.Config, step.Dir)
 		step.opened.Image = request.Image
-		if step.When == "" {
+		if err == nil && step.When == "" {
 			requests = append(requests, request)
 			waiting = append(waiting, step)
 		}
@@ -109,7 +111,11 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 	s.Display.printf(progress, "[RUNNING] %s%s\n", report.title(), scope)
 	if len(positions) == 0 && s.hasSelectors() && s.mayBeValidator() {
 		report.Warning = fmt.Sprintf("the selectors of %s match no resource, so it checks nothing", report.title())
-		printWarning(progress, report)
+		if s.FailOn == FailOnWarning {
+			err = cmp.Or(err, problem.New(problem.FailingResult, report.Warning))
+		} else {
+			printWarning(progress, report)
+		}
 	}
 	if s.Display.LiveStderr && !s.Display.Quiet {
 		t.live = &liveLog{progress: progress}
@@ -235,6 +241,8 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 		return nil, nil
 	case err != nil:
 		return nil, quoteIfSafe(err, input, out)
+	case len(exchange.Items) > 0 && !reply.HasItems() && out.IsSilent():
+		return nil, errors.New("the function's output has a null for `items`; to delete every resource it must say `items: []`")
 	}
 	items, err := exchange.Receive(reply)
 	return items, quoteIfSafe(err, input, out)

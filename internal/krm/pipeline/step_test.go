@@ -96,6 +96,11 @@ func TestAStepJudgesAndPrintsItsOutcome(t *testing.T) {
 				"  The function exited with 0, but a result has the severity \"Error\"; fix it.\n",
 			wantErr: "a function failed",
 		},
+		"null items": {
+			out:     evaluator.Outcome{Stdout: []byte("kind: ResourceList\nitems: null\nfunctionConfig: {}\n")},
+			want:    failed,
+			wantErr: "the function's output has a null for `items`; to delete every resource it must say `items: []`",
+		},
 		"a stray line": {
 			out:  evaluator.Outcome{Stdout: []byte("# 1\ndebug\n" + list), InputOnly: true},
 			want: failed,

@@ -89,7 +89,7 @@ func (r *Runtime) open(ctx context.Context, command string, name engine.Name) (e
 	switch {
 	case command != "":
 		argv, err := pipeline.SplitExec(command)
-		return localCommand{Command: process.Command{Argv: argv, Env: os.Environ()}}, "", err
+		return process.Command{Argv: argv, Env: os.Environ()}, "", err
 	case r.pod != "":
 		pods, _ := workload.ParseName(r.pod) // it has been validated
 		e, err := r.Engine()
@@ -143,16 +143,6 @@ func (*Runtime) CompleteConfig(fn pipeline.Function, config *yaml.Node, dir stri
 func (r *Runtime) Renderer(progress io.Writer) pipeline.Renderer {
 	isPure := !r.Config.Settings.Network && r.remote == nil
 	return pipeline.Renderer{Runtime: r, Progress: progress, Replace: r.replacement, Pure: isPure, Pods: r.countPods}
-}
-
-// A localCommand is a function that runs on this machine, with the plugin's own environment.
-type localCommand struct{ process.Command }
-
-func (c localCommand) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	out, err := c.Command.Evaluate(ctx, call)
-	out.InputOnly = len(call.Env) == 0
-	out.Inherited = c.Env
-	return out, err
 }
 
 // A flaggedFunction gives each call the environment, files and time limit of the flags.

@@ -94,13 +94,13 @@ func (r stepRule) matches(fn pipeline.Function, prefix string) bool {
 	return r.step == repository || r.step == path.Base(repository) || r.step == written
 }
 
-// checkReceiver fails if a rule would give its value to steps of two image repositories. A short STEP can match
-// both, and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
+// checkReceiver fails if a rule would give its value to two image repositories or local commands. A short STEP can
+// match both, and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
 func (r *Runtime) checkReceiver(rule stepRule, fn pipeline.Function) error {
 	if rule.flag == "replace" || !rule.matches(fn, r.Config.Prefix) {
 		return nil
 	}
-	receiver := "a local command"
+	receiver := fmt.Sprintf("the command %q", fn.Exec)
 	if written := cmp.Or(fn.Replaced, fn.Image); written != "" {
 		receiver, _, _ = image.Split(image.WithPrefix(written, r.Config.Prefix))
 	}
