@@ -10,19 +10,19 @@ import (
 
 // An Image is what the contract needs to know of a function's image.
 type Image struct {
-	// Digest is that of the index, for an image that has one.
+	// Digest is the image's. For a multi-platform image, it is the digest of the index.
 	Digest          string
 	Entrypoint, Cmd []string
 }
 
 // NeedsImage reports whether the function's argv depends on its image, so that
-// Patch must be given one. An explicit command or argv costs no look-up.
+// Patch must be given one. An explicit command or argv needs no registry lookup.
 func NeedsImage(pod *corev1.Pod) bool {
 	fn := Function(pod)
 	if fn == nil {
 		return false
 	}
-	_, argv := split(fn)
+	_, argv := splitArgs(fn)
 	return len(argv) == 0 && (isWrapped(fn) || len(fn.Command) == 0)
 }
 
@@ -31,16 +31,18 @@ func NeedsImage(pod *corev1.Pod) bool {
 // that does not start the wrapper.
 func Argv(pod *corev1.Pod) (flags, argv []string) {
 	if fn := Function(pod); fn != nil {
-		return split(fn)
+		return splitArgs(fn)
 	}
 	return nil, nil
 }
 
+// isWrapped reports whether a container's command starts the wrapper.
 func isWrapped(c *corev1.Container) bool {
 	return len(c.Command) > 0 && c.Command[0] == wrapperPath
 }
 
-func split(c *corev1.Container) (flags, argv []string) {
+// splitArgs returns the words before and after "--" in a container that starts the wrapper.
+func splitArgs(c *corev1.Container) (flags, argv []string) {
 	if !isWrapped(c) {
 		return nil, nil
 	}
@@ -51,8 +53,8 @@ func split(c *corev1.Container) (flags, argv []string) {
 	return words, nil
 }
 
-// functionArgv follows Kubernetes: command replaces both ENTRYPOINT and CMD,
-// and args replace CMD. Text from an image was not written for the kubelet's expansion.
+// functionArgv returns the argv that Kubernetes would run: command replaces both ENTRYPOINT and CMD, and args
+// replace CMD. Words from the image are escaped, since the kubelet would otherwise expand $(VAR) in them.
 func functionArgv(command, args []string, image Image) []string {
 	if len(command) > 0 {
 		return slices.Concat(command, args)
@@ -60,7 +62,7 @@ func functionArgv(command, args []string, image Image) []string {
 	if len(args) == 0 {
 		args = expansion.EscapeAll(image.Cmd)
 	}
-	if slices.Equal(image.Entrypoint, []string{""}) { // how a Dockerfile clears it
+	if slices.Equal(image.Entrypoint, []string{""}) { // This is how a Dockerfile clears its base image's ENTRYPOINT.
 		return args
 	}
 	return slices.Concat(expansion.EscapeAll(image.Entrypoint), args)

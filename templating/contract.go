@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// The names that the contract fixes.
+// These names are fixed by the contract.
 const (
 	// EvaluatorLabel, set to "true", asks the webhook to fill a pod in.
 	EvaluatorLabel = "fn.kpt.dev/evaluator"
@@ -33,7 +33,7 @@ type Finding struct {
 	// Field is a path such as spec.containers[0].command.
 	Field   string `json:"field"`
 	Problem string `json:"problem"`
-	// Remedy is empty for what Patch fills in, and set for a violation.
+	// Remedy is empty if Patch can fill the point in. A finding with a Remedy is a violation.
 	Remedy string `json:"remedy,omitempty"`
 }
 
@@ -45,7 +45,7 @@ func (f Finding) String() string {
 	return text
 }
 
-// Findings is the error with which a pod is refused.
+// Findings is a list of findings. As an error, it says why a pod is refused.
 type Findings []Finding
 
 func (fs Findings) Error() string {
@@ -56,7 +56,7 @@ func (fs Findings) Error() string {
 	return text
 }
 
-// Violations returns the findings that Patch cannot mend.
+// Violations returns the findings that Patch cannot fix.
 func (fs Findings) Violations() Findings {
 	return slices.DeleteFunc(slices.Clone(fs), func(f Finding) bool { return f.Remedy == "" })
 }
@@ -80,7 +80,7 @@ func Check(pod *corev1.Pod) Findings {
 	return c.found
 }
 
-// Function returns the container that is, or will be renamed, "function"; or nil.
+// Function returns the container named "function", or a pod's only container, which Patch renames. Otherwise it returns nil.
 func Function(pod *corev1.Pod) *corev1.Container {
 	if i := functionIndex(&pod.Spec); i >= 0 {
 		return &pod.Spec.Containers[i]
@@ -115,11 +115,13 @@ func inToolsDir(mountPath string) bool {
 	return strings.HasPrefix(path.Join("/", mountPath)+"/", toolsDir+"/")
 }
 
+// A checker collects the findings about one pod.
 type checker struct {
-	spec  *corev1.PodSpec
+	spec *corev1.PodSpec
+	// index is the position of the function's container, or -1.
 	index int
 	found Findings
-	// hasOtherWrapper is set for a pod of Porch's, whose wrapper may have flags that ours lacks.
+	// hasOtherWrapper is set for Porch's pods, whose wrapper may have flags that fnrunner's lacks.
 	hasOtherWrapper bool
 }
 
@@ -167,16 +169,16 @@ func (c *checker) checkEntryPoint() {
 		"make the command ["+wrapperPath+"], or leave the wrapper out and it is filled in")
 }
 
-// wrapperFlags are all that the wrapper takes. Each has a value.
+// wrapperFlags lists all of the wrapper's flags. Each takes a value.
 var wrapperFlags = []string{"port", "max-request-body-size", "verbosity"}
 
 func (c *checker) checkWrapperFlags() {
-	words, _ := split(c.function())
+	words, _ := splitArgs(c.function())
 	for i := 0; i < len(words) && !c.hasOtherWrapper; i++ {
 		name, _, hasValue := strings.Cut(words[i], "=")
 		switch {
 		case !strings.HasPrefix(name, "-"):
-			c.add(4, c.field("args"), fmt.Sprintf(`%q is no flag of the wrapper's, and does not follow "--"`, words[i]),
+			c.add(4, c.field("args"), fmt.Sprintf(`%q is not a flag of the wrapper, and does not follow "--"`, words[i]),
 				`put "--" before the function's program`)
 			return
 		case !slices.Contains(wrapperFlags, strings.TrimPrefix(name[1:], "-")):
@@ -259,7 +261,7 @@ func (c *checker) checkImageAndMount() {
 
 func (c *checker) checkArgv() {
 	fn := c.function()
-	_, argv := split(fn)
+	_, argv := splitArgs(fn)
 	switch {
 	case isWrapped(fn) && len(argv) > 0 && argv[0] == "":
 		c.add(4, c.field("args"), `the program after "--" is empty`, "name it, or remove it and the image's ENTRYPOINT is used")

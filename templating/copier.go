@@ -10,14 +10,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
-// Where the wrapper's image has the binary, and the user that it runs as.
+// These are the path of the binary in the wrapper's image, and that image's user.
 const (
 	wrapperInImage = "/wrapper-server/wrapper-server"
 	wrapperUID     = 10001
 )
 
-// addCopyContainer adds the init container, or completes one that has no image:
-// that is how a template sets its resources without knowing the wrapper's image.
+// addCopyContainer adds the init container that copies the wrapper, or completes a stub of it that has no image.
+// With a stub, a template can set that container's resources without knowing the wrapper's image.
 func (p *patcher) addCopyContainer(wrapperImage string) {
 	existing := p.pod.Spec.InitContainers
 	i := containerIndex(existing, CopyContainer)
@@ -58,11 +58,12 @@ func (p *patcher) copyContainer(image string) corev1.Container {
 		RunAsNonRoot:             new(true),
 		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
-	// Otherwise the uid is left open, for OpenShift to choose.
+	// Set a uid only if the container would otherwise inherit root from the pod. OpenShift refuses a fixed uid.
 	if pod := p.pod.Spec.SecurityContext; pod != nil && pod.RunAsUser != nil && *pod.RunAsUser == 0 {
 		security.RunAsUser = new(int64(wrapperUID))
 	}
-	// The API server would give it the token too, and then call every webhook a second time.
+	// If the function has the ServiceAccount token, mount it here too. Otherwise the API server
+	// would add that mount itself, and then call every webhook a second time.
 	mounts := []corev1.VolumeMount{{Name: ToolsVolume, MountPath: toolsDir}}
 	for _, mount := range p.fn.VolumeMounts {
 		if strings.HasPrefix(mount.Name, "kube-api-access-") && mount.MountPath == "/var/run/secrets/kubernetes.io/serviceaccount" {
@@ -73,8 +74,8 @@ func (p *patcher) copyContainer(image string) corev1.Container {
 		Name:    CopyContainer,
 		Image:   image,
 		Command: []string{wrapperInImage, "copy", toolsDir},
-		// A pod is charged the larger of its init and its app containers, so the
-		// function's figures cost nothing and suit any quota that the function suits.
+		// Use the function's resources. A pod is charged for the larger of its init and its app
+		// containers, so these cost nothing more, and they satisfy any quota that the function does.
 		Resources: corev1.ResourceRequirements{
 			Requests: computeOnly(p.fn.Resources.Requests),
 			Limits:   computeOnly(p.fn.Resources.Limits),
@@ -85,6 +86,7 @@ func (p *patcher) copyContainer(image string) corev1.Container {
 	}
 }
 
+// computeOnly leaves out devices and other extended resources, which copying a file does not need.
 func computeOnly(all corev1.ResourceList) corev1.ResourceList {
 	kept := corev1.ResourceList{}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {

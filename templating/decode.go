@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
 // A decoder collects the warnings and errors about one source. Each names the source, the line and the field.
@@ -40,9 +41,9 @@ func (d *decoder) fail(at *yaml.Node, path, problem string) {
 func (d *decoder) err() error { return errors.Join(d.errs...) }
 
 // decode returns a tree as JSON that fits the API type, and records each mistake in it.
-func (d *decoder) decode(root *yaml.Node, typ reflect.Type) object {
+func (d *decoder) decode(root *yaml.Node, typ reflect.Type) merge.Object {
 	var typed yamlnode.Decoder
-	content, _ := typed.JSON(root, typ).(object)
+	content, _ := typed.JSON(root, typ).(merge.Object)
 	for _, problem := range typed.Warnings {
 		d.warn(problem.Node, problem.Field, problem.Text)
 	}

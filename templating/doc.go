@@ -1,16 +1,15 @@
 // Package templating shapes evaluator pods. It does no I/O.
 //
-// An evaluator pod keeps a contract of four points:
+// An evaluator pod runs a KRM function behind a gRPC server, the wrapper. It meets a contract of four points:
 //
 //  1. A container is named "function".
-//  2. Its entry point starts the wrapper.
-//  3. Its image can be any function's, because an init container brings the wrapper on a volume.
-//  4. Its args end in "--" and the function's own argv.
+//  2. That container's entry point starts the wrapper.
+//  3. An init container copies the wrapper to a volume, so the image can be any function's.
+//  4. The container's args end in "--" and the function's own argv.
 //
-// [Check] finds where a pod departs from the contract, and [Patch] fills in
-// what is merely missing. Each point is judged by the spec alone, so a patched
-// pod needs no second patch, and no label or annotation counts as proof.
+// [Check] finds where a pod departs from the contract, and [Patch] fills in what is only missing. Each point is
+// judged by the pod's spec alone, so no label or annotation counts as proof, and a patched pod needs no second patch.
 //
-// A [Layer] is an operator's template or overlay. [Merge] lays layers over a
-// pod, and traces a violation of the contract back to the line that caused it.
+// A [Layer] is an operator's pod template or overlay. [Merge] lays layers over a pod. If the result
+// violates the contract, the error gives the source and the line that caused it.
 package templating

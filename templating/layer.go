@@ -19,25 +19,21 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 )
 
-// maxLayerSize is that of a ConfigMap.
+// maxLayerSize is the most text that a ConfigMap can hold.
 const maxLayerSize = 1 << 20
-
-// An object is decoded JSON. A patch must tell a field that is absent from one
-// that is zero or null, which the API's own types cannot.
-type object = map[string]any
 
 // A Layer is a strategic merge patch of a Pod or a Service, and where it came from.
 type Layer struct {
 	source string
-	// node is the text's tree, in the shape of patch.
+	// node is the YAML that patch was decoded from. Messages get their line numbers from it.
 	node  *yaml.Node
-	patch object
-	// repositories limits an overlay to some images.
+	patch merge.Object
+	// repositories limits an overlay to some images. If it is nil, the layer applies to all.
 	repositories []repopattern.Pattern
 }
 
-// ParseTemplate reads a Pod or a PodTemplate. The source is how messages name
-// it. A field that is misspelt, miscapitalised or misplaced gives a warning.
+// ParseTemplate reads a Pod or a PodTemplate. Errors and warnings begin with source, which may be a file's name.
+// A field that is misspelt, miscapitalised or misplaced gives a warning.
 func ParseTemplate(source string, text []byte) (Layer, []string, error) {
 	d := &decoder{source: source}
 	return d.template(d.onlyDocument(text))
@@ -48,7 +44,7 @@ func DecodeTemplate(source string, root *yaml.Node) (Layer, []string, error) {
 	return (&decoder{source: source}).template(yamlnode.Expand(root))
 }
 
-// DecodePod reads a pod, or a workload's template for one, as it stands.
+// DecodePod reads a pod, or a workload's pod template, as a pod and not as a layer.
 func DecodePod(source string, root *yaml.Node) (*corev1.Pod, []string, error) {
 	d := &decoder{source: source}
 	pod := new(corev1.Pod)
@@ -141,8 +137,8 @@ func (d *decoder) layer(root *yaml.Node, kind string, typ reflect.Type) Layer {
 	for _, key := range []string{"apiVersion", "kind", "status"} {
 		delete(layer.patch, key)
 	}
-	// The rest of the metadata is the creator's or the server's.
-	if metadata, ok := layer.patch["metadata"].(object); ok {
+	// Keep only labels and annotations. The object's creator or the API server sets the other metadata.
+	if metadata, ok := layer.patch["metadata"].(merge.Object); ok {
 		for key := range metadata {
 			if key != "labels" && key != "annotations" {
 				delete(metadata, key)
@@ -152,8 +148,7 @@ func (d *decoder) layer(root *yaml.Node, kind string, typ reflect.Type) Layer {
 	return layer
 }
 
-// moveMetadata honours labels and annotations at the top level, where Porch's
-// documented example has them.
+// moveMetadata moves top-level labels and annotations under metadata. Porch's documented example misplaces them so.
 func (d *decoder) moveMetadata(root *yaml.Node) *yaml.Node {
 	for _, field := range []string{"labels", "annotations"} {
 		rest, key, misplaced := cut(root, field)
@@ -171,7 +166,7 @@ func (d *decoder) moveMetadata(root *yaml.Node) *yaml.Node {
 	return root
 }
 
-// cut returns a copy of a mapping without one entry, and that entry.
+// cut returns a copy of a mapping without one entry, and that entry. It ignores the key's case.
 func cut(n *yaml.Node, field string) (rest, key, value *yaml.Node) {
 	rest = yamlnode.Mapping()
 	if n != nil {
@@ -188,12 +183,12 @@ func cut(n *yaml.Node, field string) (rest, key, value *yaml.Node) {
 	return rest, key, value
 }
 
-// nameFunction applies the contract's first point to a template, in which a
-// container of another name would otherwise turn into a sidecar.
+// nameFunction renames a template's only container "function", and refuses several containers with none so named.
+// A container of another name would otherwise become a sidecar.
 func (d *decoder) nameFunction(layer Layer) {
-	spec, _ := layer.patch["spec"].(object)
+	spec, _ := layer.patch["spec"].(merge.Object)
 	containers := merge.Objects(spec["containers"])
-	hasFunction := slices.ContainsFunc(containers, func(c object) bool { return c["name"] == FunctionContainer })
+	hasFunction := slices.ContainsFunc(containers, func(c merge.Object) bool { return c["name"] == FunctionContainer })
 	if len(d.errs) > 0 || len(containers) == 0 || hasFunction {
 		return
 	}
@@ -210,13 +205,15 @@ func (d *decoder) nameFunction(layer Layer) {
 	}
 }
 
+// overlay decodes one overlay. A bare PodSpec is first put into the shape of a Pod.
 func (d *decoder) overlay(root *yaml.Node) Layer {
 	if root.Kind != yaml.MappingNode {
 		d.fail(root, "", "an overlay must be a mapping")
 		return Layer{}
 	}
 	root, key, images := cut(root, "images")
-	if rest, fission, spec := cut(root, "podspec"); fission != nil {
+	// "podspec" is accepted for "spec", as Fission spells it.
+	if rest, alias, spec := cut(root, "podspec"); alias != nil {
 		root = rest
 		root.Content = append(root.Content, yamlnode.String("spec"), spec)
 	}
@@ -231,7 +228,7 @@ func (d *decoder) overlay(root *yaml.Node) Layer {
 		pod.Content = append(pod.Content, yamlnode.String("spec"), root)
 		root = pod
 	}
-	// An overlay whose "images" went unseen would reach every function.
+	// Refuse what looks like a misspelt or misplaced "images". If it were ignored, the overlay would reach every function.
 	for _, in := range []*yaml.Node{root, yamlnode.Get(root, "spec")} {
 		for pair := range slices.Chunk(yamlnode.Entries(in), 2) {
 			word := strings.ToLower(pair[0].Value)
@@ -275,7 +272,7 @@ func For(image string, layers []Layer) []Layer {
 	})
 }
 
-// Repositories returns a name for each choice of images that the layers make.
+// Repositories returns one example image for each pattern by which the layers select images.
 func Repositories(layers []Layer) (names []string) {
 	for _, layer := range layers {
 		for _, repository := range layer.repositories {
@@ -285,11 +282,11 @@ func Repositories(layers []Layer) (names []string) {
 	return names
 }
 
-// Version identifies what layers say, whatever their comments and layout.
+// Version returns a hash of what the layers say, which does not depend on their comments or layout.
 func Version(layers []Layer) string {
 	hash := sha256.New()
 	for _, layer := range layers {
-		_ = json.NewEncoder(hash).Encode(layer.patch) // decoded JSON always encodes
+		_ = json.NewEncoder(hash).Encode(layer.patch) // Decoded JSON always encodes.
 	}
 	return hex.EncodeToString(hash.Sum(nil))[:12]
 }

@@ -3,7 +3,6 @@ package templating
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,7 +18,7 @@ import (
 func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
 	pod := base.DeepCopy()
 	d := new(decoder)
-	// A later layer may mend what an earlier one broke.
+	// A violation counts only if it remains after the last layer. It is blamed on the first layer that had it.
 	faults := map[Finding]error{}
 	var violations Findings
 	for _, layer := range layers {
@@ -72,7 +71,8 @@ func (l Layer) explain(err error) error {
 	return fmt.Errorf("%s: %w", l.source, err)
 }
 
-func (d *decoder) reserveCopyContainer(pod *corev1.Pod, layer Layer, merged object) {
+// reserveCopyContainer removes any image or command that a layer gave the copy container, with a warning.
+func (d *decoder) reserveCopyContainer(pod *corev1.Pod, layer Layer, merged merge.Object) {
 	i := containerIndex(pod.Spec.InitContainers, CopyContainer)
 	if i < 0 {
 		return
@@ -80,22 +80,28 @@ func (d *decoder) reserveCopyContainer(pod *corev1.Pod, layer Layer, merged obje
 	copier := &pod.Spec.InitContainers[i]
 	if copier.Image != "" || len(copier.Command)+len(copier.Args) > 0 {
 		field := fmt.Sprintf("spec.initContainers[%d].image", i)
-		d.warn(locate(layer.node, merged, field), field, strings.TrimSuffix(
-			fmt.Sprintf("%s runs fnrunner's own image and command, not %s", CopyContainer, copier.Image), ", not "))
+		problem := CopyContainer + " runs fnrunner's own image and command"
+		if copier.Image != "" {
+			problem += ", not " + copier.Image
+		}
+		d.warn(locate(layer.node, merged, field), field, problem)
 	}
 	copier.Image = ""
 	copier.Command = nil
 	copier.Args = nil
 }
 
-func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged object) {
+// requireImages refuses a new container with no image. Its author most likely meant the function's container.
+func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged merge.Object) {
 	check := func(list string, containers []corev1.Container) {
 		for i, c := range containers {
 			if c.Image == "" && c.Name != CopyContainer && c.Name != FunctionContainer && len(d.errs) == 0 {
 				field := fmt.Sprintf("spec.%s[%d]", list, i)
 				d.fail(locate(layer.node, merged, field), "", Finding{
-					Point: 1, Field: field, Problem: fmt.Sprintf("the container %q has no image", c.Name),
-					Remedy: `name it "function" to change the function's container`,
+					Point:   1,
+					Field:   field,
+					Problem: fmt.Sprintf("the container %q has no image", c.Name),
+					Remedy:  `name it "function" to change the function's container`,
 				}.String())
 			}
 		}
@@ -104,8 +110,8 @@ func (d *decoder) requireImages(pod *corev1.Pod, layer Layer, merged object) {
 	check("initContainers", pod.Spec.InitContainers)
 }
 
-// locate returns the deepest node of a layer on the way to a field. With merged
-// set, the path's indexes count in that object, and items are matched by name.
+// locate returns the node of a layer that is nearest to a field, for its line number. If merged is set,
+// the path's indexes refer to that object, and the layer's list items are found by name.
 func locate(node *yaml.Node, merged any, path string) *yaml.Node {
 	for _, step := range yamlnode.ParsePath(path) {
 		next := step.Child(node)
@@ -113,7 +119,7 @@ func locate(node *yaml.Node, merged any, path string) *yaml.Node {
 			merged = items[step.Index]
 			next = sameItem(node, items[step.Index])
 		} else {
-			fields, _ := merged.(object)
+			fields, _ := merged.(merge.Object)
 			merged = fields[step.Key]
 		}
 		if next == nil {
@@ -124,7 +130,7 @@ func locate(node *yaml.Node, merged any, path string) *yaml.Node {
 	return node
 }
 
-func sameItem(list *yaml.Node, item object) *yaml.Node {
+func sameItem(list *yaml.Node, item merge.Object) *yaml.Node {
 	key := "name"
 	if _, ok := item["mountPath"]; ok {
 		key = "mountPath"

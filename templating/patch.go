@@ -19,9 +19,8 @@ type Operation struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
-// Patch returns the operations that make a pod keep the contract, and warnings
-// for its author. The image is used only if NeedsImage. A pod that cannot be
-// filled in is refused with Findings.
+// Patch returns the operations that make a pod meet the contract, and warnings for its author. The image is
+// used only if [NeedsImage] is true. For a pod that cannot be filled in, the error is [Findings].
 //
 // The operations name single fields and append to lists, so they can be applied
 // to JSON with fields that this package's types do not know.
@@ -37,7 +36,8 @@ func Patch(pod *corev1.Pod, wrapperImage string, image Image) (ops []Operation, 
 	}
 	if !p.wrap(image) {
 		return nil, nil, Findings{{
-			Point: 4, Field: fmt.Sprintf("spec.containers[%d].command", index),
+			Point:   4,
+			Field:   fmt.Sprintf("spec.containers[%d].command", index),
 			Problem: fmt.Sprintf("the image %s has neither ENTRYPOINT nor CMD", p.fn.Image),
 			Remedy:  "set command to the function's program",
 		}}
@@ -68,9 +68,10 @@ func Apply(pod *corev1.Pod, ops []Operation) (*corev1.Pod, error) {
 	return filled, json.Unmarshal(doc, filled)
 }
 
+// A patcher collects the operations for one pod. It does not change the pod.
 type patcher struct {
 	pod *corev1.Pod
-	// fn is the function's container, and at the pointer to it.
+	// fn is the function's container, and at is its JSON Pointer.
 	fn  *corev1.Container
 	at  string
 	ops []Operation
@@ -81,12 +82,12 @@ type patcher struct {
 func set[T any](p *patcher, path string, value T) {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false) // people read patches too
+	encoder.SetEscapeHTML(false) // Patches are also printed for people to read.
 	p.err = errors.Join(p.err, encoder.Encode(value))
 	p.ops = append(p.ops, Operation{Op: "add", Path: path, Value: bytes.TrimSpace(text.Bytes())})
 }
 
-// push appends to a list, which must be created if it has no items.
+// push appends items to a list. It creates the list if that is empty, since the JSON may then lack it.
 func push[T any](p *patcher, path string, list []T, items ...T) {
 	if len(list) == 0 {
 		set(p, path, items)
@@ -97,14 +98,14 @@ func push[T any](p *patcher, path string, list []T, items ...T) {
 	}
 }
 
-// wrap sees to points 2 and 4, and reports whether the function has an argv.
+// wrap fills in points 2 and 4: the wrapper's command, and the function's argv. It returns false if there is no argv.
 func (p *patcher) wrap(image Image) bool {
-	if _, argv := split(p.fn); len(argv) > 0 {
+	if _, argv := splitArgs(p.fn); len(argv) > 0 {
 		return true
 	}
 	command := p.fn.Command
 	args := p.fn.Args
-	if isWrapped(p.fn) { // then the args are the wrapper's
+	if isWrapped(p.fn) { // The command and the args are the wrapper's, not the function's.
 		command = nil
 		args = nil
 	}
@@ -121,7 +122,7 @@ func (p *patcher) wrap(image Image) bool {
 		set(p, p.at+"/command", []string{wrapperPath})
 		set(p, p.at+"/args", argv)
 	}
-	// The tag may move before the node pulls it.
+	// Pin the image that the argv was read from, since its tag may move before the node pulls it.
 	if len(command) == 0 && image.Digest != "" && !strings.Contains(p.fn.Image, "@") {
 		set(p, p.at+"/image", p.fn.Image+"@"+image.Digest)
 	}

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// rename names the pod's only container "function", with all that refers to it.
+// rename names the pod's only container "function", and updates the annotations and the fields that refer to it by name.
 func (p *patcher) rename() {
 	old := p.fn.Name
 	set(p, p.at+"/name", FunctionContainer)

@@ -18,6 +18,7 @@ import (
 	ctrladmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
@@ -76,7 +77,7 @@ func (a *admitter) handler(name string, run step) ctrladmission.HandlerFunc {
 			a.verdicts.WithLabelValues(name, "refused").Inc()
 			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
 				"reason", err.Error())
-			return denied(err, kube.ReasonCause, string(problem.ReasonOf(err)))
+			return denied(registryflags.Remedies.Add(err), kube.ReasonCause, string(problem.ReasonOf(err)))
 		}
 		a.verdicts.WithLabelValues(name, "admitted").Inc()
 		return allowed(result)

@@ -24,31 +24,31 @@ import (
 
 const (
 	syncPeriod = 5 * time.Second
-	// settleTime lets every API server see a new bundle before it is relied on.
-	// A replica that serves nothing yet waits only for firstSettleTime.
+	// settleTime is how long a new certificate is in the caBundle before it is served, so that every API server
+	// has seen it. A replica that has no certificate yet waits only for firstSettleTime.
 	settleTime      = 3 * time.Second
 	firstSettleTime = 300 * time.Millisecond
 )
 
-// certificates keeps the serving certificate, the Secret and the caBundle in
-// step. Every replica runs it; the API server's version checks pick one writer.
-// A new certificate is first added to the bundle, and served only later.
-type certificates struct {
+// A certificateKeeper keeps the serving certificate, the Secret and the caBundle in step. Every replica runs one,
+// and if two write at once, the API server's conflict check picks the winner.
+// A new certificate is first added to the caBundle, and served only later.
+type certificateKeeper struct {
 	client    kubernetes.Interface
 	namespace string
-	// dir is set when something else maintains the certificate.
+	// dir is set if something else, such as cert-manager, supplies the certificate as files.
 	dir string
 	log *slog.Logger
 
 	serving atomic.Pointer[tls.Certificate]
-	// anchors is what the API server must trust for that one.
+	// anchors holds, as PEM, the CAs that the API server must trust for the serving certificate.
 	anchors []byte
-	// next is the Secret's certificate, known to be in the bundle since published.
+	// next is the newest certificate. It has been in the caBundle since the time in published.
 	next      *tls.Certificate
 	published time.Time
 }
 
-func (c *certificates) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (c *certificateKeeper) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if cert := c.serving.Load(); cert != nil {
 		return cert, nil
 	}
@@ -56,7 +56,7 @@ func (c *certificates) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 // maintain syncs until ctx ends.
-func (c *certificates) maintain(ctx context.Context) {
+func (c *certificateKeeper) maintain(ctx context.Context) {
 	var pause time.Duration
 	_ = wait.DelayFunc(func() time.Duration { return pause }).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
 		pause = c.pauseAfter(c.sync(ctx))
@@ -65,9 +65,9 @@ func (c *certificates) maintain(ctx context.Context) {
 }
 
 // pauseAfter logs the error of a sync, and returns the time until the next.
-func (c *certificates) pauseAfter(err error) time.Duration {
+func (c *certificateKeeper) pauseAfter(err error) time.Duration {
 	switch {
-	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err): // another replica was first
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err): // Another replica wrote first.
 		return 100 * time.Millisecond
 	case err != nil && !errors.Is(err, context.Canceled):
 		c.log.Error("cannot maintain the certificate", "error", err.Error())
@@ -78,7 +78,8 @@ func (c *certificates) pauseAfter(err error) time.Duration {
 	return syncPeriod
 }
 
-func (c *certificates) sync(ctx context.Context) error {
+// sync loads the newest certificate and publishes it. Once it has settled, sync begins to serve it.
+func (c *certificateKeeper) sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	load := c.loadSecret
@@ -89,7 +90,7 @@ func (c *certificates) sync(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Those of the certificate in service are named too, in case the bundle was wiped.
+	// Publish the serving certificate's anchors again too, in case somebody has emptied the caBundle.
 	if err := c.publish(ctx, slices.Concat(c.anchors, anchors)); err != nil {
 		return fmt.Errorf("the webhook configurations: %w", err)
 	}
@@ -107,8 +108,8 @@ func (c *certificates) sync(ctx context.Context) error {
 	return nil
 }
 
-// loadFiles also returns, as PEM, what the API server must trust for the certificate.
-func (c *certificates) loadFiles(context.Context) (*tls.Certificate, []byte, error) {
+// loadFiles returns the certificate in dir and its anchors: ca.crt, or else the last certificate of its chain.
+func (c *certificateKeeper) loadFiles(context.Context) (*tls.Certificate, []byte, error) {
 	cert, err := tls.LoadX509KeyPair(filepath.Join(c.dir, corev1.TLSCertKey), filepath.Join(c.dir, corev1.TLSPrivateKeyKey))
 	if err != nil {
 		return nil, nil, fmt.Errorf("--cert-dir: %w", err)
@@ -119,16 +120,17 @@ func (c *certificates) loadFiles(context.Context) (*tls.Certificate, []byte, err
 	return &cert, encodeCert(cert.Certificate[len(cert.Certificate)-1]), nil
 }
 
-func (c *certificates) loadSecret(ctx context.Context) (*tls.Certificate, []byte, error) {
-	cert, err := c.load(ctx)
+// loadSecret returns the Secret's certificate, which is self-signed and so its own anchor.
+func (c *certificateKeeper) loadSecret(ctx context.Context) (*tls.Certificate, []byte, error) {
+	cert, err := c.getOrRenew(ctx)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the Secret %s/%s: %w", c.namespace, objectName, err)
 	}
 	return cert, encodeCert(cert.Certificate[0]), nil
 }
 
-// load returns the Secret's certificate, after replacing one that is missing, broken or old.
-func (c *certificates) load(ctx context.Context) (*tls.Certificate, error) {
+// getOrRenew returns the Secret's certificate. It first replaces one that is missing, invalid or about to expire.
+func (c *certificateKeeper) getOrRenew(ctx context.Context) (*tls.Certificate, error) {
 	secrets := c.client.CoreV1().Secrets(c.namespace)
 	host := objectName + "." + c.namespace + ".svc"
 	secret, err := secrets.Get(ctx, objectName, metav1.GetOptions{})
@@ -159,7 +161,8 @@ func (c *certificates) load(ctx context.Context) (*tls.Certificate, error) {
 	return &cert, err
 }
 
-func (c *certificates) publish(ctx context.Context, anchors []byte) error {
+// publish adds anchors to the caBundle of every webhook in both configurations.
+func (c *certificateKeeper) publish(ctx context.Context, anchors []byte) error {
 	client := c.client.AdmissionregistrationV1()
 	trust := func(config *admissionregistrationv1.WebhookClientConfig) {
 		config.CABundle = withAnchors(config.CABundle, anchors, time.Now())
@@ -179,13 +182,13 @@ func (c *certificates) publish(ctx context.Context, anchors []byte) error {
 	})
 }
 
-// A configurationClient is that of either kind of webhook configuration.
+// A configurationClient is the client of mutating or of validating webhook configurations.
 type configurationClient[T runtime.Object] interface {
 	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
 	Update(ctx context.Context, configuration T, options metav1.UpdateOptions) (T, error)
 }
 
-// edit updates our configuration, if the change makes a difference.
+// edit applies a change to fnrunner's configuration, and writes it only if that made a difference.
 func edit[T runtime.Object](ctx context.Context, client configurationClient[T], change func(T)) error {
 	configuration, err := client.Get(ctx, objectName, metav1.GetOptions{})
 	if err != nil {

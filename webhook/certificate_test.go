@@ -57,9 +57,9 @@ func TestCertificateIsRenewedWithNoGap(t *testing.T) {
 		must(configs.MutatingWebhookConfigurations().Delete(context.Background(), objectName, metav1.DeleteOptions{}))
 		must(configs.ValidatingWebhookConfigurations().Delete(context.Background(), objectName, metav1.DeleteOptions{}))
 	})
-	var replicas []*certificates
+	var replicas []*certificateKeeper
 	for range 2 {
-		replica := &certificates{client: client, namespace: namespace, log: slog.New(slog.DiscardHandler)}
+		replica := &certificateKeeper{client: client, namespace: namespace, log: slog.New(slog.DiscardHandler)}
 		replicas = append(replicas, replica)
 		running.Go(func() { replica.maintain(ctx) })
 	}

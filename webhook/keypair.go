@@ -15,7 +15,7 @@ import (
 const (
 	certLifetime = 365 * 24 * time.Hour
 	renewBefore  = 90 * 24 * time.Hour
-	// maxOlder leaves room for replicas that missed a renewal.
+	// maxOlder is how many earlier certificates stay in the caBundle, for replicas that still serve one.
 	maxOlder = 2
 )
 
@@ -29,7 +29,7 @@ func newKeyPair(host string, now time.Time) (certPEM, keyPEM []byte, err error) 
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: objectName},
 		DNSNames:              []string{host},
-		NotBefore:             now.Add(-time.Hour), // clocks differ
+		NotBefore:             now.Add(-time.Hour), // Allow for an API server whose clock is behind.
 		NotAfter:              now.Add(certLifetime),
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
@@ -48,10 +48,11 @@ func encodeCert(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 
-// withAnchors returns a bundle that trusts the anchors, and the newest of those it trusted before.
+// withAnchors returns a caBundle with the anchors, and with the newest of its other certificates.
+// A bundle that has all the anchors already is returned unchanged.
 func withAnchors(bundle, anchors []byte, now time.Time) []byte {
-	have := split(bundle, now)
-	wanted := split(anchors, now)
+	have := validCertificates(bundle, now)
+	wanted := validCertificates(anchors, now)
 	if !slices.ContainsFunc(wanted, func(cert string) bool { return !slices.Contains(have, cert) }) {
 		return bundle
 	}
@@ -59,8 +60,8 @@ func withAnchors(bundle, anchors []byte, now time.Time) []byte {
 	return []byte(strings.Join(append(have[max(0, len(have)-maxOlder):], wanted...), ""))
 }
 
-// split returns the PEM of each certificate that has not expired, once.
-func split(bundle []byte, now time.Time) (certs []string) {
+// validCertificates returns the PEM of each distinct certificate in a bundle that has not expired.
+func validCertificates(bundle []byte, now time.Time) (certs []string) {
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		text := string(encodeCert(block.Bytes))
 		if cert, err := x509.ParseCertificate(block.Bytes); err == nil && now.Before(cert.NotAfter) && !slices.Contains(certs, text) {

@@ -9,16 +9,17 @@ import (
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 )
 
-// objectName names the webhook's Service, Secret and configurations.
+// objectName is the name of the webhook's Service, of its Secret, and of both webhook configurations.
 const objectName = "fnrunner-webhook"
 
 type options struct {
 	port, metricsPort                int
 	namespace, wrapperImage, certDir string
 	shutdownDelay, tagTTL            time.Duration
-	registries                       image.ServerFlags
+	registries                       registryflags.Flags
 }
 
 func parseOptions(args []string, stderr io.Writer) (*options, error) {
@@ -30,7 +31,7 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	flags.StringVar(&o.certDir, "cert-dir", "", "directory with tls.crt, tls.key and ca.crt (default: make a certificate)")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on serving after SIGTERM")
 	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute, "how long a cached digest may serve a pod that accepts one")
-	o.registries.Add(flags)
+	o.registries.AddToServer(flags)
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}

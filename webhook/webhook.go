@@ -59,7 +59,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
-	registries, err := opts.registries.Options()
+	registries, allowedImages, err := opts.registries.ServerOptions()
 	if err != nil {
 		return err
 	}
@@ -72,13 +72,13 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 		inputs: admission.Inputs{
 			Wrapper:         admission.Wrapper{Image: opts.wrapperImage, Architectures: version.Architectures()},
 			ClusterTemplate: clusterTemplate.Get,
-			AllowedImages:   opts.registries.Allowed,
+			AllowedImages:   allowedImages,
 		},
 		lookUp:   imageReader{images: image.NewResolver(registries), core: client.CoreV1()}.lookUp,
 		log:      log,
 		verdicts: newVerdicts(),
 	}
-	certs := &certificates{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
+	certs := &certificateKeeper{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{
 		Port:    opts.port,
 		TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certs.get }},
@@ -145,7 +145,7 @@ func newVerdicts() *prometheus.CounterVec {
 }
 
 // serveStatus serves metrics and health without TLS.
-func serveStatus(ctx context.Context, port int, certs *certificates, verdicts prometheus.Collector) error {
+func serveStatus(ctx context.Context, port int, certs *certificateKeeper, verdicts prometheus.Collector) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(verdicts, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "fnrunner_certificate_expiry_timestamp_seconds", Help: "When the certificate that is being served expires.",

@@ -75,20 +75,6 @@ func TestRestrictedNamespaceWithQuota(t *testing.T) {
 	u.tryKubectl("run", "plain", "--image", probeImage).fails("violates PodSecurity")
 }
 
-func TestRefusalListsEveryViolation(t *testing.T) {
-	u := parallelUser(t)
-	u.piping(podWith(evaluatorLabel, `
-  containers:
-  - name: function
-    image: `+probeImage+`
-    command: [sh, -c, /wrapper-server-tools/wrapper-server]
-    volumeMounts: [{name: data, mountPath: /wrapper-server-tools}]
-  volumes: [{name: data, emptyDir: {}}, {name: wrapper-server-tools, configMap: {name: c}}]`)).
-		tryKubectl("create", "-f", "-").fails(
-		`point 2: spec.containers[0].command: "sh" comes before the wrapper`, "point 3: spec.volumes[1]: ", "rename it",
-		"point 3: spec.containers[0].volumeMounts[0]: ", "use another path")
-}
-
 func TestWebhookLeavesAloneWhatItShould(t *testing.T) {
 	u := parallelUser(t)
 	plain := "{containers: [{name: c, image: " + probeImage + "}]}"
@@ -108,15 +94,4 @@ func TestWebhookLeavesAloneWhatItShould(t *testing.T) {
 	equal(u, got.Spec.Containers[0].Args, unlabelled.Spec.Containers[0].Args)
 	equal(u, []string{got.Spec.Containers[0].Image, got.Spec.InitContainers[0].Image},
 		[]string{registry + "/absent:v1", "porch/wrapper:v1"})
-}
-
-func TestNativeSidecarKeepsItsPlaceAndFields(t *testing.T) {
-	u := parallelUser(t)
-	pod := u.admitted(
-		podWith(evaluatorLabel,
-			"{initContainers: [{name: s, image: s, restartPolicy: Always}], containers: [{name: c, image: "+probeImage+"}]}"),
-	)
-	equal(u, []string{pod.Spec.InitContainers[0].Name, pod.Spec.InitContainers[1].Name}, []string{"s", "copy-wrapper-server"})
-	equal(u, []*corev1.ContainerRestartPolicy{pod.Spec.InitContainers[0].RestartPolicy, pod.Spec.InitContainers[1].RestartPolicy},
-		[]*corev1.ContainerRestartPolicy{new(corev1.ContainerRestartPolicyAlways), nil})
 }

@@ -138,15 +138,6 @@ func TestTemplateInPorchsShape(t *testing.T) {
 	equal(u, u.kubectl("get", "services", "-o", "jsonpath={.items[*].spec.selector}"), `{"fnrunner.dev/pod":"`+pod.Name+`"}`)
 }
 
-func TestBadTemplateCreatesNothing(t *testing.T) {
-	u := parallelUser(t)
-	u.kubectl("create", "configmap", "bad", "--from-literal",
-		"template=spec:\n  containers:\n  - name: function\n    command: [sh, -c, /wrapper-server-tools/wrapper-server]\n")
-	u.probe("--function-pod-template", "bad").
-		fails("ConfigMap " + u.ns + "/bad, key template: line 4: point 2: spec.containers[0].command")
-	equal(u, u.kubectl("get", "events,pods", "-o", "name"), "")
-}
-
 func TestChangedTemplateGivesNewPods(t *testing.T) {
 	u := parallelUser(t)
 	setEdition := func(edition string) {

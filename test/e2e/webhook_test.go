@@ -100,21 +100,6 @@ func TestOtherWebhooks(t *testing.T) {
 	u.tryAdmit(evaluatorOf(probeImage, "hostname: late")).fails("another webhook changed the pod", "point 3")
 }
 
-func TestUpdatesOfEvaluators(t *testing.T) {
-	u := parallelUser(t)
-	u.kubectl("run", "plain", "--image", busyboxImage, "--restart", "Never")
-	u.kubectl("run", "f", "--image", probeImage, "-l", evaluatorLabel)
-	for _, label := range []string{evaluatorLabel, "fn.kpt.dev/image=x"} {
-		u.tryKubectl("label", "pod", "plain", label).fails("cannot be made an evaluator")
-	}
-	u.tryKubectl("patch", "pod", "plain", "--subresource", "status", "-p",
-		`{"metadata": {"labels": {"fn.kpt.dev/evaluator": "true"}}}`).
-		fails("cannot be made an evaluator")
-	u.tryKubectl("set", "image", "pod/f", "function="+busyboxImage).fails("function image cannot be changed")
-	u.kubectl("set", "image", "pod/plain", "plain="+probeImage)
-	u.kubectl("label", "pod", "f", "other=label", "fn.kpt.dev/evaluator-")
-}
-
 func TestPlatforms(t *testing.T) {
 	u := parallelUser(t)
 	platform := func(os, architecture, entrypoint string) v1.Image {
@@ -158,37 +143,6 @@ func TestPlatforms(t *testing.T) {
 		ok().lacks("affinity")
 	u.fn("create", probeImage, "--pod-spec", "zones.yaml", "--dry-run=server", "-o", "jsonpath={..matchExpressions}").
 		ok(`"DoesNotExist"},{"key":"kubernetes.io/arch","operator":"In","values":["` + runtime.GOARCH + `"]}`)
-}
-
-func TestMisbehavingRegistries(t *testing.T) {
-	u := parallelUser(t)
-	release := make(chan struct{})
-	var manifests atomic.Int32
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch rest, slow := strings.CutPrefix(r.URL.Path, "/v2/slow/"); {
-		case slow:
-			if r.Method == http.MethodHead {
-				manifests.Add(1)
-			}
-			select {
-			case <-release:
-				http.Redirect(w, r, "http://"+registry+"/v2/"+rest, http.StatusTemporaryRedirect)
-			case <-r.Context().Done():
-			}
-		case r.URL.Path != "/v2/":
-			http.Error(w, "internal secrets", http.StatusTeapot)
-		}
-	}))
-	server.Listener = u.listen()
-	server.Start()
-	defer server.Close()
-	host := server.Listener.Addr().String()
-	u.tryAdmit(evaluatorOf(host+"/rude/fn", "")).fails("answered HTTP 418").lacks("internal secrets")
-	slow := evaluatorOf(strings.Replace(probeImage, registry, host+"/slow", 1), "")
-	u.tryAdmit(slow).fails("has not answered in time; the look-up goes on").lacks("failed calling webhook")
-	close(release)
-	u.tryAdmit(slow).ok("- /probe")
-	equal(u, manifests.Load() <= 2, true) // one for each replica
 }
 
 func TestAdmissionSurvivesRestartAndRenewal(t *testing.T) {

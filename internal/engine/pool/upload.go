@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -52,6 +53,8 @@ func (p *Pool) fillForUpload(ctx context.Context, spec *podspec.Spec, pod *corev
 		return nil, err
 	}
 	podspec.AwaitUpload(filled, archives)
+	klog.FromContext(ctx).V(4).Info("There is no webhook, so the pod will get the wrapper by upload", "pod", pod.Name,
+		"uploadImage", uploadImage)
 	return filled, nil
 }
 
@@ -64,6 +67,7 @@ func (p *Pool) upload(ctx context.Context, pod *corev1.Pod, onProgress func(perc
 	lastAbsent := time.Now()
 	return wait.PollUntilContextCancel(ctx, attachPeriod, false, func(ctx context.Context) (bool, error) {
 		hasBegun, err := p.attach(ctx, pod, archives, onProgress)
+		klog.FromContext(ctx).V(6).Info("Tried to upload the wrapper", "pod", pod.Name, "attached", hasBegun, "err", err)
 		if hasBegun || problem.ReasonOf(err) != "" {
 			return true, err
 		}

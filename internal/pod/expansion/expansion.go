@@ -1,5 +1,5 @@
-// Package expansion keeps text from the kubelet's expansion of $(VAR), which
-// applies to a container's command, args and variables.
+// Package expansion protects text from the kubelet, which replaces $(VAR) with a variable's value
+// in a container's command, args and env.
 package expansion
 
 import "strings"

@@ -2,8 +2,8 @@ apiVersion: v1
 kind: Pod
 metadata:
   annotations:
-    fnrunner.dev/image-command: c712db508bf85bdb
-    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[f].env[FNRUNNER_CONCURRENCY]","spec.containers[f].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[f].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[f].env[FNRUNNER_NO_NETWORK]","spec.containers[f].env[FNRUNNER_POD_UID]","spec.containers[f].env[FNRUNNER_PRESTART]","spec.containers[f].env[FNRUNNER_SCRATCH_DIR]","spec.containers[f].readinessProbe","spec.containers[f].securityContext.allowPrivilegeEscalation","spec.containers[f].securityContext.capabilities.drop","spec.containers[f].securityContext.readOnlyRootFilesystem","spec.containers[f].securityContext.runAsGroup","spec.containers[f].securityContext.runAsNonRoot","spec.containers[f].securityContext.runAsUser","spec.containers[f].securityContext.seccompProfile","spec.containers[f].volumeMounts[/tmp]","spec.containers[f].volumeMounts[/var/run/secrets/kubernetes.io/serviceaccount]","spec.volumes[fnrunner-tmp]","spec.volumes[kube-api-access-x7k2p]"]}]'
+    fnrunner.dev/image-command: 32abab7b4284717b
+    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.seccompProfile"]}]'
   labels:
     fn.kpt.dev/evaluator: "true"
   name: f
@@ -17,7 +17,6 @@ spec:
             operator: In
             values:
             - arm64
-  automountServiceAccountToken: false
   containers:
   - args:
     - --
@@ -26,48 +25,50 @@ spec:
     command:
     - /wrapper-server-tools/wrapper-server
     env:
+    - name: FNRUNNER_NO_NETWORK
+      value: "false"
     - name: FNRUNNER_POD_UID
       valueFrom:
         fieldRef:
           fieldPath: metadata.uid
     - name: FNRUNNER_CONCURRENCY
       value: "1"
-    - name: FNRUNNER_NO_NETWORK
-      value: "true"
     - name: FNRUNNER_LOOPBACK_ONLY
-      value: "true"
-    - name: FNRUNNER_SCRATCH_DIR
-      value: /tmp
-    - name: FNRUNNER_PRESTART
-      value: "true"
+      value: "false"
     - name: FNRUNNER_KEEP_MOUNTS
-      value: '[]'
-    image: registry.example/fn:v1.0.0@sha256:1
+      value: '["/tmp"]'
+    image: registry.example/fn:v1.0.0@sha256:1111111111111111111111111111111111111111111111111111111111111111
     name: function
+    ports:
+    - containerPort: 9446
     readinessProbe:
       grpc:
         port: 9446
         service: null
       periodSeconds: 1
       timeoutSeconds: 5
+    resources: {}
     securityContext:
       allowPrivilegeEscalation: false
       capabilities:
         drop:
         - ALL
-      readOnlyRootFilesystem: true
+      readOnlyRootFilesystem: false
       runAsGroup: 65534
-      runAsNonRoot: true
-      runAsUser: 65534
       seccompProfile:
         type: RuntimeDefault
     volumeMounts:
     - mountPath: /tmp
-      name: fnrunner-tmp
-      subPath: tmp
+      name: cache
+    - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+      name: kube-api-access-x7k2p
+      readOnly: true
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
       readOnly: true
+  - image: registry.example/sidecar:v1.0.0
+    name: sidecar
+    resources: {}
   initContainers:
   - command:
     - /wrapper-server/wrapper-server
@@ -83,17 +84,28 @@ spec:
         - ALL
       readOnlyRootFilesystem: true
       runAsNonRoot: true
+      runAsUser: 10001
       seccompProfile:
         type: RuntimeDefault
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
-    - mountPath: /wrapper-server-tmp
-      name: fnrunner-tmp
-  serviceAccountName: default
+    - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+      name: kube-api-access-x7k2p
+      readOnly: true
+  securityContext:
+    runAsUser: 0
+  serviceAccountName: renderer
   volumes:
-  - emptyDir: {}
-    name: fnrunner-tmp
+  - name: cache
+    persistentVolumeClaim:
+      claimName: cache
+  - name: kube-api-access-x7k2p
+    projected:
+      sources:
+      - serviceAccountToken:
+          path: token
   - emptyDir: {}
     name: wrapper-server-tools
+status: {}

@@ -2,9 +2,8 @@ apiVersion: v1
 kind: Pod
 metadata:
   annotations:
-    fnrunner.dev/image-command: c712db508bf85bdb
-    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_NO_NETWORK]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].env[FNRUNNER_PRESTART]","spec.containers[function].env[FNRUNNER_SCRATCH_DIR]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.readOnlyRootFilesystem","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.runAsNonRoot","spec.containers[function].securityContext.runAsUser","spec.containers[function].securityContext.seccompProfile","spec.containers[function].volumeMounts[/helm]","spec.containers[function].volumeMounts[/tmp]","spec.volumes[fnrunner-tmp]","spec.volumes[fnrunner-writable-fc3cc222]"]}]'
-    fnrunner.dev/writable: /helm
+    fnrunner.dev/image-command: 32abab7b4284717b
+    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[f].env[FNRUNNER_CONCURRENCY]","spec.containers[f].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[f].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[f].env[FNRUNNER_NO_NETWORK]","spec.containers[f].env[FNRUNNER_POD_UID]","spec.containers[f].env[FNRUNNER_PRESTART]","spec.containers[f].env[FNRUNNER_SCRATCH_DIR]","spec.containers[f].readinessProbe","spec.containers[f].securityContext.allowPrivilegeEscalation","spec.containers[f].securityContext.capabilities.drop","spec.containers[f].securityContext.readOnlyRootFilesystem","spec.containers[f].securityContext.runAsGroup","spec.containers[f].securityContext.runAsNonRoot","spec.containers[f].securityContext.runAsUser","spec.containers[f].securityContext.seccompProfile","spec.containers[f].volumeMounts[/tmp]","spec.containers[f].volumeMounts[/var/run/secrets/kubernetes.io/serviceaccount]","spec.volumes[fnrunner-tmp]","spec.volumes[kube-api-access-x7k2p]"]}]'
   labels:
     fn.kpt.dev/evaluator: "true"
   name: f
@@ -43,7 +42,7 @@ spec:
       value: "true"
     - name: FNRUNNER_KEEP_MOUNTS
       value: '[]'
-    image: registry.example/fn:v1.0.0@sha256:1
+    image: registry.example/fn:v1.0.0@sha256:1111111111111111111111111111111111111111111111111111111111111111
     name: function
     readinessProbe:
       grpc:
@@ -51,6 +50,7 @@ spec:
         service: null
       periodSeconds: 1
       timeoutSeconds: 5
+    resources: {}
     securityContext:
       allowPrivilegeEscalation: false
       capabilities:
@@ -66,8 +66,6 @@ spec:
     - mountPath: /tmp
       name: fnrunner-tmp
       subPath: tmp
-    - mountPath: /helm
-      name: fnrunner-writable-fc3cc222
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
       readOnly: true
@@ -94,32 +92,10 @@ spec:
       name: wrapper-server-tools
     - mountPath: /wrapper-server-tmp
       name: fnrunner-tmp
-  - command:
-    - /wrapper-server-tools/wrapper-server
-    - seed
-    - /helm
-    image: registry.example/fn:v1.0.0@sha256:1
-    name: fnrunner-seed
-    resources: {}
-    securityContext:
-      allowPrivilegeEscalation: false
-      capabilities:
-        drop:
-        - ALL
-      readOnlyRootFilesystem: true
-      runAsGroup: 65534
-      runAsNonRoot: true
-      runAsUser: 65534
-      seccompProfile:
-        type: RuntimeDefault
-    terminationMessagePolicy: FallbackToLogsOnError
-    volumeMounts:
-    - mountPath: /wrapper-server-tools
-      name: wrapper-server-tools
+  serviceAccountName: default
   volumes:
   - emptyDir: {}
     name: fnrunner-tmp
   - emptyDir: {}
-    name: fnrunner-writable-fc3cc222
-  - emptyDir: {}
     name: wrapper-server-tools
+status: {}

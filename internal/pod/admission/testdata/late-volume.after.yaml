@@ -2,8 +2,8 @@ apiVersion: v1
 kind: Pod
 metadata:
   annotations:
-    fnrunner.dev/image-command: c712db508bf85bdb
-    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.seccompProfile"]}]'
+    fnrunner.dev/image-command: 32abab7b4284717b
+    fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_NO_NETWORK]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].env[FNRUNNER_SCRATCH_DIR]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.readOnlyRootFilesystem","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.runAsNonRoot","spec.containers[function].securityContext.runAsUser","spec.containers[function].securityContext.seccompProfile","spec.containers[function].volumeMounts[/tmp]","spec.volumes[fnrunner-tmp]"]}]'
   labels:
     fn.kpt.dev/evaluator: "true"
   name: f
@@ -17,6 +17,7 @@ spec:
             operator: In
             values:
             - arm64
+  automountServiceAccountToken: false
   containers:
   - args:
     - --
@@ -25,48 +26,49 @@ spec:
     command:
     - /wrapper-server-tools/wrapper-server
     env:
-    - name: FNRUNNER_NO_NETWORK
-      value: "false"
+    - name: FNRUNNER_KEEP_MOUNTS
+      value: '["/agent"]'
     - name: FNRUNNER_POD_UID
       valueFrom:
         fieldRef:
           fieldPath: metadata.uid
     - name: FNRUNNER_CONCURRENCY
       value: "1"
+    - name: FNRUNNER_NO_NETWORK
+      value: "true"
     - name: FNRUNNER_LOOPBACK_ONLY
-      value: "false"
-    - name: FNRUNNER_KEEP_MOUNTS
-      value: '["/tmp"]'
-    image: registry.example/fn:v1.0.0@sha256:1
+      value: "true"
+    - name: FNRUNNER_SCRATCH_DIR
+      value: /tmp
+    image: registry.example/fn:v1.0.0@sha256:1111111111111111111111111111111111111111111111111111111111111111
     name: function
-    ports:
-    - containerPort: 9446
     readinessProbe:
       grpc:
         port: 9446
         service: null
       periodSeconds: 1
       timeoutSeconds: 5
+    resources: {}
     securityContext:
       allowPrivilegeEscalation: false
       capabilities:
         drop:
         - ALL
-      readOnlyRootFilesystem: false
+      readOnlyRootFilesystem: true
       runAsGroup: 65534
+      runAsNonRoot: true
+      runAsUser: 65534
       seccompProfile:
         type: RuntimeDefault
     volumeMounts:
+    - mountPath: /agent
+      name: agent
     - mountPath: /tmp
-      name: cache
-    - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
-      name: kube-api-access-x7k2p
-      readOnly: true
+      name: fnrunner-tmp
+      subPath: tmp
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
       readOnly: true
-  - image: registry.example/sidecar:v1.0.0
-    name: sidecar
   initContainers:
   - command:
     - /wrapper-server/wrapper-server
@@ -82,27 +84,20 @@ spec:
         - ALL
       readOnlyRootFilesystem: true
       runAsNonRoot: true
-      runAsUser: 10001
       seccompProfile:
         type: RuntimeDefault
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - mountPath: /wrapper-server-tools
       name: wrapper-server-tools
-    - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
-      name: kube-api-access-x7k2p
-      readOnly: true
-  securityContext:
-    runAsUser: 0
-  serviceAccountName: renderer
+    - mountPath: /wrapper-server-tmp
+      name: fnrunner-tmp
   volumes:
-  - name: cache
-    persistentVolumeClaim:
-      claimName: cache
-  - name: kube-api-access-x7k2p
-    projected:
-      sources:
-      - serviceAccountToken:
-          path: token
+  - emptyDir:
+      medium: Memory
+    name: agent
+  - emptyDir: {}
+    name: fnrunner-tmp
   - emptyDir: {}
     name: wrapper-server-tools
+status: {}

@@ -1,0 +1,112 @@
+package admission_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/randfill"
+
+	"github.com/kubectl-fnrunner/fnrunner/templating"
+)
+
+// generate returns a random labelled pod, in which some strings are names that the contract uses.
+func generate(seed int64) *corev1.Pod {
+	words := []string{
+		"function",
+		"copy-wrapper-server",
+		"wrapper-server-tools",
+		"/wrapper-server-tools",
+		"/wrapper-server-tools/wrapper-server",
+		"--",
+		"$(X)",
+	}
+	pod := new(corev1.Pod)
+	randfill.NewWithSeed(seed).NilChance(0.5).NumElements(1, 2).Funcs(func(s *string, c randfill.Continue) {
+		*s = fmt.Sprint("s", c.Intn(1000))
+		if c.Intn(8) == 0 {
+			*s = words[c.Intn(len(words))]
+		}
+	}, func(*corev1.PersistentVolumeClaimTemplate, randfill.Continue) {}).Fill(&pod.Spec)
+	if n := len(pod.Spec.Containers); n > 1 {
+		pod.Spec.Containers[int(seed)%n].Name = "function"
+	}
+	pod.Labels = map[string]string{templating.EvaluatorLabel: "true"}
+	// The API server sends only what it has encoded itself.
+	return parse[corev1.Pod](string(must(json.Marshal(pod))))
+}
+
+// lostFields returns what was set before and is not the same after, as a merge patch.
+func lostFields(before, after *corev1.SecurityContext) string {
+	if before == nil {
+		return ""
+	}
+	restored := must(jsonpatch.MergePatch(must(json.Marshal(after)), must(json.Marshal(before))))
+	return strings.Trim(string(must(jsonpatch.CreateMergePatch(restored, must(json.Marshal(after))))), "{}")
+}
+
+func TestGeneratedPodsLoseNothing(t *testing.T) {
+	seeds := 400
+	if testing.Short() {
+		seeds = 100
+	}
+	admitted := 0
+	for seed := range seeds {
+		before := generate(int64(seed))
+		result, err := admit(t, before, inputs())
+		if err != nil {
+			continue
+		}
+		admitted++
+		was := templating.Function(before)
+		is := templating.Function(result.Pod)
+		own := slices.Concat(was.Command, was.Args)
+		words := slices.Concat(is.Command, is.Args)
+		if !slices.Equal(words[:len(own)], own) && !slices.Equal(words[len(words)-len(own):], own) {
+			t.Fatalf("seed %d: %q became %q", seed, own, words)
+		}
+		if lost := lostFields(was.SecurityContext, is.SecurityContext); lost != "" {
+			t.Fatalf("seed %d: the security context lost %s", seed, lost)
+		}
+		ignoreRename := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".ContainerName" }, cmp.Ignore())
+		if diff := cmp.Diff(before, withoutAdditions(result.Pod, before), ignoreRename); diff != "" {
+			t.Fatalf("seed %d:\n%s", seed, diff)
+		}
+	}
+	if admitted < seeds/5 {
+		t.Errorf("only %d pods were admitted, which proves little", admitted)
+	}
+}
+
+// withoutAdditions takes from an admitted pod what admission may add or rewrite. The rest must be the author's.
+func withoutAdditions(after, before *corev1.Pod) *corev1.Pod {
+	was := templating.Function(before)
+	is := templating.Function(after)
+	is.Name = was.Name
+	is.Image = was.Image
+	is.Command = was.Command
+	is.Args = was.Args
+	is.SecurityContext = was.SecurityContext
+	is.Env = is.Env[:len(was.Env)]
+	is.VolumeMounts = is.VolumeMounts[:len(was.VolumeMounts)]
+	if was.ReadinessProbe == nil {
+		is.ReadinessProbe = nil
+	}
+	after.Annotations = nil
+	if before.Spec.AutomountServiceAccountToken == nil {
+		after.Spec.AutomountServiceAccountToken = nil
+	}
+	if before.Spec.Affinity == nil {
+		after.Spec.Affinity = nil
+	} else if before.Spec.Affinity.NodeAffinity == nil {
+		after.Spec.Affinity.NodeAffinity = nil
+	}
+	after.Spec.Volumes = after.Spec.Volumes[:len(before.Spec.Volumes)]
+	after.Spec.InitContainers = after.Spec.InitContainers[:len(before.Spec.InitContainers)]
+	return parse[corev1.Pod](string(must(json.Marshal(after))))
+}
