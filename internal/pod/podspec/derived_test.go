@@ -199,7 +199,7 @@ func TestAPodThatIsLeftToTheWebhookIsInvalidWithoutIt(t *testing.T) {
 
 func TestAwaitUpload(t *testing.T) {
 	spec := build(t, function, "spec: {securityContext: {runAsUser: null}, initContainers: [{name: other, image: other}]}",
-		podspec.Settings{Rewrites: image.Rewrites{{From: "docker.io", To: "mirror.example"}}})
+		podspec.Settings{Rewrites: image.Rewrites{{From: "index.docker.io", To: "mirror.example"}}})
 	name, err := spec.UploadImage()
 	equal(t, fmt.Sprint(name, err), "mirror.example/library/busybox:1.37<nil>")
 

@@ -111,7 +111,12 @@ func (s *checkSubject) buildTemplate(source string, object *yaml.Node) error {
 	if err != nil {
 		return err
 	}
-	s.Pod = specs[0].Pod(podspec.PodOptions{})
+	// A pod has a Service only if its caller asks for one, so the pod that is reported on has none.
+	spec, _, err := podspec.Build(specs[0].Image, template, podspec.Settings{})
+	if err != nil {
+		return err
+	}
+	s.Pod = spec.Pod(podspec.PodOptions{})
 	return nil
 }
 
