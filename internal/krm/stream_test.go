@@ -55,8 +55,9 @@ func TestReadConfig(t *testing.T) {
 }
 
 func TestParseObjectsTakesAnyDocuments(t *testing.T) {
+	text := "kind: A\n---\n# nothing\n---\n" + listOf("List", "kind: B\n", "kind: C\n")
 	var kinds []string
-	for _, object := range must(krm.ParseObjects([]byte("kind: A\n---\n# nothing\n---\n" + listOf("List", "kind: B\n", "kind: C\n")))) {
+	for _, object := range must(krm.ParseObjects([]byte(text))) {
 		kinds = append(kinds, yamlnode.Text(object, "kind"))
 	}
 	equal(t, kinds, []string{"A", "B", "C"})
@@ -65,7 +66,8 @@ func TestParseObjectsTakesAnyDocuments(t *testing.T) {
 func TestAListIsEncodedWithItsConfigAndResults(t *testing.T) {
 	list := must(krm.ParseList([]byte("kind: ResourceList\nfunctionConfig: {a: 1}\n")))
 	list.Results = yamlnode.Sequence(yamlnode.String("no"))
-	const want = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nfunctionConfig:\n  {a: 1}\nresults:\n  - \"no\"\n"
+	const want = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\n" +
+		"functionConfig:\n  {a: 1}\nresults:\n  - \"no\"\n"
 	equal(t, string(must(list.Encode())), want)
 
 	_, err := krm.ParseList([]byte(head))
