@@ -210,3 +210,31 @@ func TestAwaitUpload(t *testing.T) {
 	equal(t, fmt.Sprint(first.Name, first.Args, *first.SecurityContext.RunAsUser, podspec.TakesUpload(pod)),
 		"copy-wrapper-server[amd64:0:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855] 65534 true")
 }
+
+func TestATemplateCannotMakeTheWrapperWritable(t *testing.T) {
+	const template = "spec: {containers: [{name: function, volumeMounts: [{name: wrapper-server-tools, mountPath: /wrapper-server-tools}]}]}"
+	equal(t, templating.Function(build(t, function, template, podspec.Settings{}).BasePod()).VolumeMounts, []corev1.VolumeMount{
+		{Name: "fnrunner-tmp", MountPath: "/tmp"},
+		{Name: templating.ToolsVolume, MountPath: "/wrapper-server-tools", ReadOnly: true},
+	})
+}
+
+func TestWhoGetsTheServiceAccountsToken(t *testing.T) {
+	const named = "spec: {serviceAccountName: reader}"
+	for name, c := range map[string]struct {
+		template string
+		settings podspec.Settings
+		want     bool
+	}{
+		"nobody by default":                   {},
+		"not a template's account":            {template: named},
+		"the caller's account":                {settings: podspec.Settings{ServiceAccount: "reader"}, want: true},
+		"the default account, if it is named": {settings: podspec.Settings{ServiceAccount: "default"}, want: true},
+		"Porch's named account":               {template: named, settings: podspec.Settings{TokenOfNamedAccount: true}, want: true},
+		"not Porch's default account":         {settings: podspec.Settings{TokenOfNamedAccount: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			equal(t, podspec.HasServiceAccountToken(build(t, function, c.template, c.settings).BasePod()), c.want)
+		})
+	}
+}

@@ -30,6 +30,7 @@ type fakeConfigMaps struct {
 	version int
 	isDown  bool
 	gets    int
+	delay   time.Duration
 	changes *watch.RaceFreeFakeWatcher
 }
 
@@ -37,6 +38,7 @@ func (f *fakeConfigMaps) ConfigMaps(string) corev1client.ConfigMapInterface { re
 
 func (f *fakeConfigMaps) Get(_ context.Context, name string, _ metav1.GetOptions) (*corev1.ConfigMap, error) {
 	f.mu.Lock()
+	defer time.Sleep(f.delay) // The answer is on its way for this long.
 	defer f.mu.Unlock()
 	f.gets++
 	if f.isDown {
@@ -123,5 +125,21 @@ func TestAWatchSavesRequestsAndHidesNoChange(t *testing.T) {
 		equal(t, answer(t, watcher), "maxPods 2, 0 warnings")
 		time.Sleep(10 * time.Second)
 		equal(t, answer(t, watcher), "maxPods 3, 0 warnings")
+	})
+}
+
+func TestASlowAnswerDoesNotReplaceANewerOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := &fakeConfigMaps{delay: time.Second}
+		cluster.set("1")
+		watcher := &templates.ClusterWatcher{Client: cluster}
+		slow := make(chan string)
+		go func() { slow <- answer(t, watcher) }()
+		time.Sleep(time.Millisecond)
+		synctest.Wait()
+		cluster.set("2")
+		cluster.delay = 0
+		equal(t, answer(t, watcher), "maxPods 2, 0 warnings")
+		equal(t, <-slow, "maxPods 2, 0 warnings")
 	})
 }
