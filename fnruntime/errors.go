@@ -9,23 +9,25 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// An error of this package wraps one of these, where one applies.
+// The errors of this package wrap one of these where it applies, so that callers can test for it with errors.Is.
 var (
 	ErrInvalidImage = errors.New("the image's name is invalid")
 	// ErrImagePull means that a node, or this process, cannot read the image.
 	ErrImagePull = errors.New("the image cannot be pulled")
 	// ErrNoWebhook means that the webhook is not installed, does not answer, or does not act in the namespace.
 	ErrNoWebhook = errors.New("no webhook fills in the pod")
-	// ErrUnreachable means that the API server, or the connection to the pod, is gone.
+	// ErrUnreachable means that the API server or the pod cannot be reached.
 	ErrUnreachable = errors.New("the cluster cannot be reached")
-	// ErrForbidden means that the credentials were refused, or lack a right.
+	// ErrForbidden means that the API server refused the credentials, or that they lack an RBAC permission.
 	ErrForbidden = errors.New("the request is forbidden")
 	ErrQuota     = errors.New("a quota has no room for the pod")
 	// ErrNoPodInTime means that no pod became ready, or free, within five minutes.
 	ErrNoPodInTime = errors.New("no pod was available in time")
 	ErrTimeout     = errors.New("the function ran out of time")
 	ErrOutOfMemory = errors.New("the function ran out of memory")
-	ErrNoOutput    = errors.New("the function wrote no resources")
+	// ErrNoOutput means that the function exited with 0 and wrote no data: nothing, or only comments and nulls. Apply
+	// and Filter also return it for a ResourceList with no items field.
+	ErrNoOutput = errors.New("the function wrote no resources")
 )
 
 // An ExitError means that the function ran, and exited with a code other than 0.
@@ -38,7 +40,7 @@ func (e *ExitError) Error() string {
 	return strings.TrimSuffix(fmt.Sprintf("the function exited with code %d: %s", e.Code, strings.TrimSpace(e.Stderr)), ": ")
 }
 
-// A classifiedError keeps its text, and also is one of the exported errors.
+// A classifiedError has the text of an internal error, and also wraps the exported error of its class.
 type classifiedError struct {
 	error
 	class error
@@ -46,6 +48,7 @@ type classifiedError struct {
 
 func (e classifiedError) Unwrap() []error { return []error{e.error, e.class} }
 
+// publicError makes an error wrap the exported error that fits it, if there is one.
 func publicError(err error) error {
 	for _, reason := range problem.Reasons(err) {
 		if class := classOf(reason); class != nil {

@@ -22,7 +22,7 @@ type Options struct {
 	Namespace string
 	// ImagePrefix completes an image name that has no slash. The default is kpt's catalog.
 	ImagePrefix string
-	// WrapperImage, if set, is put into the pods here, so that no webhook is needed.
+	// WrapperImage, if set, is the wrapper's image. This process then fills the pods in itself, and needs no webhook.
 	WrapperImage string
 	// Network lets functions use the cluster's network. A call is then never run twice.
 	Network bool
@@ -64,14 +64,14 @@ func newRuntime(client *kube.Client, router pool.Router, options Options) *Runti
 		Registry: registry,
 		Pool:     pods,
 		Settings: podspec.Settings{WrapperImage: options.WrapperImage, Network: options.Network},
-		Policy:   pool.Policy{MaxPods: options.MaxPods, SendAhead: true},
+		Policy:   pool.Policy{MaxPods: options.MaxPods, Pipelining: true},
 		Warn:     options.Warn,
 	}
 	return &Runtime{config: config, timeout: options.Timeout}
 }
 
-// Function returns the function of an image, whose pod begins to start if it has none.
-// All of its answers come from one version of the image. To follow a tag or a template that has changed, call Function again.
+// Function returns the function of an image, and starts a pod for it in the background if it has none. All of its calls
+// run one version of the image. To follow a tag or a template that has changed, call Function again.
 func (r *Runtime) Function(ctx context.Context, image string) (*Function, error) {
 	f := &Function{runtime: r, image: image}
 	if _, err := f.open(ctx); err != nil {

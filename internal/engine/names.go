@@ -14,36 +14,36 @@ type Name struct {
 	Image string
 	// Tag replaces the image's own tag, and may be a semver range.
 	Tag string
-	// Files are given to this function and to no other.
+	// Files are mounted for this function only.
 	Files Files
 }
 
-// Files are what a function finds beside its image's files. They shape its pods.
+// Files are the uploads and Secrets that are mounted into a function's container. They are part of its pods' spec.
 type Files struct {
 	Mounts  []podspec.Mount
 	Secrets []podspec.SecretMount
 }
 
-// A Target is what a Name stands for: a real image with its tag, before any rewrite rule.
+// A Target is a resolved Name: an image with its registry and tag, before any rewrite rule is applied.
 type Target struct {
 	Image image.Ref
 	Files Files
-	// Script is the zero value for a function that has an image of its own.
+	// Script is the environment in which a script runs. It is the zero value for a function that has its own image.
 	Script script.Environment
-	// isStockRuntime is set if the image is our own choice for a script.
+	// isStockRuntime is set if Image is fnrunner's default image for the script's language.
 	isStockRuntime bool
 }
 
-// Naming says how names are completed. It needs neither a cluster nor a registry.
+// Naming holds the rules that complete a function's name. Its methods make no request.
 type Naming struct {
-	// Prefix completes an image name that has no slash.
+	// Prefix is put before an image name that has no slash.
 	Prefix string
-	// SpellLatest has a missing tag shown as "latest", as kpt's render does.
+	// SpellLatest shows a missing tag as "latest", as `kpt fn render` does.
 	SpellLatest bool
 	Scripts     script.Policy
 }
 
-// Parse returns the image that was written, with its prefix.
+// Parse adds the Prefix to an image name if it needs one, and parses it.
 func (n Naming) Parse(written string) (image.Ref, error) {
 	if written == "" {
 		return image.Parse(written)
@@ -51,7 +51,7 @@ func (n Naming) Parse(written string) (image.Ref, error) {
 	return image.Parse(image.WithPrefix(written, n.Prefix))
 }
 
-// Describe returns as much of a function's full name as is known without a registry.
+// Describe returns a function's name for messages, as far as it is known without a registry lookup.
 func (n Naming) Describe(name Name) string {
 	ref, err := n.Parse(name.Image)
 	if err != nil {
@@ -70,7 +70,7 @@ func (n Naming) spelled(ref image.Ref) image.Ref {
 	return ref
 }
 
-// Runtime returns the runtime of a name that stands for one, and its Target for a script with no dependencies.
+// Runtime returns the Target of a name that stands for a script runtime, for a script with no dependencies.
 func (n Naming) Runtime(name Name) (Target, error) {
 	runtime, err := script.ParseImage(name.Image, name.Tag)
 	if err != nil {
@@ -85,13 +85,13 @@ func (n Naming) Runtime(name Name) (Target, error) {
 	return Target{Image: ref.WithLatest(), Files: name.Files, Script: env, isStockRuntime: isStock}, nil
 }
 
-// IsScript reports whether the image is a script's runtime.
+// IsScript reports whether the Target runs scripts.
 func (t Target) IsScript() bool { return t.Script.Name != "" }
 
-// Key is the same for equal Targets.
+// Key returns a string that is equal for equal Targets.
 func (t Target) Key() string { return fmt.Sprintln(t.Image, t.Script.ID(), t.Files) }
 
-// In returns a runtime's Target for one of its environments.
+// In returns a script runtime's Target with another environment.
 func (t Target) In(env script.Environment) Target {
 	t.Script = env
 	return t

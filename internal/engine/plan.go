@@ -93,7 +93,7 @@ func (e *Engine) newPlan(target Target, template *podspec.Template) (Plan, error
 	policy.SkipsAdded = e.config.KeepsPods
 	policy.MaxPods = cmp.Or(policy.MaxPods, template.MaxPods())
 	if plan.NeedsNewPod() && !e.config.KeepsPods {
-		policy = pool.Policy{Disposable: true, SinglePod: true, SendAhead: policy.SendAhead}
+		policy = pool.Policy{Disposable: true, SinglePod: true, Pipelining: policy.Pipelining}
 	}
 	plan.target = target
 	plan.policy = policy

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/status"
-
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -20,13 +20,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// runnerConnectLimit is how long a runner that cannot be reached is waited for.
+// runnerConnectLimit is how long a call waits for a connection to the runner.
 const runnerConnectLimit = 10 * time.Second
 
-// runnerDialLimit is short, since a Service may lead to a replica on a dead node, and the next try to another.
+// runnerDialLimit bounds one dial. It is short, since a Service may route it to a replica on a dead node, and route the
+// next dial to a live one.
 const runnerDialLimit = 1500 * time.Millisecond
 
-// A Remote sends functions to a runner, which is any server of Porch's protocol.
+// A Remote sends calls to a runner, which is any server of Porch's function protocol.
 type Remote struct {
 	naming   Naming
 	rewrites image.Rewrites
@@ -49,7 +50,7 @@ func NewRemote(
 // Close ends the connection.
 func (r *Remote) Close() { _ = r.conn.Close() }
 
-// Open returns a function, and its image with its prefix.
+// Open returns the evaluator of a function, and the image name to show for it.
 func (r *Remote) Open(name Name) (evaluator.Evaluator, string, error) {
 	ref, err := r.naming.Parse(name.Image)
 	if err != nil {
@@ -65,37 +66,39 @@ func (r *Remote) Open(name Name) (evaluator.Evaluator, string, error) {
 		}
 	}
 	call := evaluator.Porch{Conn: r.conn, Image: running.String(), Tag: name.Tag}
-	return remoteFunction{call: call, conn: r.conn}, ref.String(), nil
+	return runnerEvaluator{call: call, conn: r.conn}, ref.String(), nil
 }
 
-// A remoteFunction runs wherever the runner puts it.
-type remoteFunction struct {
+// A runnerEvaluator sends one function's calls to a runner.
+type runnerEvaluator struct {
 	call evaluator.Porch
 	conn *grpc.ClientConn
 }
 
-// Evaluate never sends a call twice, since only the runner knows whether the function has the network.
-func (f remoteFunction) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	f.awaitConnection(ctx)
-	out, err := f.call.Evaluate(ctx, call)
+// Evaluate sends a call once. It never retries, since only the runner knows whether the function has side effects.
+func (r runnerEvaluator) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
+	klog.FromContext(ctx).V(6).Info("Sending a call to the runner", "runner", r.conn.Target(), "image", r.call.Image)
+	r.awaitConnection(ctx)
+	out, err := r.call.Evaluate(ctx, call)
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return out, err
 	case evaluator.KindOf(err) == evaluator.TimedOut:
 		return out, problem.Errorf(problem.RunnerTimeout, "the runner at %s gave no answer within %s, "+
-			"which counts the pod's start and the wait for a busy pod too", f.conn.Target(), call.Limit())
+			"which counts the pod's start and the wait for a busy pod too", r.conn.Target(), call.Limit())
 	case status.Code(err) == codes.Unavailable || status.Code(err) == codes.ResourceExhausted:
-		return out, fmt.Errorf("the runner at %s: %w", f.conn.Target(), err)
+		return out, fmt.Errorf("the runner at %s: %w", r.conn.Target(), err)
 	}
 	return out, err
 }
 
-// awaitConnection leaves it to the call to say why there is none. Opening a stream waits for no answer.
-func (f remoteFunction) awaitConnection(ctx context.Context) {
-	if f.conn.GetState() == connectivity.Ready {
+// awaitConnection waits for a connection by opening a health stream, which costs no round trip. It ignores errors, since
+// the call then reports why there is no connection.
+func (r runnerEvaluator) awaitConnection(ctx context.Context) {
+	if r.conn.GetState() == connectivity.Ready {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, runnerConnectLimit)
 	defer cancel()
-	_, _ = grpc_health_v1.NewHealthClient(f.conn).Watch(ctx, new(grpc_health_v1.HealthCheckRequest), grpc.WaitForReady(true))
+	_, _ = grpc_health_v1.NewHealthClient(r.conn).Watch(ctx, new(grpc_health_v1.HealthCheckRequest), grpc.WaitForReady(true))
 }

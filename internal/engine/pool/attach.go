@@ -15,17 +15,17 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// maxAttached bounds the replicas that one caller connects to.
+// maxAttached limits the replicas that one process connects to.
 const maxAttached = 32
 
 var errNoReplicas = errors.New("no replica is left")
 
 // Replicas are interchangeable pods that somebody else manages.
 type Replicas struct {
-	// Name names them in messages. Together with Key, it tells them from others.
+	// Name describes the replicas in messages. Name and Key together identify their Group.
 	Name string
 	Key  string
-	// Single is set if there can never be a second.
+	// Single is set if there can never be a second replica.
 	Single bool
 	// Find returns the pods that are not terminating. Without a Fallback, it returns an error if there are none.
 	Find func(ctx context.Context) ([]*corev1.Pod, error)
@@ -46,7 +46,8 @@ func (p *Pool) Attach(replicas Replicas) *Group {
 	})
 }
 
-// findReplicas returns the ready ones or, if there are none, the others. Each caller has an order of its own.
+// findReplicas returns the ready replicas or, if there are none, the others. It shuffles them, so that processes spread
+// over them.
 func (g *Group) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 	found, err := g.replicas.Find(ctx)
 	if err != nil {
@@ -71,7 +72,7 @@ func (g *Group) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 	return pods, nil
 }
 
-// imageIn names the function for a pod's wrapper.
+// imageIn returns the image name that calls to a pod carry.
 func (g *Group) imageIn(pod *corev1.Pod) string {
 	if g.replicas != nil {
 		return podspec.Image(pod)

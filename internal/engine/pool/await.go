@@ -17,33 +17,33 @@ import (
 )
 
 const (
-	// eventPeriod is how often the events of a pod that is slow to start are read, and its silence is judged.
+	// eventPeriod is how often a slow pod's events are read, and its node is checked for silence.
 	eventPeriod = 2 * time.Second
-	// unreachableLimit is how long a pod that runs may fail to answer.
+	// unreachableLimit is how long a running pod may fail to answer before the start gives up.
 	unreachableLimit = 10 * time.Second
 )
 
-// A podWait is the wait for one pod to answer. It dials without waiting for the
-// pod's status, which lags by a second, and watches that status only for failure.
+// A podWait waits for one pod's wrapper to answer. It dials without waiting for the pod's status, which lags by a
+// second, and watches that status only to notice a failure.
 type podWait struct {
-	*start
+	*podStart
 	route dial.Route
-	// dialing is set while a try is under way. dialErr is the last one's error, and dialEnded its time.
+	// dialing is set during a dial. dialErr is the last dial's error, and dialEnded is when it failed.
 	dialing   bool
 	dialErr   error
 	dialEnded time.Time
 	// warning is the pod's latest warning event.
 	warning string
-	// uploadState is set while an upload has been under way for over a second.
+	// uploadState describes an upload of the wrapper that has lasted over a second.
 	uploadState string
 	// initialized is when the init containers were seen to be done.
 	initialized time.Time
 	// state is the pod's current state, and stageEntered is when its stage began.
 	state        podstate.State
 	stageEntered time.Time
-	// wasWarm is set for a pod of the pool that was listed as ready.
+	// wasWarm is set if the pod is the pool's own, and was ready when it was listed.
 	wasWarm bool
-	// isUploader is set if the pod gets its wrapper from this wait.
+	// isUploader is set if this wait uploads the pod's wrapper.
 	isUploader bool
 }
 
@@ -52,10 +52,11 @@ type dialResult struct {
 	err  error
 }
 
-func (s *start) await(ctx context.Context) (*connection, error) {
+// await returns a connection to the pod once its wrapper answers.
+func (s *podStart) await(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	w := &podWait{start: s}
+	w := &podWait{podStart: s}
 	w.wasWarm = s.group.replicas == nil && podstate.Diagnose(s.pod).Stage == podstate.Ready
 	conn, err := w.run(ctx)
 	if err != nil {
@@ -64,7 +65,7 @@ func (s *start) await(ctx context.Context) (*connection, error) {
 		}
 		return nil, err
 	}
-	if s.reported.Pod != "" { // the wrapper answers before its status says that it runs
+	if s.reported.Pod != "" { // The wrapper may answer before the status shows that it runs.
 		s.report(s.pod.Name, podstate.Starting, "")
 	}
 	return &connection{Conn: conn, Pod: s.pod, route: w.route}, nil
@@ -83,7 +84,7 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 		}
 		// A warm pod answers the first dial, and needs neither a watch nor a report.
 		if w.state.Stage != podstate.Ready || w.dialErr != nil {
-			// One that is listed as ready and does not answer is on its way out or in.
+			// Report a ready pod that does not answer as Starting: its status is lagging.
 			w.report(w.pod.Name, min(w.state.Stage, podstate.Starting), w.obstacle())
 			if updates == nil {
 				updates = w.group.pool.watch(ctx, w.pod)
@@ -109,7 +110,7 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 			w.pod = update.pod
 			err = update.err
 		case <-events.C:
-			if w.mayPassOver && w.isNodeSilent(ctx) {
+			if w.maySkipSilent && w.isNodeSilent(ctx) {
 				return nil, errUnreachable
 			}
 			if w.group.replicas == nil && !podspec.IsAdded(w.pod) && podstate.LacksRoom(w.pod) {
@@ -125,7 +126,7 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 	}
 }
 
-// beginUpload returns nil channels for a pod that needs no upload from this start.
+// beginUpload uploads the wrapper in the background. If the pod needs no upload from this start, the channels are nil.
 func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percents <-chan int) {
 	if !w.mustUpload {
 		return nil, nil
@@ -141,14 +142,14 @@ func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percent
 			case <-ctx.Done():
 			}
 		})
-		if ctx.Err() == nil { // otherwise the wait knows better why it has ended
+		if ctx.Err() == nil { // Otherwise the wait reports why it has ended.
 			done <- err
 		}
 	}()
 	return done, progress
 }
 
-// wasLeftByUploader holds for a broken pod whose creator, another process, did not give it the wrapper.
+// wasLeftByUploader reports whether a pod is broken only because the process that created it never uploaded the wrapper.
 func (w *podWait) wasLeftByUploader() bool {
 	return podspec.TakesUpload(w.pod) && !w.isUploader && !podstate.IsInitialized(w.pod) && w.state.Reason == ""
 }
@@ -167,12 +168,12 @@ func (w *podWait) notePod() {
 	}
 }
 
-// check returns an error if there is no use in waiting.
+// check returns an error if the pod will never answer.
 func (w *podWait) check() error {
 	stage := w.state.Stage
 	silent := stage >= podstate.Starting && w.dialErr != nil && time.Since(w.stageEntered) > unreachableLimit
 	switch {
-	case stage == podstate.Broken && w.wasWarm: // it died before this caller came, so a new one may do
+	case stage == podstate.Broken && w.wasWarm: // It died before it was listed, so try a new pod.
 		return errGone
 	case stage == podstate.Broken && w.wasLeftByUploader():
 		w.group.pool.discard(w.pod)
@@ -184,7 +185,7 @@ func (w *podWait) check() error {
 	case silent && stage == podstate.Ready && w.isSandboxed():
 		return problem.Errorf(problem.Sandboxed, "pod %s is ready, but port-forward cannot reach a port inside its runtime class %q, "+
 			"as with gVisor and Kata: %w", w.pod.Name, *w.pod.Spec.RuntimeClassName, w.dialErr)
-	case silent && w.mayPassOver && !w.created && !w.isSandboxed():
+	case silent && w.maySkipSilent && !w.created && !w.isSandboxed():
 		return errUnreachable
 	case silent && stage == podstate.Ready:
 		return fmt.Errorf("pod %s is ready, but its port %d cannot be reached: %w",
@@ -202,7 +203,8 @@ func (w *podWait) isSandboxed() bool {
 	return w.isForwarded() && ptr.Deref(w.pod.Spec.RuntimeClassName, "") != ""
 }
 
-// isNodeSilent holds for a pod whose tries to connect get no answer at all, and for one that its kubelet has not seen.
+// isNodeSilent reports whether the pod's node seems to be cut off: dials get no answer at all, or the kubelet has not
+// picked the pod up.
 func (w *podWait) isNodeSilent(ctx context.Context) bool {
 	since := w.silentSince
 	limit := silenceLimit
@@ -211,11 +213,11 @@ func (w *podWait) isNodeSilent(ctx context.Context) bool {
 		since = w.stageEntered
 		limit = kubeletLimit
 	case w.created && w.state.Stage == podstate.Ready && !w.isForwarded():
-		return false // a NetworkPolicy is likelier, and would silence the next pod too
+		return false // A NetworkPolicy is the likelier cause, and would block the next pod too.
 	case w.created || w.state.Stage < podstate.Starting:
 		limit = kubeletLimit
 	}
-	// The ticks come at even multiples of the limit, give or take a moment.
+	// Add a margin, since the limits are multiples of eventPeriod and a tick may come slightly early.
 	silence := time.Since(since) + eventPeriod/10
 	if since.IsZero() || silence < limit {
 		return false
@@ -224,8 +226,8 @@ func (w *podWait) isNodeSilent(ctx context.Context) bool {
 	return isLinkUp && silence >= limit+allowance
 }
 
-// nextDial comes soon only when an answer is due: the kubelet reports the init containers'
-// end just before it starts the function's. Tries cost the node time that the start needs.
+// nextDial returns a timer for the next dial, or nil if none is due. Dials cost the node time, so they are frequent only
+// right after the init containers have ended, when the wrapper is about to listen.
 func (w *podWait) nextDial() <-chan time.Time {
 	if w.route == nil || w.dialing || w.mustUpload {
 		return nil
@@ -252,16 +254,17 @@ func (w *podWait) noteDialError(err error) error {
 	w.dialing = false
 	w.dialErr = err
 	w.dialEnded = time.Now()
+	w.group.log.V(6).Info("The pod does not answer yet", "pod", w.pod.Name, "err", err)
 	if !isTimeout(err) {
 		w.silentSince = time.Time{}
 	}
-	if problem.ReasonOf(err) != "" { // it is no fault of the pod's
+	if problem.ReasonOf(err) != "" { // The fault is not in the pod, so another dial would not help.
 		return err
 	}
 	return nil
 }
 
-// abandon deletes a pod that cannot start, so that the next try is not held by the kubelet's back-off.
+// abandon deletes a pod that cannot start, so that the next attempt need not wait for the kubelet's back-off.
 func (w *podWait) abandon(state podstate.State) error {
 	if w.group.replicas == nil {
 		w.group.pool.discard(w.pod)
@@ -269,9 +272,10 @@ func (w *podWait) abandon(state podstate.State) error {
 	return fmt.Errorf("pod %s cannot start: %w", w.pod.Name, state.Err())
 }
 
+// giveUp returns the error for a wait whose context has ended.
 func (w *podWait) giveUp(cause error) error {
 	if !errors.Is(cause, errNotInTime) {
-		if w.isAdded && w.pod.Spec.NodeName == "" { // the load is over, and it would never retire
+		if w.isAdded && w.pod.Spec.NodeName == "" { // It is no longer needed, and would never retire.
 			w.group.pool.discard(w.pod)
 		}
 		return cause
@@ -282,7 +286,7 @@ func (w *podWait) giveUp(cause error) error {
 	} else if w.dialErr != nil {
 		why += ", and the last try to connect gave: " + w.dialErr.Error()
 	}
-	// One that is pulling goes on warming. One without a node would never retire.
+	// Keep a pod that is pulling its image, for the next call. Delete one without a node, since it would never retire.
 	p := w.group.pool
 	if w.pod.Spec.NodeName == "" && w.group.replicas == nil {
 		p.discard(w.pod)
@@ -298,6 +302,7 @@ func (w *podWait) obstacle() string {
 	return cmp.Or(w.uploadState, w.warning)
 }
 
+// readEvents looks for a cause in the pod's events. It returns an error if they show that the pod cannot start.
 func (w *podWait) readEvents(ctx context.Context) error {
 	w.warning = ""
 	if w.state.Stage != podstate.Pulling {

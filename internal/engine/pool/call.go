@@ -6,30 +6,30 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/templating"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// maxMisses bounds the tries of a call that end before the function has begun.
+// maxMisses limits the attempts of a call that fail before the function has started.
 const maxMisses = 32
 
-var errGaveWay = errors.New("the call gave way to an earlier one")
+var errPreempted = errors.New("the call was stopped, to run an earlier one first")
 
 // A connection leads to the wrapper of one pod.
 type connection struct {
 	*dial.Conn
 	Pod *corev1.Pod
-	// since is when it was made.
+	// since is when the connection was made.
 	since time.Time
-	// givesOnlyInput caches that function's answer for the Pod.
+	// givesOnlyInput is the result of that function for the Pod.
 	givesOnlyInput bool
 
 	route dial.Route
@@ -40,21 +40,22 @@ func (c *connection) close() {
 	c.route.Close()
 }
 
-// A call is one Evaluate, over all of its tries.
+// A call is the state of one Evaluate, across all of its attempts.
 type call struct {
 	evaluator.Call
 	group    *Group
 	began    time.Time
 	tryBegan time.Time
-	// turnedAwayAt is when it first came to a pod that was busy with other callers' calls.
-	turnedAwayAt time.Time
-	noticed      bool
-	// misses counts the tries that ended before the function began, and losses those after.
+	// rejectedAt is when a pod first rejected the call because other processes kept it busy.
+	rejectedAt time.Time
+	noticed    bool
+	// misses counts the attempts that were lost before the function started, and losses those that were lost after.
 	misses int
 	losses int
 }
 
-// Evaluate runs the function in one of its pods, starting one if need be.
+// Evaluate runs a call in one of the Group's pods, and starts a pod if necessary. If the pod is lost, the call is tried
+// again, unless it may have had side effects.
 func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.Outcome, error) {
 	c := &call{Call: input, group: g, began: time.Now()}
 	for {
@@ -67,10 +68,10 @@ func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.O
 		}
 		lost, isLost := errors.AsType[*evaluator.LostError](err)
 		switch {
-		case errors.Is(err, errGaveWay), errors.Is(err, evaluator.ErrBusy) && a.isAhead:
+		case errors.Is(err, errPreempted), errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
 			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
-			err = c.afterRefusal(ctx, a.pod.name)
+			err = c.afterRejection(ctx, a.pod.name)
 		case isLost && lost.Started && !errors.Is(err, errUnreachable) && g.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
 			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
 		case isLost && lost.Started:
@@ -87,26 +88,44 @@ func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.O
 	}
 }
 
-// waitAndTry returns no pod if the call was given none.
+// waitAndTry waits for a pod, and makes one attempt. If the wait fails, the assignment has no pod.
 func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, error) {
 	g := c.group
 	trying, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	w := &waiter{since: c.began, rank: c.Rank, turnedAwayAt: c.turnedAwayAt, isSmall: len(c.Stdin)+len(c.Files) <= maxAheadSize}
-	if g.spec != nil && !g.spec.HasNetwork() { // so it may be run twice
-		w.giveWay = func() { cancel(errGaveWay) }
+	w := &waiter{since: c.began, rank: c.Rank, rejectedAt: c.rejectedAt, isSmall: len(c.Stdin)+len(c.Files) <= maxPipelinedSize}
+	if g.spec != nil && !g.spec.HasNetwork() { // Only such a call may be run twice.
+		w.preempt = func() { cancel(errPreempted) }
 	}
 	a, err := g.wait(ctx, w)
 	if err != nil {
 		return assignment{}, evaluator.Outcome{}, err
 	}
 	c.tryBegan = time.Now()
+	log := klog.FromContext(ctx).V(6)
+	log.Info("Sending a call", "image", g.image, "pod", a.pod.name, "bytes", len(c.Stdin), "waited", time.Since(c.began))
 	out, err := c.try(trying, a)
-	if err != nil && errors.Is(context.Cause(trying), errGaveWay) {
-		err = errGaveWay
+	if err != nil && errors.Is(context.Cause(trying), errPreempted) {
+		err = errPreempted
 	}
+	// Log only the error's kind, since its text may quote the function's output.
+	log.Info("A call has ended", "pod", a.pod.name, "took", time.Since(c.tryBegan), "result", describeAttempt(out, err))
 	g.release(a, err)
 	return a, out, err
+}
+
+func describeAttempt(out evaluator.Outcome, err error) string {
+	switch {
+	case err == nil:
+		return fmt.Sprint("exit code ", out.ExitCode)
+	case errors.Is(err, evaluator.ErrBusy):
+		return "the pod is busy"
+	case isConnectionFault(err):
+		return "the connection was lost"
+	case evaluator.KindOf(err) == evaluator.TimedOut:
+		return "timed out"
+	}
+	return "failed"
 }
 
 func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error) {
@@ -116,7 +135,7 @@ func (c *call) try(ctx context.Context, a assignment) (evaluator.Outcome, error)
 	}
 	client := conn.Client
 	client.MaxWait = a.maxWait
-	client.ExpectBusy = !c.turnedAwayAt.IsZero()
+	client.ExpectBusy = !c.rejectedAt.IsZero()
 	if podspec.HasNetwork(conn.Pod) {
 		return client.Evaluate(ctx, c.Call)
 	}
@@ -128,6 +147,7 @@ func isConnectionFault(err error) bool {
 	return isLost || problem.ReasonOf(err) == problem.ConnectionStalled
 }
 
+// release frees a call's place in its pod, and records what the attempt's error says about the pod.
 func (g *Group) release(a assignment, err error) {
 	r := a.pod
 	g.update(func(l *ledger) {
@@ -142,8 +162,8 @@ func (g *Group) release(a assignment, err error) {
 		switch {
 		case isConnectionFault(err):
 			l.drain(r)
-		case errors.Is(err, evaluator.ErrBusy) && a.isAhead:
-			r.takesCallsAhead = false
+		case errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
+			r.acceptsPipelining = false
 		case errors.Is(err, evaluator.ErrBusy):
 			r.busyAt = time.Now()
 		default:
@@ -152,13 +172,12 @@ func (g *Group) release(a assignment, err error) {
 	})
 }
 
-// The methods below return nil if the call is to be tried again.
-
-func (c *call) afterRefusal(ctx context.Context, pod string) error {
-	if c.turnedAwayAt.IsZero() {
-		c.turnedAwayAt = c.tryBegan
+// afterRejection handles a busy pod's rejection. It returns nil if the call should be tried again.
+func (c *call) afterRejection(ctx context.Context, pod string) error {
+	if c.rejectedAt.IsZero() {
+		c.rejectedAt = c.tryBegan
 	}
-	waited := time.Since(c.turnedAwayAt)
+	waited := time.Since(c.rejectedAt)
 	if limit := c.group.pool.options.ReadyTimeout; waited >= limit {
 		return problem.Errorf(problem.PodBusy, "%w, and has been for %s (pod %s)", evaluator.ErrBusy, limit, pod)
 	}
@@ -166,15 +185,16 @@ func (c *call) afterRefusal(ctx context.Context, pod string) error {
 		c.noticed = true
 		c.group.pool.options.Observe(c.group.busyEvent(pod))
 	}
-	// A pod whose own queue is full refuses at once.
+	// Pause before the next attempt, since a pod whose own queue is full rejects a call at once.
 	select {
-	case <-time.After(minPatience - time.Since(c.tryBegan)):
+	case <-time.After(minBusyWait - time.Since(c.tryBegan)):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
+// afterMiss handles a pod that was lost before the function started. It returns nil if the call should be tried again.
 func (c *call) afterMiss(pod string, err error) error {
 	c.misses++
 	if c.misses > maxMisses {
@@ -183,6 +203,7 @@ func (c *call) afterMiss(pod string, err error) error {
 	return nil
 }
 
+// afterLoss handles a pod that was lost while the function ran. It returns nil if the call should be tried again.
 func (c *call) afterLoss(pod *corev1.Pod, err error) error {
 	if podspec.HasNetwork(pod) {
 		return fmt.Errorf("pod %s was lost in mid-call, and a function with network access is not run twice: %w",
@@ -195,8 +216,8 @@ func (c *call) afterLoss(pod *corev1.Pod, err error) error {
 	return nil
 }
 
-// ranOutOfMemory asks why a pod went silent. Under cgroup v2 the kernel kills
-// the wrapper along with the function, and only the pod's status tells of it.
+// ranOutOfMemory reports whether a pod was lost because its function ran out of memory. Under cgroup v2 the kernel kills
+// the wrapper too, so only the pod's status shows that.
 func (p *Pool) ranOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
 	var isOutOfMemory bool
 	hasExited := func(ctx context.Context) (bool, error) {

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -26,8 +25,9 @@ const fieldManager = "fnrunner"
 
 var errWebhookTooOld = problem.New(problem.WebhookTooOld, "fnrunner's webhook in this cluster is of an earlier release")
 
-// create returns the slot's pod, whether this caller or another made it.
-func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
+// create creates the slot's pod, or adopts it if another process has just created it. It returns errGone if the Group
+// should list its pods and try again.
+func (s *podStart) create(ctx context.Context) (*corev1.Pod, error) {
 	p := s.group.pool
 	spec := s.group.spec
 	id := s.group.identity()
@@ -51,6 +51,7 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.group.log.V(4).Info("The pod exists", "pod", pod.Name, "createdHere", created, "added", s.isAdded)
 	if created {
 		p.options.Observe(Event{Kind: Created, Image: s.group.image, Pod: pod.Name})
 	}
@@ -61,6 +62,7 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	if !created && !s.group.matches(pod) { // Another command took the name first, or somebody has edited the pod.
 		return nil, errGone
 	}
+	// If another webhook has added mounts, create the pod again, and tell its wrapper to leave those alone.
 	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
 		p.discard(pod)
 		known := ptr.Deref(p.injectedMounts.Load(), nil)
@@ -78,7 +80,7 @@ func (s *start) create(ctx context.Context) (*corev1.Pod, error) {
 	return pod, nil
 }
 
-// checkAdmitted says why a pod, as admission has left it, must get no call.
+// checkAdmitted returns an error if admission has left a pod unfit for calls.
 func checkAdmitted(pod *corev1.Pod, digest string) error {
 	found := templating.Check(pod)
 	switch {
@@ -92,7 +94,7 @@ func checkAdmitted(pod *corev1.Pod, digest string) error {
 	return nil
 }
 
-func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
+func (s *podStart) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
 	p := s.group.pool
 	pod, err = p.submit(ctx, s.group.spec, wanted, false)
 	if kube.IsQuotaExceeded(err) && !s.isAdded {
@@ -108,14 +110,16 @@ func (s *start) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev
 	return pod, false, err
 }
 
-// submit creates a pod. It does the webhook's work if none is registered. If the webhook is refused
-// the image, as where only the nodes have credentials, it looks the argv up with the caller's own.
+// submit creates a pod. If no webhook is registered, it fills the pod in itself. If the registry refuses the webhook, as
+// when only the nodes have credentials, it looks up the argv with the caller's own credentials.
 func (p *Pool) submit(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	created, err := p.createPod(ctx, pod, dryRun)
 	switch {
 	case p.mayUpload(err):
+		p.log.V(4).Info("Filling in the pod for an upload of the wrapper, since no webhook is registered")
 		pod, err = p.fillForUpload(ctx, spec, pod)
 	case image.IsDenied(err):
+		p.log.V(4).Info("Looking up the image with local credentials, since the registry refused the webhook")
 		pod, err = p.withArgv(ctx, pod, err)
 	default:
 		return created, err
@@ -140,6 +144,7 @@ func (p *Pool) withArgv(ctx context.Context, pod *corev1.Pod, refusal error) (*c
 	return admission.WithArgv(ctx, pod, config)
 }
 
+// createPod sends a pod to the API server. If the cluster refuses our default uid, it sends the pod again without one.
 func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	options := metav1.CreateOptions{FieldManager: fieldManager}
 	if dryRun {
@@ -158,15 +163,15 @@ func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*co
 		p.assignsUIDs.Store(true)
 		return p.createPod(ctx, pod, dryRun)
 	}
-	if lacksWebhooksPart(pod, err) {
+	if needsWebhook(pod, err) {
 		return nil, p.noWebhook()
 	}
 	return created, err
 }
 
-// lacksWebhooksPart reports whether a pod is invalid for want of what the webhook adds: the
-// image of a template's copy container, or the volume that a mount names.
-func lacksWebhooksPart(pod *corev1.Pod, err error) bool {
+// needsWebhook reports whether a pod was rejected as invalid because it lacks what the webhook adds: the copy
+// container's image, or the volume that a mount names.
+func needsWebhook(pod *corev1.Pod, err error) bool {
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || !apierrors.IsInvalid(err) || refusal.Status().Details == nil {
 		return false
@@ -193,7 +198,7 @@ func (p *Pool) noWebhook() error {
 func (p *Pool) createService(ctx context.Context, service *corev1.Service) error {
 	services := p.options.Client.Services(p.Namespace())
 	_, err := kube.RetryThroughOutage(ctx, p.options.Client, func(ctx context.Context) (*corev1.Service, error) {
-		// Creating first would take an address and a share of the quota each time.
+		// Read first: each attempt to create a Service takes an IP address and a share of the quota.
 		if found, err := services.Get(ctx, service.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			return found, err
 		}

@@ -7,22 +7,22 @@ import (
 )
 
 const (
-	// maxShared bounds our calls in a pod that sets no limit of its own.
+	// maxShared limits the Group's calls in a pod whose concurrency is unlimited.
 	maxShared = 32
-	// maxAhead bounds our calls that wait in one pod, and maxAheadSize the input of each.
-	maxAhead     = 8
-	maxAheadSize = 256 << 10
-	// minPatience is how long a new call waits at a busy pod when there may be another.
-	minPatience = 100 * time.Millisecond
-	// busyNoticeAfter is how long a call waits for a busy pod before it says so.
+	// maxPipelined limits the Group's calls that wait inside one pod, and maxPipelinedSize the input of each.
+	maxPipelined     = 8
+	maxPipelinedSize = 256 << 10
+	// minBusyWait is how long a new call waits at a busy pod if another pod may be free.
+	minBusyWait = 100 * time.Millisecond
+	// busyNoticeAfter is how long a call waits for a busy pod before a Busy event is sent.
 	busyNoticeAfter = time.Second
-	// recently is how long a listing, or a pod's refusal, is grounds to add a pod.
-	recently = time.Second
-	// quickCall is the longest that a call may take for others to be sent ahead.
+	// maxInfoAge is how old a listing, or a pod's rejection of a call, may be and still justify a new pod.
+	maxInfoAge = time.Second
+	// quickCall is the call time below which calls are pipelined.
 	quickCall = 300 * time.Millisecond
-	// minHang is how long a call must have run, and an earlier one waited, before it gives way.
+	// minHang is how long a call must have run, and an earlier one waited, before the running call is preempted.
 	minHang = 5 * time.Second
-	// decidePeriod is how often calls that wait are looked at again, since time alone can make a pod worth its start.
+	// decidePeriod is how often decide runs while calls wait, since the passing of time can make a new pod worthwhile.
 	decidePeriod = 100 * time.Millisecond
 	// maxDoublings bounds the growth of the backoff.
 	maxDoublings = 4
@@ -31,16 +31,16 @@ const (
 // A decision is what a Group does next.
 type decision struct {
 	assign []assignment
-	// satisfy and fail are waiters that get no pod: theirs are ready, or cannot be had.
+	// satisfy holds the waiters whose pods are ready, and fail those that get the last start's error.
 	satisfy []*waiter
 	fail    []*waiter
 	// list asks the API server which pods exist.
 	list    bool
 	connect []*record
-	// create holds slots. createsAdded is set if their pods are for load, and retire soon after it.
+	// create holds the slots of new pods. createsAdded is set if those pods are added for load.
 	create       []int
 	createsAdded bool
-	// preempt is a call that is to give way.
+	// preempt is a running call that must be stopped and queued again.
 	preempt    *waiter
 	disconnect []*record
 	// again asks for another decision soon, even if nothing happens.
@@ -51,13 +51,13 @@ type decision struct {
 type assignment struct {
 	waiter *waiter
 	pod    *record
-	// maxWait is how long the call waits there behind other callers' calls.
+	// maxWait is how long the call may wait in the pod behind other processes' calls.
 	maxWait time.Duration
-	// isAhead is set if it waits there behind this caller's own.
-	isAhead bool
+	// isPipelined is set if the call waits in the pod behind the Group's own calls.
+	isPipelined bool
 }
 
-// decide changes nothing, and does no I/O.
+// decide returns what a Group should do next. It changes nothing, and does no I/O.
 func decide(l *ledger, now time.Time) decision {
 	var d decision
 	for _, r := range l.inState(draining) {
@@ -69,7 +69,7 @@ func decide(l *ledger, now time.Time) decision {
 	for _, r := range l.inState(ready) {
 		load = append(load, podLoad{record: r, calls: r.calls})
 	}
-	if l.attached { // replicas are there anyway, so they take turns
+	if l.attached { // The replicas run anyway, so use them in turn.
 		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.assigned, b.assigned) })
 	}
 
@@ -88,7 +88,7 @@ func decide(l *ledger, now time.Time) decision {
 	}
 	if len(load) > 0 && len(unserved) > 0 {
 		d.again = true
-		d.preempt = l.callInTheWay(unserved[0], now)
+		d.preempt = l.callToPreempt(unserved[0], now)
 	}
 	if l.listing {
 		return d
@@ -97,17 +97,18 @@ func decide(l *ledger, now time.Time) decision {
 	if !l.isBackingOff(now) {
 		d.grow(l, load, unserved, now)
 	} else if pending == 0 {
-		// A call goes on waiting for the pods that there are.
+		// Calls do not fail while the Group has a pod: they go on waiting for it.
 		d.fail = slices.DeleteFunc(slices.Clone(unserved), func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
 	}
-	if l.policy.SendAhead && l.maySendAhead(now) {
-		d.sendAhead(load, unserved)
+	if l.policy.Pipelining && l.mayPipeline(now) {
+		d.pipeline(load, unserved)
 	}
 	return d
 }
 
-// callInTheWay returns the last call that runs, if it seems to hang, and the first that waits comes before them all.
-func (l *ledger) callInTheWay(first *waiter, now time.Time) *waiter {
+// callToPreempt returns the running call with the highest rank, if all running calls seem to hang and rank after the
+// first waiter. Otherwise it returns nil.
+func (l *ledger) callToPreempt(first *waiter, now time.Time) *waiter {
 	patience := max(minHang, 4*l.callTime)
 	if first.pods > 0 || now.Sub(first.since) < patience {
 		return nil
@@ -115,7 +116,7 @@ func (l *ledger) callInTheWay(first *waiter, now time.Time) *waiter {
 	var last *waiter
 	for _, a := range l.running {
 		w := a.waiter
-		if w.rank <= first.rank || w.giveWay == nil || now.Sub(a.pod.busySince) < patience {
+		if w.rank <= first.rank || w.preempt == nil || now.Sub(a.pod.busySince) < patience {
 			return nil
 		}
 		if last == nil || w.rank > last.rank {
@@ -125,30 +126,31 @@ func (l *ledger) callInTheWay(first *waiter, now time.Time) *waiter {
 	return last
 }
 
-// maySendAhead holds for a function that is known to be quick, unless a call may soon get a pod of its own.
-func (l *ledger) maySendAhead(now time.Time) bool {
+// mayPipeline reports whether the function is known to be quick, and no further pod is about to be available.
+func (l *ledger) mayPipeline(now time.Time) bool {
 	isQuick := l.callTime > 0 && l.expectedCallTime(now) < quickCall
 	return isQuick && len(l.inState(listed)) == 0 && len(l.inState(starting)) == 0
 }
 
-// sendAhead stops at the first call that must wait here, so that none passes it.
-func (d *decision) sendAhead(load load, unserved []*waiter) {
-	load = slices.DeleteFunc(slices.Clone(load), func(p podLoad) bool { return !p.takesCallsAhead || !p.busyAt.IsZero() })
+// pipeline assigns waiting calls to pods that are busy with the Group's own. It stops at the first call that cannot be
+// pipelined, so that no later call overtakes it.
+func (d *decision) pipeline(load load, unserved []*waiter) {
+	load = slices.DeleteFunc(slices.Clone(load), func(p podLoad) bool { return !p.acceptsPipelining || !p.busyAt.IsZero() })
 	for _, w := range unserved {
-		if !w.isSmall || w.wasTurnedAway() || len(load) == 0 {
+		if !w.isSmall || w.wasRejected() || len(load) == 0 {
 			return
 		}
 		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.calls, b.calls) })
 		best := &load[0]
-		if best.calls >= best.capacity+maxAhead {
+		if best.calls >= best.capacity+maxPipelined {
 			return
 		}
 		best.calls++
-		d.assign = append(d.assign, assignment{waiter: w, pod: best.record, maxWait: busyNoticeAfter, isAhead: true})
+		d.assign = append(d.assign, assignment{waiter: w, pod: best.record, maxWait: busyNoticeAfter, isPipelined: true})
 	}
 }
 
-// A load is the ready pods, with the calls that they will have after this decision.
+// A load lists the ready pods, with the number of calls that each will have after this decision.
 type load []podLoad
 
 type podLoad struct {
@@ -158,8 +160,8 @@ type podLoad struct {
 
 func (p podLoad) isFull() bool { return p.calls >= cmp.Or(p.capacity, maxShared) }
 
-// leastLoaded returns nil if every pod is full of our own calls. It takes pods that other
-// callers keep busy in turn. Otherwise it prefers the first, so that the rest can go idle and retire.
+// leastLoaded returns the best pod for a call, or nil if every pod is full of the Group's own calls. It tries the pods
+// that other processes keep busy in turn. Among equal pods it prefers the first, so that the rest go idle and retire.
 func (l load) leastLoaded() *podLoad {
 	var best *podLoad
 	for i := range l {
@@ -174,7 +176,7 @@ func (l load) leastLoaded() *podLoad {
 	return best
 }
 
-// isSaturated reports whether no pod has room, and one has more to do than it should.
+// isSaturated reports whether no pod has room for a call, and at least one is overloaded.
 func (l load) isSaturated(growAt int, now time.Time) bool {
 	overloaded := false
 	for _, p := range l {
@@ -183,33 +185,34 @@ func (l load) isSaturated(growAt int, now time.Time) bool {
 		if hasRoom {
 			return false
 		}
-		overloaded = overloaded || now.Sub(p.busyAt) < recently || (shared && p.calls > growAt)
+		overloaded = overloaded || now.Sub(p.busyAt) < maxInfoAge || (shared && p.calls > growAt)
 	}
 	return overloaded
 }
 
-// hasRepeatCalls reports whether this caller makes more than one call, so that another connection pays.
+// hasRepeatCalls reports whether a pod is getting its second call or a later one. Only then is another connection
+// worthwhile.
 func (l load) hasRepeatCalls() bool {
 	return slices.ContainsFunc(l, func(p podLoad) bool { return p.assigned > 0 && p.calls > p.record.calls })
 }
 
-// maxWait keeps a call moving among the pods if there may be several. The longer it has
-// waited the longer it stays, so that newer calls cannot pass it for good. But a pod
-// may be idle until the call comes round to it, so all the pods share that time.
+// maxWait returns how long a call may wait at a busy pod before it tries the next. The time grows with the call's age,
+// so that newer calls cannot overtake it forever. It is divided among the pods, since one may be idle until the call
+// comes round to it. With only one possible pod, the call stays there.
 func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
 	waited := now.Sub(w.since)
 	usable := len(l.inState(listed)) + len(l.inState(starting)) + len(l.inState(ready))
 	switch {
-	case usable > 1 || l.policy.eagerPods() > 1 || (w.wasTurnedAway() && l.policy.maxPods() > 1):
+	case usable > 1 || l.policy.eagerPods() > 1 || (w.wasRejected() && l.policy.maxPods() > 1):
 		round := waited / 10
-		return max(round/time.Duration(max(usable, 1)), minPatience)
-	case !w.wasTurnedAway():
+		return max(round/time.Duration(max(usable, 1)), minBusyWait)
+	case !w.wasRejected():
 		return busyNoticeAfter
 	}
-	return max(l.waitLimit-waited, minPatience)
+	return max(l.waitLimit-waited, minBusyWait)
 }
 
-// isBackingOff reports whether the last failure still stands for the next try.
+// isBackingOff reports whether the last failure is too recent to try another start.
 func (l *ledger) isBackingOff(now time.Time) bool {
 	if l.failure.err == nil {
 		return false

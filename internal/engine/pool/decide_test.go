@@ -30,8 +30,8 @@ func calls(n int) []*waiter {
 	return waiters
 }
 
-func turnedAway(since time.Duration) []*waiter {
-	return []*waiter{{since: ago(since), turnedAwayAt: ago(since)}}
+func rejected(since time.Duration) []*waiter {
+	return []*waiter{{since: ago(since), rejectedAt: ago(since)}}
 }
 
 func inState(name string, state podState) *record { return &record{name: name, state: state} }
@@ -104,7 +104,7 @@ func TestDecide(t *testing.T) {
 		},
 		{
 			"after that, the rest of the bound",
-			ledger{policy: Policy{MaxPods: 1}, waiters: turnedAway(time.Second), pods: []*record{refusing("0", 0)}},
+			ledger{policy: Policy{MaxPods: 1}, waiters: rejected(time.Second), pods: []*record{refusing("0", 0)}},
 			"call 0 for 59s",
 		},
 		{
@@ -211,7 +211,7 @@ func TestDecide(t *testing.T) {
 	}
 }
 
-func TestSendAhead(t *testing.T) {
+func TestPipelining(t *testing.T) {
 	small := func(n int) []*waiter {
 		waiters := calls(n)
 		for _, w := range waiters {
@@ -221,7 +221,7 @@ func TestSendAhead(t *testing.T) {
 	}
 	taking := func(name string, calls int) *record {
 		r := serving(name, calls)
-		r.takesCallsAhead = true
+		r.acceptsPipelining = true
 		return r
 	}
 	for _, c := range []struct {
@@ -231,16 +231,16 @@ func TestSendAhead(t *testing.T) {
 		waiters []*waiter
 		want    string
 	}{
-		{"up to the bound", 20, []*record{taking("0", maxAhead-1)}, small(3), "call 0 for 1s, call 0 for 1s"},
+		{"up to the bound", 20, []*record{taking("0", maxPipelined-1)}, small(3), "call 0 for 1s, call 0 for 1s"},
 		{"to the shorter queue", 20, []*record{taking("0", 3), taking("1", 1)}, small(1), "call 1 for 1s"},
 		{"not before a call has ended", 0, []*record{taking("0", 1)}, small(1), ""},
 		{"not for a slow function", 400, []*record{taking("0", 1)}, small(1), ""},
-		{"and those ahead count as waiting", 200, []*record{taking("0", 1+maxAhead)}, nil, "create 1"},
+		{"and those ahead count as waiting", 200, []*record{taking("0", 1+maxPipelined)}, nil, "create 1"},
 		{"not while one exists unused", 20, []*record{taking("0", 1), inState("1", listed)}, small(1), "connect 1"},
 		{"not past a large call", 20, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
 		{"not to a slow pod", 20, []*record{serving("0", 1)}, small(1), ""},
 	} {
-		l := ledger{policy: Policy{SendAhead: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
+		l := ledger{policy: Policy{Pipelining: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
 		l.callTime = time.Duration(c.callMS) * time.Millisecond
 		l.podName = func(slot int) string { return fmt.Sprint(slot) }
 		if got := decide(&l, now).String(); got != c.want {

@@ -1,12 +1,15 @@
-// Package pool finds, creates and retires evaluator pods, and gives calls to them.
+// Package pool finds, creates and retires evaluator pods, and sends calls to them.
 //
-// A pod's name is its identity, so creating or adopting that name is all the
-// coordination between callers. A pod retires itself when idle, and whoever meets a
-// finished or broken one deletes it. Only pods that were added for load are retired to make room.
-// Once a pod is connected, a call makes no request to the API server.
+// A [Pool] serves one namespace for one process. It holds a [Group] for each pod spec and image digest.
 //
-// A Group keeps a ledger: one record for each pod, each in one state, and the
-// calls that wait. Whatever happens is noted in the ledger, and then decide, a
-// pure function of the ledger and the time, says what to do next. Read ledger.go,
-// decide.go and grow.go first; function.go carries the decisions out.
+// Processes never talk to each other. A pod's name is a hash of its spec and a slot number, so a process either creates
+// that name or adopts the pod that has it, after checking the pod's image and argv (identity.go). A pod exits by itself
+// when it has been idle, and whoever lists a finished or broken pod deletes it. When a quota or a node has no room,
+// only pods that were added for load are retired. Once a pod is connected, a call makes no request to the API server.
+//
+// A Group keeps a ledger of its pods and of the calls that wait for one (ledger.go). Every event updates the ledger.
+// Then decide, a pure function of the ledger and the time, says which call goes to which pod, and which pods to list,
+// connect to or create (decide.go, grow.go). group.go executes those decisions. Read these four files first.
+//
+// A [Router] says how a pod is reached: by port-forward from outside the cluster, or directly from inside it.
 package pool

@@ -106,7 +106,7 @@ func (p *Pool) connectEarly(address podAddress) *earlyListing {
 			forget()
 		}
 		close(listing.done)
-		time.AfterFunc(recently, forget)
+		time.AfterFunc(maxInfoAge, forget)
 	}()
 	router, isForwarded := p.options.Router.(*PortForward)
 	hasGroup := slices.ContainsFunc(p.allGroups(), func(g *Group) bool { return g.spec != nil && g.spec.Hash == address.hash })

@@ -6,11 +6,10 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"sync"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
@@ -24,7 +23,7 @@ func (p *Pool) list(ctx context.Context, selector string) ([]*corev1.Pod, error)
 	return p.options.Client.ListPods(ctx, p.Namespace(), selector)
 }
 
-// findPods returns the Group's pods in the order of preference, after deleting those that will never serve.
+// findPods lists the Group's pods, deletes those that will never serve, and returns the rest in the order of preference.
 func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if g.replicas != nil {
 		return g.findReplicas(ctx)
@@ -33,11 +32,11 @@ func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A burst leaves many finished pods, and one round trip should do for them all.
+	// Delete concurrently, since a burst of load leaves many finished pods.
 	var clearing sync.WaitGroup
 	for i, pod := range pods {
 		clearing.Go(func() {
-			if g.pool.clearAway(pod) {
+			if g.pool.deleteIfUnfit(pod) {
 				pods[i] = nil
 			}
 		})
@@ -49,9 +48,9 @@ func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	return pods, nil
 }
 
-// clearAway deletes a pod that will never serve, and reports whether its name is free.
-// The cause may have been fixed since, and the kubelet is backing off.
-func (p *Pool) clearAway(pod *corev1.Pod) bool {
+// deleteIfUnfit deletes a pod of ours that will never serve, and reports whether its name is now free. A broken pod's
+// cause may have been fixed, and a new pod starts sooner than the kubelet's back-off would allow.
+func (p *Pool) deleteIfUnfit(pod *corev1.Pod) bool {
 	stage := podstate.Diagnose(pod).Stage
 	if !podspec.IsOurs(pod) || stage == podstate.Terminating {
 		return false
@@ -60,12 +59,12 @@ func (p *Pool) clearAway(pod *corev1.Pod) bool {
 		return false
 	}
 	isFree := p.discard(pod)
-	pod.DeletionTimestamp = new(metav1.Now()) // so that it is not taken for a live one
+	pod.DeletionTimestamp = new(metav1.Now()) // Keep the ledger from using it.
 	return isFree
 }
 
-// sortByPreference puts the pods that are furthest on first. Every caller begins with the
-// same one, so that the others can retire; after that each has an order of its own, so that they spread.
+// sortByPreference puts the pods that are closest to ready first. All processes choose the same first pod, so that the
+// others can go idle and retire. The rest are shuffled, so that busy processes spread over them.
 func sortByPreference(pods []*corev1.Pod) {
 	rank := func(pod *corev1.Pod) podstate.Stage {
 		if !isLive(pod) {

@@ -16,37 +16,39 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
-// ErrOverloaded means that a Group's queue is full.
+// ErrOverloaded means that a call was refused because Policy.MaxQueue calls were waiting.
 var ErrOverloaded = errors.New("the function is overloaded")
 
 var errClosed = errors.New("the pool is closed")
 
-// maxVanished bounds how often in a row a start begins anew because its pod went away.
-const maxVanished = 8
+// maxVanishedStarts is how many consecutive starts may lose their pod before the calls fail.
+const maxVanishedStarts = 8
 
-// Policy says how a Group's pods are used. It is no part of their identity.
+// Policy says how a Group's pods are used. It does not affect their spec or their names.
 type Policy struct {
-	// MaxPods bounds the pods that are added because the calls that wait would take longer than a pod's start.
-	// Zero means DefaultMaxPods. Pods that exist are used anyway.
+	// MaxPods limits how many pods the Group grows to when its queued calls would take longer than a pod's start. Zero
+	// means DefaultMaxPods. Pods that exist already are used regardless.
 	MaxPods int
-	// EagerPods is how many of them a mere queue adds, as in Porch. GrowAt is that queue's length or, for pods
-	// that run any number at once, the calls in the least busy one. For both, zero means 1.
+	// EagerPods is how many pods the Group grows to as soon as GrowAt calls are queued, however quick they are. That is
+	// how Porch grows. For pods with unlimited concurrency, GrowAt counts the calls in the least busy pod. For both
+	// fields, zero means 1.
 	EagerPods int
 	GrowAt    int
-	// MaxQueue bounds the calls that wait. Zero means no bound but the callers' own.
+	// MaxQueue limits the calls that wait for a pod. Zero means no limit.
 	MaxQueue int
-	// SendAhead is for a distant caller. It sends the pod of a quick function
-	// its next calls while it runs this one, so that it does not wait for the link.
-	SendAhead bool
-	// Disposable has the pods deleted when the Pool is closed. Nobody else may know their Spec.
+	// Pipelining sends a quick function's next calls to its pod while that runs the current one. This hides the
+	// round-trip time of a caller outside the cluster.
+	Pipelining bool
+	// Disposable deletes the pods when the Pool is closed. The Spec must be salted, so that no other caller uses them.
 	Disposable bool
-	// SkipsAdded is for a caller that wants pods which last.
+	// SkipsAdded ignores the pods that were added for load, since those retire soon.
 	SkipsAdded bool
-	// SinglePod is for an image whose tag may move and whose digest is not known: a second pod might run other code.
+	// SinglePod allows one pod only, and no replacement once it has answered. It is for a tag that may move and whose
+	// digest is unknown, where a second pod might run other code.
 	SinglePod bool
 }
 
-// DefaultMaxPods is modest: with their default requests, so many pods ask for 0.4 CPU and 1 GiB.
+// DefaultMaxPods is the default Policy.MaxPods. With the default requests, that many pods need 0.4 CPU and 1 GiB.
 const DefaultMaxPods = 16
 
 func (p Policy) maxPods() int {
@@ -58,66 +60,69 @@ func (p Policy) maxPods() int {
 
 func (p Policy) eagerPods() int { return min(max(p.EagerPods, 1), p.maxPods()) }
 
-// A Group is the pods of one Spec that run one digest. It is safe for concurrent use.
+// A Group is the pods of one Spec and one digest, with one queue of calls for them all. It is safe for concurrent use.
 type Group struct {
 	pool *Pool
 	// image names the function in messages.
 	image string
 	log   klog.Logger
-	// One of spec and replicas is set.
+	// Exactly one of spec and replicas is set.
 	spec     *podspec.Spec
 	replicas *Replicas
 
 	mu     sync.Mutex
 	ledger ledger
-	// starts counts those that were begun, and vanished those in a row whose pod went away.
-	starts   int
-	vanished int
-	// onCreated is Prestart's callback, until a start takes it over.
+	// starts counts all starts so far, and vanishedStarts the consecutive ones whose pod went away.
+	starts         int
+	vanishedStarts int
+	// onCreated is Prestart's callback. The next start takes it over.
 	onCreated func()
-	// reminder is set while a later decision is due.
-	reminder *time.Timer
-	// wantedAt is when a caller last asked the Pool for this Group.
-	wantedAt time.Time
+	// decideTimer is set while a timed decision is pending.
+	decideTimer *time.Timer
+	// lastUsed is when a caller last asked the Pool for this Group.
+	lastUsed time.Time
 }
 
-// A grant is the answer to a waiter.
-type grant struct {
+// A waitResult ends a waiter's wait, with a pod or an error. A waiter that only asked for pods to be ready gets neither.
+type waitResult struct {
 	assignment
 	err error
 }
 
-// update changes the ledger, and then does what follows from it.
+// update applies a change to the ledger, and executes the decision that follows from it.
 func (g *Group) update(change func(l *ledger)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change(&g.ledger)
 	if g.pool.life.Err() == nil {
-		g.carryOut(decide(&g.ledger, time.Now()))
+		g.execute(decide(&g.ledger, time.Now()))
 	}
 }
 
-// carryOut needs the mutex. What takes time is done in the background, and ends in an update.
-func (g *Group) carryOut(d decision) {
+// execute carries out a decision. The caller holds the mutex, so slow work runs in the background and ends with an
+// update.
+func (g *Group) execute(d decision) {
 	l := &g.ledger
 	for _, r := range d.disconnect {
+		g.log.V(4).Info("Disconnecting from a lost pod", "pod", r.name)
 		l.remove(r)
 		go r.conn.close()
 	}
 	for _, a := range d.assign {
 		l.noteAssignment(a, time.Now())
-		g.answer(a.waiter, grant{assignment: a})
+		g.answer(a.waiter, waitResult{assignment: a})
 	}
 	for _, w := range d.satisfy {
-		g.answer(w, grant{})
+		g.answer(w, waitResult{})
 	}
 	for _, w := range d.fail {
 		l.failure.reported = l.failure.reported || w.result != nil
-		g.answer(w, grant{err: l.failure.err})
+		g.answer(w, waitResult{err: l.failure.err})
 	}
 	if w := d.preempt; w != nil {
-		w.giveWay()
-		w.giveWay = nil
+		g.log.V(4).Info("Stopping a call that seems to hang, to run an earlier one first", "rank", w.rank)
+		w.preempt()
+		w.preempt = nil
 	}
 	if d.list {
 		l.listing = true
@@ -131,8 +136,8 @@ func (g *Group) carryOut(d decision) {
 		l.pods = append(l.pods, r)
 		g.begin(r, slot)
 	}
-	if d.again && g.reminder == nil {
-		g.reminder = time.AfterFunc(decidePeriod, func() { g.update(func(*ledger) { g.reminder = nil }) })
+	if d.again && g.decideTimer == nil {
+		g.decideTimer = time.AfterFunc(decidePeriod, func() { g.update(func(*ledger) { g.decideTimer = nil }) })
 	}
 	if !l.listing && g.onCreated != nil {
 		g.onCreated()
@@ -140,7 +145,7 @@ func (g *Group) carryOut(d decision) {
 	}
 }
 
-func (g *Group) answer(w *waiter, answer grant) {
+func (g *Group) answer(w *waiter, answer waitResult) {
 	g.ledger.removeWaiter(w)
 	if w.result != nil {
 		w.result <- answer
@@ -149,32 +154,38 @@ func (g *Group) answer(w *waiter, answer grant) {
 
 func (g *Group) list() {
 	begun := time.Now()
+	g.log.V(4).Info("Listing the pods")
 	pods, err := g.findPods(g.pool.life)
 	g.update(func(l *ledger) {
 		l.listing = false
 		if err != nil {
+			g.log.V(4).Info("Cannot list the pods", "err", err)
 			l.noteFailure(err, time.Now())
 			return
 		}
 		l.noteListing(pods, begun)
 		l.listedAt = time.Now()
+		for _, r := range l.inState(unusable) {
+			g.log.V(4).Info("Skipping a pod", "pod", r.name, "reason", l.whyUnusable(r.pod))
+		}
 	})
 }
 
-// begin starts a record's pod, which is created in the slot if it does not exist.
+// begin connects to a record's pod in the background. If the record has no pod yet, one is created in the slot.
 func (g *Group) begin(r *record, slot int) {
 	l := &g.ledger
 	r.state = starting
-	s := &start{
-		group:       g,
-		pod:         r.pod,
-		slot:        slot,
-		isAdded:     r.isAdded,
-		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
-		onCreated:   g.onCreated,
-		isFirst:     g.starts == 0,
-		mayPassOver: l.mayPassOver() && !r.isAdded, // a burst of starts makes a node slow, and no call depends on them
-		nodeToAvoid: l.nodeToAvoid(time.Now()),
+	g.log.V(4).Info("Starting to use a pod", "pod", r.name, "exists", r.pod != nil, "waitingCalls", l.waitingCalls())
+	s := &podStart{
+		group:         g,
+		pod:           r.pod,
+		slot:          slot,
+		isAdded:       r.isAdded,
+		mayCreate:     !l.policy.SinglePod || l.callTime == 0,
+		onCreated:     g.onCreated,
+		isFirst:       g.starts == 0,
+		maySkipSilent: l.maySkipSilent() && !r.isAdded, // A burst of added pods slows a node down.
+		nodeToAvoid:   l.nodeToAvoid(time.Now()),
 	}
 	g.onCreated = nil
 	g.starts++
@@ -187,18 +198,21 @@ func (g *Group) begin(r *record, slot int) {
 	})
 }
 
+// noteStart records how a start ended. The caller holds the mutex.
 func (g *Group) noteStart(r *record, conn *connection, err error) {
 	l := &g.ledger
 	if err == nil {
+		g.log.V(4).Info("Connected to a pod", "pod", r.name, "node", conn.Pod.Spec.NodeName, "digest", podspec.Digest(conn.Pod))
 		r.state = ready
 		r.conn = conn
 		r.readyAt = time.Now()
 		r.capacity = podspec.Concurrency(conn.Pod)
-		r.takesCallsAhead = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
+		r.acceptsPipelining = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
-		g.vanished = 0
+		g.vanishedStarts = 0
 		return
 	}
+	g.log.V(4).Info("Giving up on a pod", "pod", r.name, "err", err)
 	if errors.Is(err, errUnreachable) && !l.attached {
 		l.noteSilence(r.pod, time.Now())
 		r.state = unreachable
@@ -206,26 +220,26 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 	}
 	l.remove(r)
 	l.listedAt = time.Time{}
-	if errors.Is(err, errGone) && g.vanished < maxVanished {
-		g.vanished++
+	if errors.Is(err, errGone) && g.vanishedStarts < maxVanishedStarts {
+		g.vanishedStarts++
 		return
 	}
-	g.vanished = 0
-	if l.attached && len(l.inState(listed)) > 0 { // another replica may do better
+	g.vanishedStarts = 0
+	if l.attached && len(l.inState(listed)) > 0 { // Try another replica.
 		return
 	}
-	if r.isAdded && len(l.inState(ready)) == 0 { // a first pod tries harder
+	if r.isAdded && len(l.inState(ready)) == 0 { // Try again as a first pod, which may make room.
 		return
 	}
 	l.noteFailure(err, time.Now())
 }
 
-// wait adds a waiter to the Group's one queue, so no call is tied to a pod early.
+// wait queues a waiter, and returns its result. All pods share the queue, so a call takes whichever pod is free first.
 func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
-	w.result = make(chan grant, 1)
+	w.result = make(chan waitResult, 1)
 	g.update(func(l *ledger) {
-		if limit := l.policy.MaxQueue; limit > 0 && !w.wasTurnedAway() && l.waitingCalls() >= limit {
-			w.result <- grant{err: fmt.Errorf("%w: %d calls are waiting", ErrOverloaded, limit)}
+		if limit := l.policy.MaxQueue; limit > 0 && !w.wasRejected() && l.waitingCalls() >= limit {
+			w.result <- waitResult{err: fmt.Errorf("%w: %d calls are waiting", ErrOverloaded, limit)}
 			return
 		}
 		l.addWaiter(w)
@@ -237,7 +251,8 @@ func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
 		case answer := <-w.result:
 			return answer.assignment, answer.err
 		case <-notice.C:
-			g.noticeQueue(w)
+			g.log.V(6).Info("Still waiting for a pod", "rank", w.rank)
+			g.reportLongWait(w)
 		case <-g.pool.life.Done():
 			return assignment{}, errClosed
 		case <-ctx.Done():
@@ -247,8 +262,8 @@ func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
 	}
 }
 
-// noticeQueue tells of a call that waits behind this caller's own, where no pod can be added.
-func (g *Group) noticeQueue(w *waiter) {
+// reportLongWait sends a Busy event for a call that is queued behind this process's own calls, if no pod can be added.
+func (g *Group) reportLongWait(w *waiter) {
 	if event := g.busyEvent(""); w.pods == 0 && event.IsAtLimit {
 		g.pool.options.Observe(event)
 	}
@@ -261,6 +276,7 @@ func (g *Group) busyEvent(pod string) Event {
 	return Event{Kind: Busy, Image: g.image, Pod: pod, IsAtLimit: isAtLimit}
 }
 
+// withdraw removes a waiter whose caller has left, and releases the pod that it may just have been given.
 func (g *Group) withdraw(w *waiter) {
 	g.update(func(l *ledger) {
 		l.removeWaiter(w)
@@ -290,12 +306,13 @@ func (g *Group) Prestart(onCreated func()) {
 	})
 }
 
-// Connect is Prestart for pods that may prove to be the wrong ones. Once ctx ends, it no longer replaces a pod that goes.
+// Connect connects to a pod in the background, for a Group that may turn out to be the wrong one. Unlike Prestart, it
+// stops replacing a lost pod once ctx ends.
 func (g *Group) Connect(ctx context.Context) {
-	go func() { _, _ = g.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // a call meets the same error
+	go func() { _, _ = g.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // A call gets the same error.
 }
 
-// Warm returns, by name, when n pods answer.
+// Warm starts pods until n of them answer, and returns them sorted by name.
 func (g *Group) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 	for range maxMisses {
 		if _, err := g.wait(ctx, &waiter{pods: n, since: time.Now()}); err != nil {
@@ -309,7 +326,7 @@ func (g *Group) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 	return nil, errGone
 }
 
-// greetReady returns the pods that answer, and drains the others.
+// greetReady asks each connected pod for its status. It returns those that answer, and drains the others.
 func (g *Group) greetReady(ctx context.Context) []*corev1.Pod {
 	g.mu.Lock()
 	records := g.ledger.inState(ready)
@@ -331,7 +348,7 @@ func (g *Group) disconnect() {
 	defer g.mu.Unlock()
 	for _, r := range g.ledger.pods {
 		if r.conn != nil {
-			go r.conn.close() // it says goodbye over the network, which nobody need wait for
+			go r.conn.close() // Closing writes to the network, so do not wait for it.
 		}
 	}
 	g.ledger.pods = nil

@@ -8,11 +8,11 @@ import (
 const (
 	// podStartTime is about what a pod takes to start on a node that has its image.
 	podStartTime = 1500 * time.Millisecond
-	// minStartsAtOnce, or half of the pods if that is more, bounds the starts under way. On one node,
-	// more would only make them all late.
+	// minStartsAtOnce, or half the number of pods if that is more, limits the concurrent starts. On one node, more would
+	// only delay them all.
 	minStartsAtOnce = 8
-	// settleTime is how long a function must have served us before its speed counts, since a first call is slower.
-	settleTime = 400 * time.Millisecond
+	// warmUpTime is how long a pod must have been ready before its call time counts, since a first call is slower.
+	warmUpTime = 400 * time.Millisecond
 )
 
 // grow is the part of decide that adds pods.
@@ -29,18 +29,18 @@ func (d *decision) grow(l *ledger, load load, unserved []*waiter, now time.Time)
 		d.addPods(l, count, limit, 0, now)
 		return
 	}
-	spread := 0
-	if slices.ContainsFunc(l.waiters, (*waiter).wasTurnedAway) {
-		spread = l.spread
+	slotOffset := 0
+	if slices.ContainsFunc(l.waiters, (*waiter).wasRejected) {
+		slotOffset = l.slotOffset
 	}
 	limit = min(l.policy.maxPods()-len(l.inState(unreachable)), len(load)+max(minStartsAtOnce, len(load)/2))
-	d.addPods(l, max(count, worthwhile), limit, spread, now)
+	d.addPods(l, max(count, worthwhile), limit, slotOffset, now)
 }
 
-// podsWorthStarting counts one for each start's time that the calls which wait would take, less those on their way.
-// Other callers' calls cannot be counted, so a call that has waited behind them for a start's time counts as one.
+// podsWorthStarting divides the queued work by a pod's start time, and subtracts the pods that are already starting.
+// Other processes' work cannot be measured, so each call that has waited behind it for a start's time counts as one pod.
 func (l *ledger) podsWorthStarting(load load, unserved []*waiter, now time.Time) int {
-	if !slices.ContainsFunc(load, func(p podLoad) bool { return now.Sub(p.readyAt) >= settleTime }) {
+	if !slices.ContainsFunc(load, func(p podLoad) bool { return now.Sub(p.readyAt) >= warmUpTime }) {
 		return 0
 	}
 	waiting := len(unserved)
@@ -53,14 +53,15 @@ func (l *ledger) podsWorthStarting(load load, unserved []*waiter, now time.Time)
 	forOwn := min(int(work/podStartTime), waiting)
 	forOthers := 0
 	for _, w := range l.waiters {
-		if w.wasTurnedAway() && now.Sub(w.turnedAwayAt) >= podStartTime {
+		if w.wasRejected() && now.Sub(w.rejectedAt) >= podStartTime {
 			forOthers++
 		}
 	}
 	return max(forOwn, forOthers) - len(l.inState(starting))
 }
 
-// shortfall returns how many more pods are wanted now.
+// shortfall returns how many more pods the Group needs whatever its call time: for Warm, for a first call, or for
+// Policy.EagerPods.
 func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
 	pending := len(l.inState(starting))
 	growAt := max(l.policy.GrowAt, 1)
@@ -75,7 +76,7 @@ func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
 	switch {
 	case wanted > len(load)+pending:
 		return wanted - len(load) - pending
-	case len(load) == 0 && pending == 0 && calls > 0: // however many wait for a cold function
+	case len(load) == 0 && pending == 0 && calls > 0: // A cold function starts with one pod.
 		return 1
 	case len(load) > 0 && calls >= (pending+1)*growAt:
 		return 1
@@ -87,8 +88,8 @@ func (l *ledger) shortfall(load load, unserved []*waiter, now time.Time) int {
 	return 0
 }
 
-// addPods uses the pods that exist, whatever the limit, before it creates any.
-func (d *decision) addPods(l *ledger, count, limit, spread int, now time.Time) {
+// addPods connects to listed pods, regardless of the limit, and creates pods for the rest of the count, up to the limit.
+func (d *decision) addPods(l *ledger, count, limit, slotOffset int, now time.Time) {
 	existing := l.inState(listed)
 	d.connect = existing[:min(count, len(existing))]
 	inUse := len(l.inState(ready)) + len(l.inState(starting)) + len(d.connect)
@@ -96,22 +97,23 @@ func (d *decision) addPods(l *ledger, count, limit, spread int, now time.Time) {
 	if count <= 0 {
 		return
 	}
-	// Another caller may have created one meanwhile.
-	if now.Sub(l.listedAt) > recently || (l.attached && inUse == 0) {
+	// List again before creating a pod, since another process may have created one meanwhile.
+	if now.Sub(l.listedAt) > maxInfoAge || (l.attached && inUse == 0) {
 		d.list = true
 		return
 	}
 	if l.attached {
 		return
 	}
-	// Callers that add a pod at one moment choose among a few names, so that together they can treble the pods.
+	// Choose among a few free slots. Processes that add a pod at the same moment then add up to twice as many as there
+	// are.
 	free := l.freeSlots(max(count, min(2*inUse, limit-inUse)))
 	for i := range count {
-		d.create = append(d.create, free[(spread+i)%len(free)])
+		d.create = append(d.create, free[(slotOffset+i)%len(free)])
 	}
 }
 
-// freeSlots returns the first n.
+// freeSlots returns the first n slots whose names no pod has.
 func (l *ledger) freeSlots(n int) []int {
 	var free []int
 	for slot := 0; len(free) < n; slot++ {

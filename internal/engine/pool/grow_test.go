@@ -19,8 +19,8 @@ func TestGrowth(t *testing.T) {
 	stalled.busySince = ago(200 * time.Millisecond)
 	hung := serving("0", 1)
 	hung.busySince = ago(time.Minute)
-	holds := func(rank int64, giveWay func()) []assignment {
-		return []assignment{{pod: hung, waiter: &waiter{rank: rank, giveWay: giveWay}}}
+	holds := func(rank int64, preempt func()) []assignment {
+		return []assignment{{pod: hung, waiter: &waiter{rank: rank, preempt: preempt}}}
 	}
 	ranked := func(rank int64, waited time.Duration) []*waiter { return []*waiter{{rank: rank, since: ago(waited)}} }
 	one := Policy{MaxPods: 1}
@@ -48,9 +48,9 @@ func TestGrowth(t *testing.T) {
 		"a moment's stall is no ground": {ledger{callTime: time.Millisecond, waiters: calls(24), pods: []*record{stalled}}, ""},
 		"a hang counts as slow":         {ledger{waiters: calls(1), pods: []*record{hung}}, "create 1"},
 
-		"a short wait behind others": {ledger{waiters: turnedAway(time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 100ms"},
+		"a short wait behind others": {ledger{waiters: rejected(time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 100ms"},
 		"a long one": {
-			ledger{spread: 1, waiters: turnedAway(2 * time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 200ms, create 2",
+			ledger{spread: 1, waiters: rejected(2 * time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 200ms, create 2",
 		},
 
 		"a later hang gives way": {

@@ -13,81 +13,82 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// A podState is what a Group does with one pod.
+// A podState is how a Group uses one pod.
 type podState int
 
 const (
-	// listed is a pod that exists, and that we have not connected to.
+	// A listed pod exists, and the Group has not connected to it.
 	listed podState = iota
-	// starting is a pod that is being created, waited for or connected to.
+	// A starting pod is being created, waited for or connected to.
 	starting
-	// ready is a pod that takes our calls.
+	// A ready pod takes the Group's calls.
 	ready
-	// draining is a pod that was lost. Its connection stays until our calls have ended.
+	// A draining pod was lost. Its connection stays open until the Group's calls in it have ended.
 	draining
-	// unreachable is a pod that gave no answer, as on a dead node, whose status lags by
-	// minutes. It is not deleted, since the fault may be in this caller's own network.
+	// An unreachable pod did not answer, as on a dead node, where its status lags by minutes. It is not deleted, since
+	// the fault may be in this process's own network.
 	unreachable
-	// unusable is a pod that is being deleted, runs another digest or is not ours. It only keeps its name taken.
+	// An unusable pod gets no calls; see whyUnusable. It is recorded so that no pod is created under its name.
 	unusable
 )
 
-// A record is all that a Group knows of one pod.
+// A record is what a Group knows about one pod.
 type record struct {
 	name  string
 	state podState
-	// pod is nil while it is being created.
+	// pod is nil while the pod is being created.
 	pod *corev1.Pod
-	// conn is set when ready or draining.
+	// conn is set in the states ready and draining.
 	conn *connection
-	// isAdded is set for a pod that this Group has created for its load.
+	// isAdded is set if this Group created the pod because of its load.
 	isAdded bool
-	// readyAt is when it began to take our calls.
+	// readyAt is when the pod became ready.
 	readyAt time.Time
 	// capacity is the number of calls that the pod runs at once, or 0 for any number.
 	capacity int
-	// takesCallsAhead is cleared when a call that was sent ahead has had to wait too long.
-	takesCallsAhead bool
-	// calls counts ours at the pod.
+	// acceptsPipelining is cleared when a pipelined call has waited too long in the pod.
+	acceptsPipelining bool
+	// calls counts the Group's calls that are in the pod now.
 	calls int
-	// assigned counts all the calls that it has been given.
+	// assigned counts all calls that the Group has sent to the pod.
 	assigned int
-	// busySince is when the call that it runs for us began, as far as we know.
+	// busySince estimates when the pod began the Group's current call.
 	busySince time.Time
-	// busyAt is when the pod last turned us away for other callers' calls, if it has served none of ours since.
+	// busyAt is when the pod last rejected a call because other processes kept it busy. It is zero once the pod has
+	// served the Group again.
 	busyAt time.Time
 }
 
-// A waiter is a call that needs a pod, or a request for pods to be ready.
+// A waiter is a call that needs a pod, or a request that some pods be ready.
 type waiter struct {
-	// pods is the number that must be ready, and 0 for a call.
+	// pods is the number of pods that must be ready. It is 0 for a call.
 	pods  int
 	since time.Time
-	// rank is evaluator.Call's.
+	// rank is the call's evaluator.Call.Rank.
 	rank int64
-	// turnedAwayAt is when a call first came to a pod that was busy with other callers' calls.
-	turnedAwayAt time.Time
-	// giveWay, if set, ends the call's try so that it waits again.
-	giveWay func()
-	// isSmall is set for a call whose input may wait in the pod's memory.
+	// rejectedAt is when a pod first rejected the call because other processes kept it busy.
+	rejectedAt time.Time
+	// preempt, if set, cancels the call's current attempt, so that the call is queued again.
+	preempt func()
+	// isSmall is set if the call's input is small enough to be pipelined.
 	isSmall bool
-	// result is nil if nobody listens.
-	result chan grant
+	// result is nil if nobody waits for it, as after Prestart.
+	result chan waitResult
 }
 
-func (w *waiter) wasTurnedAway() bool { return !w.turnedAwayAt.IsZero() }
+func (w *waiter) wasRejected() bool { return !w.rejectedAt.IsZero() }
 
-// A startFailure is why the last try to add a pod failed.
+// A startFailure is the error of the last attempt to list or start a pod.
 type startFailure struct {
 	err error
 	at  time.Time
 	// count is the number of failures in a row.
 	count int
-	// reported is set once a caller has been told.
+	// reported is set once a caller has received the error.
 	reported bool
 }
 
-// A ledger is the state of one Group.
+// A ledger is all the state of one Group that decide reads.
 type ledger struct {
 	policy Policy
 	// backoff is Options.Backoff, and waitLimit Options.ReadyTimeout.
@@ -97,23 +98,23 @@ type ledger struct {
 	podName func(slot int) string
 	// identity is what every pod must run.
 	identity identity
-	// attached is set for replicas that somebody else manages. They all take calls, and none is created.
+	// attached is set for replicas that somebody else manages. The Group uses them all, and creates none.
 	attached bool
 
-	// pods are in the order of preference, and waiters in that of their ranks and then their arrival.
+	// pods are in the order of preference. waiters are ordered by rank, and then by arrival.
 	pods    []*record
 	waiters []*waiter
-	// running holds the calls that pods have been given.
+	// running holds the calls that are in pods now.
 	running []assignment
-	// spread is a random number, by which separate callers add different pods.
-	spread  int
-	listing bool
-	// listedAt is when the last listing arrived. It is zero if a pod has gone since.
+	// slotOffset is a random number that makes separate processes add pods in different slots.
+	slotOffset int
+	listing    bool
+	// listedAt is when the last listing arrived. It is reset to zero when a pod goes away.
 	listedAt time.Time
 	failure  startFailure
 	// callTime is a moving average of how long the calls have taken.
 	callTime time.Duration
-	// silentNode is that of the last pod which gave no sign of life, at silentSince.
+	// silentNode is the node of the last pod that stopped answering, which happened at silentSince.
 	silentNode  string
 	silentSince time.Time
 }
@@ -128,8 +129,9 @@ func (l *ledger) inState(state podState) []*record {
 	return records
 }
 
-// mayPassOver bounds the pods that are given up as silent, since new ones would then fare no better.
-func (l *ledger) mayPassOver() bool {
+// maySkipSilent reports whether another silent pod may be given up for a different one. It allows only a few, because if
+// several pods are silent, new ones will be too.
+func (l *ledger) maySkipSilent() bool {
 	if l.attached {
 		return len(l.inState(listed)) > 0
 	}
@@ -141,7 +143,7 @@ func (l *ledger) remove(r *record) {
 	l.pods = slices.DeleteFunc(l.pods, func(other *record) bool { return other == r })
 }
 
-// addWaiter lets a call that is tried again keep its place.
+// addWaiter inserts a waiter in order. A retried call has its original arrival time, and so keeps its place.
 func (l *ledger) addWaiter(w *waiter) {
 	at := len(l.waiters)
 	for at > 0 && cmp.Or(cmp.Compare(l.waiters[at-1].rank, w.rank), l.waiters[at-1].since.Compare(w.since)) > 0 {
@@ -179,15 +181,16 @@ func (l *ledger) noteRelease(a assignment) {
 	l.running = slices.DeleteFunc(l.running, func(other assignment) bool { return other.waiter == a.waiter })
 }
 
-// noteAnswer is for a call that a pod has run to its end.
+// noteAnswer updates callTime after a pod has completed a call.
 func (l *ledger) noteAnswer(r *record, now time.Time) {
 	took := now.Sub(r.busySince)
 	before := cmp.Or(l.callTime, took)
-	// It falls quickly and rises slowly, since a busy node or link only ever adds time, and more pods would not help.
+	// The average falls quickly and rises slowly. A busy node or link only ever adds time, and more pods would not help.
 	l.callTime = min((before+took)/2, (15*before+took)/16)
 }
 
-// expectedCallTime also heeds the calls under way, which may be the first, or may hang.
+// expectedCallTime returns callTime, or more if all running calls have lasted longer. They may be the first calls, or
+// hang.
 func (l *ledger) expectedCallTime(now time.Time) time.Duration {
 	var running []time.Duration
 	for _, r := range l.inState(ready) {
@@ -195,7 +198,7 @@ func (l *ledger) expectedCallTime(now time.Time) time.Duration {
 			running = append(running, now.Sub(r.busySince))
 		}
 	}
-	if len(running) == 0 || slices.Min(running) < settleTime { // any call may stall for a moment
+	if len(running) == 0 || slices.Min(running) < warmUpTime { // Any call may stall for a moment.
 		return l.callTime
 	}
 	return max(l.callTime, slices.Min(running))
@@ -212,11 +215,11 @@ func (l *ledger) drain(r *record) {
 	}
 	r.state = draining
 	l.listedAt = time.Time{}
-	// Whatever failed beside it may work in its place.
+	// Forget the last failure: a pod that did not fit beside this one may fit in its place.
 	l.failure = startFailure{}
 }
 
-// noteListing brings the records in line with the pods that existed at some time after begun.
+// noteListing updates the records from a listing that was requested at the time begun.
 func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 	l.pods = slices.DeleteFunc(l.pods, func(r *record) bool {
 		return r.state == listed || r.state == unusable || (r.state == unreachable && !l.isLiveIn(pods, r.pod))
@@ -239,19 +242,30 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 	}
 }
 
-func (l *ledger) isUsable(pod *corev1.Pod) bool {
-	if l.policy.SkipsAdded && podspec.IsAdded(pod) {
-		return false
+func (l *ledger) isUsable(pod *corev1.Pod) bool { return l.whyUnusable(pod) == "" }
+
+// whyUnusable returns why a pod may get none of the Group's calls, or "".
+func (l *ledger) whyUnusable(pod *corev1.Pod) string {
+	switch {
+	case l.attached:
+		return ""
+	case l.policy.SkipsAdded && podspec.IsAdded(pod):
+		return "it was added for load, and retires soon"
+	case !isLive(pod):
+		return "it has ended, is being deleted, or is not fnrunner's"
+	case !l.identity.matches(pod):
+		return "it runs another image or argv"
 	}
-	return l.attached || (isLive(pod) && l.identity.matches(pod))
+	return ""
 }
 
-// isLive reports whether a pod of ours serves, or is on its way to.
+// isLive reports whether a pod was created by a Pool, and is ready or on its way to be.
 func isLive(pod *corev1.Pod) bool {
 	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready && isAdmitted(pod)
 }
 
-// isAdmitted reports whether admission has left a pod of ours fit for calls.
+// isAdmitted reports whether a pod has come out of admission fit for calls: it keeps the contract, its wrapper knows all
+// its mounts, and the webhook was new enough.
 func isAdmitted(pod *corev1.Pod) bool {
 	return len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 && admission.IsCurrentRevision(pod)
 }

@@ -12,41 +12,37 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// DefaultReadyTimeout leaves an autoscaler time to add a node.
+// DefaultReadyTimeout is the default Options.ReadyTimeout. It is long enough for an autoscaler to add a node.
 const DefaultReadyTimeout = 5 * time.Minute
 
-// DefaultRetries is the usual Options.Retries.
+// DefaultRetries is the Options.Retries of the plugin and the Go library.
 const DefaultRetries = 2
-
-// An ImageResolver looks images up where the webhook does not.
-type ImageResolver interface {
-	Resolve(ctx context.Context, req image.Request) (image.Config, error)
-}
 
 // Options configure a Pool.
 type Options struct {
 	Client    *kube.Client
 	Namespace string
 	Router    Router
-	Images    ImageResolver
-	// Wrappers, if set, are uploaded to new pods where no webhook is registered. They are archives, by architecture.
-	// The Router must then be a PortForward.
+	// Images looks up images when the webhook does not.
+	Images admission.ImageResolver
+	// Wrappers, if set, returns an archive of the wrapper for each architecture. If no webhook is registered, the Pool
+	// uploads one to each new pod. The Router must then be a PortForward.
 	Wrappers func() (map[string][]byte, error)
 	// ReadyTimeout bounds the start of one pod, and a call's wait for pods that are
 	// busy with other callers' calls. Zero means DefaultReadyTimeout.
 	ReadyTimeout time.Duration
-	// Backoff is how long a failed start answers for the calls after it. It doubles
-	// with each failure in a row, four times at most. With zero, a failure is reported once.
+	// Backoff is how long calls fail at once with the error of a failed start, before another start is tried. It doubles
+	// with each consecutive failure, at most four times. If it is zero, a failure is reported once.
 	Backoff time.Duration
-	// Observe, if set, hears how starts get on, and of calls that wait. It must not block.
+	// Observe, if set, is called with the progress of each start, and for calls that wait long. It must not block.
 	Observe func(Event)
-	// Retries is how often a call is run again after its pod was lost under it.
+	// Retries is how many times a call is run again after its pod was lost in mid-call.
 	Retries int
 	// CacheDir, if set, is where ConnectEarly remembers each function's pod from one process to the next.
 	CacheDir string
@@ -54,15 +50,15 @@ type Options struct {
 	Log klog.Logger
 }
 
-// An Event is something that a caller may want to show.
+// An Event is a change that a program may want to show to its user.
 type Event struct {
 	Kind  EventKind
 	Image string
 	Pod   string
-	// Stage and Obstacle, which is what holds the pod up if anything, are set for Progress.
+	// Stage and Obstacle are set for Progress. Obstacle says what is holding the pod up, and may be "".
 	Stage    podstate.Stage
 	Obstacle string
-	// IsAtLimit is set for Busy, if the function has all the pods that it may.
+	// IsAtLimit is set for Busy if the Group may not add another pod.
 	IsAtLimit bool
 }
 
@@ -70,29 +66,30 @@ type Event struct {
 type EventKind int
 
 const (
-	// Progress is a step in the start of a pod.
+	// Progress means that a starting pod has reached another stage.
 	Progress EventKind = iota
-	// Created comes once, to the caller that made the pod.
+	// Created means that this process has created a pod.
 	Created
 	// StartEnded follows a pod's last Progress, whether or not it is ready.
 	StartEnded
-	// Busy means that a call has been waiting for its turn at a pod.
+	// Busy means that a call has been waiting for a busy pod.
 	Busy
 )
 
-// A Pool holds the Groups of one namespace.
+// A Pool holds the Groups of one namespace. It is safe for concurrent use.
 type Pool struct {
 	options Options
-	// life outlasts any one caller, so that a pod goes on warming without it.
+	// life ends when the Pool is closed. Starts run under it, so that they go on when their caller gives up.
 	life  context.Context
 	end   context.CancelFunc
 	log   klog.Logger
 	early earlyState
-	// assignsUIDs is set once the cluster has refused our default uid.
+	// assignsUIDs is set once the cluster has refused our default uid, as OpenShift does.
 	assignsUIDs atomic.Bool
-	// injectedMounts are those that the cluster's other webhooks have added to our pods, and that no wrapper may reset.
+	// injectedMounts are the mounts that other admission webhooks have added to our pods. The wrapper must not reset
+	// them.
 	injectedMounts atomic.Pointer[[]string]
-	// closing keeps work from being added while Close waits for it.
+	// closing keeps new background work from starting while Close waits for the rest.
 	closing sync.RWMutex
 	work    sync.WaitGroup
 
@@ -117,7 +114,7 @@ func New(options Options) *Pool {
 // Namespace returns the namespace in which the pool creates pods.
 func (p *Pool) Namespace() string { return p.options.Namespace }
 
-// Client returns the way to the API server.
+// Client returns the Pool's client of the API server.
 func (p *Pool) Client() *kube.Client { return p.options.Client }
 
 func (p *Pool) background(task func()) {
@@ -128,8 +125,8 @@ func (p *Pool) background(task func()) {
 	}
 }
 
-// Group returns the one Group for a Spec and a digest. With no digest, it accepts whatever image
-// its pods have. Its policy is the one given last.
+// Group returns the Group of a Spec and a digest, and sets its policy. The digest is "" for an image that is never
+// looked up. Repeated calls return the same Group until Sweep or DeleteDisposable forgets it.
 func (p *Pool) Group(spec *podspec.Spec, digest string, policy Policy) *Group {
 	return p.group(spec.Hash+digest, policy, func(g *Group) {
 		g.spec = spec
@@ -145,7 +142,7 @@ func (p *Pool) group(key string, policy Policy, initialize func(*Group)) *Group 
 	g := p.groups[key]
 	if g == nil {
 		g = &Group{pool: p, ledger: ledger{backoff: p.options.Backoff, waitLimit: p.options.ReadyTimeout}}
-		g.ledger.spread = rand.IntN(1 << 16)
+		g.ledger.slotOffset = rand.IntN(1 << 16)
 		initialize(g)
 		g.log = p.log.WithValues("image", g.image)
 		p.groups[key] = g
@@ -153,7 +150,7 @@ func (p *Pool) group(key string, policy Policy, initialize func(*Group)) *Group 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.ledger.policy = policy
-	g.wantedAt = time.Now()
+	g.lastUsed = time.Now()
 	return g
 }
 
@@ -163,7 +160,7 @@ func (p *Pool) allGroups() []*Group {
 	return slices.Collect(maps.Values(p.groups))
 }
 
-// Load returns the number of pods that are connected, and of calls that wait for one.
+// Load returns the number of connected pods, and the number of calls that are waiting for a pod.
 func (p *Pool) Load() (pods, waiting int) {
 	for _, g := range p.allGroups() {
 		g.mu.Lock()
@@ -174,7 +171,7 @@ func (p *Pool) Load() (pods, waiting int) {
 	return pods, waiting
 }
 
-// DeleteDisposable deletes the pods of the Disposable Groups, which must have no calls, and forgets those.
+// DeleteDisposable deletes the pods of the Disposable Groups, and forgets those Groups. They must have no calls.
 func (p *Pool) DeleteDisposable() {
 	for _, g := range p.allGroups() {
 		g.mu.Lock()
@@ -190,9 +187,9 @@ func (p *Pool) DeleteDisposable() {
 		delete(p.groups, g.spec.Hash+g.identity().digest)
 		p.mu.Unlock()
 		g.disconnect()
-		// This goes through even when the caller has been interrupted.
+		// Delete the pods even if the caller has been interrupted.
 		ctx, cancel := cleanUpContext()
-		pods, _ := p.list(ctx, podspec.HashSelector(g.spec.Hash)) // their short TTL does the rest
+		pods, _ := p.list(ctx, podspec.HashSelector(g.spec.Hash)) // If this fails, their short TTL ends them.
 		for _, pod := range pods {
 			_ = deletePod(ctx, p.options.Client, pod, 0)
 		}
@@ -200,7 +197,7 @@ func (p *Pool) DeleteDisposable() {
 	}
 }
 
-// Close ends all connections. Pods stay, but for those of a Disposable Group.
+// Close ends all connections, and deletes the pods of the Disposable Groups. Other pods stay warm.
 func (p *Pool) Close() {
 	p.closing.Lock()
 	p.end()

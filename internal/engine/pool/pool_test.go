@@ -169,7 +169,7 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	f.want(<-first, f.spec.Name(0))
 }
 
-func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
+func TestAPipelinedCallOutlastsASlowOne(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	busy := make(chan struct{}, 8)
 	p := f.newPool(pool.Options{Observe: func(event pool.Event) {
@@ -177,7 +177,7 @@ func TestCallSentAheadOutlastsASlowOne(t *testing.T) {
 			busy <- struct{}{}
 		}
 	}})
-	group := p.Group(f.spec, "", pool.Policy{MaxPods: 1, SendAhead: true})
+	group := p.Group(f.spec, "", pool.Policy{MaxPods: 1, Pipelining: true})
 	f.want(f.call(group, "echo quick"), "quick")
 	slow := f.hold(group)
 	f.awaitBegun(1)

@@ -15,16 +15,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// A DigestQuery is about the tag of a Spec's image.
+// A DigestQuery says how a tag is looked up.
 type DigestQuery struct {
-	// Fresh accepts no answer from a cache.
+	// Fresh bypasses any cache.
 	Fresh bool
-	// Known is the digest that the asker expects, if any. That answer costs the registry less.
+	// Known is the digest that the caller expects, if any. Confirming it takes only a HEAD request to the registry.
 	Known string
 }
 
-// Resolve returns the digest that a Spec's tag names. Whoever fills in the Spec's pods looks it up:
-// this process, or else the webhook, with its own credentials and its own way to the registry.
+// Resolve returns the digest that a Spec's tag stands for. Whoever fills in the Spec's pods does the lookup: this
+// process, or else the webhook, which has its own credentials and its own network path to the registry.
 func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuery) (string, error) {
 	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: query.Fresh})
 	admission.RequestDigest(pod, query.Known)
@@ -34,26 +34,28 @@ func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuer
 			return digest, err
 		}
 	}
-	config, err := lookUp(ctx, p.options.Images, pod, p.pullCredentials(ctx, pod))
+	registries := admission.Registries{Resolver: p.options.Images, Credentials: p.pullCredentials(ctx, pod)}
+	config, err := registries.LookUp(ctx, pod)
 	return config.Digest, err
 }
 
-func (p *Pool) askWebhook(ctx context.Context, question *corev1.Pod) (string, error) {
-	_, err := p.createPod(ctx, withAnyName(question), true)
+// askWebhook submits a marked pod as a dry run. The webhook denies it, and puts the digest into the denial.
+func (p *Pool) askWebhook(ctx context.Context, pod *corev1.Pod) (string, error) {
+	_, err := p.createPod(ctx, withAnyName(pod), true)
 	if answer, ok := apierrors.StatusCause(err, kube.DigestCause); ok {
 		return answer.Message, nil
 	}
 	if image.IsDenied(err) {
-		config, err := p.lookUpInstead(ctx, question, err)
+		config, err := p.lookUpInstead(ctx, pod, err)
 		return config.Digest, err
 	}
-	// A webhook of this release would have answered.
+	// If the dry run succeeded, the webhook is too old to know the mark.
 	return "", cmp.Or(err, errWebhookTooOld)
 }
 
-// lookUpInstead is for an image that the webhook was refused, as where only the nodes have credentials.
+// lookUpInstead looks an image up with the caller's own credentials, after the registry has refused the webhook's.
 func (p *Pool) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error) (image.Config, error) {
-	config, err := lookUp(ctx, p.options.Images, pod, nil)
+	config, err := admission.Registries{Resolver: p.options.Images}.LookUp(ctx, pod)
 	if image.IsDenied(err) {
 		return config, fmt.Errorf("%w; your own Docker credentials were refused too", refusal)
 	}
@@ -63,19 +65,9 @@ func (p *Pool) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error
 	return config, err
 }
 
-func lookUp(ctx context.Context, images ImageResolver, pod *corev1.Pod, logins []image.Credential) (image.Config, error) {
-	request, err := admission.ImageRequest(pod)
-	if err != nil {
-		return image.Config{}, err
-	}
-	request.Credentials = logins
-	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
-	defer cancel()
-	return images.Resolve(ctx, request)
-}
-
-// pullCredentials passes over a pull secret that cannot be read. The registry's refusal will tell.
+// pullCredentials returns the credentials in a pod's pull secrets. It skips a secret that cannot be read; the registry's
+// refusal then reports the problem.
 func (p *Pool) pullCredentials(ctx context.Context, pod *corev1.Pod) []image.Credential {
-	logins, _ := admission.PullCredentials(ctx, p.options.Client, p.Namespace(), pod.Spec.ImagePullSecrets)
-	return logins
+	credentials, _ := admission.PullCredentials(ctx, p.options.Client, p.Namespace(), pod.Spec.ImagePullSecrets)
+	return credentials
 }

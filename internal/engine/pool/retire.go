@@ -16,12 +16,13 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// Retire deletes a pod, and leaves it the time to finish its calls.
+// Retire deletes a pod, with a grace period in which it can finish its calls.
 func Retire(ctx context.Context, client corev1client.PodsGetter, pod *corev1.Pod) error {
 	return deletePod(ctx, client, pod, gracePeriod(pod))
 }
 
-// gracePeriod is zero, which forces the deletion, only for a pod that cannot be serving a call.
+// gracePeriod returns the seconds that a deleted pod gets to finish its calls. It is zero, which forces the deletion,
+// only for a pod that cannot be serving a call.
 func gracePeriod(pod *corev1.Pod) int64 {
 	isOurs := podspec.IsOurs(pod)
 	hasNoWrapper := isOurs && len(templating.Check(pod)) > 0
@@ -35,16 +36,16 @@ func gracePeriod(pod *corev1.Pod) int64 {
 	if !isOurs {
 		return own
 	}
-	// The pod's own period is short, for the sake of sidecars that ignore SIGTERM.
+	// Our pods have a short grace period, because some sidecars ignore SIGTERM. Extend it if a call may be running.
 	if podstate.Diagnose(pod).Stage == podstate.Broken && !podstate.IsRunning(pod) {
 		return max(own, 1)
 	}
 	return max(own, int64(evaluator.DefaultTimeout.Seconds()))
 }
 
-// discard retires a pod that will never serve, and reports whether its name is
-// free. It goes through even when the caller has been interrupted.
+// discard retires a pod, even if the caller has been interrupted. It reports whether the pod's name is now free.
 func (p *Pool) discard(pod *corev1.Pod) bool {
+	p.log.V(4).Info("Deleting a pod", "pod", pod.Name, "stage", podstate.Diagnose(pod).Stage.String(), "added", podspec.IsAdded(pod))
 	ctx, cancel := cleanUpContext()
 	defer cancel()
 	return Retire(ctx, p.options.Client, pod) == nil && gracePeriod(pod) == 0 && len(pod.Finalizers) == 0
@@ -55,7 +56,7 @@ func cleanUpContext() (context.Context, context.CancelFunc) {
 }
 
 func deletePod(ctx context.Context, client corev1client.PodsGetter, pod *corev1.Pod, grace int64) error {
-	// By UID, since another caller may have put a new pod under the name.
+	// Delete by UID, since another process may have created a new pod with the same name.
 	options := metav1.DeleteOptions{GracePeriodSeconds: &grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
 	_, err := kube.Request(ctx, func(ctx context.Context) (struct{}, error) {
 		err := client.Pods(pod.Namespace).Delete(ctx, pod.Name, options)
@@ -67,8 +68,8 @@ func deletePod(ctx context.Context, client corev1client.PodsGetter, pod *corev1.
 	return err
 }
 
-// IsAbandoned reports whether a pod of ours never started, and has had so long that nobody
-// waits for it. No wrapper runs there to retire it. A caller that does still wait creates another.
+// IsAbandoned reports whether a pod of ours never started, and is so old that nobody should be waiting for it. Such a
+// pod has no wrapper to retire it. If it is deleted, a process that is still waiting creates another.
 func IsAbandoned(pod *corev1.Pod, readyTimeout time.Duration, now time.Time) bool {
 	limit := podspec.TTL(pod)
 	if pod.Spec.NodeName == "" {

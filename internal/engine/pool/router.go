@@ -6,9 +6,8 @@ import (
 	"strconv"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -16,7 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
-// A Router finds the way to a pod.
+// A Router says how a pod's wrapper is reached.
 type Router interface {
 	// Route returns nil while the pod cannot be reached yet. The Spec is nil for a pod that is not ours.
 	Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route
@@ -25,19 +24,19 @@ type Router interface {
 // PortForward is the Router for a caller that can reach only the API server.
 type PortForward struct {
 	Config *rest.Config
-	// Shared, if set, is used in place of the Config.
+	// Shared, if set, is used instead of the Config.
 	Shared SharedTunnels
-	// early holds a dial.Route for each dial.Endpoint that was connected to ahead of time.
+	// early holds the *earlyRoute of each dial.Endpoint; see early.go.
 	early sync.Map
 }
 
-// SharedTunnels are held by another process.
+// SharedTunnels are port-forward tunnels that another process keeps open between commands.
 type SharedTunnels interface {
-	// Route leads through that process. The UID is "" if it is not known yet.
+	// Route returns a route through that process. The UID is "" if it is not known yet.
 	Route(to dial.Endpoint, uid types.UID) dial.Route
-	// OwnRoute does not.
+	// OwnRoute returns a route that bypasses that process.
 	OwnRoute(to dial.Endpoint) dial.Route
-	// OwnConfig is for other connections that this process makes with the same login.
+	// OwnConfig returns a config for other connections that this process makes with the same credentials.
 	OwnConfig() *rest.Config
 }
 
@@ -55,17 +54,18 @@ func (r *PortForward) routeTo(e dial.Endpoint, uid types.UID) dial.Route {
 	return dial.PortForward(r.Config, e)
 }
 
-// Route needs only a node: port-forward reaches a pod that is still Pending.
+// Route implements Router. A pod needs only a node, since port-forward also reaches a pod that is still Pending.
 func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 	if pod.Spec.NodeName == "" {
 		return nil
 	}
 	e := dial.Endpoint{Namespace: pod.Namespace, Pod: pod.Name, Port: podspec.Port(pod)}
-	// A call that is never run twice must not be lost with another process.
+	// Bypass the other process for a call that cannot be retried, so that the call is not lost if that process dies.
 	if r.Shared != nil && podspec.HasNetwork(pod) {
 		return r.Shared.OwnRoute(e)
 	}
-	// An early connection to a pod that was not ready may lead to its predecessor. So may a shared one that is known only by name.
+	// Take the early connection only for a ready pod: otherwise it may lead to an earlier pod of the same name. So may a
+	// shared tunnel that was opened without a UID.
 	if r.Shared == nil && podstate.Diagnose(pod).Stage == podstate.Ready {
 		if route, ok := r.early.LoadAndDelete(e); ok {
 			return route.(dial.Route)
@@ -77,15 +77,15 @@ func (r *PortForward) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 // Direct is the Router for a caller inside the cluster.
 type Direct string
 
-// The ways to a pod. Auto takes the Service when a mesh has added a sidecar,
-// since a mesh knows how to secure only traffic to Services.
+// The modes of Direct. Auto uses the Service if a service mesh has added a sidecar, since a mesh secures only traffic to
+// Services.
 const (
 	ToPod     Direct = "pod"
 	ToService Direct = "service"
 	Auto      Direct = "auto"
 )
 
-// Route needs an address, or for a Service a pod that is ready.
+// Route implements Router. A pod needs an IP address, and must be ready to be reached through its Service.
 func (d Direct) Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route {
 	if d == ToService || (d == Auto && spec.HasInjectedSidecar(pod)) {
 		if podstate.Diagnose(pod).Stage != podstate.Ready {

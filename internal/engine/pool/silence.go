@@ -13,22 +13,23 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
 )
 
-// A node that is cut off sends no reset, and its pods stay Ready for most of a minute. So the pool goes by their silence.
+// A node that is cut off sends no TCP reset, and its pods stay Ready for most of a minute. So the pool detects such a
+// node by the silence of its pods.
 const (
-	// silenceLimit is how long a pod that runs may give no sign of life, beside what a slow link explains.
+	// silenceLimit is how long a running pod may send nothing, on top of the allowance for a slow link.
 	silenceLimit = 4 * time.Second
-	// askAfter is how long a call runs before its pod is asked for such a sign, and then again.
-	askAfter = 1500 * time.Millisecond
-	// kubeletLimit is that for a pod that is starting, whose kubelet has more to do.
+	// probePeriod is how long a call runs before its pod is probed, and the pause between probes.
+	probePeriod = 1500 * time.Millisecond
+	// kubeletLimit is the silenceLimit of a starting pod, whose kubelet has more to do.
 	kubeletLimit = 6 * time.Second
-	// silentNodeLife is how long a Group avoids such a pod's node. By then the cluster knows.
+	// silentNodeLife is how long a Group avoids the node of a silent pod. By then the cluster has noticed the fault.
 	silentNodeLife = time.Minute
-	// linkRoundTrips is what connecting to a pod may take.
+	// linkRoundTrips is the number of round trips that connecting to a pod may take.
 	linkRoundTrips = 6
 )
 
-// linkAllowance returns how much of a pod's silence the link may explain. It reports false if
-// the API server is silent too, and so the fault is not the pod's.
+// linkAllowance measures a round trip to the API server, and returns how much silence a link that slow can explain. It
+// reports false if the API server does not answer either, so that the fault is not in the pod.
 func (p *Pool) linkAllowance(ctx context.Context, pod *corev1.Pod) (time.Duration, bool) {
 	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
@@ -42,20 +43,20 @@ func isTimeout(err error) bool {
 	return ok && timeout.Timeout()
 }
 
-// evaluateWatched loses a call whose pod falls silent. It is for a function that may be run again.
+// evaluateWatched runs a call, and ends it with a LostError if its pod falls silent. The call must be safe to run again.
 func (p *Pool) evaluateWatched(
 	ctx context.Context, conn *connection, client evaluator.Client, call evaluator.Call,
 ) (evaluator.Outcome, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watch := time.AfterFunc(askAfter+call.UploadTime(), func() {
+	watch := time.AfterFunc(probePeriod+call.UploadTime(), func() {
 		for ctx.Err() == nil {
 			if p.isSilent(ctx, conn) {
 				cancel(&evaluator.LostError{Started: true, Err: errUnreachable})
 			}
 			select {
 			case <-ctx.Done():
-			case <-time.After(askAfter):
+			case <-time.After(probePeriod):
 			}
 		}
 	})
@@ -63,7 +64,8 @@ func (p *Pool) evaluateWatched(
 	return client.Evaluate(ctx, call)
 }
 
-// isSilent goes by bytes, since the answer may queue behind a large reply.
+// isSilent probes a pod, and reports whether no bytes arrive in time. It counts bytes, since the probe's answer may be
+// queued behind a large reply.
 func (p *Pool) isSilent(ctx context.Context, conn *connection) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -88,7 +90,7 @@ func (p *Pool) isSilent(ctx context.Context, conn *connection) bool {
 	return isLinkUp && staysSilent(allowance)
 }
 
-// noteSilence has the Group keep off a pod's node for a while.
+// noteSilence makes the Group avoid a pod's node for silentNodeLife.
 func (l *ledger) noteSilence(pod *corev1.Pod, now time.Time) {
 	if l.nodeToAvoid(now) != pod.Spec.NodeName {
 		l.silentNode = pod.Spec.NodeName

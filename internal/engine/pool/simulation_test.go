@@ -32,7 +32,7 @@ func TestSimulation(t *testing.T) {
 
 func simulate(f fixture, random *rand.Rand) {
 	const faults = 6
-	policy := pool.Policy{MaxPods: 1 + random.IntN(3), EagerPods: 1 + random.IntN(3), SendAhead: random.IntN(2) == 0}
+	policy := pool.Policy{MaxPods: 1 + random.IntN(3), EagerPods: 1 + random.IntN(3), Pipelining: random.IntN(2) == 0}
 	faultsOver := make(chan struct{})
 	var pools []*pool.Pool
 	var callers sync.WaitGroup

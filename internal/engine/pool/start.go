@@ -18,33 +18,33 @@ var (
 	errNotInTime   = errors.New("the pod was not ready in time")
 )
 
-// A start takes one pod from nothing, or from a listing, to a connection.
-type start struct {
+// A podStart creates or adopts one pod, and connects to it.
+type podStart struct {
 	group *Group
-	// pod is nil for one that is to be created, in the slot.
+	// pod is nil until it has been created, in the slot.
 	pod       *corev1.Pod
 	slot      int
 	mayCreate bool
-	// isAdded is set if the pod is created for load. No call depends on it.
+	// isAdded is set if the pod is created for load. No call depends on such a pod.
 	isAdded bool
 	// onCreated, if set, is called once the pod exists or its creation has failed.
 	onCreated func()
-	// isFirst is set for the Group's first start, and mayPassOver if a silent pod is to give errUnreachable.
-	isFirst     bool
-	mayPassOver bool
-	// nodeToAvoid has had a silent pod, or is "".
+	// isFirst is set for the Group's first start. maySkipSilent makes a silent pod fail it with errUnreachable.
+	isFirst       bool
+	maySkipSilent bool
+	// nodeToAvoid is a node on which a pod has recently stopped answering, or "".
 	nodeToAvoid string
 
-	// created is set if the pod was not listed. silentSince is when the tries to connect began to go unanswered.
+	// created is set if the pod did not come from a listing. silentSince is when dials began to time out.
 	created     bool
 	silentSince time.Time
-	// mustUpload is set until the pod, which this start has created, has its wrapper.
+	// mustUpload is set while a pod that this start has created still lacks its wrapper.
 	mustUpload bool
-	// reported is the last Progress.
+	// reported is the last Progress event.
 	reported Event
 }
 
-func (s *start) run(ctx context.Context) (*connection, error) {
+func (s *podStart) run(ctx context.Context) (*connection, error) {
 	p := s.group.pool
 	ctx, cancel := context.WithTimeoutCause(ctx, p.options.ReadyTimeout, errNotInTime)
 	defer cancel()
@@ -53,11 +53,11 @@ func (s *start) run(ctx context.Context) (*connection, error) {
 	if err := s.ensurePod(ctx); err != nil {
 		return nil, err
 	}
-	if !s.created && s.mayPassOver && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
+	if !s.created && s.maySkipSilent && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
 		return nil, errUnreachable
 	}
 	defer func() {
-		if s.mustUpload { // nobody else would finish it
+		if s.mustUpload { // No other process would finish the upload.
 			p.discard(s.pod)
 		}
 	}()
@@ -81,7 +81,7 @@ func (s *start) run(ctx context.Context) (*connection, error) {
 }
 
 // ensurePod creates the pod, unless it came from a listing.
-func (s *start) ensurePod(ctx context.Context) (err error) {
+func (s *podStart) ensurePod(ctx context.Context) (err error) {
 	if s.onCreated != nil {
 		defer s.onCreated()
 	}
@@ -92,7 +92,7 @@ func (s *start) ensurePod(ctx context.Context) (err error) {
 }
 
 // ensureService creates the pod's Service, if its Spec has one.
-func (s *start) ensureService(ctx context.Context) error {
+func (s *podStart) ensureService(ctx context.Context) error {
 	if s.group.replicas != nil {
 		return nil
 	}
@@ -102,10 +102,10 @@ func (s *start) ensureService(ctx context.Context) error {
 	return nil
 }
 
-// connectWithoutGreeting saves the round trip of hearing that the wrapper is there, for a pod that is listed as ready.
-// It returns nil where that does not apply. If the wrapper is not
-// there after all, the call is lost before it begins, and the next start is a careful one.
-func (s *start) connectWithoutGreeting(ctx context.Context) *connection {
+// connectWithoutGreeting connects to a pod that was listed as ready without waiting for the wrapper's greeting, which
+// saves a round trip. It returns nil if that does not apply. If no wrapper is there after all, the call is lost before
+// it starts, and the next start waits for the greeting.
+func (s *podStart) connectWithoutGreeting(ctx context.Context) *connection {
 	if !s.isFirst || podstate.Diagnose(s.pod).Stage != podstate.Ready {
 		return nil
 	}
@@ -128,7 +128,7 @@ func (s *start) connectWithoutGreeting(ctx context.Context) *connection {
 	return &connection{Conn: conn, Pod: s.pod, route: route}
 }
 
-func (s *start) target() dial.Target {
+func (s *podStart) target() dial.Target {
 	return dial.Target{
 		PodUID:   string(s.pod.UID),
 		Token:    podspec.Token(s.pod),
@@ -138,15 +138,16 @@ func (s *start) target() dial.Target {
 	}
 }
 
-func (s *start) report(pod string, stage podstate.Stage, obstacle string) {
+func (s *podStart) report(pod string, stage podstate.Stage, obstacle string) {
 	event := Event{Kind: Progress, Image: s.group.image, Pod: pod, Stage: stage, Obstacle: obstacle}
 	if event != s.reported && !s.isAdded {
 		s.reported = event
+		s.group.log.V(4).Info("Waiting for a pod", "pod", pod, "stage", stage.String(), "obstacle", obstacle)
 		s.group.pool.options.Observe(event)
 	}
 }
 
-func (s *start) reportEnd() {
+func (s *podStart) reportEnd() {
 	if s.reported.Pod != "" {
 		s.group.pool.options.Observe(Event{Kind: StartEnded, Image: s.group.image, Pod: s.reported.Pod})
 	}

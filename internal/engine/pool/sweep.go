@@ -11,15 +11,14 @@ import (
 )
 
 const (
-	// brokenPodLife gives whoever waits for a broken pod a moment to read why.
+	// brokenPodLife is how long a broken pod is kept, so that a process that waits for it can read the cause.
 	brokenPodLife = 10 * time.Second
 	// unusedGroupLife is how long a Group with no pods is remembered.
 	unusedGroupLife = time.Minute
 )
 
-// Sweep is for a Pool that lives long. It deletes the namespace's pods that will
-// never serve again, and forgets the pods and Groups that have gone. It acts
-// only on a listing that succeeded.
+// Sweep deletes the namespace's pods that will never serve again, and forgets the pods and Groups that have gone. A
+// long-lived Pool should call it regularly. If the listing fails, it changes nothing.
 func (p *Pool) Sweep(ctx context.Context) error {
 	begun := time.Now()
 	pods, err := p.list(ctx, podspec.HashLabel)
@@ -45,7 +44,7 @@ func (p *Pool) Sweep(ctx context.Context) error {
 		sortByPreference(byHash[hash])
 		g.update(func(l *ledger) {
 			l.noteListing(byHash[hash], begun)
-			l.listedAt = time.Time{} // the pods that were deleted may still have their names
+			l.listedAt = time.Time{} // The deleted pods may still hold their names, so list before creating one.
 		})
 		if g.isUnused() {
 			delete(p.groups, key)
@@ -65,7 +64,7 @@ func (p *Pool) shouldDelete(pod *corev1.Pod) bool {
 	case podstate.Broken:
 		return age > brokenPodLife
 	}
-	// This pool may itself be waiting, even for a pod with a short TTL.
+	// Keep a pod that this Pool may still be waiting for, even if its TTL is short.
 	return age > p.options.ReadyTimeout && IsAbandoned(pod, p.options.ReadyTimeout, time.Now())
 }
 
@@ -74,5 +73,5 @@ func (g *Group) isUnused() bool {
 	defer g.mu.Unlock()
 	l := &g.ledger
 	active := len(l.inState(starting)) + len(l.inState(ready)) + len(l.inState(draining)) + len(l.waiters)
-	return active == 0 && time.Since(g.wantedAt) > unusedGroupLife
+	return active == 0 && time.Since(g.lastUsed) > unusedGroupLife
 }

@@ -16,13 +16,13 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// A podUpdate is a pod's new version, or why there will be none.
+// A podUpdate is a pod's new version, or the error that ended the watch.
 type podUpdate struct {
 	pod *corev1.Pod
 	err error
 }
 
-// watch sends each new version of a pod, and errGone when it is no more.
+// watch sends each new version of a pod, and errGone when the pod has been deleted or replaced.
 func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 	updates := make(chan podUpdate)
 	send := func(update podUpdate) {
@@ -37,7 +37,7 @@ func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 		}
 		return false, nil
 	}
-	relay := func(event watch.Event) (bool, error) { //nolint:unparam // only an error ends it
+	relay := func(event watch.Event) (bool, error) { //nolint:unparam // Only an error ends the watch.
 		next, ok := event.Object.(*corev1.Pod)
 		if !ok || event.Type == watch.Deleted || next.UID != pod.UID {
 			return false, errGone
@@ -46,7 +46,7 @@ func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 		return false, nil
 	}
 	go func() {
-		// The informer would log what we return.
+		// Silence the informer, which would log the errors that the caller reports.
 		watching, fail := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
 		defer fail(nil)
 		_, err := watchtools.UntilWithSync(watching, p.listWatch(pod.Name, fail), &corev1.Pod{}, stillExists, relay)
@@ -60,14 +60,14 @@ func (p *Pool) watch(ctx context.Context, pod *corev1.Pod) <-chan podUpdate {
 	return updates
 }
 
-// listWatch tells fail of the errors that an informer would retry for ever: a missing right, or a long outage.
-// A request that was cut short because the watch has ended is no such error.
+// listWatch lists and watches one pod. It calls fail for the errors that an informer would retry forever, such as a
+// missing RBAC permission or a long outage, but not for a request that was cancelled.
 func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 	pods := p.options.Client.Pods(p.Namespace())
 	selector := fields.OneTermEqualSelector("metadata.name", name).String()
 	listWatch := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			// Not the informer's options, which would accept a cache from before the pod's creation.
+			// Ignore the informer's options, which would accept a cached list from before the pod's creation.
 			list, err := kube.RetryThroughOutage(ctx, p.options.Client, func(ctx context.Context) (*corev1.PodList, error) {
 				return pods.List(ctx, metav1.ListOptions{FieldSelector: selector})
 			})
@@ -78,7 +78,7 @@ func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.FieldSelector = selector
-			// The watch outlives the request's own time limit.
+			// Use the outer context, since the watch must outlive the time limit of one request.
 			w, err := kube.RetryThroughOutage(ctx, p.options.Client, func(context.Context) (watch.Interface, error) {
 				return pods.Watch(ctx, options)
 			})
@@ -91,7 +91,7 @@ func (p *Pool) listWatch(name string, fail func(error)) cache.ListerWatcher {
 	return cache.ToListWatcherWithWatchListSemantics(listWatch, listFirst{})
 }
 
-// listFirst has the informer begin with a list, which every API server offers.
+// listFirst makes the informer begin with a list, which every API server supports, and not with a streaming watch.
 type listFirst struct{}
 
 func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }

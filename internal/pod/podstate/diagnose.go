@@ -1,5 +1,8 @@
-// Package podstate reads a pod's status and events: how far it has come, what
-// holds it up, and whether it may be serving a call.
+// Package podstate interprets an evaluator pod's status and events.
+//
+// [Diagnose] reduces the status to one [Stage], with the cause that holds the pod there and a remedy. The pool uses that
+// to decide whether to wait for a pod, and the plugin's commands print it. A status lags behind the pod, so only
+// [HasEnded] shows that a pod is serving no call.
 package podstate
 
 import (
@@ -20,7 +23,7 @@ import (
 // A Stage is where a pod is in its life.
 type Stage int
 
-// The stages, in order. Pulling lasts until the function's container runs.
+// The stages, in the order of a pod's life. Pulling lasts from scheduling until the function's container runs.
 const (
 	Scheduling Stage = iota
 	Pulling
@@ -35,11 +38,11 @@ func (s Stage) String() string {
 	return [...]string{"Scheduling", "Pulling", "Starting", "Ready", "Finished", "Terminating", "Broken"}[s]
 }
 
-// A State is a Stage, with what holds the pod there.
+// A State is a pod's Stage, with the cause that holds it there, if any.
 type State struct {
 	Stage Stage
 	Cause string
-	// Remedy is set if it is the same for every caller, and Reason if not.
+	// Remedy is set if it is the same for every program. Otherwise Reason is set, and each program words its own remedy.
 	Remedy string
 	Reason problem.Reason
 }
@@ -60,7 +63,7 @@ func (s State) Err() error {
 	return problem.New(s.Reason, s.String())
 }
 
-// Diagnose reads a pod's status.
+// Diagnose returns the State that a pod's status shows.
 func Diagnose(pod *corev1.Pod) State {
 	if pod.DeletionTimestamp != nil {
 		return State{Stage: Terminating}
@@ -92,7 +95,7 @@ func Diagnose(pod *corev1.Pod) State {
 	return State{Stage: Starting}
 }
 
-// hasFinished also holds while a mesh's sidecar keeps the pod Running after its function has retired.
+// hasFinished reports whether the wrapper has exited for good with code 0. A mesh's sidecar may keep such a pod Running.
 func hasFinished(pod *corev1.Pod) bool {
 	exit := functionStatus(pod).State.Terminated
 	retired := exit != nil && exit.ExitCode == 0 && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
@@ -138,7 +141,7 @@ func isTrue(pod *corev1.Pod, kind corev1.PodConditionType) bool {
 
 func diagnoseContainer(pod *corev1.Pod, status corev1.ContainerStatus) State {
 	waiting := cmp.Or(status.State.Waiting, new(corev1.ContainerStateWaiting))
-	// The kubelet gets over these two by itself.
+	// Ignore a rate-limited pull and a cache that has not synced: the kubelet recovers from both by itself.
 	if strings.Contains(waiting.Message, "QPS exceeded") || strings.Contains(waiting.Message, "failed to sync") {
 		return State{}
 	}

@@ -14,13 +14,13 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// HasEnded reports whether a pod's function will never run again. Any other pod
-// may be serving a call, whatever its status says: that lags, and a sidecar's crash ends no call.
+// HasEnded reports whether a pod's function will never run again. Any other pod may be serving a call, even a Broken
+// one: the status lags, and a sidecar's crash does not end a call.
 func HasEnded(pod *corev1.Pod) bool {
 	return hasFinished(pod) || pod.Status.Phase == corev1.PodFailed
 }
 
-// IsRunning reports whether the function's container was running when the kubelet last told.
+// IsRunning reports whether the status shows the function's container as running.
 func IsRunning(pod *corev1.Pod) bool { return functionStatus(pod).State.Running != nil }
 
 // IsInitialized reports whether the init containers are done.
@@ -31,7 +31,7 @@ func NeverStarted(pod *corev1.Pod) bool {
 	return Diagnose(pod).Stage <= Pulling && functionStatus(pod).RestartCount == 0
 }
 
-// ExitSince returns how the function's container ended, if it has since an earlier version of the pod.
+// ExitSince returns how the function's container terminated, or nil if it has not since an earlier version of the pod.
 func ExitSince(earlier, pod *corev1.Pod) *corev1.ContainerStateTerminated {
 	status := functionStatus(pod)
 	if status.State.Terminated != nil {
@@ -46,8 +46,8 @@ func ExitSince(earlier, pod *corev1.Pod) *corev1.ContainerStateTerminated {
 // exitKilled is the exit code after SIGKILL.
 const exitKilled = 137
 
-// IsOutOfMemory reports whether a container was killed for its memory. With cgroup v2, containerd does
-// not always say so. So SIGKILL counts too, unless a deletion, an eviction or a probe explains it.
+// IsOutOfMemory reports whether a container was killed for exceeding its memory limit. With cgroup v2, containerd does
+// not always report OOMKilled. So any SIGKILL counts, unless a deletion, an eviction or a probe explains it.
 func IsOutOfMemory(pod *corev1.Pod, container string, exit *corev1.ContainerStateTerminated) bool {
 	if exit.Reason == "OOMKilled" {
 		return exit.ExitCode != 0
@@ -60,8 +60,8 @@ func IsOutOfMemory(pod *corev1.Pod, container string, exit *corev1.ContainerStat
 	return exit.ExitCode == exitKilled && exit.Reason == "Error" && !wasStopped && !hasFatalProbe
 }
 
-// Investigate adds what only a pod's events tell, if the caller may read them:
-// a volume that cannot be mounted, or a sandbox that cannot be made.
+// Investigate is Diagnose, and also reads the pod's warning events if the caller may. Only those show a volume that
+// cannot be mounted, or a sandbox that cannot be created.
 func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *corev1.Pod) State {
 	state := Diagnose(pod)
 	if state.Stage != Pulling {
@@ -78,7 +78,7 @@ func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *cor
 		return a.LastTimestamp.Compare(b.LastTimestamp.Time)
 	})
 	state.Cause = last.Reason + ": " + last.Message
-	// An event stays after its cause has gone, but by then the sandbox exists.
+	// An event outlives its cause. Once the sandbox exists, the volumes have been mounted.
 	mounted := isTrue(pod, corev1.PodReadyToStartContainers)
 	if last.Reason == "FailedMount" && strings.HasSuffix(last.Message, "not found") && !mounted {
 		state.Stage = Broken
@@ -87,14 +87,14 @@ func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *cor
 	return state
 }
 
-// IsCopying reports whether the init container that provides the wrapper was running when the kubelet last told.
+// IsCopying reports whether the status shows the init container that provides the wrapper as running.
 func IsCopying(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.InitContainerStatuses, func(status corev1.ContainerStatus) bool {
 		return status.Name == templating.CopyContainer && status.State.Running != nil
 	})
 }
 
-// LacksRoom reports whether the scheduler has passed over a node only because it is full.
+// LacksRoom reports whether a pod cannot be scheduled, and the scheduler has rejected at least one node for being full.
 func LacksRoom(pod *corev1.Pod) bool {
 	c := condition(pod, corev1.PodScheduled)
 	isFull := strings.Contains(c.Message, "Insufficient ") || strings.Contains(c.Message, "Too many pods")

@@ -1,4 +1,8 @@
-// Package workload reads the objects that stand for evaluator pods: workloads and Services.
+// Package workload finds the pods behind a name such as deployment/NAME or service/NAME.
+//
+// A [Workload] is what Deployments, StatefulSets, DaemonSets, Jobs and Services have in common: a selector, and the
+// number of pods that should match it. A workload whose pods are refused by admission has no pod to show the error, so
+// [Client.Refusal] reads that from its status or its events.
 package workload
 
 import (
@@ -11,7 +15,7 @@ import (
 // A Kind is a kind of object, as kubectl prints it before a name.
 type Kind string
 
-// The kinds.
+// The kinds that a Name can have.
 const (
 	Pod         Kind = "pod"
 	Deployment  Kind = "deployment"
@@ -19,7 +23,7 @@ const (
 	DaemonSet   Kind = "daemonset"
 	Job         Kind = "job"
 	Service     Kind = "service"
-	// cronJob is only listed, since it selects no pods.
+	// A cronJob can be listed but not named, since it has no selector.
 	cronJob Kind = "cronjob"
 )
 
@@ -39,10 +43,10 @@ var resources = []resource{
 	{kind: Job, shortName: "job", group: "batch"},
 }
 
-// KindList is for messages.
+// KindList names the kinds that ParseName accepts, for messages.
 const KindList = "pod, deployment, statefulset, daemonset, job or service"
 
-// A Name is KIND/NAME.
+// A Name identifies a pod, a workload or a Service in a namespace.
 type Name struct {
 	Kind Kind
 	Name string

@@ -15,10 +15,10 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// failedCreate is the reason that controllers give when a pod of theirs is refused.
+// failedCreate is the reason of the event or condition by which a controller reports that it cannot create a pod.
 const failedCreate = "FailedCreate"
 
-// A Refusal is a workload whose new pods are not admitted.
+// A Refusal is a workload whose controller cannot create pods, with the API server's message.
 type Refusal struct {
 	Workload
 	Reason string
@@ -28,10 +28,12 @@ func (r Refusal) Error() string {
 	return "the pods of " + r.String() + " are refused: " + r.Reason
 }
 
-// Refusal returns why a workload's new pods are refused, if they are and the caller may see it.
+// Refusal reports whether a workload's new pods are refused, and why. It reports false if the caller may not read the
+// events.
 func (c Client) Refusal(ctx context.Context, w Workload) (Refusal, bool) {
 	reason := w.failure
-	// Only a Deployment has that in its status. Events outlive their cause, so they count only while pods are missing.
+	// Only a Deployment has the failure in its status. Events outlive their cause, so read them only while pods are
+	// missing.
 	if w.Kind != Deployment && w.created < w.wanted {
 		reason = c.lastFailedCreate(ctx, w)
 	}
@@ -48,8 +50,8 @@ func (c Client) lastFailedCreate(ctx context.Context, w Workload) string {
 	return last.Message
 }
 
-// OfEvaluators returns the workloads whose pods are labelled as evaluators. It passes over the kinds
-// that the caller may not list. The namespace is "" for all.
+// OfEvaluators returns the workloads whose pods are labelled as evaluators. It skips the kinds that the caller may not
+// list. The namespace "" means all namespaces.
 func (c Client) OfEvaluators(ctx context.Context, namespace string) ([]Workload, error) {
 	kinds := []Kind{Deployment, StatefulSet, DaemonSet, Job, cronJob}
 	workloads := make([][]Workload, len(kinds))
@@ -63,7 +65,7 @@ func (c Client) OfEvaluators(ctx context.Context, namespace string) ([]Workload,
 	return labelled, errors.Join(slices.DeleteFunc(errs, apierrors.IsForbidden)...)
 }
 
-// Refusals returns those of the workloads of evaluators whose pods are refused.
+// Refusals returns a Refusal for each workload of evaluators whose pods are refused.
 func (c Client) Refusals(ctx context.Context, namespace string) ([]Refusal, error) {
 	workloads, err := c.OfEvaluators(ctx, namespace)
 	var refusals []Refusal

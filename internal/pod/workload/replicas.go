@@ -6,24 +6,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubectl-fnrunner/fnrunner/templating"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 const (
 	pollPeriod = 250 * time.Millisecond
-	// replacementLimit is how long a controller is given to create a pod, as in a rollout that first stops the old ones.
+	// replacementLimit is how long Replicas waits for a controller to create a pod, as in a rollout that stops the old
+	// pods first.
 	replacementLimit = time.Minute
 )
 
 func isLeaving(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || podstate.HasEnded(pod) }
 
-// Replicas returns the pods behind a name that are not on their way out. While a
-// controller is about to create one, it waits. With no error there is at least one.
+// Replicas returns the pods behind a name, without those that have ended or are terminating. If there are none and a
+// controller is about to create one, it waits. It returns at least one pod, or an error.
 func (c Client) Replicas(ctx context.Context, namespace string, name Name) ([]*corev1.Pod, error) {
 	if name.Kind == Pod {
 		return c.pod(ctx, namespace, name.Name)
@@ -61,7 +61,7 @@ func (c Client) pod(ctx context.Context, namespace, name string) ([]*corev1.Pod,
 		return nil, err
 	}
 	stage := podstate.Diagnose(pod).Stage
-	// That it is no evaluator at all would say more.
+	// Return a finished pod that breaks the contract, so that the caller reports that more basic problem.
 	if (stage == podstate.Finished || stage == podstate.Terminating) && len(templating.Check(pod)) == 0 {
 		return nil, fmt.Errorf("pod %s has finished or is being deleted", name)
 	}

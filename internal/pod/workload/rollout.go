@@ -15,13 +15,14 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
-// refusalPatience is how long a controller's pods may be refused before that is taken to last.
+// refusalPatience is how long a Deployment's pods may be refused before AwaitRollout gives up.
 const refusalPatience = 3 * time.Second
 
-// ErrNotRolledOut means that the time ran out in AwaitRollout.
+// ErrNotRolledOut means that the context's deadline passed during AwaitRollout.
 var ErrNotRolledOut = errors.New("did not roll out in time")
 
-// AwaitRollout returns when only a Deployment's newest pods are left, and all that it wants are ready.
+// AwaitRollout waits until all of a Deployment's replicas are updated and available, and its old pods are gone. It fails
+// early if the new pods are refused or broken.
 func (c Client) AwaitRollout(ctx context.Context, namespace, name string) error {
 	obstacle := errors.New("its pods are not ready")
 	lastAdmitted := time.Now()
@@ -56,7 +57,8 @@ func (c Client) AwaitRollout(ctx context.Context, namespace, name string) error 
 	return err
 }
 
-// isOfTemplate tells a Deployment's pods from those of an earlier, failed attempt.
+// isOfTemplate reports whether a pod comes from a Deployment's current template, and not from an earlier, failed
+// rollout.
 func isOfTemplate(pod, template *corev1.Pod) bool {
 	has := pod.Spec.Containers[0]
 	wants := template.Spec.Containers[0]

@@ -19,11 +19,12 @@ import (
 type Workload struct {
 	metav1.ObjectMeta
 	Kind Kind
-	// Template is the pod that it creates, and is empty for a Service.
+	// Template is the pod that the workload creates. It is empty for a Service.
 	Template corev1.Pod
 
 	selector *metav1.LabelSelector
-	// wanted is the number of pods that it should have, and created the number of its current template.
+	// wanted is the number of pods that the workload should have, and created the number that its controller has
+	// created.
 	wanted  int32
 	created int32
 	// failure and isRolledOut are from a Deployment's status.
@@ -132,7 +133,7 @@ func replicaFailure(deployment *appsv1.Deployment) string {
 	return ""
 }
 
-// PodsOf returns the pods that a workload selects, by name.
+// PodsOf returns the pods that a workload selects, sorted by name.
 func (c Client) PodsOf(ctx context.Context, w Workload) ([]*corev1.Pod, error) {
 	selector, err := metav1.LabelSelectorAsSelector(w.selector)
 	if err != nil {

@@ -10,12 +10,10 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -27,14 +25,14 @@ import (
 
 // CallFlags say what a function is given besides its input.
 type CallFlags struct {
-	// The stand-in for docker sets these by itself. It alone names a User.
+	// Env, Mounts and Network are set by flags, or by the docker shim from its arguments. Only that shim sets User.
 	Env     []string
 	Mounts  []string
 	Network bool
 	User    *podspec.User
-	// WantsHelp asks the function for its help, in a pod of its own.
+	// WantsHelp runs the function with --help, in a disposable pod.
 	WantsHelp bool
-	// Pod is an existing evaluator, or KIND/NAME of several.
+	// Pod names an existing evaluator, or a workload of them as KIND/NAME.
 	Pod string
 
 	timeout              time.Duration
@@ -56,7 +54,7 @@ func (f *CallFlags) AddSettings(cmd *cobra.Command) {
 	cli.AddSettings(cmd.Flags(), flags)
 }
 
-// AddIdentity adds the flags that need a pod of their own.
+// AddIdentity adds the flags that change the pod's spec, and so which pods a command can share.
 func (f *CallFlags) AddIdentity(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.Network, "network", false, "Let the function use the cluster's network")
@@ -76,7 +74,7 @@ func (f *CallFlags) Add(cmd *cobra.Command) {
 		"Use an existing evaluator: a pod, or those of a deployment/, statefulset/ or service/ (`[KIND/]NAME`)")
 }
 
-// apply returns what every call carries, and adds to the settings what shapes the pod.
+// apply returns the fields that every call carries, and adds the flags that shape the pod to the settings.
 func (f *CallFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
 	env, envErr := parseEnv(f.Env)
 	user, userErr := f.podUser()
@@ -92,7 +90,7 @@ func (f *CallFlags) apply(settings *podspec.Settings) (evaluator.Call, error) {
 	return call, errors.Join(envErr, userErr, cli.FlagError("mount", mountErr))
 }
 
-// ShapesPod reports whether a flag asks for what only a pod of the command's own can give.
+// ShapesPod reports whether a flag is set that a pod or a runner which exists already cannot honour.
 func (f *CallFlags) ShapesPod() bool {
 	return f.Network || f.fresh || f.asCurrentUser || f.User != nil || len(f.Mounts) > 0
 }
@@ -120,7 +118,7 @@ func (f *CallFlags) validate(pullPolicy corev1.PullPolicy) error {
 	return refuse.Err(cli.FlagError("use-evaluators", err))
 }
 
-// selector returns that of --use-evaluators, or "" without the flag.
+// selector returns the label selector of --use-evaluators, or "" if the flag is off.
 func (f *CallFlags) selector() string {
 	const labelled = templating.EvaluatorLabel + "=true"
 	isOn, err := strconv.ParseBool(cmp.Or(f.useEvaluators, "false"))

@@ -1,4 +1,8 @@
-// Package steps runs the steps of a pipeline as the flags say: as local commands, in pods, or through a runner.
+// Package steps turns the plugin's flags into something that runs a pipeline's steps.
+//
+// A command declares the groups of [Flags] that it needs, and completes and validates them without a cluster. For each
+// run it then makes a [Runtime], which sends a step to a local command, to a runner, or to pods through the engine. The
+// Runtime connects to the cluster only when a step needs a pod.
 package steps
 
 import (
@@ -21,14 +25,16 @@ type Flags struct {
 	Pods  PodFlags
 	Calls CallFlags
 	Steps StepFlags
-	// The commands set these. SpellLatest has a missing tag written out, as kpt's render does.
+	// The command sets the next fields before it calls Complete. SpellLatest shows a missing tag as "latest", as `kpt fn
+	// render` does.
 	SpellLatest bool
-	// Repeats is set for a command that runs again and again, and KeepsPods for one whose pods are its result.
+	// Repeats is set by a command that runs repeatedly, and KeepsPods by one whose purpose is to create pods.
 	Repeats   bool
 	KeepsPods bool
-	// OnlyNamedTemplate is set by a command that wants only Specs, the same with and without a cluster.
+	// OnlyNamedTemplate is set by a command that only builds pod specs, which must be the same with and without a
+	// cluster.
 	OnlyNamedTemplate bool
-	// DigestDir is set where a command has several Runtimes, as the stand-ins do.
+	// DigestDir is set if a command has several Runtimes or processes, as under a shim. They share their digests there.
 	DigestDir string
 
 	// Complete sets the rest.
@@ -40,7 +46,7 @@ type Flags struct {
 	warnings []string
 }
 
-// Complete reads the files that the flags name. It can be called again, to read them anew.
+// Complete parses the flags, and reads the files that they name. Calling it again reads the files again.
 func (f *Flags) Complete() error {
 	settings, warnings, settingsErr := f.Pods.settings()
 	call, callErr := f.Calls.apply(&settings)
@@ -63,17 +69,17 @@ func (f *Flags) Complete() error {
 		Naming:    names.Naming,
 		Registry:  names.Registry,
 		Settings:  settings,
-		Policy:    pool.Policy{MaxPods: f.Pods.maxPods, Disposable: f.Calls.fresh || f.Calls.WantsHelp, SendAhead: true},
+		Policy:    pool.Policy{MaxPods: f.Pods.maxPods, Disposable: f.Calls.fresh || f.Calls.WantsHelp, Pipelining: true},
 		KeepsPods: f.KeepsPods,
 	}
-	// No evaluator has this command's user or mounts.
+	// Use no evaluators if the command sets a user or mounts, since no evaluator has those.
 	if settings.User == nil && len(settings.Mounts) == 0 {
 		f.config.Evaluators = f.Calls.selector()
 	}
 	return errors.Join(settingsErr, callErr, namesErr, templateErr, securityErr, stepsErr)
 }
 
-// Validate reports the flags that do not fit.
+// Validate reports invalid flags, and flags that cannot be combined.
 func (f *Flags) Validate() error {
 	var refuse cli.Refusals
 	refuse.If(f.Calls.UsesRunner() && len(f.Steps.mounts)+len(f.Steps.env) > 0,
@@ -81,8 +87,8 @@ func (f *Flags) Validate() error {
 	return refuse.Err(f.Pods.validate(), f.Calls.validate(f.config.Settings.PullPolicy))
 }
 
-// Confine is for completed flags, and somebody else's pipeline. That gets none of the network or the credentials
-// that the flags give to the user's own.
+// Confine removes the network and the credentials from completed flags. It is for a pipeline that somebody else wrote,
+// such as a chart's.
 func (f *Flags) Confine() {
 	f.config.Settings.Network = false
 	f.config.Settings.Secrets = nil
@@ -102,7 +108,8 @@ func (f *Flags) Files() (named, mounted []string) {
 // NewRuntime returns the Runtime for one run of a command. It must be closed, and has made no request yet.
 func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 	env.Console.Warn(f.warnings...)
-	// One command's steps share a failure, but the next run of one that repeats may find it cured.
+	// Within one run, a pod that failed to start fails all its steps. A command that repeats tries again in its next
+	// run.
 	options := pool.Options{Images: f.names.Registry, ReadyTimeout: f.Pods.ReadyTimeout, Backoff: time.Hour}
 	options.Wrappers = env.Wrappers
 	options.CacheDir = env.CacheDir()
@@ -131,7 +138,8 @@ func (f *Flags) NewRuntime(env *cli.Env) (*Runtime, error) {
 	return r, err
 }
 
-// newEngine connects to the cluster, unless the command only builds pods' specs from a template that it has already.
+// newEngine returns the command's Engine. It connects to the cluster, unless the command only builds pod specs and reads
+// no template from there.
 func (r *Runtime) newEngine(command engine.Command) (*engine.Engine, error) {
 	config := r.Config
 	if command.Template.NeedsCluster() {

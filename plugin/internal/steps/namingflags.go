@@ -16,9 +16,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// NamingFlags lead from a function's name to its registry.
+// NamingFlags say how a function's name is completed and rewritten, and how its registry is reached.
 type NamingFlags struct {
-	// Prefix is as it was given, and may be "".
+	// Prefix is the value of --image-prefix, without its default.
 	Prefix   string
 	rewrites []string
 	registry registryflags.Flags
@@ -39,17 +39,17 @@ func (f *NamingFlags) Add(cmd *cobra.Command) {
 	cli.AddSettings(cmd.Flags(), flags)
 }
 
-// Names is what NamingFlags say.
+// Names holds the parsed NamingFlags.
 type Names struct {
 	engine.Naming
 	Rewrites image.Rewrites
 	// Registry reads images with the user's Docker credentials.
 	Registry *image.Resolver
-	// hasMirrors is set if Registry reads some images elsewhere.
+	// hasMirrors is set if Registry reads some images from a mirror.
 	hasMirrors bool
 }
 
-// Names reports every bad flag at once.
+// Names parses the flags. Its error lists every invalid one.
 func (f *NamingFlags) Names() (Names, error) {
 	prefix := cmp.Or(f.Prefix, os.Getenv("KPT_IMAGE_PREFIX"), image.DefaultPrefix)
 	var refuse cli.Refusals

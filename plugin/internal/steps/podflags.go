@@ -30,10 +30,11 @@ type PodFlags struct {
 	// ReadyTimeout bounds the wait for a pod.
 	ReadyTimeout time.Duration
 
-	template, templateFile   string
+	template                 string
+	templateFile             string
 	podSpecs                 []string
 	wrapperImage, entrypoint string
-	// PullPolicy is as it was written, and may be "".
+	// PullPolicy is the unparsed value of --image-pull-policy.
 	PullPolicy           string
 	profile              string
 	requests, limits     []string
@@ -90,7 +91,7 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 	cli.CompleteWords(cmd, "image-pull-policy", "Always", "IfNotPresent", "Never")
 }
 
-// settings reports every bad flag at once.
+// settings parses the flags, and reads the overlay files. Its error lists every invalid flag.
 func (f *PodFlags) settings() (s podspec.Settings, warnings []string, err error) {
 	var errs []error
 	check := func(name string, err error) { errs = append(errs, cli.FlagError(name, err)) }
@@ -149,7 +150,8 @@ func (f *PodFlags) settings() (s podspec.Settings, warnings []string, err error)
 	return s, warnings, errors.Join(errs...)
 }
 
-// secretMounts tells those that name a step from those for all. A path may have an "=" too.
+// secretMounts splits the values of --secret-mount into those for all steps and those with a STEP= prefix. An "=" inside
+// the path is no such prefix.
 func (f *PodFlags) secretMounts() (forAll, forSteps []string) {
 	for _, text := range f.secrets {
 		if step, _, ok := strings.Cut(text, "="); ok && !strings.Contains(step, ":/") {
@@ -180,7 +182,7 @@ func (f *PodFlags) validate() error {
 	return refuse.Err()
 }
 
-// templateChoice reads --template-file.
+// templateChoice returns the template that the flags name, and reads the file of --template-file.
 func (f *PodFlags) templateChoice() (engine.TemplateChoice, error) {
 	choice := engine.TemplateChoice{Name: f.template}
 	if f.templateFile == "" {

@@ -13,7 +13,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-// runnerFlags send functions to a runner, in place of pods of the plugin's own.
+// runnerFlags send calls to a runner instead of to the plugin's own pods.
 type runnerFlags struct{ address, ca, cert, key string }
 
 func (f *runnerFlags) add(cmd *cobra.Command) {
@@ -26,7 +26,7 @@ func (f *runnerFlags) add(cmd *cobra.Command) {
 	cli.AddSettings(cmd.Flags(), flags)
 }
 
-// security is plain text unless a file is named.
+// security returns the credentials for the runner's connection. It uses TLS only if a certificate or key file is given.
 func (f *runnerFlags) security() (credentials.TransportCredentials, error) {
 	if f.address == "" || (f.ca == "" && f.cert == "" && f.key == "") {
 		return insecure.NewCredentials(), nil
