@@ -66,7 +66,7 @@ func classOf(reason problem.Reason) error {
 	case problem.InvalidImage:
 		return ErrInvalidImage
 	case problem.ImageNotFound, problem.ImageDenied, problem.ImageLookup,
-		problem.ImagePull, problem.WrapperImagePull, problem.ImageNeverPull:
+		problem.ImagePull, problem.WrapperImagePull, problem.ImageNeverPull, problem.CatalogMoved:
 		return ErrImagePull
 	case problem.WebhookMissing, problem.WebhookSkipsNamespace, problem.WebhookDown, problem.WebhookUnreachable,
 		problem.WebhookPortTaken, problem.WebhookTooOld:

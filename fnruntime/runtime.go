@@ -47,19 +47,15 @@ func New(config *rest.Config, options Options) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newRuntime(client, &pool.PortForward{Config: config}, options), nil
-}
-
-func newRuntime(client *kube.Client, router pool.Router, options Options) *Runtime {
 	registry := image.NewResolver(image.Options{Keychain: authn.DefaultKeychain})
 	pods := pool.New(pool.Options{
 		Client:    client,
 		Namespace: cmp.Or(options.Namespace, metav1.NamespaceDefault),
-		Router:    router,
+		Router:    &pool.PortForward{Config: config},
 		Images:    registry,
 		Retries:   pool.DefaultRetries,
 	})
-	config := engine.Config{
+	engineConfig := engine.Config{
 		Naming:   engine.Naming{Prefix: cmp.Or(options.ImagePrefix, image.DefaultPrefix)},
 		Registry: registry,
 		Pool:     pods,
@@ -67,7 +63,7 @@ func newRuntime(client *kube.Client, router pool.Router, options Options) *Runti
 		Policy:   pool.Policy{MaxPods: options.MaxPods, Pipelining: true},
 		Warn:     options.Warn,
 	}
-	return &Runtime{config: config, timeout: options.Timeout}
+	return &Runtime{config: engineConfig, timeout: options.Timeout}, nil
 }
 
 // Function returns the function of an image, and starts a pod for it in the background if it has none. All of its calls

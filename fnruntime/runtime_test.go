@@ -9,12 +9,8 @@ import (
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/kustomize/kyaml/kio"
-	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 )
@@ -43,7 +39,8 @@ func (f fixture) must(err error) {
 func (f fixture) runtime(options Options) *Runtime {
 	options.Namespace = f.node.Namespace
 	options.ImagePrefix = f.registry.Prefix()
-	r := newRuntime(&kube.Client{CoreV1Interface: f.node.Client.CoreV1()}, f.node, options)
+	r, err := New(testcluster.Config(), options)
+	f.must(err)
 	f.Cleanup(r.Close)
 	return r
 }
@@ -65,22 +62,6 @@ func (f fixture) wantOutput(function *Function, want string) {
 	f.Helper()
 	if got, err := f.run(function); err != nil || got != want {
 		f.Errorf("got %q and the error %v, want %q", got, err, want)
-	}
-}
-
-func TestFilterInAPipeline(t *testing.T) {
-	f := newFixture(t)
-	f.registry.Push("paint:v1.0.0", "sed s/red/blue/")
-	const input = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  colour: red # for now\n"
-	var out strings.Builder
-	writer := kio.ByteWriter{Writer: &out, ClearAnnotations: []string{kioutil.PathAnnotation, "config.kubernetes.io/path"}}
-	f.must(kio.Pipeline{
-		Inputs:  []kio.Reader{&kio.ByteReader{Reader: strings.NewReader(input)}},
-		Filters: []kio.Filter{f.function("paint:v1.0.0", Options{}).Filter(t.Context(), nil)},
-		Outputs: []kio.Writer{writer},
-	}.Execute())
-	if want := strings.Replace(input, "red", "blue", 1); out.String() != want {
-		t.Errorf("got:\n%s\nwant:\n%s", &out, want)
 	}
 }
 

@@ -110,7 +110,9 @@ func (e *Engine) Evaluator(target Target) PodEvaluator {
 	if !target.IsScript() {
 		return targetEvaluator{engine: e, target: target}
 	}
-	open := func(env script.Environment) script.Harness { return targetEvaluator{engine: e, target: target.In(env)} }
+	open := func(env script.Environment) script.Launcher {
+		return targetEvaluator{engine: e, target: target.In(env)}
+	}
 	return script.Function{Runtime: target.Script.Runtime, Open: open}
 }
 

@@ -10,9 +10,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -175,6 +176,25 @@ func TestACommandKeepsItsDigestWhenAnotherReplacesItsPod(t *testing.T) {
 	f.want(f.command(engine.Config{}), "f:dev", "two")
 }
 
+func TestACallWithSideEffectsNeverRunsInAnOutdatedPod(t *testing.T) {
+	f := newFixture(t)
+	config := engine.Config{Settings: podspec.Settings{Network: true}}
+	f.registry.Push("f:dev", "echo one >>effects; printf one")
+	f.want(f.command(config), "f:dev", "one")
+	f.awaitReady()
+	f.registry.Push("f:dev", "echo two >>effects; cat effects")
+
+	// Delay the confirmation, so that a speculative call would have time to run.
+	var reads atomic.Int32
+	slow := f.intercepting(func(req *http.Request) {
+		if strings.Contains(req.URL.Path, "/configmaps/") && reads.Add(1) > 2 {
+			time.Sleep(time.Second)
+		}
+	})
+	slow.cachesFirstReads = true
+	f.want(slow.command(config), "f:dev", "one\ntwo\n")
+}
+
 func TestProcessesOfOneCommandShareADigest(t *testing.T) {
 	f := newFixture(t)
 	command := engine.Command{DigestDir: filepath.Join(t.TempDir(), "digests")}
@@ -191,8 +211,7 @@ func TestATagThatCannotBeCheckedFails(t *testing.T) {
 	f.want(f.command(engine.Config{}), "f:dev", "one")
 	f.registry.Close()
 	got, err := f.call(f.command(engine.Config{}), engine.Name{Image: "f:dev"})
-	want := []problem.Reason{problem.ImageLookup, problem.TagUnchecked}
-	if got != "" || !cmp.Equal(problem.Reasons(err), want) {
+	if got != "" || problem.ReasonOf(err) != problem.TagUnchecked {
 		t.Errorf("got %q and the error %v", got, err)
 	}
 	f.want(f.command(withPolicy(corev1.PullIfNotPresent)), "f:dev", "one")
@@ -280,7 +299,10 @@ func TestWhichRuntimesAreChecked(t *testing.T) {
 	} {
 		scripts := script.Policy{Images: c.images}
 		target, targetErr := engine.Naming{Scripts: scripts}.Runtime(engine.Name{Image: "fnrunner.internal/python"})
-		plan, err := engine.NewPlan(target, podspec.Template{}, podspec.Settings{PullPolicy: c.policy}, scripts)
+		config := withPolicy(c.policy)
+		config.Scripts = scripts
+		config.Templates = engine.FixedTemplate(new(podspec.Template))
+		plan, err := engine.New(config).Plan(t.Context(), target)
 		if err := errors.Join(targetErr, err); err != nil || plan.IsChecked != c.want || plan.IsPinned != c.want {
 			t.Errorf("%+v: got %+v and the error %v", c, plan, err)
 		}

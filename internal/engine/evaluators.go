@@ -86,7 +86,7 @@ func withDigest(pods []*corev1.Pod, digest string) []*corev1.Pod {
 // suitableEvaluators returns the evaluators that run the Plan's image and argv. An evaluator must also grant the function
 // all that the settings ask for, such as the network, and nothing that the Plan's own pods would not.
 func (e *Engine) suitableEvaluators(ctx context.Context, plan *Plan, pods []*corev1.Pod) []*corev1.Pod {
-	asked, err := NewPlan(plan.target, podspec.Template{}, e.config.Settings, e.config.Scripts)
+	asked, err := buildPlan(plan.target, podspec.Template{}, e.config.Settings, e.config.Scripts)
 	if err != nil { // An overlay may be invalid without the template.
 		asked.Spec = plan.Spec
 	}

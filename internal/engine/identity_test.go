@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
@@ -39,6 +40,57 @@ var edits = []func(pod *corev1.Pod, fn *corev1.Container){
 		fn.Image = "registry.example/other:v1.0.0@" + otherDigest
 		delete(pod.Annotations, "fnrunner.dev/resolved")
 	},
+}
+
+// settingEdits keep a pod's image and argv, and may still change what its function does.
+var settingEdits = map[string]func(pod *corev1.Pod, fn *corev1.Container){
+	"a file mounted over the program": func(pod *corev1.Pod, fn *corev1.Container) {
+		fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: "debug", MountPath: "/fn", SubPath: "fn"})
+		source := corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: "d"}}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "debug", VolumeSource: source})
+	},
+	"another ConfigMap in a volume": func(pod *corev1.Pod, _ *corev1.Container) {
+		i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "rules" })
+		pod.Spec.Volumes[i].ConfigMap.Name = "lenient"
+	},
+	"a further variable": func(_ *corev1.Pod, fn *corev1.Container) {
+		fn.Env = append(fn.Env, corev1.EnvVar{Name: "WARN_ONLY", Value: "1"})
+	},
+	"another value": func(_ *corev1.Pod, fn *corev1.Container) {
+		fn.Env = append(fn.Env, corev1.EnvVar{Name: "MODE", Value: "lenient"})
+	},
+	"a missing variable": func(_ *corev1.Pod, fn *corev1.Container) {
+		fn.Env = slices.DeleteFunc(fn.Env, func(env corev1.EnvVar) bool { return env.Name == "MODE" })
+	},
+	"variables from a ConfigMap": func(_ *corev1.Pod, fn *corev1.Container) {
+		fn.EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "d"}}}}
+	},
+	"a working directory": func(_ *corev1.Pod, fn *corev1.Container) { fn.WorkingDir = "/debug" },
+	"a hook": func(_ *corev1.Pod, fn *corev1.Container) {
+		fn.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"patch"}}}}
+	},
+	"the network": func(_ *corev1.Pod, fn *corev1.Container) {
+		fn.Env = append(fn.Env, corev1.EnvVar{Name: evaluator.EnvNoNetwork, Value: "false"})
+	},
+}
+
+func TestAPodWithEditedSettingsGetsNoCall(t *testing.T) {
+	const template = `
+spec:
+  containers: [{name: function, env: [{name: MODE, value: strict}], volumeMounts: [{name: rules, mountPath: /rules}]}]
+  volumes: [{name: rules, configMap: {name: strict}}]`
+	for name, edit := range settingEdits {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.createTemplate(template)
+			f.registry.Push("f:v1.0.0", "printf $POD")
+			first, err := f.call(f.command(engine.Config{}), engine.Name{Image: "f:v1.0.0"})
+			f.must(err)
+			f.want(f.command(engine.Config{}), "f:v1.0.0", first)
+			f.recreate(&f.node.List()[0], func(pod *corev1.Pod) { edit(pod, templating.Function(pod)) })
+			f.want(f.command(engine.Config{}), "f:v1.0.0", strings.TrimSuffix(first, "0")+"1")
+		})
+	}
 }
 
 // recreate replaces a pod by an edited copy, as `kubectl replace --force` does, and waits until the copy is ready.

@@ -83,7 +83,7 @@ func (e *Engine) newPlan(target Target, template *podspec.Template) (Plan, error
 	if e.config.ForImage != nil {
 		settings, policy = e.config.ForImage(target.Image)
 	}
-	plan, err := NewPlan(target, *template, settings, e.config.Scripts)
+	plan, err := buildPlan(target, *template, settings, e.config.Scripts)
 	if err != nil {
 		return plan, err
 	}
@@ -102,13 +102,13 @@ func (e *Engine) newPlan(target Target, template *podspec.Template) (Plan, error
 	}
 	settings.Salt = e.salt
 	settings.TTL = cmp.Or(settings.TTL, disposableTTL)
-	salted, err := NewPlan(target, *template, settings, e.config.Scripts)
+	salted, err := buildPlan(target, *template, settings, e.config.Scripts)
 	plan.Spec = salted.Spec
 	return plan, err
 }
 
-// NewPlan builds a Target's Spec. It makes no request.
-func NewPlan(target Target, template podspec.Template, settings podspec.Settings, scripts script.Policy) (Plan, error) {
+// buildPlan builds a Target's Spec. It makes no request.
+func buildPlan(target Target, template podspec.Template, settings podspec.Settings, scripts script.Policy) (Plan, error) {
 	settings.Mounts = slices.Concat(settings.Mounts, target.Files.Mounts)
 	settings.Secrets = slices.Concat(settings.Secrets, target.Files.Secrets)
 	if target.IsScript() {

@@ -53,7 +53,8 @@ func TestAWarmCommandMakesAllItsRequestsAtOnce(t *testing.T) {
 	for name, c := range map[string]struct{ tag, template string }{
 		"a full version": {tag: "v1.0.0"},
 		"a floating tag": {tag: "dev"},
-		"a template":     {tag: "v1.0.0", template: "metadata: {labels: {team: a}}"},
+		"a template": {tag: "v1.0.0", template: "spec: {volumes: [{name: v, configMap: {name: c}}], containers: [{name: function, " +
+			"env: [{name: A, value: b}], volumeMounts: [{name: v, mountPath: /v}]}]}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)

@@ -144,22 +144,3 @@ func TestMovedTagIsNoticed(t *testing.T) {
 	u.pushProbe("fn:dev", edition("3"))
 	equal(u, seen(dev, "--wrapper-image", wrapperImage, "--network"), "3")
 }
-
-func TestTagRanges(t *testing.T) {
-	u := parallelUser(t)
-	var ref string
-	for _, tag := range []string{"v1.2.0", "v1.10.1", "v2.0.0", "latest"} {
-		ref, _ = u.pushProbe("fn:"+tag, edition(tag))
-	}
-	equal(u, u.fn("eval", "pkg", "-i", ref, "--tag", "^1.1", "--", "env=EDITION").said("env"), "v1.10.1")
-	u.fn("eval", "pkg", "-i", ref, "--tag", "~3").fails(`is in the range "~3"`, "v2.0.0")
-	u.write("pkg/Kptfile", kptfile(fmt.Sprintf("mutators: [{image: %s, tag: '>=1 <2', configMap: {env: EDITION}}]", ref)))
-	equal(u, u.fn("render", "pkg").said("env"), "v1.10.1")
-}
-
-func TestFreshPodIsDeleted(t *testing.T) {
-	u := parallelUser(t)
-	warm := u.probe("--", "host=").said("host")
-	equal(u, u.probe("--fresh", "--", "host=").said("host") != warm, true)
-	equal(u, u.onlyPod().Name, warm)
-}

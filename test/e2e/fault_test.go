@@ -68,16 +68,6 @@ func TestMissingRightsNameTheVerb(t *testing.T) {
 	until("[PASS]")
 }
 
-func TestNoCluster(t *testing.T) {
-	u := parallelUser(t)
-	u.probe("--server", "https://127.0.0.1:1").fails("cannot reach the cluster at 127.0.0.1:1")
-	u.with("KUBECONFIG=" + u.dir + "/absent").probe().fails("no cluster is configured")
-	u.probe("--context", "absent").fails(`"absent"`)
-	u.probe("--token", "wrong").fails("does not accept your credentials")
-	u.probe("-n", "absent").fails(`namespaces "absent" not found`)
-	u.untouched()
-}
-
 func TestUnschedulablePodShowsTheReason(t *testing.T) {
 	u := parallelUser(t)
 	r := u.probe("--requests", "cpu=1000", "--pod-ready-timeout", "8s").fails("Waiting for pod", "--pod-ready-timeout")

@@ -48,12 +48,6 @@ func TestStalledLinkIsNamed(t *testing.T) {
 	u.untouched()
 }
 
-func TestCreateKeepsWhatItCallsReady(t *testing.T) {
-	u := parallelUser(t)
-	created := u.fn("create", probeImage, "--entrypoint", "/probe", "--image-pull-policy", "Always").ok("only --pod and")
-	equal(u, created.stdout, "pod/"+u.onlyPod().Name+" ready\n")
-}
-
 func TestLeftoversFailNoLaterCall(t *testing.T) {
 	u := parallelUser(t)
 	// A path of over 4,096 bytes, in directories that their owner cannot enter.

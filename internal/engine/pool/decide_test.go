@@ -249,14 +249,18 @@ func TestPipelining(t *testing.T) {
 	}
 }
 
-// scheduledPod is one of ours, on a node, with no status yet.
-func scheduledPod(t *testing.T) *corev1.Pod {
+func testSpec(t *testing.T) *podspec.Spec {
 	ref, _ := image.Parse("registry.example/f:v1.0.0")
 	spec, _, err := podspec.Build(ref, podspec.Template{}, podspec.Settings{Entrypoint: []string{"f"}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	admitted, err := admission.Admit(context.Background(), spec.Pod(podspec.PodOptions{Namespace: "ns"}), admission.Inputs{
+	return spec
+}
+
+// scheduledPod is one of ours, on a node, with no status yet.
+func scheduledPod(t *testing.T) *corev1.Pod {
+	admitted, err := admission.Admit(context.Background(), testSpec(t).Pod(podspec.PodOptions{Namespace: "ns"}), admission.Inputs{
 		Wrapper: admission.Wrapper{Image: "registry.example/wrapper"},
 		LookUp: func(context.Context, *corev1.Pod) (image.Config, error) {
 			return image.Config{}, nil
@@ -327,5 +331,16 @@ func TestAPodThatAnEarlierReleaseFilledInGetsNoCall(t *testing.T) {
 	delete(pod.Annotations, "fnrunner.dev/revision")
 	if err := checkAdmitted(pod, ""); problem.ReasonOf(err) != problem.WebhookTooOld || isLive(pod) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnAddedPodIsSkippedOnlyOnRequest(t *testing.T) {
+	pod := scheduledPod(t)
+	pod.Annotations["fnrunner.dev/added"] = "true"
+	for _, skipsAdded := range []bool{false, true} {
+		l := ledger{policy: Policy{SkipsAdded: skipsAdded}, identity: identity{spec: testSpec(t)}}
+		if l.isUsable(pod) == skipsAdded {
+			t.Errorf("with SkipsAdded %t, the reason is %q", skipsAdded, l.whyUnusable(pod))
+		}
 	}
 }

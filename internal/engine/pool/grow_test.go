@@ -50,7 +50,7 @@ func TestGrowth(t *testing.T) {
 
 		"a short wait behind others": {ledger{waiters: rejected(time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 100ms"},
 		"a long one": {
-			ledger{spread: 1, waiters: rejected(2 * time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 200ms, create 2",
+			ledger{slotOffset: 1, waiters: rejected(2 * time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 200ms, create 2",
 		},
 
 		"a later hang gives way": {

@@ -254,7 +254,7 @@ func (l *ledger) whyUnusable(pod *corev1.Pod) string {
 	case !isLive(pod):
 		return "it has ended, is being deleted, or is not fnrunner's"
 	case !l.identity.matches(pod):
-		return "it runs another image or argv"
+		return "it has another image, argv, environment or volume"
 	}
 	return ""
 }

@@ -253,6 +253,19 @@ func TestLostCallIsRunAgainOnlyWithoutNetwork(t *testing.T) {
 	}
 }
 
+func TestACallIsRunAgainOnlyAsOftenAsAllowed(t *testing.T) {
+	f := newFixture(t, podspec.Settings{})
+	result := f.hold(f.newPool(pool.Options{Retries: 1}).Group(f.spec, "", pool.Policy{}))
+	for attempt := range 2 {
+		f.awaitBegun(attempt + 1)
+		f.BreakConnections(&f.List()[0])
+	}
+	f.release()
+	if got := <-result; got.err == nil || !strings.Contains(got.err.Error(), "was lost in mid-call") {
+		t.Errorf("got %q and the error %v", got.stdout, got.err)
+	}
+}
+
 func TestRetiredPodIsReplaced(t *testing.T) {
 	f := newFixture(t, podspec.Settings{TTL: 3 * time.Second})
 	group := f.caller()

@@ -157,7 +157,10 @@ func diagnoseContainer(pod *corev1.Pod, status corev1.ContainerStatus) State {
 		if status.Name == templating.CopyContainer && podspec.TakesUpload(pod) {
 			broken.Reason = problem.UploadImagePull
 		}
-		broken.Cause += image.Hint(status.Image)
+		if hint := image.Hint(status.Image); hint != "" {
+			broken.Cause += hint
+			broken.Reason = problem.CatalogMoved
+		}
 		return broken
 	case "ErrImageNeverPull":
 		broken.Reason = problem.ImageNeverPull
