@@ -74,7 +74,7 @@ func (r *registry) Digest(ctx context.Context, ref image.Ref, pullSecrets []imag
 	})
 }
 
-// Resolve implements pool.ImageResolver.
+// Resolve implements admission.ImageResolver.
 func (r *registry) Resolve(ctx context.Context, req image.Request) (image.Config, error) {
 	pullSecrets := req.Credentials
 	return withCredentials(r, func(credentials []image.Credential) (image.Config, error) {

@@ -27,9 +27,6 @@ type Function struct {
 	Open func(Environment) Launcher
 }
 
-// Harness is the former name of Launcher.
-type Harness = Launcher
-
 // A Launcher is the evaluator for pods that run the script launcher. Its input and output are the launcher's JSON.
 type Launcher interface {
 	evaluator.Evaluator
