@@ -124,3 +124,23 @@ func TestReplaceMayMatchSeveralRepositoriesButEnvNotSeveralCommands(t *testing.T
 	w.says(0, "2 step(s) of fn are replaced by cat", "render", "images", "--replace", "fn=cat")
 	w.says(1, `both the command "cat" and the command "cat -"`, "render", "commands", "--allow-exec", "--env", "fn=A=b")
 }
+
+func TestAStepFlagReachesOneScript(t *testing.T) {
+	file := mutators("{name: decrypt, image: fnrunner.internal/python, configMap: {sourceFile: fn.py}}")
+	w := enter(t, files{"p/Kptfile": file, "p/fn.py": "ours", "p/sub/Kptfile": file, "p/sub/fn.py": "ours"})
+	w.says(1, "no cluster is configured", "render", "p", "--env", "decrypt=K=V")
+	w.write(files{"p/sub/fn.py": "theirs"})
+	w.says(1, "matches steps of both the python script with the checksum", "render", "p", "--env", "decrypt=K=V")
+}
+
+func TestNoLaterStepQuotesWhatAnEarlierOneFilledIn(t *testing.T) {
+	w := enterCluster(t, files{
+		"p/Kptfile":     mutators("image: break:v1.0.0"),
+		"p/sub/Kptfile": mutators("image: fill:v1.0.0"),
+		"p/sub/a.yaml":  thing("A", "a", "v: PASSWORD\n"),
+	})
+	w.registry.Push("fill:v1.0.0", `sed "s/PASSWORD/${V:-plain}/"`)
+	w.registry.Push("break:v1.0.0", `sed "s/ v: / v: @/"`)
+	w.says(1, "v: @plain", "render", "p")
+	w.says(1, "The output is not shown", "render", "p", "--env", "fill=V=made-up")
+}

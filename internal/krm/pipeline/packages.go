@@ -1,7 +1,9 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -33,6 +35,8 @@ type pkg struct {
 	err     error
 	// isMutated is set if all its mutators have succeeded, whatever its validators said.
 	isMutated bool
+	// mayHoldSecret is set once a mutator of the package or of its inputs may have put a secret into its resources.
+	mayHoldSecret bool
 }
 
 // loadPackages parses the Kptfiles, and returns the packages by directory.
@@ -131,4 +135,23 @@ func (p *pkg) scatter(packages map[string]*pkg) {
 		owner := nearest(packages, r.Package)
 		owner.resources = append(owner.resources, r)
 	}
+}
+
+// AllSteps returns the steps of a package and its subpackages, in a fixed order. It leaves out what it cannot read.
+func AllSteps(ctx context.Context, dir string) []*Step {
+	tree, err := krm.ReadTree(ctx, dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true})
+	if err != nil {
+		return nil
+	}
+	packages, _ := loadPackages(tree)
+	var steps []*Step
+	for _, dir := range slices.Sorted(maps.Keys(packages)) {
+		p := packages[dir]
+		for _, fn := range slices.Concat(p.mutators, p.validators) {
+			step, _ := Renderer{}.configuredStep(p, fn) // it returns the step even if its config is missing
+			step.Label = labelOf(fn, step.Config)
+			steps = append(steps, step)
+		}
+	}
+	return steps
 }

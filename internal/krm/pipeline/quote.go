@@ -11,13 +11,13 @@ import (
 
 // quoteIfSafe adds the lines at fault to an error about a function's output, if the function is known to have had
 // no secret. The line before the fault is quoted too, since a parser often notices a stray line only at the next.
-func quoteIfSafe(err error, input []byte, out evaluator.Outcome) error {
+func (s *Step) quoteIfSafe(err error, output []byte) error {
 	fault, ok := errors.AsType[*krm.OutputError](err)
-	if !ok || !out.InputOnly || mentionsSecret(input) || mentionsSecret(out.Stdout) {
+	if !ok || s.mayHaveSecret {
 		return err
 	}
 	number := 0
-	for line := range bytes.Lines(out.Stdout) {
+	for line := range bytes.Lines(output) {
 		number++
 		if number > fault.Line {
 			break
@@ -29,5 +29,9 @@ func quoteIfSafe(err error, input []byte, out evaluator.Outcome) error {
 	return err
 }
 
-// mentionsSecret reports whether a text may hold a Secret. It looks for the word, since the text need not parse.
-func mentionsSecret(text []byte) bool { return bytes.Contains(text, []byte("Secret")) }
+// mayHaveHadSecret reports whether a call had anything but its input, or a Secret in its input
+// or output. It looks for the word, since the output need not parse.
+func mayHaveHadSecret(input []byte, out evaluator.Outcome) bool {
+	word := []byte("Secret")
+	return !out.InputOnly || bytes.Contains(input, word) || bytes.Contains(out.Stdout, word)
+}

@@ -254,13 +254,16 @@ func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report
 	r.Display.printf(progress, "Package %q:\n", p.shown)
 	before := p.gather()
 	var reports []Report
+	p.mayHoldSecret = slices.ContainsFunc(p.inputs, func(input *pkg) bool { return input.mayHoldSecret })
 	for _, step := range p.steps[:len(p.mutators)] {
+		step.mayHaveSecret = p.mayHoldSecret
 		resources, report, err := step.Run(ctx, p.resources, progress)
 		reports = append(reports, report)
 		if err != nil {
 			return reports, err
 		}
 		p.resources = resources
+		p.mayHoldSecret = step.mayHaveSecret
 	}
 	if len(p.mutators) > 0 && !r.AllowEmpty {
 		if err := p.checkSurvived(before); err != nil {
@@ -272,6 +275,7 @@ func (r Renderer) run(ctx context.Context, p *pkg, progress io.Writer) ([]Report
 
 	var errs []error
 	for _, step := range p.steps[len(p.mutators):] {
+		step.mayHaveSecret = p.mayHoldSecret
 		_, report, err := step.Run(ctx, p.resources, progress)
 		reports = append(reports, report)
 		errs = append(errs, err)

@@ -31,6 +31,8 @@ type Step struct {
 	opened    Opened
 	validator bool
 	builtin   bool
+	// mayHaveSecret is set if this step, or one that changed its input, may have had a secret. Its output is then never quoted.
+	mayHaveSecret bool
 	// Only a render sets the rest. rank orders the calls that wait for a pod, location is the step's entry in
 	// its Kptfile, exchange names its package, and where does so in progress lines.
 	rank     int64
@@ -221,6 +223,7 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	if err != nil {
 		return nil, err
 	}
+	s.mayHaveSecret = s.mayHaveSecret || mayHaveHadSecret(input, out)
 	report.ExitCode = out.ExitCode
 	report.hitReadOnlyRoot = out.HitReadOnlyRoot()
 	silent := !evaluator.HasData(out.Stdout)
@@ -240,12 +243,12 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 	case s.validator && (silent || (parsed && !reply.HasItems())): // a validator's items are not used
 		return nil, nil
 	case err != nil:
-		return nil, quoteIfSafe(err, input, out)
+		return nil, s.quoteIfSafe(err, out.Stdout)
 	case len(exchange.Items) > 0 && !reply.HasItems() && out.IsSilent():
 		return nil, errors.New("the function's output has a null for `items`; to delete every resource it must say `items: []`")
 	}
 	items, err := exchange.Receive(reply)
-	return items, quoteIfSafe(err, input, out)
+	return items, s.quoteIfSafe(err, out.Stdout)
 }
 
 // evaluate makes the call and times it. The Outcome has the function's stderr even if there is an error.

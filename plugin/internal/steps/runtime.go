@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"iter"
@@ -37,7 +38,7 @@ type Runtime struct {
 	// rules are the flags for single steps. packs caches the archive of each set of mounts that they give.
 	rules []stepRule
 	packs sync.Map
-	// receivers maps each rule to the image repository of the first step that it matched.
+	// receivers maps each rule to the receiverOf the first step that it matched.
 	receivers sync.Map
 }
 
@@ -48,10 +49,14 @@ func (r *Runtime) Close() {
 	}
 }
 
-// Resolve implements pipeline.Runtime.
+// Resolve implements pipeline.Runtime. It runs before each call, so it also refuses a step that CheckSteps could not foresee.
 func (r *Runtime) Resolve(fn pipeline.Function, config *yaml.Node, dir string) (pipeline.Request, error) {
 	config, err := r.CompleteConfig(fn, config, dir)
-	return pipeline.Request{Function: fn, Image: r.imageOf(fn), Config: config}, err
+	request := pipeline.Request{Function: fn, Image: r.imageOf(fn), Config: config}
+	for _, rule := range r.rules {
+		err = cmp.Or(err, r.checkReceiver(rule, request))
+	}
+	return request, err
 }
 
 // OpenAll implements pipeline.Runtime. It first begins every connection, since Open may wait for the pod templates.

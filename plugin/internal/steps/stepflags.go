@@ -3,6 +3,7 @@ package steps
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,9 +15,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
+	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/mount"
@@ -94,21 +97,38 @@ func (r stepRule) matches(fn pipeline.Function, prefix string) bool {
 	return r.step == repository || r.step == path.Base(repository) || r.step == written
 }
 
-// checkReceiver fails if a rule would give its value to two image repositories or local commands. A short STEP can
-// match both, and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
-func (r *Runtime) checkReceiver(rule stepRule, fn pipeline.Function) error {
-	if rule.flag == "replace" || !rule.matches(fn, r.Config.Prefix) {
+// checkReceiver fails if a rule would give its value to two different functions. A short STEP can match both,
+// and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
+func (r *Runtime) checkReceiver(rule stepRule, request pipeline.Request) error {
+	if rule.flag == "replace" || !rule.matches(request.Function, r.Config.Prefix) {
 		return nil
 	}
-	receiver := fmt.Sprintf("the command %q", fn.Exec)
-	if written := cmp.Or(fn.Replaced, fn.Image); written != "" {
-		receiver, _, _ = image.Split(image.WithPrefix(written, r.Config.Prefix))
-	}
+	receiver := r.receiverOf(request)
 	if first, _ := r.receivers.LoadOrStore(rule, receiver); first != receiver {
 		return fmt.Errorf("--%s: %q matches steps of both %s and %s; use a step name that only the intended steps have, "+
 			"or their image's whole repository", rule.flag, rule.step, first, receiver)
 	}
 	return nil
+}
+
+// receiverOf names the code that a step runs: an image repository, a local command, or a script by its checksum.
+func (r *Runtime) receiverOf(request pipeline.Request) string {
+	fn := request.Function
+	written := cmp.Or(fn.Replaced, fn.Image)
+	if written == "" {
+		return fmt.Sprintf("the command %q", fn.Exec)
+	}
+	repository, _, _ := image.Split(image.WithPrefix(written, r.Config.Prefix))
+	if !script.Is(fn.Image) {
+		return repository
+	}
+	sum := sha256.New()
+	for _, key := range []string{"source", "dependencies"} {
+		fmt.Fprintf(sum, "%q%q%q", yamlnode.Text(request.Config, key), yamlnode.Text(request.Config, "data", key),
+			yamlnode.Text(request.Config, "metadata", "annotations", "fnrunner.dev/script-"+key))
+	}
+	fmt.Fprint(sum, yamlnode.Text(request.Config, "kind") == "ConfigMap") // the kind decides which of those is run
+	return fmt.Sprintf("the %s script with the checksum %x", path.Base(repository), sum.Sum(nil)[:16])
 }
 
 // valuesFor returns the values that one flag gives to a step.
@@ -137,11 +157,6 @@ func (r *Runtime) Replaces() bool {
 func (r *Runtime) NameOf(fn pipeline.Function) (engine.Name, evaluator.Call, error) {
 	name := engine.Name{Image: fn.Image, Tag: fn.Tag}
 	call := r.call
-	for _, rule := range r.rules {
-		if err := r.checkReceiver(rule, fn); err != nil {
-			return name, call, err
-		}
-	}
 	env, _ := parseEnv(r.valuesFor(fn, "env")) // it has been checked
 	call.Env = slices.Concat(call.Env, env)
 	for _, text := range r.valuesFor(fn, "secret-mount") {
@@ -174,25 +189,28 @@ type packed struct {
 }
 
 // CheckSteps fails if a flag matches no step of the packages in these directories, or steps of
-// several image repositories. It warns about the steps that are replaced.
+// several different functions. It warns about the steps that are replaced.
 func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []string) error {
 	if len(r.rules) == 0 {
 		return nil
 	}
-	var all []pipeline.Function
+	var all []pipeline.Request
 	roots, _ := FindRoots(dirs, true) // the render reports what cannot be read
 	for _, root := range roots {
-		all = append(all, pipeline.Functions(ctx, root)...)
+		for _, step := range pipeline.AllSteps(ctx, root) {
+			config, _ := r.CompleteConfig(step.Function, step.Config, step.Dir)
+			all = append(all, pipeline.Request{Function: step.Function, Config: config})
+		}
 	}
 	var refuse cli.Refusals
 	for _, rule := range r.rules {
-		isOther := func(fn pipeline.Function) bool { return !rule.matches(fn, r.Config.Prefix) }
+		isOther := func(step pipeline.Request) bool { return !rule.matches(step.Function, r.Config.Prefix) }
 		matches := slices.DeleteFunc(slices.Clone(all), isOther)
 		refuse.If(len(matches) == 0 && len(all) > 0, "--%s: no step has the name or image repository %q; there are %s",
 			rule.flag, rule.step, stepNames(all))
 		refuse.If(len(all) == 0, "--%s: no step has the name or image repository %q", rule.flag, rule.step)
-		for _, fn := range matches {
-			if err := r.checkReceiver(rule, fn); err != nil {
+		for _, step := range matches {
+			if err := r.checkReceiver(rule, step); err != nil {
 				refuse = append(refuse, err)
 				break
 			}
@@ -205,9 +223,10 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 }
 
 // stepNames lists up to 20 values of STEP that would match, for an error message.
-func stepNames(all []pipeline.Function) string {
+func stepNames(all []pipeline.Request) string {
 	var names []string
-	for _, fn := range all {
+	for _, step := range all {
+		fn := step.Function
 		repository, _, _ := image.Split(fn.Image)
 		names = append(names, cmp.Or(fn.Label, repository, fn.Exec))
 	}
