@@ -39,6 +39,11 @@ const (
 	// WebhookTooOld means that the webhook is from an earlier release than its caller needs.
 	WebhookTooOld Reason = "WebhookTooOld"
 
+	// NotIsolated means that a namespace which enforces isolation has refused a pod.
+	NotIsolated Reason = "NotIsolated"
+	// ImageNotAllowed means that an image is not on the operator's allow-list.
+	ImageNotAllowed Reason = "ImageNotAllowed"
+
 	// UploadRefused means that a policy refused a pod that would receive its wrapper by upload.
 	UploadRefused Reason = "UploadRefused"
 

@@ -37,6 +37,9 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 		"install with --webhook-port 9443",
 	problem.WebhookDown: "the fnrunner webhook does not answer: run `kubectl fnrunner doctor`, or " + withoutWebhook,
 
+	problem.NotIsolated: "leave out the flags or template settings that ask for this, " +
+		"or ask the operator to put them in the cluster's template",
+
 	problem.UploadImagePull: "the nodes must be able to pull busybox; name a copy with " + busyboxCopy,
 	problem.UploadRefused: "if the image is at fault, name an allowed copy with " + busyboxCopy +
 		"; or ask for `kubectl fnrunner install`, which needs no such container",
