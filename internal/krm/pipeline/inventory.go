@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"context"
 	"slices"
 	"strings"
 
@@ -92,23 +91,4 @@ func setImages(steps []*yaml.Node, replace func(Function) (string, error)) (chan
 		changed = true
 	}
 	return changed, nil
-}
-
-// Functions returns the functions of a package and its subpackages, with their labels. It skips what it cannot read.
-func Functions(ctx context.Context, dir string) []Function {
-	tree, err := krm.ReadTree(ctx, dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true, Warn: func(string) {}})
-	if err != nil {
-		return nil
-	}
-	packages, _ := loadPackages(tree) // On an error, this still returns the packages that it has loaded.
-	var functions []Function
-	for _, p := range packages {
-		for _, fn := range slices.Concat(p.mutators, p.validators) {
-			if step, err := (Renderer{AllowExec: true}).step(p, fn); err == nil {
-				fn = step.Function
-			}
-			functions = append(functions, fn)
-		}
-	}
-	return functions
 }
