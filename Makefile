@@ -24,6 +24,7 @@ build: linux ## The plugin in bin/, and the images beside it
 	$(BUILD) -o bin/ ./cmd/kubectl-fnrunner
 	ln -sf kubectl-fnrunner$(EXE) bin/kubectl_complete-fnrunner$(EXE)
 	go run ./tools/mkimages bin .cache/linux $(ARCHS)
+	echo '$(VERSION)' >manifests/chart/VERSION
 
 linux:
 	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/linux/$$arch/ ./cmd/fnrunner-all ./cmd/wrapper-server || exit; done
@@ -93,9 +94,10 @@ lint: ## Needs golangci-lint, shellcheck, ruff, mypy and eslint
 	mypy --strict --cache-dir .cache/mypy internal/engine/script/*.py
 	eslint --config .ci/eslint.config.mjs internal/engine/script examples
 
-generate: ## docs/commands.md, and the gRPC code, which needs protoc, protoc-gen-go and protoc-gen-go-grpc
+generate: ## docs/commands.md, the plain manifests, and the gRPC code, which needs protoc, protoc-gen-go and protoc-gen-go-grpc
 	go test ./plugin -run TestReferenceIsCurrent -update
+	go test ./internal/install -run TestPlainManifestsAreCurrent -update
 	go generate ./...
 
 clean:
-	rm -rf bin dist .cache
+	rm -rf bin dist .cache manifests/chart/VERSION

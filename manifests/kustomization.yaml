@@ -14,6 +14,3 @@ resources:
 - user-rbac.yaml
 configurations:
 - images.config
-labels:
-- pairs:
-    app.kubernetes.io/part-of: fnrunner

@@ -1,10 +1,12 @@
-// Package manifests holds the cluster side of fnrunner. The directory is both
-// a kustomization and a kpt package, and `kubectl fnrunner install` applies it.
+// Package manifests holds the cluster side of fnrunner.
+//
+// The Helm chart in chart/ defines every object, and `kubectl fnrunner install` renders it too.
+// `make generate` renders it to the plain files here, which are both a kustomization and a kpt package.
 package manifests
 
 import "embed"
 
-// Files holds the kustomization, and in runner/ another for the optional runner.
+// Chart holds the chart's default values and its templates, below chart/.
 //
-//go:embed *.yaml images.config runner/*.yaml
-var Files embed.FS
+//go:embed chart/values.yaml all:chart/templates
+var Chart embed.FS

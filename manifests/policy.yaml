@@ -1,9 +1,12 @@
+# Generated from chart/templates/policy.yaml by `make generate`.
 # Updates are judged inside the API server, so that no update, finalizer or
 # deletion ever waits for the webhook.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: fnrunner-evaluators
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -30,11 +33,18 @@ spec:
       size(variables.before) == 0 || object.spec.containers.filter(c, c.name == 'function').map(c, c.image) ==
       oldObject.spec.containers.filter(c, c.name == 'function').map(c, c.image)
     message: an evaluator's function image cannot be changed, since its argv came from that image; create a new pod
+  - expression: >-
+      size(variables.before) == 0 || !has(oldObject.spec.initContainers) ||
+      object.spec.initContainers.filter(c, c.name in ['copy-wrapper-server', 'fnrunner-seed']).map(c, c.image) ==
+      oldObject.spec.initContainers.filter(c, c.name in ['copy-wrapper-server', 'fnrunner-seed']).map(c, c.image)
+    message: the images that supply an evaluator's wrapper cannot be changed; create a new pod
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: fnrunner-evaluators
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   policyName: fnrunner-evaluators
   validationActions: [Deny]

@@ -1,9 +1,12 @@
-# The least that the plugin needs. Bind it with a RoleBinding, in the namespace
+# Generated from chart/templates/user-rbac.yaml by `make generate`.
+# This role has the least that the plugin needs. Bind it with a RoleBinding, in the namespace
 # where the functions run.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: fnrunner-user
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 rules:
 - apiGroups: [""]
   resources: [pods]
@@ -20,7 +23,7 @@ rules:
   resources: [configmaps]
   resourceNames: [kpt-function-eval-pod-template]
   verbs: [get, watch]
-# For --pod KIND/NAME, and to say why a workload has no pods or a pod does not start.
+# These serve --pod KIND/NAME, and explain why a workload has no pods or a pod does not start.
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
   verbs: [get, list]
@@ -34,12 +37,14 @@ rules:
   resources: [events]
   verbs: [list]
 ---
-# Every caller lays the cluster's template below its own, so everybody may read it.
+# Everybody may read the cluster's pod template, since every caller merges it under its own.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: fnrunner-cluster-template
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 rules:
 - apiGroups: [""]
   resources: [configmaps]
@@ -51,6 +56,8 @@ kind: RoleBinding
 metadata:
   name: fnrunner-cluster-template-servers
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -65,6 +72,8 @@ kind: RoleBinding
 metadata:
   name: fnrunner-cluster-template
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

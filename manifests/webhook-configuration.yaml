@@ -1,12 +1,15 @@
+# Generated from chart/templates/webhook-configuration.yaml by `make generate`.
 # The webhook fills in each caBundle.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: fnrunner-webhook
   annotations:
-    admissions.enforcer/disabled: "true" # or AKS edits the selectors
+    admissions.enforcer/disabled: "true" # Without this, AKS edits the selectors.
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 webhooks:
-# Comes first, and also adds what Pod Security asks for. If it fails, Pod Security refuses the pod.
+# This webhook runs first, and also adds what Pod Security asks for. If it fails, Pod Security refuses the pod.
 - name: restricted.fnrunner.dev
   failurePolicy: Ignore
   objectSelector:
@@ -18,9 +21,7 @@ webhooks:
     matchLabels:
       pod-security.kubernetes.io/enforce: restricted
     matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: [kube-system, fnrunner-system]
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
   clientConfig:
@@ -28,7 +29,7 @@ webhooks:
   admissionReviewVersions: [v1]
   sideEffects: None
   timeoutSeconds: 10
-# Fails closed: a pod that was let through unfilled would stay so.
+# This webhook fails closed, since a pod that was admitted without its wrapper would never get one.
 - name: evaluator.fnrunner.dev
   failurePolicy: Fail
   objectSelector:
@@ -36,9 +37,7 @@ webhooks:
       fn.kpt.dev/evaluator: "true"
   namespaceSelector:
     matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: [kube-system, fnrunner-system]
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
   clientConfig:
@@ -47,7 +46,7 @@ webhooks:
   reinvocationPolicy: IfNeeded
   sideEffects: None
   timeoutSeconds: 10
-# Fails open: Porch's pods arrive complete, and an outage here must not stop Porch.
+# This webhook fails open, since Porch's pods arrive complete and an outage here must not stop Porch.
 - name: porch.fnrunner.dev
   failurePolicy: Ignore
   objectSelector:
@@ -56,9 +55,7 @@ webhooks:
     - {key: fn.kpt.dev/evaluator, operator: NotIn, values: ["true"]}
   namespaceSelector:
     matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: [kube-system, fnrunner-system]
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
   clientConfig:
@@ -67,14 +64,35 @@ webhooks:
   reinvocationPolicy: IfNeeded
   sideEffects: None
   timeoutSeconds: 5
+# This webhook lets an unchanged manifest be applied again. If it fails, the update is refused as a change.
+# Updates that leave the containers alone never reach it.
+- name: reapply.fnrunner.dev
+  failurePolicy: Ignore
+  objectSelector:
+    matchLabels:
+      fn.kpt.dev/evaluator: "true"
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+  matchConditions:
+  - {name: containers-change, expression: object.spec.containers != oldObject.spec.containers}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /reapply}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
 ---
-# The same check on the final pod, which a later mutating webhook may have changed.
+# These webhooks check the final pod, which a later mutating webhook may have changed.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: fnrunner-webhook
   annotations:
-    admissions.enforcer/disabled: "true" # or AKS edits the selectors
+    admissions.enforcer/disabled: "true" # Without this, AKS edits the selectors.
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 webhooks:
 - name: evaluator.fnrunner.dev
   failurePolicy: Fail
@@ -83,9 +101,8 @@ webhooks:
       fn.kpt.dev/evaluator: "true"
   namespaceSelector:
     matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: [kube-system, fnrunner-system]
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+    - {key: fnrunner.dev/enforce, operator: DoesNotExist}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
   clientConfig:
@@ -99,11 +116,11 @@ webhooks:
     matchExpressions:
     - {key: fn.kpt.dev/image, operator: Exists}
     - {key: fn.kpt.dev/evaluator, operator: NotIn, values: ["true"]}
+    - {key: fnrunner.dev/hash, operator: DoesNotExist}
   namespaceSelector:
     matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: [kube-system, fnrunner-system]
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+    - {key: fnrunner.dev/enforce, operator: DoesNotExist}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
   clientConfig:
@@ -111,7 +128,69 @@ webhooks:
   admissionReviewVersions: [v1]
   sideEffects: None
   timeoutSeconds: 5
-# Fails open, so that the template can be mended while the webhook is down. A broken one then stops new pods.
+# This webhook checks the pods that their creator filled in, as the runner and --wrapper-image do.
+# It must fail closed if the webhook has --allowed-images. Otherwise an outage here need not stop such pods.
+- name: built.fnrunner.dev
+  failurePolicy: Ignore
+  objectSelector:
+    matchExpressions:
+    - {key: fnrunner.dev/hash, operator: Exists}
+    - {key: fn.kpt.dev/evaluator, operator: NotIn, values: ["true"]}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+    - {key: fnrunner.dev/enforce, operator: DoesNotExist}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /validate}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 2
+# In a namespace that enforces isolation, this webhook takes the place of the three above, and fails closed.
+# It matches any value of the label, so that a misspelt level refuses pods.
+- name: enforce.fnrunner.dev
+  failurePolicy: Fail
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+    - {key: fnrunner.dev/enforce, operator: Exists}
+  matchConditions:
+  - name: is-evaluator
+    expression: >-
+      has(object.metadata.labels) && ('fnrunner.dev/hash' in object.metadata.labels || 'fn.kpt.dev/image' in object.metadata.labels ||
+      ('fn.kpt.dev/evaluator' in object.metadata.labels && object.metadata.labels['fn.kpt.dev/evaluator'] == 'true'))
+  - name: containers-change
+    expression: >-
+      request.operation == 'CREATE' || object.spec.containers != oldObject.spec.containers ||
+      (has(object.spec.initContainers) && has(oldObject.spec.initContainers) && object.spec.initContainers != oldObject.spec.initContainers)
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /enforce}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 10
+- name: warn.fnrunner.dev
+  failurePolicy: Ignore
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+    - {key: fnrunner.dev/enforce, operator: DoesNotExist}
+    - {key: fnrunner.dev/warn, operator: Exists}
+  matchConditions:
+  - name: is-evaluator
+    expression: >-
+      has(object.metadata.labels) && ('fnrunner.dev/hash' in object.metadata.labels || 'fn.kpt.dev/image' in object.metadata.labels ||
+      ('fn.kpt.dev/evaluator' in object.metadata.labels && object.metadata.labels['fn.kpt.dev/evaluator'] == 'true'))
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /warn}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+# This webhook fails open, so that the template can be fixed while the webhook is down. A broken template then stops new pods.
 - name: template.fnrunner.dev
   failurePolicy: Ignore
   namespaceSelector:

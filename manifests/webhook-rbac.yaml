@@ -1,8 +1,11 @@
+# Generated from chart/templates/webhook-rbac.yaml by `make generate`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: fnrunner-webhook
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 ---
 # The webhook keeps its certificate in one Secret. RBAC cannot limit create by name.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -10,6 +13,8 @@ kind: Role
 metadata:
   name: fnrunner-webhook
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 rules:
 - apiGroups: [""]
   resources: [secrets]
@@ -24,6 +29,8 @@ kind: RoleBinding
 metadata:
   name: fnrunner-webhook
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -33,11 +40,13 @@ subjects:
   name: fnrunner-webhook
   namespace: fnrunner-system
 ---
-# It publishes that certificate in its own configurations.
+# The webhook publishes that certificate in its own configurations.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: fnrunner-webhook
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -48,6 +57,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: fnrunner-webhook
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -57,11 +68,13 @@ subjects:
   name: fnrunner-webhook
   namespace: fnrunner-system
 ---
-# Bound nowhere by default. `install --pull-secrets-from NAMESPACE` binds it there.
+# This role is bound only in the namespaces whose pull secrets the webhook may read.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: fnrunner-pull-secrets
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 rules:
 - apiGroups: [""]
   resources: [secrets, serviceaccounts]

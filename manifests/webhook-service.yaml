@@ -1,9 +1,11 @@
+# Generated from chart/templates/webhook-service.yaml by `make generate`.
 apiVersion: v1
 kind: Service
 metadata:
   name: fnrunner-webhook
   namespace: fnrunner-system
   labels:
+    app.kubernetes.io/part-of: fnrunner
     app.kubernetes.io/name: fnrunner-webhook
 spec:
   selector:
@@ -17,6 +19,8 @@ kind: PodDisruptionBudget
 metadata:
   name: fnrunner-webhook
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

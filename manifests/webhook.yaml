@@ -1,8 +1,11 @@
+# Generated from chart/templates/webhook.yaml by `make generate`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: fnrunner-webhook
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   replicas: 2
   strategy:
@@ -20,6 +23,11 @@ spec:
       annotations:
         linkerd.io/inject: disabled
     spec:
+      serviceAccountName: fnrunner-webhook
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname
@@ -28,16 +36,25 @@ spec:
         labelSelector:
           matchLabels:
             app.kubernetes.io/name: fnrunner-webhook
-      serviceAccountName: fnrunner-webhook
-      enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
       containers:
       - name: webhook
         image: fnrunner-webhook
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 20m
+            memory: 48Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        terminationMessagePolicy: FallbackToLogsOnError
+        args:
+        - --port=10250
+        - --metrics-port=9464
         env:
         - name: WRAPPER_SERVER_IMAGE
           value: fnrunner-wrapper
@@ -55,11 +72,3 @@ spec:
           httpGet: {path: /readyz, port: metrics}
           periodSeconds: 1
           timeoutSeconds: 5
-        resources:
-          requests: {cpu: 20m, memory: 48Mi}
-          limits: {memory: 512Mi}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
-        terminationMessagePolicy: FallbackToLogsOnError

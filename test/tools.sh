@@ -4,6 +4,7 @@
 #   tools.sh runtimes   Python with pip and PyYAML, and Node with npm
 #   tools.sh helm3      Helm 3
 #   tools.sh helm4      Helm 4 and kustomize
+#   tools.sh prometheus promtool
 set -euo pipefail
 
 install() {
@@ -17,5 +18,6 @@ case ${1:-} in
   runtimes) install runtimes npm python=3.12 pip pyyaml nodejs=22 ;;
   helm3) install helm3 helm kubernetes-helm=3.19 ;;
   helm4) install helm4 kustomize kubernetes-helm=4.2 kustomize=5.8 ;;
-  *) echo "usage: $0 runtimes | helm3 | helm4" >&2; exit 2 ;;
+  prometheus) install prometheus promtool prometheus=2.34 ;;
+  *) echo "usage: $0 runtimes | helm3 | helm4 | prometheus" >&2; exit 2 ;;
 esac

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -25,7 +26,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
-	"github.com/kubectl-fnrunner/fnrunner/manifests"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -50,7 +50,7 @@ func freePort(t *testing.T) string {
 // createAll creates the cluster-scoped objects of a manifest, until the test ends.
 func createAll(t *testing.T, client kubernetes.Interface, name string) {
 	api := client.AdmissionregistrationV1().RESTClient()
-	for text := range strings.SplitSeq(string(must(manifests.Files.ReadFile(name))), "\n---\n") {
+	for text := range strings.SplitSeq(string(must(os.ReadFile("../manifests/"+name))), "\n---\n") {
 		var object metav1.PartialObjectMetadata
 		must(0, yaml.Unmarshal([]byte(text), &object))
 		resource := strings.Replace(strings.ToLower(object.Kind)+"s", "policys", "policies", 1)

@@ -16,8 +16,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
@@ -33,15 +31,6 @@ type Cluster struct {
 func (c Cluster) resource(object *unstructured.Unstructured) dynamic.ResourceInterface {
 	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	return c.Dynamic.Resource(plural).Namespace(object.GetNamespace())
-}
-
-// HasRunner reports whether the runner is installed.
-func (c Cluster) HasRunner(ctx context.Context) (bool, error) {
-	_, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, RunnerName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil, kube.Explain(err)
 }
 
 // CheckNodes returns the number of nodes, or zero if the user may not list them.
@@ -100,29 +89,4 @@ func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ..
 		errs = append(errs, fmt.Errorf("the namespace %s has no Secret %q; create it first:\n  %s", namespace, name, remedy))
 	}
 	return errors.Join(errs...)
-}
-
-// Apply applies the objects server-side. If a policy refuses the RoleBinding that lets all users read the cluster's
-// pod template, Apply only calls warn, since the webhook then adds the template.
-func (c Cluster) Apply(ctx context.Context, objects []*unstructured.Unstructured, warn func(string)) error {
-	for _, object := range objects {
-		options := metav1.ApplyOptions{FieldManager: "fnrunner", Force: true}
-		_, err := c.resource(object).Apply(ctx, object.GetName(), object, options)
-		isForEverybody := object.GetKind() == "RoleBinding" && object.GetName() == clusterTemplateName
-		if isForEverybody && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) {
-			warn(fmt.Sprintf("not everybody may read the cluster's template, so the webhook adds it to their pods: %v", err))
-			continue
-		}
-		if err != nil {
-			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), kube.Explain(err))
-		}
-	}
-	// Delete the pods that an earlier attempt left broken, so that they need not wait for the kubelet's back-off.
-	pods, err := c.Client.CoreV1().Pods(kube.SystemNamespace).List(ctx, metav1.ListOptions{})
-	for i := 0; err == nil && i < len(pods.Items); i++ {
-		if pod := &pods.Items[i]; podstate.Diagnose(pod).Stage == podstate.Broken && len(pod.OwnerReferences) > 0 {
-			err = pool.Retire(ctx, c.Client.CoreV1(), pod)
-		}
-	}
-	return kube.Explain(err)
 }

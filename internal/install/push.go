@@ -43,10 +43,8 @@ func ParseRepository(text string, reach image.Options) (Repository, error) {
 // Host returns the registry's name.
 func (r Repository) Host() string { return r.host }
 
-// Name returns an image's name in the repository, on the given host.
-func (r Repository) Name(host, base string) string {
-	return host + "/" + strings.TrimPrefix(r.path+"/"+base, "/")
-}
+// On returns the repository's name, with the given name for its registry.
+func (r Repository) On(host string) string { return strings.TrimSuffix(host+"/"+r.path, "/") }
 
 // Push uploads an image with the user's Docker credentials.
 func (r Repository) Push(ctx context.Context, base, tag string, index v1.ImageIndex) error {

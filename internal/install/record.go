@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -51,12 +50,15 @@ func RecordOf(webhook *appsv1.Deployment) (Record, error) {
 
 // ReadRecord returns the flags of the last install, with the registries' CA as its flag's content.
 func (c Cluster) ReadRecord(ctx context.Context) (Record, error) {
-	webhook, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, WebhookName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	webhook, err := c.Deployment(ctx, WebhookName)
+	if err != nil {
+		return nil, err
+	}
+	if webhook == nil {
 		return nil, ErrNotInstalled
 	}
-	if err != nil {
-		return nil, kube.Explain(err)
+	if err := CheckOwner(webhook); err != nil {
+		return nil, err
 	}
 	record, err := RecordOf(webhook)
 	if err != nil {

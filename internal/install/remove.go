@@ -20,7 +20,10 @@ import (
 // possible returns every object that an installation in this cluster may have, in the order of removal.
 // The admission configurations come first, since they would refuse pods once the webhook has gone.
 func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, error) {
-	everything := Config{WithRunner: true, RegistryCA: []byte("any")}
+	var everything Values
+	everything.Runner.Enabled = true
+	everything.Runner.AllowOpen = true
+	everything.Registries.CA = "any"
 	bindings, err := c.Client.RbacV1().
 		RoleBindings("").
 		List(ctx, metav1.ListOptions{LabelSelector: partOfLabel + "=" + partOf, FieldSelector: "metadata.name=" + pullSecretsName})
@@ -28,9 +31,9 @@ func (c Cluster) possible(ctx context.Context) ([]*unstructured.Unstructured, er
 		return nil, kube.Explain(err)
 	}
 	for i := range bindings.Items {
-		everything.PullSecretsFrom = append(everything.PullSecretsFrom, bindings.Items[i].Namespace)
+		everything.Registries.PullSecretsFrom = append(everything.Registries.PullSecretsFrom, bindings.Items[i].Namespace)
 	}
-	objects, err := Render(everything)
+	objects, err := Render(Config{Values: everything})
 	slices.Reverse(objects)
 	rank := func(o *unstructured.Unstructured) int {
 		if strings.HasPrefix(o.GetAPIVersion(), "admissionregistration.") {
@@ -83,21 +86,17 @@ func (c Cluster) Delete(ctx context.Context, objects []*unstructured.Unstructure
 	return nil
 }
 
-// Prune deletes what an earlier installation had and this one has not, such as a grant.
-func (c Cluster) Prune(ctx context.Context, wanted []*unstructured.Unstructured) error {
+// Unwanted returns the objects that the installation has and that are not among wanted, such as a revoked RoleBinding.
+func (c Cluster) Unwanted(ctx context.Context, wanted []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
 	installed, err := c.Installed(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	unwanted := slices.DeleteFunc(installed, func(object *unstructured.Unstructured) bool {
+	return slices.DeleteFunc(installed, func(object *unstructured.Unstructured) bool {
 		return slices.ContainsFunc(wanted, func(o *unstructured.Unstructured) bool {
-			return o.GetKind() == object.GetKind() && o.GetNamespace() == object.GetNamespace() && o.GetName() == object.GetName()
+			return Describe(o) == Describe(object)
 		})
-	})
-	if err := c.Delete(ctx, unwanted); err != nil {
-		return err
-	}
-	return c.AwaitNamespaces(ctx, unwanted)
+	}), nil
 }
 
 // UserBindings names the bindings of the ClusterRole fnrunner-user. Users created them, so uninstall leaves them.
@@ -149,11 +148,11 @@ func (c Cluster) AwaitNamespaces(ctx context.Context, deleted []*unstructured.Un
 // RemoveOrphanedAdmission deletes the webhook's configurations if no replica of the webhook serves, and reports whether
 // it deleted any. After a failed install, they would refuse every labelled pod.
 func (c Cluster) RemoveOrphanedAdmission(ctx context.Context, objects []*unstructured.Unstructured) (bool, error) {
-	webhook, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, WebhookName, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return false, kube.Explain(err)
+	webhook, err := c.Deployment(ctx, WebhookName)
+	if err != nil {
+		return false, err
 	}
-	if err == nil && webhook.Status.AvailableReplicas > 0 {
+	if webhook != nil && webhook.Status.AvailableReplicas > 0 {
 		return false, nil
 	}
 	configurations, err := c.existing(ctx, slices.DeleteFunc(slices.Clone(objects), func(object *unstructured.Unstructured) bool {

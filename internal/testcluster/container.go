@@ -36,6 +36,15 @@ func newContainer(t *testing.T, pod *corev1.Pod) (context.Context, *container, e
 	return ctx, c, nil
 }
 
+// address returns where a connection to one of the pod's ports leads: to a backend that Expose has
+// set for NAMESPACE:PORT, or else to the wrapper.
+func (c *container) address(port string) string {
+	if backend, ok := network.backends.Load(c.pod.Namespace + ":" + port); ok {
+		return backend.(string)
+	}
+	return c.listener.Addr().String()
+}
+
 // kill simulates SIGKILL, as far as a caller can tell.
 func (c *container) kill() {
 	_ = c.listener.Close()

@@ -55,7 +55,7 @@ func upgrade(w http.ResponseWriter, req *http.Request, protocol string, onStream
 	})
 }
 
-// servePortForward pairs each data stream with its error stream, and connects it to the wrapper, whatever port it names.
+// servePortForward pairs each data stream with its error stream, and connects it to the pod.
 func (c *container) servePortForward(w http.ResponseWriter, req *http.Request) {
 	var unpaired sync.Map
 	tunnel := upgrade(w, req, portforward.PortForwardProtocolV1Name, func(stream httpstream.Stream) {
@@ -69,7 +69,7 @@ func (c *container) servePortForward(w http.ResponseWriter, req *http.Request) {
 		}
 		defer data.Close()
 		defer failure.Close()
-		conn, err := new(net.Dialer).DialContext(c.t.Context(), "tcp", c.listener.Addr().String())
+		conn, err := new(net.Dialer).DialContext(c.t.Context(), "tcp", c.address(data.Headers().Get(corev1.PortHeader)))
 		if err != nil {
 			_, _ = io.WriteString(failure, err.Error())
 			return

@@ -92,6 +92,7 @@ func join(a, b io.ReadWriter) {
 }
 
 // Expose sends the API server's connections for a Service's IP:PORT to an address on loopback, until the test ends.
+// Given NAMESPACE:PORT, it does so for port-forwards to that port of any pod in the namespace.
 func Expose(t *testing.T, service, backend string) {
 	network.backends.Store(service, backend)
 	t.Cleanup(func() { network.backends.Delete(service) })

@@ -1,9 +1,11 @@
-# Where the runner's pods live.
+# Generated from chart/templates/runner/functions.yaml by `make generate`.
+# The runner creates its functions' pods in this namespace.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: fnrunner-functions
   labels:
+    app.kubernetes.io/part-of: fnrunner
     pod-security.kubernetes.io/enforce: restricted
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -11,6 +13,8 @@ kind: Role
 metadata:
   name: fnrunner-server
   namespace: fnrunner-functions
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 rules:
 - apiGroups: [""]
   resources: [pods]
@@ -18,7 +22,7 @@ rules:
 - apiGroups: [""]
   resources: [services]
   verbs: [create, get]
-# The pods' pull secrets serve the look-ups too.
+# The runner looks up images with their pods' pull secrets.
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get]
@@ -35,6 +39,8 @@ kind: RoleBinding
 metadata:
   name: fnrunner-server
   namespace: fnrunner-functions
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -49,6 +55,8 @@ kind: NetworkPolicy
 metadata:
   name: only-the-runner
   namespace: fnrunner-functions
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   podSelector: {}
   policyTypes: [Ingress]

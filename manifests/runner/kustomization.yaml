@@ -8,6 +8,3 @@ resources:
 - functions.yaml
 - service.yaml
 - runner.yaml
-labels:
-- pairs:
-    app.kubernetes.io/part-of: fnrunner

@@ -1,8 +1,11 @@
+# Generated from chart/templates/runner/runner.yaml by `make generate`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: fnrunner-server
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   replicas: 2
   strategy:
@@ -15,6 +18,11 @@ spec:
       labels:
         app.kubernetes.io/name: fnrunner-server
     spec:
+      serviceAccountName: fnrunner-server
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname
@@ -23,17 +31,23 @@ spec:
         labelSelector:
           matchLabels:
             app.kubernetes.io/name: fnrunner-server
-      serviceAccountName: fnrunner-server
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 310 # for a call of the full five minutes
       nodeSelector:
         kubernetes.io/os: linux
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      terminationGracePeriodSeconds: 310 # This lets a call of the full five minutes finish.
       containers:
       - name: runner
         image: fnrunner-server
+        resources:
+          limits:
+            memory: 2Gi
+          requests:
+            cpu: 50m
+            memory: 64Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        terminationMessagePolicy: FallbackToLogsOnError
         args:
         - --harden
         - --disable-runtimes=exec
@@ -42,7 +56,8 @@ spec:
         - --max-waitlist-length=2
         - --remove-porch-pods=false
         env:
-        - {name: WRAPPER_SERVER_IMAGE, value: fnrunner-wrapper}
+        - name: WRAPPER_SERVER_IMAGE
+          value: fnrunner-wrapper
         - {name: OTEL_METRICS_EXPORTER, value: prometheus}
         - {name: OTEL_EXPORTER_PROMETHEUS_HOST, value: 0.0.0.0}
         ports:
@@ -52,11 +67,3 @@ spec:
           grpc: {port: 9445}
           periodSeconds: 1
           timeoutSeconds: 5
-        resources:
-          requests: {cpu: 50m, memory: 64Mi}
-          limits: {memory: 2Gi}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
-        terminationMessagePolicy: FallbackToLogsOnError

@@ -1,25 +1,34 @@
+# Generated from chart/templates/runner/service.yaml by `make generate`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: fnrunner-server
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: fnrunner-server
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
+    app.kubernetes.io/name: fnrunner-server
 spec:
   selector:
     app.kubernetes.io/name: fnrunner-server
   ports:
   - {name: grpc, port: 9445, targetPort: grpc}
+  - {name: metrics, port: 9464, targetPort: metrics}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: fnrunner-server
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -33,6 +42,8 @@ kind: NetworkPolicy
 metadata:
   name: fnrunner-server
   namespace: fnrunner-system
+  labels:
+    app.kubernetes.io/part-of: fnrunner
 spec:
   podSelector:
     matchLabels:

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,6 +92,8 @@ func TestOtherWaysToInstall(t *testing.T) {
 		u.run("kubectl", "apply", "-k", "ours").ok()
 		u.awaitWebhook()
 		equal(u, u.admitted(evaluatorOf(probeImage, "")).Spec.InitContainers[0].Image, pushed[1])
+		u.fn("install", "--registry", registry).fails("managed by kubectl-client-side-apply")
+		u.fn("uninstall").ok()
 	})
 
 	t.Run("a private registry", func(t *testing.T) {
@@ -102,15 +105,55 @@ func TestOtherWaysToInstall(t *testing.T) {
 			return u.with("DOCKER_CONFIG=" + u.dir).
 				fn(append([]string{"install", "--registry", private.host, "--registry-ca-file", private.caFile}, flags...)...)
 		}
-		install().fails("ErrImagePull", "--image-pull-secret")
+		install().fails("ErrImagePull", "--image-pull-secret", "Nothing in the cluster was changed")
 		install("--image-pull-secret", "login").fails("docker-registry login -n fnrunner-system", "docker-registry login -n "+u.ns)
 		u.createPullSecret("login", private, registryPassword)
+		u.kubectl("create", "namespace", "fnrunner-system")
+		u.kubectl("label", "namespace", "fnrunner-system", "app.kubernetes.io/part-of=fnrunner")
 		u.kubectl("create", "secret", "docker-registry", "login", system, "--docker-server", private.host, "--docker-username",
 			registryUser, "--docker-password", registryPassword)
 		install("--image-pull-secret", "login").ok(`needs the pull secret "login"`, "--pull-secrets-from NAMESPACE")
 		u.probe("--image-pull-secret", "login").ok()
 		u.fn("uninstall").ok()
 	})
+}
+
+func TestTheChart(t *testing.T) {
+	u := newUser(t)
+	defer u.reinstall()
+	repository := registry + "/" + u.ns
+	u.fn("install", "--push-only", "--registry", repository).ok()
+	forbidden := evaluatorOf(busyboxImage, "")
+	for _, variable := range []string{"HELM3", "HELM4"} {
+		helm := func(args ...string) {
+			u.run(slices.Concat([]string{filepath.Join(os.Getenv(variable), "helm")}, args, []string{system, "--wait"})...).ok()
+		}
+		chart := filepath.Join(root, "manifests", "chart")
+		u.fn("uninstall").ok()
+
+		helm("install", "fnrunner", chart, "--create-namespace", "--set", "image.registry="+repository)
+		u.awaitWebhook()
+		u.admitted(forbidden)
+		u.fn("install", "--registry", registry).fails("managed by helm")
+
+		admissions := u.admissionLoad()
+		helm("upgrade", "fnrunner", chart, "--reuse-values", "--set", "allowedImages={"+registry+"/test/probe}",
+			"--set", "runner.enabled=true,runner.allowOpen=true,runner.replicas=1,clusterTemplate.rewrites=a.test="+registry+"/test")
+		u.await("the allow-list", func() bool { return strings.Contains(u.tryAdmit(forbidden).stderr, "--allowed-images") })
+		u.fn("create", "a.test/probe:v1.0.0", "--dry-run=server", "-o", "yaml").ok(probeImage)
+		equal(u, u.kubectl("get", "deployment", "fnrunner-server", system, "-o", "jsonpath={.status.availableReplicas}"), "1")
+
+		helm("rollback", "fnrunner")
+		u.await("the rollback", func() bool { return u.tryAdmit(forbidden).status == 0 })
+		admissions.stop()
+		u.tryKubectl("get", "deployment", "fnrunner-server", system).fails("NotFound")
+
+		helm("uninstall", "fnrunner")
+		u.tryKubectl("get", "clusterroles,mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies").
+			ok().
+			lacks("fnrunner")
+	}
+	u.fn("uninstall").ok()
 }
 
 func TestManifestsAreAKptPackage(t *testing.T) {

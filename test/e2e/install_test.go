@@ -58,7 +58,7 @@ func TestInstallLifecycle(t *testing.T) {
 	u.write("unschedulable.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},"+
 		" spec: {template: {spec: {nodeSelector: {no: such-node}}}}}")
 	u.fn("install", "--registry", registry, "--patch", "unschedulable.yaml", "--timeout", "3s").
-		fails("Removed the webhook's configurations")
+		fails("cannot be scheduled", "Nothing in the cluster was changed")
 	u.tryKubectl("get", "mutatingwebhookconfigurations,validatingwebhookconfigurations").ok().lacks("fnrunner")
 
 	u.probe("--template-file", example("templates/configmap.yaml")).ok()
@@ -105,12 +105,12 @@ func TestInstallLifecycle(t *testing.T) {
 func TestTheRunnerIsDeployedOnlyWhereItIsClosed(t *testing.T) {
 	u := newUser(t)
 	defer u.reinstall("--with-runner=false")
-	u.fn("install", "--reuse-flags", "--with-runner", "--allow-open-runner=false").fails("does not enforce", "was not deployed")
+	u.fn("install", "--reuse-flags", "--with-runner", "--allow-open-runner=false").fails("does not enforce", "Nothing in the cluster")
 	u.tryKubectl("get", "deployment", "fnrunner-server", system).fails("NotFound")
 
 	rule := []string{"FORWARD", "-p", "tcp", "-s", "10.244.0.0/16", "--dport", "9445:9446", "-j", "REJECT"}
 	u.run(append([]string{"iptables", "-I"}, rule...)...).ok()
-	installed := u.fn("install", "--reuse-flags")
+	installed := u.fn("install", "--reuse-flags", "--with-runner", "--allow-open-runner=false")
 	examined := u.fn("doctor")
 	u.run(append([]string{"iptables", "-D"}, rule...)...).ok()
 	installed.ok("The runner serves")

@@ -22,6 +22,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
+// webhookCallFailure matches the API server's error when one of fnrunner's webhooks does not answer.
+var webhookCallFailure = regexp.MustCompile(`failed calling webhook "\w+\.fnrunner\.dev"`)
+
 // SystemNamespace is where fnrunner is installed.
 const SystemNamespace = "fnrunner-system"
 
@@ -140,7 +143,7 @@ func explanation(err error) (string, problem.Reason) {
 }
 
 func reasonOf(err error) problem.Reason {
-	webhookFailed := mentions(err, `failed calling webhook "evaluator.fnrunner.dev"`)
+	webhookFailed := webhookCallFailure.MatchString(err.Error())
 	noReply := mentions(err, "deadline exceeded", "imeout exceeded", "i/o timeout", "Address is not allowed")
 	switch {
 	case webhookFailed && noReply:

@@ -137,6 +137,13 @@ func (t Trial) Reaches(ctx context.Context, wrapperImage, address string) (bool,
 	return answer != "closed", err
 }
 
+// AdmitsNetwork reports whether the namespace admits a trial pod whose function has the network.
+func (t Trial) AdmitsNetwork(ctx context.Context, wrapperImage string) bool {
+	t.Settings.Network = true
+	_, err := t.dryRun(ctx, wrapperImage, echoArgv)
+	return err == nil
+}
+
 // PodsReachEachOther reports whether one pod of the namespace can call another.
 // In a namespace whose NetworkPolicy forbids that, it shows whether the cluster enforces policies.
 func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (bool, error) {

@@ -12,7 +12,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -48,7 +47,7 @@ func run(ctx context.Context, target, binaries string, architectures []string) e
 		return err
 	}
 	hosting, err := install.ReadHosting(ctx, corev1client.NewForConfigOrDie(config))
-	fmt.Println(strings.TrimSuffix(repository.Name(hosting.ForNodes(repository.Host()), ""), "/"))
+	fmt.Println(repository.On(hosting.ForNodes(repository.Host())))
 	return err
 }
 
@@ -74,7 +73,7 @@ func push(ctx context.Context, repository install.Repository, name, binaries str
 		return err
 	}
 	for _, tag := range []string{"latest", build.Main.Version} {
-		log.Printf("%s:%s", repository.Name(repository.Host(), name), tag)
+		log.Printf("%s/%s:%s", repository.On(repository.Host()), name, tag)
 		if err := repository.Push(ctx, name, tag, index); err != nil {
 			return err
 		}

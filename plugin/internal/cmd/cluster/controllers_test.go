@@ -45,7 +45,9 @@ func startControllers(t *testing.T) {
 		for ctx.Err() == nil {
 			c.rollOutDeployments(ctx)
 			c.finishNamespaces(ctx)
-			time.Sleep(50 * time.Millisecond)
+			account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
+			_, _ = c.client.CoreV1().ServiceAccounts(system).Create(ctx, account, metav1.CreateOptions{})
+			time.Sleep(100 * time.Millisecond)
 		}
 		c.stopWebhook()
 	})
@@ -66,7 +68,7 @@ func (c *controllers) rollOutDeployments(ctx context.Context) {
 			continue
 		}
 		replicas := *d.Spec.Replicas
-		if d.Spec.Template.Spec.NodeSelector["no"] == "such-node" {
+		if d.Spec.Template.Labels["crashes"] != "" {
 			replicas = 0
 		}
 		if d.Name == "fnrunner-webhook" && !c.restartWebhook(ctx, &d, replicas) {
@@ -92,7 +94,12 @@ func (c *controllers) replacePods(ctx context.Context, d *appsv1.Deployment, rep
 		pod := &corev1.Pod{ObjectMeta: d.Spec.Template.ObjectMeta, Spec: d.Spec.Template.Spec}
 		pod.Name = fmt.Sprint(d.Name, "-", i)
 		pod.Spec.TopologySpreadConstraints = nil
-		_, _ = pods.Create(ctx, pod, metav1.CreateOptions{})
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name, UID: d.UID}}
+		pod, err := pods.Create(ctx, pod, metav1.CreateOptions{})
+		for err == nil && pod.Status.Phase != corev1.PodRunning {
+			time.Sleep(20 * time.Millisecond)
+			pod, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
+		}
 	}
 }
 
@@ -108,6 +115,7 @@ func (c *controllers) restartWebhook(ctx context.Context, d *appsv1.Deployment, 
 	_ = os.Setenv("POD_NAMESPACE", system)
 	port := c.freePort()
 	testcluster.Expose(c.t, service.Spec.ClusterIP+":443", "127.0.0.1:"+port)
+	testcluster.Expose(c.t, system+":10250", "127.0.0.1:"+port)
 	args := slices.Concat(server.Args, []string{"--port", port, "--metrics-port", c.freePort(), "--shutdown-delay", "0"})
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -145,7 +153,7 @@ func (c *controllers) finishNamespaces(ctx context.Context) {
 		if namespace.Name == system {
 			c.stopWebhook()
 		}
-		for _, resource := range []string{"pods", "secrets", "configmaps"} {
+		for _, resource := range []string{"pods", "secrets", "configmaps", "podtemplates"} {
 			all := objects.Resource(schema.GroupVersionResource{Version: "v1", Resource: resource}).Namespace(namespace.Name)
 			_ = all.DeleteCollection(ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{})
 		}

@@ -3,12 +3,16 @@
 package cluster_test
 
 import (
+	"crypto/tls"
+	"net/http/httptest"
+	"slices"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 	"github.com/kubectl-fnrunner/fnrunner/test/transcript"
@@ -50,17 +54,66 @@ func TestDoctorWithAWebhook(t *testing.T) {
 	tr.Add("a tenant", o.run("doctor", "--as", "tenant", "-o", "yaml"))
 	tr.Add("a user with no permissions", o.run("doctor", "--as", "nobody"))
 
-	_, err = o.Client.AppsV1().Deployments(system).
-		Patch(t.Context(), "fnrunner-webhook", types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{})
+	o.scale("fnrunner-webhook", 0)
+	tr.Add("a webhook with no replica", o.run("doctor").Grep("^.{6}(webhook|certificate|round trip)"))
+}
+
+func TestDoctorJudgesTheServedCertificate(t *testing.T) {
+	o := newOperator(t)
+	tr := transcript.New(t)
+	o.install()
+	trusted, err := o.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(t.Context(), "fnrunner-webhook", metav1.GetOptions{})
 	must(t, err)
-	testcluster.Await(t, "the webhook to stop", func() bool {
-		webhook, err := o.Client.AppsV1().Deployments(system).Get(t.Context(), "fnrunner-webhook", metav1.GetOptions{})
-		return err == nil && webhook.Status.AvailableReplicas == 0
+	// The webhook publishes its CA again within seconds, so stop it, and let a server of the test's answer for its pods.
+	o.scale("fnrunner-webhook", 0)
+	o.apply("test", `{apiVersion: v1, kind: Pod, metadata: {name: replica, namespace: fnrunner-system,
+  labels: {app.kubernetes.io/name: fnrunner-webhook}}, spec: {containers: [{name: webhook, image: w, ports: [{name: https, containerPort: 9443}],
+  securityContext: {allowPrivilegeEscalation: false, runAsNonRoot: true, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}}]}}`)
+	testcluster.Await(t, "the pod", func() bool {
+		pod, err := o.systemNode.Pods().Get(t.Context(), "replica", metav1.GetOptions{})
+		return err == nil && pod.Status.Phase == corev1.PodRunning
 	})
-	_, err = o.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Patch(t.Context(), "fnrunner-webhook",
-		types.JSONPatchType, []byte(`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]`), metav1.PatchOptions{})
-	must(t, err)
-	tr.Add("a webhook with no replica and no CA", o.run("doctor").Grep("(FAIL  (webhook|certificate)|round trip)"))
+	serve := func(title, host string, lifetime time.Duration, isTrusted bool) {
+		certificate, key, err := cert.GenerateSelfSignedCertKeyWithOptions(cert.SelfSignedCertKeyOptions{Host: host, MaxAge: lifetime})
+		must(t, err)
+		pair, err := tls.X509KeyPair(certificate, key)
+		must(t, err)
+		server := httptest.NewUnstartedServer(nil)
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+		server.StartTLS()
+		defer server.Close()
+		testcluster.Expose(t, system+":9443", server.Listener.Addr().String())
+		// The bundle also holds the webhook's own CA, which is valid for a year.
+		bundle := trusted.Webhooks[0].ClientConfig.CABundle
+		if isTrusted {
+			bundle = slices.Concat(bundle, certificate)
+		}
+		o.setCABundles(bundle)
+		tr.Add(title, o.run("doctor").Grep("^.{6}certificate").Replace(`error: .*\n`, ""))
+	}
+	const host = "fnrunner-webhook.fnrunner-system.svc"
+	serve("a good certificate", host, 100*24*time.Hour, true)
+	serve("one that expires tomorrow", host, 25*time.Hour, true)
+	serve("one for another name", "other.svc", 100*24*time.Hour, true)
+	serve("one that the bundle lacks", host, 100*24*time.Hour, false)
+}
+
+func (o operator) setCABundles(bundle []byte) {
+	client := o.Client.AdmissionregistrationV1()
+	mutating, err := client.MutatingWebhookConfigurations().Get(o.Context(), "fnrunner-webhook", metav1.GetOptions{})
+	must(o.T, err)
+	for i := range mutating.Webhooks {
+		mutating.Webhooks[i].ClientConfig.CABundle = bundle
+	}
+	_, err = client.MutatingWebhookConfigurations().Update(o.Context(), mutating, metav1.UpdateOptions{})
+	must(o.T, err)
+	validating, err := client.ValidatingWebhookConfigurations().Get(o.Context(), "fnrunner-webhook", metav1.GetOptions{})
+	must(o.T, err)
+	for i := range validating.Webhooks {
+		validating.Webhooks[i].ClientConfig.CABundle = bundle
+	}
+	_, err = client.ValidatingWebhookConfigurations().Update(o.Context(), validating, metav1.UpdateOptions{})
+	must(o.T, err)
 }
 
 func TestDisconnectWithNoKeptConnection(t *testing.T) {

@@ -9,14 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/payload"
@@ -24,10 +22,8 @@ import (
 
 type installOptions struct {
 	installFlags
-	flags *pflag.FlagSet
-	// runnerChosen is set if --with-runner was given, true or false.
-	runnerChosen bool
-	target       install.Cluster
+	flags  *pflag.FlagSet
+	target install.Cluster
 	// resolver looks images up from this machine, with the user's credentials.
 	resolver *image.Resolver
 	cluster  *cli.Cluster
@@ -38,8 +34,8 @@ func newInstall(env *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "install (--registry REPOSITORY | --reuse-flags)",
 		Short: "Install or upgrade the webhook, and the runner",
-		Long: `Push fnrunner's images, apply its manifests, and wait until a pod that the webhook
-filled in answers a call. Running it again upgrades. It drops no flag of the last
+		Long: `Check the cluster, push fnrunner's images, apply its manifests, and wait until a pod that the
+webhook filled in answers a call. Running it again upgrades. It drops no flag of the last
 install: repeat each, clear it with --FLAG=, or pass --reuse-flags.`,
 		Example: `  kubectl fnrunner install --registry registry.example/platform
 
@@ -71,129 +67,109 @@ func (o *installOptions) Validate() error {
 }
 
 func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
-	flags := o.flags
 	if o.reuseFlags {
-		if err := o.reuse(ctx, env, flags); err != nil {
+		if err := o.reuse(ctx, env); err != nil {
 			return cli.FlagError("reuse-flags", err)
 		}
 	}
-	o.runnerChosen = flags.Changed("with-runner")
-	registries, registriesErr := o.registry.Options()
-	repository, repositoryErr := install.ParseRepository(o.repository, registries)
-	if err := errors.Join(cli.FlagError("registry", repositoryErr), registriesErr, o.complete()); err != nil {
-		return err
-	}
-	images, err := o.findImages(ctx, env)
-	if err != nil {
-		return err
-	}
-	architectures, err := images.Architectures()
-	if err != nil {
+	registries, _ := o.registry.Options() // complete reports the error.
+	repository, err := install.ParseRepository(o.repository, registries)
+	if err := errors.Join(cli.FlagError("registry", err), o.complete(o.flags)); err != nil {
 		return err
 	}
 	o.resolver = image.NewResolver(registries)
-	o.config.Architectures = architectures
-	o.config.Record = o.record(flags)
-	var hosting install.Hosting
-	if !o.dryRun.IsOn() && !o.pushOnly {
-		hosting, err = o.readCluster(ctx, env)
-		if err != nil {
-			return err
-		}
-		if err := o.checkNothingDropped(ctx, flags); err != nil {
+	isOffline := o.dryRun.IsOn() || o.pushOnly
+	if !isOffline {
+		if o.cluster, o.target, err = connectInstaller(env); err != nil {
 			return err
 		}
 	}
+	images, err := o.findImages(ctx, env, isOffline)
+	if err != nil {
+		return err
+	}
+	if err := o.describeImages(images); err != nil {
+		return err
+	}
+	var hosting install.Hosting
+	if !isOffline {
+		if hosting, err = o.readCluster(ctx); err != nil {
+			return err
+		}
+	}
+	o.values.Image.Registry = repository.On(hosting.ForNodes(repository.Host()))
 	if len(registries.Mirrors) == 0 {
 		registries.Mirrors = hosting.Mirrors()
 	}
 	for _, mirror := range registries.Mirrors {
-		o.config.Args = append(o.config.Args, "--registry-mirror="+mirror.String())
+		o.values.Registries.Mirrors = append(o.values.Registries.Mirrors, mirror.String())
 	}
-	tag := strings.ReplaceAll(version.Version, "+", "_")
-	refs := map[string]string{}
-	for _, name := range bundle.Names {
-		digest, err := images[name].Digest()
-		if err != nil {
-			return err
-		}
-		refs[name] = fmt.Sprintf("%s:%s@%s", repository.Name(hosting.ForNodes(repository.Host()), name), tag, digest)
-	}
-	o.config.WebhookImage = refs[bundle.Webhook]
-	o.config.WrapperImage = refs[bundle.Wrapper]
-	o.config.RunnerImage = refs[bundle.Runner]
-	objects, err := install.Render(o.config)
+	objects, err := install.Render(install.Config{Values: o.values, Patches: o.patchTexts, Record: o.record()})
 	if err != nil {
 		return fmt.Errorf("cannot build the manifests; check --patch: %w", err)
 	}
-	if o.dryRun.IsOn() {
+
+	switch {
+	case o.dryRun.IsOn():
 		o.namePullSecret(env.ErrOut)
 		if o.needsNetworkPolicy(objects) {
 			env.Console.Warn("where NetworkPolicy is not enforced, any pod can call this runner; `kubectl fnrunner doctor` tests that")
 		}
 		return printYAML(env.Out, objects)
+	case o.pushOnly:
+		return o.push(ctx, env, repository, images)
 	}
-	for _, name := range bundle.Names {
-		fmt.Fprintf(env.ErrOut, "Pushing %s:%s\n", repository.Name(repository.Host(), name), tag)
-		if err := repository.Push(ctx, name, tag, images[name]); err != nil {
-			return err
-		}
-		if o.pushOnly {
-			fmt.Fprintln(env.Out, refs[name])
-		}
+	if err := o.checkCluster(ctx, objects); err != nil {
+		return err
 	}
-	if o.pushOnly {
-		return nil
+	if err := o.push(ctx, env, repository, images); err != nil {
+		return err
 	}
 	return o.deploy(ctx, env, objects)
 }
 
 // findImages returns fnrunner's images. If they must be built, it builds only the architectures that the nodes have.
-func (o *installOptions) findImages(ctx context.Context, env *cli.Env) (bundle.Bundle, error) {
+func (o *installOptions) findImages(ctx context.Context, env *cli.Env, isOffline bool) (bundle.Bundle, error) {
 	if o.images != "" {
 		return bundle.Read(o.images)
 	}
 	architectures := payload.Architectures
-	if !o.dryRun.IsOn() && !o.pushOnly {
-		_, target, err := connectInstaller(env)
-		if err != nil {
-			return nil, err
-		}
-		architectures = target.NodeArchitectures(ctx, architectures)
+	if !isOffline {
+		architectures = o.target.NodeArchitectures(ctx, architectures)
 	}
 	return payload.Source{Progress: env.ErrOut}.Images(ctx, architectures)
 }
 
-// readCluster checks the cluster, and completes the config from it, before anything is pushed.
-func (o *installOptions) readCluster(ctx context.Context, env *cli.Env) (hosting install.Hosting, err error) {
-	o.cluster, o.target, err = connectInstaller(env)
+// describeImages puts the images' tag, digests and architectures into the values.
+func (o *installOptions) describeImages(images bundle.Bundle) error {
+	architectures, err := images.Architectures()
 	if err != nil {
-		return hosting, err
+		return err
 	}
-	hosting, err = install.ReadHosting(ctx, o.cluster.Client)
-	if err != nil {
-		return hosting, err
-	}
-	o.config.Nodes, err = o.target.CheckNodes(ctx, o.config.Architectures)
-	if err != nil {
-		return hosting, err
-	}
-	// Keep an installed runner unless --with-runner=false is given, since Porch depends on it.
-	if !o.runnerChosen {
-		o.config.WithRunner, err = o.target.HasRunner(ctx)
+	o.values.Image.Architectures = architectures
+	o.values.Image.Tag = strings.ReplaceAll(version.Version, "+", "_")
+	o.values.Image.Digests = map[string]string{}
+	for _, name := range bundle.Names {
+		digest, err := images[name].Digest()
 		if err != nil {
-			return hosting, err
+			return err
+		}
+		o.values.Image.Digests[name] = digest.String()
+	}
+	return nil
+}
+
+func (o *installOptions) push(ctx context.Context, env *cli.Env, repository install.Repository, images bundle.Bundle) error {
+	for _, name := range bundle.Names {
+		fmt.Fprintf(env.ErrOut, "Pushing %s/%s:%s\n", repository.On(repository.Host()), name, o.values.Image.Tag)
+		if err := repository.Push(ctx, name, o.values.Image.Tag, images[name]); err != nil {
+			return err
+		}
+		if o.pushOnly {
+			fmt.Fprintln(env.Out, o.values.ImageName(name))
 		}
 	}
-	// Run the trial pod in the default namespace if the webhook skips the user's.
-	if c := o.cluster; c.Namespace == metav1.NamespaceSystem || c.Namespace == kube.SystemNamespace {
-		c.Namespace = metav1.NamespaceDefault
-	}
-	if o.config.PullSecret == "" {
-		return hosting, nil
-	}
-	err = o.target.CheckPullSecret(ctx, o.config.PullSecret, kube.SystemNamespace, o.cluster.Namespace)
-	return hosting, cli.FlagError("image-pull-secret", err)
+	return nil
 }
 
 func printYAML(out io.Writer, objects []*unstructured.Unstructured) error {

@@ -7,12 +7,16 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 	"github.com/kubectl-fnrunner/fnrunner/test/transcript"
 )
@@ -101,12 +105,13 @@ func TestEachReleasedInstallationIsUpgraded(t *testing.T) {
 func TestTheRunnerIsDeployedOnlyWhereStrangersCannotCallIt(t *testing.T) {
 	o := newOperator(t)
 	tr := transcript.New(t)
+	nothing := map[string]int32{}
 	alone := map[string]int32{"fnrunner-webhook": 2}
 	withRunner := map[string]int32{"fnrunner-webhook": 2, "fnrunner-server": 2}
 
 	o.setNetwork("open")
 	tr.Add("on an open network", o.tryInstall("--with-runner", "--allow-registry-network=127.0.0.0/8"))
-	equal(t, o.deployments(), alone)
+	equal(t, o.deployments(), nothing)
 
 	o.setNetwork("closed")
 	tr.Add("on a closed network", o.install("--with-runner"))
@@ -116,6 +121,9 @@ func TestTheRunnerIsDeployedOnlyWhereStrangersCannotCallIt(t *testing.T) {
 
 	o.setNetwork("open")
 	tr.Add("doctor on an open network", o.run("doctor").Grep(" runner  "))
+	tr.Add("an upgrade on an open network", o.tryInstall("--reuse-flags", "--allowed-images=r.test/*"))
+	equal(t, o.deployments(), withRunner)
+	equal(t, o.webhookArgs(), []string{"--allow-registry-network=127.0.0.0/8"})
 	o.install("--allow-open-runner")
 	tr.Add("doctor once that is accepted", o.run("doctor").Grep(" runner  "))
 
@@ -124,16 +132,23 @@ func TestTheRunnerIsDeployedOnlyWhereStrangersCannotCallIt(t *testing.T) {
 	o.install("--allow-open-runner=false", "--patch", certificates)
 	equal(t, o.deployments(), withRunner)
 
-	o.install("--with-runner=false", "--patch=")
+	o.scale("fnrunner-server", 0)
+	tr.Add("doctor with no replica", o.run("doctor").Grep(" runner  "))
+
+	o.apply("operator", `{apiVersion: v1, kind: PodTemplate, metadata: {name: base-pod-template, namespace: fnrunner-functions},
+  template: {spec: {containers: [{name: function, image: mine}]}}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: pull, namespace: fnrunner-functions}, stringData: {password: made-up}}`)
+	tr.Add("without the runner", o.install("--with-runner=false", "--patch="))
 	equal(t, o.deployments(), alone)
 }
 
 func TestAFailedInstallLeavesNoWebhookThatRefusesPods(t *testing.T) {
 	o := newOperator(t)
 	patch := writeFile(t, "patch.yaml", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},
-  spec: {template: {spec: {nodeSelector: {"no": such-node}}}}}`)
+  spec: {template: {metadata: {labels: {crashes: "true"}}}}}`)
 
-	transcript.New(t).Add("install", o.tryInstall("--patch", patch, "--timeout", "5s"))
+	transcript.New(t).Add("install", o.tryInstall("--patch", patch, "--timeout", "15s"))
 
 	configurations, err := o.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().List(t.Context(), metav1.ListOptions{})
 	must(t, err)
@@ -145,7 +160,62 @@ func TestInstallChecksTheClusterBeforeItChangesIt(t *testing.T) {
 	tr := transcript.New(t)
 	tr.Add("a missing pull secret", o.tryInstall("--image-pull-secret", "pull"))
 	tr.Add("another architecture", o.tryInstall("--images", writeImages(t, "s390x")).Replace(runtime.GOARCH, "ARCH"))
-	equal(t, o.deployments(), map[string]int32{})
+	tr.Add("all that is missing", o.tryInstall("--pull-secrets-from", "gone", "--webhook-tls-secret", "issued", "-n", "absent"))
+	invalid := writeFile(t, "patch.yaml", `{apiVersion: v1, kind: Service, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},
+  spec: {clusterIP: nonsense}}`)
+	tr.Add("an object that the API server refuses", o.tryInstall("--patch", invalid).Replace(`is invalid: .*`, "is invalid"))
+	o.systemNode.Substitute(bundle.WrapperPath, "echo broken >&2; exit 3")
+	tr.Add("an image that does not run", o.tryInstall())
+
+	installed, err := o.Client.RbacV1().ClusterRoles().List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/part-of"})
+	must(t, err)
+	equal(t, len(installed.Items), 0)
+	_, err = o.Client.CoreV1().Namespaces().Get(t.Context(), system, metav1.GetOptions{})
+	equal(t, apierrors.IsNotFound(err), true)
+}
+
+func TestInstallOverwritesOnlyItsOwnInstallation(t *testing.T) {
+	withoutRecord := regexp.MustCompile(`(?m)^  annotations:\n    fnrunner.dev/install-flags: .*\n`)
+	for name, test := range map[string]struct {
+		manager    string
+		isRecorded bool
+	}{
+		"helm":                           {manager: "helm"},
+		"kustomize or kpt":               {manager: "kubectl"},
+		"printed manifests through Flux": {manager: "kustomize-controller", isRecorded: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := newOperator(t)
+			manifests := o.printManifests("--allowed-images=r.test/*")
+			if !test.isRecorded {
+				manifests = withoutRecord.ReplaceAllString(manifests, "")
+			}
+			o.apply(test.manager, manifests)
+
+			equal(t, o.tryInstall("--allowed-images="), transcript.Outcome{Status: 1, Stderr: "error: this installation is managed by " +
+				test.manager + ", whose settings would be lost; upgrade it the way it was made, or remove it that way first\n"})
+			equal(t, o.webhookArgs(), []string{"--allowed-images=r.test/*"})
+		})
+	}
+}
+
+func TestAClearedFlagIsClearedAfterKubectlApply(t *testing.T) {
+	o := newOperator(t)
+	o.apply("kubectl", o.printManifests("--allowed-images=r.test/*", "--env=A=b"))
+
+	o.install("--allowed-images=", "--env=")
+
+	webhook, err := o.Client.AppsV1().Deployments(system).Get(t.Context(), "fnrunner-webhook", metav1.GetOptions{})
+	must(t, err)
+	equal(t, o.webhookArgs(), []string{"--allow-registry-network=127.0.0.0/8"})
+	equal(t, len(webhook.Spec.Template.Spec.Containers[0].Env), 2)
+
+	const edit = `[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--allowed-images=r.test/mine"}]`
+	_, err = o.Client.AppsV1().Deployments(system).
+		Patch(t.Context(), "fnrunner-webhook", types.JSONPatchType, []byte(edit), metav1.PatchOptions{FieldManager: "kubectl-patch"})
+	must(t, err)
+	equal(t, o.tryInstall("--reuse-flags"), transcript.Outcome{Status: 1, Stderr: "error: deployment/fnrunner-webhook has the argument " +
+		"--allowed-images=r.test/mine, which this install would drop; pass it too, or clear it with --allowed-images=\n"})
 }
 
 func TestInstallNamesALocalRegistryAsNodesAndPodsKnowIt(t *testing.T) {
@@ -176,7 +246,7 @@ func TestInstallWithoutACluster(t *testing.T) {
 	tr.Add("--push-only", install("--push-only --registry "+registry.Prefix()))
 	for _, flags := range []string{
 		"--registry https://Example/x --registry-mirror x --allow-registry-network x --env x --patch absent",
-		"--registry r.test --images absent",
+		"--registry r.test --images absent --dry-run",
 		"--registry r.test --webhook-port 80",
 		"--registry r.test --host-network",
 		"--registry r.test --dry-run -o json",

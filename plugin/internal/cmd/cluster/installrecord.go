@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
@@ -18,7 +19,8 @@ import (
 var unrecordedFlags = []string{"images", "push-only", "dry-run", "output", "timeout", "reuse-flags"}
 
 // reuse gives each flag that was left out the value that it had at the last install.
-func (o *installOptions) reuse(ctx context.Context, env *cli.Env, flags *pflag.FlagSet) error {
+func (o *installOptions) reuse(ctx context.Context, env *cli.Env) error {
+	flags := o.flags
 	_, target, err := connectInstaller(env)
 	if err != nil {
 		return err
@@ -37,7 +39,7 @@ func (o *installOptions) reuse(ctx context.Context, env *cli.Env, flags *pflag.F
 		}
 		switch flag.Name {
 		case "patch":
-			o.reusedPatches = append(o.reusedPatches, flag.Content)
+			o.patchTexts = append(o.patchTexts, flag.Content)
 		case "registry-ca-file":
 			o.registry.CA = []byte(flag.Content)
 		}
@@ -45,31 +47,39 @@ func (o *installOptions) reuse(ctx context.Context, env *cli.Env, flags *pflag.F
 	return nil
 }
 
-// checkNothingDropped fails if the last install had a flag that this one neither repeats nor clears.
-func (o *installOptions) checkNothingDropped(ctx context.Context, flags *pflag.FlagSet) error {
+// checkNothingDropped fails if the installation has a setting that this install neither repeats nor clears.
+func (o *installOptions) checkNothingDropped(ctx context.Context, objects []*unstructured.Unstructured) error {
 	record, err := o.target.ReadRecord(ctx)
-	if errors.Is(err, install.ErrNotInstalled) || errors.Is(err, install.ErrNoRecord) {
-		return nil
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, install.ErrNotInstalled) && !errors.Is(err, install.ErrNoRecord) {
 		return err
 	}
 	var dropped, clearing install.Record
 	for _, last := range record {
-		flag := flags.Lookup(last.Name)
+		flag := o.flags.Lookup(last.Name)
 		// --with-runner need not be repeated, since an upgrade keeps the runner.
 		if flag == nil || flag.Changed || last.Value == flag.DefValue || last.Name == "with-runner" {
 			continue
 		}
 		dropped = append(dropped, last)
-		clearing = append(clearing, install.Flag{Name: last.Name, Value: strings.Trim(flag.DefValue, "[]")})
+		clearing = append(clearing, install.Flag{Name: last.Name, Value: clearingValue(flag)})
 	}
-	if len(dropped) == 0 {
-		return nil
+	if len(dropped) > 0 {
+		return fmt.Errorf("the last install had %s, which this one would drop; keep that with --reuse-flags, or clear it with %s",
+			dropped, slices.Compact(clearing))
 	}
-	return fmt.Errorf("the last install had %s, which this one would drop; keep that with --reuse-flags, or clear it with %s",
-		dropped, slices.Compact(clearing))
+	for _, object := range objects {
+		if object.GetKind() != "Deployment" {
+			continue
+		}
+		if err := o.checkHandEdits(ctx, object); err != nil {
+			return err
+		}
+	}
+	return nil
 }
+
+// clearingValue returns the value that gives a flag its default.
+func clearingValue(flag *pflag.Flag) string { return strings.Trim(flag.DefValue, "[]") }
 
 // dropEmptyValues removes empty values from repeatable flags, so that --flag= clears the list.
 func dropEmptyValues(flags *pflag.FlagSet) {
@@ -80,11 +90,11 @@ func dropEmptyValues(flags *pflag.FlagSet) {
 	})
 }
 
-// record returns the flags to store in the cluster. Call it once the config is complete.
+// record returns the flags to store in the cluster. Call it once the flags are complete.
 // It keeps only the base names of files, so that the manifests are the same on every machine.
-func (o *installOptions) record(flags *pflag.FlagSet) install.Record {
+func (o *installOptions) record() install.Record {
 	var record install.Record
-	flags.VisitAll(func(f *pflag.Flag) {
+	o.flags.VisitAll(func(f *pflag.Flag) {
 		if !f.Changed || slices.Contains(unrecordedFlags, f.Name) {
 			return
 		}
@@ -94,7 +104,7 @@ func (o *installOptions) record(flags *pflag.FlagSet) install.Record {
 			}
 			flag := install.Flag{Name: f.Name, Value: value}
 			if f.Name == "patch" {
-				flag.Content = o.config.Patches[i]
+				flag.Content = o.patchTexts[i]
 			}
 			if f.Name == "patch" || f.Name == "registry-ca-file" {
 				flag.Value = filepath.Base(value)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/dynamic"
@@ -37,13 +39,13 @@ type operator struct {
 	registry testcluster.Registry
 	// images is the directory of --images.
 	images string
-	// functionsNode runs the pods with which install tests NetworkPolicy.
-	functionsNode *testcluster.Node
+	// systemNode runs the pods of fnrunner-system.
+	systemNode *testcluster.Node
 }
 
 func newOperator(t *testing.T) operator {
 	o := operator{T: t, Node: testcluster.NewNode(t), registry: testcluster.NewRegistry(t), images: writeImages(t, runtime.GOARCH)}
-	o.functionsNode = testcluster.NodeFor(t, "fnrunner-functions")
+	o.systemNode = testcluster.NodeFor(t, system)
 	o.UseFromPlugin(t)
 	t.Setenv("XDG_RUNTIME_DIR", t.TempDir())
 	o.setNetwork("closed")
@@ -76,7 +78,7 @@ func writeImages(t *testing.T, architecture string) string {
 func (o operator) setNetwork(answer string) {
 	script := `if [ "$1" = reach ]; then printf ` + answer + `; else cat; fi`
 	o.Substitute(bundle.WrapperPath, script)
-	o.functionsNode.Substitute(bundle.WrapperPath, script)
+	o.systemNode.Substitute(bundle.WrapperPath, script)
 }
 
 func (o operator) run(args ...string) transcript.Outcome { return transcript.Run(o.T, args...) }
@@ -95,6 +97,28 @@ func (o operator) install(flags ...string) transcript.Outcome {
 	return result
 }
 
+// printManifests returns what install --dry-run prints.
+func (o operator) printManifests(flags ...string) string {
+	var out bytes.Buffer
+	args := []string{"kubectl-fnrunner", "install", "--dry-run", "--images", o.images, "--registry", o.registry.Prefix()}
+	if plugin.Run(o.Context(), genericiooptions.IOStreams{Out: &out, ErrOut: &out}, append(args, flags...)) != 0 {
+		o.Fatal(&out)
+	}
+	return out.String()
+}
+
+// scale sets the replicas of a server, and waits until its status says so.
+func (o operator) scale(name string, replicas int32) {
+	deployments := o.Client.AppsV1().Deployments(system)
+	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
+	_, err := deployments.Patch(o.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	must(o.T, err)
+	testcluster.Await(o.T, "the new number of replicas", func() bool {
+		deployment, err := deployments.Get(o.Context(), name, metav1.GetOptions{})
+		return err == nil && deployment.Status.AvailableReplicas == replicas
+	})
+}
+
 // apply applies a stream of YAML objects server-side, with the test's namespace in place of NAMESPACE.
 func (o operator) apply(manager, manifests string) {
 	o.Helper()
@@ -110,7 +134,7 @@ func (o operator) apply(manager, manifests string) {
 		objects := dynamic.NewForConfigOrDie(testcluster.Config()).Resource(resource).Namespace(object.GetNamespace())
 		_, err = objects.Apply(o.Context(), object.GetName(), object, metav1.ApplyOptions{FieldManager: manager, Force: true})
 		must(o.T, err)
-		if manager != "fnrunner" {
+		if object.GetLabels()["app.kubernetes.io/part-of"] == "" { // uninstall removes the others.
 			o.Cleanup(func() { _ = objects.Delete(context.Background(), object.GetName(), *metav1.NewDeleteOptions(0)) })
 		}
 	}
@@ -127,10 +151,11 @@ func (o operator) deployments() map[string]int32 {
 	return replicas
 }
 
+// webhookArgs returns the arguments that follow the two ports.
 func (o operator) webhookArgs() []string {
 	webhook, err := o.Client.AppsV1().Deployments(system).Get(o.Context(), "fnrunner-webhook", metav1.GetOptions{})
 	must(o.T, err)
-	return webhook.Spec.Template.Spec.Containers[0].Args
+	return webhook.Spec.Template.Spec.Containers[0].Args[2:]
 }
 
 func writeFile(t *testing.T, name, text string) string {

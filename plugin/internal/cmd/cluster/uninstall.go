@@ -12,15 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
@@ -38,8 +35,8 @@ func newUninstall(env *cli.Env) *cobra.Command {
 		Use:   "uninstall",
 		Short: "Remove the webhook and fnrunner's pods",
 		Long: `Remove all that install applied, the namespace fnrunner-system with it, and the pods
-that fnrunner created in any namespace. It first prints the cluster's template, which goes too,
-and names your workloads and bindings that will stop working.`,
+that fnrunner created in any namespace. It first prints or names your own objects that go with
+its namespaces, such as pod templates, and names your workloads and bindings that will stop working.`,
 		Example: `  kubectl fnrunner uninstall --dry-run`,
 		Args:    cobra.NoArgs,
 		RunE:    env.RunE(o),
@@ -75,8 +72,8 @@ func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
 		return nil
 	}
 	if len(objects) > 0 {
-		templateErr := printClusterTemplate(ctx, env, cluster.Client)
-		if err := errors.Join(templateErr, warnOfDependents(ctx, env, cluster.Client, target)); err != nil {
+		lossesErr := printLosses(ctx, env, target, objects)
+		if err := errors.Join(lossesErr, warnOfDependents(ctx, env, cluster.Client, target)); err != nil {
 			return err
 		}
 	}
@@ -107,27 +104,6 @@ func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
 func listOwnPods(ctx context.Context, client *kube.Client) ([]*corev1.Pod, error) {
 	pods, err := client.ListPods(ctx, metav1.NamespaceAll, podspec.HashLabel)
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil }), err
-}
-
-// printClusterTemplate prints the cluster's pod template as a ConfigMap, which kubectl can apply after the next install.
-func printClusterTemplate(ctx context.Context, env *cli.Env, client *kube.Client) error {
-	stored, err := client.ConfigMaps(kube.SystemNamespace).Get(ctx, templates.DefaultName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	if err != nil {
-		return fmt.Errorf("cannot read the cluster's template, which would be lost: %w", kube.Explain(err))
-	}
-	text, err := yaml.Marshal(corev1.ConfigMap{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
-		ObjectMeta: metav1.ObjectMeta{Name: stored.Name, Namespace: stored.Namespace},
-		Data:       stored.Data,
-	})
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(env.Out, "# The cluster's template goes with its namespace. Keep this, to apply it again.\n%s---\n", text)
-	return err
 }
 
 func warnOfDependents(ctx context.Context, env *cli.Env, client *kube.Client, target install.Cluster) error {

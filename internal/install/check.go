@@ -1,0 +1,103 @@
+package install
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+// Deployment returns one of the installation's Deployments, or nil if it does not exist.
+func (c Cluster) Deployment(ctx context.Context, name string) (*appsv1.Deployment, error) {
+	deployment, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil //nolint:nilnil // The caller checks for nil.
+	}
+	return deployment, kube.Explain(err)
+}
+
+// CheckOwner fails unless install may upgrade a webhook's Deployment: install itself must have set its image,
+// or kubectl from the manifests that install printed. Any other tool would undo the upgrade, or lose its settings to it.
+func CheckOwner(webhook *appsv1.Deployment) error {
+	hasRecord := webhook.Annotations[recordAnnotation] != ""
+	var others []string
+	isOurs := hasRecord
+	for _, entry := range webhook.ManagedFields {
+		if entry.FieldsV1 == nil || !bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:image"`)) {
+			continue
+		}
+		switch {
+		case entry.Manager == fieldManager:
+			isOurs = true
+		case !hasRecord || !strings.HasPrefix(entry.Manager, "kubectl"):
+			others = append(others, entry.Manager)
+		}
+	}
+	if isOurs && len(others) == 0 {
+		return nil
+	}
+	tool := "another tool"
+	if len(others) > 0 {
+		tool = strings.Join(slices.Compact(others), " and ")
+	}
+	return fmt.Errorf("this installation is managed by %s, whose settings would be lost; "+
+		"upgrade it the way it was made, or remove it that way first", tool)
+}
+
+// CheckNamespaces fails for each namespace that does not exist, or is being deleted.
+func (c Cluster) CheckNamespaces(ctx context.Context, names []string) error {
+	var errs []error
+	for _, name := range names {
+		namespace, err := c.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || (err == nil && namespace.Status.Phase == corev1.NamespaceTerminating) {
+			errs = append(errs, fmt.Errorf("the namespace %s does not exist, or is being deleted", name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// CheckSecret fails if the namespace fnrunner-system is known to lack a Secret, or one of its keys.
+func (c Cluster) CheckSecret(ctx context.Context, name string, keys ...string) error {
+	secret, err := c.Client.CoreV1().Secrets(kube.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("the namespace %s has no Secret %q; create it first", kube.SystemNamespace, name)
+	}
+	for _, key := range keys {
+		if err == nil && len(secret.Data[key]) == 0 {
+			return fmt.Errorf("the Secret %q has no key %s", name, key)
+		}
+	}
+	return nil
+}
+
+// Check applies the objects as a server-side dry run, and returns all that the API server would refuse.
+// It cannot judge the objects of a namespace that does not exist yet.
+func (c Cluster) Check(ctx context.Context, objects []*unstructured.Unstructured) error {
+	var errs []error
+	for _, object := range objects {
+		err := c.apply(ctx, object, metav1.DryRunAll)
+		if err != nil && !apierrors.IsNotFound(err) && !isOptional(object, err) {
+			errs = append(errs, fmt.Errorf("the cluster would refuse %s: %w", Describe(object), kube.Explain(err)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Describe returns an object's KIND/NAME, and its namespace if it has one.
+func Describe(object *unstructured.Unstructured) string {
+	name := strings.ToLower(object.GetKind()) + "/" + object.GetName()
+	if object.GetNamespace() == "" {
+		return name
+	}
+	return name + " in " + object.GetNamespace()
+}
