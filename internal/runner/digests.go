@@ -61,6 +61,7 @@ func (d *digestCache) Digest(ctx context.Context, request engine.DigestRequest) 
 		maxAge: maxAge,
 		load:   func(ctx context.Context) (string, error) { return d.lookUp(ctx, request.Spec) },
 	})
+	recordDigest(ctx, digest)
 	return engine.Resolution{Digest: digest}, err
 }
 

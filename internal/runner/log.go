@@ -1,13 +1,10 @@
 package runner
 
 import (
-	"context"
 	"io"
 	"log/slog"
 
 	"github.com/go-logr/logr"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -47,27 +44,6 @@ func (s *service) warnOnce(warning string) {
 		s.warned.Add(warning, true)
 		s.log.Warn(warning)
 	}
-}
-
-// logCall logs a failed call as a warning, and a successful one at debug level.
-func (s *service) logCall(ctx context.Context, req *request, reply *response, err error, more ...slog.Attr) {
-	attrs := []slog.Attr{slog.String("image", req.GetImage()), slog.String("code", status.Code(err).String())}
-	attrs = append(attrs, more...)
-	withContents := s.opts.logLevel >= logContents
-	level := slog.LevelDebug
-	if err != nil {
-		level = slog.LevelWarn
-	}
-	// An Internal error holds the function's stderr and results, which may quote resources.
-	if err != nil && (status.Code(err) != codes.Internal || withContents) {
-		attrs = append(attrs, slog.String("error", status.Convert(err).Message()))
-	}
-	if withContents {
-		attrs = append(attrs,
-			slog.String("input", string(req.GetResourceList())),
-			slog.String("output", string(reply.GetResourceList())))
-	}
-	s.log.LogAttrs(ctx, level, "call", attrs...)
 }
 
 // observe logs and counts the pool's events.

@@ -69,7 +69,8 @@ func (o *options) naming() engine.Naming { return engine.Naming{Prefix: o.prefix
 // addPorchFlags declares the flags of every release of Porch's runner. It returns the value of --disable-runtimes.
 func (o *options) addPorchFlags(flags *flag.FlagSet) (disabled *string) {
 	flags.IntVar(&o.port, "port", 9445, "port to serve on")
-	flags.IntVar(&o.logLevel, "log-level", 2, "0 logs errors, 1 failed calls, 2 pods, 3 every call, 4 whole ResourceLists")
+	flags.IntVar(&o.logLevel, "log-level", 2,
+		"0 logs errors, 1 failed calls, 2 every call and pod, 3 waits for busy pods, 4 whole ResourceLists")
 	flags.IntVar(&o.maxMessage, "max-request-body-size", 6<<20, "largest request or reply, in bytes")
 	flags.StringVar(&o.functionsDir, "functions", "./functions", "directory of function binaries")
 	flags.StringVar(&o.binariesFile, "config", "./config.yaml", "file that maps images to those binaries")

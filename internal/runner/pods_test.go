@@ -3,7 +3,9 @@
 package runner
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -46,6 +48,18 @@ type fixture struct {
 	// isDown makes the runner's requests to the API server fail. requests counts them.
 	isDown   atomic.Bool
 	requests atomic.Int32
+	// lastCall is the runner's latest log line about a call.
+	lastCall atomic.Pointer[callLine]
+}
+
+// Write takes one line of the runner's log.
+func (f *fixture) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte(`"msg":"call"`)) {
+		call := new(callLine)
+		must(0, json.Unmarshal(line, call))
+		f.lastCall.Store(call)
+	}
+	return len(line), nil
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -96,7 +110,7 @@ func (f *fixture) start(args ...string) {
 		"--scan-interval=1h",
 	}, args)...)
 	opts.router = f.node
-	log := slog.New(slog.NewTextHandler(f.t.Output(), nil))
+	log := slog.New(slog.NewJSONHandler(f, nil))
 	telemetry := must(newTelemetry(f.t.Context()))
 	f.t.Cleanup(telemetry.stop)
 	f.service = must(newService(f.t.Context(), opts, must(newCluster(config, f.node.Namespace)), log, telemetry))
@@ -426,10 +440,40 @@ func TestMetrics(t *testing.T) {
 		`fnrunner_calls_total{code="OK",evaluator="pod"} 2`,
 		`fnrunner_calls_total{code="PermissionDenied",evaluator="script"} 1`,
 		"fnrunner_cold_starts_total 2",
+		`fnrunner_image_calls_total{code="Internal",image="` + f.registry.Prefix() + `/failing:v1.0.0"} 1`,
+		`fnrunner_image_calls_total{code="OK",image="` + f.registry.Prefix() + `/fn:v1.0.0"} 2`,
+		`fnrunner_image_calls_total{code="PermissionDenied",image="fnrunner.internal/python"} 1`,
 		"fnrunner_pods 2",
 		"fnrunner_queue_length 0",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestTheLogHasTheDigestThatRan(t *testing.T) {
+	f := newFixture(t)
+	f.push("fn:v1.2.0", "1")
+	f.start("--config", f.file("config.yaml", "functions: [{function: /bin/cat, images: ['cat:v1']}]"))
+	f.expect("fn:v1.2.0", "", "1")
+	_, digest, _ := strings.Cut(f.node.List()[0].Spec.Containers[0].Image, "@")
+	prefix := f.registry.Prefix() + "/"
+	for name, c := range map[string]struct {
+		image, tag string
+		want       callLine
+	}{
+		"a tag":    {image: "fn:v1.2.0", want: callLine{Image: prefix + "fn:v1.2.0", Digest: digest, Evaluator: "pod"}},
+		"a range":  {image: "fn", tag: "^1", want: callLine{Image: prefix + "fn:v1.2.0", Digest: digest, Evaluator: "pod"}},
+		"a digest": {image: "fn@" + digest, want: callLine{Image: prefix + "fn@" + digest, Digest: digest, Evaluator: "pod"}},
+		"a binary": {image: "cat:v1", want: callLine{Image: prefix + "cat:v1", Evaluator: "exec"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			must(f.EvaluateFunction(t.Context(), &request{Image: c.image, Tag: c.tag, ResourceList: emptyList}))
+			c.want.Level = "INFO"
+			c.want.Code = "OK"
+			if diff := cmp.Diff(&c.want, f.lastCall.Load()); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
 	}
 }

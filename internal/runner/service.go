@@ -130,19 +130,17 @@ func (s *service) close() {
 
 // EvaluateFunction runs one call, and records it in the log, the metrics and the trace.
 func (s *service) EvaluateFunction(ctx context.Context, req *request) (*response, error) {
-	begun := time.Now()
+	ctx, record := recordCall(ctx, req)
 	ctx, span := s.telemetry.startSpan(ctx, "evaluator.FunctionEvaluator/EvaluateFunction")
 	defer span.End()
 	span.SetAttributes(attribute.String("fnrunner.image", req.GetImage()))
-	reply, kind, err := s.evaluate(ctx, req)
+	reply, err := s.evaluate(ctx, req, record)
 	if err != nil {
 		err = toStatus(remedies.Add(err))
 		span.SetStatus(otelcodes.Error, status.Code(err).String())
 	}
-	took := time.Since(begun)
-	s.telemetry.calls.WithLabelValues(string(kind), status.Code(err).String()).Inc()
-	s.telemetry.latency.WithLabelValues(string(kind)).Observe(took.Seconds())
-	s.logCall(ctx, req, reply, err, slog.String("evaluator", string(kind)), slog.Duration("took", took))
+	s.telemetry.countCall(record, status.Code(err))
+	s.logCall(ctx, record, req, reply, err)
 	return reply, err
 }
 
@@ -161,32 +159,35 @@ func toStatus(err error) error {
 	return evaluator.ToStatus(err)
 }
 
-// evaluate runs one call. It also returns the kind of evaluator that took the call.
-func (s *service) evaluate(ctx context.Context, req *request) (*response, evaluatorKind, error) {
+// evaluate runs one call. It notes in the record which function and evaluator took the call.
+func (s *service) evaluate(ctx context.Context, req *request, record *callRecord) (*response, error) {
 	defer s.activeCalls.Add(-1)
 	if s.activeCalls.Add(1) > maxCalls {
-		return nil, noKind, fmt.Errorf("%w: the runner has %d calls", pool.ErrOverloaded, maxCalls)
+		return nil, fmt.Errorf("%w: the runner has %d calls", pool.ErrOverloaded, maxCalls)
 	}
 	if err := evaluator.CheckSize("request", len(req.GetResourceList()), s.opts.maxMessage); err != nil {
-		return nil, noKind, err
+		return nil, err
 	}
 	if req.GetExecPath() != "" {
-		reply, err := s.evaluateExecPath(ctx, req)
-		return reply, execKind, err
+		record.kind = execKind
+		return s.evaluateExecPath(ctx, req)
 	}
 	if script.Is(req.GetImage()) && (!s.opts.allowScripts || !s.opts.usePods) {
-		return nil, scriptKind, status.Errorf(codes.PermissionDenied,
+		record.kind = scriptKind
+		return nil, status.Errorf(codes.PermissionDenied,
 			"%s runs a script, which this runner does only with --allow-scripts and its pod evaluator", req.GetImage())
 	}
 	function, err := s.open(ctx, engine.Name{Image: req.GetImage(), Tag: req.GetTag()})
 	if err != nil {
-		return nil, noKind, err
+		return nil, err
 	}
+	record.kind = function.kind
+	record.image = function.name
 	reply, err := s.call(ctx, function, function.name, req)
 	if err != nil && function.kind == podKind {
 		err = inPorchsWords(function.name, err)
 	}
-	return reply, function.kind, err
+	return reply, err
 }
 
 func (s *service) evaluateExecPath(ctx context.Context, req *request) (*response, error) {

@@ -20,14 +20,16 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 )
 
 // telemetry holds the runner's metrics and tracer, which the OTEL_* variables configure.
-// No metric has an image label, because callers can name any number of images.
 type telemetry struct {
 	registry   *prometheus.Registry
 	calls      *prometheus.CounterVec
+	imageCalls *prometheus.CounterVec
+	images     imageLabels
 	latency    *prometheus.HistogramVec
 	coldStarts prometheus.Counter
 	tracer     trace.Tracer
@@ -42,6 +44,10 @@ func newTelemetry(ctx context.Context) (*telemetry, error) {
 		prometheus.CounterOpts{Name: "fnrunner_calls_total", Help: "Calls, by evaluator and gRPC code."},
 		[]string{"evaluator", "code"},
 	)
+	t.imageCalls = metrics.NewCounterVec(
+		prometheus.CounterOpts{Name: "fnrunner_image_calls_total", Help: "Calls, by image and gRPC code."},
+		[]string{"image", "code"},
+	)
 	t.latency = metrics.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "fnrunner_call_duration_seconds",
 		Help:    "Time from a call's arrival to its answer.",
@@ -51,6 +57,13 @@ func newTelemetry(ctx context.Context) (*telemetry, error) {
 		prometheus.CounterOpts{Name: "fnrunner_cold_starts_total", Help: "Pods that this replica created."},
 	)
 	return t, errors.Join(t.serveMetrics(ctx), t.exportTraces(ctx))
+}
+
+// countCall adds a call that has ended to the metrics.
+func (t *telemetry) countCall(record *callRecord, code codes.Code) {
+	t.calls.WithLabelValues(string(record.kind), code.String()).Inc()
+	t.latency.WithLabelValues(string(record.kind)).Observe(time.Since(record.begun).Seconds())
+	t.imageCalls.WithLabelValues(t.images.labelFor(record.image, code == codes.OK), code.String()).Inc()
 }
 
 // gauge adds a metric whose value is read at each scrape.
