@@ -27,6 +27,19 @@ func parseRange(tag string) *semver.Constraints {
 	return wanted
 }
 
+// IsRange reports whether a tag is a semver range.
+func IsRange(tag string) bool { return parseRange(tag) != nil }
+
+// TagMatches reports whether a tag equals a pattern, or is a version within a pattern that is a semver range.
+func TagMatches(pattern, tag string) bool {
+	wanted := parseRange(pattern)
+	if wanted == nil {
+		return pattern == tag
+	}
+	version, err := semver.NewVersion(tag)
+	return err == nil && wanted.Check(version)
+}
+
 // ResolveTag applies a Kptfile's tag field, which replaces the reference's own tag and digest unless it is
 // empty. A semver range selects the highest of the registry's tags in that range.
 func ResolveTag(ctx context.Context, ref Ref, tag string, registry TagLister) (Ref, error) {

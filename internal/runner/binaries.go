@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -30,8 +29,8 @@ type binaries struct {
 	// dir is --functions, as an absolute path.
 	dir       string
 	maxOutput int
-	// fromFile maps images to the binaries that --config names for them.
-	fromFile map[string]string
+	// fromFile holds the rules of --config.
+	fromFile []binaryRule
 	// slots is a semaphore that bounds the running processes.
 	slots chan struct{}
 }
@@ -59,12 +58,11 @@ func newBinaries(opts *options) (*binaries, error) {
 	b := &binaries{
 		dir:       dir,
 		maxOutput: opts.maxMessage + outputSlack,
-		fromFile:  map[string]string{},
 		slots:     make(chan struct{}, 4*runtime.GOMAXPROCS(0)),
 	}
-	for _, entry := range slices.Backward(file.Functions) { // The first entry for an image wins.
+	for _, entry := range file.Functions {
 		for _, name := range entry.Images {
-			b.fromFile[image.WithPrefix(name, opts.prefix)] = entry.Function
+			b.fromFile = append(b.fromFile, binaryRule{image: image.WithPrefix(name, opts.prefix), path: entry.Function})
 		}
 	}
 	return b, nil
@@ -107,34 +105,53 @@ func (b *binaries) forExecPath(execPath string) (binary, error) {
 	return found, nil
 }
 
-// index combines the paths from --config with those from FunctionConfigs, which win.
-func (b *binaries) index(fromCluster map[string]string) binaryIndex {
-	if b.isDisabled {
-		return nil
-	}
-	paths := maps.Clone(b.fromFile)
-	maps.Copy(paths, fromCluster)
-	index := binaryIndex{}
-	for name, path := range paths {
-		index[name] = b.at(path)
-	}
-	return index
+// A binaryRule says that a binary runs in place of an image.
+type binaryRule struct {
+	// image is an exact name, or a repository with a semver range as its tag.
+	image string
+	path  string
 }
 
-// A binaryIndex maps exact image names to binaries, so a binary never runs for a version that nobody listed.
-type binaryIndex map[string]binary
+// matches reports whether the rule lists an image. A range never matches a name that has a digest.
+func (r binaryRule) matches(name string) bool {
+	if r.image == name {
+		return true
+	}
+	ownRepository, pattern, _ := image.Split(r.image)
+	repository, tag, digest := image.Split(name)
+	return repository == ownRepository && digest == "" && image.IsRange(pattern) && image.TagMatches(pattern, tag)
+}
+
+// A binaryIndex finds the binary for an image. The first rule that matches wins.
+type binaryIndex struct {
+	binaries *binaries
+	rules    []binaryRule
+}
+
+// index puts the rules from FunctionConfigs before those from --config.
+func (b *binaries) index(fromCluster []binaryRule) binaryIndex {
+	if b.isDisabled {
+		return binaryIndex{}
+	}
+	return binaryIndex{binaries: b, rules: slices.Concat(fromCluster, b.fromFile)}
+}
 
 // find returns an image's binary, if one is configured and its file exists.
 func (index binaryIndex) find(name string) (binary, bool) {
-	found, ok := index[name]
-	return found, ok && isFile(found.path)
+	for _, rule := range index.rules {
+		if rule.matches(name) {
+			found := index.binaries.at(rule.path)
+			return found, isFile(found.path)
+		}
+	}
+	return binary{}, false
 }
 
 // Tags implements image.TagLister. It lists the tags for which binaries are configured.
 func (index binaryIndex) Tags(_ context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
 	var tags []string
-	for name := range index {
-		if repository, tag, _ := image.Split(name); repository == ref.Repository() {
+	for _, rule := range index.rules {
+		if repository, tag, _ := image.Split(rule.image); repository == ref.Repository() {
 			tags = append(tags, tag)
 		}
 	}

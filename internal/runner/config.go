@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 
 // podsPerPorchPod scales Porch's limits on pods. One of Porch's pods runs any number of calls at once, and ours run one.
 const podsPerPorchPod = 16
+
+// maxParallelAnnotation records a FunctionConfig's maxParallelExecutions on its pods.
+const maxParallelAnnotation = "fnrunner.dev/max-parallel-executions"
 
 // publicPrefixes are the repositories whose images Porch pulls without its pull secret.
 var publicPrefixes = []string{"gcr.io/kpt-fn/", image.DefaultPrefix + "/"}
@@ -97,7 +101,8 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 	override(entry.TimeToLive, entry.MaxParallelPodsPerFunction, entry.MaxWaitlistLength)
 	settings.Requests = maps.Clone(entry.Resources.Requests)
 	settings.Limits = maps.Clone(entry.Resources.Limits)
-	if f, ok := c.functionConfigFor(ref); ok {
+	f, hasConfig := c.functionConfigFor(ref)
+	if hasConfig {
 		override(f.pods.TimeToLive, f.pods.MaxParallelExecutions, f.pods.PreferredMaxQueueLength)
 		f.override(&settings)
 	}
@@ -106,7 +111,19 @@ func (c *config) settingsFor(ref image.Ref, o *options) (podspec.Settings, pool.
 		limit = max(policy.EagerPods, pool.DefaultMaxPods)
 	}
 	policy.MaxPods = cmp.Or(c.template.MaxPods(), limit)
+	if hasConfig && f.pods.MaxParallelExecutions > 0 {
+		capCalls(f.pods.MaxParallelExecutions, &settings, &policy)
+	}
 	return settings, policy
+}
+
+// capCalls bounds the calls that run at once, across all replicas. Replicas share pods
+// by name, so it is enough to bound the pods, and to let each run one call.
+func capCalls(limit int, settings *podspec.Settings, policy *pool.Policy) {
+	policy.MaxPods = min(policy.MaxPods, limit)
+	settings.Concurrency = 1
+	// The pool uses every pod that exists. With the limit in the pods' spec, a lower limit gets new pods.
+	settings.Annotations = map[string]string{maxParallelAnnotation: strconv.Itoa(limit)}
 }
 
 // isPublic reports whether an image, after any rewrite rule, is in kpt's catalog.
@@ -132,7 +149,7 @@ func (c *config) podCacheEntryFor(ref image.Ref, defaultPrefix string) podCacheE
 // functionConfigFor returns the first FunctionConfig that has a podExecutor for an image.
 func (c *config) functionConfigFor(ref image.Ref) (functionConfig, bool) {
 	for _, f := range c.functions {
-		if f.pods != nil && slices.Contains(f.repositories, ref.Repository()) {
+		if f.pods != nil && slices.Contains(f.repositories, ref.Repository()) && f.pods.appliesTo(ref.Tag()) {
 			return f, true
 		}
 	}
@@ -140,31 +157,31 @@ func (c *config) functionConfigFor(ref image.Ref) (functionConfig, bool) {
 }
 
 // warmImages returns the images that get a pod at start-up. Like Porch, it takes only
-// the first prefix and the first tag of a FunctionConfig.
+// the first prefix and the first tag of a FunctionConfig, and skips a range.
 func (c *config) warmImages() []string {
 	var names []string
 	for _, entry := range c.podCache {
 		names = append(names, entry.Name)
 	}
 	for _, f := range c.functions {
-		if f.pods != nil && len(f.pods.Tags) > 0 {
+		if f.pods != nil && len(f.pods.Tags) > 0 && !image.IsRange(f.pods.Tags[0]) {
 			names = append(names, withTagOrDigest(f.repositories[0], f.pods.Tags[0]))
 		}
 	}
 	return names
 }
 
-// binaryPaths maps images to the binaries that FunctionConfigs name for them.
-func (c *config) binaryPaths() map[string]string {
-	paths := map[string]string{}
+// binaryRules returns the binaries that FunctionConfigs name.
+func (c *config) binaryRules() []binaryRule {
+	var rules []binaryRule
 	for _, f := range c.functions {
 		for _, repository := range f.repositories {
 			for _, tag := range f.binary.Tags {
-				paths[withTagOrDigest(repository, tag)] = f.binary.Path
+				rules = append(rules, binaryRule{image: withTagOrDigest(repository, tag), path: f.binary.Path})
 			}
 		}
 	}
-	return paths
+	return rules
 }
 
 func withTagOrDigest(repository, tag string) string {

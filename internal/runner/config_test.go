@@ -76,6 +76,18 @@ func TestSettingsFor(t *testing.T) {
 			spec: "{image: fn, prefixes: [a.test], podExecutor: {timeToLive: 1m}}",
 			want: result{TTL: defaultTTL, Policy: policy(1, 2, 16)},
 		},
+		"a cap on calls": {
+			spec: "{image: fn, podExecutor: {maxParallelExecutions: 3}}",
+			want: result{TTL: defaultTTL, Policy: policy(3, 2, 3)},
+		},
+		"a range that has the tag": {
+			spec: "{image: fn, podExecutor: {tags: ['>=1, <2'], timeToLive: 1m}}",
+			want: result{TTL: time.Minute, Policy: policy(1, 2, 16)},
+		},
+		"a range that lacks it": {
+			spec: "{image: fn, podExecutor: {tags: [v3.0.0, '^2'], timeToLive: 1m}}",
+			want: result{TTL: defaultTTL, Policy: policy(1, 2, 16), Warm: []string{"r.test/fn:v3.0.0"}},
+		},
 		"a private registry": {
 			args: []string{"--enable-private-registries"},
 			want: result{TTL: defaultTTL, Policy: policy(1, 2, 16), PullSecrets: []string{"auth-secret"}},
@@ -213,6 +225,26 @@ func TestVerbosityIsSeparateFromTheLogLevel(t *testing.T) {
 			_, library := newLoggers(io.Discard, testOptions(t, strings.Fields(args)...))
 			if !library.V(want).Enabled() || library.V(want+1).Enabled() {
 				t.Errorf("the highest level is not %d", want)
+			}
+		})
+	}
+}
+
+func TestBinaryTagsMayBeRanges(t *testing.T) {
+	digest := "sha256:" + strings.Repeat("1", 64)
+	spec := "{image: fn, binaryExecutor: {path: p, tags: ['~1.2', v2.0, latest, '>=3, <4 || 5.x', '" + digest + "']}}"
+	c := config{functions: []functionConfig{must(parseFunctionConfig(functionConfigObject(spec), "r.test:5000"))}}
+	for suffix, want := range map[string]bool{
+		"fn:v1.2.7": true, "fn:v1.3.0": false, "fn:v1.2.7-rc.1": false, "fn:v1.2.7@" + digest: false, "fn2:v1.2.7": false,
+		"fn:v2.0": true, "fn:v2.0.1": false, "fn:latest": true, "fn:dev": false, "fn:5.1.0": true, "fn@" + digest: true,
+	} {
+		t.Run(suffix, func(t *testing.T) {
+			got := false
+			for _, rule := range c.binaryRules() {
+				got = got || rule.matches("r.test:5000/"+suffix)
+			}
+			if got != want {
+				t.Errorf("got %t, want %t", got, want)
 			}
 		})
 	}

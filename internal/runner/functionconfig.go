@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -41,6 +42,15 @@ type podExecutor struct {
 	MaxParallelExecutions   int               `json:"maxParallelExecutions"`
 	PreferredMaxQueueLength int               `json:"preferredMaxQueueLength"`
 	TemplateOverrides       templateOverrides `json:"templateOverrides"`
+}
+
+// appliesTo reports whether the executor is for a tag. Porch releases that know no ranges use
+// the tags only for the warm-up, so a list with no range applies to every tag, as "*" does.
+func (e *podExecutor) appliesTo(tag string) bool {
+	if !slices.ContainsFunc(e.Tags, image.IsRange) || slices.Contains(e.Tags, "*") {
+		return true
+	}
+	return slices.ContainsFunc(e.Tags, func(pattern string) bool { return image.TagMatches(pattern, tag) })
 }
 
 type binaryExecutor struct {

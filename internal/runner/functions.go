@@ -54,7 +54,7 @@ func (s *service) use(c *config) {
 		PinsCheckedTags: true,
 		Warn:            s.warnOnce,
 	})
-	s.current.Store(&generation{config: c, engine: e, binaries: s.binaries.index(c.binaryPaths())})
+	s.current.Store(&generation{config: c, engine: e, binaries: s.binaries.index(c.binaryRules())})
 }
 
 // open chooses a function's evaluator: a local binary if there is one, and otherwise pods.
