@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"k8s.io/klog/v2"
 
@@ -23,19 +23,10 @@ func RewriteTo(ref Ref, repository string) (Rewrite, error) {
 // Copy copies an image with all of its platforms, so that its digest stays the same.
 // Copying a reference that has a digest never changes what an existing tag names.
 func (r *Resolver) Copy(ctx context.Context, from, to Ref) error {
-	keychain := r.options.Keychain
-	if keychain == nil {
-		keychain = authn.NewMultiKeychain()
-	}
-	options := []remote.Option{
-		remote.WithContext(ctx),
-		remote.WithTransport(r.options.Transport),
-		remote.WithAuthFromKeychain(keychain),
-	}
 	source := r.locate(from, nil)
-	descriptor, err := remote.Get(source.ref, options...)
+	descriptor, err := remote.Get(source.ref, r.transferOptions(ctx)...)
 	if err != nil {
-		return explain(from.String(), source.registry(), err)
+		return r.explain(from.String(), source.registry(), err)
 	}
 	if from.Digest() != "" {
 		if to, err = r.tagForPinnedCopy(ctx, from, to); err != nil {
@@ -43,10 +34,24 @@ func (r *Resolver) Copy(ctx context.Context, from, to Ref) error {
 		}
 	}
 	klog.FromContext(ctx).V(4).Info("Pushing the copy", "image", to.String(), "digest", descriptor.Digest.String())
-	if err := remote.Push(r.locate(to, nil).ref, descriptor, options...); err != nil {
-		return PushError(to.String(), err)
+	return r.Push(ctx, r.locate(to, nil).ref, descriptor)
+}
+
+// Push uploads an image or an index with the Keychain's credentials.
+func (r *Resolver) Push(ctx context.Context, ref name.Reference, image remote.Taggable) error {
+	if err := remote.Push(ref, image, r.transferOptions(ctx)...); err != nil {
+		return PushError(ref.String(), fmt.Errorf("%w%s", err, r.keychain.note()))
 	}
 	return nil
+}
+
+// transferOptions are for requests that move layers, and so have none of a lookup's bounds on time and size.
+func (r *Resolver) transferOptions(ctx context.Context) []remote.Option {
+	return []remote.Option{
+		remote.WithContext(ctx),
+		remote.WithTransport(r.options.Transport),
+		remote.WithAuthFromKeychain(r.keychain),
+	}
 }
 
 // tagForPinnedCopy returns the name under which a pinned image is pushed. That name always has a tag,

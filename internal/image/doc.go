@@ -6,7 +6,7 @@
 //   - A Rewrite changes the name that a pod runs.
 //   - A Mirror changes only the address at which this program reads the image.
 //
-// A Resolver looks up an image's digest and argv. It reads every Linux platform, since the pod's node is not
+// A Resolver looks up an image's digest and argv. It reads each platform that a pod may run, since the node is not
 // known yet, and answers only if they agree. Lookups are merged, cached, and bounded in time and size.
 //
 // A server runs lookups for whoever creates a pod, so errors never quote a registry's response, and

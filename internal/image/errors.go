@@ -35,15 +35,15 @@ type safeError string
 func (e safeError) Error() string { return string(e) }
 
 // explain turns the error of a lookup into one that is safe to show, and gives it a problem.Reason.
-func explain(image, registry string, err error) error {
+func (r *Resolver) explain(image, registry string, err error) error {
 	reason := problem.ImageLookup
 	switch status := httpStatus(err); status {
 	case http.StatusNotFound:
 		reason = problem.ImageNotFound
-		err = fmt.Errorf("there is no such image as %s (HTTP 404); check its name and tag", image)
+		err = fmt.Errorf("there is no such image as %s (HTTP 404); check its name and tag%s", image, r.keychain.note())
 	case http.StatusUnauthorized, http.StatusForbidden:
 		reason = problem.ImageDenied
-		err = fmt.Errorf("there is no such image as %s, or it is private (HTTP %d)", image, status)
+		err = fmt.Errorf("there is no such image as %s, or it is private (HTTP %d)%s", image, status, r.keychain.note())
 	default:
 		err = fmt.Errorf("cannot read the image %s: %w", image, safeCause(registry, err))
 	}
@@ -71,7 +71,7 @@ func safeCause(registry string, err error) error {
 	if status := httpStatus(err); status != 0 {
 		return fmt.Errorf("%s answered HTTP %d", registry, status)
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+	if isUntrusted(err) {
 		return problem.Errorf(problem.RegistryCertificate, "the certificate of %s is not trusted", registry)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
@@ -89,8 +89,16 @@ func safeCause(registry string, err error) error {
 	return fmt.Errorf("%s gave no valid answer", registry)
 }
 
+func isUntrusted(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}
+
 // PushError describes a failure to push an image. It quotes the registry, since only a user's own commands push.
 func PushError(image string, err error) error {
+	if isUntrusted(err) {
+		return problem.Errorf(problem.RegistryCertificate, "cannot push %s: the registry's certificate is not trusted", image)
+	}
 	isUnknown := func(d transport.Diagnostic) bool { return d.Code == transport.NameUnknownErrorCode }
 	if reply, ok := errors.AsType[*transport.Error](err); ok && slices.ContainsFunc(reply.Errors, isUnknown) {
 		return fmt.Errorf("cannot push %s: %w; this registry, like Amazon ECR, "+

@@ -72,7 +72,7 @@ func TestExplain(t *testing.T) {
 			if c.image == "" {
 				c.image = "r.test/fn"
 			}
-			err := explain(c.image, "r.test", &url.Error{Err: c.err})
+			err := NewResolver(Options{}).explain(c.image, "r.test", &url.Error{Err: c.err})
 			if diff := cmp.Diff(c.want, fmt.Sprint(problem.Reasons(err), " ", err)); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,7 +51,7 @@ func mayLackHead(err error) bool {
 	return !isUnanswered
 }
 
-// fetchConfig reads the config of every Linux platform, or of one architecture. The pod's node is not known
+// fetchConfig reads the config of each Linux platform that a pod may run. The pod's node is not known
 // yet, so it fails unless the platforms agree on ENTRYPOINT and CMD.
 func fetchConfig(ctx context.Context, puller *remote.Puller, ref name.Digest, architecture string) (Config, error) {
 	top, err := puller.Get(ctx, ref)
@@ -104,10 +105,8 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 		if err != nil {
 			return nil, err
 		}
-		for _, entry := range manifest.Manifests {
-			if isImageFor(entry, architecture) {
-				images = append(images, func() (v1.Image, error) { return index.Image(entry.Digest) })
-			}
+		for _, entry := range likelyEntries(manifest.Manifests, architecture) {
+			images = append(images, func() (v1.Image, error) { return index.Image(entry.Digest) })
 		}
 	} else {
 		images = append(images, top.Image)
@@ -133,6 +132,27 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 	}
 	isForeign := func(file *v1.ConfigFile) bool { return !platformMatches(file.OS, file.Architecture, architecture) }
 	return slices.DeleteFunc(files, isForeign), nil
+}
+
+// likelyEntries returns the entries of an index that a pod may run. Docker Hub counts a pull for each entry
+// that is read, so this leaves out the architectures that have no wrapper, unless the image has no others.
+// A release has wrappers for amd64 and arm64, and a build from source for its own architecture.
+func likelyEntries(entries []v1.Descriptor, architecture string) []v1.Descriptor {
+	var runnable, likely []v1.Descriptor
+	for _, entry := range entries {
+		if !isImageFor(entry, architecture) {
+			continue
+		}
+		runnable = append(runnable, entry)
+		wanted := []string{"", "amd64", "arm64", runtime.GOARCH, architecture}
+		if entry.Platform == nil || slices.Contains(wanted, entry.Platform.Architecture) {
+			likely = append(likely, entry)
+		}
+	}
+	if len(likely) == 0 {
+		return runnable
+	}
+	return likely
 }
 
 func isArtifact(entry v1.Descriptor) bool {

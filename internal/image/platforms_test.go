@@ -2,6 +2,9 @@ package image
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -125,6 +128,40 @@ func TestRefFacts(t *testing.T) {
 			ref := must(Parse(written))
 			if got := (facts{Qualified: ref.Qualified(), Floats: ref.Floats(), IsServed: ref.IsServedBy(running)}); got != want {
 				t.Errorf("got %+v, want %+v", got, want)
+			}
+		})
+	}
+}
+
+func TestOnlyArchitecturesWithAWrapperCostAPull(t *testing.T) {
+	var pulls atomic.Int32
+	host := serve(t, v1.Config{}, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") {
+			pulls.Add(1)
+		}
+		return true
+	})
+	for name, c := range map[string]struct {
+		has      []string
+		selected string
+		want     []string
+	}{
+		"an official image": {has: []string{"amd64", "arm64", "mips64le", "s390x"}, want: []string{"amd64", "arm64"}},
+		"a node selector":   {has: []string{"amd64", "s390x"}, selected: "s390x", want: []string{"s390x"}},
+		"no common one":     {has: []string{"mips64le", "s390x"}, want: []string{"mips64le", "s390x"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var images []v1.Image
+			for _, architecture := range c.has {
+				images = append(images, must(bundle.Image(architecture, v1.Config{})))
+			}
+			ref := must(Parse(host + "/multi:v1"))
+			must(0, remote.WriteIndex(ref.Remote(), must(bundle.Index(images...))))
+			pulls.Store(0)
+			got := must(NewResolver(Options{}).Resolve(t.Context(), Request{Image: ref, Architecture: c.selected}))
+			// One more request is for the index.
+			if !cmp.Equal(got.Architectures, c.want) || int(pulls.Load()) != len(c.want)+1 {
+				t.Errorf("got %q after %d requests for manifests", got.Architectures, pulls.Load())
 			}
 		})
 	}

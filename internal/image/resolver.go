@@ -31,7 +31,7 @@ type Config struct {
 	// Digest is the index's digest for a multi-platform image, and otherwise the manifest's.
 	Digest          string
 	Entrypoint, Cmd []string
-	// Architectures lists the Linux platforms that the image has, sorted.
+	// Architectures lists the Linux platforms that were read, sorted. See likelyEntries.
 	Architectures []string
 	// NonRoot is set if every platform's USER is a number other than 0, as runAsNonRoot requires.
 	NonRoot bool
@@ -70,7 +70,8 @@ type Request struct {
 
 // A Resolver reads images from registries, and caches what it has read. It is safe for concurrent use.
 type Resolver struct {
-	options Options
+	options  Options
+	keychain *lenientKeychain
 
 	// results holds a lookupResult for each image name and set of credentials. resultsMu orders its updates.
 	results   *lru.Cache
@@ -102,6 +103,7 @@ func NewResolver(options Options) *Resolver {
 	options.Transport = options.RoundTripper()
 	return &Resolver{
 		options:    options,
+		keychain:   &lenientKeychain{next: options.Keychain},
 		results:    lru.New(cacheSize),
 		configs:    lru.New(cacheSize),
 		pullers:    lru.New(cacheSize),
@@ -155,7 +157,7 @@ func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 	if outcome.Err == nil {
 		return outcome.Val.(Config), nil
 	}
-	err := explain(req.Image.String(), source.registry(), outcome.Err)
+	err := r.explain(req.Image.String(), source.registry(), outcome.Err)
 	if _, isLimited := errors.AsType[*rateLimit](outcome.Err); isLimited && hasLast && !req.Fresh {
 		log.Info("Using the last digest, since the registry is rate limiting", "image", req.Image.String())
 		last.config.Warning = "using the digest of " + last.begun.UTC().Format(time.RFC3339) + ": " + err.Error()
@@ -242,7 +244,7 @@ func (r *Resolver) Digest(ctx context.Context, ref Ref, credentials ...Credentia
 		return headDigest(ctx, s.puller, source.ref)
 	})
 	if err != nil {
-		return "", explain(ref.String(), source.registry(), err)
+		return "", r.explain(ref.String(), source.registry(), err)
 	}
 	klog.FromContext(ctx).V(4).Info("Looked up the image", "image", ref.String(), "digest", digest.DigestStr())
 	return digest.DigestStr(), nil
@@ -255,7 +257,7 @@ func (r *Resolver) Tags(ctx context.Context, ref Ref, credentials ...Credential)
 		return s.puller.List(ctx, source.ref.Context())
 	})
 	if err != nil {
-		return nil, explain(ref.Repository(), source.registry(), err)
+		return nil, r.explain(ref.Repository(), source.registry(), err)
 	}
 	return tags, nil
 }

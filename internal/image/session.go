@@ -63,7 +63,7 @@ func (r *Resolver) identities(l location) []identity {
 		})
 	}
 	if r.options.Keychain != nil {
-		all = append(all, identity{key: "keychain", label: "keychain", auth: remote.WithAuthFromKeychain(r.options.Keychain)})
+		all = append(all, identity{key: "keychain", label: "keychain", auth: remote.WithAuthFromKeychain(r.keychain)})
 	}
 	return append(all, identity{key: "anonymous", label: "anonymous", auth: remote.WithAuth(authn.Anonymous)})
 }
@@ -156,8 +156,11 @@ func (r *Resolver) newPuller(who identity) (*remote.Puller, error) {
 }
 
 // httpStatus returns the status of a registry's error response, or 0 for any other error.
+//
+// At a private address, the library tries plain HTTP as well as HTTPS, and returns both errors. If the
+// certificate was at fault, the status is only the TLS port's answer to plain HTTP, and is ignored.
 func httpStatus(err error) int {
-	if reply, ok := errors.AsType[*transport.Error](err); ok {
+	if reply, ok := errors.AsType[*transport.Error](err); ok && !isUntrusted(err) {
 		return reply.StatusCode
 	}
 	return 0

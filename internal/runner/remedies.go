@@ -22,6 +22,7 @@ var remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.PodSizeQuota:       "change the function's resources in the pod template",
 	problem.ImagePull:          "check the image's name and platform; " + pullSecret,
 	problem.WrapperImagePull:   "the nodes must be able to pull WRAPPER_SERVER_IMAGE; " + pullSecret,
+	problem.ImageDenied:        pullSecret,
 	problem.ImageNeverPull:     "load the image onto the node, or change imagePullPolicy in the pod template",
 	problem.PodNotReady:        "the limit is the runner's --pod-ready-timeout",
 	problem.PodBusy:            "raise --max-parallel-pods-per-function, or try again later",

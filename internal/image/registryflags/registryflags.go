@@ -41,6 +41,17 @@ var Remedies = problem.Remedies{
 	problem.CatalogMoved:             "try --image-rewrite gcr.io/kpt-fn=" + image.DefaultPrefix,
 }
 
+// WebhookRemedies are Remedies for a lookup that the webhook made. The same flags on a user's own command do not reach it.
+var WebhookRemedies = Remedies.With(problem.Remedies{
+	problem.RegistryCertificate: "it is the webhook that lacks the CA: " + reinstallWith + "--registry-ca-file FILE`",
+	problem.RegistryPlainHTTP:   "to let the webhook read it, " + reinstallWith + "--plain-http HOST[:PORT]`",
+	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
+		"if it has another address inside the cluster, " + reinstallWith + "--registry-mirror FROM=TO`",
+	problem.RegistryAddressForbidden: "to let the webhook read it, " + reinstallWith + "--allow-registry-network CIDR`",
+})
+
+const reinstallWith = "run `kubectl fnrunner install --reuse-flags "
+
 // Flags holds the values of the registry flags.
 type Flags struct {
 	CAFile string
