@@ -484,14 +484,20 @@ func TestMaxParallelExecutionsCapsTheCallsThatRunAtOnce(t *testing.T) {
 	// Each call logs how many calls were running when it began.
 	f.registry.Push("fn:v1.0.0", `cat; mkdir -p running; : >running/$$; ls running | wc -l >&2; sleep 0.2; rm running/$$`)
 	f.setTemplate("spec: {containers: [{name: function, env: [{name: FNRUNNER_CONCURRENCY, value: '4'}]}]}")
-	f.start("--function-pod-template=template", "--max-waitlist-length=1")
+	var replicas []*service
+	for range 2 {
+		f.start("--function-pod-template=template", "--max-waitlist-length=1")
+		replicas = append(replicas, f.service)
+	}
 	for _, limit := range []int{2, 1} {
 		f.apply(functionConfigObject(fmt.Sprintf("{image: fn, podExecutor: {maxParallelExecutions: %d}}", limit)))
-		f.reload(t.Context())
+		for _, replica := range replicas {
+			replica.reload(t.Context())
+		}
 		var calls sync.WaitGroup
-		for range 8 {
+		for i := range 8 {
 			calls.Go(func() {
-				reply, err := f.EvaluateFunction(t.Context(), &request{Image: "fn:v1.0.0", ResourceList: emptyList})
+				reply, err := replicas[i%2].EvaluateFunction(t.Context(), &request{Image: "fn:v1.0.0", ResourceList: emptyList})
 				var running int
 				if _, scanErr := fmt.Sscan(string(reply.GetLog()), &running); err != nil || scanErr != nil || running > limit {
 					t.Errorf("with a limit of %d, got %q and the error %v", limit, reply.GetLog(), err)
