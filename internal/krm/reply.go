@@ -2,6 +2,7 @@ package krm
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
@@ -71,6 +72,9 @@ var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\*\S+`)
 
 // outputError returns a parser's error about a function's output, without any text of that output.
 func outputError(err error) error {
+	if errors.Is(err, errListTooLarge) {
+		return fmt.Errorf("the function's output: %w", err)
+	}
 	cause := quotedText.ReplaceAllStringFunc(err.Error(), func(text string) string {
 		if text == `"<<"` || text == `"---"` { // these are YAML's syntax, and no data
 			return text

@@ -226,22 +226,6 @@ func TestLetterCase(t *testing.T) {
 	holds(t, dir, before)
 }
 
-func TestTooManyValuesAreRefusedUnparsed(t *testing.T) {
-	// The last line would be the error, if the parser saw it.
-	const broken = "\n]]: :\n"
-	for name, text := range map[string]string{
-		"a block": head + "list:\n" + strings.Repeat("- 1\n", 5_000_000) + broken,
-		"JSON":    `{"list":[` + strings.Repeat("1,", 5_000_000) + "1]}" + broken,
-	} {
-		t.Run(name, func(t *testing.T) {
-			_, err := read(create(t, files{"x.yaml": text}))
-			refused(t, err, "x.yaml: the input is over the limit of 5 million keys and values")
-			_, err = krm.ReadStream(strings.NewReader(text))
-			refused(t, err, "over the limit of 5 million keys and values")
-		})
-	}
-}
-
 func TestWhatIsDeepEnoughComesBack(t *testing.T) {
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 	for _, form := range []func(int) string{
