@@ -81,7 +81,7 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 	for _, warning := range w.warnings {
 		options.Warn(warning)
 	}
-	if options.ByPackage && !slices.Contains(w.packages, "") {
+	if options.ByPackage && options.Hidden != OnlyHidden && !slices.Contains(w.packages, "") {
 		return nil, problem.Errorf(problem.NoKptfile, "no Kptfile found at %q; create one with `kpt pkg init`", name)
 	}
 	l := loader{
@@ -90,19 +90,26 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 		problems:    w.unreadable,
 		autoIgnores: map[string]bool{},
 	}
+	l.tree.ReadsHidden = options.Hidden != SkipHidden
 	// Every Kptfile is parsed before any file is judged, because it may excuse the files of its package.
 	parsed := make([]parsedFile, len(w.files))
 	for i, found := range w.files {
 		if err := context.Cause(ctx); err != nil {
 			return nil, err
 		}
-		parsed[i] = l.parse(found, sources[i])
+		if !found.hidden {
+			parsed[i] = l.parse(found, sources[i])
+		}
 	}
 	for i, found := range w.files {
+		rejected := len(l.problems)
 		if parsed[i].err != nil {
 			l.rejectBroken(found, sources[i].text, parsed[i].err)
-		} else {
+		} else if !found.hidden {
 			l.add(found, parsed[i].file, parsed[i].nonKRM)
+		}
+		if isSkipped := l.tree.files[found.path] == nil && len(l.problems) == rejected; isSkipped {
+			l.addHidden(found, sources[i])
 		}
 	}
 	if err := l.finish(); err != nil {
@@ -126,7 +133,7 @@ func (l *loader) parse(entry foundFile, source source) parsedFile {
 	if err != nil {
 		return parsedFile{err: err}
 	}
-	nonKRM := f.readResources(entry.pkg, strings.TrimPrefix(entry.path[len(entry.pkg):], "/"))
+	nonKRM := f.readResources(entry.pkg, entry.pathInPackage())
 	if path.Base(entry.path) == Kptfile {
 		l.autoIgnores[path.Dir(entry.path)] = slices.ContainsFunc(f.resources, func(r *Resource) bool {
 			return strings.EqualFold(r.Text("metadata", "annotations", autoIgnoreKey), "true")
@@ -173,6 +180,11 @@ func (l *loader) add(entry foundFile, f *file, problems []error) {
 	f.mode = entry.info.Mode()
 	f.isLink = entry.isLink
 	l.tree.files[entry.path] = f
+	for _, doc := range f.docs {
+		if doc.nonKRM {
+			l.addHiddenDocument(entry, doc)
+		}
+	}
 	l.tree.Resources = append(l.tree.Resources, f.resources...)
 }
 

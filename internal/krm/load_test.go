@@ -3,6 +3,7 @@ package krm_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,9 +87,14 @@ func TestFindRoots(t *testing.T) {
 		".git/Kptfile": "", "dangling/a.yaml": "", "none/a.yaml": "",
 	}))
 	must(0, os.Symlink("absent", "dangling/Kptfile"))
-	equal(t, must(krm.FindRoots(".")), []string{"a", filepath.Join("b", "c"), "dangling"})
+	want := []krm.Root{{Dir: "a"}, {Dir: filepath.Join("b", "c")}, {Dir: "dangling"}}
+	equal(t, must(krm.RootSearch{}.Find(".")), want)
+	want = slices.Insert(want, 2, krm.Root{Dir: filepath.Join("b", "skip"), Ignored: true})
+	equal(t, must(krm.RootSearch{WithIgnored: true}.Find(".")), want)
+	nowhere := krm.RootSearch{Enter: func(string) bool { return false }}
+	equal(t, must(nowhere.Find(".")), nil)
 	for dir, want := range map[string]string{"none": "there is no Kptfile", "absent": "does not exist", "a/Kptfile": "is a file"} {
-		_, err := krm.FindRoots(dir)
+		_, err := nowhere.Find(dir)
 		refused(t, err, want)
 	}
 }

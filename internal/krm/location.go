@@ -32,7 +32,7 @@ const maxLocations = 100_000
 
 // Locate sets each result's Locations to those of all the resources that fit it equally well. It looks among
 // the resources that the function saw, and only if none fits, among the others. It stops when ctx ends.
-func Locate(ctx context.Context, results []Result, seen, others []*Resource) {
+func (s *SourceFinder) Locate(ctx context.Context, results []Result, seen, others []*Resource) {
 	amongSeen := &candidates{resources: seen}
 	amongOthers := &candidates{resources: others}
 	var fields yamlnode.FieldFinder
@@ -50,12 +50,12 @@ func Locate(ctx context.Context, results []Result, seen, others []*Resource) {
 			continue
 		}
 		total += len(found)
-		results[i].Locations = locationsOf(found, &fields, result.Field.Path)
+		results[i].Locations = s.locationsOf(found, &fields, result.Field.Path)
 	}
 }
 
 // locationsOf returns the location of a field in each resource. Versions of one document, as sent and as returned, count once.
-func locationsOf(resources []*Resource, fields *yamlnode.FieldFinder, field string) []Location {
+func (s *SourceFinder) locationsOf(resources []*Resource, fields *yamlnode.FieldFinder, field string) []Location {
 	var locations []Location
 	isListed := map[*yaml.Node]bool{}
 	for _, r := range resources {
@@ -65,21 +65,22 @@ func locationsOf(resources []*Resource, fields *yamlnode.FieldFinder, field stri
 		}
 		if !isListed[document] {
 			isListed[document] = true
-			locations = append(locations, r.location(fields, field))
+			locations = append(locations, s.locationsOfField(r, fields, field)...)
 		}
 	}
 	return locations
 }
 
-// location returns the file and line from which a field was read. It is zero for a resource that a function made.
-func (r *Resource) location(fields *yamlnode.FieldFinder, field string) Location {
-	if r.origin == nil {
-		return Location{}
+// locationsOfField returns the file and line from which a field was read. That is zero for a resource
+// that a function made, and there may be several for a resource of a stream.
+func (s *SourceFinder) locationsOfField(r *Resource, fields *yamlnode.FieldFinder, field string) []Location {
+	switch {
+	case r.origin == nil:
+		return []Location{{}}
+	case r.origin.file.shown == "":
+		return s.locate(r, fields, field)
 	}
-	if r.origin.file.shown == "" {
-		return Location{Path: r.helmTemplate()}
-	}
-	return Location{Path: r.origin.file.shown, Line: fields.Line(r.asRead(), r.Node, field)}
+	return []Location{{Path: r.origin.file.shown, Line: fields.Line(r.asRead(), r.Node, field)}}
 }
 
 // A fact is something that a result may say about its resource.

@@ -44,7 +44,7 @@ func TestAResultIsLocatedAtEveryResourceThatFitsIt(t *testing.T) {
 				}
 			}
 			results := []krm.Result{{Result: result}}
-			krm.Locate(t.Context(), results, slices.Concat(all, all), nil)
+			new(krm.SourceFinder).Locate(t.Context(), results, slices.Concat(all, all), nil)
 			equal(t, results[0].Locations, want)
 		}
 	}
@@ -61,7 +61,7 @@ func fits(result evaluator.Result, r *krm.Resource) bool {
 func TestANamesakeInAnotherNamespaceDoesNotFit(t *testing.T) {
 	all := must(read(create(t, files{"dev.yaml": head + "  namespace: dev\n"}))).Resources
 	results := []krm.Result{{Result: evaluator.Result{ResourceRef: evaluator.ResourceRef{Name: "a", Namespace: "prod"}}}}
-	krm.Locate(t.Context(), results, all, all)
+	new(krm.SourceFinder).Locate(t.Context(), results, all, all)
 	equal(t, results[0].Locations, nil)
 }
 
@@ -79,7 +79,7 @@ func TestLocatePrefersWhatTheFunctionSaw(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			results := []krm.Result{{Result: c.result}}
-			krm.Locate(t.Context(), results, []*krm.Resource{all[1], all[2], made}, all)
+			new(krm.SourceFinder).Locate(t.Context(), results, []*krm.Resource{all[1], all[2], made}, all)
 			var got []string
 			for _, location := range results[0].LocationsOr(krm.Location{Path: "step"}) {
 				got = append(got, path.Base(filepath.ToSlash(location.String())))

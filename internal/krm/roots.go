@@ -5,17 +5,32 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
+	"slices"
 
 	gitignore "github.com/monochromegane/go-gitignore"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
-// FindRoots returns the root packages at or below a directory, in lexical order. A root package is one that
-// is not inside another. The search skips .git, links to directories, and whatever a .krmignore on its way lists.
-func FindRoots(dir string) ([]string, error) {
+// A Root is a package that is not inside another.
+type Root struct {
+	Dir string
+	// Ignored is set if a .krmignore above the package lists it.
+	Ignored bool
+}
+
+// A RootSearch finds root packages. It skips .git, and does not follow links to directories.
+type RootSearch struct {
+	// WithIgnored finds the packages that a .krmignore on the way lists, too.
+	WithIgnored bool
+	// Enter, if set, says whether to look at a directory, given its path from where the search started.
+	Enter func(rel string) bool
+}
+
+// Find returns the root packages at or below a directory, in lexical order.
+// It fails if there are none, but not if Enter has only left them all out.
+func (s RootSearch) Find(dir string) ([]Root, error) {
 	info, err := os.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s does not exist", dir)
@@ -26,38 +41,55 @@ func FindRoots(dir string) ([]string, error) {
 	if !info.IsDir() {
 		return nil, fmt.Errorf("%s is a file; name a directory", dir)
 	}
-	var roots []string
-	// ignores holds the rules of each directory that was entered.
-	ignores := map[string]gitignore.IgnoreMatcher{}
-	isIgnored := func(rel string) bool {
-		for parent := rel; parent != "."; {
-			parent = path.Dir(parent)
-			if ignores[parent].Match(filepath.Join(dir, rel), true) {
-				return true
-			}
-		}
-		return false
+	roots, err := s.find(Root{Dir: filepath.Clean(dir)}, ".", nil)
+	switch {
+	case err != nil || len(roots) > 0:
+		return roots, err
+	case s.Enter != nil:
+		_, err := RootSearch{WithIgnored: s.WithIgnored}.Find(dir)
+		return nil, err
 	}
-	err = fs.WalkDir(os.DirFS(dir), ".", func(rel string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return err
-		}
-		if entry.Name() == ".git" || atomicwrite.IsLeftover(entry.Name()) || isIgnored(rel) {
-			return fs.SkipDir
-		}
-		name := filepath.Join(dir, filepath.FromSlash(rel))
-		if info, err := os.Lstat(filepath.Join(name, Kptfile)); err == nil && !info.IsDir() {
-			roots = append(roots, name)
-			return fs.SkipDir
-		}
-		ignores[rel], err = readIgnore(name, filepath.Join(name, ignoreFile))
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", dir, err)
+	return nil, fmt.Errorf("there is no Kptfile in or below %s; check the path, or create one with `kpt pkg init`", dir)
+}
+
+// find searches one directory, under the .krmignore rules of those above it.
+func (s RootSearch) find(at Root, rel string, ignores []gitignore.IgnoreMatcher) ([]Root, error) {
+	if (at.Ignored && !s.WithIgnored) || (s.Enter != nil && !s.Enter(rel)) {
+		return nil, nil
 	}
-	if len(roots) == 0 {
-		return nil, fmt.Errorf("there is no Kptfile in or below %s; check the path, or create one with `kpt pkg init`", dir)
+	if isPackage(at.Dir) {
+		return []Root{at}, nil
+	}
+	entries, err := os.ReadDir(at.Dir)
+	if err != nil && !at.Ignored {
+		return nil, err
+	}
+	if !at.Ignored {
+		own, err := readIgnore(at.Dir, filepath.Join(at.Dir, ignoreFile))
+		if err != nil {
+			return nil, err
+		}
+		ignores = append(slices.Clip(ignores), own)
+	}
+	var roots []Root
+	for _, entry := range entries {
+		if !entry.IsDir() || entry.Name() == ".git" {
+			continue
+		}
+		below := Root{Dir: filepath.Join(at.Dir, entry.Name())}
+		isListed := slices.ContainsFunc(ignores, func(rules gitignore.IgnoreMatcher) bool { return rules.Match(below.Dir, true) })
+		below.Ignored = at.Ignored || isListed || atomicwrite.IsLeftover(entry.Name())
+		found, err := s.find(below, filepath.Join(rel, entry.Name()), ignores)
+		if err != nil {
+			return nil, err
+		}
+		roots = append(roots, found...)
 	}
 	return roots, nil
+}
+
+// isPackage reports whether a directory has a Kptfile. A dangling link counts, so that reading the package reports it.
+func isPackage(dir string) bool {
+	info, err := os.Lstat(filepath.Join(dir, Kptfile))
+	return err == nil && !info.IsDir()
 }

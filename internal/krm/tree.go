@@ -15,6 +15,9 @@ import (
 type Tree struct {
 	atomicwrite.Dir
 	Resources []*Resource
+	// Hidden has the resources of hidden files, which are never written. ReadsHidden is set if those were looked for.
+	Hidden      []*Resource
+	ReadsHidden bool
 	// Packages lists the directories that hold a Kptfile, for ReadOptions.ByPackage.
 	Packages []string
 	// Size is the total size of its files, in bytes.
@@ -33,6 +36,8 @@ type ReadOptions struct {
 	// ToWrite is set by a command that will write to the tree. ReadTree then first undoes
 	// this user's interrupted write, if there is one. Without it, an interrupted write is an error.
 	ToWrite bool
+	// Hidden is set for a policy, from which no file may hide.
+	Hidden HiddenFiles
 	// Warn may be nil.
 	Warn func(string)
 }
@@ -52,7 +57,7 @@ func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, err
 		}
 		sources, readErr := before.readFiles()
 		// Readers take no lock, so a write may have begun since the files were found.
-		after, err := findFiles(name, options.ByPackage)
+		after, err := findFiles(name, options)
 		if err != nil {
 			return nil, err
 		}
@@ -69,7 +74,7 @@ func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, err
 
 // findSettledFiles waits for a write in progress, or deals with an interrupted one, and then finds the files.
 func findSettledFiles(ctx context.Context, name string, options ReadOptions) (*walker, error) {
-	w, err := findFiles(name, options.ByPackage)
+	w, err := findFiles(name, options)
 	if err != nil {
 		return nil, err
 	}
@@ -85,10 +90,10 @@ func findSettledFiles(ctx context.Context, name string, options ReadOptions) (*w
 		return nil, err
 	}
 	// Walk again, because the write that ended or was undone may have added and removed files.
-	return findFiles(name, options.ByPackage)
+	return findFiles(name, options)
 }
 
-func findFiles(name string, byPackage bool) (*walker, error) {
+func findFiles(name string, options ReadOptions) (*walker, error) {
 	dir, err := atomicwrite.Resolve(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s does not exist", name)
@@ -101,10 +106,10 @@ func findFiles(name string, byPackage bool) (*walker, error) {
 		return nil, err
 	}
 	if info.IsDir() {
-		w := &walker{dir: dir, byPackage: byPackage}
-		return w, w.walk("", walkScope{})
+		w := &walker{dir: dir, byPackage: options.ByPackage, readsHidden: options.Hidden != SkipHidden}
+		return w, w.walk("", walkScope{hidden: options.Hidden == OnlyHidden})
 	}
-	if byPackage {
+	if options.ByPackage {
 		return nil, fmt.Errorf("%s is a file; name the directory that holds the Kptfile", name)
 	}
 	w := &walker{dir: atomicwrite.Dir{Path: filepath.Dir(dir.Path), Shown: filepath.Dir(name)}}

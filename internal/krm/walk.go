@@ -30,17 +30,22 @@ func isResourceFile(name string) bool {
 
 // A foundFile is a manifest that the walk has found. It is read only after the sizes of all have been checked.
 type foundFile struct {
-	pkg     string
-	path    string
-	info    fs.FileInfo
-	isLink  bool
+	pkg    string
+	path   string
+	info   fs.FileInfo
+	isLink bool
+	// ignored is set for a Kptfile that .krmignore lists, and hidden for any other file that is read only for a policy.
 	ignored bool
+	hidden  bool
 }
+
+func (f foundFile) pathInPackage() string { return strings.TrimPrefix(f.path[len(f.pkg):], "/") }
 
 // A walker finds a tree's files. All its paths are relative to the root, with slashes.
 type walker struct {
-	dir       atomicwrite.Dir
-	byPackage bool
+	dir         atomicwrite.Dir
+	byPackage   bool
+	readsHidden bool
 
 	files     []foundFile
 	size      int64
@@ -57,12 +62,17 @@ type walkScope struct {
 	ignore gitignore.IgnoreMatcher
 	// ignored is set below a directory that .krmignore lists. The walk looks only for subpackages there, as kpt does.
 	ignored bool
+	// hidden is set below a directory that is entered only for a policy. Nothing there is a package.
+	hidden bool
 }
 
 func (w *walker) walk(dir string, scope walkScope) error {
 	entries, err := os.ReadDir(w.dir.Abs(dir))
 	if err != nil && !scope.ignored {
 		return err
+	}
+	if scope.hidden {
+		return w.walkHidden(dir, entries, scope)
 	}
 	isPackage := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == Kptfile && !e.IsDir() })
 	if isPackage || dir == "" {
@@ -87,11 +97,13 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 	name := entry.Name()
 	scope.ignored = scope.ignored || scope.ignore.Match(w.dir.Abs(rel), entry.IsDir())
 	mayBePackage := w.byPackage && (entry.IsDir() || name == Kptfile)
+	isMountData := entry.IsDir() && strings.HasPrefix(name, "..") // a mounted ConfigMap keeps its files there, and links to each
 	switch {
 	case atomicwrite.IsLeftover(name):
 		w.leftovers = append(w.leftovers, rel)
-	case name == ".git" || (scope.ignored && !mayBePackage):
-	case entry.IsDir() && strings.HasPrefix(name, ".."): // a mounted ConfigMap keeps its files there, and links to each
+		return w.visitHidden(rel, entry, scope)
+	case name == ".git" || isMountData || (scope.ignored && !mayBePackage):
+		return w.visitHidden(rel, entry, scope)
 	case entry.Type() == fs.ModeSymlink && isEditorLock(w.dir.Abs(rel)):
 	case entry.IsDir():
 		return w.walk(rel, scope)
@@ -99,6 +111,30 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 		return w.add(foundFile{pkg: scope.pkg, path: rel, ignored: scope.ignored, isLink: !entry.Type().IsRegular()})
 	case entry.Type() == fs.ModeSymlink:
 		w.checkLinkedDirectory(rel)
+	}
+	return nil
+}
+
+func (w *walker) walkHidden(dir string, entries []fs.DirEntry, scope walkScope) error {
+	for _, entry := range entries {
+		if err := w.visitHidden(path.Join(dir, entry.Name()), entry, scope); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// visitHidden finds the manifests at or below a path that the package's pipeline does not read, if a policy needs them.
+func (w *walker) visitHidden(rel string, entry fs.DirEntry, scope walkScope) error {
+	switch {
+	case !w.readsHidden || entry.Name() == ".git":
+	case entry.IsDir():
+		scope.hidden = true
+		return w.walk(rel, scope)
+	case isResourceFile(entry.Name()):
+		if info, err := os.Stat(w.dir.Abs(rel)); err == nil && info.Mode().IsRegular() { // nothing else can be deployed
+			return w.add(foundFile{pkg: scope.pkg, path: rel, hidden: true})
+		}
 	}
 	return nil
 }

@@ -20,16 +20,24 @@ type ConfigRef struct {
 	Namespace  string `json:"namespace,omitempty"`
 }
 
-// resolve returns the one resource of a package that the reference names.
-func (c ConfigRef) resolve(resources []*krm.Resource, pkg string) (*yaml.Node, error) {
+// matches returns the resources of a package that the reference fits.
+func (c ConfigRef) matches(resources []*krm.Resource, pkg string) []*krm.Resource {
 	selector := Selector{APIVersion: c.APIVersion, Kind: c.Kind, Name: c.Name, Namespace: c.Namespace}
-	var found *yaml.Node
-	var files []string
+	var found []*krm.Resource
 	for _, r := range resources {
 		if r.Package == pkg && !r.Ignored && selector.matches(r) {
-			found = r.Node
-			files = append(files, r.Path)
+			found = append(found, r)
 		}
+	}
+	return found
+}
+
+// resolve returns the one resource of a package that the reference names.
+func (c ConfigRef) resolve(resources []*krm.Resource, pkg string) (*yaml.Node, error) {
+	found := c.matches(resources, pkg)
+	var files []string
+	for _, r := range found {
+		files = append(files, r.Path)
 	}
 	if len(files) == 0 {
 		return nil, fmt.Errorf("configRef %s matches no resource; it must be in the step's own package, "+
@@ -39,7 +47,7 @@ func (c ConfigRef) resolve(resources []*krm.Resource, pkg string) (*yaml.Node, e
 		return nil, fmt.Errorf("configRef %s matches %d resources, in %s; tell them apart with apiVersion or namespace",
 			c, len(files), strings.Join(files, ", "))
 	}
-	return found, nil
+	return found[0].Node, nil
 }
 
 func (c ConfigRef) String() string {

@@ -101,6 +101,21 @@ func inFile(resources []*krm.Resource, dir, file string) (found []*krm.Resource)
 	return found
 }
 
+// isAnnotated reports whether the package's Kptfile has an annotation with the value "true".
+func (p *pkg) isAnnotated(key string) bool {
+	return findKptfile(p.resources).Text("metadata", "annotations", key) == "true"
+}
+
+func (p *pkg) isBreadthFirst() bool { return p.isAnnotated("kpt.dev/bfs-rendering") }
+
+// runOrder lists a root package and its subpackages in the order that its Kptfile asks for.
+func (p *pkg) runOrder() []*pkg {
+	if p.isBreadthFirst() {
+		return p.levelOrder()
+	}
+	return p.postorder()
+}
+
 // postorder lists each package after its subpackages, which is kpt's default order.
 func (p *pkg) postorder() (order []*pkg) {
 	for _, child := range p.children {

@@ -20,6 +20,10 @@ type Renderer struct {
 	Display   Display
 	AllowExec bool
 	FailOn    FailOn
+	// Policy, if set, is a package whose pipelines run over each tree after the tree's own. See policy.go.
+	Policy *krm.Tree
+	// ChartDir is the directory of the chart that RunPolicy's manifests come from, if that is known.
+	ChartDir string
 	// AllowEmpty lets a package's mutators delete all of its resources, or its Kptfile.
 	AllowEmpty bool
 	// KeepGoing continues after a failure. It runs every validator, and every package that does not depend on a failed mutator.
@@ -48,7 +52,7 @@ type Rendering struct {
 	Valid bool
 }
 
-// Render runs the pipelines. It stops at the first failure, unless KeepGoing is set.
+// Render runs a tree's pipelines, and then the Policy. It stops at the first failure, unless KeepGoing is set.
 func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error) {
 	result := Rendering{Resources: tree.Resources, Packages: len(tree.Packages)}
 	packages, err := loadPackages(tree)
@@ -57,20 +61,72 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	if err != nil {
 		return result, err
 	}
-	isAnnotated := func(key string) bool {
-		return findKptfile(root.resources).Text("metadata", "annotations", key) == "true"
+	var order []*pkg
+	if root != nil { // a tree that is all hidden has no package
+		order = root.runOrder()
+		result.SaveOnFailure = root.isAnnotated("kpt.dev/save-on-render-failure")
 	}
-	result.SaveOnFailure = isAnnotated("kpt.dev/save-on-render-failure")
-	breadthFirst := isAnnotated("kpt.dev/bfs-rendering")
-	order := root.postorder()
-	if breadthFirst {
-		order = root.levelOrder()
-	}
-	if err := r.prepare(ctx, order); err != nil {
+	steps, err := r.checkSteps(order)
+	if err != nil {
 		return result, err
 	}
+	policy, err := r.policyFor(tree)
+	if err != nil {
+		return result, err
+	}
+	if err := prepareSteps(ctx, r.Runtime, slices.Concat(steps, policy.steps), r.KeepGoing); err != nil {
+		return result, err
+	}
+	if root != nil {
+		result.Reports, err = r.runPackages(ctx, packages, order, result.SaveOnFailure)
+		result.Resources = addAttribution(root.gather())
+	}
+	isMutated := !slices.ContainsFunc(order, func(p *pkg) bool { return !p.isMutated })
+	if r.Policy == nil || (err != nil && (!r.KeepGoing || !isMutated || ctx.Err() != nil)) {
+		return result, err
+	}
+	subject := policySubject{resources: result.Resources, hidden: tree.Hidden}
+	subject.mayHoldSecret = slices.ContainsFunc(order, func(p *pkg) bool { return p.mayHoldSecret })
+	resources, reports, policyErr := r.runPolicy(ctx, policy, subject)
+	result.Reports = append(result.Reports, reports...)
+	if root == nil {
+		return result, policyErr
+	}
+	root.resources = resources
+	if !r.AllowEmpty {
+		if emptied := root.checkSurvived(subject.resources); emptied != nil {
+			return result, JoinFailures(err, policyErr, r.Display.Remedies.Add(emptied))
+		}
+	}
+	result.Resources = resources
+	return result, JoinFailures(err, policyErr)
+}
+
+// policyFor returns the steps of the Policy for one tree, or no steps if there is none.
+func (r Renderer) policyFor(tree *krm.Tree) (*policy, error) {
+	if r.Policy == nil {
+		return new(policy), nil
+	}
+	if !tree.ReadsHidden {
+		return nil, fmt.Errorf("%s was read without its hidden files, so the policy cannot judge it", tree.Shown)
+	}
+	loaded, err := r.loadPolicy(r.Policy)
+	if err != nil {
+		return nil, err
+	}
+	if len(tree.Packages) == 0 { // nothing of it is written, so it is judged as it stands
+		loaded.steps = slices.DeleteFunc(loaded.steps, func(step *Step) bool { return !step.validator })
+	}
+	return loaded, nil
+}
+
+// runPackages runs the packages of one tree. With savesOnFailure, none may run after one has failed.
+func (r Renderer) runPackages(
+	ctx context.Context, packages map[string]*pkg, order []*pkg, savesOnFailure bool,
+) ([]Report, error) {
+	breadthFirst := packages[""].isBreadthFirst()
 	// Packages run side by side only if it is harmless that one has run although an earlier one failed.
-	sideBySide := r.Pure && !result.SaveOnFailure && !slices.ContainsFunc(order, (*pkg).runsExec)
+	sideBySide := r.Pure && !savesOnFailure && !slices.ContainsFunc(order, (*pkg).runsExec)
 	for i, p := range order {
 		for _, step := range p.steps {
 			step.rank = int64(r.Rank)<<32 + int64(i)
@@ -86,7 +142,7 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 			}
 		}
 	}
-	result.Reports, err = r.runAll(ctx, order, func(p *pkg) {
+	return r.runAll(ctx, order, func(p *pkg) {
 		if breadthFirst {
 			p.scatter(packages)
 		}
@@ -94,8 +150,6 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 			r.OnPackageDone()
 		}
 	})
-	result.Resources = addAttribution(root.gather())
-	return result, err
 }
 
 // runAll gives the messages, reports and error that running the packages one by one would.
@@ -144,21 +198,21 @@ func (r Renderer) awaitEarlier(p *pkg) error {
 	return nil
 }
 
-// prepare checks the steps of all packages, and only then starts their pods.
-func (r Renderer) prepare(ctx context.Context, order []*pkg) error {
+// checkSteps gives each package its steps, and returns them all. It starts no pod.
+func (r Renderer) checkSteps(order []*pkg) ([]*Step, error) {
 	var all []*Step
 	for _, p := range order {
 		for i, fn := range slices.Concat(p.mutators, p.validators) {
 			step, err := r.step(p, fn)
 			if err != nil {
-				return p.stepError(fn, r.Display.Remedies.Add(err))
+				return nil, p.stepError(fn, r.Display.Remedies.Add(err))
 			}
 			step.validator = i >= len(p.mutators)
 			p.steps = append(p.steps, step)
 		}
 		all = append(all, p.steps...)
 	}
-	return prepareSteps(ctx, r.Runtime, all, r.KeepGoing)
+	return all, nil
 }
 
 // step returns the Step for an entry of a package's pipeline, or for the local command that replaces it.
@@ -191,15 +245,16 @@ func (s *Step) replaceBy(command string) {
 
 func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 	step := &Step{
-		Function: fn,
-		Runtime:  r.Runtime,
-		Display:  r.Display,
-		FailOn:   r.FailOn,
-		Dir:      p.path,
-		location: krm.Location{Path: p.kptfilePath, Line: fn.line},
-		builtin:  fn.isBuiltin(),
-		exchange: krm.Exchange{InPackage: true, Package: p.dir},
-		where:    fmt.Sprintf(" on package %q", p.shown),
+		Function:    fn,
+		Runtime:     r.Runtime,
+		Display:     r.Display,
+		FailOn:      r.FailOn,
+		Dir:         p.path,
+		location:    krm.Location{Path: p.kptfilePath, Line: fn.line},
+		builtin:     fn.isBuiltin(),
+		exchange:    krm.Exchange{InPackage: true, Package: p.dir},
+		home:        p.dir,
+		packageName: p.shown,
 	}
 	switch {
 	case len(fn.ConfigMap) > 0:

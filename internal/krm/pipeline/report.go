@@ -38,6 +38,7 @@ type Report struct {
 	// Exchange is set only with Display.KeepsExchanges, and if the function was called.
 	Exchange *Exchange `json:"-"`
 
+	inPolicy        bool
 	validator       bool
 	isReplaced      bool
 	hitReadOnlyRoot bool

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
@@ -38,7 +39,7 @@ func (s Selector) matches(r *krm.Resource) bool {
 			return false
 		}
 	}
-	if s.File != nil && !s.File.MatchString(r.File()) {
+	if s.File != nil && !s.File.MatchString(strings.TrimPrefix(r.File(), policyDir+"/")) {
 		return false
 	}
 	is := func(want string, keys ...string) bool { return want == "" || r.Text(keys...) == want }

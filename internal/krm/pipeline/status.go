@@ -70,7 +70,7 @@ func WithStatus(resources []*krm.Resource, reports []Report, failure error) ([]*
 	if err != nil {
 		return nil, err
 	}
-	if len(reports) == 0 {
+	if len(status.MutationSteps)+len(status.ValidationSteps) == 0 {
 		statusNode = nil
 	}
 	file := resources[i].Node
@@ -99,9 +99,11 @@ func summarize(reports []Report) (status renderStatus) {
 			failures = append(failures, cmp.Or(r.Name, r.Image, r.Exec)+": "+r.Cause())
 			r.ExitCode = cmp.Or(r.ExitCode, 1)
 		}
-		if r.validator {
+		switch {
+		case r.inPolicy: // the status must be the same with and without a policy that passes
+		case r.validator:
 			status.ValidationSteps = append(status.ValidationSteps, r)
-		} else {
+		default:
 			status.MutationSteps = append(status.MutationSteps, r)
 		}
 	}

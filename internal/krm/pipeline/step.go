@@ -34,11 +34,15 @@ type Step struct {
 	// mayHaveSecret is set if this step, or one that changed its input, may have had a secret. Its output is then never quoted.
 	mayHaveSecret bool
 	// Only a render sets the rest. rank orders the calls that wait for a pod, location is the step's entry in
-	// its Kptfile, exchange names its package, and where does so in progress lines.
-	rank     int64
-	location krm.Location
-	exchange krm.Exchange
-	where    string
+	// its Kptfile, home is the package of its config, and packageName names that in progress lines.
+	rank        int64
+	location    krm.Location
+	exchange    krm.Exchange
+	home        string
+	packageName string
+	// inPolicy is set for a step of a policy. All of those share their sources.
+	inPolicy bool
+	sources  *krm.SourceFinder
 }
 
 // Prepare starts the step's pod. It must be called before Run.
@@ -82,8 +86,8 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 	exchange := s.exchange
 	var positions []int
 	for i, r := range all {
-		if !r.Withheld && !s.isOwnConfig(r) && s.selects(r) {
-			exchange.Items = append(exchange.Items, r)
+		if !r.Withheld && !s.isOwnConfig(r) && !s.isForAnotherPackage(r) && s.selects(r) {
+			exchange.Items = append(exchange.Items, s.asSent(r))
 			positions = append(positions, i)
 		}
 	}
@@ -98,6 +102,7 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		Exec:       s.Exec,
 		Step:       s.location,
 		validator:  s.validator,
+		inPolicy:   s.inPolicy,
 		isReplaced: s.Replaced != "",
 	}
 	if err == nil && !runs {
@@ -106,7 +111,10 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		s.Display.printf(progress, "[SKIPPED] %s (celCondition not met)\n", report.title())
 		return all, report, nil
 	}
-	scope := s.where
+	scope := ""
+	if s.packageName != "" {
+		scope = fmt.Sprintf(" on package %q", s.packageName)
+	}
 	if s.hasSelectors() {
 		scope = fmt.Sprintf(" on %d resource(s)%s", len(positions), scope)
 	}
@@ -130,10 +138,13 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 		err = s.Display.Remedies.Add(err)
 		report.ExecutionError = err.Error()
 	}
-	locateResults(ctx, report.Results, exchange.Items, output, all)
+	s.locateResults(ctx, report.Results, exchange.Items, output, all)
 	s.Display.printVerdict(progress, report, t)
 	after := all
 	if err == nil && !s.validator {
+		if s.inPolicy {
+			s.sortOutput(output, all, positions)
+		}
 		keepOrder := s.hasSelectors() && len(positions) < len(all)
 		after = mergeBack(all, positions, output, keepOrder)
 	}
@@ -148,7 +159,9 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 func (s *Step) mayBeValidator() bool { return s.validator || !s.exchange.InPackage }
 
 // locateResults gives each result its locations. A function may name a resource as it was sent, or as it returned it.
-func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource) {
+func (s *Step) locateResults(
+	ctx context.Context, results []krm.Result, sent []*krm.Resource, output []krm.Item, all []*krm.Resource,
+) {
 	if len(results) == 0 {
 		return
 	}
@@ -156,12 +169,12 @@ func locateResults(ctx context.Context, results []krm.Result, sent []*krm.Resour
 	for _, item := range output {
 		candidates = append(candidates, item.Resource)
 	}
-	krm.Locate(ctx, results, candidates, all)
+	cmp.Or(s.sources, new(krm.SourceFinder)).Locate(ctx, results, candidates, all)
 }
 
 // isOwnConfig reports whether a resource is the one in the step's configPath, which is not sent among the items.
 func (s *Step) isOwnConfig(r *krm.Resource) bool {
-	return s.ConfigPath != "" && r.Package == s.exchange.Package && r.Path == s.ConfigPath
+	return s.ConfigPath != "" && r.Package == s.home && r.Path == s.ConfigPath
 }
 
 // conditionHolds reports whether the step is to run.
@@ -194,7 +207,11 @@ func (s *Step) getReady(ctx context.Context, all []*krm.Resource) (*yaml.Node, e
 func (s *Step) refreshConfig(all []*krm.Resource) error {
 	if s.ConfigRef != nil {
 		var err error
-		s.Config, err = s.ConfigRef.resolve(all, s.exchange.Package)
+		s.Config, err = s.ConfigRef.resolve(all, s.home)
+		// A chart's pipeline may name one of the chart's manifests. That never takes the place of a resource of its own.
+		if s.inPolicy && len(s.ConfigRef.matches(all, s.home)) == 0 && len(s.ConfigRef.matches(all, "")) > 0 {
+			s.Config, err = s.ConfigRef.resolve(all, "")
+		}
 		return err
 	}
 	if i := slices.IndexFunc(all, s.isOwnConfig); i >= 0 && s.exchange.InPackage {

@@ -195,9 +195,9 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 		return nil
 	}
 	var all []pipeline.Request
-	roots, _ := FindRoots(dirs, true) // the render reports what cannot be read
+	roots, _ := RootQuery{Dirs: dirs, Recursive: true}.Find() // the render reports what cannot be read
 	for _, root := range roots {
-		for _, step := range pipeline.AllSteps(ctx, root) {
+		for _, step := range pipeline.AllSteps(ctx, root.Dir) {
 			config, _ := r.CompleteConfig(step.Function, step.Config, step.Dir)
 			all = append(all, pipeline.Request{Function: step.Function, Config: config})
 		}

@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
@@ -15,14 +17,29 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// renderRoots renders several root packages side by side. It writes them in order, so the result is the same as one by one.
 func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *steps.Runtime) error {
-	roots, err := steps.FindRoots(o.dirs, o.recursive)
+	return o.renderChangedRoots(ctx, out, runtime, nil)
+}
+
+// renderChangedRoots renders the root packages that the changes affect, or all if those are nil. It renders
+// them side by side and writes them in order, so the result is the same as one by one.
+func (o *renderOptions) renderChangedRoots(
+	ctx context.Context, out *outcome, runtime *steps.Runtime, changes *steps.Changes,
+) error {
+	query := steps.RootQuery{Dirs: o.dirs, Recursive: o.recursive, Changes: changes}
+	if policy := o.renderer(runtime, io.Discard).Policy; policy != nil {
+		query.Policy = policy.Path
+	}
+	roots, err := query.Find()
 	if err != nil {
 		out.addReports(nil, err, o.dirs[0])
 		return err
 	}
-	output := &rootsOutput{outcome: out, roots: roots}
+	if len(roots) == 0 && !out.display.quiet {
+		fmt.Fprintln(out.env.ErrOut, "There is no package to render.")
+	}
+	isIgnored := func(root krm.Root) bool { return root.Ignored }
+	output := &rootsOutput{outcome: out, roots: slices.DeleteFunc(slices.Clone(roots), isIgnored)}
 	if err := output.check(); err != nil {
 		return err
 	}
@@ -31,7 +48,11 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 	tally := out.env.Console.ShowTally(len(roots), out.env.Pods)
 	defer tally.Hide()
 	render := func(ctx context.Context, job *pipeline.Job) renderedRoot {
-		root := o.read(ctx, roots[job.Index], job)
+		read := o.read
+		if roots[job.Index].Ignored {
+			read = readIgnored
+		}
+		root := read(ctx, roots[job.Index].Dir, job)
 		job.SetSize(root.size())
 		renderer := o.renderer(runtime, job)
 		renderer.Rank = job.Index
@@ -42,7 +63,12 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 	var failure error
 	for root := range pipeline.RunInOrder(ctx, len(roots), out.env.Pods, out.env.ErrOut, render) {
 		changedBefore := out.changedFiles
-		err := o.commit(ctx, out, root, func() error { return output.write(ctx, root) })
+		err := root.failure
+		if roots[sum.total()].Ignored {
+			out.addReports(root.result.Reports, err, filepath.Join(root.dir, krm.Kptfile))
+		} else {
+			err = o.commit(ctx, out, root, func() error { return output.write(ctx, root) })
+		}
 		tally.Add()
 		sum.add(root, err, out.changedFiles-changedBefore)
 		if err == nil {
@@ -67,10 +93,17 @@ func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *
 	return cmp.Or(failure, context.Cause(ctx), output.flush(failure == nil && ctx.Err() == nil))
 }
 
+// readIgnored reads a package that a .krmignore lists. The policy judges it, and it is neither rendered nor written.
+func readIgnored(ctx context.Context, dir string, _ io.Writer) renderedRoot {
+	root := renderedRoot{dir: dir, clock: startStopwatch()}
+	root.tree, root.failure = krm.ReadTree(ctx, dir, krm.ReadOptions{ByPackage: true, Hidden: krm.OnlyHidden})
+	return root
+}
+
 // A rootsOutput implements -o for several root packages.
 type rootsOutput struct {
 	*outcome
-	roots []string
+	roots []krm.Root
 	// held buffers stdout until every package has succeeded. Piped to kubectl apply --prune, a part would delete the rest.
 	held bytes.Buffer
 }
@@ -83,8 +116,8 @@ func (r *rootsOutput) check() error {
 		return nil
 	}
 	for _, root := range r.roots {
-		if path := cli.RealPath(root); path != "" && !filepath.IsLocal(fromWorkingDir(path)) {
-			return fmt.Errorf("-o DIR puts each package at its path from the working directory, and %s lies outside that", root)
+		if path := cli.RealPath(root.Dir); path != "" && !filepath.IsLocal(fromWorkingDir(path)) {
+			return fmt.Errorf("-o DIR puts each package at its path from the working directory, and %s lies outside that", root.Dir)
 		}
 	}
 	return nil

@@ -1,0 +1,118 @@
+package krm
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+)
+
+// This file finds the resources that a package's own pipeline never gets, but that kubectl, Helm or kustomize would deploy.
+
+// HiddenFiles says whether ReadTree reads the files that a package hides from its pipeline:
+// those that .krmignore lists, and those that are skipped for holding something other than resources.
+type HiddenFiles int
+
+const (
+	// SkipHidden does not read them.
+	SkipHidden HiddenFiles = iota
+	// ReadHidden puts their resources into Tree.Hidden.
+	ReadHidden
+	// OnlyHidden treats every file as hidden, for a package that a .krmignore above it lists.
+	OnlyHidden
+)
+
+// addHidden adds the resources of a hidden file, one document at a time. It skips a document
+// that kubectl could not read either, such as a chart template, and fails for any other that does not parse.
+func (l *loader) addHidden(entry foundFile, source source) {
+	if l.options.Hidden == SkipHidden || !mayHoldResource(source.text.content) {
+		return
+	}
+	if source.problem != nil {
+		l.rejectHidden(entry, source.problem)
+		return
+	}
+	f := &file{text: source.text, name: entry.path, shown: l.tree.Show(entry.path), eol: "\n"}
+	for section := range sections(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source.text.content)) {
+		docs, err := section.parse(&l.parser)
+		if err != nil && mayHoldResource(section.text) && kubectlCanRead(section.text) {
+			l.rejectHidden(entry, err)
+			return
+		}
+		for _, doc := range docs {
+			doc.file = f
+			l.addHiddenDocument(entry, doc)
+		}
+	}
+}
+
+func (l *loader) rejectHidden(entry foundFile, err error) {
+	l.reject(entry, fmt.Errorf("%w; the policy must read this file, although the package's pipeline skips it", err), false)
+}
+
+func (l *loader) addHiddenDocument(entry foundFile, doc *document) {
+	if l.options.Hidden == SkipHidden || doc.root == nil {
+		return
+	}
+	r := &Resource{Node: doc.root, Package: entry.pkg, Path: entry.pathInPackage(), index: noIndex, origin: doc}
+	if !isList(doc.root) && checkKRM(doc.root, r.Path) == nil {
+		l.tree.Hidden = append(l.tree.Hidden, r)
+		return
+	}
+	l.tree.Hidden = append(l.tree.Hidden, r.itemsOfList(true)...)
+}
+
+// mayHoldResource is false for a text that cannot have the key "kind", even with an escape, a tag or in UTF-16.
+func mayHoldResource(text string) bool {
+	return strings.Contains(text, "kind") || strings.ContainsAny(text, "\\\x00") || strings.Contains(text, "binary")
+}
+
+// kubectlCanRead reports whether one of kubectl's two decoders accepts a document. They allow more than
+// fnrunner's does, such as a repeated key.
+func kubectlCanRead(text string) bool {
+	if json.NewDecoder(strings.NewReader(text)).Decode(new(map[string]json.RawMessage)) == nil {
+		return true
+	}
+	_, err := kubeyaml.YAMLToJSON([]byte(text))
+	return err == nil
+}
+
+// InnerResources returns the resources in an object's top-level items, at any depth. kubectl and Helm
+// deploy those in place of the object, whatever its kind and name. Most objects have none.
+func (r *Resource) InnerResources() []*Resource {
+	var all []*Resource
+	for _, inner := range r.itemsOfList(r.origin != nil && r.Node == r.asRead()) {
+		all = append(all, inner)
+		all = append(all, inner.InnerResources()...)
+	}
+	return all
+}
+
+// itemsOfList returns the items that are resources, and in place of any other item, its own items.
+// If the list is as it was read, each keeps its line. Otherwise each has the list's.
+func (r *Resource) itemsOfList(isAsRead bool) []*Resource {
+	items := yamlnode.Get(r.Node, "items")
+	if items == nil || items.Kind != yaml.SequenceNode {
+		return nil
+	}
+	var resources []*Resource
+	for _, node := range items.Content {
+		item := &listItem{list: &resourceList{node: r.Node}, node: node}
+		inner := *r
+		inner.Node = yamlnode.Target(item.resource())
+		inner.index = noIndex
+		if isAsRead {
+			inner.item = item
+		}
+		if !isList(inner.Node) && checkKRM(inner.Node, "") == nil {
+			resources = append(resources, &inner)
+		} else {
+			resources = append(resources, inner.itemsOfList(isAsRead)...)
+		}
+	}
+	return resources
+}
