@@ -19,12 +19,10 @@ import (
 )
 
 const (
-	mirrorFlag           = "registry-mirror"
-	plainHTTPFlag        = "plain-http"
-	caFileFlag           = "registry-ca-file"
-	allowedImagesFlag    = "allowed-images"
-	allowedNetworkFlag   = "allow-registry-network"
-	cloudCredentialsFlag = "cloud-credentials"
+	mirrorFlag         = "registry-mirror"
+	caFileFlag         = "registry-ca-file"
+	allowedImagesFlag  = "allowed-images"
+	allowedNetworkFlag = "allow-registry-network"
 )
 
 // maxCAFile bounds the size of the CA file.
@@ -70,7 +68,7 @@ type Flags struct {
 // Add declares the flags that every program has.
 func (f *Flags) Add(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.mirrors, mirrorFlag, nil, "Look up the images named FROM at TO (`FROM=TO`; http://TO needs no TLS)")
-	flags.StringSliceVar(&f.plainHTTP, plainHTTPFlag, nil, "A registry (`HOST[:PORT]`) that needs no TLS")
+	flags.StringSliceVar(&f.plainHTTP, "plain-http", nil, "A registry (`HOST[:PORT]`) that needs no TLS")
 	flags.StringVar(&f.CAFile, caFileFlag, "", "Trust the certificates in `FILE` for registries, beside the system's")
 }
 
@@ -79,7 +77,7 @@ func (f *Flags) AddServerFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.allowedImages, allowedImagesFlag, nil,
 		"Run only the functions of this `REPOSITORY`, or below PREFIX/*")
 	flags.StringSliceVar(&f.allowedNetworks, allowedNetworkFlag, nil, "Let registries be in this loopback or link-local `CIDR`")
-	flags.BoolVar(&f.CloudCredentials, cloudCredentialsFlag, false,
+	flags.BoolVar(&f.CloudCredentials, "cloud-credentials", false,
 		"Look images up with the servers' workload identity, on EKS or GKE")
 }
 
@@ -134,44 +132,20 @@ func (f *Flags) trustCA(options *image.Options) (err error) {
 // does not connect to loopback or link-local addresses unless the flags name them.
 func (f *Flags) ServerOptions() (image.Options, image.Allowlist, error) {
 	options, optionsErr := f.Options()
-	allowed, networks, limitsErr := f.parseServerFlags()
-	if err := errors.Join(optionsErr, limitsErr); err != nil {
-		return image.Options{}, nil, err
-	}
-	transport, err := options.GuardedTransport(f.CA, networks)
-	options.Transport = transport
-	return options, allowed, err
-}
-
-// ServerArgs returns the arguments that pass these flags on to a server. It leaves out the
-// mirrors and the CA, which `install` passes on in its own way.
-func (f *Flags) ServerArgs() ([]string, error) {
-	var args []string
-	pass := func(name string, values []string) {
-		for _, value := range values {
-			args = append(args, "--"+name+"="+value)
-		}
-	}
-	pass(allowedImagesFlag, f.allowedImages)
-	pass(allowedNetworkFlag, f.allowedNetworks)
-	pass(plainHTTPFlag, f.plainHTTP)
-	if f.CloudCredentials {
-		args = append(args, "--"+cloudCredentialsFlag)
-	}
-	_, _, err := f.parseServerFlags()
-	return args, err
-}
-
-func (f *Flags) parseServerFlags() (image.Allowlist, []netip.Prefix, error) {
-	allowed, err := image.ParseAllowlist(f.allowedImages)
-	errs := []error{flagError(allowedImagesFlag, err)}
+	allowed, allowedErr := image.ParseAllowlist(f.allowedImages)
+	errs := []error{optionsErr, flagError(allowedImagesFlag, allowedErr)}
 	var networks []netip.Prefix
 	for _, text := range f.allowedNetworks {
 		network, err := netip.ParsePrefix(text)
 		errs = append(errs, flagError(allowedNetworkFlag, err))
 		networks = append(networks, network)
 	}
-	return allowed, networks, errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil {
+		return image.Options{}, nil, err
+	}
+	transport, err := options.GuardedTransport(f.CA, networks)
+	options.Transport = transport
+	return options, allowed, err
 }
 
 func flagError(name string, err error) error {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
-	"github.com/spf13/pflag"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
@@ -26,22 +25,10 @@ func parseAsServer(t *testing.T, args ...string) *registryflags.Flags {
 	return f
 }
 
-func TestAServerReadsWhatInstallPassesOn(t *testing.T) {
-	var install registryflags.Flags
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	install.Add(flags)
-	install.AddServerFlags(flags)
-	err := flags.Parse([]string{
-		"--allowed-images=a.test/*,b.test/fn", "--plain-http=c.test", "--allow-registry-network=127.0.0.0/8", "--cloud-credentials",
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	args, err := install.ServerArgs()
-	if err != nil {
-		t.Fatal(err)
-	}
-	server := parseAsServer(t, append(args, "-registry-mirror", "a.test=http://m.test, b.test=n.test")...)
+func TestServerOptions(t *testing.T) {
+	server := parseAsServer(t,
+		"--allowed-images=a.test/*", "--allowed-images=b.test/fn", "--plain-http=c.test", "--allow-registry-network=127.0.0.0/8",
+		"--cloud-credentials", "-registry-mirror", "a.test=http://m.test, b.test=n.test")
 	options, allowed, err := server.ServerOptions()
 	if err != nil || !server.CloudCredentials || options.Transport == nil {
 		t.Fatalf("got %+v, %+v and the error %v", server, options, err)
