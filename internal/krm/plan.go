@@ -3,7 +3,6 @@ package krm
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -257,30 +256,4 @@ func (t *Tree) resolveLinks(planned []*plannedFile, paths *pathResolver) ([]*pla
 		}
 	}
 	return direct, nil
-}
-
-// WriteDir writes the resources to a new directory, completely or not at all. The source is the tree that they were
-// read from, or nil.
-func WriteDir(ctx context.Context, dir string, resources []*Resource, source *Tree) error {
-	var old map[string]*file
-	if source != nil {
-		old = source.files
-	}
-	byFile, err := groupByFile(resources, func(name string) (string, error) { return name, nil })
-	if err != nil {
-		return err
-	}
-	planned, err := planFiles(byFile, old)
-	if err != nil {
-		return err
-	}
-	files := make([]atomicwrite.Change, len(planned))
-	for i, p := range planned {
-		content, err := p.text.bytes()
-		if err != nil {
-			return err
-		}
-		files[i] = atomicwrite.Change{Path: p.path, After: content, Mode: p.mode()}
-	}
-	return atomicwrite.CreateDir(ctx, dir, files)
 }
