@@ -6,7 +6,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,22 +23,46 @@ func shell(script string) process.Command {
 }
 
 func TestOutcomes(t *testing.T) {
-	large := strings.Repeat("x", 4<<20) // more than a pipe holds
-	for _, c := range []struct {
+	large := strings.Repeat("x", 4<<20) // This is more than a pipe holds.
+	for name, c := range map[string]struct {
 		script, stdin, stdout, stderr string
 		exitCode                      int
 	}{
-		{script: "cat", stdin: large, stdout: large},
-		{script: "echo out; echo err >&2; exit 3", stdin: large, stdout: "out\n", stderr: "err\n", exitCode: 3},
-		{script: "kill -KILL $$", exitCode: 137},
-		{script: `printf "$A$HOME"`, stdout: "call"},
-		// The child holds the output open, and would make the call fail if it were left alive.
-		{script: "sleep 1000 & printf done", stdout: "done"},
+		"large input and output":        {script: "cat", stdin: large, stdout: large},
+		"the input is not read":         {script: "echo out; echo err >&2; exit 3", stdin: large, stdout: "out\n", stderr: "err\n", exitCode: 3},
+		"a signal":                      {script: "kill -KILL $$", exitCode: 137},
+		"the call's variables win":      {script: `printf "$A$HOME"`, stdout: "call"},
+		"a child holds the output open": {script: "sleep 1000 & printf done", stdout: "done"},
 	} {
-		out, err := shell(c.script).Evaluate(t.Context(), evaluator.Call{Stdin: []byte(c.stdin), Env: []string{"A=call"}})
-		if err != nil || string(out.Stdout) != c.stdout || string(out.Stderr) != c.stderr || out.ExitCode != c.exitCode {
-			t.Errorf("%s: got %.20q, %q, exit code %d and the error %v", c.script, out.Stdout, out.Stderr, out.ExitCode, err)
-		}
+		t.Run(name, func(t *testing.T) {
+			out, err := shell(c.script).Evaluate(t.Context(), evaluator.Call{Stdin: []byte(c.stdin), Env: []string{"A=call"}})
+			if err != nil || string(out.Stdout) != c.stdout || string(out.Stderr) != c.stderr || out.ExitCode != c.exitCode {
+				t.Errorf("got %.20q, %q, exit code %d and the error %v", out.Stdout, out.Stderr, out.ExitCode, err)
+			}
+		})
+	}
+}
+
+func TestABufferHoldsExactlyItsLimit(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			want := make([]byte, 1+random.IntN(4*evaluator.ChunkSize))
+			_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(want)
+			buffer := &process.Buffer{Limit: len(want)}
+			for piece := range slices.Chunk(want, 1+random.IntN(len(want))) {
+				if n, err := buffer.Write(piece); n != len(piece) || err != nil {
+					t.Fatalf("wrote %d of %d bytes: %v", n, len(piece), err)
+				}
+			}
+			if _, err := buffer.Write([]byte{0}); !errors.Is(err, process.ErrTooMuchOutput) {
+				t.Errorf("one byte too many gives %v", err)
+			}
+			isTooLarge := func(chunk []byte) bool { return len(chunk) > evaluator.ChunkSize }
+			if !bytes.Equal(buffer.Bytes(), want) || buffer.Len() != len(want) || slices.ContainsFunc(buffer.Chunks, isTooLarge) {
+				t.Errorf("got %d bytes in %d chunks, want %d", buffer.Len(), len(buffer.Chunks), len(want))
+			}
+		})
 	}
 }
 

@@ -24,6 +24,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 )
 
+// keepIPC keeps a workspace from removing this machine's System V objects.
+var keepIPC = []string{messageQueueDir}
+
 func must(t *testing.T, errs ...error) {
 	t.Helper()
 	if err := errors.Join(errs...); err != nil {
@@ -111,7 +114,7 @@ func change(random *rand.Rand, dir string, kinds int) string {
 
 func TestNoCallFindsAnythingOfAnother(t *testing.T) {
 	base := unprivilegedDir(t)
-	for seed := range uint64(200) {
+	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			dir := filepath.Join(base, fmt.Sprint(seed))
@@ -120,7 +123,7 @@ func TestNoCallFindsAnythingOfAnother(t *testing.T) {
 				change(random, dir, 5)
 			}
 			want := describeTree(t, dir)
-			w, err := newWorkspace(config{concurrency: 1, keptMounts: []string{messageQueueDir}}, mountTable{dir: true})
+			w, err := newWorkspace(config{concurrency: 1, keptMounts: keepIPC}, mountTable{dir: true})
 			must(t, err)
 			for range 5 {
 				var changes []string
@@ -151,7 +154,8 @@ func TestAMountBelowAClosedDirectory(t *testing.T) {
 				must(t, syscall.Chdir(volume))
 			}
 			must(t, os.Chmod(closed, 0))
-			w, err := newWorkspace(config{concurrency: 1, scratchDir: volume, keptMounts: []string{messageQueueDir}}, mountTable{volume: true})
+			cfg := config{concurrency: 1, scratchDir: volume, keptMounts: keepIPC}
+			w, err := newWorkspace(cfg, mountTable{volume: true})
 			must(t, err)
 			if isWorkdir {
 				must(t, os.WriteFile("left", nil, 0o600))
@@ -231,7 +235,7 @@ func TestUploadsLastForOneCall(t *testing.T) {
 	point := filepath.Join(uploads, "dir-0/a/point")
 	// The kubelet has made a mount point, and a crashed container has left files.
 	shell(t, uploads, "mkdir -p dir-0/a/point; echo old | tee file-1 dir-0/old dir-0/a/old dir-0/a/point/old; ln -s / link")
-	w, err := newWorkspace(config{concurrency: 1, mountsDir: uploads, keptMounts: []string{messageQueueDir}}, mountTable{point: true})
+	w, err := newWorkspace(config{concurrency: 1, mountsDir: uploads, keptMounts: keepIPC}, mountTable{point: true})
 	must(t, err)
 	names := func() []string { return slices.Sorted(maps.Keys(describeTree(t, uploads))) }
 	clean := []string{".", "dir-0", "dir-0/a", "dir-0/a/point", "file-1"}

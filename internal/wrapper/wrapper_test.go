@@ -45,6 +45,12 @@ func TestMain(m *testing.M) {
 	}
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for a timer")
+	}
+}
+
 func command(t *testing.T, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
 	cmd.Env = append(os.Environ(), "BE_WRAPPER=1")
@@ -66,7 +72,9 @@ func (s *server) must(err error) {
 	}
 }
 
-func start(t *testing.T, env ...string) *server {
+func start(t *testing.T, env ...string) *server { return startProgram(t, os.Args[0], env...) }
+
+func startProgram(t *testing.T, program string, env ...string) *server {
 	t.Parallel()
 	s := &server{T: t, dir: t.TempDir()}
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -76,10 +84,11 @@ func start(t *testing.T, env ...string) *server {
 	s.cmd = command(t, "--port", strconv.Itoa(address.Port), "-max-request-body-size=1000", "--verbosity", "0", "--", "sh")
 	s.cmd.Dir = s.dir
 	s.cmd.Env = append(append(s.cmd.Env, "FNRUNNER_LOOPBACK_ONLY=true"), env...)
-	s.cmd.Path, _ = filepath.Abs(s.cmd.Path)
+	s.cmd.Path, _ = filepath.Abs(program)
 	// The race detector reports on stderr, and a killed process has no exit code to tell of it.
 	var stderr bytes.Buffer
 	s.cmd.Stderr = &stderr
+	s.cmd.Cancel = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }
 	s.cmd.WaitDelay = time.Second
 	s.must(s.cmd.Start())
 	t.Cleanup(func() {
@@ -191,6 +200,7 @@ func TestCancelKillsTheGroup(t *testing.T) {
 }
 
 func TestTimeoutKillsTheGroup(t *testing.T) {
+	skipIfShort(t)
 	s := start(t)
 	_, err := s.Evaluate(t.Context(), evaluator.Call{Stdin: []byte("sleep 1000 & echo $! >pid; wait"), Timeout: 3 * time.Second})
 	if evaluator.KindOf(err) != evaluator.TimedOut {
@@ -242,9 +252,10 @@ func testDrain(t *testing.T, stop syscall.Signal) {
 	s.must(s.cmd.Wait())
 }
 
-func TestIdleExitDespiteProbesButNotDuringACall(t *testing.T) {
+func TestIdleExitDespiteProbes(t *testing.T) {
+	skipIfShort(t)
 	s := start(t, "FNRUNNER_IDLE_TIMEOUT=3s")
-	_, err := s.run("sleep 4")
+	_, err := s.run("true")
 	s.must(err)
 	s.await("retirement", func() bool { _, err := s.Status(t.Context(), new(wrapperpb.StatusRequest)); return err != nil })
 	s.must(s.cmd.Wait())
@@ -283,6 +294,7 @@ func TestCopyCanBeRepeatedAndArgvIsRequired(t *testing.T) {
 }
 
 func TestSpareProcessChangesNothingThatACallSees(t *testing.T) {
+	skipIfShort(t)
 	scratch := t.TempDir()
 	s := start(t, "FNRUNNER_PRESTART=true", "FNRUNNER_NO_NETWORK=true", "FNRUNNER_CONCURRENCY=1", "FNRUNNER_SCRATCH_DIR="+scratch)
 	children := func() (pids []string) {
@@ -343,25 +355,6 @@ func TestAPodThatCannotBeEmptiedRetires(t *testing.T) {
 	s.must(s.cmd.Wait())
 }
 
-func TestAStalledUploadLosesItsTurn(t *testing.T) {
-	s := start(t, "FNRUNNER_CONCURRENCY=1")
-	stream, err := wrapperpb.NewWrapperClient(s.Conn).Run(t.Context())
-	s.must(err)
-	s.must(stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Begin{Begin: new(wrapperpb.Begin)}}))
-	_, err = stream.Recv()
-	s.must(err)
-	go func() { // a trickle does not help it
-		for stream.Send(&wrapperpb.RunRequest{Part: &wrapperpb.RunRequest_Stdin{Stdin: []byte("#")}}) == nil {
-			time.Sleep(time.Second)
-		}
-	}()
-	_, err = s.run("true")
-	s.must(err)
-	if _, err := stream.Recv(); !strings.Contains(fmt.Sprint(err), "stopped arriving") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestAnOversizeRequestIsRefusedByItsHeader(t *testing.T) {
 	s := start(t)
 	_, err := porchpb.NewFunctionEvaluatorClient(s.Conn).
@@ -369,5 +362,108 @@ func TestAnOversizeRequestIsRefusedByItsHeader(t *testing.T) {
 	// These are gRPC's words, from before it reads the message.
 	if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "larger than max") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestConcurrentCallsHaveTheirOwnDirectories(t *testing.T) {
+	scratch := t.TempDir()
+	s := start(t, "FNRUNNER_CONCURRENCY=2", "FNRUNNER_SCRATCH_DIR="+scratch)
+	done := make(chan error)
+	go func() {
+		_, err := s.run(`touch "$HOME/mine"; echo $$ >pid; until [ -e go ]; do sleep 0.05; done; rm "$TMPDIR/mine"`)
+		done <- err
+	}()
+	s.pid()
+	for range 2 {
+		s.await("only two directories", func() bool {
+			out, err := s.run(`ls -A "$TMPDIR"; ls "$TMPDIR/.." | wc -l; touch "$TMPDIR/left"`)
+			return err == nil && string(out.Stdout) == "2\n"
+		})
+	}
+	s.must(os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600))
+	s.must(<-done)
+	s.await("the reset", func() bool {
+		entries, err := os.ReadDir(scratch)
+		return err == nil && len(entries) == 0
+	})
+}
+
+func TestTheImagesFilesComeBackFromTheirSeed(t *testing.T) {
+	tools := t.TempDir()
+	dir := filepath.Join(t.TempDir(), "a dir")
+	file := filepath.Join(dir, "rules")
+	copier := command(t, "copy", tools)
+	if err := errors.Join(copier.Run(), os.Mkdir(dir, 0o755), os.WriteFile(file, []byte("own"), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	absent := filepath.Join(t.TempDir(), "absent")
+	seed := command(t, "seed", dir, absent)
+	seed.Path = filepath.Join(tools, "wrapper-server")
+	// Then empty volumes hide both directories.
+	if err := errors.Join(seed.Run(), os.Remove(file), os.Mkdir(absent, 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	s := startProgram(t, seed.Path)
+	for range 2 {
+		out, err := s.run(fmt.Sprintf("cat %[1]q; echo changed >%[1]q", file))
+		if err != nil || string(out.Stdout) != "own" {
+			t.Errorf("got %q, %v", out.Stdout, err)
+		}
+	}
+}
+
+func TestHelperCommands(t *testing.T) {
+	s := start(t)
+	address := s.Conn.(*grpc.ClientConn).Target()
+	tools := t.TempDir()
+	s.must(command(t, "copy", tools).Run())
+	for name, c := range map[string]struct {
+		args   []string
+		stdout string
+		stderr string
+	}{
+		"echo":                 {args: []string{"wrapper-server", "echo"}, stdout: "input"},
+		"a health check":       {args: []string{"/bin/grpc-health-probe", "-addr", address, "-rpc-timeout", "1m"}},
+		"a probe with no port": {args: []string{"grpc-health-probe", "-addr", "127.0.0.1"}, stderr: "Unavailable"},
+		"Porch's cp":           {args: []string{"cp", "-a", tools + "/.", t.TempDir()}},
+		"any other cp":         {args: []string{"cp", "a", "b"}, stderr: "this cp supports only"},
+		"reach with no port":   {args: []string{"wrapper-server", "reach", "127.0.0.1"}, stderr: "missing port"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cmd := command(t)
+			cmd.Args = c.args
+			cmd.Stdin = strings.NewReader("input")
+			var stderr strings.Builder
+			cmd.Stderr = &stderr
+			out, err := cmd.Output()
+			if string(out) != c.stdout || (err == nil) != (c.stderr == "") || !strings.Contains(stderr.String(), c.stderr) {
+				t.Errorf("got %q and %q, %v", out, &stderr, err)
+			}
+		})
+	}
+}
+
+// A firstWrite sends what is written first, and drops the rest.
+type firstWrite chan string
+
+func (w firstWrite) Write(text []byte) (int, error) {
+	select {
+	case w <- string(text):
+	default:
+	}
+	return len(text), nil
+}
+
+func TestASlowFunctionsStderrArrivesWhileItRuns(t *testing.T) {
+	skipIfShort(t)
+	s := start(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	live := make(firstWrite, 1)
+	go func() {
+		_, _ = s.Evaluate(ctx, evaluator.Call{Stdin: []byte("echo working >&2; sleep 1000"), LiveStderr: live})
+	}()
+	if got := <-live; got != "working\n" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -85,9 +85,11 @@ func TestNestedMounts(t *testing.T) {
 		err     string
 	}{
 		"a directory hides what is below its mount point": {
-			specs:   []string{"src=inner,dst=/r/extra", "src=outer,dst=/r"},
-			mounts:  []podspec.Mount{{Target: "/r"}},
-			entries: map[string]string{"dir-0": "", "dir-0/main": "main", "dir-0/link": "extra", "dir-0/extra": "", "dir-0/extra/more": "more"},
+			specs:  []string{"src=inner,dst=/r/extra", "src=outer,dst=/r"},
+			mounts: []podspec.Mount{{Target: "/r"}},
+			entries: map[string]string{
+				"dir-0": "", "dir-0/main": "main", "dir-0/link": "extra", "dir-0/extra": "", "dir-0/extra/more": "more",
+			},
 		},
 		"a file replaces a file, three deep": {
 			specs:   []string{"src=inner,dst=/r", "src=inner,dst=/r/a/b", "src=one,dst=/r/a/b/more"},
