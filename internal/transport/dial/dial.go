@@ -1,8 +1,11 @@
 // Package dial connects to the wrapper in a pod.
 //
-// A Route is a way to one pod: through the API server's port-forward, whose
-// streams serve as the connection so that no local port is opened, or straight
-// to an address. Connect makes a gRPC connection over any Route.
+// A Route opens byte streams to one port of one pod. PortForward goes through the API server, and uses the
+// port-forward's own streams, so that no local port is opened. An Address is a plain TCP connection.
+//
+// Connect makes a gRPC connection over a Route, and checks that the wrapper answers. Open skips that check, which
+// saves two round trips to a pod that is known to be ready. A Conn never reconnects: if it is lost, its calls fail,
+// and the caller decides whether the pod can still be used.
 package dial
 
 import (
@@ -17,12 +20,13 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
 )
 
-// attemptLimit bounds one try at connecting.
+// attemptLimit is the timeout of one attempt to connect.
 const attemptLimit = 15 * time.Second
 
 // errConnectionEnded keeps gRPC from reconnecting to a pod. The pod's container may have restarted with another
@@ -32,16 +36,16 @@ var errConnectionEnded = errors.New("the connection to the pod has ended")
 // A Route opens connections to one port of one pod.
 type Route interface {
 	Open(ctx context.Context) (net.Conn, error)
-	// Authority is the :authority of its calls, which a proxy routes by.
+	// Authority returns the HTTP/2 :authority for calls on this route. A proxy uses it to find the pod.
 	Authority() string
 	// Close frees what the route keeps between connections.
 	Close()
 }
 
-// A Target is the wrapper that is expected at the end of a Route.
+// A Target describes the wrapper that a Route should lead to.
 type Target struct {
 	PodUID, Token, Image string
-	// Ours is set for a wrapper that is known to put up with frequent pings.
+	// Ours is set if the pod is known to run fnrunner's wrapper. Porch's does not allow frequent keepalive pings.
 	Ours bool
 	// KeepWarm restarts the pod's idle clock.
 	KeepWarm bool
@@ -52,12 +56,12 @@ type Conn struct {
 	evaluator.Client
 
 	grpc     *grpc.ClientConn
-	first    net.Conn
+	stream   net.Conn
 	keepWarm bool
 	received *atomic.Int64
 }
 
-// BytesReceived counts all that has come from the pod.
+// BytesReceived returns the number of bytes that have arrived from the pod.
 func (c *Conn) BytesReceived() int64 { return c.received.Load() }
 
 type countingConn struct {
@@ -74,12 +78,12 @@ func (c countingConn) Read(data []byte) (int, error) {
 // Close ends the connection, but not its Route.
 func (c *Conn) Close() {
 	_ = c.grpc.Close()
-	_ = c.first.Close() // in case gRPC never took it
+	_ = c.stream.Close() // gRPC may not have taken it yet.
 }
 
-// Connect makes one attempt. The caller decides about another.
+// Connect connects to a wrapper and checks that it answers. It makes one attempt, and may be called again with the same Route.
 func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
-	conn, err := newConn(ctx, route, target, OpenConfirmed)
+	conn, err := newConn(ctx, route, target, openConfirmed)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +94,8 @@ func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
 	return conn, nil
 }
 
-// Open is the first half of Connect. It does not learn whether the wrapper is there, and a Route that it fails on is spoilt.
+// Open is like Connect, but does not wait to learn whether the wrapper is there.
+// If it is not, the first call fails, and the Route must not be used again.
 func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
 	return newConn(ctx, route, target, openEagerly)
 }
@@ -100,9 +105,10 @@ type openFunc func(context.Context, Route) (net.Conn, error)
 func newConn(ctx context.Context, route Route, target Target, open openFunc) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
-	// The first connection is opened here, where its error keeps its type.
-	first, err := open(ctx, route)
+	// Open the stream here and not in gRPC's dialer, which would turn its error into text.
+	stream, err := open(ctx, route)
 	if err != nil {
+		klog.FromContext(ctx).V(4).Info("Could not connect to the pod", "podUID", target.PodUID, "err", err)
 		return nil, err
 	}
 	var used atomic.Bool
@@ -111,20 +117,21 @@ func newConn(ctx context.Context, route Route, target Target, open openFunc) (*C
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.CompareAndSwap(false, true) {
-				return countingConn{Conn: first, received: received}, nil
+				return countingConn{Conn: stream, received: received}, nil
 			}
 			return nil, errConnectionEnded
 		}),
 		grpc.WithStaticStreamWindowSize(4 << 20), grpc.WithStaticConnWindowSize(16 << 20),
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(),
+		grpc.WithUnaryInterceptor(target.logRequest), grpc.WithStreamInterceptor(target.logStream),
 	}
-	if target.Ours { // a node that dies sends no reset
+	if target.Ours { // Pings detect a dead node, which sends no TCP reset.
 		pings := keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 20 * time.Second}
 		options = append(options, grpc.WithKeepaliveParams(pings))
 	}
 	client, err := grpc.NewClient("passthrough:///"+route.Authority(), options...)
 	if err != nil {
-		return nil, errors.Join(err, first.Close())
+		return nil, errors.Join(err, stream.Close())
 	}
 	client.Connect()
 	_, inCluster := route.(Address)
@@ -135,10 +142,10 @@ func newConn(ctx context.Context, route Route, target Target, open openFunc) (*C
 		Image:    target.Image,
 		Compress: !inCluster,
 	}
-	return &Conn{Client: calls, grpc: client, first: first, keepWarm: target.KeepWarm, received: received}, nil
+	return &Conn{Client: calls, grpc: client, stream: stream, keepWarm: target.KeepWarm, received: received}, nil
 }
 
-// Greet is the second half: it returns the wrapper's status, which is nil for Porch's wrapper.
+// Greet checks that the wrapper answers, and returns its status. The status is nil for Porch's wrapper.
 func (c *Conn) Greet(ctx context.Context) (*wrapperpb.StatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
@@ -154,7 +161,7 @@ type Address string
 
 // Open connects by TCP.
 func (a Address) Open(ctx context.Context) (net.Conn, error) {
-	// A SYN to a pod whose network is not up yet gets no answer at all.
+	// The timeout is short, because a pod whose network is not up yet does not answer at all.
 	return (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", string(a))
 }
 

@@ -7,14 +7,14 @@ import (
 	"net"
 )
 
-// An unconfirmed connection was opened without hearing whether anything listens at its end.
+// An unconfirmed connection opens successfully even if nothing listens on the pod's port, as a port-forward stream does.
 type unconfirmed interface {
-	// awaitGreeting waits for the first byte of the server's HTTP/2 preface, which gRPC sends unasked.
+	// awaitGreeting waits for the first byte of the server's HTTP/2 preface, which a gRPC server sends at once.
 	awaitGreeting(ctx context.Context) error
 }
 
-// OpenConfirmed opens a connection at whose end a server listens.
-func OpenConfirmed(ctx context.Context, route Route) (net.Conn, error) {
+// openConfirmed opens a connection, and waits until a server has answered on it.
+func openConfirmed(ctx context.Context, route Route) (net.Conn, error) {
 	conn, err := route.Open(ctx)
 	if err != nil {
 		return nil, err
@@ -22,7 +22,7 @@ func OpenConfirmed(ctx context.Context, route Route) (net.Conn, error) {
 	return Confirm(ctx, conn)
 }
 
-// Confirm returns a Route's new connection once a server is heard at its end, and otherwise closes it.
+// Confirm waits until a server has answered on a Route's new connection. If none does, it closes the connection.
 func Confirm(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	if c, ok := conn.(unconfirmed); ok {
 		if err := c.awaitGreeting(ctx); err != nil {
@@ -37,8 +37,8 @@ func Confirm(ctx context.Context, conn net.Conn) (net.Conn, error) {
 var emptySettings = []byte{0, 0, 0, 4, 0, 0, 0, 0, 0}
 
 // openEagerly opens a connection on which gRPC sends at once. HTTP/2 allows that, but
-// grpc-go waits a round trip for the server's settings, so it is given empty ones first.
-// Its server ignores the acknowledgement of those.
+// grpc-go waits a round trip for the server's SETTINGS frame, so the connection first yields an empty one.
+// The server ignores the extra acknowledgement.
 func openEagerly(ctx context.Context, route Route) (net.Conn, error) {
 	conn, err := route.Open(ctx)
 	if _, ok := conn.(unconfirmed); !ok || err != nil {

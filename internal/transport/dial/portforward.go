@@ -29,11 +29,11 @@ func PortForward(config *rest.Config, to Endpoint) Route {
 	return &portForward{config: config, to: to}
 }
 
-// A portForward keeps its tunnel between attempts, since a stream is far
-// cheaper than the two TLS handshakes of a new tunnel.
+// A portForward opens streams on one tunnel, which it keeps between attempts:
+// a new stream is far cheaper than the two TLS handshakes of a new tunnel.
 //
-// Data sent on a stream that the node could not connect is never read, and
-// jams the tunnel. So a Route that is tried again needs OpenConfirmed.
+// If the node cannot connect a stream, it never reads the data that was sent on it, and that blocks the
+// whole tunnel. So a caller that may retry must Confirm each stream before it writes.
 type portForward struct {
 	config *rest.Config
 	to     Endpoint
@@ -49,10 +49,10 @@ func (p *portForward) Open(ctx context.Context) (net.Conn, error) {
 		conn net.Conn
 		err  error
 	}
-	// client-go's dialers take no context.
+	// client-go's SPDY dialer takes no context, so it runs in a goroutine.
 	result := make(chan opened)
 	go func() {
-		conn, err := p.open()
+		conn, err := p.open(context.WithoutCancel(ctx))
 		select {
 		case result <- opened{conn: conn, err: err}:
 		case <-ctx.Done():
@@ -80,13 +80,13 @@ func (p *portForward) Close() {
 
 func (p *portForward) dropTunnel() {
 	if p.tunnel != nil {
-		go p.tunnel.Close() // it writes, and the peer may be gone
+		go p.tunnel.Close() // Closing writes to the peer, and may block if that is gone.
 	}
 	p.tunnel = nil
 }
 
-func (p *portForward) open() (net.Conn, error) {
-	tunnel, id, err := p.currentTunnel()
+func (p *portForward) open(ctx context.Context) (net.Conn, error) {
+	tunnel, id, err := p.currentTunnel(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (p *portForward) open() (net.Conn, error) {
 		headers.Set(corev1.PortForwardRequestIDHeader, strconv.Itoa(id))
 		return tunnel.CreateStream(headers)
 	}
-	// The kubelet pairs the two by their id, in either order.
+	// Create the error stream and the data stream concurrently. The kubelet pairs them by their id.
 	conn := &streamConn{tunnel: tunnel, refusal: make(chan string, 1)}
 	var both sync.WaitGroup
 	var errorsErr error
@@ -123,7 +123,8 @@ func (p *portForward) open() (net.Conn, error) {
 	return conn, nil
 }
 
-func (p *portForward) currentTunnel() (current tunnel, requestID int, err error) {
+// currentTunnel returns the open tunnel, or else a new one, and the id for its next pair of streams.
+func (p *portForward) currentTunnel(ctx context.Context) (current tunnel, requestID int, err error) {
 	p.mu.Lock()
 	p.requests++
 	current = p.tunnel
@@ -136,7 +137,7 @@ func (p *portForward) currentTunnel() (current tunnel, requestID int, err error)
 			return current, requestID, nil
 		}
 	}
-	if current, err = upgrade(p.config, p.to); err != nil {
+	if current, err = upgrade(ctx, p.config, p.to); err != nil {
 		return nil, 0, err
 	}
 	p.mu.Lock()
@@ -186,7 +187,7 @@ func (c *streamConn) Read(data []byte) (int, error) {
 	return n, err
 }
 
-// explain prefers the node's reason, which may arrive just after the data stream ends.
+// explain replaces a read error with the node's reason. That may arrive just after the data stream has ended.
 func (c *streamConn) explain(err error, patience time.Duration) error {
 	select {
 	case text := <-c.refusal:
@@ -203,7 +204,7 @@ func (c *streamConn) explain(err error, patience time.Duration) error {
 
 func (c *streamConn) Close() error {
 	c.closing.Do(func() {
-		go func() { // a reset is a write, and the peer may be gone
+		go func() { // A reset writes to the peer, and may block if that is gone.
 			_ = c.Reset()
 			_ = c.errors.Reset()
 			c.tunnel.RemoveStreams(c.Stream, c.errors)

@@ -18,8 +18,8 @@ type tunnel interface {
 	Close() error
 }
 
-// An eagerTunnel differs from client-go's in that a new stream can be written to at once,
-// as SPDY allows, and not a round trip later. A stream that is refused ends its reads.
+// An eagerTunnel is an SPDY connection whose new streams can be written to at once. client-go's
+// waits a round trip for each stream's reply. If the peer refuses a stream, reading it fails.
 type eagerTunnel struct {
 	spdy *spdystream.Connection
 	conn net.Conn
@@ -52,7 +52,8 @@ func (t eagerTunnel) CreateStream(headers http.Header) (httpstream.Stream, error
 	return t.spdy.CreateStream(headers, nil, false)
 }
 
-func (eagerTunnel) RemoveStreams(...httpstream.Stream) {} // a reset has done that
+// RemoveStreams does nothing, because resetting a stream removes it.
+func (eagerTunnel) RemoveStreams(...httpstream.Stream) {}
 
 func (t eagerTunnel) CloseChan() <-chan bool { return t.spdy.CloseChan() }
 

@@ -17,22 +17,26 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/client-go/transport/websocket"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // upgrade opens a tunnel by WebSocket, or else by SPDY, as kubectl does.
-func upgrade(config *rest.Config, to Endpoint) (tunnel, error) {
+func upgrade(ctx context.Context, config *rest.Config, to Endpoint) (tunnel, error) {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
 	}
 	subresource := server.JoinPath("/api/v1/namespaces", to.Namespace, "pods", to.Pod, "portforward")
-	opened, webSocketErr := overWebSocket(config, subresource)
+	log := klog.FromContext(ctx).V(4)
+	log.Info("Opening a port-forward tunnel", "pod", to.Pod, "port", to.Port)
+	opened, webSocketErr := overWebSocket(ctx, config, subresource)
 	if !mayWorkWithSPDY(webSocketErr) {
 		return opened, webSocketErr
 	}
+	log.Info("The WebSocket upgrade failed, so trying SPDY", "pod", to.Pod, "err", webSocketErr)
 	opened, err = overSPDY(config, subresource)
 	if problem.ReasonOf(err) == problem.UpgradeRefused {
 		return nil, fmt.Errorf("no port-forward can be opened through %s: by WebSocket: %.300s; by SPDY: %w",
@@ -64,26 +68,27 @@ func (r *refusalReader) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	defer resp.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // the status says enough
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // If the body is cut off, the status code is enough.
 	r.err = refusal(resp.StatusCode, body)
 	return nil, r.err
 }
 
-// refusal has a problem.Reason if trying again is of no use. A kubelet answers 404 or 5xx for a pod that it cannot reach yet.
+// refusal returns the error for a refused upgrade. It has a problem.Reason only if a retry cannot help.
+// A 404 or 5xx is worth retrying, because a kubelet answers so for a pod that it cannot reach yet.
 func refusal(code int, body []byte) error {
 	status := metav1.Status{Code: int32(code), Message: strings.TrimSpace(string(body))}
-	_ = json.Unmarshal(body, &status) // a kubelet or a proxy may answer in plain text
+	_ = json.Unmarshal(body, &status) // A kubelet or a proxy may answer in plain text.
 	err := kube.Explain(&apierrors.StatusError{ErrStatus: status})
-	isPassing := code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
-	if problem.ReasonOf(err) != "" || (isPassing && code != http.StatusNotImplemented) {
+	isTransient := code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+	if problem.ReasonOf(err) != "" || (isTransient && code != http.StatusNotImplemented) {
 		return err
 	}
 	return problem.Errorf(problem.UpgradeRefused, "HTTP %d: %.300s", code, err.Error())
 }
 
-// overWebSocket is not client-go's dialer, whose streams each cost a round trip.
-func overWebSocket(config *rest.Config, subresource *url.URL) (tunnel, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
+// overWebSocket opens an eagerTunnel. It avoids client-go's dialer, whose streams each cost a round trip.
+func overWebSocket(ctx context.Context, config *rest.Config, subresource *url.URL) (tunnel, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
 	transport, holder, err := websocket.RoundTripperFor(config)
 	if err != nil {

@@ -8,22 +8,26 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// An Identity tells connections apart, beside all that is in their rest.Config.
+// An Identity names the kubeconfig, context and fnrunner version that a connection belongs to.
 type Identity struct {
 	Kubeconfig string
 	Context    string
 	Version    string
 }
 
-// An access is all that it takes to reach an API server as one user, with no file and no plugin.
+// An access is a rest.Config in a form that can be sent to the server: it refers to no file and no credential plugin.
 type access struct {
 	Host               string
 	ServerName         string
@@ -35,16 +39,9 @@ type access struct {
 	Impersonate        rest.ImpersonationConfig
 	Username           string
 	Password           string
-	Credential         credential
+	Credential         kube.Credential
 	// Expires is zero if the Credential is good until it is refused.
 	Expires time.Time
-}
-
-// A credential is what a credential plugin can give.
-type credential struct {
-	Token string
-	Cert  string
-	Key   string
 }
 
 func accessOf(config *rest.Config) (access, error) {
@@ -74,11 +71,11 @@ func accessOf(config *rest.Config) (access, error) {
 		Impersonate:        config.Impersonate,
 		Username:           config.Username,
 		Password:           config.Password,
-		Credential:         credential{Token: config.BearerToken, Cert: string(config.CertData), Key: string(config.KeyData)},
+		Credential:         kube.Credential{Token: config.BearerToken, Cert: string(config.CertData), Key: string(config.KeyData)},
 	}, nil
 }
 
-// proxyFor is "" for none. It is the command's environment that counts, and not the Server's.
+// proxyFor returns the URL of the proxy to use, or "". The command chooses it, because the server's environment may differ.
 func proxyFor(config *rest.Config, server *url.URL) (string, error) {
 	choose := config.Proxy
 	if choose == nil {
@@ -102,7 +99,7 @@ func (a access) restConfig() *rest.Config {
 		Username:           a.Username,
 		Password:           a.Password,
 		BearerToken:        a.Credential.Token,
-		QPS:                -1, // each command limits itself
+		QPS:                -1, // Each command has its own rate limit.
 	}
 	config.ServerName = a.ServerName
 	config.CAData = a.CA
@@ -118,20 +115,22 @@ func (a access) restConfig() *rest.Config {
 	return config
 }
 
-// keyOf differs for any two commands that might not be the same user of the same cluster.
-func keyOf(identity Identity, a access, plugin *credentialPlugin) (string, error) {
+// keyOf returns the key under which commands share an upstream. It differs for any two commands
+// that might not be the same user of the same cluster. The plugin is nil if none is used.
+func keyOf(identity Identity, a access, plugin *clientcmdapi.ExecConfig) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q", identity)
 	if err := json.NewEncoder(hash).Encode(a); err != nil {
 		return "", err
 	}
 	if plugin != nil {
-		fmt.Fprintf(hash, "%q %q %q %q", plugin.path, plugin.config.Args, plugin.config.Env, loginEnvironment())
+		path, _ := exec.LookPath(plugin.Command) // Running the plugin reports a missing one.
+		fmt.Fprintf(hash, "%q %q %q %q", path, plugin.Args, plugin.Env, loginEnvironment())
 	}
 	return fmt.Sprintf("%.10x", hash.Sum(nil)), nil
 }
 
-// volatileVariables change from one command, terminal or CI step to the next, and choose no account.
+// volatileVariables lists prefixes of variables that differ between commands, terminals or CI steps, and select no account.
 var volatileVariables = []string{
 	"_=", "PWD=", "OLDPWD=", "SHLVL=", "PATH=", "COLUMNS=", "LINES=", "TERM", "ITERM_", "WINDOWID=", "TMUX", "SSH_TTY=",
 	"GPG_TTY=", "MAKEFLAGS=", "MAKELEVEL=", "MFLAGS=", "MAKE_TERM", "FNRUNNER_", "KPT_", "KRM_", "HELM_", "KUBECONFIG=",
@@ -139,7 +138,7 @@ var volatileVariables = []string{
 	"GITHUB_PATH=", "GITHUB_STATE=", "GITHUB_STEP_SUMMARY=",
 }
 
-// loginEnvironment is every other variable, since any may tell a credential plugin whom to log in, as AWS_PROFILE does.
+// loginEnvironment returns all variables but the volatile ones. Any of them may select a plugin's account, as AWS_PROFILE does.
 func loginEnvironment() []string {
 	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return slices.ContainsFunc(volatileVariables, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
@@ -14,10 +15,10 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// maxAhead is how many pods are prepared before any command has asked for them.
+// maxAhead is how many pods get a tunnel before any command has asked for them.
 const maxAhead = 8
 
-// prepareNewestPods opens tunnels to the namespace's newest pods, and caches their functions' listings, so that
+// prepareNewestPods opens tunnels to the namespace's newest pods, and caches their functions' pod lists, so that
 // each later step of a pipeline costs one round trip.
 //
 // It ignores errors: a command that needs one of the pods gets the same error, and reports it.
@@ -32,6 +33,7 @@ func (u *upstream) prepareNewestPods() {
 		return !podspec.IsOurs(&pod) || podspec.HasNetwork(&pod) || podstate.Diagnose(&pod).Stage != podstate.Ready
 	})
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	klog.FromContext(ctx).V(4).Info("Connecting to the newest pods in advance", "pods", min(len(pods), maxAhead))
 	hashes := sets.New[string]()
 	for _, pod := range pods[:min(len(pods), maxAhead)] {
 		go u.openTunnelTo(&pod)
@@ -49,7 +51,7 @@ func (u *upstream) openTunnelTo(ready *corev1.Pod) {
 	_ = t.connect(u.life)
 }
 
-// cacheListing makes the request by which a command finds a function's pods.
+// cacheListing fills the cache by making the same request with which a command finds a function's pods.
 func (u *upstream) cacheListing(hash string) {
 	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
 	defer cancel()

@@ -52,7 +52,7 @@ func TestFirstListingOfAWarmFunctionIsFromMemory(t *testing.T) {
 	createReadyPod(t, admin.CoreV1().Pods(namespace))
 	login, err := accessOf(testcluster.Config())
 	must(t, err)
-	u, err := newUpstream("key", loginRequest{Access: login, Namespace: namespace})
+	u, err := newUpstream(t.Context(), "key", loginRequest{Access: login, Namespace: namespace})
 	must(t, err)
 	defer u.close()
 	var fetches atomic.Int32

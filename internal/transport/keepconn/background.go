@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 )
 
 // ServeCommand is the program's hidden command that calls Serve, with the socket as its argument.
@@ -20,7 +21,7 @@ const ServeCommand = "keep-connection-server"
 // startLimit is how long a new background process may take to listen.
 const startLimit = 5 * time.Second
 
-// startBackground replaces whatever has the socket, and returns when the new process listens there.
+// startBackground starts a background process, which takes over the socket's path. It returns once the process listens.
 func startBackground(ctx context.Context, socket string) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -28,11 +29,13 @@ func startBackground(ctx context.Context, socket string) error {
 	}
 	_ = os.Remove(socket)
 	cmd := exec.Command(self, ServeCommand, socket) //nolint:noctx // it outlives this command
-	cmd.Args[0] = "kubectl-fnrunner"                // and not the name of a stand-in
+	cmd.Args[0] = "kubectl-fnrunner"                // Under a shim's name, the program would act as that shim.
+	cmd.Env = append(os.Environ(), levelVariable+"="+strconv.Itoa(levelOf(ctx)))
 	detach(cmd)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	klog.FromContext(ctx).V(4).Info("Started a process to keep the connection", "pid", cmd.Process.Pid, "log", logFileOf(socket))
 	if err := os.WriteFile(pidFileOf(socket), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
 		return err
 	}
@@ -55,7 +58,7 @@ func startBackground(ctx context.Context, socket string) error {
 type Process struct {
 	Status
 	Socket string
-	// IsSilent is set for one that does not answer, of which only the PID is known.
+	// IsSilent is set if the process does not answer. Its Status then holds only the PID.
 	IsSilent bool
 }
 
@@ -81,9 +84,9 @@ func List(ctx context.Context) ([]Process, error) {
 		switch {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case errors.Is(err, context.DeadlineExceeded): // it is stopped or stuck, and still holds its login
+		case errors.Is(err, context.DeadlineExceeded): // It is stopped or stuck, and still holds its credentials.
 			p.IsSilent = true
-			pid, _ := os.ReadFile(pidFileOf(p.Socket)) // Stop reports an id that is not known
+			pid, _ := os.ReadFile(pidFileOf(p.Socket)) // If this fails, Stop reports it.
 			p.PID, _ = strconv.Atoi(string(pid))
 			found = append(found, p)
 		case err != nil:
@@ -95,7 +98,7 @@ func List(ctx context.Context) ([]Process, error) {
 	return found, nil
 }
 
-// Stop returns when the process has let go of its login and its socket.
+// Stop ends the process, and returns once no command can reach it. It kills a process that does not answer.
 func (p Process) Stop(ctx context.Context) error {
 	if !p.IsSilent {
 		return p.ask(ctx, http.MethodPost, "/stop", nil)

@@ -11,20 +11,26 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// A Client is a command's way to the cluster: through a server while that works, and otherwise direct.
+// minCredentialLife is how long a new credential is used even if it has expired, as with a wrong clock.
+// Otherwise the credential plugin would run for each request.
+const minCredentialLife = 2 * time.Second
+
+// A Client connects a command to the cluster: through a server while that works, and otherwise directly.
 type Client struct {
 	options Options
 	key     string
-	// base is the kubeconfig's access, which a plugin completes if there is one.
+	// base is the kubeconfig's access. If there is a plugin, base has no credential.
 	base   access
-	plugin *credentialPlugin
+	plugin *kube.CredentialPlugin
 	server *connection
 
-	// loggingIn is held during a login.
+	// loggingIn is a mutex that is held during a login. It is a channel, so that waiting can be cancelled.
 	loggingIn chan struct{}
 	login     atomic.Pointer[login]
 
@@ -33,7 +39,7 @@ type Client struct {
 	seen sync.Map
 }
 
-// A login is an access, and this process's own connections with it.
+// A login is an access with its credential, and the transport for using it without the server.
 type login struct {
 	access
 	isRefused atomic.Bool
@@ -45,18 +51,22 @@ func newClient(options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	plugin, err := pluginOf(options.Config, base)
+	plugin, err := kube.NewCredentialPlugin(options.Config)
 	if err != nil {
 		return nil, err
 	}
-	key, err := keyOf(options.Identity, base, plugin)
+	var pluginConfig *clientcmdapi.ExecConfig
+	if plugin != nil {
+		pluginConfig = options.Config.ExecProvider
+	}
+	key, err := keyOf(options.Identity, base, pluginConfig)
 	if err != nil {
 		return nil, err
 	}
 	return &Client{options: options, key: key, base: base, plugin: plugin, loggingIn: make(chan struct{}, 1)}, nil
 }
 
-// Config returns a config whose requests the Client makes. Login must come first.
+// Config returns a config whose requests go through the Client. Call Login before using it.
 func (c *Client) Config() *rest.Config {
 	own := c.options.Config
 	return &rest.Config{
@@ -70,14 +80,14 @@ func (c *Client) Config() *rest.Config {
 	}
 }
 
-// UseCache lets the first read of each template, pod and listing be answered from the server's memory.
-// Later ones are not, so that a command always sees its own changes.
+// UseCache lets the first read of each template, pod and pod list be answered from the server's cache.
+// Later reads bypass it, so that a command always sees its own changes.
 func (c *Client) UseCache() { c.usesCache.Store(true) }
 
-// Close lets a background process begin its idle time.
+// Close disconnects from the server. A background process then starts counting its idle time.
 func (c *Client) Close() { c.server.abandon() }
 
-// Login is a kube.Login. It takes the server's credential if that is good, and otherwise gives it a new one.
+// Login is a kube.Login. It uses the server's credential if that is valid, and otherwise gets a new one and sends it there.
 func (c *Client) Login(ctx context.Context) error {
 	select {
 	case c.loggingIn <- struct{}{}:
@@ -93,14 +103,15 @@ func (c *Client) Login(ctx context.Context) error {
 	if c.adopt(ctx) {
 		return nil
 	}
-	// Another command may be logging in. Without the lock, both do.
+	// Wait for any other command that is logging in, and use its credential. If locking fails, log in anyway.
 	if unlock, err := lock(ctx, c.server.socket); err == nil {
 		defer unlock()
 		if c.adopt(ctx) {
 			return nil
 		}
 	}
-	renewed, err := c.newAccess(ctx)
+	klog.FromContext(ctx).V(4).Info("The kept connection has no valid credentials, so getting new ones")
+	renewed, err := c.newAccess(ctx, last)
 	if err != nil {
 		return err
 	}
@@ -112,26 +123,45 @@ func (c *Client) Login(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) newAccess(ctx context.Context) (access, error) {
+// newAccess returns the access with a fresh credential. The last login is nil if there was none.
+func (c *Client) newAccess(ctx context.Context, last *login) (access, error) {
 	if c.plugin != nil {
-		return c.plugin.logIn(ctx, c.base)
+		return c.runPlugin(ctx, last)
 	}
 	file := c.options.Config.BearerTokenFile
 	if file == "" {
 		return c.base, nil
 	}
-	token, err := os.ReadFile(file) // the kubelet rotates a pod's
+	token, err := os.ReadFile(file) // Read it again, because the kubelet rotates a pod's token.
 	renewed := c.base
 	renewed.Credential.Token = strings.TrimSpace(string(token))
 	return renewed, err
 }
 
-// adopt reports whether the server has a login that is good.
+func (c *Client) runPlugin(ctx context.Context, last *login) (access, error) {
+	var refused kube.Credential
+	if last != nil && last.isRefused.Load() {
+		refused = last.Credential
+	}
+	credential, expires, err := c.plugin.Export(ctx, refused)
+	if err != nil {
+		return access{}, err
+	}
+	renewed := c.base
+	renewed.Credential = credential
+	if !expires.IsZero() {
+		renewed.Expires = time.Now().Add(max(time.Until(expires), minCredentialLife))
+	}
+	return renewed, nil
+}
+
+// adopt takes over the server's credential, and reports whether the server had a valid one.
 func (c *Client) adopt(ctx context.Context) bool {
 	var held *access
 	if c.server.ask(ctx, http.MethodGet, "/login", nil, &held) != nil || held == nil || held.isExpired() {
 		return false
 	}
+	klog.FromContext(ctx).V(4).Info("Using the credentials of the kept connection")
 	c.use(*held)
 	return true
 }
@@ -156,13 +186,13 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (c *Client) send(req *http.Request, current *login) (*http.Response, error) {
-	// A log that is followed could not be taken up again.
+	// Follow logs directly, because such a stream could not be resumed if the server failed.
 	if c.server.isAlive() && !req.URL.Query().Has("follow") {
 		resp, err := c.server.send(c.viaServer(req))
 		if err == nil || req.Context().Err() != nil {
 			return resp, err
 		}
-		// Each of the plugin's requests is safe to repeat.
+		// Send the request again directly. Every request that fnrunner makes is safe to repeat.
 		if req.GetBody != nil {
 			req = req.Clone(req.Context())
 			if req.Body, err = req.GetBody(); err != nil {
@@ -177,6 +207,7 @@ func (c *Client) send(req *http.Request, current *login) (*http.Response, error)
 	return direct.RoundTrip(req)
 }
 
+// viaServer addresses a request to the server. It allows a cached answer for the first read of each URL.
 func (c *Client) viaServer(req *http.Request) *http.Request {
 	req = req.Clone(req.Context())
 	req.URL.Scheme = "http"

@@ -10,18 +10,20 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"k8s.io/klog/v2"
 )
 
-// silenceLimit is how long a server may give no sign of life.
+// silenceLimit is how long a server may go without a heartbeat or an answer before it counts as dead.
 const silenceLimit = 2 * time.Second
 
 var errServerGone = errors.New("the process that kept the connection is gone")
 
-// A connection is a command's way to a server.
+// A connection is a command's link to a server's socket.
 type connection struct {
 	socket string
 	key    string
-	// abandon ends life, and with it every request and call that goes through the server.
+	// abandon cancels life, which ends every request and call that goes through the server.
 	life      context.Context
 	abandon   context.CancelFunc
 	transport *http.Transport
@@ -62,7 +64,7 @@ func (c *leasedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// send abandons a server that fails.
+// send makes a request to the server. If the server itself fails, send abandons it.
 func (c *connection) send(req *http.Request) (*http.Response, error) {
 	req.Header.Set(keyHeader, c.key)
 	resp, err := c.transport.RoundTrip(req)
@@ -74,12 +76,13 @@ func (c *connection) send(req *http.Request) (*http.Response, error) {
 		return resp, nil
 	}
 	if req.Context().Err() == nil {
+		klog.FromContext(req.Context()).V(4).Info("The kept connection cannot be used", "err", err)
 		c.abandon()
 	}
 	return nil, err
 }
 
-// ask sends and receives JSON. Either may be nil.
+// ask makes a control request with a JSON body, and decodes the JSON reply. The question and the answer may each be nil.
 func (c *connection) ask(ctx context.Context, method, path string, question, answer any) error {
 	var body io.Reader
 	if question != nil {
@@ -105,14 +108,15 @@ func (c *connection) ask(ctx context.Context, method, path string, question, ans
 	return json.Unmarshal(text, answer)
 }
 
-// lease keeps the server from ending, and abandons it when its heartbeats stop. An idle time of zero leaves the server's.
-func (c *connection) lease(idle time.Duration) error {
+// lease keeps the server running until it is abandoned, and abandons it if its heartbeats stop.
+// It also sets the server's idle time, unless idle is zero.
+func (c *connection) lease(log klog.Logger, idle time.Duration) error {
 	req, err := http.NewRequestWithContext(c.life, http.MethodGet, fmt.Sprintf("http://%s/lease?idle=%dns", controlHost, idle), nil)
 	if err != nil {
 		return err
 	}
 	overdue := time.AfterFunc(silenceLimit, c.abandon)
-	resp, err := c.send(req) //nolint:bodyclose // the goroutine does
+	resp, err := c.send(req) //nolint:bodyclose // the goroutine closes it
 	if err != nil {
 		return err
 	}
@@ -121,6 +125,7 @@ func (c *connection) lease(idle time.Duration) error {
 		defer c.abandon()
 		for {
 			if _, err := resp.Body.Read(make([]byte, 64)); err != nil {
+				log.V(4).Info("The link to the kept connection has ended", "err", err)
 				return
 			}
 			overdue.Reset(silenceLimit)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gofrs/flock"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 )
 
 // Options say which server a command goes through.
@@ -16,11 +17,12 @@ type Options struct {
 	Config    *rest.Config
 	Identity  Identity
 	Namespace string
-	// Keep, unless it is zero, has the command use a background process, and sets how long that may be idle.
+	// Keep is how long the background process may be idle. If it is zero, no background process is used.
 	Keep time.Duration
 }
 
-// Join returns nil if there is no server to go through. It does not log in.
+// Join connects to the background process, which it starts if necessary, or else to the server
+// that SharedVariable names. It returns nil if there is no server to use. It does not log in.
 func Join(ctx context.Context, options Options) (*Client, error) {
 	shared := os.Getenv(SharedVariable)
 	if options.Keep == 0 && shared == "" {
@@ -30,7 +32,7 @@ func Join(ctx context.Context, options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if options.Keep > 0 && checkPrivate(userDir()) == nil && c.attach(socketOf(c.key), options.Keep) == nil {
+	if options.Keep > 0 && checkPrivate(userDir()) == nil && c.attach(ctx, socketOf(c.key), options.Keep) == nil {
 		return c, nil
 	}
 	if options.Keep > 0 {
@@ -39,18 +41,23 @@ func Join(ctx context.Context, options Options) (*Client, error) {
 		}
 		return c, nil
 	}
-	if checkPrivate(filepath.Dir(shared)) == nil && c.attach(shared, 0) == nil {
+	if checkPrivate(filepath.Dir(shared)) == nil && c.attach(ctx, shared, 0) == nil {
 		return c, nil
 	}
 	return nil, nil
 }
 
-func (c *Client) attach(socket string, idle time.Duration) error {
+func (c *Client) attach(ctx context.Context, socket string, idle time.Duration) error {
+	log := klog.FromContext(ctx)
 	c.server = newConnection(socket, c.key)
-	return c.server.lease(idle)
+	if err := c.server.lease(log, idle); err != nil {
+		return err
+	}
+	log.V(4).Info("Using a kept connection", "socket", socket)
+	return nil
 }
 
-// start has commands that come at once start one process between them.
+// start starts the background process and attaches to it. A lock keeps concurrent commands from starting one each.
 func (c *Client) start(ctx context.Context, idle time.Duration) error {
 	if _, err := MakeUserDir(); err != nil {
 		return err
@@ -61,13 +68,13 @@ func (c *Client) start(ctx context.Context, idle time.Duration) error {
 		return err
 	}
 	defer unlock()
-	if c.attach(socket, idle) == nil {
+	if c.attach(ctx, socket, idle) == nil {
 		return nil
 	}
 	if err := startBackground(ctx, socket); err != nil {
 		return err
 	}
-	return c.attach(socket, idle)
+	return c.attach(ctx, socket, idle)
 }
 
 func lock(ctx context.Context, socket string) (unlock func(), err error) {

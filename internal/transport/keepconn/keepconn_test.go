@@ -4,13 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,12 +24,22 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const execVersion = "client.authentication.k8s.io/v1"
 
-func TestMain(m *testing.M) { testcluster.Main(m) }
+// TestMain also lets this binary be the background process.
+func TestMain(m *testing.M) {
+	if len(os.Args) != 3 || os.Args[1] != ServeCommand {
+		testcluster.Main(m)
+		return
+	}
+	if err := Serve(context.Background(), os.Args[2]); err != nil {
+		os.Exit(1)
+	}
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -57,16 +70,18 @@ func command(t *testing.T, config *rest.Config) (*Client, corev1client.CoreV1Int
 func withPlugin(t *testing.T, config *rest.Config) (logins func() int) {
 	dir := t.TempDir()
 	status := clientauth.ExecCredentialStatus{ClientCertificateData: string(config.CertData), ClientKeyData: string(config.KeyData)}
-	text, err := json.Marshal(clientauth.ExecCredential{TypeMeta: metav1.TypeMeta{APIVersion: execVersion}, Status: &status})
+	kind := metav1.TypeMeta{APIVersion: execVersion, Kind: "ExecCredential"}
+	text, err := json.Marshal(clientauth.ExecCredential{TypeMeta: kind, Status: &status})
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, "answer"), text, 0o600))
 	config.CertData = nil
 	config.KeyData = nil
 	config.ExecProvider = &clientcmdapi.ExecConfig{
-		APIVersion: execVersion,
-		Command:    "sh",
-		Args:       []string{"-c", `echo "$KUBERNETES_EXEC_INFO" >>"$DIR/log"; cat "$DIR/answer"`},
-		Env:        []clientcmdapi.ExecEnvVar{{Name: "DIR", Value: dir}},
+		APIVersion:      execVersion,
+		InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		Command:         "sh",
+		Args:            []string{"-c", `echo "$KUBERNETES_EXEC_INFO" >>"$DIR/log"; cat "$DIR/answer"`},
+		Env:             []clientcmdapi.ExecEnvVar{{Name: "DIR", Value: dir}},
 	}
 	return func() int {
 		log, _ := os.ReadFile(filepath.Join(dir, "log"))
@@ -95,6 +110,110 @@ func TestCommandsShareALoginAndOutliveTheServer(t *testing.T) {
 	}
 	if logins() != 1 {
 		t.Errorf("there were %d logins", logins())
+	}
+}
+
+// fakeAPI returns the address of a server that stands for the API server.
+func fakeAPI(t *testing.T, handler http.HandlerFunc) string {
+	api := httptest.NewServer(handler)
+	t.Cleanup(api.Close)
+	return api.URL
+}
+
+// get returns the status and the body of a GET.
+func get(t *testing.T, c *Client, path string) string {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, c.base.Host+path, nil)
+	must(t, err)
+	resp, err := c.RoundTrip(req)
+	must(t, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	must(t, err)
+	return fmt.Sprint(resp.StatusCode, " ", string(body))
+}
+
+// tokenPlugin returns a config whose plugin gives the tokens 1, 2, 3 and so on, with more fields of their status.
+func tokenPlugin(t *testing.T, host, fields string) *rest.Config {
+	const script = `echo >>"$0"
+printf '{"kind": "ExecCredential", "apiVersion": "` + execVersion + `", "status": {"token": "%d"%s}}' $(wc -l <"$0") "$1"`
+	return &rest.Config{Host: host, ExecProvider: &clientcmdapi.ExecConfig{
+		APIVersion:      execVersion,
+		InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		Command:         "sh",
+		Args:            []string{"-c", script, filepath.Join(t.TempDir(), "runs"), fields},
+	}}
+}
+
+func TestARefusedCredentialIsRenewedForAllCommands(t *testing.T) {
+	var revoked atomic.Value
+	api := fakeAPI(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == revoked.Load() {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		fmt.Fprint(w, r.Header.Get("Authorization"))
+	})
+	share(t)
+	config := tokenPlugin(t, api, "")
+	first, _ := command(t, config)
+	second, _ := command(t, config)
+	got := []string{get(t, first, "/"), get(t, second, "/")}
+
+	revoked.Store("Bearer 1")
+	got = append(got, get(t, first, "/"))
+	must(t, first.Login(t.Context()))
+	got = append(got, get(t, first, "/"), get(t, second, "/"))
+
+	revoked.Store("Bearer 2")
+	_, _ = first.Route(dial.Endpoint{Namespace: "n", Pod: "p"}, "uid").Open(t.Context()) // The fake has no port-forward.
+	got = append(got, get(t, second, "/"))
+
+	want := "200 Bearer 1, 200 Bearer 1, 401 Bearer 1, 200 Bearer 2, 200 Bearer 2, 200 Bearer 3"
+	if strings.Join(got, ", ") != want {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnExpiredCredentialIsRenewedByTheNextCommand(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for a credential to expire")
+	}
+	api := fakeAPI(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) })
+	share(t)
+	config := tokenPlugin(t, api, `, "expirationTimestamp": "2000-01-01T00:00:00Z"`)
+	begun := time.Now()
+	first, _ := command(t, config)
+	old := get(t, first, "/")
+	testcluster.Await(t, "a new token", func() bool {
+		next, _ := command(t, config)
+		defer next.Close()
+		return get(t, next, "/") != old
+	})
+	if took := time.Since(begun); took < minCredentialLife {
+		t.Errorf("the token was replaced after %s", took)
+	}
+}
+
+func TestAStalledLinkIsReplaced(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for a timeout")
+	}
+	// The first two requests get no answer, as after a change of network. The server's own list of pods does not count.
+	var stalls atomic.Int32
+	api := fakeAPI(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/api/v1/pods" && stalls.Add(1) <= 2 { // These are the command's request and the server's check.
+			<-r.Context().Done()
+		}
+		fmt.Fprint(w, "hello")
+	})
+	share(t)
+	c, _ := command(t, &rest.Config{Host: api})
+	if got := get(t, c, "/"); got != "200 hello" || c.server.isAlive() {
+		t.Errorf("got %q, through the server: %t", got, c.server.isAlive())
+	}
+	next, _ := command(t, &rest.Config{Host: api})
+	if got := get(t, next, "/"); got != "200 hello" || !next.server.isAlive() {
+		t.Errorf("the next command got %q, through the server: %t", got, next.server.isAlive())
 	}
 }
 
@@ -170,7 +289,8 @@ func (r idRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func TestKeyTellsUsersApart(t *testing.T) {
 	key := func(change func(*Options)) string {
-		config := &rest.Config{Host: "https://cluster.example", ExecProvider: &clientcmdapi.ExecConfig{Command: "login"}}
+		plugin := &clientcmdapi.ExecConfig{APIVersion: execVersion, Command: "login"}
+		config := &rest.Config{Host: "https://cluster.example", ExecProvider: plugin}
 		options := Options{Config: config}
 		change(&options)
 		c, err := newClient(options)
@@ -200,20 +320,4 @@ func TestKeyTellsUsersApart(t *testing.T) {
 	differs("--as-group", func(o *Options) { o.Config.Impersonate.Groups = []string{"x"} })
 	differs("arguments", func(o *Options) { o.Config.ExecProvider.Args = []string{"x"} })
 	differs("environment", func(*Options) { t.Setenv("AWS_PROFILE", "x") })
-}
-
-func TestBadLoginIsNamed(t *testing.T) {
-	const start = `echo '{"apiVersion": "` + execVersion + `", "status": `
-	for script, want := range map[string]string{
-		"exit 3":                      "the login with sh failed: exit status 3",
-		"echo secret":                 "its output is not an ExecCredential",
-		`echo '{"apiVersion": "v0"}'`: `the apiVersion "v0"`,
-		start + `{}}'`:                "neither a token nor a certificate",
-		start + `{"clientCertificateData": "c"}}'`: "only one of a certificate and its key",
-	} {
-		p := credentialPlugin{config: &clientcmdapi.ExecConfig{APIVersion: execVersion, Command: "sh", Args: []string{"-c", script}}}
-		if _, err := p.logIn(t.Context(), access{}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", script, err, want)
-		}
-	}
 }

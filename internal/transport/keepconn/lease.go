@@ -4,17 +4,19 @@ import (
 	"context"
 	"net/http"
 	"time"
+
+	"k8s.io/klog/v2"
 )
 
 const (
-	// A command that is still running after firstLinkCheck has the link checked, and again after each linkCheckPeriod.
+	// While a command runs, the server checks its link to the API server after firstLinkCheck, and then every linkCheckPeriod.
 	firstLinkCheck  = time.Second
 	linkCheckPeriod = 5 * time.Second
-	// linkLimit is how long the API server may take over such a check.
+	// linkLimit is the timeout of that check.
 	linkLimit = 3 * time.Second
 )
 
-// serveLease lasts as long as a command. Its heartbeats tell the command that the server and its link are alive.
+// serveLease sends heartbeats for as long as a command runs. It stops if the link to the API server stalls.
 func (s *server) serveLease(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	s.leases++
@@ -44,7 +46,8 @@ func (s *server) serveLease(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// awaitStall finds connections that died with no reset, as after a change of network. The next command gets new ones.
+// awaitStall returns when the API server stops answering, as when connections die silently after a change
+// of network. It then replaces the upstream, so that the next command gets new connections.
 func (s *server) awaitStall(ctx context.Context, key string) {
 	for delay := firstLinkCheck; ; delay = linkCheckPeriod {
 		select {
@@ -59,7 +62,8 @@ func (s *server) awaitStall(ctx context.Context, key string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.upstreams[key] == u {
-			_, _ = s.replace(key, u.login) // it has worked with this login
+			klog.FromContext(ctx).Info("The API server does not answer, so closing all connections to it")
+			_, _ = s.replace(ctx, key, u.login) // This cannot fail, because it has succeeded with the same login.
 			u.dialer.CloseAll()
 		}
 		return

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// isPrivate relies on the temporary directory, which is in the user's profile.
+// isPrivate is always true on Windows, where the temporary directory is inside the user's profile.
 func isPrivate(fs.FileInfo) bool { return true }
 
 func detach(cmd *exec.Cmd) {

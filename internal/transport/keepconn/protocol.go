@@ -11,43 +11,43 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
-// Both sides are one build of the program, so the protocol has no versions.
-// A request's host says what it is for: the Server, the API server, or else a tunnel.
+// The protocol is HTTP over the socket. It has no versions, because both sides are the same build of the program.
+// A request's host selects the server itself or the API server. Any other host names a tunnel.
 const (
 	controlHost = "control"
 	apiHost     = "api"
 
-	// keyHeader names the login that a request is made with.
+	// keyHeader holds the key of the upstream that a request is for.
 	keyHeader = "Fnrunner-Key"
-	// cachedHeader allows an answer from memory.
+	// cachedHeader allows an answer from the cache.
 	cachedHeader = "Fnrunner-Cached"
-	// failedHeader marks an answer that is the Server's own failure.
+	// failedHeader marks an error of the server's own, as opposed to one from the API server.
 	failedHeader = "Fnrunner-Failed"
 
 	heartbeatPeriod = 500 * time.Millisecond
 )
 
-// A loginRequest gives the Server a login.
+// A loginRequest gives the server a user's credentials.
 type loginRequest struct {
 	Access   access
 	Identity Identity
-	// Namespace is where the Server connects to pods ahead of time.
+	// Namespace is where the server connects to pods ahead of time.
 	Namespace string
 }
 
-// A tunnelRequest asks the Server to connect to a pod.
+// A tunnelRequest asks the server to connect to a pod.
 type tunnelRequest struct {
 	To  dial.Endpoint
 	UID types.UID
 }
 
-// A tunnelRefusal is the cluster's error, and is empty if the tunnel is open.
+// A tunnelRefusal answers a tunnelRequest. It holds the cluster's error, or is empty if the tunnel is open.
 type tunnelRefusal struct {
 	Text   string
 	Reason problem.Reason
 }
 
-// Status is what a Server says about itself.
+// A Status describes a server.
 type Status struct {
 	Identity
 	PID     int
@@ -55,7 +55,7 @@ type Status struct {
 	Tunnels int
 }
 
-// tunnelHost is the :authority of the calls through a tunnel.
+// tunnelHost returns the :authority of the calls through a tunnel.
 func tunnelHost(key string, to dial.Endpoint) string {
 	return fmt.Sprintf("%s.%.8x", key, sha256.Sum256(fmt.Append(nil, to)))
 }

@@ -17,30 +17,31 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/klog/v2"
 )
 
 const (
 	maxCachedReads = 64
-	// rereadDelay lets a burst of changes pass.
+	// rereadDelay is the pause before a changed object is read again, so that a burst of changes costs one read.
 	rereadDelay = 100 * time.Millisecond
 )
 
-// cacheablePath has the namespace, the resource and, unless it is a list, the name.
+// cacheablePath captures the namespace, the resource and, except for a list, the name.
 var cacheablePath = regexp.MustCompile(`/api/v1/namespaces/([^/]+)/(configmaps|pods)(?:/([^/]+))?$`)
 
 // A readCache answers a GET from memory while a watch reports no change.
-// Without the right to watch, every read goes to the API server.
+// Without RBAC permission to watch, every read goes to the API server.
 type readCache struct {
 	life   context.Context
 	client *http.Client
 	core   corev1client.CoreV1Interface
 
 	mu sync.Mutex
-	// answers has a key for each read that is followed, and nil there while the answer is not known to be current.
+	// answers has an entry for each read that is being watched. The entry is nil while the answer may be out of date.
 	answers map[string]*answer
 }
 
-// An answer is a whole response.
+// An answer is a response with its whole body, and the time at which it was requested.
 type answer struct {
 	status int
 	header http.Header
@@ -82,6 +83,7 @@ func (c *readCache) RoundTrip(req *http.Request) (*http.Response, error) {
 	held := c.answers[r.key]
 	c.mu.Unlock()
 	if held != nil && !isTooOld(held.at) {
+		klog.FromContext(req.Context()).V(4).Info("Answering a read from the cache", "path", req.URL.Path)
 		return held.response(), nil
 	}
 	fetched, err := c.fetch(req.Context(), r)
@@ -124,16 +126,16 @@ func (c *readCache) set(r read, a *answer) {
 	c.answers[r.key] = a
 }
 
-// follow keeps a read current until something fails.
+// follow caches a read, and reads it again after each change. It ends, and forgets the read, at the first error.
 func (c *readCache) follow(r read, current *answer) {
 	defer func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.answers, r.key)
 	}()
-	for c.offerWhileCurrent(r, current) == nil {
+	for c.cacheWhileCurrent(r, current) == nil {
 		time.Sleep(rereadDelay)
-		ctx, cancel := context.WithTimeout(c.life, MaxAge)
+		ctx, cancel := context.WithTimeout(c.life, maxAge)
 		next, err := c.fetch(ctx, r)
 		cancel()
 		if err != nil {
@@ -143,10 +145,11 @@ func (c *readCache) follow(r read, current *answer) {
 	}
 }
 
-var errNotKept = errors.New("the answer is not worth keeping")
+var errNotCacheable = errors.New("the answer cannot be cached")
 
-// offerWhileCurrent offers an answer until it changes or is due to be read again.
-func (c *readCache) offerWhileCurrent(r read, a *answer) error {
+// cacheWhileCurrent caches an answer until a watch reports a change, or renewAfter has passed.
+// It returns nil if the read should then be repeated.
+func (c *readCache) cacheWhileCurrent(r read, a *answer) error {
 	version, isEmpty, err := r.versionOf(a)
 	if err != nil {
 		return err
@@ -158,27 +161,28 @@ func (c *readCache) offerWhileCurrent(r read, a *answer) error {
 		return err
 	}
 	defer watcher.Stop()
-	// The watch of one object begins with it as it is now.
+	// A watch of one object starts with an Added event, which must show the version that was read.
 	if r.name != "" && version != "" && !isAtVersion(<-watcher.ResultChan(), version) {
-		return errNotKept
+		return errNotCacheable
 	}
 	c.set(r, a)
 	defer c.set(r, nil)
 	event, ok := <-watcher.ResultChan()
 	isDue := ctx.Err() != nil
+	// Stop caching a list that has stayed empty, because its function's pods are gone. Also stop if the watch has failed.
 	if (isDue && isEmpty) || (!isDue && (!ok || event.Type == watch.Error)) {
-		return errNotKept
+		return errNotCacheable
 	}
 	return c.life.Err()
 }
 
-// versionOf is "" for an object that does not exist. A list that stays empty is that of a function whose pods have gone.
+// versionOf returns an answer's resourceVersion, which is "" for an object that does not exist.
 func (r read) versionOf(a *answer) (version string, isEmptyList bool, err error) {
 	if a.status == http.StatusNotFound && r.name != "" {
 		return "", false, nil
 	}
 	if a.status != http.StatusOK {
-		return "", false, errNotKept
+		return "", false, errNotCacheable
 	}
 	object, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), a.body)
 	if err != nil {
@@ -198,7 +202,7 @@ func isAtVersion(event watch.Event, wanted string) bool {
 
 func (c *readCache) watch(ctx context.Context, r read, version string) (watch.Interface, error) {
 	options := metav1.ListOptions{LabelSelector: r.request.URL.Query().Get("labelSelector"), ResourceVersion: version}
-	if r.name != "" { // an object's own version may be older than any that can be watched from
+	if r.name != "" { // An object's own resourceVersion may be too old to watch from.
 		options.ResourceVersion = "0"
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", r.name).String()
 	}

@@ -7,38 +7,37 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
-
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
-// Route implements pool.SharedTunnels.
+// Route returns a route through the server's tunnel to a pod. The uid is empty if the pod has not been read yet.
 func (c *Client) Route(to dial.Endpoint, uid types.UID) dial.Route {
 	return &route{client: c, request: tunnelRequest{To: to, UID: uid}, isShared: true}
 }
 
-// OwnRoute implements pool.SharedTunnels.
+// OwnRoute returns a route that bypasses the server, for calls that must not be cut off if the server dies.
 func (c *Client) OwnRoute(to dial.Endpoint) dial.Route {
 	return &route{client: c, request: tunnelRequest{To: to}}
 }
 
-// A route leads through the server's tunnel if it is shared and the server works, and otherwise through one of its own.
+// A route uses the server's tunnel if isShared is set and the server works. Otherwise it opens its own port-forward.
 type route struct {
 	client   *Client
 	request  tunnelRequest
 	isShared bool
 
 	mu sync.Mutex
-	// own was made with ownLogin.
+	// own is the direct route, and ownLogin the login that it uses.
 	own      dial.Route
 	ownLogin *login
 }
 
 func (r *route) Authority() string { return tunnelHost(r.client.key, r.request.To) }
 
-// Open tries again, with a new login, if the credential is refused.
+// Open connects to the pod. If the API server refuses the credential, it logs in and tries once more.
 func (r *route) Open(ctx context.Context) (net.Conn, error) {
 	current := r.client.login.Load()
 	conn, err := r.open(ctx, current)
@@ -92,5 +91,5 @@ func (r *route) Close() {
 	r.closeOwn()
 }
 
-// OwnConfig implements pool.SharedTunnels.
+// OwnConfig returns a config that connects directly, with the current credentials.
 func (c *Client) OwnConfig() *rest.Config { return c.login.Load().restConfig() }

@@ -5,7 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"log"
+	stdlog "log"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,45 +14,55 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
-// SharedVariable gives the socket of a Share to the commands below it.
+// SharedVariable is the environment variable that passes the socket from Share on to child processes.
 const SharedVariable = "FNRUNNER_SHIM_SOCKET"
 
 const (
 	// firstIdle is how long a background process waits for the command that started it.
 	firstIdle = 10 * time.Second
-	// maxControlBody has room for a large bundle of CAs.
+	// maxControlBody bounds a control request. It leaves room for a large CA bundle.
 	maxControlBody = 8 << 20
 )
 
+// A server proxies commands' requests and calls. It holds one upstream for each key.
 type server struct {
 	socket *socketFile
 	stop   context.CancelFunc
 
 	mu        sync.Mutex
 	upstreams map[string]*upstream
-	// leases counts the commands that run. With none, the server ends at idle after lastUsed.
+	// leases counts the attached commands. A background process exits once it has had none for the idle time.
 	leases   int
 	idle     time.Duration
 	lastUsed time.Time
 }
 
-// Serve is the background process. It returns when it has been idle for as long as its last command asked.
+// Serve runs the background process. It returns after the idle time that the last command set.
 func Serve(ctx context.Context, socket string) error {
 	listener, err := listen(socket)
 	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(ctx)
+	log, err := openLog(socket)
+	if err != nil {
+		listener.remove()
+		return errors.Join(err, listener.Close())
+	}
+	log.Info("Keeping a connection", "pid", os.Getpid(), "version", version.Version)
+	ctx, stop := context.WithCancel(klog.NewContext(ctx, log))
 	s := &server{socket: listener, stop: stop, upstreams: map[string]*upstream{}, idle: firstIdle, lastUsed: time.Now()}
 	go s.stopWhenIdle(ctx)
 	s.serve(ctx)
 	return nil
 }
 
-// Share serves inside this process, until end is called.
+// Share runs a server inside this process, until end is called.
 func Share(ctx context.Context) (socket string, end func(), err error) {
 	dir, err := os.MkdirTemp(baseDir(), "fnrunner-shim-")
 	if err != nil {
@@ -84,9 +95,10 @@ func (s *server) serve(ctx context.Context) {
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
 	web := &http.Server{
-		Handler:   mux,
-		Protocols: protocols,
-		// The inputs of calls that wait must not use up the connection's window.
+		Handler:     logRequests(mux),
+		BaseContext: func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
+		Protocols:   protocols,
+		// Keep each stream's window small, so that the input of waiting calls cannot fill the connection's.
 		HTTP2:    &http.HTTP2Config{MaxReceiveBufferPerStream: 96 << 10, MaxReceiveBufferPerConnection: 4<<20 - 1},
 		ErrorLog: quietLog,
 	}
@@ -104,9 +116,18 @@ func (s *server) serve(ctx context.Context) {
 	}
 }
 
-// quietLog is for errors that the command at the other end reports.
-var quietLog = log.New(io.Discard, "", 0)
+// logRequests logs each request without its headers, query or body.
+func logRequests(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		klog.FromContext(r.Context()).V(6).Info("The kept connection got a request", "verb", r.Method, "to", r.Host, "path", r.URL.Path)
+		next.ServeHTTP(w, r)
+	})
+}
 
+// quietLog discards net/http's errors. The command that made the request reports them.
+var quietLog = stdlog.New(io.Discard, "", 0)
+
+// stopWhenIdle stops the server once no command is attached, and it has been idle or another has taken its socket.
 func (s *server) stopWhenIdle(ctx context.Context) {
 	for ctx.Err() == nil {
 		s.mu.Lock()
@@ -132,9 +153,9 @@ func (s *server) upstream(key string) *upstream {
 	return s.upstreams[key]
 }
 
-// replace lets the old upstream's requests and calls end. It needs the mutex.
-func (s *server) replace(key string, login loginRequest) (*upstream, error) {
-	u, err := newUpstream(key, login)
+// replace gives a key a new upstream. The old one finishes its requests and calls. The caller must hold the mutex.
+func (s *server) replace(ctx context.Context, key string, login loginRequest) (*upstream, error) {
+	u, err := newUpstream(ctx, key, login)
 	if err != nil {
 		return nil, err
 	}
@@ -161,11 +182,12 @@ func (s *server) putLogin(w http.ResponseWriter, r *http.Request) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	u, err := s.replace(r.Header.Get(keyHeader), login)
+	u, err := s.replace(r.Context(), r.Header.Get(keyHeader), login)
 	if err != nil {
 		fail(w, err)
 		return
 	}
+	klog.FromContext(r.Context()).Info("Received new credentials", "expires", login.Access.Expires)
 	go u.prepareNewestPods()
 }
 
@@ -180,9 +202,9 @@ func (s *server) getStatus(w http.ResponseWriter, _ *http.Request) {
 	_ = json.NewEncoder(w).Encode(status)
 }
 
-var errNoLogin = errors.New("there is no such login")
+var errNoLogin = errors.New("the kept connection has no credentials for this user")
 
-// openTunnel answers with a tunnelRefusal.
+// openTunnel handles a tunnelRequest.
 func (s *server) openTunnel(w http.ResponseWriter, r *http.Request) {
 	var request tunnelRequest
 	err := json.NewDecoder(io.LimitReader(r.Body, maxControlBody)).Decode(&request)
@@ -220,6 +242,7 @@ func (s *server) forwardCall(w http.ResponseWriter, r *http.Request) {
 	u.tunnels.ServeHTTP(w, r)
 }
 
+// fail answers with an error of the server's own, which makes the command connect directly.
 func fail(w http.ResponseWriter, err error) {
 	w.Header().Set(failedHeader, "true")
 	http.Error(w, err.Error(), http.StatusBadGateway)

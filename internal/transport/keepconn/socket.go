@@ -12,10 +12,10 @@ import (
 	"strconv"
 )
 
-// maxBaseLength leaves room for our own names in a socket's path, which may have 103 bytes on macOS.
+// maxBaseLength is the longest usable baseDir. On macOS, a socket's whole path may have only 103 bytes.
 const maxBaseLength = 56
 
-// baseDir is where directories for sockets are made.
+// baseDir returns the directory in which directories for sockets are created.
 func baseDir() string {
 	for _, dir := range []string{os.Getenv("XDG_RUNTIME_DIR"), os.TempDir()} {
 		info, err := os.Stat(dir)
@@ -26,12 +26,13 @@ func baseDir() string {
 	return "/tmp"
 }
 
-// userDir holds the sockets of this user's background processes.
+// userDir returns the directory with the sockets of this user's background processes.
 func userDir() string { return filepath.Join(baseDir(), "fnrunner-"+strconv.Itoa(max(os.Getuid(), 0))) }
 
 func socketOf(key string) string { return filepath.Join(userDir(), key+".sock") }
 
-// checkPrivate keeps a login from being given to, or taken from, a socket that another user could have made.
+// checkPrivate returns an error unless only this user can use dir. Otherwise another
+// user could put a socket there, and receive the credentials.
 func checkPrivate(dir string) error {
 	info, err := os.Lstat(dir)
 	if err != nil {
@@ -52,7 +53,7 @@ func MakeUserDir() (string, error) {
 	return dir, checkPrivate(dir)
 }
 
-// A socketFile is a socket that is listened on. Another Server may take its path over.
+// A socketFile is a listening socket. A new server may replace the file at its path.
 type socketFile struct {
 	*net.UnixListener
 	path string
@@ -90,12 +91,15 @@ func removeSocket(path string) {
 	_ = os.Remove(path)
 	_ = os.Remove(lockOf(path))
 	_ = os.Remove(pidFileOf(path))
+	_ = os.Remove(logFileOf(path))
 }
 
-// pidFileOf holds the id of the process that listens, so that it can be ended even if it does not answer.
+func logFileOf(socket string) string { return socket + ".log" }
+
+// pidFileOf returns the file with the server's pid, by which it can be killed if it does not answer.
 func pidFileOf(socket string) string { return socket + ".pid" }
 
-// lockOf is held by the one command that starts the Server or logs in.
+// lockOf returns the file that a command locks while it starts the server or logs in.
 func lockOf(socket string) string { return socket + ".lock" }
 
 func dialSocket(ctx context.Context, path string) (net.Conn, error) {

@@ -14,19 +14,20 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
 const (
 	maxTunnels = 256
-	// connectLimit bounds one try at connecting to a pod.
+	// connectLimit is the timeout of one attempt to connect to a pod.
 	connectLimit = 15 * time.Second
 )
 
 var errNoTunnel = errors.New("the kept tunnel to the pod has closed")
 
-// A tunnelSet holds an HTTP/2 connection to each pod, and passes gRPC calls on through them.
+// A tunnelSet holds an HTTP/2 connection to each pod, and forwards gRPC calls through them.
 type tunnelSet struct {
 	life   context.Context
 	key    string
@@ -36,18 +37,18 @@ type tunnelSet struct {
 	byHost map[string]*tunnel
 }
 
-// A tunnel keeps its route while the pod starts, so that each try is cheap.
+// A tunnel is the connection to one pod. It keeps its route after a failed attempt, so that retries are cheap while a pod starts.
 type tunnel struct {
 	// The request's UID is guarded by the set's mutex.
 	tunnelRequest
 	route dial.Route
 	since time.Time
-	// connecting is held during a try.
+	// connecting is a mutex that is held during an attempt to connect.
 	connecting chan struct{}
 	conn       atomic.Pointer[http.ClientConn]
 	// skipsGreeting is set for a pod that was just listed as ready.
 	skipsGreeting atomic.Bool
-	// isWanted is set once a call has gone through it, or through the one that it replaces.
+	// isWanted is set once a call has used this tunnel, or one that it replaces.
 	isWanted atomic.Bool
 	calls    sync.WaitGroup
 }
@@ -71,7 +72,7 @@ func (s *tunnelSet) newTunnel(request tunnelRequest) *tunnel {
 func (s *tunnelSet) open(ctx context.Context, request tunnelRequest) error {
 	t := s.tunnelFor(request)
 	err := t.connect(ctx)
-	if err != nil && request.UID == "" { // it was a guess, and the next pod of that name is another
+	if err != nil && request.UID == "" { // The pod may not exist yet, so do not keep a route for its name.
 		s.swap(t, nil)
 	}
 	return err
@@ -83,7 +84,7 @@ func (s *tunnelSet) tunnelFor(request tunnelRequest) *tunnel {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.byHost[host]
-	// A pod of the same name may have taken the place of the one that the tunnel leads to.
+	// A different UID means that the pod has been replaced by one of the same name.
 	if t == nil || isTooOld(t.since) || (t.UID != request.UID && t.UID != "" && request.UID != "") || t.isBroken() {
 		t = s.newTunnel(request)
 		s.put(host, t)
@@ -94,7 +95,7 @@ func (s *tunnelSet) tunnelFor(request tunnelRequest) *tunnel {
 	return t
 }
 
-// put needs the mutex. A nil tunnel only removes the old one.
+// put replaces a host's tunnel, or removes it if t is nil. The caller must hold the mutex.
 func (s *tunnelSet) put(host string, t *tunnel) {
 	if old := s.byHost[host]; old != nil {
 		go old.close()
@@ -117,19 +118,23 @@ func (s *tunnelSet) swap(old, t *tunnel) {
 	}
 }
 
-// renew opens a tunnel again, since the API server checks the caller's rights only then.
+// renew replaces a tunnel that is in use with a new one, and closes any other.
+// The API server checks RBAC permissions only when a tunnel is opened.
 func (s *tunnelSet) renew(old *tunnel) {
 	s.mu.Lock()
 	isKept := s.byHost[tunnelHost(s.key, old.To)] == old && old.isWanted.Load() && len(s.byHost) <= maxTunnels
 	request := old.tunnelRequest
 	s.mu.Unlock()
+	log := klog.FromContext(s.life).V(4)
 	if !isKept || old.isBroken() || s.life.Err() != nil {
+		log.Info("Closing a tunnel that is unused or broken", "pod", request.To.Pod)
 		s.swap(old, nil)
 		return
 	}
 	t := s.newTunnel(request)
 	t.isWanted.Store(true)
-	if t.connect(s.life) != nil {
+	if err := t.connect(s.life); err != nil {
+		log.Info("Closing a tunnel that could not be renewed", "pod", request.To.Pod, "err", err)
 		t.close()
 		t = nil
 	}
@@ -156,7 +161,7 @@ func (s *tunnelSet) closeAll() {
 	}
 }
 
-// take returns nil unless the tunnel is open. The caller must end its call.
+// take returns a host's open tunnel for one call, or nil. The caller must then call calls.Done.
 func (s *tunnelSet) take(host string) *tunnel {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -191,8 +196,8 @@ func (s *tunnelSet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	proxy.ServeHTTP(w, r)
 }
 
-// moveStatusToTrailers is for a call that fails before its first message. gRPC then sends
-// its status in headers that end the stream, and the proxy would pass them on as ones that do not.
+// moveStatusToTrailers rewrites gRPC's trailers-only response, with which a call fails before its first message.
+// The proxy would forward those headers without ending the stream, and the client would miss the status.
 func moveStatusToTrailers(resp *http.Response) error {
 	if resp.Header.Get("Grpc-Status") == "" {
 		return nil
@@ -207,7 +212,7 @@ func moveStatusToTrailers(resp *http.Response) error {
 	return nil
 }
 
-// failCall answers as a lost connection does.
+// failCall answers a gRPC call with Unavailable, which the client treats as a lost connection.
 func failCall(w http.ResponseWriter, err error) {
 	w.Header().Set("Content-Type", "application/grpc")
 	w.Header().Set(http.TrailerPrefix+"Grpc-Status", strconv.Itoa(int(codes.Unavailable)))
@@ -248,8 +253,8 @@ func (t *tunnel) connect(ctx context.Context) error {
 	return nil
 }
 
-// openStream may save the round trip of the wrapper's greeting. If the wrapper is
-// not there after all, the tunnel breaks, and the one that replaces it does wait.
+// openStream opens a stream, and waits for the wrapper to answer unless skipsGreeting is set. Skipping saves
+// a round trip. If the wrapper is gone after all, the tunnel breaks, and its replacement does wait.
 func (t *tunnel) openStream(ctx context.Context) (net.Conn, error) {
 	conn, err := t.route.Open(ctx)
 	if err != nil {
@@ -261,7 +266,7 @@ func (t *tunnel) openStream(ctx context.Context) (net.Conn, error) {
 	return dial.Confirm(ctx, conn)
 }
 
-// close waits for the calls.
+// close waits until the tunnel's calls have ended, and then closes it.
 func (t *tunnel) close() {
 	t.calls.Wait()
 	t.route.Close()

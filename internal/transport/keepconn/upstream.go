@@ -13,11 +13,12 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// An upstream is the connections of one login.
+// An upstream holds one user's connections to one cluster: the API client, the read cache and the tunnels.
 type upstream struct {
 	login loginRequest
 	// isRefused is set once the API server has answered 401.
@@ -35,7 +36,7 @@ type upstream struct {
 	cachedCore corev1client.CoreV1Interface
 }
 
-func newUpstream(key string, login loginRequest) (*upstream, error) {
+func newUpstream(ctx context.Context, key string, login loginRequest) (*upstream, error) {
 	server, err := url.Parse(login.Access.Host)
 	if err != nil {
 		return nil, err
@@ -51,7 +52,7 @@ func newUpstream(key string, login loginRequest) (*upstream, error) {
 	if u.core, err = corev1client.NewForConfigAndClient(config, u.client); err != nil {
 		return nil, err
 	}
-	u.life, u.end = context.WithCancel(context.Background())
+	u.life, u.end = context.WithCancel(klog.NewContext(context.Background(), klog.FromContext(ctx)))
 	u.reads = newReadCache(u.life, u.client, u.core)
 	if u.cachedCore, err = corev1client.NewForConfigAndClient(config, &http.Client{Transport: u.reads}); err != nil {
 		u.end()
@@ -65,12 +66,15 @@ func newUpstream(key string, login loginRequest) (*upstream, error) {
 			r.Out.URL.Host = server.Host
 			r.Out.Header.Del(keyHeader)
 			r.Out.Header.Del(cachedHeader)
-			r.Out.Header.Del("Accept-Encoding") // the transport then undoes its own
+			r.Out.Header.Del("Accept-Encoding") // The transport then asks for gzip, and decompresses the reply.
 		},
 		Transport:     u,
 		FlushInterval: -1,
-		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
-		ErrorLog:      quietLog,
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			klog.FromContext(r.Context()).V(4).Info("A request to the API server failed", "path", r.URL.Path, "err", err)
+			fail(w, err)
+		},
+		ErrorLog: quietLog,
 	}
 	return u, nil
 }
@@ -82,7 +86,7 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	u.proxy.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), mayBeCachedKey{}, mayBeCached)))
 }
 
-// RoundTrip is the proxy's way to the API server.
+// RoundTrip sends a proxied request to the API server, or to the cache if the command allows that.
 func (u *upstream) RoundTrip(req *http.Request) (*http.Response, error) {
 	transport := u.client.Transport
 	if mayBeCached, _ := req.Context().Value(mayBeCachedKey{}).(bool); mayBeCached {
@@ -95,7 +99,7 @@ func (u *upstream) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// answers takes any status for an answer.
+// answers reports whether the API server responds at all, with any status.
 func (u *upstream) answers(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, linkLimit)
 	defer cancel()
@@ -104,7 +108,7 @@ func (u *upstream) answers(ctx context.Context) bool {
 	return status != 0
 }
 
-// close lets the requests and calls that are under way end.
+// close stops the watches, and closes each connection once its requests and calls have ended.
 func (u *upstream) close() {
 	u.end()
 	u.tunnels.closeAll()

@@ -14,20 +14,21 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// A Client is the way to the API server for work that should outlast a short outage.
+// A Client holds the typed clients for the API server, and the state that RetryThroughOutage needs.
 type Client struct {
 	corev1client.CoreV1Interface
 	Apps  appsv1client.AppsV1Interface
 	Batch batchv1client.BatchV1Interface
 	// Host is the API server's address.
 	Host string
-	// OnOutage, if set, hears of each try that finds the server gone.
+	// OnOutage, if set, is called after each attempt that cannot reach the API server.
 	OnOutage func(error)
-	// Login runs before a request's time begins to count.
+	// Login, if set, runs before each request, so that its time does not count towards the request's timeout.
 	Login Login
 	// CachesFirstReads is set if the first read of each object may be answered from memory, and so be out of date.
 	CachesFirstReads bool
 
+	// reached is set once the API server has answered.
 	reached atomic.Bool
 }
 
@@ -39,14 +40,15 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	plugin, pluginErr := NewCredentialPlugin(config)
 	core, coreErr := corev1client.NewForConfigAndClient(config, shared)
 	apps, appsErr := appsv1client.NewForConfigAndClient(config, shared)
 	batch, batchErr := batchv1client.NewForConfigAndClient(config, shared)
-	client := &Client{CoreV1Interface: core, Apps: apps, Batch: batch, Host: config.Host, Login: newLogin(config)}
-	return client, errors.Join(coreErr, appsErr, batchErr)
+	client := &Client{CoreV1Interface: core, Apps: apps, Batch: batch, Host: config.Host, Login: plugin.Login}
+	return client, errors.Join(pluginErr, coreErr, appsErr, batchErr)
 }
 
-// PreferProtobuf is for typed clients, which decode it faster than JSON.
+// PreferProtobuf makes a config's typed clients use protobuf, which they decode faster than JSON.
 func PreferProtobuf(config *rest.Config) {
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON

@@ -1,7 +1,9 @@
-// Package kube makes requests to the API server, with bounded retries, and
-// gives its errors a cause and a problem.Reason.
+// Package kube makes requests to the API server, and explains their errors.
 //
-// The API server tells much only in English, so this is where errors are read as text.
+// Request retries errors that pass by themselves. RetryThroughOutage also waits for an API server that is briefly
+// unreachable, and runs the kubeconfig's credential plugin first. Every retry has a time limit. Explain rewords the
+// final error and gives it a problem.Reason. The API server reports many causes only as English text, so this
+// package is the one place that matches its messages.
 package kube
 
 import (
@@ -15,9 +17,8 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -28,15 +29,15 @@ var webhookCallFailure = regexp.MustCompile(`failed calling webhook "\w+\.fnrunn
 // SystemNamespace is where fnrunner is installed.
 const SystemNamespace = "fnrunner-system"
 
-// The webhook's refusals have these causes.
+// The webhook attaches these causes to the status with which it denies a pod.
 const (
 	// ReasonCause holds a problem.Reason.
 	ReasonCause metav1.CauseType = "fnrunner.dev/reason"
-	// DigestCause holds the answer to a pod that only asks what its image's tag names.
+	// DigestCause holds the digest of the pod's image. It answers a dry-run pod that was created only to resolve a tag.
 	DigestCause metav1.CauseType = "fnrunner.dev/digest"
 )
 
-// An explained error has a new text, and still answers apierrors' questions.
+// An explained error replaces its cause's text. Functions such as apierrors.IsNotFound still see the cause.
 type explained struct {
 	text  string
 	cause error
@@ -57,12 +58,12 @@ func mentions(err error, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
 }
 
-// IsQuotaExceeded reports whether a quota has no room for an object.
+// IsQuotaExceeded reports whether a ResourceQuota refused an object.
 func IsQuotaExceeded(err error) bool {
 	return apierrors.IsForbidden(err) && mentions(err, "exceeded quota")
 }
 
-// IsUIDRefused reports whether a pod named a uid where the cluster assigns them, as OpenShift does.
+// IsUIDRefused reports whether a pod was refused for setting runAsUser on a cluster that assigns uids, such as OpenShift.
 func IsUIDRefused(err error) bool {
 	isRefused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err)
 	return isRefused && mentions(err, "runAsUser") && mentions(err, "must be in the ranges")
@@ -70,7 +71,7 @@ func IsUIDRefused(err error) bool {
 
 // isTransient reports whether the same request may succeed in a moment.
 func isTransient(err error) bool {
-	// A new namespace gets its service account, and a new quota its status, a moment late.
+	// A new namespace gets its ServiceAccount, and a new quota its status, a moment late.
 	if apierrors.IsForbidden(err) {
 		return mentions(err, `serviceaccount "default" not found`, "status unknown for quota")
 	}
@@ -87,18 +88,18 @@ func isConnectionLost(err error) bool {
 	return utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
 }
 
-// isOutage reports whether the API server, or the way to it, is gone.
+// isOutage reports whether the API server is down or unreachable.
 func isOutage(err error) bool {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		code := status.Status().Code
-		// These two are also a load balancer's answers while it has no server.
+		// A load balancer with no healthy backend answers with these codes.
 		return code == 502 || code == 503
 	}
 	operation, ok := errors.AsType[*net.OpError](err)
 	return (ok && operation.Op != "remote error") || isConnectionLost(err)
 }
 
-// Explain rewords an error where there is something to add, and gives it its Reason. It keeps nil.
+// Explain gives an API server's error a clearer text and a problem.Reason, where it knows them. It keeps nil.
 func Explain(err error) error {
 	if _, done := errors.AsType[explained](err); err == nil || done || problem.ReasonOf(err) != "" {
 		return err
@@ -113,7 +114,7 @@ func Explain(err error) error {
 	return &problem.Error{Reason: reason, Err: err}
 }
 
-// explanation returns "" for a text or a reason that it has nothing to say about.
+// explanation returns an error's new text and its Reason. Either is "" if there is none.
 func explanation(err error) (string, problem.Reason) {
 	if m := rbacDenial.FindStringSubmatch(err.Error()); m != nil {
 		text := fmt.Sprintf("the user %q lacks the RBAC verb %q on %s%s", m[1], m[2], m[3], m[4])
@@ -173,7 +174,7 @@ func isNamespaceNotFound(err error) bool {
 	return details != nil && details.Kind == "namespaces"
 }
 
-// IsPolicyRefusal reports whether admission refused an object, for no reason that this package knows.
+// IsPolicyRefusal reports whether admission refused an object, for a reason that this package does not recognize.
 func IsPolicyRefusal(err error) bool {
 	isRefusal := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 	return isRefusal && problem.ReasonOf(err) == ""

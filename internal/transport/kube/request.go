@@ -11,26 +11,26 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// ConnectLimit is far below client-go's 30 seconds, which a user takes for a hang.
+// ConnectLimit is the timeout of a TCP connection to the API server. client-go's 30 seconds would look like a hang.
 const ConnectLimit = 8 * time.Second
 
-// RequestLimit outlasts the webhook's time-out, so that its answer is heard.
+// RequestLimit is the timeout of one request. It is longer than the webhook's, so that the webhook's error arrives.
 const RequestLimit = 20 * time.Second
 
 const (
-	// retryWindow is how long a transient error is waited out.
+	// retryWindow is how long a transient error is retried.
 	retryWindow = 2 * time.Second
-	// outageWindow is how long an API server that has answered before is waited for.
-	// For one that never has, the address may be wrong, and so it is firstContactWindow.
+	// outageWindow is how long an unreachable API server is retried if it has answered before.
+	// If it never has, its address may be wrong, so the shorter firstContactWindow applies.
 	outageWindow       = 20 * time.Second
 	firstContactWindow = 5 * time.Second
-	// webhookWindow allows three tries. While a replica of the webhook is on a dead node,
-	// the API server waits for that one on some requests and not on others.
+	// webhookWindow allows three attempts when the webhook times out. If one of its replicas
+	// is on a dead node, only some requests go to that replica.
 	webhookWindow = 25 * time.Second
 	maxRetryDelay = time.Second
 )
 
-// Request makes a call to the API server, again if its error may pass, and explains the last one.
+// Request calls the API server, retries transient errors, and explains the last error.
 func Request[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	return retry(ctx, call, func(err error) time.Duration {
 		if isTransient(err) {
@@ -40,10 +40,10 @@ func Request[T any](ctx context.Context, call func(context.Context) (T, error)) 
 	})
 }
 
-// RetryThroughOutage is Request, and also waits for a link or an API server that is gone for a few seconds.
+// RetryThroughOutage is like Request, but logs in first, and also retries while the API server is briefly unreachable.
 func RetryThroughOutage[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
 	result, err := logInAndRetry(ctx, c, call)
-	// A credential may be refused before its time is up, and the login then gets another.
+	// The API server may refuse a credential before it expires. The next login then gets a new one.
 	if apierrors.IsUnauthorized(err) && c.Login != nil {
 		return logInAndRetry(ctx, c, call)
 	}
@@ -65,6 +65,7 @@ func logInAndRetry[T any](ctx context.Context, c *Client, call func(context.Cont
 	return result, nil
 }
 
+// window returns how long after the first attempt an error is still retried.
 func (c *Client) window(err error) time.Duration {
 	if reasonOf(err) == problem.WebhookUnreachable {
 		return webhookWindow
@@ -85,13 +86,13 @@ func (c *Client) window(err error) time.Duration {
 	return firstContactWindow
 }
 
-// retry calls until an error comes later than its window allows.
+// retry repeats a call until it succeeds, or until the time since the first attempt exceeds the error's window.
 func retry[T any](ctx context.Context, call func(context.Context) (T, error), window func(error) time.Duration) (T, error) {
 	var result T
 	var err error
 	begun := time.Now()
 	delays := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: maxRetryDelay, Steps: math.MaxInt}
-	// The call's own error says more than that of the wait.
+	// Ignore the wait's error, and return the call's, which names the cause.
 	_ = delays.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, RequestLimit)
 		defer cancel()
