@@ -134,7 +134,7 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 		} else {
 			started = true
 			close(accepted)
-			overdue.Reset(call.uploadTime() + call.Limit() + replySlack)
+			overdue.Reset(call.UploadTime() + call.Limit() + replySlack)
 		}
 		if err := reply.add(message); err != nil {
 			return out, true, err
@@ -143,9 +143,9 @@ func (c Client) run(ctx context.Context, call Call) (out Outcome, started bool, 
 	return reply.outcome(), true, nil
 }
 
-// uploadTime returns the time allowed for sending the call's input. A small input may use the slowest supported
+// UploadTime returns the time allowed for sending the call's input. A small input may use the slowest supported
 // link. A large one gets an eighth of that time, so that a stalled connection is still noticed reasonably soon.
-func (c Call) uploadTime() time.Duration {
+func (c Call) UploadTime() time.Duration {
 	size := len(c.Stdin) + len(c.Files)
 	return max(min(TransferTime(size), MaxSilence), TransferTime(size)/8)
 }

@@ -66,6 +66,22 @@ func TestABufferHoldsExactlyItsLimit(t *testing.T) {
 	}
 }
 
+func TestABufferStoresOnlyWhatItHasReserved(t *testing.T) {
+	errFull := errors.New("full")
+	room := 5
+	buffer := &process.Buffer{Reserve: func(size int) error {
+		if room -= size; room < 0 {
+			return errFull
+		}
+		return nil
+	}}
+	_, first := buffer.Write([]byte("fits"))
+	_, second := buffer.Write([]byte("no"))
+	if first != nil || !errors.Is(second, errFull) || string(buffer.Bytes()) != "fits" {
+		t.Errorf("got %v, %v and %q", first, second, buffer.Bytes())
+	}
+}
+
 func TestFailures(t *testing.T) {
 	_, err := shell("sleep 1000").Evaluate(t.Context(), evaluator.Call{Timeout: 50 * time.Millisecond})
 	if evaluator.KindOf(err) != evaluator.TimedOut {

@@ -74,6 +74,41 @@ func TestExplain(t *testing.T) {
 	}
 }
 
+func TestReasonsOfAdmissionErrors(t *testing.T) {
+	webhook := func(text string) error {
+		return apierrors.NewInternalError(errors.New(`failed calling webhook "evaluator.fnrunner.dev": ` + text))
+	}
+	type verdict struct {
+		reason          problem.Reason
+		isPolicy, isUID bool
+	}
+	for name, c := range map[string]struct {
+		err  error
+		want verdict
+	}{
+		"no webhook replica":  {err: webhook("no endpoints available"), want: verdict{reason: problem.WebhookDown}},
+		"another certificate": {err: webhook("x509: certificate is valid for a, not b"), want: verdict{reason: problem.WebhookPortTaken}},
+		"no namespace": {
+			err:  apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "n"),
+			want: verdict{reason: problem.NamespaceNotFound},
+		},
+		"no pod":         {err: apierrors.NewNotFound(schema.GroupResource{Resource: "pods"}, "p")},
+		"a memory quota": {err: forbidden("exceeded quota: q, requested: memory=1Gi"), want: verdict{reason: problem.PodSizeQuota}},
+		"a policy":       {err: forbidden("no stdin"), want: verdict{isPolicy: true}},
+		"an assigned uid": {
+			err:  forbidden("runAsUser: Invalid value: 65534: must be in the ranges: [1000, 2000]"),
+			want: verdict{isPolicy: true, isUID: true},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := Explain(c.err)
+			if got := (verdict{reason: problem.ReasonOf(err), isPolicy: IsPolicyRefusal(err), isUID: IsUIDRefused(err)}); got != c.want {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
+}
+
 func TestHowLongAnErrorIsWaitedOut(t *testing.T) {
 	for name, c := range map[string]struct {
 		err        error
@@ -81,6 +116,8 @@ func TestHowLongAnErrorIsWaitedOut(t *testing.T) {
 		want       time.Duration
 	}{
 		"a refusal":                   {forbidden("no"), true, 0},
+		"a new namespace":             {forbidden(`serviceaccount "default" not found`), true, retryWindow},
+		"a new quota":                 {forbidden("status unknown for quota: q"), true, retryWindow},
 		"a conflict":                  {apierrors.NewConflict(schema.GroupResource{}, "p", errors.New("no")), true, retryWindow},
 		"a server that never spoke":   {errRefused, false, firstContactWindow},
 		"a server that has gone":      {errRefused, true, outageWindow},
