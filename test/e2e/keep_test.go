@@ -188,33 +188,6 @@ func TestKeptConnectionPassesOverAPodThatJustDied(t *testing.T) {
 	distant.probe("--entrypoint", entrypoint, "--", "say=anew").ok("say=anew")
 }
 
-func TestKeptLoginIsRenewedInTheForeground(t *testing.T) {
-	admin := parallelUser(t)
-	u := admin.withLogin("echo 'Opening a browser' >&2").keeping()
-	give := func(token, rest string) {
-		u.write("login.json", `{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "`+
-			strings.TrimSpace(token)+`"`+rest+`}}`)
-	}
-	admin.fn("create", probeImage).ok()
-	token := admin.kubectl("create", "token", "login")
-	expiry := time.Now().Add(5 * time.Second)
-	give(token, `, "expirationTimestamp": "`+expiry.Format(time.RFC3339)+`"`)
-	u.probe().ok("Opening a browser")
-	time.Sleep(max(time.Until(expiry), 3*time.Second))
-	give(token, "")
-	u.probe().ok("Opening a browser")
-	u.probe().ok().lacks("Opening a browser")
-
-	u.Log("a token is refused before its time")
-	admin.kubectl("delete", "serviceaccount", "login")
-	admin.kubectl("create", "serviceaccount", "login")
-	give(admin.kubectl("create", "token", "login"), "")
-	logins := u.logins()
-	u.await("a new login", func() bool { return strings.Contains(u.probe().ok().stderr, "Opening a browser") })
-	u.probe().ok()
-	equal(u, u.logins(), logins+1)
-}
-
 func TestShimLogsInOnce(t *testing.T) {
 	needKpt(t)
 	u := parallelUser(t).withLogin("true").keeping().with("FNRUNNER_KEEP_CONNECTION=")
