@@ -155,3 +155,15 @@ func TestAJournalOfTheLastReleaseIsAppliedOnRequest(t *testing.T) {
 	w.holds("p", files{"p/a.yaml": colour("a", "red"), "p/b.yaml": colour("b", "red")})
 	w.says(1, "there is no p/.fnrunner-journal", "recover", "p")
 }
+
+func TestAGeneratorIsToldToReturnItsInput(t *testing.T) {
+	pkg := files{"p/Kptfile": mutators("{exec: ./fn, configPath: c.yaml}"), "p/a.yaml": colour("a", "red"), "p/c.yaml": colour("c", "red")}
+	w := enter(t, pkg)
+	w.write(files{"fn": "#!/bin/sh\ncat >/dev/null; printf '" + colour("new", "red") + "'\n"})
+	for _, command := range []string{"render p --allow-exec -q", "eval p --exec ./fn -q"} {
+		_, stderr := w.run(1, strings.Fields(command)...)
+		equal(t, stderr, `error: the result removes the Kptfile of package "p"; `+
+			"a function's output replaces its input, so a generator must return its input too\n")
+	}
+	w.holds("p", pkg)
+}

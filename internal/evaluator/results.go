@@ -2,6 +2,7 @@ package evaluator
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -151,7 +152,38 @@ func parseResult(n *yaml.Node) Result {
 			r.Tags[pair[0].Value] = textOf(followAlias(pair[1]))
 		}
 	}
+	if r.ResourceRef == (ResourceRef{}) {
+		r.Message += wrongShape(n, "resourceRef", "{kind: KIND, name: NAME}")
+	}
+	if r.Field == (Field{}) {
+		r.Message += wrongShape(n, "field", "{path: PATH}")
+	}
+	if r.File == (FileRef{}) {
+		r.Message += wrongShape(n, "file", "{path: PATH}")
+	}
 	return r
+}
+
+// wrongShape returns a remark on a key of a result from which nothing could be read, or "" if it is empty anyway.
+func wrongShape(result *yaml.Node, key, shape string) string {
+	value := lookup(result, key)
+	if isBlank(value) {
+		return ""
+	}
+	return fmt.Sprintf(" (the result's %s is %q, but must have the form %s)", key, textOf(value), shape)
+}
+
+// isBlank reports whether a node is null, an empty string, or a mapping with only such values.
+func isBlank(n *yaml.Node) bool {
+	if n == nil || n.Kind != yaml.MappingNode {
+		return textOf(n) == ""
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		if !isBlank(pair[1]) {
+			return false
+		}
+	}
+	return true
 }
 
 // lookup returns the value at a path of keys, or nil. It follows aliases and merge keys, and ignores

@@ -76,9 +76,18 @@ func TestParseResults(t *testing.T) {
 				{Severity: "error"}, {Severity: "error"}, {Severity: "error", Message: "m"}, {Severity: "info"}, {Severity: "error"},
 			},
 		},
-		"unknown keys": {text: "[{name: n, level: error}]", want: results{{Message: "{name: n, level: error}"}}},
-		"capitals":     {text: "[{Message: m, Severity: error}]", want: results{{Message: "m", Severity: "error"}}},
-		"only text":    {text: "it failed", want: results{{Message: "it failed"}}},
+		"unknown keys":     {text: "[{name: n, level: error}]", want: results{{Message: "{name: n, level: error}"}}},
+		"capitals":         {text: "[{Message: m, Severity: error}]", want: results{{Message: "m", Severity: "error"}}},
+		"empty references": {text: `[{message: m, field: {}, file: {path: ""}, resourceRef: {metadata: {name: }}}]`, want: results{{Message: "m"}}},
+		"wrong shapes": {
+			text: "[{message: m, field: spec.a}, {message: m, file: {name: f}}, {message: m, resourceRef: [a]}]",
+			want: results{
+				{Message: `m (the result's field is "spec.a", but must have the form {path: PATH})`},
+				{Message: `m (the result's file is "{name: f}", but must have the form {path: PATH})`},
+				{Message: `m (the result's resourceRef is "[a]", but must have the form {kind: KIND, name: NAME})`},
+			},
+		},
+		"only text": {text: "it failed", want: results{{Message: "it failed"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(c.want, parseResults(t, c.text)); diff != "" {

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -34,8 +33,21 @@ type EmptiedError string
 
 func (e EmptiedError) Error() string { return string(e) }
 
-func emptied(format, what string) error {
-	return &problem.Error{Reason: problem.PackageEmptied, Err: EmptiedError(fmt.Sprintf(format, what))}
+// emptied returns the error for a result that lost too much. If the functions returned only new resources, they are
+// generators that forgot their input. The error then has no Reason, whose remedy would be to accept the loss.
+func emptied(text string, before, after []*krm.Resource) error {
+	nameOf := func(r *krm.Resource) string { return r.Text("kind") + "/" + r.Text("metadata", "name") }
+	existed := map[string]bool{}
+	unsent := map[*krm.Resource]bool{}
+	for _, r := range before {
+		existed[nameOf(r)] = true
+		unsent[r] = true
+	}
+	returned := slices.DeleteFunc(slices.Clone(after), func(r *krm.Resource) bool { return unsent[r] })
+	if len(returned) > 0 && !slices.ContainsFunc(returned, func(r *krm.Resource) bool { return existed[nameOf(r)] }) {
+		return EmptiedError(text + "; a function's output replaces its input, so a generator must return its input too")
+	}
+	return &problem.Error{Reason: problem.PackageEmptied, Err: EmptiedError(text)}
 }
 
 // CheckNotEmptied fails if steps have deleted every resource, or every one that is not local config. A resource
@@ -51,7 +63,7 @@ func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step)
 	if len(after) > 0 && !slices.ContainsFunc(before, isContent) {
 		return nil
 	}
-	return emptied("the result leaves %s with no resources", what)
+	return emptied("the result leaves "+what+" with no resources", before, after)
 }
 
 // CheckKptfileStays fails if steps have deleted or moved the Kptfile of the package in dir, a path from the root package.
@@ -59,5 +71,5 @@ func CheckKptfileStays(what, dir string, before, after []*krm.Resource) error {
 	if len(inFile(before, dir, krm.Kptfile)) == 0 || len(inFile(after, dir, krm.Kptfile)) > 0 {
 		return nil
 	}
-	return emptied("the result removes the Kptfile of %s", what)
+	return emptied("the result removes the Kptfile of "+what, before, after)
 }

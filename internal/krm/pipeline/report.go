@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -87,57 +88,67 @@ type Exchange struct {
 	Before, After []*krm.Resource
 }
 
-// A resultList is the content of kpt's results.yaml.
-type resultList struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Metadata   struct {
-		Name string `json:"name"`
-	} `json:"metadata"`
-	ExitCode int      `json:"exitCode"`
-	Items    []Report `json:"items,omitempty"`
-}
-
 // ResultsFile returns the path of the file that WriteResults writes.
 func ResultsFile(dir string) string { return filepath.Join(dir, "results.yaml") }
 
 // WriteResults writes kpt's results.yaml into a directory, and returns its path.
 func WriteResults(ctx context.Context, dir string, reports []Report, failed bool) (string, error) {
-	list := resultList{APIVersion: "kpt.dev/v1", Kind: "FunctionResultList"}
-	list.Metadata.Name = "fnresults"
-	if failed {
-		list.ExitCode = 1
+	text, err := encodeResults(reports, failed)
+	if err == nil {
+		// Ignore cancellation, so that an interrupted run still leaves its results.
+		err = atomicwrite.WriteFile(context.WithoutCancel(ctx), ResultsFile(dir), text)
 	}
+	if err != nil {
+		return "", fmt.Errorf("cannot write the results: %w", err)
+	}
+	return ResultsFile(dir), nil
+}
+
+// encodeResults encodes one result at a time, since the YAML encoder takes many times the size of its output in memory.
+func encodeResults(reports []Report, failed bool) ([]byte, error) {
+	exitCode := 0
+	if failed {
+		exitCode = 1
+	}
+	text := fmt.Appendf(nil, "apiVersion: kpt.dev/v1\nkind: FunctionResultList\nmetadata:\n  name: fnresults\nexitCode: %d\n", exitCode)
+	if len(reports) > 0 {
+		text = append(text, "items:\n"...)
+	}
+	var err error
 	for _, r := range reports {
-		item := Report{
-			Image:    r.Image,
-			Exec:     r.Exec,
-			Stderr:   cmp.Or(r.Stderr, r.ExecutionError),
-			ExitCode: r.ExitCode,
-			Results:  r.Results,
-			Skipped:  r.Skipped,
-		}
+		item := Report{Image: r.Image, Exec: r.Exec, Stderr: cmp.Or(r.Stderr, r.ExecutionError), Skipped: r.Skipped}
 		if r.Failed() {
 			item.ExitCode = cmp.Or(r.ExitCode, 1)
 		}
-		list.Items = append(list.Items, item)
+		if text, err = appendListItem(text, "  ", item); err != nil {
+			return nil, err
+		}
+		if len(r.Results) > 0 {
+			text = append(text, "    results:\n"...)
+		}
+		for _, result := range r.Results {
+			if text, err = appendListItem(text, "      ", result); err != nil {
+				return nil, err
+			}
+		}
 	}
-	name := ResultsFile(dir)
-	if err := list.write(ctx, name); err != nil {
-		return "", fmt.Errorf("cannot write the results: %w", err)
-	}
-	return name, nil
+	return text, nil
 }
 
-func (l resultList) write(ctx context.Context, name string) error {
-	root, err := yamledit.FromValue(l)
+// appendListItem appends a value as an item of a YAML list with this indentation.
+func appendListItem[T any](text []byte, indentation string, value T) ([]byte, error) {
+	node, err := yamledit.FromValue(value)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	text, err := yamledit.Encode(root, yamledit.Style{WideLists: true})
-	if err != nil {
-		return err
+	encoded, err := yamledit.Encode(node, yamledit.Style{})
+	prefix := indentation + "- "
+	for line := range bytes.Lines(encoded) {
+		if len(line) > 1 {
+			text = append(text, prefix...)
+			prefix = indentation + "  "
+		}
+		text = append(text, line...)
 	}
-	// Ignore cancellation, so that an interrupted run still leaves its results.
-	return atomicwrite.WriteFile(context.WithoutCancel(ctx), name, text)
+	return text, err
 }
