@@ -41,6 +41,8 @@ type Config struct {
 	KeepsPods bool
 	// Evaluators, if set, is a label selector. An image's calls go to the ready evaluators that match it, while there are any.
 	Evaluators string
+	// CheckPod, if set, is given the pod of each Plan. Its error fails the function before any pod is created or adopted.
+	CheckPod func(*corev1.Pod) error
 	// Warn, if set, is called for each problem that does not fail a call.
 	Warn func(warning string)
 }

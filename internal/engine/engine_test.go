@@ -308,3 +308,24 @@ func TestWhichRuntimesAreChecked(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedPodFailsThePlan(t *testing.T) {
+	refusal := errors.New("no ServiceAccount may be used")
+	e := engine.New(engine.Config{
+		Templates: engine.FixedTemplate(new(podspec.Template)),
+		Settings:  podspec.Settings{ServiceAccount: "ci"},
+		CheckPod: func(pod *corev1.Pod) error {
+			if pod.Spec.ServiceAccountName != "" {
+				return refusal
+			}
+			return nil
+		},
+	})
+	function, _, err := e.Open(t.Context(), engine.Name{Image: "registry.example/f:v1.0.0"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := function.Evaluate(t.Context(), evaluator.Call{}); !errors.Is(err, refusal) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -87,6 +87,11 @@ func (e *Engine) newPlan(target Target, template *podspec.Template) (Plan, error
 	if err != nil {
 		return plan, err
 	}
+	if e.config.CheckPod != nil {
+		if err := e.config.CheckPod(plan.Spec.Pod(podspec.PodOptions{})); err != nil {
+			return plan, err
+		}
+	}
 	if e.config.PinsCheckedTags && plan.IsChecked {
 		plan.IsPinned = true
 	}

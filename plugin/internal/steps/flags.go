@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
@@ -95,8 +96,14 @@ func (f *Flags) Confine() {
 	f.config.Settings.ServiceAccount = ""
 	f.config.Settings.Service = false
 	f.config.Scripts.RefusesDependencies = true
+	f.config.Evaluators = ""
+	f.call.Env = nil
+	f.call.Files = nil
 	f.Steps.rules = nil
 }
+
+// CheckPods makes each step fail, before it gets a pod, if a function refuses that pod. Call it after Complete.
+func (f *Flags) CheckPods(check func(*corev1.Pod) error) { f.config.CheckPod = check }
 
 // Files returns the files and programs that the flags name, and the sources of the mounts.
 func (f *Flags) Files() (named, mounted []string) {

@@ -120,13 +120,16 @@ func TestBadFlagsAreRefused(t *testing.T) {
 }
 
 func TestConfineRemovesTheNetworkAndCredentials(t *testing.T) {
-	flags, err := completeFlags(t, "--network --service --service-account ci --secret-mount key:/key --ttl 1m")
+	flags, err := completeFlags(t, "--network --service --service-account ci --secret-mount key:/key --ttl 1m -e A=b --use-evaluators")
 	if err != nil {
 		t.Fatal(err)
 	}
 	flags.Confine()
 	if diff := cmp.Diff(podspec.Settings{TTL: time.Minute}, flags.config.Settings, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+	if flags.call.Env != nil || flags.config.Evaluators != "" {
+		t.Error("variables or evaluators are still used")
 	}
 	if !flags.config.Scripts.RefusesDependencies {
 		t.Error("scripts may still install dependencies")
