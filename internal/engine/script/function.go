@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -64,7 +65,7 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 		return evaluator.Outcome{}, &evaluator.Error{Kind: evaluator.Failed, Err: err}
 	}
 	marker := []byte(rand.Text())
-	call.Stdin = request(s, marker, list.Items, config)
+	call.Stdin = request(s, marker, list.Items, config, call.Limit())
 	out, err := f.Open(f.environment(s)).Evaluate(ctx, call)
 	if err != nil {
 		return out, err
@@ -93,11 +94,14 @@ func (f Function) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.
 }
 
 // request returns the launcher's input.
-func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node) []byte {
-	const format = `{"marker":"%s","source":"%s","name":%s,"list":{"apiVersion":"config.kubernetes.io/v1",` +
-		`"kind":"ResourceList","results":[],"items":%s,"functionConfig":%s}}`
+func request(s Script, marker []byte, items []*yaml.Node, config *yaml.Node, timeout time.Duration) []byte {
+	// The launcher prints the script's stack a little before the timeout, which kills it.
+	reportAfter := timeout - min(timeout/3, 2*time.Second)
+	const format = `{"marker":"%s","reportAfter":%g,"source":"%s","name":%s,` +
+		`"list":{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","results":[],"items":%s,"functionConfig":%s}}`
 	return fmt.Appendf(nil, format,
 		marker,
+		reportAfter.Seconds(),
 		base64.StdEncoding.EncodeToString(s.Source),
 		yamledit.CompactJSON(yamlnode.String(s.Name), spellNumber),
 		yamledit.CompactJSON(&yaml.Node{Kind: yaml.SequenceNode, Content: items}, spellNumber),

@@ -65,6 +65,36 @@ function describe(error, name, dir, file) {
   return lines.filter((line) => !/^\s+at .*(node:|\[eval\])/.test(line)).join('\n') + '\n';
 }
 
+// reportStack runs in a worker thread, since a busy script blocks the main one. It prints where the script is.
+function reportStack({ name, reportAfter }) {
+  const session = new (require('inspector').Session)();
+  const ownScripts = new Set();
+  const report = (text) => {
+    require('fs').writeSync(2, name + ' is about to time out' + text + '\n');
+    session.disconnect();
+    process.exit(); // This ends only the worker.
+  };
+  session.on('Debugger.scriptParsed', ({ params }) => /\/script\.[cm]js$/.test(params.url) && ownScripts.add(params.scriptId));
+  session.on('Debugger.paused', ({ params }) => {
+    const frames = params.callFrames.filter((frame) => ownScripts.has(frame.location.scriptId));
+    report(frames.map((frame) => `\n    at ${frame.functionName} (${name}:${frame.location.lineNumber + 1})`).join(''));
+  });
+  setTimeout(() => {
+    session.connectToMainThread();
+    session.post('Debugger.enable');
+    session.post('Debugger.pause');
+    setTimeout(report, 300, ', while it waits for a promise or for I/O');
+  }, reportAfter - Date.now());
+}
+
+// watchTimeout starts that worker. It adds a quarter to the cost of a call, so a long timeout does without it.
+function watchTimeout({ name, reportAfter }) {
+  if (reportAfter <= 60) {
+    const settings = JSON.stringify({ name, reportAfter: Date.now() + 1000 * reportAfter });
+    new (require('worker_threads').Worker)(`(${reportStack})(${settings})`, { eval: true }).unref();
+  }
+}
+
 const chunks = [];
 process.stdin.on('data', (chunk) => chunks.push(chunk));
 process.stdin.on('end', () => {
@@ -77,5 +107,6 @@ process.stdin.on('end', () => {
   const fail = (error) => process.stderr.write(describe(error, request.name, dir, file), () => process.exit(1));
   process.on('exit', () => fs.rmSync(dir, { recursive: true, force: true }));
   process.on('uncaughtException', fail);
+  watchTimeout(request);
   run(request, dir, file).then(succeed, fail);
 });

@@ -1,5 +1,6 @@
 # Runs one script. The request is JSON on stdin; the reply goes between two copies of its marker.
 import base64
+import faulthandler
 import io
 import json
 import linecache
@@ -63,7 +64,10 @@ def run() -> None:
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.stdout = sys.stderr
     name = request["name"]
+    # Shortly before the script is killed for its timeout, print where it is.
+    faulthandler.dump_traceback_later(request["reportAfter"])
     result = call_main(name, base64.b64decode(request["source"]), request["list"])
+    faulthandler.cancel_dump_traceback_later()
     try:
         text = json.dumps(plain(result))
     except (TypeError, RecursionError) as error:

@@ -2,10 +2,12 @@ package script_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -65,6 +67,10 @@ func (localLauncher) Prepare(context.Context, *yaml.Node) error { return nil }
 
 // run runs a script under the real launcher, on this machine.
 func run(t *testing.T, file, source, item string) (evaluator.Outcome, error) {
+	return runWithin(t, 0, file, source, item)
+}
+
+func runWithin(t *testing.T, timeout time.Duration, file, source, item string) (evaluator.Outcome, error) {
 	runtime, err := script.RuntimeOf(file)
 	if err != nil {
 		t.Fatal(err)
@@ -84,7 +90,7 @@ func run(t *testing.T, file, source, item string) (evaluator.Outcome, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return script.Function{Runtime: runtime, Open: open}.Evaluate(t.Context(), evaluator.Call{Stdin: input})
+	return script.Function{Runtime: runtime, Open: open}.Evaluate(t.Context(), evaluator.Call{Stdin: input, Timeout: timeout})
 }
 
 func TestResourcesKeepTheirForm(t *testing.T) {
@@ -140,5 +146,41 @@ func TestAnExceptionIsAnExitCodeAndATraceback(t *testing.T) {
 	out, err := run(t, "f.py", "def main(l):\n    raise ValueError('no')", "kind: A")
 	if err != nil || out.ExitCode != 1 || len(out.Stdout) > 0 || !strings.Contains(string(out.Stderr), `"f.py", line 2, in main`) {
 		t.Errorf("got the exit code %d, %q, %q and the error %v", out.ExitCode, out.Stdout, out.Stderr, err)
+	}
+}
+
+func TestAScriptThatTimesOutShowsWhereItWas(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for timeouts")
+	}
+	for file, c := range map[string]struct{ source, want string }{
+		"sleeps.py": {source: "import time\ndef main(l):\n    time.sleep(600)", want: `"sleeps.py", line 3 in main`},
+		"loops.js":  {source: "function main() {\n  for (;;) {}\n}", want: "at main (loops.js:2)"},
+		"waits.mjs": {source: "export const main = () => new Promise((end) => setTimeout(end, 6e5));", want: "about to time out"},
+	} {
+		t.Run(file, func(t *testing.T) {
+			t.Parallel()
+			// On a busy machine, the runtime's start may use up the time that was left for the report.
+			var stderr string
+			for timeout := 2 * time.Second; timeout < 20*time.Second && !strings.Contains(stderr, c.want); timeout *= 2 {
+				_, err := runWithin(t, timeout, file, c.source, "kind: A")
+				failure, ok := errors.AsType[*evaluator.Error](err)
+				if !ok || failure.Kind != evaluator.TimedOut {
+					t.Fatalf("got %v", err)
+				}
+				stderr = string(failure.Outcome.Stderr)
+			}
+			if !strings.Contains(stderr, c.want) {
+				t.Errorf("got %q", stderr)
+			}
+		})
+	}
+}
+
+func TestAScriptThatEndsInTimeReportsNothing(t *testing.T) {
+	for file, source := range map[string]string{"f.py": "def main(l): pass", "f.js": "function main() {}"} {
+		if out, err := runWithin(t, time.Minute, file, source, "kind: A"); err != nil || out.ExitCode != 0 || len(out.Stderr) > 0 {
+			t.Errorf("%s: got %+v and the error %v", file, out, err)
+		}
 	}
 }
