@@ -25,7 +25,7 @@ var remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.ImageDenied:        pullSecret,
 	problem.ImageNeverPull:     "load the image onto the node, or change imagePullPolicy in the pod template",
 	problem.PodNotReady:        "the limit is the runner's --pod-ready-timeout",
-	problem.PodBusy:            "raise --max-parallel-pods-per-function, or try again later",
+	problem.PodBusy:            "raise --max-parallel-pods-per-function or the FunctionConfig's maxParallelExecutions",
 	problem.OutOfMemory:        "raise the memory limit in the pod template",
 	problem.ImageLookup: "an image that only the nodes can reach needs its command in the pod template, " +
 		"and a full version or a digest",
