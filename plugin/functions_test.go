@@ -66,6 +66,34 @@ func TestImagesListsCopiesAndPins(t *testing.T) {
 	w.holds(".", pinned)
 }
 
+func TestPinChecksVersionsAndUpdates(t *testing.T) {
+	source := testcluster.NewRegistry(t)
+	w := enter(t, nil)
+	t.Setenv("KPT_IMAGE_PREFIX", source.Prefix())
+	digests := map[string]string{}
+	for _, tag := range []string{"v1.0.0", "v2.0.0", "dev"} {
+		source.Push("a:"+tag, "echo "+tag)
+		digests[tag] = w.digestInRegistry(source.Prefix() + "/a:" + tag)
+	}
+	old := digests["v1.0.0"]
+	pinnedTo := func(version, dev string) files {
+		return files{"p/Kptfile": kptfile("p", "pipeline:\n  mutators:\n  - image: a:v2.0.0@"+version+"\n  - image: a:dev@"+dev+
+			"\n  - image: a@"+old+"\n  - image: a:v1.0.0@"+old+"\n")}
+	}
+	w.write(pinnedTo(old, old))
+
+	w.says(1, "the step a:v2.0.0 runs "+old+", but that tag names "+digests["v2.0.0"], "images", "--pin")
+	w.says(1, "--update and --diff need --pin", "images", "--update")
+	diff, stderr := w.run(0, "images", "--pin", "--update", "--diff")
+	equal(t, stderr, "a:v2.0.0 has moved from "+old+" to "+digests["v2.0.0"]+"\na:dev has moved from "+old+" to "+digests["dev"]+"\n")
+	equal(t, regexp.MustCompile(`(?m)^\+.*`).FindAllString(diff, -1),
+		[]string{"+++ b/p/Kptfile", "+  - image: a:v2.0.0@" + digests["v2.0.0"], "+  - image: a:dev@" + digests["dev"]})
+	w.holds(".", pinnedTo(old, old))
+
+	w.run(0, "images", "--pin", "--update")
+	w.holds(".", pinnedTo(digests["v2.0.0"], digests["dev"]))
+}
+
 func TestPinWritesAllKptfilesOrNone(t *testing.T) {
 	source := testcluster.NewRegistry(t)
 	source.Push("a:dev", "cat")

@@ -13,7 +13,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
@@ -25,6 +24,8 @@ type imagesOptions struct {
 	dirs   []string
 	copyTo string
 	pin    bool
+	update bool
+	diff   bool
 
 	names  steps.Names
 	engine *engine.Engine
@@ -44,12 +45,17 @@ Registries are read from this machine, with your Docker credentials.`,
   kubectl create configmap kpt-function-eval-pod-template -n fnrunner-system --from-file rewrites=rules
 
   # Write each tag's digest into the Kptfiles
-  kubectl fnrunner images . --pin`,
+  kubectl fnrunner images . --pin
+
+  # Show which tags have moved since
+  kubectl fnrunner images . --pin --update --diff`,
 		RunE: env.RunE(o),
 	}
 	cmd.Flags().StringVar(&o.copyTo, "copy-to", "",
 		"Copy the images below `REPOSITORY`, with all their platforms, and print the rewrite rules")
 	cmd.Flags().BoolVar(&o.pin, "pin", false, "Write each image as tag@digest into the Kptfiles")
+	cmd.Flags().BoolVar(&o.update, "update", false, "With --pin, resolve the tags of pinned images again")
+	cmd.Flags().BoolVar(&o.diff, "diff", false, "With --pin, print what would change, and write nothing")
 	o.naming.Add(cmd)
 	return cmd
 }
@@ -64,10 +70,13 @@ func (o *imagesOptions) Complete(_ *cobra.Command, args []string) (err error) {
 }
 
 func (o *imagesOptions) Validate() error {
-	if _, err := image.ParseRewrite("example.test=" + o.copyTo); o.copyTo != "" && err != nil {
-		return fmt.Errorf("--copy-to: %q must be REGISTRY[/PATH] in lower case, with no scheme or tag", o.copyTo)
-	}
-	return nil
+	_, rewriteErr := image.ParseRewrite("example.test=" + o.copyTo)
+	var refuse cli.Refusals
+	refuse.If(o.copyTo != "" && rewriteErr != nil,
+		"--copy-to: %q must be REGISTRY[/PATH] in lower case, with no scheme or tag", o.copyTo)
+	refuse.If((o.update || o.diff) && !o.pin, "--update and --diff need --pin")
+	refuse.If(o.diff && o.copyTo != "", "--diff writes nothing, so it cannot be used with --copy-to")
+	return refuse.Err()
 }
 
 func (o *imagesOptions) Run(ctx context.Context, env *cli.Env) error {
@@ -77,7 +86,7 @@ func (o *imagesOptions) Run(ctx context.Context, env *cli.Env) error {
 		Settings: podspec.Settings{Rewrites: o.names.Rewrites},
 	}, engine.Command{Template: engine.TemplateChoice{OnlyNamed: true}})
 	if o.pin {
-		if err := o.pinAll(ctx, env); err != nil {
+		if err := o.pinAll(ctx, env); err != nil || o.diff {
 			return err
 		}
 	}
@@ -133,55 +142,4 @@ func (o *imagesOptions) copyAll(ctx context.Context, env *cli.Env, refs []image.
 		fmt.Fprintln(env.Out, rule)
 	}
 	return nil
-}
-
-// pinAll pins the images of all Kptfiles. It resolves every digest before it writes the first file.
-func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
-	var writes []atomicwrite.Batch
-	err := steps.EachRoot(ctx, env.Console, o.dirs, true, func(tree *krm.Tree, _ []*pipeline.Step) error {
-		resources, err := pipeline.SetImages(tree, func(fn pipeline.Function) (string, error) { return o.pinned(ctx, env, fn) })
-		if err != nil {
-			return err
-		}
-		changes, err := tree.Plan(resources, false)
-		writes = append(writes, atomicwrite.Batch{Dir: tree.Dir, Changes: changes})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := atomicwrite.ApplyAll(ctx, writes); err != nil {
-		return err
-	}
-	for _, write := range writes {
-		for _, change := range write.Changes {
-			fmt.Fprintf(env.ErrOut, "Pinned the images in %s\n", write.Dir.Show(change.Path))
-			env.Console.Notice("Note: kpt and Porch releases from before June 2026 refuse an image with both a tag and a digest.")
-		}
-	}
-	return nil
-}
-
-// pinned returns a step's image as REPOSITORY:TAG@DIGEST. It keeps the repository as it is written, and leaves alone
-// an image that already has a digest.
-func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Function) (string, error) {
-	target, err := o.engine.Target(ctx, engine.Name{Image: fn.Image, Tag: fn.Tag}, nil)
-	if target.IsScript() {
-		env.Console.Warn(fn.Image + " is a script runtime, and is not pinned; give --runtime-image a digest")
-	}
-	ref := target.Image
-	if err != nil || target.IsScript() || ref.Digest() != "" {
-		return fn.Image, err
-	}
-	if o.digests[ref] == "" {
-		source, err := o.names.Rewrites.Apply(ref)
-		if err != nil {
-			return "", err
-		}
-		if o.digests[ref], err = o.names.Registry.Digest(ctx, source); err != nil {
-			return "", err
-		}
-	}
-	repository, _, _ := image.Split(fn.Image)
-	return repository + ":" + ref.Tag() + "@" + o.digests[ref], nil
 }
