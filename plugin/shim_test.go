@@ -22,6 +22,7 @@ type exchange struct {
 
 // runAs runs the plugin under another program's name, which is the first argument.
 func (w workspace) runAs(args ...string) exchange {
+	w.Setenv("FNRUNNER_SHIM_STARTED", "") // The helm shim records its calls there, and each run is a new process.
 	var out, errOut bytes.Buffer
 	status := plugin.Run(w.Context(), genericiooptions.IOStreams{In: strings.NewReader(w.stdin), Out: &out, ErrOut: &errOut}, args)
 	return exchange{Stdout: out.String(), Stderr: took.ReplaceAllString(errOut.String(), ""), Status: status}
@@ -69,6 +70,23 @@ func TestShimInstallSavesItsFlags(t *testing.T) {
   }
 }
 `)
+}
+
+func TestShimInstallDropsNoSettingSilently(t *testing.T) {
+	w := enter(t, nil)
+	w.run(0, "shim", "--install", "bin", "--helm-pipeline", "policy", "-n", "ci")
+	saved := w.read("bin/fnrunner-shim.json")
+	w.says(1, "installed with --helm, --helm-pipeline, --namespace, which this command would drop", "shim", "--install", "bin")
+	w.says(1, "installed with --helm-pipeline, which", "shim", "--install", "bin", "--helm", "-n", "other")
+	equal(t, w.read("bin/fnrunner-shim.json"), saved)
+
+	w.run(0, "shim", "--install", "bin", "--helm=false", "--helm-pipeline=", "-n", "ci")
+	_, err := os.Stat("bin/helm")
+	equal(t, os.IsNotExist(err), true)
+}
+
+func TestShimRefusesAHelmThatIsNamedByItsPath(t *testing.T) {
+	enter(t, nil).says(1, "./bin/helm would skip the pipelines", "shim", "--helm", "--", "./bin/helm", "template", "chart")
 }
 
 func TestTheDockerShimAnswersWithNoCluster(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strings"
 
@@ -18,16 +17,10 @@ import (
 const (
 	// helmFileKey is the annotation in which Helm 4 records a manifest's chart template. A post-renderer must keep it.
 	helmFileKey = "postrenderer.helm.sh/postrender-filename"
+	helmHookKey = "helm.sh/hook"
 	// chartPath is the file path that functions see for a chart's manifests.
 	chartPath = "helm-manifests.yaml"
 )
-
-// A Chart tracks the manifests that Helm has rendered while they pass through a package's pipeline.
-type Chart struct {
-	tree *Tree
-	// order has each manifest's position in Helm's output. Its key is the manifest's node as it was read.
-	order map[*yaml.Node]int
-}
 
 // ReadManifests reads Helm's output. Like Helm, it accepts an empty stream, and uses the last value of a repeated key.
 func ReadManifests(in io.Reader, warn func(string)) ([]*Resource, error) {
@@ -84,63 +77,76 @@ func parseWithRepeatedKeys(source text, warn func(string)) (*file, error) {
 	return parseFile(text{content: content.String()}, new(yamlnode.Parser))
 }
 
-// AddChart puts manifests into the root package, before its own resources.
-func (t *Tree) AddChart(manifests []*Resource) (Chart, error) {
-	if t.files[chartPath] != nil {
-		return Chart{}, fmt.Errorf("%s has the name that the chart's manifests get; rename it", t.Show(chartPath))
-	}
-	chart := Chart{tree: t, order: map[*yaml.Node]int{}}
+// InHelmOrder sorts what a pipeline made of Helm's manifests: first those manifests, in their original order, and then
+// the resources that functions added. It also restores the annotations that Helm needs.
+func InHelmOrder(manifests, rendered []*Resource) []*Resource {
+	order := map[*yaml.Node]int{}
 	for i, r := range manifests {
-		chart.order[r.asRead()] = i
+		order[r.asRead()] = i
 	}
-	t.Resources = slices.Concat(manifests, t.Resources)
-	return chart, nil
-}
-
-// Manifests picks the output for Helm from a render's resources: the chart's manifests in their original order, and then
-// the resources that functions added. It leaves out the package's own resources, and new local config.
-func (c Chart) Manifests(rendered []*Resource) []*Resource {
-	inPlace := map[*yaml.Node]bool{}
-	for _, r := range rendered {
-		if c.isInPackageFile(r) && r.origin != nil {
-			inPlace[r.asRead()] = true
+	position := func(r *Resource) int {
+		if r.origin != nil {
+			if i, ok := order[r.asRead()]; ok {
+				return i
+			}
 		}
+		return len(manifests)
 	}
-	var manifests []*Resource
-	for _, r := range rendered {
-		isFromPackage := r.origin != nil && !c.isFromChart(r)
-		switch {
-		case c.isFromChart(r):
-			manifests = append(manifests, r.withHelmAnnotations())
-		case c.isInPackageFile(r) || r.IsLocalConfig():
-		case isFromPackage && !inPlace[r.asRead()]: // A function moved one of the package's resources, and did not copy it.
-		default:
+	sorted := make([]*Resource, len(rendered))
+	for i, r := range rendered {
+		if position(r) == len(manifests) {
 			added := *r
 			added.origin = nil
 			added.item = nil
 			added.Path = chartPath
-			manifests = append(manifests, &added)
+			sorted[i] = &added
+		} else {
+			sorted[i] = r.withHelmAnnotations().withListsAnnotations()
 		}
 	}
-	slices.SortStableFunc(manifests, func(a, b *Resource) int { return cmp.Compare(c.position(a), c.position(b)) })
-	return manifests
+	slices.SortStableFunc(sorted, func(a, b *Resource) int { return cmp.Compare(position(a), position(b)) })
+	return sorted
 }
 
-func (c Chart) isFromChart(r *Resource) bool { return c.position(r) < math.MaxInt }
+func isHelmAnnotation(key string) bool {
+	domain, _, _ := strings.Cut(key, "/")
+	return domain == "helm.sh" || strings.HasSuffix(domain, ".helm.sh")
+}
 
-func (c Chart) position(r *Resource) int {
+// withListsAnnotations gives an item the Helm annotations of its List. The item becomes a document of its own, and
+// Helm reads hooks and resource policies only from a document's top level.
+func (r *Resource) withListsAnnotations() *Resource {
+	if r.item == nil {
+		return r
+	}
+	node := yamlnode.Expand(r.Node)
+	for pair := range slices.Chunk(yamlnode.Entries(yamlnode.Get(r.origin.root, "metadata", "annotations")), 2) {
+		if isHelmAnnotation(pair[0].Value) {
+			node = yamlnode.Set(node, yamlnode.Expand(pair[1]), "metadata", "annotations", pair[0].Value)
+		}
+	}
+	return r.With(node)
+}
+
+// CheckHooksInLists fails if an item of a List has a hook annotation, while the List has none. Helm ignores that
+// annotation and installs the item, but would run it as a hook once a post-renderer has taken the List apart.
+func CheckHooksInLists(manifests []*Resource) error {
+	isHook := func(n *yaml.Node) bool { return yamlnode.Get(n, "metadata", "annotations", helmHookKey) != nil }
+	for _, r := range manifests {
+		if r.item != nil && isHook(r.Node) && !isHook(r.origin.root) {
+			return fmt.Errorf("%s has the annotation %s inside a List, where Helm ignores it; "+
+				"give it a document of its own, or remove the annotation", identityOf(r.Node), helmHookKey)
+		}
+	}
+	return nil
+}
+
+// ChartTemplate returns the file that Helm rendered a manifest from, as CHART/PATH, or "" if that is not known.
+func (r *Resource) ChartTemplate() string {
 	if r.origin == nil {
-		return math.MaxInt
+		return ""
 	}
-	if position, ok := c.order[r.asRead()]; ok {
-		return position
-	}
-	return math.MaxInt
-}
-
-func (c Chart) isInPackageFile(r *Resource) bool {
-	f := c.tree.files[r.File()]
-	return f != nil && r.index != noIndex && r.index < len(f.resources)
+	return strings.ReplaceAll(r.helmSource(), `\`, "/")
 }
 
 // withHelmAnnotations puts Helm's annotations back if a function replaced all of a manifest's annotations.
@@ -155,24 +161,9 @@ func (r *Resource) withHelmAnnotations() *Resource {
 	}
 	node := yamlnode.Expand(r.Node)
 	for pair := range slices.Chunk(yamlnode.Entries(before), 2) {
-		domain, _, _ := strings.Cut(pair[0].Value, "/")
-		isHelms := domain == "helm.sh" || strings.HasSuffix(domain, ".helm.sh")
-		if isHelms && yamlnode.Get(node, "metadata", "annotations", pair[0].Value) == nil {
+		if isHelmAnnotation(pair[0].Value) && yamlnode.Get(node, "metadata", "annotations", pair[0].Value) == nil {
 			node = yamlnode.Set(node, yamlnode.Expand(pair[1]), "metadata", "annotations", pair[0].Value)
 		}
 	}
 	return r.With(node)
-}
-
-// helmTemplate returns the chart template that a manifest was rendered from, or "" if Helm did not record it.
-func (r *Resource) helmTemplate() string {
-	if name := yamlnode.Text(r.asRead(), "metadata", "annotations", helmFileKey); name != "" {
-		return name
-	}
-	for line := range strings.Lines(r.origin.text[:max(dataStart(r.origin.text), 0)]) {
-		if name, ok := strings.CutPrefix(line, "# Source: "); ok {
-			return strings.TrimSpace(name)
-		}
-	}
-	return ""
 }

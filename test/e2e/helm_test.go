@@ -58,7 +58,7 @@ func TestHelm(t *testing.T) {
 			equal(u, u.kubectl("get", "deployment", "r-web", "-o", "jsonpath={.spec.replicas}"), "3")
 
 			u.write("empty/Chart.yaml", u.read("chart/Chart.yaml"))
-			helm("template r empty").ok()
+			helm("template r empty --post-renderer-args --allow-empty").ok()
 		})
 	}
 }
@@ -97,6 +97,10 @@ func TestNoChartSkipsItsPipeline(t *testing.T) {
 			helm("install r " + chart).fails("`helm install` would skip the pipeline")
 		}
 		helm("--devel x template chart --set replicas=1").fails("needs at least 2 replicas")
+		helm("--logtostderr template chart --set replicas=1").fails("needs at least 2 replicas")
+		u.sh("mkdir linked; ln -s $PWD/bin/helm linked/helm; linked/helm template chart --set replicas=1").fails("needs at least 2")
+		u.fn("shim", "--helm", "--", "sh", "-c", `"$0" template chart`, strings.TrimSpace(u.sh("command -v helm").stdout)).
+			fails("would skip the pipelines").lacks("kind: Deployment")
 		helm("upgrade -i r chart").fails("`helm upgrade` would skip")
 		helm("template chart --output-dir out").fails("--output-dir` would skip")
 
@@ -113,6 +117,16 @@ func TestNoChartSkipsItsPipeline(t *testing.T) {
 		helm("template chart").fails("found in Chart.yaml, but missing in charts/ directory")
 		helm("template chart --dependency-update --set plain.replicaCount=2").
 			ok("kind: PodDisruptionBudget", "# Source: shop/charts/plain/")
+
+		u.write("site/Chart.yaml", "{apiVersion: v2, name: site, version: 0.1.0, "+
+			"dependencies: [{name: shop, alias: store, version: 0.1.0, repository: 'file://../chart'}]}")
+		helm("template site --dependency-update --set store.replicas=1").fails("needs at least 2 replicas")
+		helm("install r site").fails("would skip the pipeline")
+
+		// This wrapper calls the first other helm on PATH, which is the shim again.
+		u.write("wrapper/helm", "#!/bin/sh\nexec "+u.dir+"/bin/helm \"$@\"\n")
+		wrapped := u.sh("chmod +x wrapper/helm; PATH=$PWD/bin:$PWD/wrapper:$PATH helm template chart --set plain.replicaCount=2").ok()
+		equal(u, strings.Count(wrapped.stdout, "kind: PodDisruptionBudget"), 2)
 	})
 }
 

@@ -15,6 +15,12 @@ func TestParseFindsTheChart(t *testing.T) {
 		"template r -- --chart":                                          "--chart",
 		"template chart --help=false":                                    "chart",
 		"template r --newer chart":                                       "an error",
+		"--logtostderr template chart":                                   "chart",
+		"--v 4 template chart -v 4":                                      "chart",
+		"--newer template chart":                                         "an error",
+		"-x y install r chart":                                           "an error",
+		"--newer=x template chart":                                       "chart",
+		"--newer list":                                                   "",
 		"template chart -h":                                              "",
 		"template":                                                       "",
 		"help template":                                                  "",
@@ -25,7 +31,7 @@ func TestParseFindsTheChart(t *testing.T) {
 			if command, ok := Parse(strings.Fields(line)); ok && command.Err != nil {
 				got = "an error"
 			} else if ok {
-				got = command.chart()
+				got = command.Chart()
 			}
 			if got != want {
 				t.Errorf("got %q, want %q", got, want)

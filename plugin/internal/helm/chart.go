@@ -1,161 +1,229 @@
 package helm
 
 import (
-	"archive/tar"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"os/exec"
-	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 const (
-	pipelineDir = "pipeline"
-	// maxUnpacked is Helm's own limit on a chart's archive.
-	maxUnpacked = 100 << 20
+	pipelineDir     = "pipeline"
+	dependenciesDir = "charts"
+
+	// maxCharts limits a chart's dependencies at all depths, since links can make them a cycle.
+	maxCharts       = 1000
+	maxMetadataSize = 5 << 20
 )
 
-// pullFlags are the flags that say where a remote chart is and how to fetch it. They are passed on to `helm pull`.
-var pullFlags = strings.Fields(`ca-file cert-file content-cache devel insecure-skip-tls-verify key-file keyring
-	pass-credentials password plain-http registry-config repo repository-cache repository-config username verify version`)
+// metadataFiles name a chart and its dependencies. The second is for charts of apiVersion v1.
+var metadataFiles = []string{"Chart.yaml", "requirements.yaml"}
 
-// A Chart holds the location of a chart's pipeline. It must be closed.
+// A Chart says where the pipelines of a chart and of its dependencies are.
 type Chart struct {
+	// Dir is the chart's directory, or "" if it is an archive or is remote.
+	Dir string
 	// Pipeline is the directory with the Kptfile, or "" if the chart has none.
 	Pipeline string
+	// Dependencies has each dependency under every name that it can have in the path of a template, charts/NAME/….
+	Dependencies map[string]*Chart
+	// AwaitsDependencies is set if Helm will first download dependencies, whose pipelines are not known yet.
+	AwaitsDependencies bool
 
-	temp string
+	metadata metadata
 }
 
-// Close deletes the files that Find downloaded or unpacked.
-func (c *Chart) Close() {
-	if c.temp != "" {
-		_ = os.RemoveAll(c.temp)
+type metadata struct {
+	Name         string `json:"name"`
+	Dependencies []struct {
+		Name  string `json:"name"`
+		Alias string `json:"alias"`
+	} `json:"dependencies"`
+}
+
+// HasPipelines reports whether the chart or any of its dependencies has a pipeline.
+func (c *Chart) HasPipelines() bool {
+	for _, dependency := range c.Dependencies {
+		if dependency.HasPipelines() {
+			return true
+		}
+	}
+	return c.Pipeline != ""
+}
+
+// A Loader finds the pipelines of charts. It must be closed.
+type Loader struct {
+	// Helm is the real Helm, with which a remote chart is pulled.
+	Helm string
+
+	tempDirs []string
+	unpacked int64
+	charts   int
+}
+
+// Close deletes the files that were downloaded or unpacked.
+func (l *Loader) Close() {
+	for _, dir := range l.tempDirs {
+		_ = os.RemoveAll(dir)
 	}
 }
 
-// Find sets Pipeline for the command's chart. To pull a remote chart it runs program, which is the real Helm.
-func (c *Chart) Find(ctx context.Context, command Command, program string) error {
+func (l *Loader) newTempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "fnrunner-chart-")
+	if err == nil {
+		l.tempDirs = append(l.tempDirs, dir)
+	}
+	return dir, err
+}
+
+// Load returns the chart that a command renders.
+func (l *Loader) Load(ctx context.Context, command Command) (*Chart, error) {
 	if command.Err != nil {
-		return command.Err
+		return nil, command.Err
 	}
-	dir, err := c.locate(ctx, command, program)
+	chart, err := l.loadNamed(ctx, command)
 	if err != nil {
-		return fmt.Errorf("cannot tell whether the chart %s has a pipeline: %w", command.chart(), err)
+		return nil, fmt.Errorf("cannot read the pipelines of the chart %s: %w", command.Chart(), err)
 	}
-	pipeline := filepath.Join(dir, pipelineDir)
-	if info, err := os.Stat(pipeline); err == nil && !info.IsDir() {
-		return nil
+	if command.UpdatesDependencies() {
+		for _, declared := range chart.metadata.Dependencies {
+			chart.AwaitsDependencies = chart.AwaitsDependencies || chart.Dependencies[declared.Name] == nil
+		}
 	}
-	if _, err := os.Lstat(filepath.Join(pipeline, "Kptfile")); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	c.Pipeline = pipeline
-	return checkLinks(dir, pipeline)
+	return chart, nil
 }
 
-// locate returns the chart's directory. For an archive or a remote chart, that directory holds only the pipeline.
-func (c *Chart) locate(ctx context.Context, command Command, program string) (string, error) {
-	name := strings.TrimSpace(command.chart())
+func (l *Loader) loadNamed(ctx context.Context, command Command) (*Chart, error) {
+	name := strings.TrimSpace(command.Chart())
 	info, err := os.Stat(name)
 	isLocal := err == nil
+	// With --repo, Helm 4 ignores a local file, and Helm 3 prefers it. A directory that is no chart makes Helm 3 fail.
 	if isLocal && command.flag("repo") != "" {
-		return "", errors.New("the versions of Helm differ on whether that is the local file or the chart of --repo; " +
-			"run it in another directory")
-	}
-	if isLocal && info.IsDir() {
-		return name, nil
-	}
-	if c.temp, err = os.MkdirTemp("", "fnrunner-chart-"); err != nil {
-		return "", err
-	}
-	if !isLocal {
-		if name, err = pull(ctx, command, program, c.temp); err != nil {
-			return "", err
+		if !info.IsDir() || exists(filepath.Join(name, metadataFiles[0])) {
+			return nil, errors.New("the versions of Helm differ on whether that is the local file or the chart of --repo; " +
+				"run it in another directory")
 		}
+		isLocal = false
 	}
-	dir := filepath.Join(c.temp, "chart")
-	return dir, unpackPipeline(name, dir)
+	if isLocal {
+		return l.load(name)
+	}
+	dir, err := l.newTempDir()
+	if err != nil {
+		return nil, err
+	}
+	archive, err := pull(ctx, command, l.Helm, dir)
+	if err != nil {
+		return nil, err
+	}
+	return l.load(archive)
 }
 
-// pull downloads the chart into an empty directory, and returns the path of its archive.
-func pull(ctx context.Context, command Command, program, dir string) (string, error) {
-	args := []string{"pull", "--destination", dir}
-	for _, name := range pullFlags {
-		if value := command.flag(name); value != "" {
-			args = append(args, "--"+name+"="+value)
+func exists(name string) bool {
+	_, err := os.Lstat(name)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func isDir(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
+
+// load reads a chart's directory or archive.
+func (l *Loader) load(name string) (*Chart, error) {
+	l.charts++
+	if l.charts > maxCharts {
+		return nil, fmt.Errorf("it has more than %d dependencies", maxCharts)
+	}
+	chart := &Chart{Dir: name}
+	dir := name
+	var err error
+	if !isDir(name) {
+		chart.Dir = ""
+		if dir, err = l.unpack(name); err != nil {
+			return nil, err
 		}
 	}
-	said, err := exec.CommandContext(ctx, program, append(args, "--", command.chart())...).CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("helm pull: %w: %s", err, strings.TrimSpace(string(said)))
+	if chart.metadata, err = readMetadata(dir); err != nil {
+		return nil, err
+	}
+	if pipeline := filepath.Join(dir, pipelineDir); isDir(pipeline) && exists(filepath.Join(pipeline, "Kptfile")) {
+		chart.Pipeline = pipeline
+		if err := checkLinks(dir, pipeline); err != nil {
+			return nil, err
+		}
+	}
+	return chart, l.loadDependencies(chart, filepath.Join(dir, dependenciesDir))
+}
+
+func readMetadata(dir string) (metadata, error) {
+	var m metadata
+	for _, name := range metadataFiles {
+		text, err := limitio.ReadRegularFile(filepath.Join(dir, name), maxMetadataSize)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return metadata{}, err
+		}
+		if err := yaml.Unmarshal(text, &m); err != nil {
+			return metadata{}, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return m, nil
+}
+
+func (l *Loader) loadDependencies(chart *Chart, dir string) error {
+	if !isDir(dir) {
+		return nil
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return "", err
-	}
-	if len(entries) == 0 {
-		return "", errors.New("helm pull wrote no archive")
-	}
-	// The archive sorts first. A second entry is its provenance file, whose name has the extra suffix .prov.
-	return filepath.Join(dir, entries[0].Name()), nil
-}
-
-// unpackPipeline extracts an archive's pipeline directory into dir. Like Helm, it drops the first element of each path,
-// whatever that is called.
-func unpackPipeline(archive, dir string) error {
-	file, err := os.Open(archive)
-	if err != nil {
 		return err
 	}
-	defer file.Close()
-	unzipped, err := gzip.NewReader(file)
-	if err != nil {
-		return err
-	}
-	entries := tar.NewReader(unzipped)
-	var size int64
-	for {
-		header, err := entries.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
+	chart.Dependencies = map[string]*Chart{}
+	for _, entry := range entries {
+		name := filepath.Join(dir, entry.Name())
+		isIgnoredByHelm := strings.ContainsAny(entry.Name()[:1], "_.")
+		if isIgnoredByHelm || (!isDir(name) && filepath.Ext(name) != ".tgz") {
+			continue
 		}
+		dependency, err := l.load(name)
 		if err != nil {
 			return err
 		}
-		size += header.Size
-		if size > maxUnpacked {
-			return fmt.Errorf("it unpacks to more than %d MiB", maxUnpacked>>20)
-		}
-		_, name, _ := strings.Cut(strings.ReplaceAll(header.Name, `\`, "/"), "/")
-		name = path.Clean(name)
-		if header.Typeflag == tar.TypeDir || !strings.HasPrefix(name, pipelineDir+"/") {
-			continue
-		}
-		if header.Typeflag != tar.TypeReg {
-			return fmt.Errorf("%q is not a regular file; pack the chart with `helm package`", name)
-		}
-		if err := writeFile(filepath.Join(dir, filepath.FromSlash(name)), entries); err != nil {
+		if err := chart.addDependency(dependency); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-func writeFile(name string, content io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-		return err
+// addDependency records a dependency under its name and its aliases. It fails if a manifest's path would not show
+// which pipeline applies.
+func (c *Chart) addDependency(dependency *Chart) error {
+	names := []string{dependency.metadata.Name}
+	for _, declared := range c.metadata.Dependencies {
+		if declared.Name == dependency.metadata.Name && declared.Alias != "" && !slices.Contains(names, declared.Alias) {
+			names = append(names, declared.Alias)
+		}
 	}
-	data, err := io.ReadAll(content)
-	if err != nil {
-		return err
+	for _, name := range names {
+		if other := c.Dependencies[name]; other != nil && (other.HasPipelines() || dependency.HasPipelines()) {
+			return fmt.Errorf("two of the dependencies of %s are named %q, and one has a pipeline; keep only one in %s/",
+				c.metadata.Name, name, dependenciesDir)
+		}
+		c.Dependencies[name] = dependency
 	}
-	return os.WriteFile(name, data, 0o600)
+	return nil
 }
 
 // checkLinks fails if a link in the pipeline leads outside the chart. Such a link could send one of this machine's

@@ -54,16 +54,15 @@ case "$*" in
 esac
 `
 
-func TestFind(t *testing.T) {
+func TestLoad(t *testing.T) {
 	packed := archiveOf(t,
 		tar.Header{Name: "any/pipeline/", Typeflag: tar.TypeDir},
 		tar.Header{Name: "any/pipeline/Kptfile"},
 		tar.Header{Name: `any\pipeline\sub\fn.yaml`},
 		tar.Header{Name: "any/pipeline/../../escaped"},
-		tar.Header{Name: "any/charts/dependency/pipeline/other.yaml"},
 		tar.Header{Name: "any/values.yaml"},
 	)
-	const unknown = "cannot tell whether the chart "
+	const unknown = "cannot read the pipelines of the chart "
 	for name, c := range map[string]struct {
 		args         string
 		files, links map[string]string
@@ -76,12 +75,25 @@ func TestFind(t *testing.T) {
 		"no Kptfile":            {args: "c", files: map[string]string{"c/pipeline/notes": ""}},
 		"a file named pipeline": {args: "c", files: map[string]string{"c/pipeline": ""}},
 		"an archive":            {args: "c.tgz", files: map[string]string{"c.tgz": packed}, want: []string{"Kptfile", "sub/fn.yaml"}},
-		"an archive with none":  {args: "c.tgz", files: map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/Chart.yaml"})}},
+		"an archive with none":  {args: "c.tgz", files: map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/values.yaml"})}},
 		"a remote chart": {
 			args:   "shop --repo https://r.test --version 1 --set a=b --verify",
 			files:  map[string]string{"served.tgz": packed},
 			want:   []string{"Kptfile", "sub/fn.yaml"},
 			pulled: "--repo=https://r.test --verify=true --version=1 -- shop\n",
+		},
+		"a folder of values beside a remote chart": {
+			args:   "shop --repo https://r.test",
+			files:  map[string]string{"served.tgz": packed, "shop/values.yaml": ""},
+			want:   []string{"Kptfile", "sub/fn.yaml"},
+			pulled: "--repo=https://r.test -- shop\n",
+		},
+		"two dependencies of one name": {
+			args: "c",
+			files: map[string]string{
+				"c/Chart.yaml": "name: c", "c/charts/1/Chart.yaml": "name: d", "c/charts/2/Chart.yaml": "name: d", "c/charts/2/pipeline/Kptfile": "",
+			},
+			wantErr: unknown + `c: two of the dependencies of c are named "d", and one has a pipeline; keep only one in charts/`,
 		},
 		"a link within the chart": {
 			args:  "c",
@@ -93,43 +105,43 @@ func TestFind(t *testing.T) {
 			args:    "c",
 			files:   map[string]string{"c/pipeline/Kptfile": "", "secret.yaml": ""},
 			links:   map[string]string{"c/pipeline/s.yaml": "../../secret.yaml"},
-			wantErr: "c/pipeline/s.yaml is a link that leaves the chart; put a copy there",
+			wantErr: unknown + "c: c/pipeline/s.yaml is a link that leaves the chart; put a copy there",
 		},
 		"a pipeline that is such a link": {
 			args:    "c",
 			files:   map[string]string{"c/Chart.yaml": "", "other/Kptfile": ""},
 			links:   map[string]string{"c/pipeline": "../other"},
-			wantErr: "c/pipeline is a link that leaves the chart; put a copy there",
+			wantErr: unknown + "c: c/pipeline is a link that leaves the chart; put a copy there",
 		},
 		"a link in an archive": {
 			args:    "c.tgz",
 			files:   map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/pipeline/l", Typeflag: tar.TypeSymlink, Linkname: "/"})},
-			wantErr: unknown + "c.tgz has a pipeline: \"pipeline/l\" is not a regular file; pack the chart with `helm package`",
+			wantErr: unknown + "c.tgz: \"pipeline/l\" is not a regular file; pack the chart with `helm package`",
 		},
 		"a huge archive": {
 			args:    "c.tgz",
 			files:   map[string]string{"c.tgz": archiveOf(t, tar.Header{Name: "c/big", Size: maxUnpacked + 1})},
-			wantErr: unknown + "c.tgz has a pipeline: it unpacks to more than 100 MiB",
+			wantErr: unknown + "c.tgz: it unpacks to more than 100 MiB",
 		},
 		"no archive": {
 			args:    "c.tgz",
 			files:   map[string]string{"c.tgz": "only some text"},
-			wantErr: unknown + "c.tgz has a pipeline: gzip: invalid header",
+			wantErr: unknown + "c.tgz: gzip: invalid header",
 		},
 		"a failed pull": {
 			args:    "absent",
-			wantErr: unknown + "absent has a pipeline: helm pull: exit status 1: chart not found",
+			wantErr: unknown + "absent: helm pull: exit status 1: chart not found",
 			pulled:  "-- absent\n",
 		},
 		"a pull with no result": {
 			args:    "nothing",
-			wantErr: unknown + "nothing has a pipeline: helm pull wrote no archive",
+			wantErr: unknown + "nothing: helm pull wrote no archive",
 			pulled:  "-- nothing\n",
 		},
 		"both local and remote": {
 			args:  "c --repo https://r.test",
 			files: map[string]string{"c/Chart.yaml": ""},
-			wantErr: unknown + "c has a pipeline: the versions of Helm differ on whether that is the local file " +
+			wantErr: unknown + "c: the versions of Helm differ on whether that is the local file " +
 				"or the chart of --repo; run it in another directory",
 		},
 		"an unknown flag": {
@@ -151,15 +163,15 @@ func TestFind(t *testing.T) {
 			}
 
 			command, _ := Parse(strings.Fields("template " + c.args))
-			var chart Chart
+			loader := Loader{Helm: "./helm"}
 			var gotErr string
 			var got []string
-			if err := chart.Find(t.Context(), command, "./helm"); err != nil {
+			if chart, err := loader.Load(t.Context(), command); err != nil {
 				gotErr = err.Error()
 			} else if chart.Pipeline != "" {
 				got = filesIn(t, chart.Pipeline)
 			}
-			chart.Close()
+			loader.Close()
 
 			pulled, _ := os.ReadFile("pulled") // It is absent if Helm was not run.
 			gotAll := []string{fmt.Sprint(got), gotErr, string(pulled), fmt.Sprint(filesIn(t, temp))}
@@ -167,6 +179,59 @@ func TestFind(t *testing.T) {
 				t.Errorf("the pipeline's files, the error, the pull's arguments and the temporary files (-want +got):\n%s", diff)
 			}
 		})
+	}
+}
+
+// pack returns a chart archive with these files below its top directory.
+func pack(t *testing.T, files map[string]string) string {
+	t.Helper()
+	var buffer bytes.Buffer
+	zipped := gzip.NewWriter(&buffer)
+	archive := tar.NewWriter(zipped)
+	for name, content := range files {
+		check(t, archive.WriteHeader(&tar.Header{Name: "top/" + name, Size: int64(len(content))}))
+		_, err := archive.Write([]byte(content))
+		check(t, err)
+	}
+	check(t, archive.Close())
+	check(t, zipped.Close())
+	return buffer.String()
+}
+
+func TestLoadFindsThePipelinesOfDependencies(t *testing.T) {
+	db := pack(t, map[string]string{"Chart.yaml": "name: db", "pipeline/Kptfile": "of db"})
+	archive := filepath.Join(t.TempDir(), "site.tgz")
+	check(t, os.WriteFile(archive, []byte(pack(t, map[string]string{
+		"Chart.yaml":                          "name: site",
+		"requirements.yaml":                   "dependencies: [{name: shop, alias: store}]",
+		"charts/any/Chart.yaml":               "name: shop",
+		"charts/any/pipeline/Kptfile":         "of shop",
+		"charts/any/charts/db-1.0.0.tgz":      db,
+		"charts/any/charts/db-1.0.0.tgz.prov": "signed",
+		"charts/_ignored/pipeline/Kptfile":    "ignored",
+	})), 0o644))
+	var loader Loader
+	defer loader.Close()
+	command, _ := Parse([]string{"template", archive})
+	chart, err := loader.Load(t.Context(), command)
+	check(t, err)
+
+	got := map[string]string{}
+	var collect func(path string, chart *Chart)
+	collect = func(path string, chart *Chart) {
+		if chart.Pipeline != "" {
+			text, err := os.ReadFile(filepath.Join(chart.Pipeline, "Kptfile"))
+			check(t, err)
+			got[path] = string(text)
+		}
+		for name, dependency := range chart.Dependencies {
+			collect(path+"/"+name, dependency)
+		}
+	}
+	collect("", chart)
+	want := map[string]string{"/shop": "of shop", "/store": "of shop", "/shop/db": "of db", "/store/db": "of db"}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 

@@ -2,12 +2,14 @@ package shim
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -16,6 +18,15 @@ const (
 	Helm = "helm"
 	// helmMarker is a file that marks the helm in its directory as a shim, so that NextHelm skips it.
 	helmMarker = "helm.fnrunner"
+
+	// A shim passes these variables to the programs below it.
+	startedVariable     = "FNRUNNER_SHIM_STARTED"
+	filteringVariable   = "FNRUNNER_SHIM_FILTERING"
+	savedDriverVariable = "FNRUNNER_SHIM_HELM_DRIVER"
+	maxNestedHelms      = 16
+
+	driverVariable = "HELM_DRIVER"
+	blockingDriver = "this Helm would skip the pipelines of fnrunner's shim; call it as helm, and put its directory on PATH"
 )
 
 func shimNames(withHelm bool) []string {
@@ -52,23 +63,55 @@ func prepareHelm(dir string, withHelm bool) error {
 	return os.Remove(filepath.Join(dir, helmMarker))
 }
 
-// NextHelm returns the first helm on PATH that is neither a shim nor a link to one.
-func NextHelm() (string, error) {
+// NextHelm returns the first helm on PATH that is neither a shim nor a link to one. It also prepares this process's
+// environment for that program, which will get these arguments.
+//
+// The next helm may be a wrapper that calls helm again, and so starts another shim. NextHelm records its choice in the
+// environment, so that the other shim skips that wrapper.
+func NextHelm(args []string) (string, error) {
+	call := fmt.Sprintf("%.8x ", sha256.Sum256(fmt.Appendf(nil, "%q", args)))
+	started := os.Getenv(startedVariable)
+	if strings.Count(started, "\n") >= maxNestedHelms {
+		return "", errors.New("the next helm on PATH keeps calling fnrunner's shim; put the real Helm before it")
+	}
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		// Skip relative directories, where a chart could supply its own helm.
 		if !filepath.IsAbs(dir) || isMarked(dir) {
 			continue
 		}
 		program, err := exec.LookPath(filepath.Join(dir, Helm))
-		if err != nil {
+		record := call + program + "\n"
+		if err != nil || strings.Contains(started, record) {
 			continue
 		}
 		if target, err := filepath.EvalSymlinks(program); err == nil && !isMarked(filepath.Dir(target)) && !isSelf(target) {
-			return program, nil
+			return program, errors.Join(os.Setenv(startedVariable, started+record), unblockHelm())
 		}
 	}
 	return "", errors.New("this helm is fnrunner's shim, and there is no other on PATH; install Helm")
 }
+
+// blockHelm adds the variables that make every Helm fail which a shim has not started, such as one that a script names
+// by its path. Helm checks its storage driver before any command, and prints an unknown one.
+func blockHelm(settings map[string]string) {
+	if driver := os.Getenv(driverVariable); driver != blockingDriver {
+		settings[savedDriverVariable] = driver
+	}
+	settings[driverVariable] = blockingDriver
+}
+
+func unblockHelm() error {
+	if os.Getenv(driverVariable) != blockingDriver {
+		return nil
+	}
+	return os.Setenv(driverVariable, os.Getenv(savedDriverVariable))
+}
+
+// Filtering returns the variable that tells any shim below this one that the chart's pipelines will be run here.
+func Filtering(chart string) map[string]string { return map[string]string{filteringVariable: chart} }
+
+// IsFiltered reports whether a shim above this one will run the chart's pipelines over this process's output.
+func IsFiltered(chart string) bool { return chart != "" && os.Getenv(filteringVariable) == chart }
 
 func isSelf(program string) bool {
 	self, err := os.Executable()

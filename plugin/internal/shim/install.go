@@ -76,6 +76,13 @@ func Install(dir string, settings map[string]string, withHelm bool) error {
 	return nil
 }
 
+// Installed returns the settings that an earlier Install saved in a directory, and whether it added a helm shim.
+// A settings file that cannot be read counts as empty, because its error tells the user to install again.
+func Installed(dir string) (settings map[string]string, withHelm bool) {
+	settings, _ = readSettings(filepath.Join(dir, settingsName))
+	return settings, isMarked(dir)
+}
+
 // isForeign reports whether something exists at the path that is not known to be a build of fnrunner.
 func isForeign(program string) bool {
 	if _, err := os.Lstat(program); errors.Is(err, fs.ErrNotExist) {
@@ -144,7 +151,7 @@ func copyProgram(from, to string) error {
 	return errors.Join(err, out.Close())
 }
 
-// Recorded returns the settings that Install left beside this program, if any.
+// Recorded returns the settings that Install left beside this program, or nil if this is not an installed shim.
 func Recorded() (map[string]string, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -171,6 +178,9 @@ func readSettings(name string) (map[string]string, error) {
 	}
 	if r.Version != settingsVersion {
 		return nil, badSettings(name, fmt.Errorf("its version is %d, not %d", r.Version, settingsVersion))
+	}
+	if r.Settings == nil {
+		return map[string]string{}, nil
 	}
 	return r.Settings, nil
 }

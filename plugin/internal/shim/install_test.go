@@ -118,13 +118,45 @@ func TestNextHelmSkipsEveryShim(t *testing.T) {
 	shims := strings.ReplaceAll("relative:DIR/absent:DIR/marked:DIR/to-marked:DIR/to-self", "DIR", dir)
 
 	t.Setenv("PATH", shims+":"+dir+"/real")
-	program, err := NextHelm()
-	check(t, err)
-	equal(t, program, dir+"/real/helm")
+	t.Setenv(startedVariable, "")
+	for _, verb := range []string{"template", "pull"} {
+		program, err := NextHelm([]string{verb})
+		check(t, err)
+		equal(t, program, dir+"/real/helm")
+	}
 
-	t.Setenv("PATH", shims)
-	_, err = NextHelm()
+	// The same call has come back, so that program is a wrapper.
+	_, err = NextHelm([]string{"template"})
 	equal(t, fmt.Sprint(err), "this helm is fnrunner's shim, and there is no other on PATH; install Helm")
+}
+
+func TestNextHelmEndsALoopOfWrappers(t *testing.T) {
+	dir := t.TempDir()
+	writeProgram(t, dir+"/helm", "#!/bin/sh\n")
+	t.Setenv("PATH", dir)
+	t.Setenv(startedVariable, "")
+	var args []string
+	for range maxNestedHelms {
+		args = append(args, "--added")
+		_, err := NextHelm(args)
+		check(t, err)
+	}
+	_, err := NextHelm(nil)
+	equal(t, fmt.Sprint(err), "the next helm on PATH keeps calling fnrunner's shim; put the real Helm before it")
+}
+
+func TestAShimGivesHelmTheUsersDriverBack(t *testing.T) {
+	t.Setenv(driverVariable, "configmap")
+	for range 2 { // A script may run the shim command again.
+		settings := map[string]string{}
+		blockHelm(settings)
+		for name, value := range settings {
+			t.Setenv(name, value)
+		}
+	}
+	equal(t, os.Getenv(driverVariable), blockingDriver)
+	check(t, unblockHelm())
+	equal(t, os.Getenv(driverVariable), "configmap")
 }
 
 func TestHelmPluginsDir(t *testing.T) {

@@ -9,18 +9,17 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/rogpeppe/go-internal/diff"
-
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/linediff"
 )
 
 // printDiff prints one file's change as a unified diff, with name as the file's path.
 func printDiff(out io.Writer, name string, change atomicwrite.Change) error {
 	oldName, before := diffSide("a/"+name, change.Before)
 	newName, after := diffSide("b/"+name, change.After)
-	return cli.PrintDiff(out, string(diff.Diff(oldName, before, newName, after)))
+	return cli.PrintDiff(out, string(linediff.Unified(oldName, before, newName, after)))
 }
 
 // diffSide returns the name and text for one side of a diff. A nil content means that the file does not exist.

@@ -113,7 +113,7 @@ func (o *evalOptions) Validate() error {
 	refuse.If(o.save && o.stepType == "", "--save needs --type mutator or --type validator")
 	refuse.If(o.stepType != "" && o.stepType != "mutator" && o.stepType != "validator", "--type: %q must be mutator or validator", o.stepType)
 	refuse.If(o.save && (o.source == "-" || hasPod), "--save needs a directory, and --image, --script or --exec")
-	return refuse.Err(o.functions.Validate(), o.out.validate())
+	return refuse.Err(o.functions.Validate(), o.out.validate(o.sources()...))
 }
 
 func (o *evalOptions) Run(ctx context.Context, env *cli.Env) error {
@@ -129,8 +129,13 @@ func (o *evalOptions) Run(ctx context.Context, env *cli.Env) error {
 		return withRuntime(env, &o.functions, once)
 	}
 	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, slices.Concat(o.script.localFiles(), steps.FilesOfCommand(o.fn.Exec), []string{o.source, o.config.file}), once)
+	w.watch(ctx, o.sources(), once)
 	return nil
+}
+
+// sources returns the files and directories that the command reads. Some may be "".
+func (o *evalOptions) sources() []string {
+	return slices.Concat(o.script.localFiles(), steps.FilesOfCommand(o.fn.Exec), []string{o.source, o.config.file})
 }
 
 // once reads the resources, runs the function, and writes the result. With --watch, it is called after each change.
@@ -153,7 +158,7 @@ func (o *evalOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Run
 	}
 	switch {
 	case err != nil:
-	case tree == nil && o.out.diff:
+	case tree == nil && o.out.diff && !o.out.overwrite:
 		err = out.diffStream(resources, result)
 	case o.save:
 		err = o.writeAndSave(ctx, out, tree, result, runtime.Config.Prefix)

@@ -6,19 +6,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/helm"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/shim"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
 // RunHelmShim runs the program as helm. It passes the output of `helm template` through the pipelines that apply,
 // refuses commands that would bypass them, and hands every other command to the real Helm.
 func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
-	program, err := shim.NextHelm()
+	program, err := shim.NextHelm(args)
 	if err != nil {
 		return err
 	}
@@ -26,34 +32,43 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	argv := append([]string{program}, args...)
 	realHelm := shim.Command{Argv: argv, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.ErrOut}
 	command, rendersChart := helm.Parse(args)
-	if !rendersChart {
+	if !rendersChart || (command.Bypass() == "" && shim.IsFiltered(command.Chart())) {
 		return exitStatus(realHelm.BecomeHelm(ctx))
 	}
-	o := new(postRenderOptions)
-	if err := o.readShimSettings(ctx, env); err != nil {
+	o := new(helmShimOptions)
+	if err := o.readSettings(ctx, env); err != nil {
 		return err
 	}
-	var chart helm.Chart
-	defer chart.Close()
-	chartErr := chart.Find(ctx, command, program)
-	if chartErr == nil && chart.Pipeline == "" && o.pipeline == "" {
-		chart.Close()
+	loader := helm.Loader{Helm: program}
+	defer loader.Close()
+	chart, chartErr := loader.Load(ctx, command)
+	if chartErr == nil && o.pipeline == "" && !chart.HasPipelines() && !chart.AwaitsDependencies {
+		loader.Close()
 		return exitStatus(realHelm.BecomeHelm(ctx))
 	}
-	if form := command.Bypass(); form != "" {
-		return cmp.Or(chartErr, fmt.Errorf("`%s` would skip the pipeline %s; apply what `helm template` prints, "+
-			"or run the real Helm with `kubectl fnrunner post-render`", form, cmp.Or(o.pipeline, "of the chart")))
+	if command.Bypass() != "" {
+		return cmp.Or(chartErr, o.bypassError(command, chart))
 	}
+
 	// Report Helm's own error before chartErr. Argo CD builds a chart's dependencies when that error says they are missing.
 	var printed bytes.Buffer
 	realHelm.Stdout = &printed
-	if err := cmp.Or(exitStatus(realHelm.Wait(ctx)), chartErr); err != nil {
+	realHelm.Settings = shim.Filtering(command.Chart())
+	if err := exitStatus(realHelm.Wait(ctx)); err != nil {
+		// With --debug, this is the text that Helm could not parse. No pipeline has seen it, so it must not go to stdout.
+		_, _ = printed.WriteTo(streams.ErrOut)
 		return err
+	}
+	if command.UpdatesDependencies() {
+		chart, chartErr = loader.Load(ctx, command)
+	}
+	if chartErr != nil {
+		return chartErr
 	}
 	notes, manifests := splitNotes(printed.Bytes())
 	_, _ = streams.ErrOut.Write(notes)
 	followHelm(env, command.Cluster())
-	if manifests, err = o.runPipelines(ctx, env, chart.Pipeline, manifests); err != nil {
+	if manifests, err = o.runPipelines(ctx, env, chart, manifests); err != nil {
 		return err
 	}
 	// Begin with a document marker, as Helm does, so that the outputs of two commands can be concatenated.
@@ -61,27 +76,48 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	return err
 }
 
-func (o *postRenderOptions) readShimSettings(ctx context.Context, env *cli.Env) error {
+// helmShimOptions are the settings of the helm shim. The pipeline is the one from --helm-pipeline, or "".
+type helmShimOptions struct{ manifestFilter }
+
+func (o *helmShimOptions) readSettings(ctx context.Context, env *cli.Env) error {
 	cmd := newShimCommand(ctx, env, &o.functions)
 	addHelmPipeline(cmd, &o.pipeline)
 	o.guards.add(cmd)
 	o.in.add(cmd)
 	o.display.quiet = true
+	o.functions.SpellLatest = true
 	env.Console.Quiet = true
-	return readShimSettings(cmd)
+	recorded, err := shim.Recorded()
+	if err := errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded)); err != nil {
+		return err
+	}
+	// A copy or a hard link cannot find the directory that it came from, and so would skip the pipeline saved there.
+	if recorded == nil && o.pipeline == "" && os.Getenv(keepconn.SharedVariable) == "" {
+		return errors.New("this helm is fnrunner's shim, but has no settings beside it; " +
+			"use a symbolic link to the installed one, or run `kubectl fnrunner shim --install DIR --helm`")
+	}
+	return nil
 }
 
-// runPipelines runs the chart's pipeline, and then the one from --helm-pipeline. The second gets only the text that
-// the first printed, so a chart cannot hide a manifest from it.
-func (o *postRenderOptions) runPipelines(
-	ctx context.Context, env *cli.Env, chartPipeline string, text []byte,
-) ([]byte, error) {
-	if err := cmp.Or(o.Complete(nil, nil), o.functions.Validate()); err != nil {
+func (o *helmShimOptions) bypassError(command helm.Command, chart *helm.Chart) error {
+	if o.pipeline == "" && !chart.HasPipelines() {
+		return fmt.Errorf("`%s` would download dependencies, and skip any pipelines that they have; "+
+			"run `helm dependency update` first", command.Bypass())
+	}
+	return fmt.Errorf("`%s` would skip the pipeline %s; apply what `helm template` prints, "+
+		"or run the real Helm with `kubectl fnrunner post-render`", command.Bypass(), cmp.Or(o.pipeline, "of the chart"))
+}
+
+// runPipelines runs the pipelines of the chart, and then the one from --helm-pipeline. That one gets only the text that
+// the others have printed, so a chart cannot hide a manifest from it.
+func (o *helmShimOptions) runPipelines(ctx context.Context, env *cli.Env, chart *helm.Chart, text []byte) ([]byte, error) {
+	if err := cmp.Or(o.functions.Complete(), o.functions.Validate()); err != nil {
 		return nil, err
 	}
+	o.chartDir = chart.Dir
 	o.functions.DigestDir = shim.DigestDir(os.Getppid(), false)
-	if chartPipeline != "" && o.pipeline != "" && o.functions.DigestDir == "" {
-		// Each pipeline has a Runtime of its own, and both must use one version of an image.
+	if chart.HasPipelines() && o.pipeline != "" && o.functions.DigestDir == "" {
+		// The chart's pipelines have a Runtime of their own, and both Runtimes must use one version of an image.
 		dir, err := os.MkdirTemp("", "fnrunner-digests-")
 		if err != nil {
 			return nil, fmt.Errorf("two pipelines need a temporary directory; set TMPDIR to one that can be written: %w", err)
@@ -89,29 +125,111 @@ func (o *postRenderOptions) runPipelines(
 		defer os.RemoveAll(dir)
 		o.functions.DigestDir = dir
 	}
-	if chartPipeline != "" {
+	if chart.HasPipelines() {
 		if o.functions.Calls.UsesRunner() {
 			return nil, errors.New("the chart has a pipeline, which a runner cannot keep from the network; leave out --runner")
 		}
-		confined := *o
-		confined.pipeline = chartPipeline
-		confined.functions.Confine()
+		confined := o.functions
+		confined.Confine()
+		confined.CheckPods(helm.CheckPod)
 		var err error
-		if text, err = confined.filter(ctx, env, bytes.NewReader(text)); err != nil {
+		text, err = filterText(env, &confined, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
+			return o.runChart(ctx, env, runtime, chart, 0, manifests)
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
 	if o.pipeline == "" {
 		return text, nil
 	}
-	return o.filter(ctx, env, bytes.NewReader(text))
+	return filterText(env, &o.functions, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
+		rendered, _, err := o.run(ctx, env, runtime, o.pipeline, manifests)
+		return rendered, err
+	})
+}
+
+// A filterFunc runs pipelines over manifests.
+type filterFunc func(*steps.Runtime, []*krm.Resource) ([]*krm.Resource, error)
+
+// filterText parses manifests, passes them to filter with a new Runtime, and returns the text of the result.
+func filterText(env *cli.Env, flags *steps.Flags, text []byte, filter filterFunc) ([]byte, error) {
+	manifests, err := krm.ReadManifests(bytes.NewReader(text), func(warning string) { env.Console.Warn(warning) })
+	if err != nil {
+		return nil, err
+	}
+	runtime, err := flags.NewRuntime(env)
+	if err != nil {
+		return nil, err
+	}
+	defer runtime.Close()
+	rendered, err := filter(runtime, manifests)
+	if err != nil {
+		return nil, err
+	}
+	return manifestsText(manifests, rendered)
+}
+
+// runChart runs each dependency's pipelines over that dependency's manifests, and then the chart's own pipeline over all.
+// The depth is 0 for the chart that Helm was given. A dependency that rendered nothing is skipped, since it may be disabled.
+func (o *helmShimOptions) runChart(
+	ctx context.Context, env *cli.Env, runtime *steps.Runtime, chart *helm.Chart, depth int, manifests []*krm.Resource,
+) ([]*krm.Resource, error) {
+	groups, err := groupByDependency(chart, depth, manifests)
+	if err != nil {
+		return nil, err
+	}
+	all := groups[""]
+	delete(groups, "")
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		rendered, err := o.runChart(ctx, env, runtime, chart.Dependencies[name], depth+1, groups[name])
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, rendered...)
+	}
+	if chart.Pipeline == "" {
+		return all, nil
+	}
+	all, _, err = o.run(ctx, env, runtime, chart.Pipeline, all)
+	return all, err
+}
+
+// groupByDependency returns the manifests of each dependency that has pipelines, by its name, and the others under "".
+// It fails for a manifest that could belong to such a dependency, but does not say so.
+func groupByDependency(chart *helm.Chart, depth int, manifests []*krm.Resource) (map[string][]*krm.Resource, error) {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(chart.Dependencies)), (*helm.Chart).HasPipelines) {
+		return map[string][]*krm.Resource{"": manifests}, nil
+	}
+	groups := map[string][]*krm.Resource{}
+	for _, manifest := range manifests {
+		// The path is CHART/charts/DEPENDENCY/charts/DEPENDENCY/…/templates/FILE.
+		elements := strings.Split(manifest.ChartTemplate(), "/")
+		inChart := elements[min(1+2*depth, len(elements)):]
+		name := ""
+		if len(inChart) > 1 && inChart[0] == "charts" {
+			name = inChart[1]
+		}
+		if len(inChart) < 2 || (name != "" && chart.Dependencies[name] == nil) {
+			return nil, fmt.Errorf("a dependency of the chart has a pipeline, and Helm's output does not show whether %s/%s "+
+				"belongs to it; leave out any --post-renderer", manifest.Text("kind"), manifest.Text("metadata", "name"))
+		}
+		if name != "" && !chart.Dependencies[name].HasPipelines() {
+			name = ""
+		}
+		groups[name] = append(groups[name], manifest)
+	}
+	return groups, nil
 }
 
 // splitNotes separates the manifests from the messages that Helm prints before them, when it pulls a chart or its
 // dependencies.
 func splitNotes(printed []byte) (notes, manifests []byte) {
 	first := bytes.Index(printed, []byte("---\n# Source: "))
-	if first < 0 || bytes.Contains(printed[:first], []byte("apiVersion")) {
+	if first < 0 {
+		first = len(printed)
+	}
+	if bytes.Contains(printed[:first], []byte("apiVersion")) {
 		return nil, printed
 	}
 	return printed[:first], printed[first:]

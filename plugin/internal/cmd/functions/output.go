@@ -25,9 +25,13 @@ const (
 	fromCwd     = "cwd"
 )
 
+// mistakenOutputs are values of -o that other programs take for a format.
+var mistakenOutputs = []string{"yaml", "json", "-"}
+
 // outputFlags say where eval and render write their results.
 type outputFlags struct {
 	output     string
+	overwrite  bool
 	dropLocal  bool
 	resultsDir string
 	sarif      string
@@ -47,15 +51,10 @@ func (f *outputFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.dropLocal, "drop-local-config", false,
 		"With -o, leave out what is not for a cluster: Kptfiles, kustomizations and local config")
 	flags.StringVar(&f.resultsDir, "results-dir", "", "Write the functions' results to `DIR`/results.yaml")
-	flags.BoolVar(&f.diff, "diff", false, "Print what would change, and write nothing")
-	flags.BoolVar(&f.exitCode, "exit-code", false, "With --diff, exit with 1 if something would change")
-	flags.BoolVar(&f.detailedExitCode, "detailed-exit-code", false,
-		"With --diff, exit with 0 if nothing would change, 1 for an error, and 2 if something would change")
+	f.addDriftFlags(cmd)
 	flags.StringVar(&f.diffPaths, "diff-paths", "",
 		"Where the diff's paths start (`BASE`): package, or cwd for git apply (default: package for one, cwd for several)")
-	flags.StringVar(&f.sarif, "sarif", "", "Write the findings, and with --diff the drift, to `FILE` as SARIF 2.1.0")
 	f.display.add(cmd)
-	cmd.MarkFlagsMutuallyExclusive("exit-code", "detailed-exit-code")
 	cli.CompleteWords(cmd, "diff-paths", fromPackage, fromCwd)
 	flags.BoolVar(&f.watch, "watch", false, "Print the diff again whenever the package or the script changes")
 	// kpt accepts this flag, so scripts may pass it. It has no effect here.
@@ -63,26 +62,48 @@ func (f *outputFlags) add(cmd *cobra.Command) {
 	_ = flags.MarkHidden("truncate-output")
 }
 
+// addDriftFlags adds the flags that sink has too.
+func (f *outputFlags) addDriftFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&f.overwrite, "overwrite", false,
+		"Let the output directory exist, and make it hold exactly these manifests; other files stay")
+	flags.BoolVar(&f.diff, "diff", false, "Print what would change, and write nothing")
+	flags.BoolVar(&f.exitCode, "exit-code", false, "With --diff, exit with 1 if something would change")
+	flags.BoolVar(&f.detailedExitCode, "detailed-exit-code", false,
+		"With --diff, exit with 0 if nothing would change, 1 for an error, and 2 if something would change")
+	flags.StringVar(&f.sarif, "sarif", "", "Write the findings, and with --diff the drift, to `FILE` as SARIF 2.1.0")
+	cmd.MarkFlagsMutuallyExclusive("exit-code", "detailed-exit-code")
+}
+
 func (f *outputFlags) complete() { f.diff = f.diff || f.watch }
 
+// toDir reports whether -o names a directory.
+func (f *outputFlags) toDir() bool {
+	return !slices.Contains([]string{"", toStdout, toUnwrap}, f.output)
+}
+
 // validate checks the flags, and that their outputs can be written, before any function runs.
-func (f *outputFlags) validate() error {
+// The sources are the files and directories that the command reads, which --overwrite must not touch.
+func (f *outputFlags) validate(sources ...string) error {
 	var errs cli.Refusals
-	errs.If(f.diff && f.output != "", "--diff and --watch write nothing, so they cannot be used with -o")
+	errs.If(f.diff && f.output != "" && !f.overwrite,
+		"--diff and --watch write nothing, so they cannot be used with -o; to compare with a directory, add --overwrite")
+	errs.If(f.overwrite && !f.toDir(), "--overwrite needs -o DIR")
 	errs.If(f.exitCode && (!f.diff || f.watch), "--exit-code needs --diff, and cannot be used with --watch")
 	errs.If(f.detailedExitCode && (!f.diff || f.watch), "--detailed-exit-code needs --diff, and cannot be used with --watch")
 	errs.If(!slices.Contains([]string{"", fromPackage, fromCwd}, f.diffPaths), "--diff-paths: %q must be package or cwd",
 		f.diffPaths)
 	errs.If(f.dropLocal && f.output == "", "--drop-local-config needs -o, since nothing is dropped from the source")
-	if f.sarif != "" {
-		errs = append(errs, cli.FlagError("sarif", atomicwrite.CheckFile(f.sarif)))
-	}
+	errs = append(errs, checkSARIFFlag(f.sarif))
 	outputs := f.reportFiles()
-	switch f.output {
-	case "", toStdout, toUnwrap:
-	case "yaml", "json", "-":
+	switch {
+	case !f.toDir():
+	case slices.Contains(mistakenOutputs, f.output):
 		errs = append(errs,
 			fmt.Errorf("-o %s would name a directory; write -o unwrap or -o stdout, or ./%[1]s if you mean it", f.output))
+	case f.overwrite:
+		others := slices.Concat(sources, outputs, []string{f.display.trace.dir})
+		errs = append(errs, krm.CheckOverwrite(f.output, slices.DeleteFunc(others, isEmpty)...))
 	default:
 		errs = append(errs, atomicwrite.CheckNewDir(f.output))
 		outputs = append(outputs, f.output)
@@ -91,6 +112,15 @@ func (f *outputFlags) validate() error {
 		errs = append(errs, cli.FlagError("results-dir", atomicwrite.CheckFile(pipeline.ResultsFile(f.resultsDir))))
 	}
 	return errs.Err(f.display.trace.validate(outputs...))
+}
+
+func isEmpty(text string) bool { return text == "" }
+
+func checkSARIFFlag(file string) error {
+	if file == "" {
+		return nil
+	}
+	return cli.FlagError("sarif", atomicwrite.CheckFile(file))
 }
 
 // reportFiles returns the files that --results-dir and --sarif name.
@@ -114,6 +144,13 @@ func (o *outcome) write(ctx context.Context, tree *krm.Tree, resources []*krm.Re
 		return o.writeBack(ctx, tree, resources, true)
 	}
 	resources = o.forOutput(resources)
+	if o.overwrite {
+		var output krm.Output
+		if err := output.Add("", resources, tree); err != nil {
+			return err
+		}
+		return o.overwriteDir(ctx, &output)
+	}
 	var text []byte
 	var err error
 	switch o.output {

@@ -3,9 +3,10 @@ package functions
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,25 +19,36 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-type postRenderOptions struct {
+// A manifestFilter holds the flags with which post-render and the helm shim run a pipeline over manifests.
+type manifestFilter struct {
 	functions steps.Flags
 	in        inputFlags
 	display   displayFlags
 	guards    guardFlags
 	pipeline  string
-	logFile   string
 	allowExec bool
-	install   bool
+	// chartDir is the directory of the chart that the manifests come from, if that is known.
+	chartDir string
+}
+
+type postRenderOptions struct {
+	manifestFilter
+	logFile string
+	sarif   string
+	install bool
 }
 
 func newPostRender(env *cli.Env) *cobra.Command {
 	o := new(postRenderOptions)
 	cmd := &cobra.Command{
 		Use:   "post-render (--pipeline DIR | --install-helm-plugin)",
-		Short: "Run a Kptfile's pipeline over a Helm chart's manifests",
+		Short: "Run a Kptfile's pipeline over the output of Helm or kustomize",
 		Long: `Read manifests from stdin, and print them as the package's pipeline leaves them, with what
 its functions have added. The package's own files are neither printed nor changed.`,
-		Example: `  # Helm 4
+		Example: `  # Check an overlay
+  kustomize build overlays/prod | kubectl fnrunner post-render --pipeline policy --sarif findings.sarif
+
+  # Helm 4
   kubectl fnrunner post-render --install-helm-plugin
   helm install shop ./chart --post-renderer fnrunner --post-renderer-args --pipeline=policy
 
@@ -52,6 +64,7 @@ its functions have added. The package's own files are neither printed nor change
 	flags.BoolVar(&o.install, "install-helm-plugin", false, "Install the plugin that Helm 4's --post-renderer fnrunner needs")
 	flags.BoolVar(&o.allowExec, "allow-exec", false, "Let the pipeline run local commands")
 	flags.BoolVar(&o.functions.Calls.Network, "allow-network", false, "Let every function use the cluster's network")
+	flags.StringVar(&o.sarif, "sarif", "", "Write the findings to `FILE` as SARIF 2.1.0")
 	cmd.MarkFlagsMutuallyExclusive("pipeline", "install-helm-plugin")
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.StringVar(&o.logFile, "log-file", "", "Append the messages to `FILE` too, since Helm 4 hides them")
@@ -96,7 +109,7 @@ func (o *postRenderOptions) Validate() error {
 	var refuse cli.Refusals
 	refuse.If(o.pipeline == "" && !o.install,
 		"name the package with --pipeline DIR; from Helm, write --post-renderer-args --pipeline=DIR")
-	return refuse.Err(o.functions.Validate(), o.display.trace.validate(o.logFile))
+	return refuse.Err(o.functions.Validate(), checkSARIFFlag(o.sarif), o.display.trace.validate(o.logFile, o.sarif))
 }
 
 func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
@@ -105,67 +118,74 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 	}
 	env.Console.Quiet = o.display.quiet
 	followHelm(env, helm.ClusterOf(os.Getppid()))
-	text, err := o.filter(ctx, env, env.In)
-	if err != nil {
+	text, reports, err := o.filter(ctx, env)
+	out := outcome{outputFlags: &outputFlags{sarif: o.sarif}, env: env}
+	out.addReports(reports, err, filepath.Join(o.pipeline, krm.Kptfile))
+	if err := pipeline.JoinFailures(err, out.writeSARIF(ctx)); err != nil {
 		return err
 	}
 	_, err = env.Out.Write(text)
 	return err
 }
 
-// filter reads manifests, runs the pipeline over them, and returns the resulting manifests.
-func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env, in io.Reader) ([]byte, error) {
+// filter reads manifests from stdin, runs the pipeline over them, and returns the text of the result.
+func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env) ([]byte, []pipeline.Report, error) {
 	runtime, err := o.functions.NewRuntime(env)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer runtime.Close()
 	if err := cmp.Or(runtime.CheckSteps(ctx, env.Console, []string{o.pipeline}), o.display.trace.begin()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	manifests, err := o.render(ctx, env, runtime, in)
+	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) {
+		return krm.ReadManifests(env.In, o.in.options(env).Warn)
+	})
+	if err := cmp.Or(err, krm.CheckHooksInLists(manifests)); err != nil {
+		return nil, nil, err
+	}
+	if len(manifests) == 0 && !o.guards.allowEmpty {
+		return nil, nil, errors.New("there are no manifests on stdin, as after a failed build or with Helm 3's --output-dir; " +
+			"if none are expected, pass --allow-empty")
+	}
+	rendered, reports, err := o.run(ctx, env, runtime, o.pipeline, manifests)
 	if err != nil {
-		return nil, err
+		return nil, reports, err
 	}
-	if len(manifests) == 0 { // Helm 4 refuses an empty output.
-		return []byte("# No manifests.\n"), nil
-	}
-	return krm.Unwrap(manifests)
+	text, err := manifestsText(manifests, rendered)
+	return text, reports, err
 }
 
-func (o *postRenderOptions) render(
-	ctx context.Context, env *cli.Env, functions *steps.Runtime, in io.Reader,
-) ([]*krm.Resource, error) {
-	options := o.in.options(env)
+// run runs the pipeline of the package in dir over the manifests, as a policy.
+func (f *manifestFilter) run(
+	ctx context.Context, env *cli.Env, runtime *steps.Runtime, dir string, manifests []*krm.Resource,
+) ([]*krm.Resource, []pipeline.Report, error) {
+	options := f.in.options(env)
 	options.ByPackage = true
-	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) { return krm.ReadManifests(in, options.Warn) })
+	tree, err := krm.ReadTree(ctx, dir, options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	tree, err := krm.ReadTree(ctx, o.pipeline, options)
-	if err != nil {
-		return nil, err
-	}
-	chart, err := tree.AddChart(manifests)
-	if err != nil {
-		return nil, err
-	}
-	renderer := functions.Renderer(env.ErrOut)
-	renderer.AllowExec = o.allowExec
-	renderer.FailOn = o.guards.failOn
-	// The package's own resources are not printed, so they may all go. The chart's manifests are checked below.
-	renderer.AllowEmpty = true
+	renderer := runtime.Renderer(env.ErrOut)
+	renderer.AllowExec = f.allowExec
+	renderer.FailOn = f.guards.failOn
+	renderer.ChartDir = f.chartDir
 	// Run every validator, so that a blocked release shows all of its violations at once.
 	renderer.KeepGoing = true
-	renderer.Display = o.display.display(env.Console)
-	renderer.Display.Quiet = o.display.quiet || (shim.IsHelmPlugin() && !env.Console.IsVerbose())
-	result, err := renderer.Render(ctx, tree)
-	if err := pipeline.JoinFailures(err, o.display.trace.keep(result.Reports)); err != nil {
-		return nil, err
+	renderer.Display = f.display.display(env.Console)
+	renderer.Display.Quiet = f.display.quiet || (shim.IsHelmPlugin() && !env.Console.IsVerbose())
+	result, err := renderer.RunPolicy(ctx, tree, manifests)
+	err = pipeline.JoinFailures(err, f.display.trace.keep(result.Reports))
+	if err == nil && !f.guards.allowEmpty {
+		err = pipeline.CheckNotEmptied("the chart", manifests, result.Resources)
 	}
-	rendered := chart.Manifests(result.Resources)
-	if o.guards.allowEmpty {
-		return rendered, nil
+	return result.Resources, result.Reports, err
+}
+
+// manifestsText returns the text of what pipelines have made of Helm's manifests.
+func manifestsText(manifests, rendered []*krm.Resource) ([]byte, error) {
+	if len(rendered) == 0 { // Helm 4 refuses an empty output.
+		return []byte("# No manifests.\n"), nil
 	}
-	return rendered, pipeline.CheckNotEmptied("the chart", manifests, rendered)
+	return krm.Unwrap(krm.InHelmOrder(manifests, rendered))
 }

@@ -3,10 +3,10 @@ package functions
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -17,16 +17,22 @@ import (
 )
 
 type renderOptions struct {
-	functions   steps.Flags
-	in          inputFlags
-	out         outputFlags
-	guards      guardFlags
-	allowExec   bool
-	writeStatus bool
-	recursive   bool
-	keepGoing   bool
-	dirs        []string
-	display     pipeline.Display
+	functions    steps.Flags
+	in           inputFlags
+	out          outputFlags
+	guards       guardFlags
+	allowExec    bool
+	writeStatus  bool
+	recursive    bool
+	keepGoing    bool
+	policyDir    string
+	changedSince string
+	dirs         []string
+	// policy is read from policyDir at the start of each run.
+	policy *krm.Tree
+	// hasOneRoot is set if the arguments name a single package, whose output then needs no path of its own.
+	hasOneRoot bool
+	display    pipeline.Display
 	// keepsStatus is set if --replace has changed the steps. The Kptfile's status is then not updated.
 	keepsStatus bool
 }
@@ -34,13 +40,16 @@ type renderOptions struct {
 func newRender(env *cli.Env) *cobra.Command {
 	o := new(renderOptions)
 	cmd := &cobra.Command{
-		Use:   "render [PKG...]",
+		Use:   "render [PKG|FILE...]",
 		Short: "Run the Kptfile pipelines of a package and its subpackages",
 		Example: `  # Render the package in this directory, in place
   kubectl fnrunner render
 
   # Check a whole repository: exit with 1 for a failure, and with 2 for drift
   kubectl fnrunner render --recursive --keep-going --diff --detailed-exit-code --sarif findings.sarif
+
+  # Check the packages that a branch has changed against one policy
+  kubectl fnrunner render --recursive --policy policy --changed-since origin/main --diff --exit-code
 
   # Apply the result, and change no file
   kubectl fnrunner render shop -o unwrap --drop-local-config | kubectl apply -f -`,
@@ -53,6 +62,10 @@ func newRender(env *cli.Env) *cobra.Command {
 	flags.BoolVarP(&o.recursive, "recursive", "R", false, "Render every package below a directory that has no Kptfile")
 	flags.BoolVar(&o.keepGoing, "keep-going", false,
 		"After a failure, run the other validators and packages, and end with a summary")
+	flags.StringVar(&o.policyDir, "policy", "",
+		"After each root package's pipeline, run that of the package `DIR` over all of its resources")
+	flags.StringVar(&o.changedSince, "changed-since", "",
+		"With --recursive, render only the packages that git shows as changed since the merge base with `REF`")
 	o.in.add(cmd)
 	cli.Group(cmd, "Single steps", func() {
 		o.functions.Steps.AddReplace(cmd)
@@ -67,44 +80,83 @@ func newRender(env *cli.Env) *cobra.Command {
 	return cmd
 }
 
-func (o *renderOptions) Complete(_ *cobra.Command, args []string) error {
-	o.dirs = args
-	if len(args) <= 1 {
-		o.dirs = []string{directoryIn(args)}
+func (o *renderOptions) Complete(cmd *cobra.Command, args []string) error {
+	o.dirs = []string{"."}
+	if len(args) > 1 || directoryIn(args) != "." {
+		o.dirs = steps.PackagesOf(args)
 	}
+	// pre-commit passes the files that have changed. One of the policy's concerns every package.
+	isInPolicy := func(arg string) bool { return isInside(resolvedPath(o.policyDir), resolvedPath(arg)) }
+	if o.recursive && o.policyDir != "" && slices.ContainsFunc(args, isInPolicy) {
+		o.dirs = []string{"."}
+	}
+	o.hasOneRoot = len(args) <= 1 && len(o.dirs) == 1 && !o.recursive
+	// An unset variable in a script must not turn a check off.
+	var refuse cli.Refusals
+	refuse.If(cmd.Flags().Changed("policy") && o.policyDir == "", "--policy is empty")
+	refuse.If(cmd.Flags().Changed("changed-since") && o.changedSince == "", "--changed-since is empty")
 	o.out.complete()
 	o.functions.SpellLatest = true
 	o.functions.Repeats = o.out.watch
-	return o.functions.Complete()
+	return refuse.Err(o.functions.Complete())
 }
 
 func (o *renderOptions) Validate() error {
-	return errors.Join(o.functions.Validate(), o.out.validate())
+	var refuse cli.Refusals
+	refuse.If(o.changedSince != "" && !o.recursive, "--changed-since needs --recursive")
+	// With --recursive, the output may lie beside the packages. Those are checked once they are found.
+	sources := []string{o.policyDir}
+	if !o.recursive {
+		sources = append(sources, o.dirs...)
+	}
+	return refuse.Err(o.functions.Validate(), o.out.validate(sources...))
 }
 
 func (o *renderOptions) Run(ctx context.Context, env *cli.Env) error {
 	env.Console.Quiet = o.out.display.quiet
 	o.display = o.out.display.display(env.Console)
-	once := func(runtime *steps.Runtime) error {
-		if err := runtime.CheckSteps(ctx, env.Console, o.dirs); err != nil {
-			return err
-		}
-		out, err := o.out.begin(env)
-		if err != nil {
-			return err
-		}
-		o.keepsStatus = runtime.Replaces()
-		if o.recursive || len(o.dirs) > 1 {
-			return out.finish(ctx, o.renderRoots(ctx, out, runtime), "")
-		}
-		return o.renderOne(ctx, out, runtime, o.dirs[0])
-	}
+	once := func(runtime *steps.Runtime) error { return o.once(ctx, env, runtime) }
 	if !o.out.watch {
 		return withRuntime(env, &o.functions, once)
 	}
 	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, o.dirs, once)
+	w.watch(ctx, o.sources(), once)
 	return nil
+}
+
+// sources returns the directories that hold the packages and the policy.
+func (o *renderOptions) sources() []string {
+	return slices.DeleteFunc(append([]string{o.policyDir}, o.dirs...), isEmpty)
+}
+
+// once renders the packages. With --watch, it is called after each change.
+func (o *renderOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Runtime) error {
+	if err := runtime.CheckSteps(ctx, env.Console, o.sources()); err != nil {
+		return err
+	}
+	out, err := o.out.begin(env)
+	if err != nil {
+		return err
+	}
+	o.keepsStatus = runtime.Replaces()
+	if o.policyDir != "" {
+		options := o.in.options(env)
+		options.ByPackage = true
+		o.policy, err = krm.ReadTree(ctx, o.policyDir, options)
+	}
+	var changes *steps.Changes
+	if o.changedSince != "" && err == nil {
+		changes, err = changesSince(ctx, o.changedSince, o.dirs)
+		err = cli.FlagError("changed-since", err)
+	}
+	switch {
+	case err != nil:
+		out.addReports(nil, err, cmp.Or(o.policyDir, "."))
+		return pipeline.JoinFailures(err, out.writeSARIF(ctx))
+	case o.hasOneRoot:
+		return o.renderOne(ctx, out, runtime, o.dirs[0])
+	}
+	return out.finish(ctx, o.renderChangedRoots(ctx, out, runtime, changes), "")
 }
 
 // A renderedRoot is the result of rendering a root package and its subpackages, before it is written.
@@ -142,6 +194,9 @@ func (o *renderOptions) read(ctx context.Context, dir string, progress io.Writer
 	root := renderedRoot{dir: dir, clock: startStopwatch()}
 	options := krm.ReadOptions{ByPackage: true, SkipNonKRM: o.in.skipNonKRM, ToWrite: o.out.inPlace()}
 	options.Warn = func(warning string) { fmt.Fprintln(progress, "Warning:", warning) }
+	if o.policy != nil {
+		options.Hidden = krm.ReadHidden
+	}
 	root.tree, root.failure = krm.ReadTree(ctx, dir, options)
 	root.clock.lap("reading")
 	return root
@@ -154,6 +209,7 @@ func (o *renderOptions) renderer(runtime *steps.Runtime, progress io.Writer) pip
 	renderer.FailOn = o.guards.failOn
 	renderer.AllowEmpty = o.guards.allowEmpty
 	renderer.KeepGoing = o.keepGoing
+	renderer.Policy = o.policy
 	return renderer
 }
 

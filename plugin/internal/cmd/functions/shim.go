@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,6 +28,8 @@ type shimOptions struct {
 	// withHelm is also set if there is a helmPipeline.
 	withHelm     bool
 	helmPipeline string
+	// choseHelm is set if the flags say whether there is to be a helm shim.
+	choseHelm bool
 	// settings are the flags, as the environment variables that the shims read.
 	settings map[string]string
 }
@@ -66,13 +70,41 @@ func (o *shimOptions) Complete(cmd *cobra.Command, args []string) error {
 	o.argv = args
 	o.settings = settings
 	o.withHelm = o.withHelm || o.helmPipeline != ""
+	o.choseHelm = o.withHelm || cmd.Flags().Changed("helm")
 	return errors.Join(err, o.functions.Complete())
 }
 
 func (o *shimOptions) Validate() error {
 	var refuse cli.Refusals
 	refuse.If((len(o.argv) == 0) == (o.dir == ""), "give either a command after --, or --install DIR")
+	if o.withHelm && len(o.argv) > 0 {
+		name := filepath.Base(o.argv[0])
+		refuse.If(name != o.argv[0] && strings.TrimSuffix(name, ".exe") == shim.Helm,
+			"%s would skip the pipelines, because it is not the shim; call it as helm, and put its directory on PATH", o.argv[0])
+	}
+	dropped := o.droppedSettings()
+	refuse.If(len(dropped) > 0, "the shims in %s were installed with %s, which this command would drop; "+
+		"give each again, with a value such as --helm=false or --helm-pipeline= to turn it off", o.dir, strings.Join(dropped, ", "))
 	return refuse.Err(o.functions.Validate())
+}
+
+// droppedSettings returns the flags of an earlier --install in the same directory that this one does not mention.
+func (o *shimOptions) droppedSettings() []string {
+	if o.dir == "" {
+		return nil
+	}
+	var dropped []string
+	earlier, hadHelm := shim.Installed(o.dir)
+	if hadHelm && !o.choseHelm {
+		dropped = append(dropped, "--helm")
+	}
+	for _, variable := range slices.Sorted(maps.Keys(earlier)) {
+		if _, isGiven := o.settings[variable]; !isGiven && earlier[variable] != "" {
+			flag := strings.ReplaceAll(strings.TrimPrefix(variable, "FNRUNNER_"), "_", "-")
+			dropped = append(dropped, "--"+strings.ToLower(flag))
+		}
+	}
+	return dropped
 }
 
 func (o *shimOptions) Run(ctx context.Context, env *cli.Env) error {
@@ -128,7 +160,8 @@ func RunDockerShim(ctx context.Context, env *cli.Env, args []string) error {
 
 	o := &runOptions{isShim: true}
 	cmd := newShimCommand(ctx, env, &o.functions)
-	if err := readShimSettings(cmd); err != nil {
+	recorded, err := shim.Recorded()
+	if err := errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded)); err != nil {
 		return err
 	}
 	o.functions.DigestDir = shim.DigestDir(os.Getppid(), request.IsStep)
@@ -158,10 +191,4 @@ func newShimCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *cobr
 	flags.Calls.AddSettings(cmd)
 	flags.Pods.Add(cmd)
 	return cmd
-}
-
-// readShimSettings sets a shim's flags from the environment, and from the file that `shim --install` wrote.
-func readShimSettings(cmd *cobra.Command) error {
-	recorded, err := shim.Recorded()
-	return errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded))
 }

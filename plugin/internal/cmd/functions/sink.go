@@ -1,28 +1,70 @@
 package functions
 
 import (
+	"context"
+	"errors"
+	"slices"
+
 	"github.com/spf13/cobra"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
+type sinkOptions struct {
+	out        outputFlags
+	allowEmpty bool
+}
+
 func newSink(env *cli.Env) *cobra.Command {
-	return &cobra.Command{
-		Use:     "sink DIR",
-		Short:   "Write the resources on stdin to a new directory, to end a pipe",
-		Example: `  kubectl fnrunner render shop -o stdout | kubectl fnrunner sink out`,
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := atomicwrite.CheckNewDir(args[0]); err != nil {
-				return err
-			}
-			resources, err := env.ReadResources(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return krm.WriteDir(cmd.Context(), args[0], resources, nil)
-		},
+	o := new(sinkOptions)
+	cmd := &cobra.Command{
+		Use:   "sink DIR",
+		Short: "Write the resources on stdin to a directory, to end a pipe",
+		Example: `  kubectl fnrunner render shop -o stdout | kubectl fnrunner sink out
+
+  # Fail if the committed manifests are stale
+  kustomize build overlays/prod | kubectl fnrunner sink rendered/prod --overwrite --diff --exit-code`,
+		Args: cobra.ExactArgs(1),
+		RunE: env.RunE(o),
 	}
+	o.out.addDriftFlags(cmd)
+	cmd.Flags().BoolVar(&o.allowEmpty, "allow-empty", false, "With --overwrite, accept an input that has no resources")
+	return cmd
+}
+
+func (o *sinkOptions) Complete(_ *cobra.Command, args []string) error {
+	o.out.output = args[0]
+	// The argument is always a directory, even if -o would give that word another meaning.
+	if !o.out.toDir() || slices.Contains(mistakenOutputs, args[0]) {
+		o.out.output = "./" + args[0]
+	}
+	return nil
+}
+
+func (o *sinkOptions) Validate() error {
+	if o.out.output == "./" {
+		return errors.New("the directory's name is empty")
+	}
+	if o.out.diff && !o.out.overwrite {
+		return errors.New("--diff needs --overwrite")
+	}
+	return o.out.validate()
+}
+
+func (o *sinkOptions) Run(ctx context.Context, env *cli.Env) error {
+	out := &outcome{outputFlags: &o.out, env: env}
+	err := o.write(ctx, out)
+	out.addReports(nil, err, stdinName)
+	return out.finish(ctx, err, "")
+}
+
+func (o *sinkOptions) write(ctx context.Context, out *outcome) error {
+	resources, err := out.env.ReadResources(ctx)
+	if err != nil {
+		return err
+	}
+	if len(resources) == 0 && o.out.overwrite && !o.allowEmpty {
+		return errors.New("there are no resources on stdin, so every manifest would be deleted; if you mean that, pass --allow-empty")
+	}
+	return out.write(ctx, nil, resources)
 }

@@ -13,7 +13,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -21,6 +20,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/linediff"
 )
 
 const (
@@ -49,9 +49,8 @@ func (f *traceFlag) validate(outputs ...string) error {
 	if f.dir == "" {
 		return nil
 	}
-	dir := filepath.Dir(resolveDirs(filepath.Join(f.dir, traceIndex)))
 	for _, output := range outputs {
-		if rel, err := filepath.Rel(dir, resolveDirs(output)); output != "" && err == nil && filepath.IsLocal(rel) {
+		if output != "" && isInside(resolvedPath(f.dir), resolvedPath(output)) {
 			return fmt.Errorf("--trace needs a directory of its own, and %s would be inside %s", output, f.dir)
 		}
 	}
@@ -151,7 +150,7 @@ func (f *traceFlag) writeStep(report pipeline.Report) error {
 		f.writeFile(name+".input", exchange.Input),
 		f.writeFile(name+".output", exchange.Output),
 		f.writeFile(name+".stderr", []byte(report.Stderr)),
-		f.writeFile(name+".diff", diff.Diff("before", before, "after", after)),
+		f.writeFile(name+".diff", linediff.Unified("before", before, "after", after)),
 	)
 }
 
