@@ -1,0 +1,1 @@
+image: registry.example/blog:3.1

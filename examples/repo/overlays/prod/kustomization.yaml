@@ -1,0 +1,5 @@
+namespace: prod
+resources:
+- ../base
+# This lets a finding name the source file.
+buildMetadata: [originAnnotations]
