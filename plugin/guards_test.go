@@ -76,7 +76,7 @@ func TestFailOn(t *testing.T) {
 		for i, flag := range []string{"--quiet", "--fail-on=error", "--fail-on=warning", "--fail-on=none"} {
 			w.run(statuses[i], "eval", "p", "--exec", "./fn", flag)
 			w.run(statuses[i], "render", "p", "--allow-exec", flag)
-			w.run(statuses[i], "post-render", "--pipeline", "p", "--allow-exec", flag)
+			w.run(statuses[i], "post-render", "--pipeline", "p", "--allow-exec", "--allow-empty", flag)
 		}
 	}
 	w.write(files{"fn": complain("{message: hm, severity: info}")})
@@ -157,7 +157,9 @@ func TestAJournalOfTheLastReleaseIsAppliedOnRequest(t *testing.T) {
 }
 
 func TestAGeneratorIsToldToReturnItsInput(t *testing.T) {
-	pkg := files{"p/Kptfile": mutators("{exec: ./fn, configPath: c.yaml}"), "p/a.yaml": colour("a", "red"), "p/c.yaml": colour("c", "red")}
+	pkg := files{
+		"p/Kptfile": mutators("{exec: ./fn, configPath: c.yaml}"), "p/a.yaml": colour("a", "red"), "p/c.yaml": colour("c", "red"),
+	}
 	w := enter(t, pkg)
 	w.write(files{"fn": "#!/bin/sh\ncat >/dev/null; printf '" + colour("new", "red") + "'\n"})
 	for _, command := range []string{"render p --allow-exec -q", "eval p --exec ./fn -q"} {

@@ -182,7 +182,7 @@ func TestPostRender(t *testing.T) {
 	w.holds(".", content)
 
 	w.stdin = ""
-	stdout, _ = w.run(0, "post-render", "--pipeline", "p", "--allow-exec")
+	stdout, _ = w.run(0, "post-render", "--pipeline", "p", "--allow-exec", "--allow-empty")
 	equal(t, stdout, added)
 	w.write(files{"fn": complain("{message: no, severity: error, resourceRef: {name: z}}")})
 	w.stdin = "# Source: c/z.yaml\n" + colour("z", "red")
@@ -226,4 +226,39 @@ func TestSeveralRootsRefuseAnOutputThatCannotHoldThem(t *testing.T) {
 	w.says(1, "-o stdout writes one package's ResourceList", "render", "-R", "-o", "stdout")
 	w.says(1, "../c lies outside that", "render", "a", "../c", "-o", "out")
 	w.says(0, "kind: ResourceList", "render", "-R", "a", "-o", "stdout")
+}
+
+func TestOverwriteWithSeveralRoots(t *testing.T) {
+	w := enter(t, files{
+		"apps/a/Kptfile": kptfile("a", ""), "apps/a/cm.yaml": colour("a", "red"), "README.md": "",
+		"apps/b/Kptfile": kptfile("b", ""), "apps/b/cm.yaml": colour("b", "red"),
+		"apps/c/Kptfile": kptfile("c", ""), "apps/c/cm.yaml": colour("c", "red"),
+	})
+	render := func(status int, flags string) string {
+		_, stderr := w.run(status, strings.Fields("render -o out --overwrite --drop-local-config "+flags)...)
+		return stderr
+	}
+	render(0, "-R")
+	for _, args := range []string{"init", "add .", "-c user.name=a -c user.email=a@example.test commit -m a"} {
+		w.must(exec.CommandContext(t.Context(), "git", strings.Fields(args)...).Run())
+	}
+	want := files{
+		"out/apps/a/cm.yaml": colour("a", "red"), "out/apps/b/cm.yaml": colour("b", "red"), "out/apps/c/cm.yaml": colour("c", "red"),
+	}
+
+	w.must(os.RemoveAll("apps/c"))
+	w.write(files{"apps/a/cm.yaml": colour("a", "blue"), "apps/b/broken.yaml": "["})
+	render(1, "-R --keep-going")
+	w.must(os.Remove("apps/b/broken.yaml"))
+	render(2, "-R --diff --detailed-exit-code")
+	render(0, "README.md")
+	w.holds("out", want)
+
+	render(0, "-R --changed-since HEAD")
+	want["out/apps/a/cm.yaml"] = colour("a", "blue")
+	delete(want, "out/apps/c/cm.yaml")
+	w.holds("out", want)
+
+	w.says(1, "cannot overwrite apps, since it overlaps apps/a",
+		"render", "-R", "--changed-since", "HEAD", "-o", "apps", "--overwrite")
 }

@@ -36,7 +36,9 @@ func TestAnUnknownSeveritySaysWhyItFails(t *testing.T) {
 }
 
 func TestALocalCommandsOutputIsNeverQuoted(t *testing.T) {
-	w := enter(t, files{"p/a.yaml": thing("A", "a", "v: PASSWORD\n"), "key": "@made-up", "fn": "#!/bin/sh\nsed s/PASSWORD/$(cat key)/"})
+	w := enter(t, files{
+		"p/a.yaml": thing("A", "a", "v: PASSWORD\n"), "key": "@made-up", "fn": "#!/bin/sh\nsed s/PASSWORD/$(cat key)/",
+	})
 	_, stderr := w.run(1, "eval", "p", "--exec", "./fn", "--sarif", "f.sarif", "--results-dir", "out")
 	for _, said := range []string{stderr, w.read("f.sarif"), w.read("out/results.yaml")} {
 		equal(t, strings.Contains(said, "the function's output: line "), true)

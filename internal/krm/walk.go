@@ -179,7 +179,8 @@ func isEditorLock(link string) bool {
 	return err != nil
 }
 
-// checkLinkedDirectory warns of a link that may lead to a directory outside the tree. Like kpt and kubectl, the walk does not follow it.
+// checkLinkedDirectory warns of a link that may lead to a directory outside the tree.
+// Like kpt and kubectl, the walk does not follow it.
 func (w *walker) checkLinkedDirectory(rel string) {
 	target, err := filepath.EvalSymlinks(w.dir.Abs(rel))
 	if err == nil {

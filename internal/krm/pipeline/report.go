@@ -110,7 +110,8 @@ func encodeResults(reports []Report, failed bool) ([]byte, error) {
 	if failed {
 		exitCode = 1
 	}
-	text := fmt.Appendf(nil, "apiVersion: kpt.dev/v1\nkind: FunctionResultList\nmetadata:\n  name: fnresults\nexitCode: %d\n", exitCode)
+	const header = "apiVersion: kpt.dev/v1\nkind: FunctionResultList\nmetadata:\n  name: fnresults\nexitCode: %d\n"
+	text := fmt.Appendf(nil, header, exitCode)
 	if len(reports) > 0 {
 		text = append(text, "items:\n"...)
 	}

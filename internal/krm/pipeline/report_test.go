@@ -12,7 +12,9 @@ import (
 
 func TestResultsFileReadsBackTheSame(t *testing.T) {
 	var reports []Report
-	for _, text := range []string{"plain", "", "two\nlines", " indented\n\n  more\n\n", "a\n---\n...\n", "a\r\nb\u2028c\n", "# no: yes"} {
+	for _, text := range []string{
+		"plain", "", "two\nlines", " indented\n\n  more\n\n", "a\n---\n...\n", "a\r\nb\u2028c\n", "# no: yes",
+	} {
 		result := krm.Result{Result: evaluator.Result{Message: text, Field: evaluator.Field{Path: text}}}
 		reports = append(reports, Report{Image: "fn", Stderr: text, ExitCode: 3, Results: []krm.Result{result, result}})
 	}

@@ -68,7 +68,9 @@ func TestAStepJudgesAndPrintsItsOutcome(t *testing.T) {
 	const failed = running + "[FAIL] \"fn\" in 0s\n"
 	const rule = "A function must write only a ResourceList to stdout, and its logs to stderr"
 	const list = "kind: ResourceList\nitems: []\n"
-	remedies := problem.Remedies{problem.OutOfMemory: "add memory", problem.ReadOnlyRoot: "allow it", problem.FailingResult: "fix it"}
+	remedies := problem.Remedies{
+		problem.OutOfMemory: "add memory", problem.ReadOnlyRoot: "allow it", problem.FailingResult: "fix it",
+	}
 	for name, c := range map[string]struct {
 		out           evaluator.Outcome
 		err           error

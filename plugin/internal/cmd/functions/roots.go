@@ -17,30 +17,26 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-func (o *renderOptions) renderRoots(ctx context.Context, out *outcome, runtime *steps.Runtime) error {
-	return o.renderChangedRoots(ctx, out, runtime, nil)
-}
-
 // renderChangedRoots renders the root packages that the changes affect, or all if those are nil. It renders
 // them side by side and writes them in order, so the result is the same as one by one.
 func (o *renderOptions) renderChangedRoots(
 	ctx context.Context, out *outcome, runtime *steps.Runtime, changes *steps.Changes,
 ) error {
-	query := steps.RootQuery{Dirs: o.dirs, Recursive: o.recursive, Changes: changes}
-	if policy := o.renderer(runtime, io.Discard).Policy; policy != nil {
-		query.Policy = policy.Path
-	}
+	query := steps.RootQuery{Dirs: o.dirs, Recursive: o.recursive, Policy: o.policyDir, Changes: changes}
 	roots, err := query.Find()
 	if err != nil {
 		out.addReports(nil, err, o.dirs[0])
 		return err
 	}
+	// Do not judge the output of an earlier run, which this one replaces.
+	roots = slices.DeleteFunc(roots, func(root krm.Root) bool {
+		return root.Ignored && out.overwrite && isInside(resolvedPath(out.output), resolvedPath(root.Dir))
+	})
 	if len(roots) == 0 && !out.display.quiet {
 		fmt.Fprintln(out.env.ErrOut, "There is no package to render.")
 	}
-	isIgnored := func(root krm.Root) bool { return root.Ignored }
-	output := &rootsOutput{outcome: out, roots: slices.DeleteFunc(slices.Clone(roots), isIgnored)}
-	if err := output.check(); err != nil {
+	output := &rootsOutput{outcome: out, roots: withoutIgnored(roots)}
+	if err := cmp.Or(output.check(), output.prepareOverwrite(query)); err != nil {
 		return err
 	}
 	o.out.diffPaths = cmp.Or(o.out.diffPaths, fromCwd)
@@ -90,7 +86,14 @@ func (o *renderOptions) renderChangedRoots(
 	if o.keepGoing {
 		failure = sum.printAfter(out, failure)
 	}
-	return cmp.Or(failure, context.Cause(ctx), output.flush(failure == nil && ctx.Err() == nil))
+	if err := cmp.Or(failure, context.Cause(ctx)); err != nil {
+		return err
+	}
+	return output.flush(ctx)
+}
+
+func withoutIgnored(roots []krm.Root) []krm.Root {
+	return slices.DeleteFunc(slices.Clone(roots), func(root krm.Root) bool { return root.Ignored })
 }
 
 // readIgnored reads a package that a .krmignore lists. The policy judges it, and it is neither rendered nor written.
@@ -106,13 +109,15 @@ type rootsOutput struct {
 	roots []krm.Root
 	// held buffers stdout until every package has succeeded. Piped to kubectl apply --prune, a part would delete the rest.
 	held bytes.Buffer
+	// files does the same for --overwrite. It is nil if there is no package at all, so that the directory is not emptied.
+	files *krm.Output
 }
 
 func (r *rootsOutput) check() error {
 	if r.output == toStdout && len(r.roots) > 1 {
 		return errors.New("-o stdout writes one package's ResourceList; for several use -o unwrap or -o DIR")
 	}
-	if r.output == "" || r.output == toStdout || r.output == toUnwrap {
+	if !r.toDir() {
 		return nil
 	}
 	for _, root := range r.roots {
@@ -121,6 +126,25 @@ func (r *rootsOutput) check() error {
 		}
 	}
 	return nil
+}
+
+// prepareOverwrite refuses a directory that overlaps any root, and keeps the output of the roots that have not changed.
+func (r *rootsOutput) prepareOverwrite(query steps.RootQuery) error {
+	if !r.overwrite {
+		return nil
+	}
+	query.Changes = nil
+	all, err := query.Find()
+	for _, root := range withoutIgnored(all) {
+		if err := krm.CheckOverwrite(r.output, root.Dir); err != nil {
+			return fmt.Errorf("%w; if that is only the output of an earlier run, list %s in .krmignore", err, r.output)
+		}
+		r.files = cmp.Or(r.files, new(krm.Output))
+		if !slices.Contains(r.roots, root) {
+			r.files.Keep(filepath.ToSlash(fromWorkingDir(cli.RealPath(root.Dir))))
+		}
+	}
+	return err
 }
 
 func (r *rootsOutput) write(ctx context.Context, root renderedRoot) error {
@@ -136,6 +160,9 @@ func (r *rootsOutput) write(ctx context.Context, root renderedRoot) error {
 		r.held.Write(text)
 		return err
 	}
+	if r.overwrite {
+		return r.files.Add(filepath.ToSlash(fromWorkingDir(root.tree.Path)), resources, root.tree)
+	}
 	dir := filepath.Join(r.output, fromWorkingDir(root.tree.Path))
 	if err := os.MkdirAll(filepath.Dir(dir), 0o777); err != nil {
 		return err
@@ -143,9 +170,10 @@ func (r *rootsOutput) write(ctx context.Context, root renderedRoot) error {
 	return krm.WriteDir(ctx, dir, resources, root.tree)
 }
 
-func (r *rootsOutput) flush(isComplete bool) error {
-	if !isComplete || r.held.Len() == 0 {
-		return nil
+// flush writes what was held back, once every package has succeeded.
+func (r *rootsOutput) flush(ctx context.Context) error {
+	if r.files != nil {
+		return r.overwriteDir(ctx, r.files)
 	}
 	_, err := r.held.WriteTo(r.env.Out)
 	return err
