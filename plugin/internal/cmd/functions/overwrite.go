@@ -1,43 +1,50 @@
 package functions
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 )
 
 // overwriteDir makes the directory of -o hold exactly the output. With --diff, it prints the changes instead.
 func (o *outcome) overwriteDir(ctx context.Context, output *krm.Output) error {
-	warn := func(warning string) { o.env.Console.Warn(warning) }
-	plan, err := output.Plan(ctx, o.output, !o.diff, warn)
+	plan, err := output.Plan(ctx, o.output, !o.diff, func(warning string) { o.env.Console.Warn(warning) })
 	if err != nil {
 		return err
 	}
-	o.changedFiles += len(plan.Changes)
+	o.diffPaths = cmp.Or(o.diffPaths, fromCwd)
+	return o.applyOrDiff(plan.Dir, plan.Changes, func() error { return plan.Apply(ctx) })
+}
+
+// applyOrDiff calls apply to make a directory's changes, and prints the name of each deleted file, even under --quiet.
+// With --diff, it only prints the changes, and records them as drift.
+func (o *outcome) applyOrDiff(dir atomicwrite.Dir, changes []atomicwrite.Change, apply func() error) error {
+	o.changedFiles += len(changes)
 	if o.diff {
-		return o.printOverwrite(plan)
+		return o.printDrift(dir, changes)
 	}
-	if err := plan.Apply(ctx); err != nil {
+	if err := apply(); err != nil {
 		return err
 	}
-	for _, change := range plan.Changes {
+	for _, change := range changes {
 		if change.After == nil {
-			fmt.Fprintln(o.env.ErrOut, "Deleted", plan.Dir.Show(change.Path))
+			fmt.Fprintln(o.env.ErrOut, "Deleted", dir.Show(change.Path))
 		}
 	}
 	return nil
 }
 
-// printOverwrite prints the drift. Its paths start at the working directory, unless --diff-paths says otherwise.
-func (o *outcome) printOverwrite(plan *krm.Overwrite) error {
-	for _, change := range plan.Changes {
+func (o *outcome) printDrift(dir atomicwrite.Dir, changes []atomicwrite.Change) error {
+	for _, change := range changes {
 		name := change.Path
-		if o.diffPaths != fromPackage {
-			name = filepath.ToSlash(fromWorkingDir(plan.Dir.Abs(change.Path)))
+		if o.diffPaths == fromCwd {
+			name = filepath.ToSlash(fromWorkingDir(dir.Abs(change.Path)))
 		}
-		o.addDrift(plan.Dir.Abs(change.Path), change)
+		o.addDrift(dir.Abs(change.Path), change)
 		if err := printDiff(o.env.Out, name, change); err != nil {
 			return err
 		}
