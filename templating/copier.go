@@ -16,6 +16,9 @@ const (
 	wrapperUID     = 10001
 )
 
+// CopyCommand returns the command with which the wrapper's image copies the wrapper to ToolsVolume.
+func CopyCommand() []string { return []string{wrapperInImage, "copy", toolsDir} }
+
 // addCopyContainer adds the init container that copies the wrapper, or completes a stub of it that has no image.
 // With a stub, a template can set that container's resources without knowing the wrapper's image.
 func (p *patcher) addCopyContainer(wrapperImage string) {
@@ -73,7 +76,7 @@ func (p *patcher) copyContainer(image string) corev1.Container {
 	return corev1.Container{
 		Name:    CopyContainer,
 		Image:   image,
-		Command: []string{wrapperInImage, "copy", toolsDir},
+		Command: CopyCommand(),
 		// Use the function's resources. A pod is charged for the larger of its init and its app
 		// containers, so these cost nothing more, and they satisfy any quota that the function does.
 		Resources: corev1.ResourceRequirements{

@@ -29,10 +29,11 @@ func Patch(pod *corev1.Pod, wrapperImage string, image Image) (ops []Operation, 
 		return nil, nil, violations
 	}
 	index := functionIndex(&pod.Spec)
-	p := patcher{pod: pod, fn: &pod.Spec.Containers[index], at: fmt.Sprintf("/spec/containers/%d", index)}
-	if name := p.fn.Name; name != FunctionContainer {
-		p.rename()
-		warnings = append(warnings, fmt.Sprintf(`the container %q was renamed "function", as the function contract requires`, name))
+	p := newPatcher(pod, index)
+	if p.fn.Name != FunctionContainer {
+		var warning string
+		p.ops, warning = Rename(pod, index)
+		warnings = append(warnings, warning)
 	}
 	if !p.wrap(image) {
 		return nil, nil, Findings{{
@@ -44,10 +45,10 @@ func Patch(pod *corev1.Pod, wrapperImage string, image Image) (ops []Operation, 
 	}
 	if toolsVolumeIndex(&pod.Spec) < 0 {
 		emptyDir := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
-		push(&p, "/spec/volumes", pod.Spec.Volumes, corev1.Volume{Name: ToolsVolume, VolumeSource: emptyDir})
+		push(p, "/spec/volumes", pod.Spec.Volumes, corev1.Volume{Name: ToolsVolume, VolumeSource: emptyDir})
 	}
 	if toolsMountIndex(p.fn) < 0 {
-		push(&p, p.at+"/volumeMounts", p.fn.VolumeMounts, corev1.VolumeMount{Name: ToolsVolume, MountPath: toolsDir, ReadOnly: true})
+		push(p, p.at+"/volumeMounts", p.fn.VolumeMounts, corev1.VolumeMount{Name: ToolsVolume, MountPath: toolsDir, ReadOnly: true})
 	}
 	p.addCopyContainer(wrapperImage)
 	return p.ops, warnings, p.err
@@ -76,6 +77,10 @@ type patcher struct {
 	at  string
 	ops []Operation
 	err error
+}
+
+func newPatcher(pod *corev1.Pod, index int) *patcher {
+	return &patcher{pod: pod, fn: &pod.Spec.Containers[index], at: fmt.Sprintf("/spec/containers/%d", index)}
 }
 
 // set adds a member or replaces its value.

@@ -7,7 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// rename names the pod's only container "function", and updates the annotations and the fields that refer to it by name.
+// Rename returns the operations that name one of a pod's containers "function", and a warning for the pod's author.
+// They also update the annotations and the fields that refer to the container by name. [Patch] does this for a pod's
+// only container, so Rename is for a caller that can tell which of several containers is the function's.
+func Rename(pod *corev1.Pod, index int) (ops []Operation, warning string) {
+	p := newPatcher(pod, index)
+	p.rename()
+	return p.ops, fmt.Sprintf(`the container %q was renamed "function", as the function contract requires`, p.fn.Name)
+}
+
 func (p *patcher) rename() {
 	old := p.fn.Name
 	set(p, p.at+"/name", FunctionContainer)

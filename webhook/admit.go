@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,58 +29,43 @@ import (
 // An admitter turns admission requests into calls of package admission.
 type admitter struct {
 	// inputs holds what is the same for every request.
-	inputs   admission.Inputs
-	lookUp   func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
-	log      *slog.Logger
-	verdicts *prometheus.CounterVec
+	inputs  admission.Inputs
+	lookUp  func(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error)
+	log     *slog.Logger
+	metrics *counters
 }
 
-// A step mutates or validates a new evaluator pod. Its error is the reason for refusing the pod.
-type step func(ctx context.Context, pod *corev1.Pod, in admission.Inputs) (admission.Result, error)
-
-// mutateRestricted is admission.Admit for a namespace that enforces Pod Security's restricted level.
-// The configuration's namespaceSelector picks this step, so the webhook needs no permission to read namespaces.
-func mutateRestricted(ctx context.Context, pod *corev1.Pod, in admission.Inputs) (admission.Result, error) {
-	in.IsRestricted = true
-	return admission.Admit(ctx, pod, in)
-}
-
-// validate judges the pod after every mutating webhook has seen it.
-func validate(_ context.Context, pod *corev1.Pod, in admission.Inputs) (admission.Result, error) {
-	return admission.Result{}, admission.Validate(pod, in)
-}
-
-// handler runs a step for the creation of an evaluator. It allows any other request, whatever the configuration sends.
-func (a *admitter) handler(name string, run step) ctrladmission.HandlerFunc {
+// handler runs a step for an evaluator pod. It allows any other request, whatever the configuration sends.
+func (a *admitter) handler(s step) ctrladmission.HandlerFunc {
 	return func(ctx context.Context, req ctrladmission.Request) ctrladmission.Response {
-		// Most of a pod is immutable, so a patch would make any update fail.
-		if req.Operation != admissionv1.Create || req.SubResource != "" {
+		if !slices.Contains(s.operations, req.Operation) || req.SubResource != "" {
 			return ctrladmission.Allowed("")
 		}
-		pod := new(corev1.Pod)
-		if err := kjson.Unmarshal(req.Object.Raw, pod); err != nil {
+		r := &review{Request: req, pod: new(corev1.Pod), in: a.inputs}
+		if err := kjson.Unmarshal(req.Object.Raw, r.pod); err != nil {
 			return ctrladmission.Errored(http.StatusBadRequest, fmt.Errorf("the object is not a pod: %w", err))
 		}
-		if !podspec.IsLabelled(pod) {
+		if _, isPools := r.pod.Labels[podspec.HashLabel]; !isPools && !podspec.IsLabelled(r.pod) {
 			return ctrladmission.Allowed("")
 		}
-		in := a.inputs
-		in.IsDryRun = ptr.Deref(req.DryRun, false)
-		in.LookUp = func(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
+		r.in.IsDryRun = ptr.Deref(req.DryRun, false)
+		r.in.LookUp = func(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
 			return a.lookUp(ctx, req.Namespace, pod)
 		}
-		result, err := run(ctx, pod, in)
+
+		result, err := s.run(ctx, r)
 		if answer, ok := errors.AsType[*admission.DigestAnswer](err); ok {
 			return denied(err, kube.DigestCause, answer.Digest)
 		}
+		response := allowed(result)
 		if err != nil {
-			a.verdicts.WithLabelValues(name, "refused").Inc()
-			a.log.Info("refused", "step", name, "namespace", req.Namespace, "pod", pod.Name+pod.GenerateName,
-				"reason", err.Error())
-			return denied(registryflags.Remedies.Add(err), kube.ReasonCause, string(problem.ReasonOf(err)))
+			response = denied(registryflags.WebhookRemedies.Add(err), kube.ReasonCause, string(problem.ReasonOf(err)))
 		}
-		a.verdicts.WithLabelValues(name, "admitted").Inc()
-		return allowed(result)
+		a.metrics.count(s, result, err)
+		if err != nil || s.isFinal {
+			response.AuditAnnotations = a.audit(ctx, s, r, err)
+		}
+		return response
 	}
 }
 

@@ -47,8 +47,8 @@ var offline = &admitter{
 	lookUp: func(context.Context, string, *corev1.Pod) (image.Config, error) {
 		return image.Config{Digest: "<digest>", Entrypoint: []string{"<ENTRYPOINT>"}, Cmd: []string{"<CMD>"}}, nil
 	},
-	log:      slog.New(slog.DiscardHandler),
-	verdicts: newVerdicts(),
+	log:     slog.New(slog.DiscardHandler),
+	metrics: newCounters(),
 }
 
 func request(operation admissionv1.Operation, object []byte) ctrladmission.Request {
@@ -58,8 +58,8 @@ func request(operation admissionv1.Operation, object []byte) ctrladmission.Reque
 	return req
 }
 
-func review(run step, pod []byte) ctrladmission.Response {
-	return offline.handler("test", run)(context.Background(), request(admissionv1.Create, pod))
+func send(path string, pod []byte) ctrladmission.Response {
+	return offline.handler(steps[path])(context.Background(), request(admissionv1.Create, pod))
 }
 
 func TestCheckPrintsTheWebhooksPatch(t *testing.T) {
@@ -69,7 +69,7 @@ func TestCheckPrintsTheWebhooksPatch(t *testing.T) {
 	}
 	for _, name := range names {
 		t.Run(filepath.Base(name), func(t *testing.T) {
-			response := review(admission.Admit, must(yaml.YAMLToJSON(must(os.ReadFile(name)))))
+			response := send("/mutate", must(yaml.YAMLToJSON(must(os.ReadFile(name)))))
 			var want []string
 			if response.Allowed {
 				for _, op := range must(jsonpatch.DecodePatch(response.Patch)) {
@@ -112,16 +112,59 @@ func TestOnlyTheCreationOfAnEvaluatorIsTouched(t *testing.T) {
 		"another pod":   request(admissionv1.Create, []byte(`{`+spec+`}`)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			for _, run := range []step{admission.Admit, validate} {
-				equal(t, offline.handler("test", run)(t.Context(), req), ctrladmission.Allowed(""))
+			for _, path := range []string{"/mutate", "/validate"} {
+				equal(t, offline.handler(steps[path])(t.Context(), req), ctrladmission.Allowed(""))
 			}
 		})
 	}
-	equal(t, review(validate, evaluator).Allowed, false)
+	equal(t, send("/validate", evaluator).Allowed, false)
+}
+
+func TestAFinalStepGivesOneAuditLine(t *testing.T) {
+	pod := []byte(`{"metadata": {"generateName": "p-", "labels": {"fn.kpt.dev/evaluator": "true"},
+		"ownerReferences": [{"kind": "Job", "name": "j", "controller": true}]},
+		"spec": {"hostPID": true, "newField": 1, "containers": [{"name": "function", "image": "r.example/f"}]}}`)
+	var log bytes.Buffer
+	audited := *offline
+	audited.log = slog.New(slog.NewJSONHandler(&log, nil))
+	req := request(admissionv1.Create, pod)
+	req.Namespace = "team"
+	req.UserInfo.Username = "alice"
+	patch := audited.handler(steps["/mutate"])(t.Context(), req).Patch
+	req.Object.Raw = must(must(jsonpatch.DecodePatch(patch)).Apply(pod))
+	audited.handler(steps["/warn"])(t.Context(), req)
+	response := audited.handler(steps["/enforce"])(t.Context(), req)
+
+	const hostPID = "the pod shares its node's processes"
+	const unknown = "the field spec.newField is not known to be harmless"
+	want := map[string]string{
+		"verdict":    "refused",
+		"reason":     "NotIsolated",
+		"user":       "alice",
+		"namespace":  "team",
+		"image":      "r.example/f@<digest>",
+		"digest":     "<digest>",
+		"isolation":  "loosened",
+		"loosened":   hostPID,
+		"violations": hostPID + "; " + unknown,
+	}
+	equal(t, response.AuditAnnotations, want)
+
+	var line map[string]any
+	must(0, json.Unmarshal(log.Bytes(), &line)) // This fails for a second line.
+	delete(line, "time")
+	wantLine := map[string]any{"level": "INFO", "msg": "admission", "step": "enforce", "pod": "p-", "owner": "Job/j", "dryRun": false}
+	for key, value := range want {
+		wantLine[key] = value
+	}
+	wantLine["loosened"] = []any{hostPID}
+	wantLine["violations"] = []any{hostPID, unknown}
+	wantLine["error"] = "this namespace admits only isolated functions (fnrunner.dev/enforce):\n  " + hostPID + "\n  " + unknown
+	equal(t, line, wantLine)
 }
 
 func TestAMalformedObjectIsABadRequest(t *testing.T) {
-	equal(t, review(admission.Admit, []byte("[]")).Result.Code, http.StatusBadRequest)
+	equal(t, send("/mutate", []byte("[]")).Result.Code, http.StatusBadRequest)
 	equal(t, validateTemplate(t.Context(), request(admissionv1.Create, []byte("[]"))).Result.Code, http.StatusBadRequest)
 }
 
@@ -159,19 +202,20 @@ func FuzzAdmission(f *testing.F) {
 		"annotations": {"container.apparmor.security.beta.kubernetes.io/c": "x"}}, "spec": {"affinity": {}, "volumes": [],
 		"initContainers": [{"name": "copy-wrapper-server"}], "containers": [{"name": "c", "image": "i", "args": ["a"]}]}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		review(admission.Admit, text)
+		send("/mutate", text)
 		// The API server sends only what it has decoded and encoded itself.
 		var decoded corev1.Pod
 		if json.Unmarshal(text, &decoded) != nil {
 			return
 		}
 		pod := must(json.Marshal(decoded))
-		response := review(admission.Admit, pod)
+		response := send("/mutate", pod)
 		if !response.Allowed || response.Patch == nil {
 			return
 		}
 		pod = must(must(jsonpatch.DecodePatch(response.Patch)).Apply(pod))
-		equal(t, review(admission.Admit, pod), ctrladmission.Allowed(""))
-		equal(t, review(validate, pod), ctrladmission.Allowed(""))
+		equal(t, send("/mutate", pod), ctrladmission.Allowed(""))
+		equal(t, send("/validate", pod).Allowed, true)
+		send("/enforce", pod)
 	})
 }

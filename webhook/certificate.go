@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -28,6 +29,10 @@ const (
 	// has seen it. A replica that has no certificate yet waits only for firstSettleTime.
 	settleTime      = 3 * time.Second
 	firstSettleTime = 300 * time.Millisecond
+	// retireTime is how long a CA that this replica does not use stays in the caBundle, for replicas that still do.
+	// They follow the Secret within seconds. The kubelet may take two minutes to update their files.
+	retireTime      = 30 * time.Second
+	filesRetireTime = 3 * time.Minute
 )
 
 // A certificateKeeper keeps the serving certificate, the Secret and the caBundle in step. Every replica runs one,
@@ -46,6 +51,8 @@ type certificateKeeper struct {
 	// next is the newest certificate. It has been in the caBundle since the time in published.
 	next      *tls.Certificate
 	published time.Time
+	// unusedSince holds when each of the other CAs in the caBundle was first seen there.
+	unusedSince map[string]time.Time
 }
 
 func (c *certificateKeeper) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -114,11 +121,18 @@ func (c *certificateKeeper) loadFiles(context.Context) (*tls.Certificate, []byte
 	if err != nil {
 		return nil, nil, fmt.Errorf("--cert-dir: %w", err)
 	}
+	anchors := encodeCert(cert.Certificate[len(cert.Certificate)-1])
 	if ca, err := os.ReadFile(filepath.Join(c.dir, "ca.crt")); err == nil && len(ca) > 0 {
-		return &cert, append(ca, '\n'), nil
+		anchors = append(ca, '\n')
 	}
-	return &cert, encodeCert(cert.Certificate[len(cert.Certificate)-1]), nil
+	if err := verify(cert, anchors, c.host()); err != nil {
+		return nil, nil, fmt.Errorf("--cert-dir: the API server would not accept the certificate, so it is not served: %w", err)
+	}
+	return &cert, anchors, nil
 }
+
+// host is the name under which the API server calls the webhook.
+func (c *certificateKeeper) host() string { return objectName + "." + c.namespace + ".svc" }
 
 // loadSecret returns the Secret's certificate, which is self-signed and so its own anchor.
 func (c *certificateKeeper) loadSecret(ctx context.Context) (*tls.Certificate, []byte, error) {
@@ -132,7 +146,6 @@ func (c *certificateKeeper) loadSecret(ctx context.Context) (*tls.Certificate, [
 // getOrRenew returns the Secret's certificate. It first replaces one that is missing, invalid or about to expire.
 func (c *certificateKeeper) getOrRenew(ctx context.Context) (*tls.Certificate, error) {
 	secrets := c.client.CoreV1().Secrets(c.namespace)
-	host := objectName + "." + c.namespace + ".svc"
 	secret, err := secrets.Get(ctx, objectName, metav1.GetOptions{})
 	missing := apierrors.IsNotFound(err)
 	if missing {
@@ -141,10 +154,10 @@ func (c *certificateKeeper) getOrRenew(ctx context.Context) (*tls.Certificate, e
 		return nil, err
 	}
 	cert, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
-	if err == nil && cert.Leaf.VerifyHostname(host) == nil && time.Until(cert.Leaf.NotAfter) > renewBefore {
+	if err == nil && cert.Leaf.VerifyHostname(c.host()) == nil && time.Until(cert.Leaf.NotAfter) > renewBefore {
 		return &cert, nil
 	}
-	certPEM, keyPEM, err := newKeyPair(host, time.Now())
+	certPEM, keyPEM, err := newKeyPair(c.host(), time.Now())
 	if err != nil {
 		return nil, err
 	}
@@ -161,11 +174,23 @@ func (c *certificateKeeper) getOrRenew(ctx context.Context) (*tls.Certificate, e
 	return &cert, err
 }
 
-// publish adds anchors to the caBundle of every webhook in both configurations.
+// publish adds anchors to the caBundle of every webhook in both configurations, and removes the CAs that have retired.
 func (c *certificateKeeper) publish(ctx context.Context, anchors []byte) error {
 	client := c.client.AdmissionregistrationV1()
+	now := time.Now()
+	limit := retireTime
+	if c.dir != "" {
+		limit = filesRetireTime
+	}
+	// Only the CAs that are seen again in this round keep their time.
+	seenBefore := c.unusedSince
+	c.unusedSince = map[string]time.Time{}
+	isRetired := func(ca string) bool {
+		c.unusedSince[ca] = cmp.Or(seenBefore[ca], now)
+		return now.Sub(c.unusedSince[ca]) >= limit
+	}
 	trust := func(config *admissionregistrationv1.WebhookClientConfig) {
-		config.CABundle = withAnchors(config.CABundle, anchors, time.Now())
+		config.CABundle = withAnchors(config.CABundle, anchors, now, isRetired)
 	}
 	err := edit(ctx, client.MutatingWebhookConfigurations(), func(config *admissionregistrationv1.MutatingWebhookConfiguration) {
 		for i := range config.Webhooks {

@@ -110,4 +110,16 @@ func TestCertificateIsRenewedWithNoGap(t *testing.T) {
 	if left := time.Until(renewed.Leaf.NotAfter); left < certLifetime-time.Hour {
 		t.Errorf("the certificate has %s left", left)
 	}
+
+	// A third replica sees the first certificate in the bundle, and removes it once it has been unused for long enough.
+	late := &certificateKeeper{client: client, namespace: namespace}
+	anchors := secret.Data[corev1.TLSCertKey]
+	testcluster.Await(t, "the first certificate to leave the bundle", func() bool {
+		for ca := range late.unusedSince {
+			late.unusedSince[ca] = time.Now().Add(-retireTime)
+		}
+		_ = late.publish(ctx, anchors) // Another replica may write first.
+		mutating, err := configs.MutatingWebhookConfigurations().Get(ctx, objectName, metav1.GetOptions{})
+		return err == nil && bytes.Equal(mutating.Webhooks[0].ClientConfig.CABundle, anchors)
+	})
 }

@@ -4,19 +4,20 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
 	certLifetime = 365 * 24 * time.Hour
 	renewBefore  = 90 * 24 * time.Hour
-	// maxOlder is how many earlier certificates stay in the caBundle, for replicas that still serve one.
-	maxOlder = 2
 )
 
 // newKeyPair makes a self-signed certificate. It is its own trust anchor, so
@@ -48,16 +49,28 @@ func encodeCert(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 
-// withAnchors returns a caBundle with the anchors, and with the newest of its other certificates.
-// A bundle that has all the anchors already is returned unchanged.
-func withAnchors(bundle, anchors []byte, now time.Time) []byte {
+// verify checks a certificate as the API server will.
+func verify(cert tls.Certificate, anchors []byte, host string) error {
+	options := x509.VerifyOptions{DNSName: host, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options.Roots.AppendCertsFromPEM(anchors)
+	for _, der := range cert.Certificate[1:] {
+		options.Intermediates.AppendCertsFromPEM(encodeCert(der))
+	}
+	_, err := cert.Leaf.Verify(options)
+	return err
+}
+
+// withAnchors returns a caBundle with the anchors, and with those of its other certificates that have not retired.
+// If that is the same set as before, it returns the bundle as it is, so that nothing needs writing.
+func withAnchors(bundle, anchors []byte, now time.Time, isRetired func(cert string) bool) []byte {
 	have := validCertificates(bundle, now)
 	wanted := validCertificates(anchors, now)
-	if !slices.ContainsFunc(wanted, func(cert string) bool { return !slices.Contains(have, cert) }) {
+	kept := slices.DeleteFunc(slices.Clone(have), func(cert string) bool { return slices.Contains(wanted, cert) || isRetired(cert) })
+	kept = append(kept, wanted...)
+	if sets.New(kept...).Equal(sets.New(have...)) {
 		return bundle
 	}
-	have = slices.DeleteFunc(have, func(cert string) bool { return slices.Contains(wanted, cert) })
-	return []byte(strings.Join(append(have[max(0, len(have)-maxOlder):], wanted...), ""))
+	return []byte(strings.Join(kept, ""))
 }
 
 // validCertificates returns the PEM of each distinct certificate in a bundle that has not expired.

@@ -24,19 +24,21 @@ func TestWithAnchors(t *testing.T) {
 	}
 	for name, c := range map[string]struct{ bundle, anchors, want string }{
 		"an empty bundle":           {anchors: "a", want: "a"},
-		"an anchor that is there":   {bundle: "xabc", anchors: "a", want: "xabc"},
-		"two older ones are kept":   {bundle: "abc", anchors: "d", want: "bcd"},
-		"an expired one is dropped": {bundle: "ax", anchors: "b", want: "ab"},
+		"nothing to change":         {bundle: "xabc", anchors: "a", want: "xabc"},
+		"a retired CA leaves":       {bundle: "adb", anchors: "b", want: "ab"},
+		"an anchor never retires":   {bundle: "a", anchors: "d", want: "ad"},
+		"an expired CA is dropped":  {bundle: "ax", anchors: "b", want: "ab"},
 		"no anchor is listed twice": {bundle: "ab", anchors: "aac", want: "bac"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			equal(t, string(withAnchors(bundle(c.bundle), bundle(c.anchors), now)), string(bundle(c.want)))
+			isRetired := func(cert string) bool { return cert == certs['d'] }
+			equal(t, string(withAnchors(bundle(c.bundle), bundle(c.anchors), now, isRetired)), string(bundle(c.want)))
 		})
 	}
 }
 
 func TestCertificateFromFiles(t *testing.T) {
-	keeper := &certificateKeeper{dir: t.TempDir()}
+	keeper := &certificateKeeper{dir: t.TempDir(), namespace: "n"}
 	anchors := func() string {
 		_, anchors, err := keeper.loadFiles(t.Context())
 		if err != nil {
@@ -46,12 +48,17 @@ func TestCertificateFromFiles(t *testing.T) {
 	}
 	contains(t, anchors(), "--cert-dir: ", "tls.crt")
 
-	cert, key, err := newKeyPair("host", time.Now())
+	cert, key, err := newKeyPair(keeper.host(), time.Now())
 	must(0, err)
 	must(0, os.WriteFile(filepath.Join(keeper.dir, "tls.crt"), cert, 0o600))
 	must(0, os.WriteFile(filepath.Join(keeper.dir, "tls.key"), key, 0o600))
 	equal(t, anchors(), strings.TrimSpace(string(cert)))
 
-	must(0, os.WriteFile(filepath.Join(keeper.dir, "ca.crt"), []byte("the CA"), 0o600))
-	equal(t, anchors(), "the CA")
+	keeper.namespace = "other"
+	contains(t, anchors(), "so it is not served", "not fnrunner-webhook.other.svc")
+
+	keeper.namespace = "n"
+	otherCA, _, err := newKeyPair("ca", time.Now())
+	must(0, os.WriteFile(filepath.Join(keeper.dir, "ca.crt"), must(otherCA, err), 0o600))
+	contains(t, anchors(), "so it is not served", "unknown authority")
 }

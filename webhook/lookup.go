@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -41,9 +39,11 @@ func (r imageReader) lookUp(ctx context.Context, namespace string, pod *corev1.P
 	if !image.IsDenied(err) {
 		return config, err
 	}
-	if more := r.serviceAccountCredentials(ctx, namespace, pod); len(more) > 0 {
-		req.Credentials = more
-		config, err = r.resolve(ctx, pod, req)
+	// The API server has copied the ServiceAccount's pull secrets into the pod, unless the pod has some of its own.
+	if len(secrets) > 0 {
+		if req.Credentials, _ = admission.ServiceAccountCredentials(ctx, r.core, namespace, pod); len(req.Credentials) > 0 {
+			config, err = r.resolve(ctx, pod, req)
+		}
 	}
 	grant := "`kubectl fnrunner install --pull-secrets-from " + namespace + "`"
 	switch {
@@ -79,22 +79,4 @@ func (r imageReader) resolve(ctx context.Context, pod *corev1.Pod, req image.Req
 	}
 	earlier.Warning = cmp.Or(earlier.Warning, "using the last known digest: "+err.Error())
 	return earlier, nil
-}
-
-// serviceAccountCredentials returns the credentials in those of the ServiceAccount's pull secrets that the pod lacks.
-// The API server copies these Secrets only into a pod that names none of its own.
-func (r imageReader) serviceAccountCredentials(ctx context.Context, namespace string, pod *corev1.Pod) []image.Credential {
-	own := pod.Spec.ImagePullSecrets
-	if len(own) == 0 {
-		return nil
-	}
-	account, err := r.core.ServiceAccounts(namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})
-	if err != nil {
-		return nil
-	}
-	others := slices.DeleteFunc(account.ImagePullSecrets, func(secret corev1.LocalObjectReference) bool {
-		return slices.Contains(own, secret)
-	})
-	credentials, _ := admission.PullCredentials(ctx, r.core, namespace, others)
-	return credentials
 }

@@ -165,6 +165,11 @@ func TestWithARealAPIServer(t *testing.T) {
 		{name: "a restricted namespace", run: c.testRestricted},
 		{name: "the cluster's template", run: c.testClusterTemplate},
 		{name: "updates", run: c.testUpdates},
+		{name: "applying again", run: c.testReapply},
+		{name: "an earlier webhook's sidecar", run: c.testEarlierSidecar},
+		{name: "warn, then enforce", run: c.testEnforce},
+		{name: "a pod that its creator filled in", run: c.testPrefilledPod},
+		{name: "a LimitRange", run: c.testLimitRange},
 		{name: "status", run: c.testStatus},
 	} {
 		t.Run(subtest.name, func(t *testing.T) {
@@ -259,8 +264,7 @@ func (c cluster) testRefusals(t *testing.T, namespace string) {
 }
 
 func (c cluster) testRestricted(t *testing.T, namespace string) {
-	label := []byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`)
-	must(c.client.CoreV1().Namespaces().Patch(t.Context(), namespace, types.MergePatchType, label, metav1.PatchOptions{}))
+	c.label(t, namespace, "pod-security.kubernetes.io/enforce", "restricted")
 	c.registry.Push("any:v1", "cat")
 	pod := evaluator(c.front+"/fn/any:v1", "", "initContainers: [{name: s, image: s, restartPolicy: Always}]")
 	var sidecar corev1.Container
@@ -287,12 +291,18 @@ func (c cluster) testClusterTemplate(t *testing.T, namespace string) {
 	contains(t, fmt.Sprint(err), "the cluster's template is broken", `spec.nodeSelector: Invalid value: "not valid"`)
 
 	c.registry.Push("copy:v1", "from the mirror")
-	template.Data = map[string]string{"rewrites": "public.example=" + c.front + "/fn"}
-	must(configMaps.Create(t.Context(), template, metav1.CreateOptions{}))
-	defer func() { must(0, configMaps.Delete(t.Context(), template.Name, metav1.DeleteOptions{})) }()
+	c.setTemplate(t, map[string]string{"rewrites": "public.example=" + c.front + "/fn"})
 	testcluster.Await(t, "the rewrite rule to apply", func() bool {
 		return c.outcome(t, namespace, evaluator("public.example/copy:v1", "", "")) == "from the mirror"
 	})
+}
+
+// setTemplate gives the cluster a template until the test ends.
+func (c cluster) setTemplate(t *testing.T, data map[string]string) {
+	configMaps := c.client.CoreV1().ConfigMaps(kube.SystemNamespace)
+	template := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: templates.DefaultName}, Data: data}
+	must(configMaps.Create(t.Context(), template, metav1.CreateOptions{}))
+	t.Cleanup(func() { must(0, configMaps.Delete(context.Background(), template.Name, metav1.DeleteOptions{})) })
 }
 
 func (c cluster) testUpdates(t *testing.T, namespace string) {
@@ -334,7 +344,8 @@ func (c cluster) testStatus(t *testing.T, namespace string) {
 	before := refusals()
 	c.outcome(t, namespace, evaluator("other.example/fn", "", ""))
 	equal(t, refusals(), before+1)
-	contains(t, get("/metrics"), "\nfnrunner_certificate_expiry_timestamp_seconds 1.", "controller_runtime_webhook_requests_total")
+	contains(t, get("/metrics"), "\nfnrunner_certificate_expiry_timestamp_seconds 1.", "controller_runtime_webhook_requests_total",
+		`fnrunner_refusals_total{reason="ImageNotAllowed"}`)
 }
 
 func TestBadSettingsAreAllReported(t *testing.T) {

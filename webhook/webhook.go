@@ -2,7 +2,7 @@
 // mutating webhook has had its turn, and checks edits of the cluster's template.
 //
 // What a pod gets is decided in internal/pod/admission. This package supplies that with the cluster's template
-// and with registry lookups, and speaks the API server's protocol. It acts on a pod only at its creation and has
+// and with registry lookups, and speaks the API server's protocol. It fills a pod in only at its creation and has
 // no side effects, so a server-side dry run is an exact preview.
 //
 // The replicas share one serving certificate. They make it themselves, keep it in a Secret, and publish it in
@@ -74,22 +74,18 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 			ClusterTemplate: clusterTemplate.Get,
 			AllowedImages:   allowedImages,
 		},
-		lookUp:   imageReader{images: image.NewResolver(registries), core: client.CoreV1()}.lookUp,
-		log:      log,
-		verdicts: newVerdicts(),
+		lookUp:  imageReader{images: image.NewResolver(registries), core: client.CoreV1()}.lookUp,
+		log:     log,
+		metrics: newCounters(),
 	}
 	certs := &certificateKeeper{client: client, namespace: opts.namespace, dir: opts.certDir, log: log}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{
 		Port:    opts.port,
 		TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certs.get }},
 	})
-	register := func(path, name string, run step) {
-		handler := &ctrlwebhook.Admission{Handler: a.handler(name, run), WithContextFunc: withDeadline}
-		server.Register(path, closeOnShutdown(ctx, handler))
+	for path, step := range steps {
+		server.Register(path, closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: a.handler(step), WithContextFunc: withDeadline}))
 	}
-	register("/mutate", "mutate", admission.Admit)
-	register("/mutate-restricted", "mutate", mutateRestricted)
-	register("/validate", "validate", validate)
 	server.Register("/validate-template",
 		closeOnShutdown(ctx, &ctrlwebhook.Admission{Handler: ctrladmission.HandlerFunc(validateTemplate)}))
 
@@ -100,7 +96,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	context.AfterFunc(ctx, func() { time.AfterFunc(opts.shutdownDelay, stop) })
 	group, serving := errgroup.WithContext(serving)
 	group.Go(func() error { return server.Start(serving) })
-	group.Go(func() error { return serveStatus(serving, opts.metricsPort, certs, a.verdicts) })
+	group.Go(func() error { return serveStatus(serving, opts.metricsPort, certs, a.metrics) })
 	group.Go(func() error { certs.maintain(serving); return nil })
 	go clusterTemplate.Run(serving)
 	return group.Wait()
@@ -137,17 +133,10 @@ func connect() (kubernetes.Interface, error) {
 	return kubernetes.NewForConfig(config)
 }
 
-func newVerdicts() *prometheus.CounterVec {
-	return prometheus.NewCounterVec(
-		prometheus.CounterOpts{Name: "fnrunner_admissions_total", Help: "Evaluator pods, by step and verdict."},
-		[]string{"step", "verdict"},
-	)
-}
-
 // serveStatus serves metrics and health without TLS.
-func serveStatus(ctx context.Context, port int, certs *certificateKeeper, verdicts prometheus.Collector) error {
+func serveStatus(ctx context.Context, port int, certs *certificateKeeper, counters *counters) error {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(verdicts, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+	registry.MustRegister(counters.admissions, counters.refusals, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "fnrunner_certificate_expiry_timestamp_seconds", Help: "When the certificate that is being served expires.",
 	}, func() float64 {
 		if cert, err := certs.get(nil); err == nil {

@@ -19,7 +19,7 @@ func (p *Pool) fillIn(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) 
 }
 
 func (p *Pool) admit(ctx context.Context, pod *corev1.Pod, wrapper admission.Wrapper) (*corev1.Pod, error) {
-	registries := admission.Registries{Resolver: p.options.Images, Credentials: p.pullCredentials(ctx, pod)}
+	registries := admission.Registries{Resolver: p.options.Images, Core: p.options.Client, Namespace: p.Namespace()}
 	return admission.AdmitLocally(ctx, pod, wrapper, registries)
 }
 

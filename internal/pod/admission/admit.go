@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,8 @@ type Inputs struct {
 	IsDryRun bool
 	// IsPrebuilt is set by a caller that has just built the pod with podspec, which gave it every default.
 	IsPrebuilt bool
+	// UnknownFields are the paths in the pod's spec that this program's API types lack. Each is one of its Violations.
+	UnknownFields []string
 }
 
 // A Wrapper is the image from which a pod copies the wrapper.
@@ -47,11 +50,16 @@ type Result struct {
 // Admit fills in what a pod lacks, or returns why it is refused. It does not change its argument, and a second
 // pass over its result changes nothing. For a digest request the error is a *[DigestAnswer].
 func Admit(ctx context.Context, pod *corev1.Pod, in Inputs) (Result, error) {
+	d := &draft{Result: Result{Pod: pod}, in: in}
+	if err := d.nameAuthorsContainer(); err != nil {
+		return Result{}, err
+	}
 	// The contract is checked first, so that a pod that will be refused anyway costs no registry lookup.
-	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
+	if violations := templating.Check(d.Pod).Violations(); len(violations) > 0 {
 		return Result{}, violations
 	}
-	d := &draft{Result: Result{Pod: pod}, original: pod, in: in}
+	d.original = d.Pod
+	d.authorsName = cmp.Or(d.authorsName, templating.Function(d.Pod).Name)
 	steps := []func(context.Context) error{
 		d.resolveTrialImage,
 		d.addClusterTemplate,
@@ -67,6 +75,9 @@ func Admit(ctx context.Context, pod *corev1.Pod, in Inputs) (Result, error) {
 		if err := step(ctx); err != nil {
 			return Result{}, err
 		}
+	}
+	if err := d.recordReplaced(pod); err != nil {
+		return Result{}, err
 	}
 	klog.FromContext(ctx).V(4).Info("Filled in the pod", "pod", pod.Name+pod.GenerateName,
 		"image", podspec.Image(d.Pod), "wrapperImage", in.Wrapper.Image, "operations", len(d.Patch))

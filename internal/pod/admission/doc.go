@@ -12,5 +12,8 @@
 //   - A pool's pod was built by package podspec with the isolation in place, and gets the contract.
 //   - A pod with only Porch's label gets the contract, which it normally meets already.
 //
-// [Judge] reads a finished pod, and says why it must be refused and how its isolation is loosened.
+// [Judge] reads a finished pod, and says why it must be refused and how its isolation is loosened. A field counts as
+// loosened unless it is known to be harmless. [Violations] is the part of that verdict which a namespace can enforce.
+//
+// A pod is filled in only at its creation. [Reapply] lets its unchanged manifest be applied again.
 package admission

@@ -21,8 +21,11 @@ const webhookSource = "webhook"
 // A draft is a pod on its way through Admit. Each step changes it only by applying patch operations.
 type draft struct {
 	Result
+	// original is the pod before the steps. Its function's container can be found, but may not be renamed yet.
 	original *corev1.Pod
-	in       Inputs
+	// authorsName is the name that the function's container arrived with.
+	authorsName string
+	in          Inputs
 	// config is what the registry said about the function's image. It is empty if no lookup was needed.
 	config image.Config
 	// stages holds the pod after each step whose origin is recorded.

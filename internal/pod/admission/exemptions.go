@@ -1,16 +1,13 @@
 package admission
 
 import (
-	"cmp"
-	"fmt"
+	"encoding/json"
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -19,113 +16,121 @@ import (
 // An Exemption is one way in which a pod allows more than the default isolation does.
 type Exemption struct {
 	What string `json:"what"`
-	// By is the template layer, or other source, that asked for it.
+	// By is the template layer, or other source, that asked for it. It comes from an annotation, so no rule relies on it.
 	By string `json:"by"`
 }
 
-// openToCallers is the one exemption that gives the function itself nothing.
-const openToCallers = "anything that reaches the pod can call it"
+// A finding is an exemption, with what is needed to enforce a rule about it.
+type finding struct {
+	what string
+	// field is a part of the path of the field that causes it.
+	field string
+	// evidence holds the values that cause it. Two findings allow the same thing if what and evidence are equal.
+	evidence string
+	// isTolerated is set for an exemption that an enforcing namespace admits.
+	isTolerated bool
+}
+
+// An inspection collects the findings about one pod. Each of the files check_*.go adds those of one kind.
+type inspection struct {
+	pod   *corev1.Pod
+	fn    *corev1.Container
+	found []finding
+}
+
+// inspect returns nil for a pod that is fully isolated, or that has no function container.
+func inspect(pod *corev1.Pod) []finding {
+	in := &inspection{pod: pod, fn: templating.Function(pod)}
+	if in.fn == nil {
+		return nil
+	}
+	in.checkPrivileges()
+	in.checkWrapperSettings()
+	in.checkMounts()
+	in.checkVariables(in.fn, theFunction)
+	in.checkOtherContainers()
+	in.checkUnknownFields()
+	return in.found
+}
+
+const theFunction = "the function"
+
+// add records a finding if it applies. The values are its evidence, and may be any of the API's types.
+func (in *inspection) add(applies bool, what, field string, values ...any) {
+	if applies {
+		in.found = append(in.found, finding{what: what, field: field, evidence: evidenceOf(values)})
+	}
+}
+
+// defaultedFields are those that the API server, or an admission plugin, fills in within a container or a volume.
+// They differ between a template and the pod that was made from it, and give a function nothing.
+var defaultedFields = []string{
+	"apiVersion", "defaultMode", "divisor", "expirationSeconds", "failureThreshold", "imagePullPolicy", "periodSeconds",
+	"protocol", "pullPolicy", "requests", "limits", "scheme", "successThreshold", "terminationMessagePath",
+	"terminationMessagePolicy", "timeoutSeconds", "volumeMode",
+}
+
+// evidenceOf returns values as JSON, without what the API server may have added to them.
+func evidenceOf(values []any) string {
+	var decoded any
+	text, _ := json.Marshal(values) // The API's types always encode, and what was encoded always decodes.
+	_ = json.Unmarshal(text, &decoded)
+	dropDefaulted(decoded)
+	text, _ = json.Marshal(decoded)
+	return string(text)
+}
+
+func dropDefaulted(value any) {
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			dropDefaulted(item)
+		}
+	case merge.Object:
+		maps.DeleteFunc(value, func(name string, field any) bool {
+			return slices.Contains(defaultedFields, name) || field == nil || field == ""
+		})
+		if get, isProbe := value["httpGet"].(merge.Object); isProbe && get["path"] == "/" {
+			delete(get, "path")
+		}
+		for _, field := range value {
+			dropDefaulted(field)
+		}
+	}
+}
+
+// attribute gives each finding to the last source that set its field.
+func attribute(pod *corev1.Pod, found []finding) []Exemption {
+	if len(found) == 0 {
+		return nil
+	}
+	origins := podspec.Origins(pod)
+	var exemptions []Exemption
+	for _, f := range found {
+		by := "the pod's author"
+		if podspec.IsManaged(pod) {
+			by = podspec.SettingsSource
+		}
+		for _, origin := range origins {
+			setsField := slices.ContainsFunc(origin.Fields, func(path string) bool {
+				return strings.Contains(strings.ToLower(path), strings.ToLower(f.field))
+			})
+			if setsField && !strings.HasPrefix(origin.Source, webhookSource) {
+				by = origin.Source
+			}
+		}
+		exemptions = append(exemptions, Exemption{What: f.what, By: by})
+	}
+	return exemptions
+}
 
 // Grants returns what a pod's function is given beyond the default isolation.
 func Grants(pod *corev1.Pod) []string {
 	var grants []string
-	for _, exemption := range Judge(pod).Exemptions {
-		if exemption.What != openToCallers {
-			grants = append(grants, exemption.What)
+	for _, f := range inspect(pod) {
+		if f.what != openToCallers {
+			grants = append(grants, f.what)
 		}
 	}
 	return grants
-}
-
-// exemptionsOf returns nil for a pod that is fully isolated. The pod must have a function container.
-func exemptionsOf(pod *corev1.Pod) []Exemption {
-	e := exemptionList{pod: pod, fn: templating.Function(pod), origins: podspec.Origins(pod)}
-	e.addPrivileges()
-	e.add(podspec.HasNetwork(pod), "the function has the network", evaluator.EnvNoNetwork)
-	e.add(podspec.HasServiceAccountToken(pod), "the function has the token of the account "+podspec.ServiceAccount(pod),
-		"serviceAccount")
-	e.add(podspec.Concurrency(pod) != 1, "calls run side by side", evaluator.EnvConcurrency)
-	_, resets := podspec.KeptMounts(pod)
-	e.add(!resets, "what a call writes stays for the next", evaluator.EnvKeepMounts)
-	isLoopbackOnly, _ := strconv.ParseBool(podspec.Env(pod, evaluator.EnvLoopbackOnly))
-	e.add(!isLoopbackOnly && podspec.Token(pod) == "", openToCallers, evaluator.EnvLoopbackOnly)
-	e.addMounts()
-	e.addSecretVariables()
-	return e.found
-}
-
-// An exemptionList collects one pod's exemptions.
-type exemptionList struct {
-	pod     *corev1.Pod
-	fn      *corev1.Container
-	origins []podspec.Origin
-	found   []Exemption
-}
-
-// add records an exemption if it applies. It is attributed to the last source that set a field whose path contains field.
-func (e *exemptionList) add(applies bool, what, field string) {
-	if !applies {
-		return
-	}
-	by := "the pod's author"
-	if podspec.IsManaged(e.pod) {
-		by = podspec.SettingsSource
-	}
-	for _, origin := range e.origins {
-		setsField := slices.ContainsFunc(origin.Fields, func(path string) bool {
-			return strings.Contains(strings.ToLower(path), strings.ToLower(field))
-		})
-		if setsField && !strings.HasPrefix(origin.Source, webhookSource) {
-			by = origin.Source
-		}
-	}
-	e.found = append(e.found, Exemption{What: what, By: by})
-}
-
-func (e *exemptionList) addPrivileges() {
-	spec := e.pod.Spec
-	security := merge.Security(e.pod, e.fn)
-	mayBeRoot := ptr.Deref(security.RunAsUser, 0) == 0 && !ptr.Deref(security.RunAsNonRoot, false)
-	e.add(mayBeRoot, "the function may run as root", ".runAs")
-	e.add(ptr.Deref(security.Privileged, false), "the container is privileged", ".privileged")
-	e.add(ptr.Deref(security.AllowPrivilegeEscalation, true), "the function may gain privileges", ".allowPrivilegeEscalation")
-	for _, capability := range cmp.Or(security.Capabilities, new(corev1.Capabilities)).Add {
-		e.add(true, "the function has the capability "+string(capability), ".capabilities")
-	}
-	e.add(spec.HostNetwork, "the pod shares its node's network", ".hostNetwork")
-	e.add(spec.HostPID, "the pod shares its node's processes", ".hostPID")
-	e.add(spec.HostIPC, "the pod shares its node's IPC", ".hostIPC")
-	e.add(ptr.Deref(spec.ShareProcessNamespace, false), "the function sees the other containers", ".shareProcessNamespace")
-	e.add(!ptr.Deref(security.ReadOnlyRootFilesystem, false), "the root is writable, and is not reset", "readOnlyRootFilesystem")
-}
-
-func (e *exemptionList) addMounts() {
-	kept := podspec.AuthorsMounts(e.pod)
-	for _, mount := range podspec.AddedMounts(e.pod) {
-		what := fmt.Sprintf("the function has the volume %s at %s", mount.Name, mount.MountPath)
-		if secret := podspec.Volume(e.pod, mount.Name).Secret; secret != nil {
-			what = fmt.Sprintf("the function has the Secret %s at %s", secret.SecretName, mount.MountPath)
-		}
-		if slices.Contains(kept, mount.MountPath) {
-			what += ", which is not reset"
-		}
-		isListedAsToken := isTokenVolume(mount.Name) && podspec.HasServiceAccountToken(e.pod)
-		e.add(!isListedAsToken, what, "volumeMounts["+mount.MountPath+"]")
-	}
-	for _, dir := range podspec.WorkspaceDirs(e.pod) {
-		e.add(dir != podspec.ScratchDir, "the function can write to "+dir+", which is reset", evaluator.WritableAnnotation)
-	}
-}
-
-func (e *exemptionList) addSecretVariables() {
-	for _, env := range e.fn.Env {
-		if from := env.ValueFrom; from != nil && from.SecretKeyRef != nil {
-			e.add(true, fmt.Sprintf("the function has the Secret %s in $%s", from.SecretKeyRef.Name, env.Name), "env["+env.Name+"]")
-		}
-	}
-	for _, from := range e.fn.EnvFrom {
-		if from.SecretRef != nil {
-			e.add(true, "the function has the Secret "+from.SecretRef.Name+" in its environment", ".envFrom")
-		}
-	}
 }

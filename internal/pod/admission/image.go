@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -94,7 +96,26 @@ func (in Inputs) checkAllowed(name string) error {
 	if err != nil {
 		return err
 	}
-	return in.AllowedImages.Check(ref)
+	if err := in.AllowedImages.Check(ref); err != nil {
+		return &problem.Error{Reason: problem.ImageNotAllowed, Err: err}
+	}
+	return nil
+}
+
+// checkWrapperImage enforces AllowedImages on the image that supplies the wrapper, since that image decides what the
+// pod runs. It exempts every version in the repository of the webhook's own wrapper, and Porch's pods, which bring Porch's.
+func (in Inputs) checkWrapperImage(pod *corev1.Pod) error {
+	name := podspec.InitContainer(pod, templating.CopyContainer).Image
+	isPorchs := !hasEvaluatorLabel(pod) && pod.Labels[podspec.HashLabel] == ""
+	repository, _, _ := image.Split(name)
+	ownRepository, _, _ := image.Split(in.Wrapper.Image)
+	if len(in.AllowedImages) == 0 || name == "" || isPorchs || in.isWrapper(name) || repository == ownRepository {
+		return nil
+	}
+	if err := in.checkAllowed(name); err != nil {
+		return fmt.Errorf("the pod's wrapper is not %s: %w", in.Wrapper.Image, err)
+	}
+	return nil
 }
 
 // isWrapper recognizes the wrapper's image by its name or its digest, since a policy may have changed its registry.

@@ -21,7 +21,9 @@ func (d *draft) getsDefaults() bool { return isAuthored(d.original) && !d.in.IsP
 
 // isFirstPass reports whether the pod arrived incomplete. The API server calls the webhook again if another
 // webhook changes the pod, and what that one has added is left as it is.
-func (d *draft) isFirstPass() bool { return len(templating.Check(d.original)) > 0 }
+func (d *draft) isFirstPass() bool {
+	return d.authorsName != templating.FunctionContainer || len(templating.Check(d.original)) > 0
+}
 
 // addIsolation gives an authored pod the isolation, wherever neither its author nor the cluster's template has set a field.
 func (d *draft) addIsolation(context.Context) error {

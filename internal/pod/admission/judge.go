@@ -21,12 +21,17 @@ type Verdict struct {
 	Refusal error
 }
 
+// Isolation sums up the Exemptions in a word: "full" or "loosened".
+func (v Verdict) Isolation() string {
+	if len(v.Exemptions) > 0 {
+		return "loosened"
+	}
+	return "full"
+}
+
 // Judge reads a pod as admission has left it. Only the pod's spec decides the verdict.
 func Judge(pod *corev1.Pod) Verdict {
-	verdict := Verdict{Findings: templating.Check(pod)}
-	if templating.Function(pod) != nil {
-		verdict.Exemptions = exemptionsOf(pod)
-	}
+	verdict := Verdict{Findings: templating.Check(pod), Exemptions: attribute(pod, inspect(pod))}
 	if len(verdict.Findings) > 0 {
 		verdict.Refusal = fmt.Errorf("another webhook changed the pod after fnrunner's, or that one was not reached: %w",
 			verdict.Findings)
@@ -40,6 +45,9 @@ func Judge(pod *corev1.Pod) Verdict {
 // Validate returns why a pod is refused, once every mutating webhook has seen it.
 func Validate(pod *corev1.Pod, in Inputs) error {
 	if err := in.checkImage(pod); err != nil {
+		return err
+	}
+	if err := in.checkWrapperImage(pod); err != nil {
 		return err
 	}
 	return Judge(pod).Refusal

@@ -22,9 +22,9 @@ func TestExemptions(t *testing.T) {
 		"privileged": {
 			container: "securityContext: {privileged: true, capabilities: {add: [CHOWN]}, readOnlyRootFilesystem: false}",
 			want: []string{
-				"the container is privileged",
-				"the function may gain privileges",
+				"the function is privileged",
 				"the function has the capability CHOWN",
+				"the function may gain privileges",
 				"the root is writable, and is not reset",
 			},
 		},
@@ -45,7 +45,7 @@ func TestExemptions(t *testing.T) {
 		"a declared port and token": {container: "ports: [{containerPort: 9446}], env: [{name: FNRUNNER_TOKEN, value: t}]"},
 		"a named ServiceAccount": {
 			pod:       "serviceAccountName: reader, volumes: [{name: kube-api-access-x, projected: {}}]",
-			container: "volumeMounts: [{name: kube-api-access-x, mountPath: /token}]",
+			container: "volumeMounts: [{name: kube-api-access-x, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}]",
 			want:      []string{"the function has the token of the account reader"},
 		},
 		"the default ServiceAccount, on request": {
@@ -58,7 +58,7 @@ func TestExemptions(t *testing.T) {
 			want:      []string{"the function has the Secret key at /s", "the function has the volume d at /d, which is not reset"},
 		},
 		"Secrets in variables": {
-			container: "env: [{name: A, valueFrom: {secretKeyRef: {name: a, key: k}}}], envFrom: [{secretRef: {name: b}}, {configMapRef: {}}]",
+			container: "env: [{name: A, valueFrom: {secretKeyRef: {name: a, key: k}}}], envFrom: [{secretRef: {name: b}}]",
 			want:      []string{"the function has the Secret a in $A", "the function has the Secret b in its environment"},
 		},
 	} {

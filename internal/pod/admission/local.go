@@ -1,10 +1,14 @@
 package admission
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -23,7 +27,10 @@ type ImageResolver interface {
 // Registries says how a caller reaches registries from its own process.
 type Registries struct {
 	Resolver ImageResolver
-	// Credentials are tried before the Resolver's own.
+	// Core, if set, reads the pod's pull secrets in Namespace. They are tried before the Resolver's own credentials.
+	Core      corev1client.CoreV1Interface
+	Namespace string
+	// Credentials are used if Core is nil.
 	Credentials []image.Credential
 }
 
@@ -36,7 +43,23 @@ func (r Registries) LookUp(ctx context.Context, pod *corev1.Pod) (image.Config, 
 	request.Credentials = r.Credentials
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
 	defer cancel()
-	return r.Resolver.Resolve(ctx, request)
+	if r.Core == nil {
+		return r.Resolver.Resolve(ctx, request)
+	}
+	var ownErr, accountErr error
+	request.Credentials, ownErr = PullCredentials(ctx, r.Core, r.Namespace, pod.Spec.ImagePullSecrets)
+	config, err := r.Resolver.Resolve(ctx, request)
+	if !image.IsDenied(err) {
+		return config, err
+	}
+	// The ServiceAccount is read only now, so that a public image costs no further request.
+	if request.Credentials, accountErr = ServiceAccountCredentials(ctx, r.Core, r.Namespace, pod); len(request.Credentials) > 0 {
+		config, err = r.Resolver.Resolve(ctx, request)
+	}
+	if image.IsDenied(err) && (ownErr != nil || apierrors.IsForbidden(accountErr)) {
+		return config, fmt.Errorf("%w; some pull secrets were not tried: %s", err, kube.Explain(cmp.Or(ownErr, accountErr)).Error())
+	}
+	return config, err
 }
 
 // architecturesOf returns nil for an image that only the nodes can read.

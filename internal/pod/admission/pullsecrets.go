@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
 // maxPullSecrets bounds the requests that one pod can cause.
@@ -30,6 +32,20 @@ func PullCredentials(
 		all = append(all, credentials...)
 	}
 	return all, errors.Join(errs...)
+}
+
+// ServiceAccountCredentials is PullCredentials for those of the ServiceAccount's pull secrets that the pod does not name.
+func ServiceAccountCredentials(
+	ctx context.Context, client corev1client.CoreV1Interface, namespace string, pod *corev1.Pod,
+) ([]image.Credential, error) {
+	account, err := client.ServiceAccounts(namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	others := slices.DeleteFunc(account.ImagePullSecrets, func(secret corev1.LocalObjectReference) bool {
+		return slices.Contains(pod.Spec.ImagePullSecrets, secret)
+	})
+	return PullCredentials(ctx, client, namespace, others)
 }
 
 func readPullSecret(ctx context.Context, secrets corev1client.SecretInterface, name string) ([]image.Credential, error) {

@@ -140,6 +140,14 @@ func TestUnder(t *testing.T) {
 			defaults: "containers: [{name: c, resources: {limits: {cpu: 1, memory: 1Gi}}}]",
 			want:     []string{`/spec/containers/0/resources/limits {"cpu":"2","memory":"1Gi"}`},
 		},
+		"defaults fall to the pod-level resources": {
+			own:      "resources: {limits: {memory: 1Mi}, requests: {cpu: 1}}, containers: [{name: c}]",
+			defaults: "containers: [{name: c, resources: {requests: {cpu: 2, memory: 2Mi}, limits: {cpu: 3, memory: 1Gi}}}]",
+			want: []string{
+				`/spec/containers/0/resources/limits {"cpu":"3","memory":"1Mi"}`,
+				`/spec/containers/0/resources/requests {"cpu":"1","memory":"1Mi"}`,
+			},
+		},
 		"a container's default does not override the pod's setting": {
 			own:      "securityContext: {runAsUser: 1, runAsGroup: 1, runAsNonRoot: false, seccompProfile: {}}, containers: [{name: c}]",
 			defaults: "containers: [{name: c, securityContext: {runAsUser: 2, runAsGroup: 2, runAsNonRoot: true, seccompProfile: {}}}]",
@@ -168,10 +176,10 @@ func TestUnder(t *testing.T) {
 
 func TestFields(t *testing.T) {
 	equal(t, merge.Fields(pod(t, "tolerations: [{key: a}], containers: [{name: c, env: [{name: A}], securityContext: {runAsUser: 1}}]")),
-		map[string]string{
-			"spec.containers[c].env[A]":                    `{"name":"A"}`,
-			"spec.containers[c].securityContext.runAsUser": "1",
-			"spec.tolerations":                             `[{"key":"a"}]`,
-			"status":                                       "{}",
+		map[string]merge.Field{
+			"spec.containers[c].env[A]":                    {Pointer: "/spec/containers/0/env/0", Value: `{"name":"A"}`},
+			"spec.containers[c].securityContext.runAsUser": {Pointer: "/spec/containers/0/securityContext/runAsUser", Value: "1"},
+			"spec.tolerations":                             {Pointer: "/spec/tolerations", Value: `[{"key":"a"}]`},
+			"status":                                       {Pointer: "/status", Value: "{}"},
 		})
 }

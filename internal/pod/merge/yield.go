@@ -23,6 +23,9 @@ func yieldContainers(list *[]corev1.Container, ownList []corev1.Container, defau
 		}
 		target := &(*list)[i]
 		yieldResources(&target.Resources, container.Resources)
+		if own.Spec.Resources != nil {
+			yieldToPod(&target.Resources, container.Resources, *own.Spec.Resources)
+		}
 		explicit := Security(own, &container)
 		if target.SecurityContext != nil {
 			yieldSecurity(target.SecurityContext, ptr.Deref(container.SecurityContext, corev1.SecurityContext{}), explicit)
@@ -49,6 +52,21 @@ func yieldResources(defaults *corev1.ResourceRequirements, own corev1.ResourceRe
 			defaults.Requests[name] = limit
 		}
 	}
+}
+
+// yieldToPod lowers a container's defaults to the pod-level resources, which no container may exceed.
+func yieldToPod(defaults *corev1.ResourceRequirements, own, pod corev1.ResourceRequirements) {
+	lower := func(list, explicit, ceilings corev1.ResourceList) {
+		for name, ceiling := range ceilings {
+			_, isExplicit := explicit[name]
+			if figure, ok := list[name]; ok && !isExplicit && figure.Cmp(ceiling) > 0 {
+				list[name] = ceiling
+			}
+		}
+	}
+	lower(defaults.Limits, own.Limits, pod.Limits)
+	lower(defaults.Requests, own.Requests, pod.Limits)
+	lower(defaults.Requests, own.Requests, pod.Requests)
 }
 
 // yieldSecurity takes the container's own settings, and those that are explicit for it at either level.

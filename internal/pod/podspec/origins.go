@@ -53,7 +53,7 @@ func TraceOrigins(base *corev1.Pod, stages []Stage) string {
 		}
 		after := flatten(s.Pod)
 		for _, path := range slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
-			if before[path] != after[path] {
+			if before[path].Value != after[path].Value {
 				setBy[path] = i
 			}
 		}
@@ -76,9 +76,9 @@ func TraceOrigins(base *corev1.Pod, stages []Stage) string {
 }
 
 // flatten returns a pod's fields by path, without the annotations that are only fnrunner's records.
-func flatten(pod *corev1.Pod) map[string]string {
+func flatten(pod *corev1.Pod) map[string]merge.Field {
 	values := merge.Fields(pod)
-	maps.DeleteFunc(values, func(path, _ string) bool {
+	maps.DeleteFunc(values, func(path string, _ merge.Field) bool {
 		return strings.HasPrefix(path, "metadata.annotations.fnrunner.dev/") && !strings.HasSuffix(path, evaluator.WritableAnnotation)
 	})
 	return values

@@ -54,7 +54,7 @@ func (s *Spec) UploadImage() (string, error) {
 func AwaitUpload(pod *corev1.Pod, archives map[string][]byte) {
 	i := initContainerIndex(pod, templating.CopyContainer)
 	copier := pod.Spec.InitContainers[i]
-	copier.Command = []string{Busybox, "sh", "-c", expansion.Escape(uploadScript), "upload"}
+	copier.Command = uploadCommand()
 	for _, architecture := range slices.Sorted(maps.Keys(archives)) {
 		archive := archives[architecture]
 		copier.Args = append(copier.Args, fmt.Sprintf("%s:%d:%x", architecture, len(archive), sha256.Sum256(archive)))
@@ -66,6 +66,15 @@ func AwaitUpload(pod *corev1.Pod, archives map[string][]byte) {
 	}
 	// The container goes first, so that the pod's creator need not wait for other init containers to upload.
 	pod.Spec.InitContainers = slices.Insert(slices.Delete(pod.Spec.InitContainers, i, i+1), 0, copier)
+}
+
+func uploadCommand() []string {
+	return []string{Busybox, "sh", "-c", expansion.Escape(uploadScript), "upload"}
+}
+
+// IsUploadCommand reports whether a command has the form of the one that AwaitUpload sets, in this or another release.
+func IsUploadCommand(command []string) bool {
+	return len(command) == len(uploadCommand()) && command[0] == Busybox && command[len(command)-1] == "upload"
 }
 
 // TakesUpload reports whether a pod gets its wrapper from its creator.

@@ -4,6 +4,7 @@ metadata:
   annotations:
     fnrunner.dev/image-command: 32abab7b4284717b
     fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.seccompProfile"]}]'
+    fnrunner.dev/replaced: '{"container":"function","hashes":{"spec.containers[function].image":"0c6485b3f7763d16"}}'
   labels:
     fn.kpt.dev/evaluator: "true"
   name: f

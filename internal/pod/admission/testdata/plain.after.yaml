@@ -4,6 +4,7 @@ metadata:
   annotations:
     fnrunner.dev/image-command: 32abab7b4284717b
     fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[f].env[FNRUNNER_CONCURRENCY]","spec.containers[f].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[f].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[f].env[FNRUNNER_NO_NETWORK]","spec.containers[f].env[FNRUNNER_POD_UID]","spec.containers[f].env[FNRUNNER_PRESTART]","spec.containers[f].env[FNRUNNER_SCRATCH_DIR]","spec.containers[f].readinessProbe","spec.containers[f].securityContext.allowPrivilegeEscalation","spec.containers[f].securityContext.capabilities.drop","spec.containers[f].securityContext.readOnlyRootFilesystem","spec.containers[f].securityContext.runAsGroup","spec.containers[f].securityContext.runAsNonRoot","spec.containers[f].securityContext.runAsUser","spec.containers[f].securityContext.seccompProfile","spec.containers[f].volumeMounts[/tmp]","spec.containers[f].volumeMounts[/var/run/secrets/kubernetes.io/serviceaccount]","spec.volumes[fnrunner-tmp]","spec.volumes[kube-api-access-x7k2p]"]}]'
+    fnrunner.dev/replaced: '{"container":"f","hashes":{"spec.containers[function].image":"0c6485b3f7763d16"}}'
   labels:
     fn.kpt.dev/evaluator: "true"
   name: f

@@ -4,6 +4,7 @@ metadata:
   annotations:
     fnrunner.dev/image-command: 32abab7b4284717b
     fnrunner.dev/layers: '[{"source":"webhook","fields":["spec.automountServiceAccountToken","spec.containers[function].env[FNRUNNER_CONCURRENCY]","spec.containers[function].env[FNRUNNER_KEEP_MOUNTS]","spec.containers[function].env[FNRUNNER_LOOPBACK_ONLY]","spec.containers[function].env[FNRUNNER_NO_NETWORK]","spec.containers[function].env[FNRUNNER_POD_UID]","spec.containers[function].env[FNRUNNER_PRESTART]","spec.containers[function].env[FNRUNNER_SCRATCH_DIR]","spec.containers[function].readinessProbe","spec.containers[function].securityContext.allowPrivilegeEscalation","spec.containers[function].securityContext.capabilities.drop","spec.containers[function].securityContext.readOnlyRootFilesystem","spec.containers[function].securityContext.runAsGroup","spec.containers[function].securityContext.runAsNonRoot","spec.containers[function].securityContext.runAsUser","spec.containers[function].securityContext.seccompProfile","spec.containers[function].volumeMounts[/helm]","spec.containers[function].volumeMounts[/tmp]","spec.volumes[fnrunner-tmp]","spec.volumes[fnrunner-writable-fc3cc222]"]}]'
+    fnrunner.dev/replaced: '{"container":"function","hashes":{"spec.containers[function].image":"0c6485b3f7763d16"}}'
     fnrunner.dev/writable: /helm
   labels:
     fn.kpt.dev/evaluator: "true"
