@@ -84,6 +84,7 @@ spec:
       containers:
       - name: function-runner
         image: %s
+        imagePullPolicy: Always # Each build has the same tag.
         command: %s
         env:
         - {name: WRAPPER_SERVER_IMAGE, value: %q}
