@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-$$(git rev-parse --short=12 HEAD 2>/dev/null | sed 's/^/g/' | grep . || echo devel))
-# The architectures of the images.
+# The architectures of the servers' images. The wrapper is always built for both, since a laptop's differs from its cluster's.
 ARCHS ?= $(if $(filter dist,$(MAKECMDGOALS)),amd64 arm64,$(shell go env GOARCH))
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BASE_URL ?= https://github.com/kubectl-fnrunner/fnrunner/releases/download/$(VERSION)
@@ -27,7 +27,8 @@ build: linux ## The plugin in bin/, and the images beside it
 	echo '$(VERSION)' >manifests/chart/VERSION
 
 linux:
-	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/linux/$$arch/ ./cmd/fnrunner-all ./cmd/wrapper-server || exit; done
+	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/linux/$$arch/ ./cmd/fnrunner-all || exit; done
+	for arch in amd64 arm64; do GOOS=linux GOARCH=$$arch $(BUILD) -o .cache/linux/$$arch/ ./cmd/wrapper-server || exit; done
 
 install: build ## The plugin in PREFIX/bin, and its images in PREFIX/lib/fnrunner
 	rm -rf '$(PREFIX)/lib/fnrunner/fnrunner-images' '$(PREFIX)/lib/fnrunner/kubectl-fnrunner$(EXE)'

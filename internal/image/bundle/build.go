@@ -1,9 +1,12 @@
 package bundle
 
 import (
-	"errors"
 	"io"
+	"io/fs"
+	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -61,27 +64,42 @@ var recipes = map[string]recipe{
 	}},
 }
 
-// Build makes all the images from the two programs in binaries/ARCH/.
+// Build makes all the images from the two programs in binaries/ARCH/. The servers' images have the given architectures,
+// and the wrapper's image has every architecture for which there is a wrapper.
 func Build(binaries string, architectures []string) (Bundle, error) {
-	env := []string{"PATH=/bin", version.ArchitecturesVariable + "=" + strings.Join(architectures, " ")}
+	wrappers, err := fs.Glob(os.DirFS(binaries), "*/"+WrapperProgram)
+	if err != nil {
+		return nil, err
+	}
+	wrapperArchitectures := slices.Clone(architectures)
+	for _, wrapper := range wrappers {
+		wrapperArchitectures = append(wrapperArchitectures, path.Dir(wrapper))
+	}
+	wrapperArchitectures = slices.Compact(slices.Sorted(slices.Values(wrapperArchitectures)))
+	env := []string{"PATH=/bin", version.ArchitecturesVariable + "=" + strings.Join(wrapperArchitectures, " ")}
 	platforms := map[string][]v1.Image{}
-	for _, architecture := range architectures {
-		wrapper, wrapperErr := newLayer(File{Path: WrapperPath, Source: filepath.Join(binaries, architecture, WrapperProgram)})
-		all, allErr := newLayer(File{Path: allPath, Source: filepath.Join(binaries, architecture, AllProgram)})
-		if err := errors.Join(wrapperErr, allErr); err != nil {
+	for _, architecture := range wrapperArchitectures {
+		wrapper, err := newLayer(File{Path: WrapperPath, Source: filepath.Join(binaries, architecture, WrapperProgram)})
+		if err != nil {
 			return nil, err
 		}
-		for name, recipe := range recipes {
-			own, err := newLayer(recipe.files...)
+		lowerLayers := map[string][]v1.Layer{Wrapper: {wrapper}}
+		if slices.Contains(architectures, architecture) {
+			all, err := newLayer(File{Path: allPath, Source: filepath.Join(binaries, architecture, AllProgram)})
 			if err != nil {
 				return nil, err
 			}
-			config := v1.Config{Entrypoint: []string{recipe.entrypoint}, User: user, WorkingDir: "/", Env: env}
-			layers := []v1.Layer{wrapper, all, own}
-			if name == Wrapper {
-				layers = []v1.Layer{wrapper, own}
+			for _, name := range []string{Webhook, Runner, CLI} {
+				lowerLayers[name] = []v1.Layer{wrapper, all}
 			}
-			image, err := imageOf(architecture, config, layers...)
+		}
+		for name, layers := range lowerLayers {
+			own, err := newLayer(recipes[name].files...)
+			if err != nil {
+				return nil, err
+			}
+			config := v1.Config{Entrypoint: []string{recipes[name].entrypoint}, User: user, WorkingDir: "/", Env: env}
+			image, err := imageOf(architecture, config, append(layers, own)...)
 			if err != nil {
 				return nil, err
 			}

@@ -81,9 +81,9 @@ func readLayout(dir string) (Bundle, error) {
 	return b, nil
 }
 
-// Architectures returns the architectures that the bundle was built for.
+// Architectures returns the architectures of the servers' images. The wrapper's image may have more.
 func (b Bundle) Architectures() ([]string, error) {
-	manifest, err := b[Wrapper].IndexManifest()
+	manifest, err := b[Webhook].IndexManifest()
 	if err != nil {
 		return nil, err
 	}
