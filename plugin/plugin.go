@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -21,6 +22,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/gcpace"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
+	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/cluster"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cmd/functions"
@@ -36,12 +38,32 @@ const pipeClosedStatus = 141
 func Main() {
 	gcpace.Start()
 	evaluator.CompressFast()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, stopSignals...)
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 	// Catch SIGPIPE, so that a write to a closed pipe returns an error and the command can clean up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	status := Run(ctx, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}, os.Args)
 	stop()
-	os.Exit(status)
+	select {
+	case stopSignal := <-received:
+		dieOf(stopSignal.(syscall.Signal))
+	default:
+		os.Exit(status)
+	}
+}
+
+// stopSignals cancel the running command.
+var stopSignals = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
+
+// dieOf ends the process by a signal that it had caught. A shell stops its loop at Ctrl-C only if its child dies of the signal.
+func dieOf(stopSignal syscall.Signal) {
+	signal.Reset(stopSignal)
+	if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(stopSignal) == nil {
+		time.Sleep(time.Second)
+	}
+	// The signal has no effect on Windows, or on a container's first process. Exit with the status that a shell would report.
+	os.Exit(128 + int(stopSignal))
 }
 
 // Run runs the program and returns its exit status. The name in args[0] selects
@@ -95,10 +117,12 @@ func newRoot(env *cli.Env) *cobra.Command {
 		Use:               "kubectl-fnrunner",
 		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl fnrunner"},
 		Short:             "Run kpt (KRM) functions in warm Kubernetes pods",
+		Version:           version.Version,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return cli.ReadEnvironment(cmd.Flags(), nil) },
 	}
+	root.SetVersionTemplate("Plugin:  {{.Version}}\n")
 	root.SetIn(env.In)
 	root.SetOut(env.Out)
 	root.SetErr(env.ErrOut)

@@ -337,6 +337,6 @@ func BenchmarkScriptEdit(b *testing.B) {
 		})
 	})[0]
 	u.must(job.Process.Signal(os.Interrupt))
-	job.wait().ok()
+	job.wait().exits(killed)
 	row("from saving a script to its diff / a cold start", "ms", edit, cold, goal{atMost: 0.2})
 }

@@ -158,7 +158,7 @@ func TestInterruptEndsTheFunction(t *testing.T) {
 	job := u.startProbe("--", "replace=red/blue", "sleep=1h")
 	u.awaitBusy()
 	u.must(job.Process.Signal(os.Interrupt))
-	job.wait().fails("interrupted")
+	job.wait().exits(killed, "interrupted")
 	u.untouched()
 	u.probe().ok() // the pod runs one call at a time
 }

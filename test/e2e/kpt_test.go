@@ -42,7 +42,7 @@ func TestRenderStartsAllPodsBeforeTheFirstStep(t *testing.T) {
 	job := u.start(plugin, "render", "pkg")
 	u.await("three pods", func() bool { return len(u.pods()) == 3 })
 	u.must(job.Process.Signal(os.Interrupt))
-	job.wait().fails("interrupted")
+	job.wait().exits(killed, "interrupted")
 
 	u.write("pkg/sub/Kptfile", kptfile("mutators: [{image: "+probeImage+", configMap: {dial: '"+registry+"'}}]"))
 	u.fn("render", "pkg/sub").ok("network is unreachable")

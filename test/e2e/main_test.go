@@ -33,6 +33,8 @@ const (
 	node     = "10.200.0.1"
 	registry = node + ":5000"
 	catalog  = registry + "/fn"
+	// killed is the exit status of a process that died of a signal.
+	killed = -1
 	// patience bounds every wait. It is far above what any takes on a busy machine.
 	patience = 3 * time.Minute
 )

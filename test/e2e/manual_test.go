@@ -35,7 +35,7 @@ func TestTutorial(t *testing.T) {
 func TestTaskPages(t *testing.T) {
 	needKpt(t)
 	for _, page := range []string{"eval", "ci", "authoring", "scripts", "integrations", "helm", "images", "evaluators",
-		"connections"} {
+		"connections", "kustomize"} {
 		t.Run(page, func(t *testing.T) {
 			u := parallelUser(t).withRuntimes()
 			u.must(os.CopyFS(u.dir+"/examples", os.DirFS(example(""))))

@@ -18,7 +18,7 @@ func TestWaitForABusyPodIsToldAndBounded(t *testing.T) {
 	u.probe("--max-pods", "1", "--pod-ready-timeout", "8s").fails("Waiting for "+probeImage, "--max-pods", "--pod-ready-timeout")
 	equal(u, u.probe("--", "host=").said("host"), u.pods()[1].Name)
 	u.must(holder.Process.Signal(os.Interrupt))
-	holder.wait().fails("interrupted")
+	holder.wait().exits(killed, "interrupted")
 }
 
 func TestLinkThatDropsIsWaitedFor(t *testing.T) {
@@ -103,7 +103,7 @@ func TestWatchFollowsTagsAndMounts(t *testing.T) {
 	u.write("pkg/cm.yaml", configMap+"  more: x\n")
 	awaitLog("env=two")
 	u.must(job.Process.Signal(os.Interrupt))
-	job.wait().ok()
+	job.wait().exits(killed)
 }
 
 func TestLibraryExample(t *testing.T) {

@@ -145,7 +145,7 @@ func TestWatch(t *testing.T) {
 	u.write("pkg/cm.yaml", strings.Replace(configMap, "red", "green", 1))
 	shows("Nothing would change")
 	u.must(job.Process.Signal(os.Interrupt))
-	job.wait().ok()
+	job.wait().exits(killed)
 	u.onlyPod()
 }
 

@@ -338,8 +338,13 @@ func TestDelete(t *testing.T) {
 		"delete two --dry-run",
 		"delete absent one --ignore-not-found",
 		"delete -l by=hand",
-		"delete --all",
+		"delete pod two",
+		"delete pod yours",
+		"get pods",
+		"describe pod",
+		"--version",
 	)
+	u.show("delete pods --all --force")
 	if diff := cmp.Diff("bystander", u.List()[0].Name); diff != "" || len(u.List()) != 1 {
 		t.Errorf("%d pods remain: %s", len(u.List()), diff)
 	}

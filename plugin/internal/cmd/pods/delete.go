@@ -8,16 +8,20 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
 type deleteOptions struct {
 	scope          scopeFlags
 	all, wait      bool
+	force          bool
 	ignoreNotFound bool
 	targets        []string
 	dryRun         cli.DryRunFlag
@@ -38,12 +42,20 @@ func newDelete(env *cli.Env) *cobra.Command {
 	cmd.Flags().BoolVar(&o.all, "all", false, "Delete every evaluator pod")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the pods are gone")
 	cmd.Flags().BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "Ignore an argument that matches no pod")
+	cmd.Flags().BoolVar(&o.force, "force", false, "Delete the pods at once, even if that ends a call")
 	o.dryRun.Add(cmd, "Only say what would be deleted")
 	return cmd
 }
 
 func (o *deleteOptions) Complete(_ *cobra.Command, args []string) error {
 	o.targets = args
+	// Accept kubectl's "delete pod NAME" and "delete pods --all".
+	if len(args) > 0 && slices.Contains([]string{"pod", "pods", "po"}, args[0]) {
+		o.targets = nil
+		for _, name := range args[1:] {
+			o.targets = append(o.targets, "pod/"+name)
+		}
+	}
 	return nil
 }
 
@@ -68,7 +80,11 @@ func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
 	}
 	var errs []error
 	for _, pod := range pods {
-		errs = append(errs, retire(ctx, env, c, pod, "", o.dryRun.IsOn()))
+		if o.force && !o.dryRun.IsOn() {
+			errs = append(errs, forceDelete(ctx, env, c, pod))
+		} else {
+			errs = append(errs, retire(ctx, env, c, pod, "", o.dryRun.IsOn()))
+		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -113,9 +129,24 @@ func retire(ctx context.Context, env *cli.Env, c scope, pod *corev1.Pod, reason 
 	} else if err := pool.Retire(ctx, c.Client, pod); err != nil {
 		return err
 	}
+	printDeletion(env, c, pod, reason)
+	return nil
+}
+
+func forceDelete(ctx context.Context, env *cli.Env, c scope, pod *corev1.Pod) error {
+	options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
+	options.GracePeriodSeconds = new(int64(0))
+	err := c.Client.Pods(pod.Namespace).Delete(ctx, pod.Name, *options)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return kube.Explain(err)
+	}
+	printDeletion(env, c, pod, " (forced)")
+	return nil
+}
+
+func printDeletion(env *cli.Env, c scope, pod *corev1.Pod, reason string) {
 	if pod.Namespace != c.Namespace {
 		reason = " from " + pod.Namespace + reason
 	}
 	fmt.Fprintf(env.Out, "pod/%s deleted%s\n", pod.Name, reason)
-	return nil
 }

@@ -61,8 +61,9 @@ type inspectOptions struct {
 func newInspect(env *cli.Env) *cobra.Command {
 	o := new(inspectOptions)
 	cmd := &cobra.Command{
-		Use:   "inspect POD|KIND/NAME|IMAGE",
-		Short: "Show what an evaluator pod runs, and why it does not work",
+		Use:        "inspect POD|KIND/NAME|IMAGE",
+		SuggestFor: []string{"describe"},
+		Short:      "Show what an evaluator pod runs, and why it does not work",
 		Example: `  kubectl fnrunner inspect set-namespace
   kubectl fnrunner inspect deployment/lab
   kubectl fnrunner inspect my-pod -o jsonpath='{.digest}'`,

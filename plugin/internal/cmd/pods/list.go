@@ -32,10 +32,11 @@ type listOptions struct {
 func newList(env *cli.Env) *cobra.Command {
 	o := new(listOptions)
 	cmd := &cobra.Command{
-		Use:     "list [POD|KIND/NAME|IMAGE...]",
-		Aliases: []string{"ls"},
-		Short:   "List evaluator pods",
-		Long:    "With -o, each pod also has .status.evaluator, with its state, calls and owner.",
+		Use:        "list [POD|KIND/NAME|IMAGE...]",
+		Aliases:    []string{"ls"},
+		SuggestFor: []string{"get"},
+		Short:      "List evaluator pods",
+		Long:       "With -o, each pod also has .status.evaluator, with its state, calls and owner.",
 		Example: `  kubectl fnrunner list -A -o wide
   kubectl fnrunner list set-namespace --sort-by .status.evaluator.calls
   kubectl fnrunner list -o custom-columns=NAME:.metadata.name,STATE:.status.evaluator.state`,

@@ -45,6 +45,7 @@ func newLogs(env *cli.Env) *cobra.Command {
 	flags.BoolVarP(&o.log.Previous, "previous", "p", false, "Print the log from before the container's last restart")
 	flags.StringVarP(&o.log.Container, "container", "c", templating.FunctionContainer, "The container's `NAME`")
 	flags.DurationVar(&o.since, "since", 0, "Print only lines that are newer than this, such as 5m")
+	flags.BoolVar(&o.log.Timestamps, "timestamps", false, "Begin each line with the time that the kubelet recorded")
 	flags.Int64Var(&o.tail, "tail", -1, "Print only the last `N` lines")
 	return cmd
 }
