@@ -30,9 +30,10 @@ func TestEvalRunsInOneWarmPodWithNoWebhook(t *testing.T) {
 	w := enterCluster(t, files{"pkg/a.yaml": thing("A", "a", "value: first\n")})
 	w.registry.Push("next:v1.0.0", `sed "s/second/third/; s/first/second/"`)
 
-	w.run(0, "eval", "pkg", "-i", "next:v1.0.0")
-	w.run(0, "eval", "pkg", "-i", "next:v1.0.0")
+	_, cold := w.run(0, "eval", "pkg", "-i", "next:v1.0.0")
+	_, warm := w.run(0, "eval", "pkg", "-i", "next:v1.0.0")
 
+	equal(t, cold, warm+`Pods were created in the namespace "`+w.node.Namespace+`" of the context "test"`+"\n")
 	w.holds("pkg", files{"pkg/a.yaml": thing("A", "a", "value: third\n")})
 	equal(t, len(w.node.List()), 1)
 	w.says(0, "calls served: 2;", "inspect", "next")

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"strings"
@@ -82,8 +83,9 @@ func checkVariable(t *testing.T, command, name string) {
 	flags := flagsOf(t, command)
 	value := map[string]string{"bool": "true", "duration": "1s"}[flags.Lookup(name).Value.Type()]
 	if value == "" {
-		value = "1"
+		value = cmp.Or(flags.Lookup(name).DefValue, "1")
 	}
+	value = strings.Replace(value, "[]", "1", 1)
 	key := "FNRUNNER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 	if err := cli.ReadEnvironment(flags, map[string]string{key: value}); err != nil || !flags.Changed(name) {
 		t.Errorf("%s no longer reads %s: %v", command, key, err)

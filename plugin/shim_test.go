@@ -112,8 +112,9 @@ func TestRunAndTheDockerShimAreFilters(t *testing.T) {
 	}
 	t.Setenv("FNRUNNER_VERBOSE", "")
 
-	equal(t, w.runAs("docker", "run", image, "--help"), exchange{Stdout: "usage\n"})
-	equal(t, w.runAs("kubectl-fnrunner", "doc", image), exchange{Stdout: "usage\n"})
+	help := exchange{Stdout: "usage\n", Stderr: `Pods were created in the namespace "` + w.node.Namespace + `" of the context "test"` + "\n"}
+	equal(t, w.runAs("docker", "run", image, "--help"), help)
+	equal(t, w.runAs("kubectl-fnrunner", "doc", image), help)
 }
 
 func TestOutputWithNoDataCannotEmptyKptsPackage(t *testing.T) {

@@ -3,14 +3,12 @@ package install
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 )
@@ -19,7 +17,7 @@ import (
 type Repository struct {
 	host, path string
 	registry   name.Registry
-	transport  http.RoundTripper
+	resolver   *image.Resolver
 }
 
 // ParseRepository reads HOST[:PORT][/PATH].
@@ -37,7 +35,8 @@ func ParseRepository(text string, reach image.Options) (Repository, error) {
 		host = "docker.io"
 		path = strings.TrimSuffix(repository.RepositoryStr(), "/image")
 	}
-	return Repository{host: host, path: path, registry: repository.Registry, transport: reach.RoundTripper()}, nil
+	reach.Keychain = authn.DefaultKeychain
+	return Repository{host: host, path: path, registry: repository.Registry, resolver: image.NewResolver(reach)}, nil
 }
 
 // Host returns the registry's name.
@@ -48,16 +47,5 @@ func (r Repository) On(host string) string { return strings.TrimSuffix(host+"/"+
 
 // Push uploads an image with the user's Docker credentials.
 func (r Repository) Push(ctx context.Context, base, tag string, index v1.ImageIndex) error {
-	ref := r.registry.Repo(r.path, base).Tag(tag)
-	err := remote.WriteIndex(
-		ref,
-		index,
-		remote.WithContext(ctx),
-		remote.WithTransport(r.transport),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-	)
-	if err != nil {
-		return image.PushError(ref.String(), err)
-	}
-	return nil
+	return r.resolver.Push(ctx, r.registry.Repo(r.path, base).Tag(tag), index)
 }

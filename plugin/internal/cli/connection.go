@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -43,6 +45,9 @@ type Connection struct {
 	mu sync.Mutex
 	// pool is nil until a pod is needed.
 	pool *pool.Pool
+	// creationNotice says where the pool creates pods, and hasCreated is set once it has created one.
+	creationNotice string
+	hasCreated     atomic.Bool
 }
 
 // A Cluster is the API server, and the command's namespace there.
@@ -135,8 +140,8 @@ func (c *Connection) loadConfig() (config *rest.Config, namespace string, err er
 		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	config.UserAgent = "kubectl-fnrunner/" + version.Version
-	config.QPS = 100
-	config.Burst = 200
+	// Leave the rate to the API server. client-go's limiter would fail a request just before its deadline, with an obscure error.
+	config.QPS = -1
 	config.Dial = (&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext
 	config.WarningHandler = c.console
 	return config, namespace, nil
@@ -165,10 +170,25 @@ func (c *Connection) Pool(options pool.Options) (*pool.Pool, error) {
 	options.Client = cluster.Client
 	options.Namespace = cluster.Namespace
 	options.Router = cluster.Router
-	options.Observe = c.console.observe
+	c.creationNotice = fmt.Sprintf("Pods were created in the namespace %q of the context %q",
+		cluster.Namespace, cmp.Or(c.Identity().Context, cluster.Client.Host))
+	options.Observe = c.observe
 	options.Retries = pool.DefaultRetries
 	c.pool = pool.New(options)
 	return c.pool, nil
+}
+
+// observe shows the pool's events. When a pod is created, it names the context and the namespace: at once on a terminal,
+// and otherwise in Close, so that the line does not come between a step's lines at a time that varies.
+func (c *Connection) observe(event pool.Event) {
+	c.console.observe(event)
+	if event.Kind != pool.Created {
+		return
+	}
+	c.hasCreated.Store(true)
+	if c.console.IsTerminal() {
+		c.console.Notice(c.creationNotice)
+	}
 }
 
 // Pods returns how many pods are serving this command's calls.
@@ -198,6 +218,9 @@ func (c *Connection) Close() {
 	defer c.mu.Unlock()
 	if c.pool != nil {
 		c.pool.Close()
+	}
+	if c.hasCreated.Load() {
+		c.console.Notice(c.creationNotice)
 	}
 	if c.kept != nil {
 		c.kept.Close()

@@ -44,10 +44,10 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.UploadRefused: "if the image is at fault, name an allowed copy with " + busyboxCopy +
 		"; or ask for `kubectl fnrunner install`, which needs no such container",
 
-	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner delete`, or raise the quota",
+	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner prune --idle`, or raise the quota",
 	problem.PodSizeQuota:  "change the pod's size with --profile, --requests or --limits",
 
-	problem.ImageLookup:      "an image that only the nodes can reach needs --entrypoint",
+	problem.ImageLookup:      "an image that only the nodes can reach needs its command, from a pod template or from eval's --entrypoint",
 	problem.ImagePull:        "check the image's name and platform; for a private one add --image-pull-secret",
 	problem.WrapperImagePull: "the nodes must be able to pull the wrapper's image; for a private one add --image-pull-secret",
 	problem.ImageNeverPull:   "load the image onto the node, or change --image-pull-policy",
@@ -65,14 +65,14 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.InstallScripts: "name a package of the registry, or allow it with --allow-install-scripts",
 
 	problem.ReadOnlyRoot:      "to let it write to a directory of its image, pass --writable DIR",
-	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters, or pass --network",
+	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters, or pass --network (--allow-network for render)",
 
-	problem.NonKRMFile:     "or pass --skip-non-krm",
-	problem.NoKptfile:      "or use `render --recursive` for the packages below it, or use eval",
+	problem.NonKRMFile:     "--skip-non-krm skips all such files",
+	problem.NoKptfile:      "`render --recursive` renders the packages below it, and eval needs no Kptfile",
 	problem.ExecNotAllowed: "must run with `--allow-exec` option to allow running function binaries",
 	problem.PackageEmptied: "if that is meant, pass --allow-empty",
 	problem.FailingResult:  "see --fail-on",
-	problem.InvalidOutput:  "to read the output, pass --trace DIR",
+	problem.InvalidOutput:  "eval and render keep the whole output in the directory of --trace",
 })
 
 // Explain appends the remedy to an error that does not have it yet. It returns nil for nil.

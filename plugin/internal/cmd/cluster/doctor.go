@@ -152,7 +152,7 @@ func (d *doctor) examine(ctx context.Context) {
 	})
 	t.Uploads = hasTemplate && t.Settings.WrapperImage == "" && !t.HasWebhook(ctx)
 	isPermitted := d.check(ctx, "rights", func(ctx context.Context) (string, error) { return d.permissions(ctx, t.Uploads) })
-	if t.Uploads {
+	if t.Uploads || (t.Settings.WrapperImage == "" && d.isUnregistered(ctx)) {
 		d.check(ctx, "webhook", func(context.Context) (string, error) { return withoutWebhook, nil })
 	} else if t.Settings.WrapperImage == "" {
 		d.check(ctx, "webhook", d.webhook)
@@ -193,8 +193,8 @@ func (d *doctor) keptConnection(ctx context.Context) (string, error) {
 	}
 	var lines []string
 	for _, p := range kept {
-		lines = append(lines, fmt.Sprintf("kept by process %d (%s) at %s, with %d tunnel(s), until it is idle for %s",
-			p.PID, p.Version, p.Socket, p.Tunnels, p.Idle))
+		lines = append(lines, fmt.Sprintf("kept by process %d (%s) at %s, with %d tunnel(s), until it is idle for %s\nits log is %s",
+			p.PID, p.Version, p.Socket, p.Tunnels, p.Idle, p.LogFile()))
 	}
 	return strings.Join(lines, "\n"), nil
 }
@@ -203,7 +203,7 @@ func (d *doctor) clusterTemplate(ctx context.Context) (string, error) {
 	template, err := templates.LoadCluster(ctx, d.cluster.Client)
 	switch {
 	case apierrors.IsForbidden(err):
-		return "", skipped("you may not read the cluster's template, so the webhook adds it to your pods")
+		return "", skipped("you may not read the cluster's template, if there is one")
 	case err != nil:
 		return "", fmt.Errorf("%w\ncorrect it with: kubectl edit configmap %s -n %s",
 			err, templates.DefaultName, kube.SystemNamespace)
@@ -250,10 +250,8 @@ func (d *doctor) permissions(ctx context.Context, uploads bool) (string, error) 
 		"create pods", "get pods", "list pods", "watch pods", "delete pods",
 		"get pods/portforward", "create pods/portforward",
 	}
-	role := "fnrunner-user"
 	if uploads {
 		wanted = append(wanted, "get pods/attach", "create pods/attach")
-		role = "edit"
 	}
 	if d.runtime.Config.Settings.Service {
 		wanted = append(wanted, "get services", "create services")
@@ -270,8 +268,9 @@ func (d *doctor) permissions(ctx context.Context, uploads bool) (string, error) 
 	}
 	if len(missing) > 0 {
 		return "", fmt.Errorf("you may not: %s\n"+
-			"ask for: kubectl create rolebinding fnrunner --clusterrole %s --user YOU -n %s",
-			strings.Join(missing, ", "), role, d.cluster.Namespace)
+			"ask for: kubectl create rolebinding fnrunner --clusterrole edit --user YOU -n %s\n"+
+			"where `install` has run, the narrower ClusterRole fnrunner-user is enough too",
+			strings.Join(missing, ", "), d.cluster.Namespace)
 	}
 	return "you may create, call and delete pods", nil
 }

@@ -27,6 +27,7 @@ func TestDoctorWithoutAWebhook(t *testing.T) {
 
 	tr.Add("an administrator", o.run("doctor"))
 	tr.Add("a user with no permissions", o.run("doctor", "--as", "nobody"))
+	tr.Add("a misspelt namespace", o.run("doctor", "-n", "absent"))
 }
 
 func TestDoctorWithAWebhook(t *testing.T) {

@@ -30,6 +30,16 @@ func explainUnread(err error) error {
 	}
 }
 
+// isUnregistered reports whether the cluster is known to have neither the webhook's configuration nor its Deployment.
+func (d *doctor) isUnregistered(ctx context.Context) bool {
+	_, err := d.client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, install.WebhookName, metav1.GetOptions{})
+	if !apierrors.IsNotFound(err) {
+		return false
+	}
+	_, err = d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
+	return apierrors.IsNotFound(err)
+}
+
 func (d *doctor) webhook(ctx context.Context) (string, error) {
 	deployment, err := d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
