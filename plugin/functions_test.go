@@ -155,7 +155,9 @@ func TestScriptFlagsAreCheckedBeforeAnyPodStarts(t *testing.T) {
 func TestWatchRunsAgainAfterEachChange(t *testing.T) {
 	for _, command := range []string{"eval p --exec ./fn", "render p --allow-exec"} {
 		t.Run(command, func(t *testing.T) {
-			w := enter(t, files{"p/a.yaml": colour("a", "red"), "fn": "#!/bin/sh\nsed 's/colour: .*/&dish/'\n"})
+			hung := t.TempDir() + "/hung"
+			script := "#!/bin/sh\nin=$(cat); case $in in *endless*) touch " + hung + "; exec sleep 600;; esac; echo \"$in\" | sed 's/colour: .*/&dish/'\n"
+			w := enter(t, files{"p/a.yaml": colour("a", "red"), "fn": script})
 			dir, err := os.Getwd()
 			w.must(err)
 			w.write(files{"p/Kptfile": kptfile("p", "pipeline: {mutators: [{exec: "+dir+"/fn}]}\n")})
@@ -183,8 +185,15 @@ func TestWatchRunsAgainAfterEachChange(t *testing.T) {
 			equal(t, nextRun(), []string{"+  colour: reddish"})
 			save("a: [")
 			equal(t, nextRun(), []string{"error: p/a.yaml"})
+			next := make(chan []string)
+			go func() { next <- nextRun() }()
+			save(colour("a", "endless"))
+			testcluster.Await(t, "the function to hang", func() bool {
+				_, err := os.Stat(hung)
+				return err == nil
+			})
 			save(colour("a", "gol"))
-			equal(t, nextRun(), []string{"+  colour: goldish"})
+			equal(t, <-next, []string{"+  colour: goldish"})
 			stop()
 			equal(t, nextRun(), nil)
 			equal(t, w.read("p/a.yaml"), colour("a", "gol"))

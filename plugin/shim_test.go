@@ -98,7 +98,7 @@ func TestTheDockerShimAnswersWithNoCluster(t *testing.T) {
 
 func TestRunAndTheDockerShimAreFilters(t *testing.T) {
 	w := enterCluster(t, nil)
-	w.registry.Push("filter:v1.0.0", `[ "$0" = --help ] && exec echo usage; tr a c; echo "note $WORD" >&2; exit 7`)
+	w.registry.Push("filter:v1.0.0", `[ "$0" = --help ] && exec printf usage; tr a c; echo "note $WORD" >&2; exit 7`)
 	image := w.registry.Prefix() + "/filter:v1.0.0"
 	w.stdin = "a\x00b"
 	want := exchange{Stdout: "c\x00b", Stderr: "note given\n", Status: 7}

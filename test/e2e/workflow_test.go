@@ -88,6 +88,8 @@ func TestOnATerminal(t *testing.T) {
 		"Pod: "+u.onlyPod().Name, "Digest: sha256:", "waiting for a pod", "reading and connecting")
 	onTerminal(u.with("NO_COLOR=1"), change).ok("[PASS]").lacks("\x1b[3")
 
+	u.piping(configMap).run("script", "-qec", "kubectl-fnrunner eval - --exec cat", "/dev/null").ok("Reading resources from stdin")
+
 	// The function's line shows while it sleeps, and is text.
 	job := u.start("script", "-qfec", `kubectl-fnrunner eval pkg -i "$IMAGE" -- "1say=$(printf 'early\033[2J')" 2sleep=1h`, "typescript")
 	u.await("the line", func() bool {

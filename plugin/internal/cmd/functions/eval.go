@@ -124,12 +124,11 @@ func (o *evalOptions) Run(ctx context.Context, env *cli.Env) error {
 	o.fn.Image = cmp.Or(o.script.image, o.fn.Image)
 	o.fn.Label = o.script.file
 	env.Console.Quiet = o.out.display.quiet
-	once := func(runtime *steps.Runtime) error { return o.once(ctx, env, runtime) }
 	if !o.out.watch {
-		return withRuntime(env, &o.functions, once)
+		return withRuntime(ctx, env, &o.functions, o.once)
 	}
 	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, o.sources(), once)
+	w.watch(ctx, o.sources(), o.once)
 	return nil
 }
 
@@ -219,6 +218,7 @@ func (o *evalOptions) prepare(
 
 func (o *evalOptions) read(ctx context.Context, env *cli.Env) (*krm.Tree, []*krm.Resource, error) {
 	if o.source == "-" {
+		announceStdin(env)
 		resources, err := env.ReadResources(ctx)
 		return nil, resources, err
 	}

@@ -3,6 +3,7 @@ package functions
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -46,23 +47,27 @@ func (o *docOptions) Validate() error {
 }
 
 func (o *docOptions) Run(ctx context.Context, env *cli.Env) error {
-	return withRuntime(env, &o.functions, func(runtime *steps.Runtime) error {
-		function, _, err := runtime.Open(ctx, o.fn, nil)
-		if err != nil {
+	return withRuntime(ctx, env, &o.functions, o.printHelp)
+}
+
+func (o *docOptions) printHelp(ctx context.Context, env *cli.Env, runtime *steps.Runtime) error {
+	function, _, err := runtime.Open(ctx, o.fn, nil)
+	if err != nil {
+		return err
+	}
+	out, err := function.Evaluate(ctx, evaluator.Call{})
+	if err != nil {
+		return err
+	}
+	// Many programs print their help to stderr.
+	help := plaintext.Escape(string(out.Stdout) + string(out.Stderr))
+	if help != "" {
+		if _, err := fmt.Fprintln(env.Out, strings.TrimSuffix(help, "\n")); err != nil {
 			return err
 		}
-		out, err := function.Evaluate(ctx, evaluator.Call{})
-		if err != nil {
-			return err
-		}
-		// Many programs print their help to stderr.
-		help := plaintext.Escape(string(out.Stdout) + string(out.Stderr))
-		if _, err := fmt.Fprint(env.Out, help); err != nil {
-			return err
-		}
-		if out.ExitCode != 0 || help == "" {
-			return fmt.Errorf("%s may have no help: given --help, it exited with code %d", o.fn.Image, out.ExitCode)
-		}
-		return nil
-	})
+	}
+	if out.ExitCode != 0 || help == "" {
+		return fmt.Errorf("%s may have no help: given --help, it exited with code %d", o.fn.Image, out.ExitCode)
+	}
+	return nil
 }

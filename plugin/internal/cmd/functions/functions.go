@@ -8,6 +8,8 @@
 package functions
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
@@ -22,11 +24,14 @@ func Commands(env *cli.Env) []*cobra.Command {
 	}
 }
 
-func withRuntime(env *cli.Env, flags *steps.Flags, run func(*steps.Runtime) error) error {
+// A runFunc is the part of a command that calls functions.
+type runFunc func(context.Context, *cli.Env, *steps.Runtime) error
+
+func withRuntime(ctx context.Context, env *cli.Env, flags *steps.Flags, run runFunc) error {
 	runtime, err := flags.NewRuntime(env)
 	if err != nil {
 		return err
 	}
 	defer runtime.Close()
-	return run(runtime)
+	return run(ctx, env, runtime)
 }

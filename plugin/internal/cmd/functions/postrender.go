@@ -138,6 +138,7 @@ func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env) ([]byte, [
 	if err := cmp.Or(runtime.CheckSteps(ctx, env.Console, []string{o.pipeline}), o.display.trace.begin()); err != nil {
 		return nil, nil, err
 	}
+	announceStdin(env)
 	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) {
 		return krm.ReadManifests(env.In, o.in.options(env).Warn)
 	})

@@ -115,12 +115,11 @@ func (o *renderOptions) Validate() error {
 func (o *renderOptions) Run(ctx context.Context, env *cli.Env) error {
 	env.Console.Quiet = o.out.display.quiet
 	o.display = o.out.display.display(env.Console)
-	once := func(runtime *steps.Runtime) error { return o.once(ctx, env, runtime) }
 	if !o.out.watch {
-		return withRuntime(env, &o.functions, once)
+		return withRuntime(ctx, env, &o.functions, o.once)
 	}
 	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, o.sources(), once)
+	w.watch(ctx, o.sources(), o.once)
 	return nil
 }
 

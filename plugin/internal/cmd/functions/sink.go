@@ -59,6 +59,7 @@ func (o *sinkOptions) Run(ctx context.Context, env *cli.Env) error {
 }
 
 func (o *sinkOptions) write(ctx context.Context, out *outcome) error {
+	announceStdin(out.env)
 	resources, err := out.env.ReadResources(ctx)
 	if err != nil {
 		return err

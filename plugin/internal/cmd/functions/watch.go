@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
@@ -29,19 +30,20 @@ type watcher struct {
 }
 
 // watch calls run at the start and after each change, until ctx ends. It follows the inputs, and the files that the
-// flags name.
-func (w watcher) watch(ctx context.Context, inputs []string, run func(*steps.Runtime) error) {
+// flags name. A change cancels the run in progress, which may be one that hangs.
+func (w watcher) watch(ctx context.Context, inputs []string, run runFunc) {
 	settings, mounts := w.flags.Files()
 	inputs = append(inputs, settings...)
 	var ranOn, previous string
+	stop := func() {}
 	for ctx.Err() == nil {
 		begun := time.Now()
 		current := "files\n" + w.fingerprint(inputs, isInput) + w.fingerprint(mounts, isAnyFile)
 		// Wait until two polls agree, so that a file is not read while it is half saved.
 		if current != ranOn && current == previous {
 			ranOn = current
-			w.runOnce(ctx, run)
-			continue
+			stop()
+			stop = w.start(ctx, run)
 		}
 		previous = current
 		select {
@@ -49,19 +51,33 @@ func (w watcher) watch(ctx context.Context, inputs []string, run func(*steps.Run
 		case <-time.After(max(15*time.Millisecond, 10*time.Since(begun))):
 		}
 	}
+	stop()
+}
+
+// start begins a run. The function that it returns cancels that run, and waits for it to end.
+func (w watcher) start(ctx context.Context, run runFunc) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { w.runOnce(ctx, run) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // runOnce calls run as if it were a new command: it reads the mounts and the pod template, and resolves tags, anew.
-func (w watcher) runOnce(ctx context.Context, run func(*steps.Runtime) error) {
+func (w watcher) runOnce(ctx context.Context, run runFunc) {
 	err := w.flags.Complete()
 	if err == nil {
-		err = withRuntime(w.env, w.flags, run)
+		err = withRuntime(ctx, w.env, w.flags, run)
 	}
 	if err != nil && !errors.Is(err, pipeline.ErrReported) && ctx.Err() == nil {
 		fmt.Fprintln(w.env.ErrOut, "error:", cli.Explain(err))
 	}
 	w.env.DeleteDisposablePods()
-	fmt.Fprintln(w.env.ErrOut, "Watching for changes; Ctrl-C ends it.")
+	if ctx.Err() == nil {
+		fmt.Fprintln(w.env.ErrOut, "Watching for changes; Ctrl-C ends it.")
+	}
 }
 
 func isInput(name string) bool { return krm.IsInput(name) || script.IsFile(name) }
