@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +15,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 const (
@@ -128,14 +132,33 @@ func (r *Resource) withListsAnnotations() *Resource {
 	return r.With(node)
 }
 
-// CheckHooksInLists fails if an item of a List has a hook annotation, while the List has none. Helm ignores that
-// annotation and installs the item, but would run it as a hook once a post-renderer has taken the List apart.
-func CheckHooksInLists(manifests []*Resource) error {
+// hookListTemplate matches a chart template that has a List with a hook annotation.
+var hookListTemplate = regexp.MustCompile(`(?ms)^kind: *["']?List\b.*helm\.sh/hook|helm\.sh/hook.*^kind: *["']?List\b`)
+
+// CheckHooksInLists fails if post-rendering a List would change what Helm treats as a hook. That happens in two ways:
+//
+//   - An item has a hook annotation, and its List has none. Helm ignores it there, but not once the List is taken apart.
+//   - A template renders only a List that is a hook. Helm 4 drops that List's annotations before it calls a post-renderer,
+//     and would install the items. Only the template's text shows this, so it is checked only if chartDir is not "".
+func CheckHooksInLists(manifests []*Resource, chartDir string) error {
 	isHook := func(n *yaml.Node) bool { return yamlnode.Get(n, "metadata", "annotations", helmHookKey) != nil }
+	hasHookOrList := map[string]bool{}
 	for _, r := range manifests {
 		if r.item != nil && isHook(r.Node) && !isHook(r.origin.root) {
 			return fmt.Errorf("%s has the annotation %s inside a List, where Helm ignores it; "+
 				"give it a document of its own, or remove the annotation", identityOf(r.Node), helmHookKey)
+		}
+		if template := yamlnode.Text(r.origin.root, "metadata", "annotations", helmFileKey); template != "" && chartDir != "" {
+			hasHookOrList[template] = hasHookOrList[template] || r.item != nil || isHook(r.Node)
+		}
+	}
+	for _, template := range slices.Sorted(maps.Keys(hasHookOrList)) {
+		_, inChart, _ := strings.Cut(template, "/")
+		// A template of a packed dependency cannot be read.
+		text, _ := limitio.ReadRegularFile(filepath.Join(chartDir, filepath.FromSlash(inChart)), maxSourceFile)
+		if !hasHookOrList[template] && hookListTemplate.Match(text) {
+			return fmt.Errorf("%s has a List that is a hook, and with a post-renderer Helm 4 would install its items at once; "+
+				"give each item a document and a hook annotation of its own", template)
 		}
 	}
 	return nil

@@ -31,35 +31,38 @@ func (c Command) Cluster() *Cluster {
 	}
 }
 
-// ClusterOf returns the cluster of the Helm that started a post-renderer, perhaps through a script. The caller is the
-// post-renderer's parent process. Helm exports none of its flags, so this reads its command line from Linux's /proc.
-// Helm is the nearest ancestor whose arguments name a post-renderer, whatever its file is called. If there is none, the
-// result is nil.
-func ClusterOf(caller int) *Cluster {
-	for pid := caller; pid > 0; pid = process.StatOf(pid).Parent {
+// Caller returns the cluster and the chart argument of the Helm that started a post-renderer, perhaps through a script.
+// The parent is the post-renderer's parent process. The chart is made an absolute path, which exists only if it is local.
+//
+// Helm exports none of its flags, so this reads its command line from Linux's /proc. Helm is the nearest ancestor whose
+// arguments name a post-renderer, whatever its file is called. If there is none, the cluster is nil.
+func Caller(parent int) (cluster *Cluster, chart string) {
+	for pid := parent; pid > 0; pid = process.StatOf(pid).Parent {
 		line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 		if err != nil {
-			return nil
+			return nil, ""
 		}
 		argv := strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
 		if !slices.ContainsFunc(argv, isPostRendererFlag) {
 			continue
 		}
 		command, ok := Parse(argv[1:])
-		if !ok {
-			return nil
+		dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", pid))
+		if !ok || command.Err != nil || err != nil {
+			return nil, ""
 		}
-		cluster := command.Cluster()
-		if cluster != nil && cluster.Kubeconfig != "" && !filepath.IsAbs(cluster.Kubeconfig) {
-			dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", pid))
-			if err != nil {
-				return nil
-			}
-			cluster.Kubeconfig = filepath.Join(dir, cluster.Kubeconfig)
-		}
-		return cluster
+		cluster = command.Cluster()
+		cluster.Kubeconfig = inDir(dir, cluster.Kubeconfig)
+		return cluster, inDir(dir, command.Chart())
 	}
-	return nil
+	return nil, ""
+}
+
+func inDir(dir, name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(dir, name)
 }
 
 func isPostRendererFlag(arg string) bool {

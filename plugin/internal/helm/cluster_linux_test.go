@@ -35,7 +35,7 @@ func startBelow(t *testing.T, dir string, args []string) int {
 	return pid
 }
 
-func TestClusterOf(t *testing.T) {
+func TestCaller(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	check(t, err)
 	t.Setenv("HELM_KUBECONTEXT", "from-env")
@@ -51,7 +51,11 @@ func TestClusterOf(t *testing.T) {
 		"install r c --kube-context prod":                       nil,
 	} {
 		t.Run(args, func(t *testing.T) {
-			if diff := cmp.Diff(want, ClusterOf(startBelow(t, dir, strings.Fields(args)))); diff != "" {
+			cluster, chart := Caller(startBelow(t, dir, strings.Fields(args)))
+			if (chart == dir+"/c") != (want != nil) {
+				t.Errorf("got the chart %q", chart)
+			}
+			if diff := cmp.Diff(want, cluster); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 		})

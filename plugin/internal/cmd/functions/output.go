@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -180,34 +179,7 @@ func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*kr
 	if err != nil {
 		return err
 	}
-	o.changedFiles += len(changes)
-	if !o.diff {
-		return o.apply(ctx, tree, changes)
-	}
-	for _, change := range changes {
-		name := change.Path
-		if o.diffPaths == fromCwd {
-			name = filepath.ToSlash(fromWorkingDir(tree.Abs(change.Path)))
-		}
-		o.addDrift(tree.Abs(change.Path), change)
-		if err := printDiff(o.env.Out, name, change); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// apply makes the changes. It prints the name of each file that it deletes, even under --quiet.
-func (o *outcome) apply(ctx context.Context, tree *krm.Tree, changes []atomicwrite.Change) error {
-	if err := tree.Apply(ctx, changes); err != nil {
-		return err
-	}
-	for _, change := range changes {
-		if change.After == nil {
-			fmt.Fprintln(o.env.ErrOut, "Deleted", tree.Show(change.Path))
-		}
-	}
-	return nil
+	return o.applyOrDiff(tree.Dir, changes, func() error { return tree.Apply(ctx, changes) })
 }
 
 func (o *outcome) diffStream(before, after []*krm.Resource) error {

@@ -117,7 +117,11 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 		return installHelmPlugin(env)
 	}
 	env.Console.Quiet = o.display.quiet
-	followHelm(env, helm.ClusterOf(os.Getppid()))
+	cluster, chart := helm.Caller(os.Getppid())
+	followHelm(env, cluster)
+	if info, err := os.Stat(chart); err == nil && info.IsDir() {
+		o.chartDir = fromWorkingDir(chart)
+	}
 	text, reports, err := o.filter(ctx, env)
 	out := outcome{outputFlags: &outputFlags{sarif: o.sarif}, env: env}
 	out.addReports(reports, err, filepath.Join(o.pipeline, krm.Kptfile))
@@ -142,7 +146,7 @@ func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env) ([]byte, [
 	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) {
 		return krm.ReadManifests(env.In, o.in.options(env).Warn)
 	})
-	if err := cmp.Or(err, krm.CheckHooksInLists(manifests)); err != nil {
+	if err := cmp.Or(err, krm.CheckHooksInLists(manifests, o.chartDir)); err != nil {
 		return nil, nil, err
 	}
 	if len(manifests) == 0 && !o.guards.allowEmpty {
