@@ -308,7 +308,9 @@ func TestRunnerLimits(t *testing.T) {
 		},
 	)
 	r.expect(request("set-namespace"), codes.PermissionDenied, "--allowed-images")
-	r.expect(request(registry+"/test/absent:v1"), codes.Unknown, "ErrImagePull")
+	// The template gives this image's command, so only its floating tags are looked up.
+	r.expect(request(registry+"/test/absent:v1.0.0"), codes.Unknown, "ErrImagePull")
+	r.expect(request(registry+"/test/absent:v1"), codes.Unknown, "there is no such image")
 
 	impatient, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 	defer cancel()
