@@ -63,6 +63,15 @@ func testWithoutWebhook(t *testing.T) {
 		second.wait().ok("say=second")
 	})
 
+	t.Run("a pod whose creator died before it attached is replaced", func(t *testing.T) {
+		_, u := developer(t)
+		orphan := u.fn("create", probeImage, "--dry-run=server", "-o", "yaml").ok().stdout
+		u.piping(orphan).kubectl("create", "-f", "-")
+		first := u.onlyPod()
+		u.probe("--", "say=second").ok("say=second")
+		equal(u, u.onlyPod().UID != first.UID, true)
+	})
+
 	t.Run("each obstacle has a remedy", func(t *testing.T) {
 		admin, u := developer(t)
 		u.probe("--image-rewrite", "docker.io="+registry+"/absent").
@@ -76,7 +85,7 @@ func testWithoutWebhook(t *testing.T) {
 		admin.kubectl("create", "clusterrole", admin.ns, "--verb", "*", "--resource", "pods,pods/portforward")
 		defer admin.kubectl("delete", "clusterrole", admin.ns)
 		limited := admin.as("limited", admin.ns)
-		limited.probe("--ttl", "1m").fails("pods/attach", "ClusterRole edit")
+		limited.probe("--ttl", "1m").fails("pods/attach", "ClusterRole edit", "--wrapper-image")
 		limited.fn("doctor").fails("pods/attach", "--clusterrole edit")
 		equal(u, len(u.pods()), 1)
 	})

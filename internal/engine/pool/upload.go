@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -26,10 +27,9 @@ import (
 )
 
 const (
-	// attachPeriod is how often attaching to a new pod is tried. Waiting for the pod's status would cost up to a second.
-	attachPeriod = 100 * time.Millisecond
-	// attachLimit is how long attaching may fail while the status shows that the copy container is running.
-	attachLimit = 5 * time.Second
+	// A running container may refuse an attach for a moment. attachLimit is how long that may last.
+	attachPeriod = 250 * time.Millisecond
+	attachLimit  = 5 * time.Second
 )
 
 // mayUpload reports whether an error says that there is no webhook, and the pool can upload the wrapper instead.
@@ -65,21 +65,53 @@ func (p *Pool) upload(ctx context.Context, pod *corev1.Pod, onProgress func(perc
 		return err
 	}
 	lastAbsent := time.Now()
-	return wait.PollUntilContextCancel(ctx, attachPeriod, false, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextCancel(ctx, attachPeriod, true, func(ctx context.Context) (bool, error) {
 		hasBegun, err := p.attach(ctx, pod, archives, onProgress)
-		klog.FromContext(ctx).V(6).Info("Tried to upload the wrapper", "pod", pod.Name, "attached", hasBegun, "err", err)
-		if hasBegun || problem.ReasonOf(err) != "" {
-			return true, err
+		if err == nil {
+			return true, nil
+		}
+		klog.FromContext(ctx).V(4).Info("Uploading the wrapper failed", "pod", pod.Name, "attached", hasBegun, "err", err)
+		if isDenial(err) {
+			return true, problem.Errorf(problem.UploadRefused, "cannot attach to pod %s to upload the wrapper: %w", pod.Name, err)
 		}
 		current, getErr := p.get(ctx, pod.Name)
-		if getErr != nil || !podstate.IsCopying(current) {
+		switch {
+		case apierrors.IsNotFound(getErr) || (getErr == nil && (current.UID != pod.UID || current.DeletionTimestamp != nil)):
+			return true, errGone // Another caller took the pod for abandoned.
+		case hasBegun || problem.ReasonOf(err) != "":
+			return true, err
+		case getErr != nil || !podstate.IsCopying(current):
 			lastAbsent = time.Now()
-		}
-		if time.Since(lastAbsent) > attachLimit {
+		case time.Since(lastAbsent) > attachLimit:
 			return true, fmt.Errorf("cannot attach to pod %s, as `kubectl attach` would, to upload the wrapper: %w", pod.Name, err)
 		}
 		return false, nil
 	})
+}
+
+// isDenial reports whether RBAC or an admission policy refused a request, so that trying again is of no use.
+// A failed upgrade keeps only the text of the API server's answer.
+func isDenial(err error) bool {
+	return apierrors.IsForbidden(err) || problem.ReasonOf(err) == problem.PodsForbidden ||
+		strings.Contains(err.Error(), " is forbidden: ") || strings.Contains(err.Error(), " denied the request")
+}
+
+// newAbandonCheck returns a function that reports whether a pod waits for an upload from a creator that has died.
+// A creator attaches as soon as the copy container runs, and the script then logs a line. So a pod counts as
+// abandoned if its log is empty at two checks in a row. Replacing it does no harm even if its creator was only slow.
+func (p *Pool) newAbandonCheck() func(ctx context.Context, pod *corev1.Pod) bool {
+	wasSilent := false
+	return func(ctx context.Context, pod *corev1.Pod) bool {
+		isSilent := false
+		if podspec.TakesUpload(pod) && podstate.IsCopying(pod) {
+			options := &corev1.PodLogOptions{Container: templating.CopyContainer, LimitBytes: new(int64(1))}
+			log, err := kube.Request(ctx, p.options.Client.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw)
+			isSilent = err == nil && len(log) == 0
+		}
+		isAbandoned := wasSilent && isSilent
+		wasSilent = isSilent
+		return isAbandoned
+	}
 }
 
 // attach makes one attempt to upload. It speaks the protocol of podspec's upload.sh, and hasBegun says that the script answered.

@@ -209,6 +209,28 @@ func TestAwaitUpload(t *testing.T) {
 	first := pod.Spec.InitContainers[0]
 	equal(t, fmt.Sprint(first.Name, first.Args, *first.SecurityContext.RunAsUser, podspec.TakesUpload(pod)),
 		"copy-wrapper-server[amd64:0:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855] 65534 true")
+
+	pod, hadDefault := podspec.WithoutDefaultUser(pod)
+	_, hasDefault := podspec.WithoutDefaultUser(pod)
+	equal(t, []bool{hadDefault, hasDefault, pod.Spec.InitContainers[0].SecurityContext.RunAsUser == nil}, []bool{true, false, true})
+}
+
+func TestAffinityHint(t *testing.T) {
+	const affinity = `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [
+  {matchExpressions: [{key: KEY, operator: In, values: [arm64]}]}]}}}`
+	const mismatch = "1 node(s) didn't match Pod's node affinity/selector"
+	for name, c := range map[string]struct{ key, message, want string }{
+		"the architecture": {key: corev1.LabelArchStable, message: mismatch, want: "; the pod needs a node for arm64"},
+		"another label":    {key: "zone", message: mismatch},
+		"another cause":    {key: corev1.LabelArchStable, message: "Insufficient cpu"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pod := &corev1.Pod{Spec: parse[corev1.PodSpec](t, strings.Replace(affinity, "KEY", c.key, 1))}
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Message: c.message}}
+			hint, _, _ := strings.Cut(podspec.AffinityHint(pod), ",")
+			equal(t, hint, c.want)
+		})
+	}
 }
 
 func TestATemplateCannotMakeTheWrapperWritable(t *testing.T) {

@@ -3,12 +3,14 @@ package podspec
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // This file adjusts a pod to the cluster that it runs in. None of this is in the Spec's hash,
@@ -78,16 +80,45 @@ func AvoidNode(pod *corev1.Pod, node string) {
 }
 
 // WithoutDefaultUser returns a copy of the pod that leaves its uid and gid to the cluster, as OpenShift requires.
-// The copy still may not run as root. If the pod does not have the default uid, it returns the pod itself and false.
+// The copy still may not run as root. It reports false if the pod does not have the default uid.
 func WithoutDefaultUser(pod *corev1.Pod) (*corev1.Pod, bool) {
-	settings := pod.Spec.SecurityContext
-	if settings == nil || ptr.Deref(settings.RunAsUser, 0) != Nobody {
-		return pod, false
+	hasDefault := false
+	unset := func(id **int64) bool {
+		isDefault := ptr.Deref(*id, 0) == Nobody
+		if isDefault {
+			*id = nil
+		}
+		return isDefault
 	}
 	pod = pod.DeepCopy()
-	pod.Spec.SecurityContext.RunAsUser = nil
-	if ptr.Deref(settings.RunAsGroup, 0) == Nobody {
-		pod.Spec.SecurityContext.RunAsGroup = nil
+	if settings := pod.Spec.SecurityContext; settings != nil && unset(&settings.RunAsUser) {
+		hasDefault = true
+		unset(&settings.RunAsGroup)
 	}
-	return pod, true
+	// AwaitUpload gives the copy container a uid of its own, if the pod has none.
+	if settings := InitContainer(pod, templating.CopyContainer).SecurityContext; settings != nil && TakesUpload(pod) {
+		hasDefault = unset(&settings.RunAsUser) || hasDefault
+	}
+	return pod, hasDefault
+}
+
+// AffinityHint returns a sentence for the error about a pod that the scheduler cannot place, if fnrunner's own
+// node affinity for architectures may be the cause. Otherwise it returns "".
+func AffinityHint(pod *corev1.Pod) string {
+	isRejected := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, "node affinity/selector")
+	})
+	nodes := ptr.Deref(ptr.Deref(pod.Spec.Affinity, corev1.Affinity{}).NodeAffinity, corev1.NodeAffinity{})
+	if !isRejected || nodes.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return ""
+	}
+	for _, term := range nodes.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		for _, rule := range slices.Backward(term.MatchExpressions) {
+			if rule.Key == corev1.LabelArchStable && rule.Operator == corev1.NodeSelectorOpIn {
+				return "; the pod needs a node for " + strings.Join(rule.Values, " or ") + ", since only that is in both the function's " +
+					"image and fnrunner's wrapper; a release archive has the wrapper for amd64 and arm64"
+			}
+		}
+	}
+	return ""
 }
