@@ -22,7 +22,16 @@ import (
 // ourImage returns the name of another image that install pushed.
 func ourImage(name string) string {
 	tagged, _, _ := strings.Cut(wrapperImage, "@")
-	return strings.Replace(tagged, bundle.Wrapper, name, 1)
+	images, err := bundle.Read(filepath.Join(root, "bin", bundle.DirName))
+	if err != nil {
+		panic(err)
+	}
+	// The digest keeps a node of a reused cluster from running an earlier build of the same version.
+	digest, err := images[name].Digest()
+	if err != nil {
+		panic(err)
+	}
+	return strings.Replace(tagged, bundle.Wrapper, name, 1) + "@" + digest.String()
 }
 
 // runJob runs the pod's containers in turn, as uid, with a copy of a directory at /source.

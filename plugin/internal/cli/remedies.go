@@ -41,8 +41,8 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 		"or ask the operator to put them in the cluster's template",
 
 	problem.UploadImagePull: "the nodes must be able to pull busybox; name a copy with " + busyboxCopy,
-	problem.UploadRefused: "if the image is at fault, name an allowed copy with " + busyboxCopy +
-		"; or ask for `kubectl fnrunner install`, which needs no such container",
+	problem.UploadRefused: "to do without the upload, pass --wrapper-image or ask for `kubectl fnrunner install`; " +
+		"if only the image is refused, name an allowed copy with " + busyboxCopy,
 
 	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner prune --idle`, or raise the quota",
 	problem.PodSizeQuota:  "change the pod's size with --profile, --requests or --limits",

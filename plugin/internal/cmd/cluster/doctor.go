@@ -15,13 +15,14 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 func newDoctor(env *cli.Env) *cobra.Command {
@@ -159,7 +160,7 @@ func (d *doctor) examine(ctx context.Context) {
 		d.check(ctx, "certificate", d.certificate)
 	}
 	d.check(ctx, "workloads", d.workloads)
-	d.check(ctx, "pods", d.labelledPods)
+	d.check(ctx, "pods", d.evaluators)
 	var wrapperImage string
 	admitted := isPermitted && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
 		wrapperImage, err = t.Admit(ctx)
@@ -227,8 +228,9 @@ func (d *doctor) workloads(ctx context.Context) (string, error) {
 	return "", warning(strings.Join(lines, "\n"))
 }
 
-func (d *doctor) labelledPods(ctx context.Context) (string, error) {
-	pods, err := d.cluster.Client.ListPods(ctx, d.cluster.Namespace, templating.EvaluatorLabel+"=true")
+// evaluators names the namespace's evaluators that have no wrapper, or that would be refused today.
+func (d *doctor) evaluators(ctx context.Context) (string, error) {
+	pods, err := d.cluster.Inventory().List(ctx, inventory.Scope{Namespace: d.cluster.Namespace})
 	if err != nil {
 		return "", skipped("you may not list them")
 	}
@@ -237,12 +239,25 @@ func (d *doctor) labelledPods(ctx context.Context) (string, error) {
 		if admission.MissedWebhook(pod) {
 			lines = append(lines, fmt.Sprintf("pod %s has no wrapper: %s; %s", pod.Name, admission.MissedWebhookCause,
 				admission.MissedWebhookRemedy))
+			continue
+		}
+		if podstate.HasEnded(pod) || pod.DeletionTimestamp != nil {
+			continue
+		}
+		refusal, err := admission.WouldRefuse(ctx, d.cluster.Client, pod)
+		switch {
+		case err != nil:
+			lines = append(lines, fmt.Sprintf("cannot tell whether pod %s is still allowed: %v", pod.Name, err))
+		case refusal != "" && podspec.IsOurs(pod):
+			lines = append(lines, fmt.Sprintf("pod %s would be refused today, and `kubectl fnrunner prune` deletes it", pod.Name))
+		case refusal != "":
+			lines = append(lines, fmt.Sprintf("pod %s would be refused today, so correct or delete it: %s", pod.Name, refusal))
 		}
 	}
 	if len(lines) > 0 {
 		return "", warning(strings.Join(lines, "\n"))
 	}
-	return "every labelled pod has its wrapper", nil
+	return "every evaluator has its wrapper, and would be admitted today", nil
 }
 
 func (d *doctor) permissions(ctx context.Context, uploads bool) (string, error) {

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
@@ -57,6 +58,36 @@ func TestDoctorWithAWebhook(t *testing.T) {
 
 	o.scale("fnrunner-webhook", 0)
 	tr.Add("a webhook with no replica", o.run("doctor").Grep("^.{6}(webhook|certificate|round trip)"))
+}
+
+func TestPodsThatWouldBeRefusedToday(t *testing.T) {
+	o := newOperator(t)
+	tr := transcript.New(t)
+	t.Setenv("KPT_IMAGE_PREFIX", o.registry.Prefix())
+	for _, name := range []string{"plain", "online", "banned"} {
+		o.registry.Push(name+":v1.0.0", "cat")
+	}
+	o.install()
+	o.run("create", "plain:v1.0.0", "banned:v1.0.0")
+	o.run("create", "online:v1.0.0", "--network")
+	o.apply("user", `{apiVersion: v1, kind: Pod, metadata: {name: mine, namespace: NAMESPACE, labels: {fn.kpt.dev/evaluator: "true"}},
+  spec: {containers: [{name: function, image: "`+o.registry.Prefix()+`/plain:v1.0.0", securityContext: {runAsUser: 0}}]}}`)
+	const columns = "custom-columns=NAME:.metadata.name,ISOLATION:.status.evaluator.isolation"
+	tr.Add("list", o.run("list", "-o", columns).Replace(" +", " "))
+	tr.Add("prune before", o.run("prune"))
+
+	label := []byte(`{"metadata": {"labels": {"fnrunner.dev/enforce": "isolated"}}}`)
+	_, err := o.Client.CoreV1().Namespaces().Patch(t.Context(), o.Namespace, types.MergePatchType, label, metav1.PatchOptions{})
+	must(t, err)
+	o.install("--with-runner", "--allowed-images", o.registry.Prefix()+"/plain,"+o.registry.Prefix()+"/online")
+
+	tr.Add("doctor", o.run("doctor").Grep("pod [a-z]+\\b.* would|the function|^.{6}(runner|round trip)"))
+	tr.Add("prune", o.run("prune"))
+
+	patch := writeFile(t, "patch.yaml", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: fnrunner-webhook, namespace: fnrunner-system},
+  spec: {template: {spec: {containers: [{name: webhook, args: [--allow-registry-network=127.0.0.0/8, --allowed-images=r.test/*]}]}}}}`)
+	o.install("--allowed-images=", "--patch", patch)
+	tr.Add("doctor with an allow-list from a patch", o.run("doctor").Grep("^.{6}webhook"))
 }
 
 func TestDoctorJudgesTheServedCertificate(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,10 +47,34 @@ func (d *doctor) webhook(ctx context.Context) (string, error) {
 		return "", explainUnread(err)
 	}
 	detail, err := d.replicas(ctx, deployment)
+	if err == nil {
+		err = d.checkAllowlistFailsClosed(ctx, deployment)
+	}
 	if record, recordErr := install.RecordOf(deployment); recordErr == nil {
 		detail += "\ninstalled with " + record.String()
 	}
 	return detail, err
+}
+
+// checkAllowlistFailsClosed catches an --allowed-images that a patch has added. Only the chart's own value also makes
+// the API server refuse the pods of --wrapper-image and of the runner while the webhook is down.
+func (d *doctor) checkAllowlistFailsClosed(ctx context.Context, webhook *appsv1.Deployment) error {
+	isAllowlist := func(arg string) bool { return strings.HasPrefix(strings.TrimLeft(arg, "-"), "allowed-images") }
+	if !slices.ContainsFunc(webhook.Spec.Template.Spec.Containers[0].Args, isAllowlist) {
+		return nil
+	}
+	config, err := d.client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, install.WebhookName, metav1.GetOptions{})
+	if err != nil {
+		return explainUnread(err)
+	}
+	const name = "built.fnrunner.dev"
+	for _, entry := range config.Webhooks {
+		if entry.Name == name && *entry.FailurePolicy == admissionv1.Fail {
+			return nil
+		}
+	}
+	return fmt.Errorf("a pod of --wrapper-image escapes --allowed-images while the webhook is down; "+
+		"set failurePolicy: Fail for %s in validatingwebhookconfiguration/%s", name, install.WebhookName)
 }
 
 // replicas fails if a server's Deployment has no available replica, and then says what stops its first pod.

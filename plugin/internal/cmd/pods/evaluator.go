@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -32,9 +33,11 @@ type evaluator struct {
 	// wrapper is the wrapper's status, or nil if it did not answer.
 	wrapper *wrapperpb.StatusResponse
 
-	State string `json:"state"`
-	Calls *int64 `json:"calls,omitempty"`
-	Owner string `json:"owner,omitempty"`
+	State          string `json:"state"`
+	Calls          *int64 `json:"calls,omitempty"`
+	Owner          string `json:"owner,omitempty"`
+	Isolation      string `json:"isolation"`
+	WrapperVersion string `json:"wrapperVersion,omitempty"`
 }
 
 // describe returns each pod's state and owner. It asks the wrappers for their status, several at a time.
@@ -46,7 +49,14 @@ func (s scope) describe(ctx context.Context, pods []*corev1.Pod) []evaluator {
 		probes.Go(func() error {
 			status, _ := s.Inventory().Probe(ctx, pod) // list shows <unknown> for an error, and inspect prints it.
 			state := stateOf(pod, podstate.Investigate(ctx, s.Client, pod), status)
-			all[i] = evaluator{pod: pod, wrapper: status, State: state, Owner: ownerOf(pod)}
+			all[i] = evaluator{
+				pod:            pod,
+				wrapper:        status,
+				State:          state,
+				Owner:          ownerOf(pod),
+				Isolation:      admission.Judge(pod).Isolation(),
+				WrapperVersion: status.GetVersion(),
+			}
 			if status != nil {
 				all[i].Calls = new(status.GetCallsServed())
 			}

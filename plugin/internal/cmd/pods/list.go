@@ -36,7 +36,7 @@ func newList(env *cli.Env) *cobra.Command {
 		Aliases:    []string{"ls"},
 		SuggestFor: []string{"get"},
 		Short:      "List evaluator pods",
-		Long:       "With -o, each pod also has .status.evaluator, with its state, calls and owner.",
+		Long:       "With -o, each pod also has .status.evaluator, with its state, calls, owner, isolation and wrapperVersion.",
 		Example: `  kubectl fnrunner list -A -o wide
   kubectl fnrunner list set-namespace --sort-by .status.evaluator.calls
   kubectl fnrunner list -o custom-columns=NAME:.metadata.name,STATE:.status.evaluator.state`,

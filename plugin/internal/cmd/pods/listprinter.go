@@ -30,6 +30,7 @@ import (
 var columns = []metav1.TableColumnDefinition{
 	{Name: "Name"}, {Name: "Image"}, {Name: "State"}, {Name: "Age"}, {Name: "Calls"}, {Name: "Retires in"}, {Name: "Owner"},
 	{Name: "Node", Priority: 1}, {Name: "Digest", Priority: 1}, {Name: "Template", Priority: 1},
+	{Name: "Isolation", Priority: 1}, {Name: "Wrapper", Priority: 1},
 }
 
 // A listPrinter prints evaluators in one of kubectl's output formats. Under --watch it is called for each change.
@@ -184,6 +185,8 @@ func (p *listPrinter) cells(l listed) []any {
 		cmp.Or(l.pod.Spec.NodeName, none),
 		cmp.Or(podspec.Digest(l.pod), none),
 		cmp.Or(l.pod.Annotations[podspec.TemplateAnnotation], none),
+		l.Isolation,
+		cmp.Or(l.WrapperVersion, unknown),
 	}
 }
 
@@ -194,6 +197,6 @@ func refusalRow(r workload.Refusal) metav1.TableRow {
 		cmp.Or(podspec.Image(&r.Template), none),
 		refused,
 		duration.HumanDuration(time.Since(r.CreationTimestamp.Time)),
-		none, none, none, none, none, none,
+		none, none, none, none, none, none, none, none,
 	}}
 }

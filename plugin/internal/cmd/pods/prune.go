@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
@@ -28,9 +29,10 @@ func newPrune(env *cli.Env) *cobra.Command {
 	o := new(pruneOptions)
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Delete fnrunner's finished, broken, abandoned and outdated pods",
+		Short: "Delete fnrunner's finished, broken, outdated and no longer allowed pods",
 		Long: `Delete the pods that fnrunner created and that are finished, broken, abandoned before
-they ever started, or made from a template in the cluster that has changed since.
+they ever started, or made from a template in the cluster that has changed since. Also delete those
+that the namespace's isolation rule or the cluster's allow-list would refuse today.
 Calls under way are finished first.`,
 		Example: `  kubectl fnrunner prune -A --dry-run
 
@@ -65,7 +67,7 @@ func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
 		if o.node != "" && pod.Spec.NodeName != o.node {
 			continue
 		}
-		reason, err := reasonToPrune(ctx, pod, templates)
+		reason, err := reasonToPrune(ctx, c, pod, templates)
 		if reason == "" && o.idle {
 			var idleErr error
 			reason, idleErr = idleReason(ctx, c, pod)
@@ -85,7 +87,7 @@ func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
 }
 
 // reasonToPrune returns why a pod should be deleted, or "" if it should stay.
-func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *templates.Checker) (string, error) {
+func reasonToPrune(ctx context.Context, c scope, pod *corev1.Pod, templates *templates.Checker) (string, error) {
 	stage := podstate.Diagnose(pod).Stage
 	switch {
 	case !podspec.IsOurs(pod) || stage == podstate.Terminating:
@@ -95,9 +97,16 @@ func reasonToPrune(ctx context.Context, pod *corev1.Pod, templates *templates.Ch
 	case pool.IsAbandoned(pod, pool.DefaultReadyTimeout, time.Now()):
 		return "never started", nil
 	}
+	refusal, refusalErr := admission.WouldRefuse(ctx, c.Client, pod)
+	if refusal != "" {
+		return "no longer allowed", nil
+	}
+	if refusalErr != nil {
+		refusalErr = fmt.Errorf("cannot tell whether pod %s is still allowed: %w", pod.Name, refusalErr)
+	}
 	isOutdated, err := templates.IsOutdated(ctx, pod)
 	if err != nil || !isOutdated {
-		return "", err
+		return "", errors.Join(refusalErr, err)
 	}
 	return "outdated", nil
 }
