@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -68,13 +67,4 @@ func TestPendingPodsOnlySlowTheWork(t *testing.T) {
 	u.fn("render", "-R", "repo", "--pod-spec", "one.yaml").ok().lacks("Waiting for pod")
 	contains(u, u.kubectl("get", "events", "-o", "jsonpath={.items[*].reason}"), "FailedScheduling")
 	equal(u, len(u.pods()), 1)
-}
-
-func TestALaterRootsHangHoldsUpNoVerdict(t *testing.T) {
-	u := parallelUser(t)
-	steps := []string{strings.Repeat(probeStep("sleep: 200ms")+", ", 4), probeStep("exit: '3'"), probeStep("sleep: 1h")}
-	for i, list := range steps {
-		u.write(fmt.Sprintf("repo/%d/Kptfile", i), kptfile("mutators: ["+list+"]"))
-	}
-	u.fn("render", "-R", "repo", "--max-pods", "1", "--timeout", "2m").fails("Stopped at repo/1").lacks("2m0s")
 }

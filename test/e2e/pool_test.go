@@ -67,7 +67,12 @@ func TestQuotaOnTheNumberOfPods(t *testing.T) {
 	u.probe("--ttl", "2s").ok()
 	u.await("the pod to retire", func() bool { return u.onlyPod().Status.Phase == corev1.PodSucceeded })
 	u.write("pkg/Kptfile", kptfile(fmt.Sprintf("mutators: [{image: %q}, {image: %q}]", busyboxImage, probeImage)))
-	u.fn("render", "pkg").fails(`[PASS] "`+busyboxImage, "allows no more pods").lacks("pod's size")
+	u.fn("render", "pkg").ok()
+	equal(u, len(u.pods()), 1)
+
+	u.kubectl("delete", "pods", "--all")
+	u.await("room for another pod", func() bool { return u.tryKubectl("run", "other", "--image", probeImage).status == 0 })
+	u.probe().fails("allows no more pods").lacks("pod's size")
 }
 
 func TestPruneRemovesAPodThatNeverStarted(t *testing.T) {

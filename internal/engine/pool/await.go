@@ -76,7 +76,12 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 	dialed := make(chan dialResult)
 	events := time.NewTicker(eventPeriod)
 	defer events.Stop()
-	uploaded, uploadProgress := w.beginUpload(ctx)
+	var uploaded <-chan error
+	var uploadProgress <-chan int
+	var notNeeded <-chan error
+	isAbandoned := w.group.pool.newAbandonCheck()
+	stopSearch := func() {}
+	defer func() { stopSearch() }()
 	for {
 		w.notePod()
 		if err := w.check(); err != nil {
@@ -90,8 +95,19 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 				updates = w.group.pool.watch(ctx, w.pod)
 			}
 		}
+		if w.mustUpload && !w.isUploader && podstate.IsCopying(w.pod) {
+			uploaded, uploadProgress = w.beginUpload(ctx)
+		}
+		if w.state.Stage != podstate.Scheduling {
+			stopSearch()
+			notNeeded = nil
+		} else if w.state.Cause != "" && notNeeded == nil && w.group.replicas == nil {
+			notNeeded, stopSearch = w.beginRoomSearch(ctx)
+		}
 		var err error
 		select {
+		case err = <-notNeeded:
+			err = w.giveUp(err)
 		case <-w.nextDial():
 			w.dialing = true
 			w.silentSince = cmp.Or(w.silentSince, time.Now())
@@ -107,16 +123,20 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 		case percent := <-uploadProgress:
 			w.uploadState = fmt.Sprintf("uploading the wrapper, %d%%", percent/10*10)
 		case update := <-updates:
-			w.pod = update.pod
+			w.pod = cmp.Or(update.pod, w.pod)
 			err = update.err
 		case <-events.C:
+			if w.awaitsOthersUpload() && w.group.replicas == nil && isAbandoned(ctx, w.pod) {
+				w.group.pool.discard(w.pod)
+				return nil, errGone
+			}
 			if w.maySkipSilent && w.isNodeSilent(ctx) {
 				return nil, errUnreachable
 			}
-			if w.group.replicas == nil && !podspec.IsAdded(w.pod) && podstate.LacksRoom(w.pod) {
-				w.group.pool.retireAdded(ctx)
-			}
 			err = w.readEvents(ctx)
+			if w.state.Stage == podstate.Pulling && !w.awaitsOthersUpload() { // Read less often as a pull goes on.
+				events.Reset(eventPeriod * (1 + time.Since(w.stageEntered)/(4*eventPeriod)))
+			}
 		case <-ctx.Done():
 			err = w.giveUp(context.Cause(ctx))
 		}
@@ -126,17 +146,14 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 	}
 }
 
-// beginUpload uploads the wrapper in the background. If the pod needs no upload from this start, the channels are nil.
+// beginUpload uploads the wrapper in the background.
 func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percents <-chan int) {
-	if !w.mustUpload {
-		return nil, nil
-	}
 	w.isUploader = true
 	done := make(chan error, 1)
 	progress := make(chan int)
 	pod := w.pod
 	go func() {
-		err := w.group.pool.upload(ctx, pod, func(percent int) {
+		err := w.group.pool.uploader(ctx, pod, func(percent int) {
 			select {
 			case progress <- percent:
 			case <-ctx.Done():
@@ -149,14 +166,28 @@ func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percent
 	return done, progress
 }
 
+// beginRoomSearch makes room in the background for a pod that has no node. It sends an error if the wait should end.
+func (w *podWait) beginRoomSearch(ctx context.Context) (<-chan error, context.CancelFunc) {
+	ctx, stop := context.WithCancel(ctx)
+	result := make(chan error, 1)
+	search := w.newRoomSearch()
+	short := nodeShortage(w.pod)
+	go func() { result <- search.awaitNode(ctx, short) }()
+	return result, stop
+}
+
 // wasLeftByUploader reports whether a pod is broken only because the process that created it never uploaded the wrapper.
 func (w *podWait) wasLeftByUploader() bool {
-	return podspec.TakesUpload(w.pod) && !w.isUploader && !podstate.IsInitialized(w.pod) && w.state.Reason == ""
+	return w.awaitsOthersUpload() && w.state.Reason == ""
+}
+
+func (w *podWait) awaitsOthersUpload() bool {
+	return podspec.TakesUpload(w.pod) && !w.mustUpload && !w.isUploader && !podstate.IsInitialized(w.pod)
 }
 
 func (w *podWait) notePod() {
 	state := podstate.Diagnose(w.pod)
-	if state.Stage != w.state.Stage {
+	if state.Stage != w.state.Stage || w.stageEntered.IsZero() {
 		w.stageEntered = time.Now()
 	}
 	w.state = state
@@ -232,9 +263,10 @@ func (w *podWait) nextDial() <-chan time.Time {
 	if w.route == nil || w.dialing || w.mustUpload {
 		return nil
 	}
-	delay := 500 * time.Millisecond
+	waited := time.Since(w.stageEntered)
+	delay := max(waited/4, 500*time.Millisecond)
 	if !w.initialized.IsZero() {
-		delay = min(max(time.Since(w.initialized)/10, 20*time.Millisecond), time.Second)
+		delay = max(min(waited, time.Since(w.initialized))/10, 20*time.Millisecond)
 	}
 	return time.After(time.Until(w.dialEnded.Add(delay)))
 }
@@ -274,10 +306,11 @@ func (w *podWait) abandon(state podstate.State) error {
 
 // giveUp returns the error for a wait whose context has ended.
 func (w *podWait) giveUp(cause error) error {
+	if w.isAdded && w.pod.Spec.NodeName == "" { // Without a node, it would never retire.
+		w.group.pool.discard(w.pod)
+		return errNotNeeded
+	}
 	if !errors.Is(cause, errNotInTime) {
-		if w.isAdded && w.pod.Spec.NodeName == "" { // It is no longer needed, and would never retire.
-			w.group.pool.discard(w.pod)
-		}
 		return cause
 	}
 	why := strings.ToLower(w.state.Stage.String())
@@ -296,6 +329,9 @@ func (w *podWait) giveUp(cause error) error {
 }
 
 func (w *podWait) obstacle() string {
+	if w.state.Cause != "" && w.state.Stage == podstate.Scheduling {
+		return w.state.String() + podspec.AffinityHint(w.pod)
+	}
 	if w.state.Cause != "" {
 		return w.state.String()
 	}

@@ -21,8 +21,6 @@ import (
 // maxMisses limits the attempts of a call that fail before the function has started.
 const maxMisses = 32
 
-var errPreempted = errors.New("the call was stopped, to run an earlier one first")
-
 // A connection leads to the wrapper of one pod.
 type connection struct {
 	*dial.Conn
@@ -68,7 +66,7 @@ func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.O
 		}
 		lost, isLost := errors.AsType[*evaluator.LostError](err)
 		switch {
-		case errors.Is(err, errPreempted), errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
+		case errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
 			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
 			err = c.afterRejection(ctx, a.pod.name)
@@ -91,11 +89,12 @@ func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.O
 // waitAndTry waits for a pod, and makes one attempt. If the wait fails, the assignment has no pod.
 func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, error) {
 	g := c.group
-	trying, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	w := &waiter{since: c.began, rank: c.Rank, rejectedAt: c.rejectedAt, isSmall: len(c.Stdin)+len(c.Files) <= maxPipelinedSize}
-	if g.spec != nil && !g.spec.HasNetwork() { // Only such a call may be run twice.
-		w.preempt = func() { cancel(errPreempted) }
+	w := &waiter{
+		since:      c.began,
+		rank:       c.Rank,
+		rejectedAt: c.rejectedAt,
+		timeout:    c.Limit(),
+		isSmall:    len(c.Stdin)+len(c.Files) <= maxPipelinedSize,
 	}
 	a, err := g.wait(ctx, w)
 	if err != nil {
@@ -104,10 +103,7 @@ func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, e
 	c.tryBegan = time.Now()
 	log := klog.FromContext(ctx).V(6)
 	log.Info("Sending a call", "image", g.image, "pod", a.pod.name, "bytes", len(c.Stdin), "waited", time.Since(c.began))
-	out, err := c.try(trying, a)
-	if err != nil && errors.Is(context.Cause(trying), errPreempted) {
-		err = errPreempted
-	}
+	out, err := c.try(ctx, a)
 	// Log only the error's kind, since its text may quote the function's output.
 	log.Info("A call has ended", "pod", a.pod.name, "took", time.Since(c.tryBegan), "result", describeAttempt(out, err))
 	g.release(a, err)
@@ -151,11 +147,10 @@ func isConnectionFault(err error) bool {
 func (g *Group) release(a assignment, err error) {
 	r := a.pod
 	g.update(func(l *ledger) {
-		l.noteRelease(a)
 		if err == nil {
-			l.noteAnswer(r, time.Now())
+			g.pool.timeoutUse.note(time.Since(r.busySince), a.waiter.timeout, time.Now())
 		}
-		r.busySince = time.Now()
+		l.noteRelease(r, err == nil, time.Now())
 		if errors.Is(err, errUnreachable) {
 			l.noteSilence(r.pod, time.Now())
 		}

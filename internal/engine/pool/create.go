@@ -41,6 +41,9 @@ func (s *podStart) create(ctx context.Context) (*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.isSinglePod {
+		wanted.Annotations[irreplaceableAnnotation] = "true"
+	}
 	if s.nodeToAvoid != "" {
 		podspec.AvoidNode(wanted, s.nodeToAvoid)
 	}
@@ -54,6 +57,7 @@ func (s *podStart) create(ctx context.Context) (*corev1.Pod, error) {
 	s.group.log.V(4).Info("The pod exists", "pod", pod.Name, "createdHere", created, "added", s.isAdded)
 	if created {
 		p.options.Observe(Event{Kind: Created, Image: s.group.image, Pod: pod.Name})
+		p.deleteFinished.Do(func() { p.background(p.deleteFinishedPods) })
 	}
 	if pod.Labels[podspec.HashLabel] != spec.Hash {
 		return nil, fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
@@ -97,8 +101,8 @@ func checkAdmitted(pod *corev1.Pod, digest string) error {
 func (s *podStart) createOrGet(ctx context.Context, wanted *corev1.Pod) (pod *corev1.Pod, created bool, err error) {
 	p := s.group.pool
 	pod, err = p.submit(ctx, s.group.spec, wanted, false)
-	if kube.IsQuotaExceeded(err) && !s.isAdded {
-		return p.awaitQuota(ctx, s.group.spec, wanted, err)
+	if kube.IsQuotaExceeded(err) {
+		return s.awaitQuota(ctx, wanted, err)
 	}
 	if !apierrors.IsAlreadyExists(err) {
 		return pod, err == nil, err
@@ -128,7 +132,9 @@ func (p *Pool) submit(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod, 
 		return nil, err
 	}
 	created, err = p.createPod(ctx, pod, dryRun)
-	if podspec.TakesUpload(pod) && kube.IsPolicyRefusal(err) {
+	// An invalid field comes from the user's settings, unless a policy reports it.
+	isUsersFault := apierrors.IsInvalid(err) && !strings.Contains(err.Error(), "ValidatingAdmissionPolicy")
+	if podspec.TakesUpload(pod) && kube.IsPolicyRefusal(err) && !isUsersFault {
 		return nil, problem.Errorf(problem.UploadRefused,
 			"with no fnrunner webhook, a pod takes its wrapper through an init container of %s: %w",
 			pod.Spec.InitContainers[0].Image, err)
@@ -144,7 +150,7 @@ func (p *Pool) withArgv(ctx context.Context, pod *corev1.Pod, refusal error) (*c
 	return admission.WithArgv(ctx, pod, config)
 }
 
-// createPod sends a pod to the API server. If the cluster refuses our default uid, it sends the pod again without one.
+// createPod sends a pod to the API server. If the cluster refuses our default uid or resources, it adapts them.
 func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	options := metav1.CreateOptions{FieldManager: fieldManager}
 	if dryRun {
@@ -162,6 +168,10 @@ func (p *Pool) createPod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*co
 	if _, hasDefault := podspec.WithoutDefaultUser(pod); hasDefault && kube.IsUIDRefused(err) {
 		p.assignsUIDs.Store(true)
 		return p.createPod(ctx, pod, dryRun)
+	}
+	if fitted, ok := podspec.FitLimitRange(pod, err); ok {
+		p.log.V(4).Info("Moving the default resources into the namespace's LimitRange", "pod", pod.Name)
+		return p.createPod(ctx, fitted, dryRun)
 	}
 	if needsWebhook(pod, err) {
 		return nil, p.noWebhook()

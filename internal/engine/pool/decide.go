@@ -20,8 +20,6 @@ const (
 	maxInfoAge = time.Second
 	// quickCall is the call time below which calls are pipelined.
 	quickCall = 300 * time.Millisecond
-	// minHang is how long a call must have run, and an earlier one waited, before the running call is preempted.
-	minHang = 5 * time.Second
 	// decidePeriod is how often decide runs while calls wait, since the passing of time can make a new pod worthwhile.
 	decidePeriod = 100 * time.Millisecond
 	// maxDoublings bounds the growth of the backoff.
@@ -40,9 +38,7 @@ type decision struct {
 	// create holds the slots of new pods. createsAdded is set if those pods are added for load.
 	create       []int
 	createsAdded bool
-	// preempt is a running call that must be stopped and queued again.
-	preempt    *waiter
-	disconnect []*record
+	disconnect   []*record
 	// again asks for another decision soon, even if nothing happens.
 	again bool
 }
@@ -73,9 +69,10 @@ func decide(l *ledger, now time.Time) decision {
 		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.assigned, b.assigned) })
 	}
 
+	busyLimit, podLimit := l.limits(now)
 	var unserved []*waiter
 	for _, w := range l.waiters {
-		best := load.leastLoaded()
+		best := load.leastLoaded(busyLimit)
 		switch {
 		case w.pods > 0 && w.pods <= len(load):
 			d.satisfy = append(d.satisfy, w)
@@ -86,16 +83,13 @@ func decide(l *ledger, now time.Time) decision {
 			unserved = append(unserved, w)
 		}
 	}
-	if len(load) > 0 && len(unserved) > 0 {
-		d.again = true
-		d.preempt = l.callToPreempt(unserved[0], now)
-	}
+	d.again = len(load) > 0 && len(unserved) > 0
 	if l.listing {
 		return d
 	}
 	pending := len(l.inState(starting))
 	if !l.isBackingOff(now) {
-		d.grow(l, load, unserved, now)
+		d.grow(l, load, unserved, podLimit, now)
 	} else if pending == 0 {
 		// Calls do not fail while the Group has a pod: they go on waiting for it.
 		d.fail = slices.DeleteFunc(slices.Clone(unserved), func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
@@ -104,26 +98,6 @@ func decide(l *ledger, now time.Time) decision {
 		d.pipeline(load, unserved)
 	}
 	return d
-}
-
-// callToPreempt returns the running call with the highest rank, if all running calls seem to hang and rank after the
-// first waiter. Otherwise it returns nil.
-func (l *ledger) callToPreempt(first *waiter, now time.Time) *waiter {
-	patience := max(minHang, 4*l.callTime)
-	if first.pods > 0 || now.Sub(first.since) < patience {
-		return nil
-	}
-	var last *waiter
-	for _, a := range l.running {
-		w := a.waiter
-		if w.rank <= first.rank || w.preempt == nil || now.Sub(a.pod.busySince) < patience {
-			return nil
-		}
-		if last == nil || w.rank > last.rank {
-			last = w
-		}
-	}
-	return last
 }
 
 // mayPipeline reports whether the function is known to be quick, and no further pod is about to be available.
@@ -135,7 +109,9 @@ func (l *ledger) mayPipeline(now time.Time) bool {
 // pipeline assigns waiting calls to pods that are busy with the Group's own. It stops at the first call that cannot be
 // pipelined, so that no later call overtakes it.
 func (d *decision) pipeline(load load, unserved []*waiter) {
-	load = slices.DeleteFunc(slices.Clone(load), func(p podLoad) bool { return !p.acceptsPipelining || !p.busyAt.IsZero() })
+	load = slices.DeleteFunc(slices.Clone(load), func(p podLoad) bool {
+		return p.calls == 0 || !p.acceptsPipelining || !p.busyAt.IsZero()
+	})
 	for _, w := range unserved {
 		if !w.isSmall || w.wasRejected() || len(load) == 0 {
 			return
@@ -160,13 +136,18 @@ type podLoad struct {
 
 func (p podLoad) isFull() bool { return p.calls >= cmp.Or(p.capacity, maxShared) }
 
-// leastLoaded returns the best pod for a call, or nil if every pod is full of the Group's own calls. It tries the pods
-// that other processes keep busy in turn. Among equal pods it prefers the first, so that the rest go idle and retire.
-func (l load) leastLoaded() *podLoad {
+// leastLoaded returns the best pod for a call, or nil if every pod is full of the Group's own calls, or enough are busy.
+// It tries the pods that other processes keep busy in turn. Among equal pods it prefers the first, so that the rest go
+// idle and retire.
+func (l load) leastLoaded(busyLimit int) *podLoad {
+	busy := 0
+	for _, p := range l {
+		busy += min(p.calls, 1)
+	}
 	var best *podLoad
 	for i := range l {
 		p := &l[i]
-		if p.isFull() {
+		if p.isFull() || (p.calls == 0 && busy >= busyLimit) {
 			continue
 		}
 		if best == nil || cmp.Or(p.busyAt.Compare(best.busyAt), cmp.Compare(p.calls, best.calls)) < 0 {
@@ -176,8 +157,8 @@ func (l load) leastLoaded() *podLoad {
 	return best
 }
 
-// isSaturated reports whether no pod has room for a call, and at least one is overloaded.
-func (l load) isSaturated(growAt int, now time.Time) bool {
+// isOverloaded reports whether no pod has room for a call, and at least one is overloaded.
+func (l load) isOverloaded(growAt int, now time.Time) bool {
 	overloaded := false
 	for _, p := range l {
 		shared := p.capacity == 0

@@ -25,20 +25,20 @@ func ago(d time.Duration) time.Time { return now.Add(-d) }
 func calls(n int) []*waiter {
 	waiters := make([]*waiter, n)
 	for i := range waiters {
-		waiters[i] = &waiter{since: now}
+		waiters[i] = &waiter{since: now, timeout: time.Hour}
 	}
 	return waiters
 }
 
 func rejected(since time.Duration) []*waiter {
-	return []*waiter{{since: ago(since), rejectedAt: ago(since)}}
+	return []*waiter{{since: ago(since), rejectedAt: ago(since), timeout: time.Hour}}
 }
 
 func inState(name string, state podState) *record { return &record{name: name, state: state} }
 
 // serving is a ready pod that runs one call at a time, and has so many of ours.
 func serving(name string, calls int) *record {
-	return &record{name: name, state: ready, capacity: 1, calls: calls, busySince: now}
+	return &record{name: name, state: ready, capacity: 1, calls: calls, busySince: now, timeout: time.Hour}
 }
 
 // refusing is a ready pod that turned us away some time ago.
@@ -56,9 +56,6 @@ func (d decision) String() string {
 	}
 	for range d.fail {
 		parts = append(parts, "fail")
-	}
-	if d.preempt != nil {
-		parts = append(parts, fmt.Sprint("preempt ", d.preempt.rank))
 	}
 	if d.list {
 		parts = append(parts, "list")
@@ -235,7 +232,7 @@ func TestPipelining(t *testing.T) {
 		{"to the shorter queue", 20, []*record{taking("0", 3), taking("1", 1)}, small(1), "call 1 for 1s"},
 		{"not before a call has ended", 0, []*record{taking("0", 1)}, small(1), ""},
 		{"not for a slow function", 400, []*record{taking("0", 1)}, small(1), ""},
-		{"and those ahead count as waiting", 200, []*record{taking("0", 1+maxPipelined)}, nil, "create 1"},
+		{"and pipelined calls count as waiting", 600, []*record{taking("0", 1+maxPipelined)}, nil, "create 1"},
 		{"not while one exists unused", 20, []*record{taking("0", 1), inState("1", listed)}, small(1), "connect 1"},
 		{"not past a large call", 20, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
 		{"not to a slow pod", 20, []*record{serving("0", 1)}, small(1), ""},

@@ -5,11 +5,14 @@
 // Processes never talk to each other. A pod's name is a hash of its spec and a slot number, so a process either creates
 // that name or adopts the pod that has it, after checking the pod's image and argv (identity.go). A pod exits by itself
 // when it has been idle, and whoever lists a finished or broken pod deletes it. When a quota or a node has no room,
-// only pods that were added for load are retired. Once a pod is connected, a call makes no request to the API server.
+// idle pods give theirs up (room.go). Once a pod is connected, a call makes no request to the API server.
 //
 // A Group keeps a ledger of its pods and of the calls that wait for one (ledger.go). Every event updates the ledger.
 // Then decide, a pure function of the ledger and the time, says which call goes to which pod, and which pods to list,
 // connect to or create (decide.go, grow.go). group.go executes those decisions. Read these four files first.
+//
+// A Group adds pods while that raises its measured throughput (throughput.go). simulation_test.go runs the whole Pool
+// against a simulated cluster.
 //
 // A [Router] says how a pod is reached: by port-forward from outside the cluster, or directly from inside it.
 package pool

@@ -26,12 +26,14 @@ const maxVanishedStarts = 8
 
 // Policy says how a Group's pods are used. It does not affect their spec or their names.
 type Policy struct {
-	// MaxPods limits how many pods the Group grows to when its queued calls would take longer than a pod's start. Zero
-	// means DefaultMaxPods. Pods that exist already are used regardless.
+	// MaxPods limits how many pods the Group grows to while that raises its throughput; see ledger.limits. Zero means
+	// DefaultMaxPods. Pods that exist already are used regardless.
 	MaxPods int
 	// EagerPods is how many pods the Group grows to as soon as GrowAt calls are queued, however quick they are. That is
 	// how Porch grows. For pods with unlimited concurrency, GrowAt counts the calls in the least busy pod. For both
 	// fields, zero means 1.
+	//
+	// Set EagerPods if the calls come from independent callers. The Group then never holds a call back from an idle pod.
 	EagerPods int
 	GrowAt    int
 	// MaxQueue limits the calls that wait for a pod. Zero means no limit.
@@ -94,6 +96,7 @@ func (g *Group) update(change func(l *ledger)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change(&g.ledger)
+	g.ledger.poolTimeoutUse = g.pool.timeoutUse.get()
 	if g.pool.life.Err() == nil {
 		g.execute(decide(&g.ledger, time.Now()))
 	}
@@ -112,17 +115,15 @@ func (g *Group) execute(d decision) {
 		l.noteAssignment(a, time.Now())
 		g.answer(a.waiter, waitResult{assignment: a})
 	}
+	if l.waitingCalls() > 0 || slices.ContainsFunc(d.assign, func(a assignment) bool { return a.waiter.wasRejected() }) {
+		l.queuedAt = time.Now()
+	}
 	for _, w := range d.satisfy {
 		g.answer(w, waitResult{})
 	}
 	for _, w := range d.fail {
 		l.failure.reported = l.failure.reported || w.result != nil
 		g.answer(w, waitResult{err: l.failure.err})
-	}
-	if w := d.preempt; w != nil {
-		g.log.V(4).Info("Stopping a call that seems to hang, to run an earlier one first", "rank", w.rank)
-		w.preempt()
-		w.preempt = nil
 	}
 	if d.list {
 		l.listing = true
@@ -182,6 +183,7 @@ func (g *Group) begin(r *record, slot int) {
 		slot:          slot,
 		isAdded:       r.isAdded,
 		mayCreate:     !l.policy.SinglePod || l.callTime == 0,
+		isSinglePod:   l.policy.SinglePod,
 		onCreated:     g.onCreated,
 		isFirst:       g.starts == 0,
 		maySkipSilent: l.maySkipSilent() && !r.isAdded, // A burst of added pods slows a node down.
@@ -190,8 +192,13 @@ func (g *Group) begin(r *record, slot int) {
 	g.onCreated = nil
 	g.starts++
 	g.pool.background(func() {
+		begun := time.Now()
 		conn, err := s.run(g.pool.life)
 		g.update(func(*ledger) {
+			// A first pod's start may include the image's pull, and so says little about the next, unless it has an upload.
+			if err == nil && s.created && !s.lackedRoom && (s.isAdded || podspec.TakesUpload(s.pod)) {
+				l.startTime = lowAverage(l.startTime, time.Since(begun))
+			}
 			r.pod = s.pod
 			g.noteStart(r, conn, err)
 		})
@@ -206,6 +213,7 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 		r.state = ready
 		r.conn = conn
 		r.readyAt = time.Now()
+		r.busySince = r.readyAt
 		r.capacity = podspec.Concurrency(conn.Pod)
 		r.acceptsPipelining = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
@@ -220,6 +228,10 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 	}
 	l.remove(r)
 	l.listedAt = time.Time{}
+	if errors.Is(err, errNotNeeded) {
+		l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.result == nil })
+		return
+	}
 	if errors.Is(err, errGone) && g.vanishedStarts < maxVanishedStarts {
 		g.vanishedStarts++
 		return
@@ -283,7 +295,7 @@ func (g *Group) withdraw(w *waiter) {
 		select {
 		case answer := <-w.result:
 			if answer.pod != nil {
-				l.noteRelease(answer.assignment)
+				l.noteRelease(answer.pod, false, time.Now())
 			}
 		default:
 		}

@@ -61,29 +61,54 @@ func (f fixture) setQuota(hard, used string) {
 	f.must(err)
 }
 
-func TestAFullQuotaFailsUntilAFinishedPodMakesRoom(t *testing.T) {
+func TestAnIdlePodMakesWayInARealQuota(t *testing.T) {
 	f := newFixture(t, podspec.Settings{})
 	f.want(f.call(f.caller(), "echo"), "")
 	f.awaitRunning()
-	f.setQuota("1", "1")
 	second := f.specOf("second", podspec.Settings{})
 	p := f.newPool(pool.Options{})
-	testcluster.Await(t, "the quota to be enforced", func() bool {
-		_, err := p.Preview(t.Context(), second, 0, true)
-		return err != nil
-	})
+	awaitRefusal := func(used string) {
+		f.setQuota("1", used)
+		testcluster.Await(t, "the quota to be enforced", func() bool {
+			_, err := p.Preview(t.Context(), second, 0, true)
+			return err != nil && strings.Contains(err.Error(), "used: count/pods="+used)
+		})
+	}
 	group := p.Group(second, "", pool.Policy{})
+
+	awaitRefusal("2") // One pod is not ours, so deleting ours would not help.
 	got := f.call(group, "echo")
 	if problem.ReasonOf(got.err) != problem.PodCountQuota || !strings.Contains(got.err.Error(), "1 of those that it has are") {
 		t.Fatalf("got %v", got.err)
 	}
+	f.wantPods(1)
 
-	f.SetStatus(&f.List()[0], func(status *corev1.PodStatus) { status.Phase = corev1.PodSucceeded })
+	awaitRefusal("1")
 	result := make(chan answer)
 	go func() { result <- f.call(group, "echo $POD") }()
-	testcluster.Await(t, "the finished pod to be deleted", func() bool { return len(f.List()) == 0 })
+	testcluster.Await(t, "the idle pod to be deleted", func() bool { return len(f.List()) == 0 })
 	f.setQuota("1", "0")
-	f.want(<-result, second.Name(0))
+	// If the test was slow to update the quota, the first call has given up.
+	if got := <-result; got.err != nil && problem.ReasonOf(got.err) != problem.PodCountQuota {
+		t.Error(got.err)
+	}
+	f.want(f.call(group, "echo $POD"), second.Name(0))
+}
+
+func TestCreatingAPodDeletesTheFinishedOnes(t *testing.T) {
+	f := newFixture(t, podspec.Settings{})
+	p := f.newPool(pool.Options{})
+	f.want(f.call(p.Group(f.specOf("finished", podspec.Settings{}), "", pool.Policy{}), "echo"), "")
+	idle := f.specOf("idle", podspec.Settings{})
+	f.want(f.call(p.Group(idle, "", pool.Policy{}), "echo"), "")
+	f.awaitRunning()
+	f.SetStatus(&f.List()[0], func(status *corev1.PodStatus) { status.Phase = corev1.PodSucceeded })
+
+	f.want(f.call(f.caller(), "echo"), "")
+	testcluster.Await(t, "the finished pod to be deleted", func() bool { return len(f.List()) == 2 })
+	if pods := f.List(); pods[0].Name != idle.Name(0) || pods[0].DeletionTimestamp != nil {
+		t.Errorf("the idle pod did not stay: %s", pods[0].Name)
+	}
 }
 
 // stuckOn returns settings whose pods the Node leaves alone, so that a test can write their status.

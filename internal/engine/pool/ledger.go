@@ -53,11 +53,18 @@ type record struct {
 	// assigned counts all calls that the Group has sent to the pod.
 	assigned int
 	// busySince estimates when the pod began the Group's current call.
-	busySince time.Time
+	// For an idle pod, it is when the pod became idle. podSeconds is the throughput's at that time.
+	busySince  time.Time
+	podSeconds float64
+	// timeout is that of the Group's latest call in the pod.
+	timeout time.Duration
 	// busyAt is when the pod last rejected a call because other processes kept it busy. It is zero once the pod has
 	// served the Group again.
 	busyAt time.Time
 }
+
+// wasAdded reports whether any process added the pod for its load.
+func (r *record) wasAdded() bool { return r.isAdded || (r.pod != nil && podspec.IsAdded(r.pod)) }
 
 // A waiter is a call that needs a pod, or a request that some pods be ready.
 type waiter struct {
@@ -68,8 +75,8 @@ type waiter struct {
 	rank int64
 	// rejectedAt is when a pod first rejected the call because other processes kept it busy.
 	rejectedAt time.Time
-	// preempt, if set, cancels the call's current attempt, so that the call is queued again.
-	preempt func()
+	// timeout is how long the call may run.
+	timeout time.Duration
 	// isSmall is set if the call's input is small enough to be pipelined.
 	isSmall bool
 	// result is nil if nobody waits for it, as after Prestart.
@@ -104,16 +111,21 @@ type ledger struct {
 	// pods are in the order of preference. waiters are ordered by rank, and then by arrival.
 	pods    []*record
 	waiters []*waiter
-	// running holds the calls that are in pods now.
-	running []assignment
 	// slotOffset is a random number that makes separate processes add pods in different slots.
 	slotOffset int
 	listing    bool
 	// listedAt is when the last listing arrived. It is reset to zero when a pod goes away.
 	listedAt time.Time
 	failure  startFailure
-	// callTime is a moving average of how long the calls have taken.
-	callTime time.Duration
+	// callTime and startTime are moving averages of the calls, and of the starts of added pods. Both begin as zero.
+	callTime   time.Duration
+	startTime  time.Duration
+	throughput throughput
+	// poolTimeoutUse is a copy of the Pool's timeoutUse.
+	poolTimeoutUse float64
+	// queuedAt is when a call was last seen to be waiting, and lackedRoomAt when an added pod last had no room.
+	queuedAt     time.Time
+	lackedRoomAt time.Time
 	// silentNode is the node of the last pod that stopped answering, which happened at silentSince.
 	silentNode  string
 	silentSince time.Time
@@ -135,8 +147,7 @@ func (l *ledger) maySkipSilent() bool {
 	if l.attached {
 		return len(l.inState(listed)) > 0
 	}
-	isAdded := func(r *record) bool { return r.isAdded || podspec.IsAdded(r.pod) }
-	return len(slices.DeleteFunc(l.inState(unreachable), isAdded)) <= l.policy.eagerPods()
+	return len(slices.DeleteFunc(l.inState(unreachable), (*record).wasAdded)) <= l.policy.eagerPods()
 }
 
 func (l *ledger) remove(r *record) {
@@ -156,9 +167,11 @@ func (l *ledger) removeWaiter(w *waiter) {
 	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
 }
 
-func (l *ledger) waitingCalls() int {
+func (l *ledger) waitingCalls() int { return countCalls(l.waiters) }
+
+func countCalls(waiters []*waiter) int {
 	calls := 0
-	for _, w := range l.waiters {
+	for _, w := range waiters {
 		if w.pods == 0 {
 			calls++
 		}
@@ -166,27 +179,51 @@ func (l *ledger) waitingCalls() int {
 	return calls
 }
 
+// longestWait returns how long the oldest call has been waiting for a pod.
+func (l *ledger) longestWait(now time.Time) (longest time.Duration) {
+	for _, w := range l.waiters {
+		longest = max(longest, now.Sub(w.since))
+	}
+	return longest
+}
+
 func (l *ledger) noteAssignment(a assignment, now time.Time) {
 	r := a.pod
 	if r.calls == 0 {
+		l.throughput.addBusyPods(1, now)
 		r.busySince = now
+		r.podSeconds = l.throughput.podSeconds
 	}
 	r.calls++
 	r.assigned++
-	l.running = append(l.running, a)
+	r.timeout = a.waiter.timeout
 }
 
-func (l *ledger) noteRelease(a assignment) {
-	a.pod.calls--
-	l.running = slices.DeleteFunc(l.running, func(other assignment) bool { return other.waiter == a.waiter })
+// noteRelease frees a call's place in its pod. If the pod has completed the call, that is measured.
+func (l *ledger) noteRelease(r *record, isCompleted bool, now time.Time) {
+	r.calls--
+	if r.calls == 0 {
+		l.throughput.addBusyPods(-1, now)
+	} else {
+		l.throughput.addBusyPods(0, now)
+	}
+	if isCompleted {
+		took := max(now.Sub(r.busySince), 1)
+		l.callTime = lowAverage(l.callTime, took)
+		overlapsStart := slices.ContainsFunc(l.pods, func(other *record) bool {
+			return other.readyAt.After(r.busySince) || (other.state == starting && now.Sub(l.lackedRoomAt) > time.Second)
+		})
+		l.throughput.noteCall(took, l.throughput.podSeconds-r.podSeconds, overlapsStart, now)
+	}
+	r.busySince = now
+	r.podSeconds = l.throughput.podSeconds
 }
 
-// noteAnswer updates callTime after a pod has completed a call.
-func (l *ledger) noteAnswer(r *record, now time.Time) {
-	took := now.Sub(r.busySince)
-	before := cmp.Or(l.callTime, took)
-	// The average falls quickly and rises slowly. A busy node or link only ever adds time, and more pods would not help.
-	l.callTime = min((before+took)/2, (15*before+took)/16)
+// lowAverage adds a sample to a moving average that falls quickly and rises slowly, since a busy node or link only ever
+// adds time.
+func lowAverage(average, sample time.Duration) time.Duration {
+	average = cmp.Or(average, sample)
+	return min((average+sample)/2, (15*average+sample)/16)
 }
 
 // expectedCallTime returns callTime, or more if all running calls have lasted longer. They may be the first calls, or
@@ -198,7 +235,11 @@ func (l *ledger) expectedCallTime(now time.Time) time.Duration {
 			running = append(running, now.Sub(r.busySince))
 		}
 	}
-	if len(running) == 0 || slices.Min(running) < warmUpTime { // Any call may stall for a moment.
+	patience := warmUpTime // Any call may stall for a moment.
+	if l.callTime == 0 {
+		patience = defaultStartTime // Starts would slow the first call down, and all later ones are compared with it.
+	}
+	if len(running) == 0 || slices.Min(running) < patience {
 		return l.callTime
 	}
 	return max(l.callTime, slices.Min(running))
@@ -217,6 +258,19 @@ func (l *ledger) drain(r *record) {
 	l.listedAt = time.Time{}
 	// Forget the last failure: a pod that did not fit beside this one may fit in its place.
 	l.failure = startFailure{}
+}
+
+// forget stops using a pod that this process is about to delete.
+func (l *ledger) forget(pod *corev1.Pod) {
+	for _, r := range l.pods {
+		if r.pod == nil || r.pod.UID != pod.UID {
+			continue
+		}
+		l.drain(r)
+		if r.state == listed {
+			r.state = unusable
+		}
+	}
 }
 
 // noteListing updates the records from a listing that was requested at the time begun.

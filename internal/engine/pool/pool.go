@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
@@ -89,6 +90,13 @@ type Pool struct {
 	// injectedMounts are the mounts that other admission webhooks have added to our pods. The wrapper must not reset
 	// them.
 	injectedMounts atomic.Pointer[[]string]
+	timeoutUse     timeoutUse
+	// claiming keeps two added pods from choosing the same idle pod to displace.
+	claiming sync.Mutex
+	// deleteFinished runs once, after the Pool's first creation.
+	deleteFinished sync.Once
+	// uploader is the method upload. A simulation replaces it.
+	uploader func(ctx context.Context, pod *corev1.Pod, onProgress func(percent int)) error
 	// closing keeps new background work from starting while Close waits for the rest.
 	closing sync.RWMutex
 	work    sync.WaitGroup
@@ -107,6 +115,7 @@ func New(options Options) *Pool {
 		options.Log = klog.Background()
 	}
 	p := &Pool{options: options, log: options.Log, groups: map[string]*Group{}}
+	p.uploader = p.upload
 	p.life, p.end = context.WithCancel(klog.NewContext(context.Background(), p.log))
 	return p
 }

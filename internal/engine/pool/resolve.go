@@ -34,7 +34,7 @@ func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuer
 			return digest, err
 		}
 	}
-	registries := admission.Registries{Resolver: p.options.Images, Credentials: p.pullCredentials(ctx, pod)}
+	registries := admission.Registries{Resolver: p.options.Images, Core: p.options.Client, Namespace: p.Namespace()}
 	config, err := registries.LookUp(ctx, pod)
 	return config.Digest, err
 }
@@ -63,11 +63,4 @@ func (p *Pool) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error
 		return config, fmt.Errorf("%w\nand with your own Docker credentials: %w", refusal, err)
 	}
 	return config, err
-}
-
-// pullCredentials returns the credentials in a pod's pull secrets. It skips a secret that cannot be read; the registry's
-// refusal then reports the problem.
-func (p *Pool) pullCredentials(ctx context.Context, pod *corev1.Pod) []image.Credential {
-	credentials, _ := admission.PullCredentials(ctx, p.options.Client, p.Namespace(), pod.Spec.ImagePullSecrets)
-	return credentials
 }

@@ -17,7 +17,7 @@ import (
 
 // A Router says how a pod's wrapper is reached.
 type Router interface {
-	// Route returns nil while the pod cannot be reached yet. The Spec is nil for a pod that is not ours.
+	// Route returns nil while the pod cannot be reached yet. The Spec is nil if the caller does not know it.
 	Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route
 }
 
@@ -87,7 +87,7 @@ const (
 
 // Route implements Router. A pod needs an IP address, and must be ready to be reached through its Service.
 func (d Direct) Route(pod *corev1.Pod, spec *podspec.Spec) dial.Route {
-	if d == ToService || (d == Auto && spec.HasInjectedSidecar(pod)) {
+	if spec != nil && (d == ToService || (d == Auto && spec.HasInjectedSidecar(pod))) {
 		if podstate.Diagnose(pod).Stage != podstate.Ready {
 			return nil
 		}

@@ -1,94 +1,425 @@
-//go:build unix
-
-package pool_test
+package pool
 
 import (
+	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-var seeds = flag.Uint64("seeds", 4, "how many seeds TestSimulation tries")
+var (
+	seeds     = flag.Uint64("seeds", 200, "how many workloads TestGeneratedWorkloads simulates")
+	firstSeed = flag.Uint64("first-seed", 0, "the seed of the first of them")
+)
 
-// TestSimulation has processes call one function while its pods and links are lost. Every call must
-// get its own answer. The seed fixes the callers and the faults, though not the threads' timing.
-func TestSimulation(t *testing.T) {
-	for seed := range *seeds {
+// A simStep is a function of a pipeline. Each of its calls waits, and then uses the CPU.
+type simStep struct {
+	function  string
+	wait, cpu time.Duration
+	memory    string
+}
+
+// A command renders packages side by side, as the plugin does. Each package runs the same steps.
+type command struct {
+	startsAt time.Duration
+	packages int
+	steps    []simStep
+	// scale, if set, multiplies the times of each package's calls.
+	scale   []float64
+	timeout time.Duration
+	maxPods int
+}
+
+// A workload is some commands on one cluster. At each of the times in kills, a pod is lost.
+type workload struct {
+	machine
+	commands []command
+	kills    []time.Duration
+}
+
+// withMaxPods returns the workload with a limit on each command's pods.
+func (w workload) withMaxPods(maxPods int) workload {
+	w.commands = append([]command(nil), w.commands...)
+	for i := range w.commands {
+		w.commands[i].maxPods = maxPods
+	}
+	return w
+}
+
+// An outcome is how a workload went. The slices have one entry for each command.
+type outcome struct {
+	tally
+	took        []time.Duration
+	errs        []error
+	total       time.Duration
+	peakUploads int
+}
+
+func (o outcome) err() error { return errors.Join(o.errs...) }
+
+var simSpecs sync.Map
+
+func (s simStep) spec() *podspec.Spec {
+	if cached, ok := simSpecs.Load(s.function); ok {
+		return cached.(*podspec.Spec)
+	}
+	amount := corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(cmp.Or(s.memory, "64Mi"))}
+	ref, refErr := image.Parse("registry.example/" + s.function + ":v1.0.0")
+	spec, _, err := podspec.Build(ref, podspec.Template{}, podspec.Settings{Entrypoint: []string{"f"}, Requests: amount, Limits: amount})
+	if err := errors.Join(refErr, err); err != nil {
+		panic(err)
+	}
+	simSpecs.Store(s.function, spec)
+	return spec
+}
+
+func (w workload) simulate(t *testing.T) (o outcome) {
+	synctest.Test(t, func(*testing.T) {
+		cluster := newSimCluster(w.machine)
+		begun := time.Now()
+		for i, at := range w.kills {
+			time.AfterFunc(at, func() {
+				cluster.locked(func() {
+					if pods := cluster.sortedPods(); len(pods) > 0 {
+						cluster.remove(pods[i%len(pods)])
+					}
+				})
+			})
+		}
+		o.took = make([]time.Duration, len(w.commands))
+		o.errs = make([]error, len(w.commands))
+		var commands sync.WaitGroup
+		for i, c := range w.commands {
+			commands.Go(func() {
+				time.Sleep(c.startsAt)
+				p := New(Options{Client: &kube.Client{CoreV1Interface: cluster}, Router: cluster, Backoff: time.Hour, Retries: len(w.kills)})
+				p.uploader = cluster.upload
+				o.errs[i] = c.render(p, i)
+				p.Close()
+				o.took[i] = time.Since(begun) - c.startsAt
+			})
+		}
+		commands.Wait()
+		o.total = time.Since(begun)
+		cluster.stop()
+		o.tally = cluster.tally
+		o.peakUploads = cluster.uplink.peak
+	})
+	return o
+}
+
+// render keeps as many packages in flight as the pipeline's window does.
+func (c command) render(p *Pool, index int) error {
+	policy := Policy{MaxPods: c.maxPods, Pipelining: true}
+	for _, step := range c.steps {
+		created := make(chan struct{})
+		p.Group(step.spec(), "", policy).Prestart(func() { close(created) })
+		select {
+		case <-created:
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	results := make([]chan error, c.packages)
+	started := 0
+	for written := 0; written < c.packages; {
+		for pods, _ := p.Load(); started < min(c.packages, written+24+2*pods); started++ {
+			result := make(chan error, 1)
+			results[started] = result
+			go func(pkg int) { result <- c.renderPackage(p, policy, index, pkg) }(started)
+			time.Sleep(time.Millisecond)
+		}
+		select {
+		case err := <-results[written]:
+			if err != nil {
+				return err
+			}
+			written++
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+func (c command) renderPackage(p *Pool, policy Policy, index, pkg int) error {
+	scale := 1.0
+	if c.scale != nil {
+		scale = c.scale[pkg]
+	}
+	for i, step := range c.steps {
+		id := fmt.Sprint(index, "/", pkg, "/", i)
+		call := evaluator.Call{
+			Env:     []string{fmt.Sprintln(id, int64(float64(step.wait)*scale), int64(float64(step.cpu)*scale))},
+			Rank:    int64(pkg),
+			Timeout: c.timeout,
+		}
+		out, err := p.Group(step.spec(), "", policy).Evaluate(p.life, call)
+		if err != nil {
+			return err
+		}
+		if string(out.Stdout) != id {
+			return fmt.Errorf("the call %s got the answer %q", id, out.Stdout)
+		}
+	}
+	return nil
+}
+
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func generateWorkload(seed uint64) workload {
+	const ms = time.Millisecond
+	random := rand.New(rand.NewPCG(seed, 0))
+	w := workload{machine: machine{
+		cores:      oneOf(random, 1.0, 1, 2, 4, 32),
+		quota:      oneOf(random, 0, 0, 0, 1, 2, 3, 8),
+		nodePods:   oneOf(random, 0, 0, 0, 2, 5),
+		startTime:  oneOf(random, 500*ms, 1000*ms, 1000*ms, 3000*ms, 20000*ms),
+		roundTrip:  oneOf(random, 2*ms, 2*ms, 80*ms),
+		uploadTime: oneOf(random, 0, 0, 0, 200*ms, 8000*ms),
+	}}
+	functions := make([]simStep, 3)
+	slowest := time.Duration(0)
+	for i := range functions {
+		took := oneOf(random, 20*ms, 300*ms, 1000*ms, 1000*ms, 5000*ms)
+		cpu := time.Duration(float64(took) * oneOf(random, 0, 0.02, 0.5, 1, 1))
+		functions[i] = simStep{function: fmt.Sprint("f", i), wait: took - cpu, cpu: cpu}
+		slowest = max(slowest, took)
+	}
+	// Commands cannot see each other's calls or timeouts. So they all have one timeout, which allows for their number.
+	commands := oneOf(random, 1, 1, 1, 2, 3)
+	timeout := slowest * time.Duration(commands*oneOf(random, 0, 0, 4, 8))
+	for range commands {
+		random.Shuffle(len(functions), func(i, j int) { functions[i], functions[j] = functions[j], functions[i] })
+		c := command{
+			startsAt: time.Duration(random.IntN(3000)) * ms,
+			packages: oneOf(random, 1, 4, 12, 30, 60),
+			steps:    append([]simStep(nil), functions[:oneOf(random, 1, 1, 2, 3)]...),
+			timeout:  timeout,
+			maxPods:  oneOf(random, 0, 0, 2, 5),
+		}
+		spread := oneOf(random, 0, 0.1, 0.5)
+		for range c.packages {
+			c.scale = append(c.scale, 1+spread*(2*random.Float64()-1))
+		}
+		w.commands = append(w.commands, c)
+	}
+	for range oneOf(random, 0, 0, 0, 1, 3) {
+		w.kills = append(w.kills, time.Duration(random.IntN(20000))*ms)
+	}
+	return w
+}
+
+// TestGeneratedWorkloads compares each workload with itself on one pod for each function. A seed fixes the workload and
+// the cluster. It does not fix the order of events that fall on the same instant.
+func TestGeneratedWorkloads(t *testing.T) {
+	count := *seeds
+	if testing.Short() {
+		count = min(count, 10)
+	}
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			random := rand.New(rand.NewPCG(seed, 0))
-			simulate(newFixture(t, podspec.Settings{Concurrency: 1 + random.IntN(2)}), random)
+			t.Parallel()
+			w := generateWorkload(seed)
+			got := w.simulate(t)
+			fail := func(format string, args ...any) {
+				t.Helper()
+				for i := range w.commands {
+					w.commands[i].scale = w.commands[i].scale[:1]
+				}
+				t.Fatalf("%s\n%+v", fmt.Sprintf(format, args...), w)
+			}
+			onePod := w.withMaxPods(1).simulate(t)
+			// If several commands compete for less room than they have functions, chance decides who waits, and how long.
+			isCrowded := len(w.commands) > 1 && min(cmp.Or(w.quota, 3), cmp.Or(w.nodePods, 3)) < 3
+			for _, o := range []outcome{onePod, got} {
+				if o.err() != nil && isCrowded && o.total > DefaultReadyTimeout {
+					t.Skip("a function found no room in time:", o.err())
+				}
+			}
+			if onePod.err() != nil && strings.Contains(onePod.err().Error(), "timed out") {
+				t.Skip("a call times out on one pod too")
+			}
+			if onePod.err() != nil || got.err() != nil {
+				fail("it fails with %v, and on one pod with %v", got.err(), onePod.err())
+			}
+			// Where a pod is lost, the time depends on whether a call needed just that pod.
+			if len(w.kills) == 0 && !isCrowded && got.total > onePod.total*11/10 {
+				fail("it takes %s, and %s on one pod", got.total, onePod.total)
+			}
+			calls, runs := 0, 0
+			for _, c := range w.commands {
+				calls += c.packages * len(c.steps)
+			}
+			for _, count := range got.runs {
+				runs += count
+			}
+			if len(got.runs) != calls || runs != calls+got.killedRuns || got.killedRuns > len(w.kills) {
+				fail("%d calls of %d ran %d times, and %d runs were lost", len(got.runs), calls, runs, got.killedRuns)
+			}
+			if limit := cmp.Or(w.commands[0].maxPods, DefaultMaxPods); len(w.commands) == 1 && got.peakPods > limit {
+				fail("a function had %d pods", got.peakPods)
+			}
 		})
 	}
 }
 
-func simulate(f fixture, random *rand.Rand) {
-	const faults = 6
-	policy := pool.Policy{MaxPods: 1 + random.IntN(3), EagerPods: 1 + random.IntN(3), Pipelining: random.IntN(2) == 0}
-	faultsOver := make(chan struct{})
-	var pools []*pool.Pool
-	var callers sync.WaitGroup
-	for process := range 2 + random.IntN(3) {
-		// One call may meet every fault.
-		p := f.newPool(pool.Options{Retries: faults})
-		pools = append(pools, p)
-		for caller := range 1 + random.IntN(3) {
-			pause := random.IntN(4)
-			callers.Go(func() {
-				for call := 0; !isClosed(faultsOver); call++ {
-					text := fmt.Sprint(process, "-", caller, "-", call)
-					f.want(f.call(p.Group(f.spec, "", policy), fmt.Sprintf("sleep 0.0%d; echo %s", pause, text)), text)
-				}
+// idleCluster has room and CPU to spare.
+var idleCluster = machine{cores: 4, startTime: time.Second, roundTrip: 2 * time.Millisecond}
+
+func sleeper(function string) simStep {
+	return simStep{function: function, wait: time.Second, cpu: 10 * time.Millisecond}
+}
+
+// mustPass simulates a workload that must not fail.
+func (w workload) mustPass(t *testing.T) outcome {
+	t.Helper()
+	o := w.simulate(t)
+	if o.err() != nil {
+		t.Fatal(o.err())
+	}
+	t.Logf("%s, %d pods created, %d deleted, %d requests", o.total.Round(100*time.Millisecond), o.created, o.deleted, o.requests)
+	return o
+}
+
+func wantAtMost[T cmp.Ordered](t *testing.T, what string, got, limit T) {
+	t.Helper()
+	if got > limit {
+		t.Errorf("%s: got %v, want at most %v", what, got, limit)
+	}
+}
+
+func TestASlowFunctionGrowsQuickly(t *testing.T) {
+	for _, c := range []struct {
+		packages, maxPods int
+		limit             time.Duration
+	}{{packages: 100, limit: 13 * time.Second}, {packages: 1000, maxPods: 64, limit: 30 * time.Second}} {
+		w := workload{machine: idleCluster, commands: []command{{packages: c.packages, steps: []simStep{sleeper("a")}}}}
+		wantAtMost(t, "the time", w.withMaxPods(c.maxPods).mustPass(t).total, c.limit)
+	}
+}
+
+func TestAQuickFunctionStaysOnOnePod(t *testing.T) {
+	quick := simStep{function: "a", cpu: 20 * time.Millisecond}
+	w := workload{machine: idleCluster, commands: []command{{packages: 300, steps: []simStep{quick}}}}
+	wantAtMost(t, "the pods", w.mustPass(t).created, 1)
+}
+
+func TestTwoStepsShareTheRoom(t *testing.T) {
+	for name, limit := range map[string]func(*machine){
+		"a quota":     func(m *machine) { m.quota = 8 },
+		"a full node": func(m *machine) { m.nodePods = 8 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := workload{machine: idleCluster, commands: []command{{packages: 60, steps: []simStep{sleeper("a"), sleeper("b")}}}}
+			limit(&w.machine)
+			wantAtMost(t, "the time", w.mustPass(t).total, w.withMaxPods(4).mustPass(t).total*13/10)
+		})
+	}
+}
+
+func TestACPUBoundFunctionPassesOnABusyNode(t *testing.T) {
+	hog := simStep{function: "a", cpu: time.Second}
+	for _, timeout := range []time.Duration{1500 * time.Millisecond, 3 * time.Second, 6 * time.Second, 0} {
+		w := workload{machine: idleCluster, commands: []command{{packages: 40, steps: []simStep{hog}, timeout: timeout}}}
+		w.cores = 1
+		wantAtMost(t, "the time", w.mustPass(t).total, w.withMaxPods(1).mustPass(t).total*11/10)
+	}
+}
+
+func TestALongCallIsNeverStopped(t *testing.T) {
+	steps := make([]simStep, 8)
+	for i := range steps {
+		steps[i] = simStep{function: "a", wait: 10 * time.Millisecond}
+	}
+	w := workload{machine: idleCluster, commands: []command{{packages: 2, steps: steps, scale: []float64{1, 700}, maxPods: 1}}}
+	for id, runs := range w.mustPass(t).runs {
+		wantAtMost(t, "the runs of "+id, runs, 1)
+	}
+}
+
+func TestAnIdlePodMakesWay(t *testing.T) {
+	one := func(startsAt time.Duration, steps ...simStep) command {
+		return command{startsAt: startsAt, packages: 1, steps: steps}
+	}
+	for name, commands := range map[string][]command{
+		"one command":    {one(0, sleeper("a"), sleeper("b"), sleeper("c"))},
+		"three commands": {one(0, sleeper("a")), one(5*time.Second, sleeper("b")), one(10*time.Second, sleeper("c"))},
+		"three at once":  {one(0, sleeper("a")), one(0, sleeper("b")), one(0, sleeper("c"))},
+	} {
+		for _, limit := range []machine{{quota: 2}, {nodePods: 2}} {
+			t.Run(fmt.Sprint(name, ", quota ", limit.quota), func(t *testing.T) {
+				w := workload{machine: idleCluster, commands: commands}
+				w.quota = limit.quota
+				w.nodePods = limit.nodePods
+				wantAtMost(t, "the deleted pods", w.mustPass(t).deleted, 1)
 			})
 		}
 	}
-	for range faults {
-		time.Sleep(time.Duration(100+random.IntN(500)) * time.Millisecond)
-		kind := random.IntN(3)
-		victim := random.Int()
-		if pods := f.List(); len(pods) > 0 {
-			strike(f, kind, &pods[victim%len(pods)])
-		}
+}
+
+func TestAPodThatNeverFitsDisplacesNone(t *testing.T) {
+	render := command{packages: 60, steps: []simStep{sleeper("a")}, maxPods: 4}
+	huge := command{startsAt: 6 * time.Second, packages: 1, steps: []simStep{{function: "huge", memory: "400Gi"}}}
+	alone := workload{machine: idleCluster, commands: []command{render}}.mustPass(t)
+	got := workload{machine: idleCluster, commands: []command{render, huge}}.simulate(t)
+	if got.errs[0] != nil || got.errs[1] == nil {
+		t.Fatalf("got the errors %v", got.errs)
 	}
-	close(faultsOver)
-	callers.Wait()
-	for _, p := range pools {
-		if _, waiting := p.Load(); waiting != 0 {
-			f.Errorf("%d calls are still counted as waiting", waiting)
+	wantAtMost(t, "the time", got.took[0], alone.total*101/100)
+	wantAtMost(t, "the deleted pods, of which one is the huge one", got.deleted, 1)
+}
+
+func TestUploadsOnASlowLinkGoOneAtATime(t *testing.T) {
+	for packages, wantedPods := range map[int]bool{30: true, 6: false} {
+		w := workload{machine: idleCluster, commands: []command{{packages: packages, steps: []simStep{sleeper("a")}}}}
+		w.uploadTime = 8 * time.Second
+		got := w.mustPass(t)
+		if got.peakUploads != 1 || (got.created > 1) != wantedPods {
+			t.Errorf("%d packages: %d uploads at once, and %d pods", packages, got.peakUploads, got.created)
 		}
-		f.want(f.call(p.Group(f.spec, "", policy), "echo after"), "after")
-	}
-	// Each fault may make callers disagree on a free name, for one pod more.
-	if pods := f.List(); len(pods) > policy.MaxPods+faults {
-		f.Errorf("%d pods, with a limit of %d", len(pods), policy.MaxPods)
 	}
 }
 
-// strike ignores errors, since the pod may have gone by itself.
-func strike(f fixture, kind int, pod *corev1.Pod) {
-	switch kind {
-	case 0:
-		_ = f.Pods().Delete(f.Context(), pod.Name, *metav1.NewDeleteOptions(0))
-	case 1:
-		_ = f.Pods().Delete(f.Context(), pod.Name, metav1.DeleteOptions{})
-	default:
-		f.BreakConnections(pod)
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
+func TestRequestsDoNotGrowWithTheWait(t *testing.T) {
+	for name, slowDown := range map[string]func(w *workload, factor int){
+		"Pending pods": func(w *workload, factor int) {
+			w.nodePods = 1
+			w.commands[0].packages *= factor
+		},
+		"Pending pods that need an upload": func(w *workload, factor int) {
+			w.nodePods = 1
+			w.uploadTime = 200 * time.Millisecond
+			w.commands[0].packages *= factor
+		},
+		"a full quota": func(w *workload, factor int) {
+			w.quota = 1
+			w.commands[0].packages *= factor
+		},
+		"a slow pull": func(w *workload, factor int) {
+			w.startTime = time.Duration(factor) * 25 * time.Second
+			w.commands[0].packages = 1
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			requests := func(factor int) int {
+				w := workload{machine: idleCluster, commands: []command{{packages: 25, steps: []simStep{sleeper("a")}}}}
+				slowDown(&w, factor)
+				return w.mustPass(t).requests
+			}
+			wantAtMost(t, "the requests in a wait ten times as long", requests(10), 2*requests(1))
+		})
 	}
 }

@@ -22,9 +22,10 @@ var (
 type podStart struct {
 	group *Group
 	// pod is nil until it has been created, in the slot.
-	pod       *corev1.Pod
-	slot      int
-	mayCreate bool
+	pod         *corev1.Pod
+	slot        int
+	mayCreate   bool
+	isSinglePod bool
 	// isAdded is set if the pod is created for load. No call depends on such a pod.
 	isAdded bool
 	// onCreated, if set, is called once the pod exists or its creation has failed.
@@ -38,6 +39,8 @@ type podStart struct {
 	// created is set if the pod did not come from a listing. silentSince is when dials began to time out.
 	created     bool
 	silentSince time.Time
+	// lackedRoom is set once a quota or the scheduler has had no room for the pod.
+	lackedRoom bool
 	// mustUpload is set while a pod that this start has created still lacks its wrapper.
 	mustUpload bool
 	// reported is the last Progress event.

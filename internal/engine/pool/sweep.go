@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -13,6 +14,8 @@ import (
 const (
 	// brokenPodLife is how long a broken pod is kept, so that a process that waits for it can read the cause.
 	brokenPodLife = 10 * time.Second
+	// maxDeletionsAtOnce limits the concurrent requests of deleteFinishedPods.
+	maxDeletionsAtOnce = 8
 	// unusedGroupLife is how long a Group with no pods is remembered.
 	unusedGroupLife = time.Minute
 )
@@ -51,6 +54,21 @@ func (p *Pool) Sweep(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// deleteFinishedPods deletes the namespace's pods that have retired, whatever function they ran. The garbage collector
+// then deletes their Services, which they own. It ignores errors, since the next command that creates a pod tries again.
+func (p *Pool) deleteFinishedPods() {
+	pods, _ := p.list(p.life, podspec.HashLabel)
+	var deletions errgroup.Group
+	deletions.SetLimit(maxDeletionsAtOnce)
+	for _, pod := range pods {
+		if podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage == podstate.Finished {
+			p.log.V(4).Info("Deleting a finished pod", "pod", pod.Name)
+			deletions.Go(func() error { return Retire(p.life, p.options.Client, pod) })
+		}
+	}
+	_ = deletions.Wait()
 }
 
 func (p *Pool) shouldDelete(pod *corev1.Pod) bool {

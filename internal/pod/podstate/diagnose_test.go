@@ -2,6 +2,7 @@ package podstate_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -166,7 +167,10 @@ func TestInvestigateReadsTheLastWarning(t *testing.T) {
 }
 
 func TestFacts(t *testing.T) {
-	type facts struct{ HasEnded, IsRunning, NeverStarted, IsCopying, LacksRoom, HasExited bool }
+	type facts struct {
+		HasEnded, IsRunning, NeverStarted, IsCopying, HasExited bool
+		Lacks                                                   string
+	}
 	unscheduled := func(message string) string {
 		return `{spec: {nodeName: ""}, status: {conditions: [{type: PodScheduled, status: "False", message: ` + message + "}]}}"
 	}
@@ -174,7 +178,7 @@ func TestFacts(t *testing.T) {
 		pod  string
 		want facts
 	}{
-		"full nodes":    {unscheduled("1 Insufficient cpu"), facts{NeverStarted: true, LacksRoom: true}},
+		"full nodes":    {unscheduled(`"1 Insufficient cpu, 1 Too many pods, 2 Insufficient nvidia.com/gpu. preemption: no"`), facts{NeverStarted: true, Lacks: "cpu pods nvidia.com/gpu"}},
 		"tainted nodes": {unscheduled("1 node had a taint"), facts{NeverStarted: true}},
 		"copying": {
 			"status: {initContainerStatuses: [{name: copy-wrapper-server, state: {running: {}}}]}",
@@ -195,7 +199,7 @@ func TestFacts(t *testing.T) {
 				IsRunning:    podstate.IsRunning(pod),
 				NeverStarted: podstate.NeverStarted(pod),
 				IsCopying:    podstate.IsCopying(pod),
-				LacksRoom:    podstate.LacksRoom(pod),
+				Lacks:        strings.Join(podstate.InsufficientResources(pod), " "),
 				HasExited:    podstate.ExitSince(podFrom(t, "{}"), pod) != nil,
 			}
 			if got != c.want {

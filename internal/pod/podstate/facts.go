@@ -2,6 +2,7 @@ package podstate
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -94,9 +95,19 @@ func IsCopying(pod *corev1.Pod) bool {
 	})
 }
 
-// LacksRoom reports whether a pod cannot be scheduled, and the scheduler has rejected at least one node for being full.
-func LacksRoom(pod *corev1.Pod) bool {
+// insufficient matches the scheduler's reasons for rejecting a node that is full.
+var insufficient = regexp.MustCompile(`(?:Insufficient|Too many) ([\w./-]*\w)`)
+
+// InsufficientResources returns the resources, such as "memory" or "pods", that nodes lack for a pod that cannot be
+// scheduled. It returns none if the nodes were rejected only for other reasons.
+func InsufficientResources(pod *corev1.Pod) []string {
 	c := condition(pod, corev1.PodScheduled)
-	isFull := strings.Contains(c.Message, "Insufficient ") || strings.Contains(c.Message, "Too many pods")
-	return c.Status == corev1.ConditionFalse && isFull
+	if c.Status != corev1.ConditionFalse {
+		return nil
+	}
+	var names []string
+	for _, match := range insufficient.FindAllStringSubmatch(c.Message, -1) {
+		names = append(names, match[1])
+	}
+	return names
 }

@@ -1,0 +1,130 @@
+package pool
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
+)
+
+// A shortage says what must be freed for a pod to fit. If that is not known, nothing is missing, and no pod is deleted.
+type shortage struct {
+	pod *corev1.Pod
+	// missing is keyed by a quota's names, such as "pods" and "limits.memory".
+	missing map[string]resource.Quantity
+	// isOnNode is set if all of it must be freed on one node.
+	isOnNode bool
+}
+
+// quotaFigures matches the API server's refusal, which lists only the resources that are exceeded.
+var quotaFigures = regexp.MustCompile(`requested: (\S+), used: (\S+), limited: (\S+)`)
+
+// quotaShortage reads from a quota's refusal by how much a pod exceeds it.
+func quotaShortage(pod *corev1.Pod, refusal error) shortage {
+	short := shortage{pod: pod, missing: map[string]resource.Quantity{}}
+	figures := quotaFigures.FindStringSubmatch(refusal.Error())
+	for i := 1; i < len(figures); i++ {
+		for pair := range strings.SplitSeq(figures[i], ",") {
+			name, text, _ := strings.Cut(pair, "=")
+			amount, err := resource.ParseQuantity(text)
+			if err != nil {
+				return shortage{pod: pod}
+			}
+			if isLimit := i == 3; isLimit {
+				amount.Neg()
+			}
+			amount.Add(short.missing[name])
+			short.missing[name] = amount
+		}
+	}
+	return short
+}
+
+// nodeShortage returns what an unscheduled pod lacks. The scheduler does not say how much is free on a node, so the
+// pod's whole request counts as missing.
+func nodeShortage(pod *corev1.Pod) shortage {
+	short := shortage{pod: pod, missing: map[string]resource.Quantity{}, isOnNode: true}
+	for _, name := range podstate.InsufficientResources(pod) {
+		short.missing[name] = usage(pod, name)
+	}
+	return short
+}
+
+// choose returns the first candidates that together free what is missing, or nil if they cannot.
+func (s shortage) choose(candidates []*corev1.Pod) []*corev1.Pod {
+	chosen := map[string][]*corev1.Pod{}
+	for _, pod := range candidates {
+		// Only a pod that is placed like ours is sure to be on a node that ours may use, or in the same scoped quota.
+		place := ""
+		isAlike := pod.Spec.PriorityClassName == s.pod.Spec.PriorityClassName
+		if s.isOnNode {
+			place = pod.Spec.NodeName
+			isAlike = place != "" && isPlacedAlike(pod, s.pod)
+		}
+		if !isAlike || !s.isLessenedBy(pod) {
+			continue
+		}
+		chosen[place] = append(chosen[place], pod)
+		if s.isCoveredBy(chosen[place]) {
+			return chosen[place]
+		}
+	}
+	return nil
+}
+
+// isPlacedAlike reports whether a node that runs one pod also meets another's node selector, and has no taint against it.
+func isPlacedAlike(running, wanted *corev1.Pod) bool {
+	for key, value := range wanted.Spec.NodeSelector {
+		if running.Spec.NodeSelector[key] != value {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(running.Spec.Tolerations, func(toleration corev1.Toleration) bool {
+		return !slices.ContainsFunc(wanted.Spec.Tolerations, func(own corev1.Toleration) bool { return own.MatchToleration(&toleration) })
+	})
+}
+
+func (s shortage) isLessenedBy(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(s.missing)), func(name string) bool {
+		amount := usage(pod, name)
+		return amount.Sign() > 0
+	})
+}
+
+func (s shortage) isCoveredBy(pods []*corev1.Pod) bool {
+	for name, missing := range s.missing {
+		var freed resource.Quantity
+		for _, pod := range pods {
+			freed.Add(usage(pod, name))
+		}
+		if freed.Cmp(missing) < 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// usage returns how much of a resource a pod holds while it runs. Once its phase is final, it only counts as an object.
+func usage(pod *corev1.Pod, name string) (total resource.Quantity) {
+	hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	if name == "count/pods" || (name == "pods" && !hasEnded) {
+		return resource.MustParse("1")
+	}
+	if hasEnded {
+		return total
+	}
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
+	for _, c := range slices.Concat(pod.Spec.Containers, sidecars) {
+		if limited, ok := strings.CutPrefix(name, "limits."); ok {
+			total.Add(c.Resources.Limits[corev1.ResourceName(limited)])
+		} else {
+			total.Add(c.Resources.Requests[corev1.ResourceName(strings.TrimPrefix(name, "requests."))])
+		}
+	}
+	return total
+}

@@ -1,0 +1,125 @@
+package pool
+
+import (
+	"math"
+	"math/bits"
+	"sync"
+	"time"
+)
+
+const (
+	// minGain is the factor by which more pods must raise the throughput to count as useful.
+	minGain = 1.2
+	// minStep is the factor by which the busy pods must have grown, and minSamples the calls that must have ended since,
+	// before a lack of gain is believed.
+	minStep    = 1.8
+	minSamples = 2
+	// measurementLife is how long a measurement is trusted. That of a slow function lasts for ten of its calls.
+	measurementLife = 30 * time.Second
+)
+
+// A level is the average of the recent calls that ran while about the same number of pods were busy.
+type level struct {
+	busyPods float64
+	seconds  float64
+	samples  int
+	at       time.Time
+}
+
+func (l level) callsPerSecond() float64 { return l.busyPods / l.seconds }
+
+func (l level) isCurrent(now time.Time) bool {
+	return l.samples > 0 && now.Sub(l.at).Seconds() < max(measurementLife.Seconds(), 10*l.seconds)
+}
+
+// A throughput measures how a Group's calls per second depend on the number of its pods that are busy.
+type throughput struct {
+	// levels has one entry for each power of two of busy pods.
+	levels [10]level
+	// busyPods have been busy since changedAt. podSeconds is the integral of busyPods until then.
+	busyPods   int
+	changedAt  time.Time
+	podSeconds float64
+}
+
+// addBusyPods records that pods have become busy, or idle if the change is negative.
+func (t *throughput) addBusyPods(change int, now time.Time) {
+	t.podSeconds += float64(t.busyPods) * now.Sub(t.changedAt).Seconds()
+	t.busyPods += change
+	t.changedAt = now
+}
+
+// noteCall records a call that has just ended. The pods were busy for so many seconds in all while it ran.
+// If pods were starting meanwhile, they may have slowed it down, so it may only lower an average.
+func (t *throughput) noteCall(took time.Duration, podSeconds float64, overlapsStart bool, now time.Time) {
+	seconds := max(took.Seconds(), 1e-6)
+	busyPods := max(podSeconds/seconds, 1)
+	l := &t.levels[min(bits.Len(uint(math.Round(busyPods))), len(t.levels))-1]
+	if !l.isCurrent(now) {
+		*l = level{}
+	}
+	if overlapsStart && l.samples > 0 && seconds > l.seconds {
+		return
+	}
+	l.samples++
+	weight := 1 / min(float64(l.samples), 4*busyPods)
+	l.busyPods += weight * (busyPods - l.busyPods)
+	l.seconds += weight * (seconds - l.seconds)
+	l.at = now
+}
+
+// A scaling is what the measurements say about more pods.
+type scaling struct {
+	// bestPods is the smallest number of busy pods that gave about the highest throughput.
+	bestPods float64
+	// speedUp is that throughput, as a multiple of one pod's.
+	speedUp float64
+	// isSaturated is set if clearly more pods have been tried, and did not raise the throughput.
+	isSaturated bool
+}
+
+func (t *throughput) scaling(now time.Time) scaling {
+	var lowest, best level
+	isSaturated := false
+	for _, l := range t.levels {
+		switch {
+		case !l.isCurrent(now):
+		case best.samples == 0:
+			lowest = l
+			best = l
+		case l.callsPerSecond() >= minGain*best.callsPerSecond():
+			best = l
+			isSaturated = false
+		case l.busyPods >= minStep*best.busyPods && l.samples >= minSamples:
+			isSaturated = true
+		}
+	}
+	if best.samples == 0 {
+		return scaling{bestPods: 1, speedUp: 1}
+	}
+	speedUp := min(best.callsPerSecond()*lowest.seconds, best.busyPods)
+	return scaling{bestPods: best.busyPods, speedUp: speedUp, isSaturated: isSaturated}
+}
+
+// A timeoutUse is the largest fraction of its timeout that a recent call has used. A Pool has one for all its Groups,
+// because the pods of one function also slow down those of another.
+type timeoutUse struct {
+	mu       sync.Mutex
+	fraction float64
+	expires  time.Time
+}
+
+func (u *timeoutUse) note(took, timeout time.Duration, now time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if fraction := took.Seconds() / timeout.Seconds(); fraction >= u.fraction || now.After(u.expires) {
+		u.fraction = fraction
+		u.expires = now.Add(max(measurementLife, 2*took))
+	}
+}
+
+func (u *timeoutUse) get() float64 {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.fraction
+}
