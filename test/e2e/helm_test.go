@@ -58,7 +58,10 @@ func TestHelm(t *testing.T) {
 			equal(u, u.kubectl("get", "deployment", "r-web", "-o", "jsonpath={.spec.replicas}"), "3")
 
 			u.write("empty/Chart.yaml", u.read("chart/Chart.yaml"))
-			helm("template r empty --post-renderer-args --allow-empty").ok()
+			u.sh(command("template r empty") + " --post-renderer-args --allow-empty").ok()
+			if version == "HELM3" { // It writes the files, and gives the post-renderer no input.
+				helm("template r chart --output-dir out").fails("there are no manifests on stdin")
+			}
 		})
 	}
 }
