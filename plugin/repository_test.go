@@ -246,7 +246,15 @@ func TestOverwriteWithSeveralRoots(t *testing.T) {
 		"out/apps/a/cm.yaml": colour("a", "red"), "out/apps/b/cm.yaml": colour("b", "red"), "out/apps/c/cm.yaml": colour("c", "red"),
 	}
 
-	w.must(os.RemoveAll("apps/c"))
+	w.write(files{"out/apps/b/extra.yaml": colour("extra", "red")})
+	render(2, "-R --changed-since HEAD --diff --detailed-exit-code")
+	w.must(os.Remove("out/apps/b/extra.yaml"))
+	w.write(files{"tool": ""})
+	equal(t, strings.Count(render(0, "-R --changed-since HEAD --diff"), "Package "), 0)
+	equal(t, strings.Count(render(0, "-R --changed-since HEAD --diff --allow-exec"), "Package "), 3)
+
+	w.must(os.Remove("apps/c/Kptfile"))
+	equal(t, strings.Contains(render(0, "-R --changed-since HEAD --diff"), "apps/c has lost its Kptfile"), true)
 	w.write(files{"apps/a/cm.yaml": colour("a", "blue"), "apps/b/broken.yaml": "["})
 	render(1, "-R --keep-going")
 	w.must(os.Remove("apps/b/broken.yaml"))

@@ -78,8 +78,9 @@ func readFile(name string, size int64) (string, error) {
 
 // load parses the files that were read. The name is the tree's path as the user wrote it.
 func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
-	for _, warning := range w.warnings {
-		options.Warn(warning)
+	for _, link := range w.skippedLinks {
+		options.Warn(w.dir.Show(link) + " was skipped, since links to directories are not followed; " +
+			"copy the directory, or list the link in .krmignore")
 	}
 	if options.ByPackage && options.Hidden != OnlyHidden && !slices.Contains(w.packages, "") {
 		return nil, problem.Errorf(problem.NoKptfile, "no Kptfile found at %q; create one with `kpt pkg init`", name)
@@ -90,6 +91,7 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 		problems:    w.unreadable,
 		autoIgnores: map[string]bool{},
 	}
+	l.tree.SkippedLinks = w.skippedLinks
 	l.tree.ReadsHidden = options.Hidden != SkipHidden
 	// Every Kptfile is parsed before any file is judged, because it may excuse the files of its package.
 	parsed := make([]parsedFile, len(w.files))

@@ -91,6 +91,8 @@ func TestFindRoots(t *testing.T) {
 	equal(t, must(krm.RootSearch{}.Find(".")), want)
 	want = slices.Insert(want, 2, krm.Root{Dir: filepath.Join("b", "skip"), Ignored: true})
 	equal(t, must(krm.RootSearch{WithIgnored: true}.Find(".")), want)
+	must(0, os.Symlink("a", "link"))
+	equal(t, must(krm.RootSearch{WithIgnored: true}.Find(".")), append(want, krm.Root{Dir: "link", Ignored: true}))
 	nowhere := krm.RootSearch{Enter: func(string) bool { return false }}
 	equal(t, must(nowhere.Find(".")), nil)
 	for dir, want := range map[string]string{"none": "there is no Kptfile", "absent": "does not exist", "a/Kptfile": "is a file"} {

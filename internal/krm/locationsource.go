@@ -171,7 +171,10 @@ func existingFiles(dirs []string, name string) []string {
 	return slices.Compact(files)
 }
 
-// sourceIn returns the resource of a source file that was built into r, or nil. kustomize may have
+// generatorKeys are the fields of a kustomization that generate each kind.
+var generatorKeys = map[string]string{"ConfigMap": "configMapGenerator", "Secret": "secretGenerator"}
+
+// sourceIn returns the resource or the kustomization in a source file that r was built from, or nil. kustomize may have
 // added a prefix or a suffix to its name, so the longest name within r's wins.
 func (s *SourceFinder) sourceIn(name string, r *Resource) *Resource {
 	built := identityOf(r.asRead())
@@ -179,9 +182,20 @@ func (s *SourceFinder) sourceIn(name string, r *Resource) *Resource {
 	longest := -1
 	for _, source := range s.resourcesOf(name) {
 		id := identityOf(source.Node)
-		if id.kind == built.kind && strings.Contains(built.name, id.name) && len(id.name) > longest {
-			best = source
-			longest = len(id.name)
+		var names []string
+		if id.kind == built.kind {
+			names = append(names, id.name)
+		}
+		if generators := yamlnode.Get(source.Node, generatorKeys[built.kind]); generators != nil {
+			for _, generator := range generators.Content {
+				names = append(names, yamlnode.Text(generator, "name"))
+			}
+		}
+		for _, name := range names {
+			if strings.Contains(built.name, name) && len(name) > longest {
+				best = source
+				longest = len(name)
+			}
 		}
 	}
 	return best

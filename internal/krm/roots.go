@@ -16,13 +16,13 @@ import (
 // A Root is a package that is not inside another.
 type Root struct {
 	Dir string
-	// Ignored is set if a .krmignore above the package lists it.
+	// Ignored is set if a .krmignore above the package lists it, or Dir is a link to it.
 	Ignored bool
 }
 
-// A RootSearch finds root packages. It skips .git, and does not follow links to directories.
+// A RootSearch finds root packages. It skips .git, and does not search below a link.
 type RootSearch struct {
-	// WithIgnored finds the packages that a .krmignore on the way lists, too.
+	// WithIgnored finds the ignored packages too.
 	WithIgnored bool
 	// Enter, if set, says whether to look at a directory, given its path from where the search started.
 	Enter func(rel string) bool
@@ -73,12 +73,13 @@ func (s RootSearch) find(at Root, rel string, ignores []gitignore.IgnoreMatcher)
 	}
 	var roots []Root
 	for _, entry := range entries {
-		if !entry.IsDir() || entry.Name() == ".git" {
+		below := Root{Dir: filepath.Join(at.Dir, entry.Name())}
+		isLinkedPackage := entry.Type() == fs.ModeSymlink && isPackage(below.Dir)
+		if (!entry.IsDir() && !isLinkedPackage) || entry.Name() == ".git" {
 			continue
 		}
-		below := Root{Dir: filepath.Join(at.Dir, entry.Name())}
 		isListed := slices.ContainsFunc(ignores, func(rules gitignore.IgnoreMatcher) bool { return rules.Match(below.Dir, true) })
-		below.Ignored = at.Ignored || isListed || atomicwrite.IsLeftover(entry.Name())
+		below.Ignored = at.Ignored || isListed || isLinkedPackage || atomicwrite.IsLeftover(entry.Name())
 		found, err := s.find(below, filepath.Join(rel, entry.Name()), ignores)
 		if err != nil {
 			return nil, err

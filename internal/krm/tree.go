@@ -18,6 +18,8 @@ type Tree struct {
 	// Hidden has the resources of hidden files, which are never written. ReadsHidden is set if those were looked for.
 	Hidden      []*Resource
 	ReadsHidden bool
+	// SkippedLinks lead to directories outside the tree, or to nothing. They are not followed.
+	SkippedLinks []string
 	// Packages lists the directories that hold a Kptfile, for ReadOptions.ByPackage.
 	Packages []string
 	// Size is the total size of its files, in bytes.

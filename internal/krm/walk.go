@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	gitignore "github.com/monochromegane/go-gitignore"
+	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
@@ -51,7 +52,9 @@ type walker struct {
 	size      int64
 	packages  []string
 	leftovers []string
-	warnings  []string
+	// skippedLinks may lead to directories outside the tree. followed has the directories that were entered for a policy.
+	skippedLinks []string
+	followed     []string
 	// unreadable holds an error for each manifest that is not a regular file, or a link to one.
 	unreadable []error
 }
@@ -69,6 +72,9 @@ type walkScope struct {
 func (w *walker) walk(dir string, scope walkScope) error {
 	entries, err := os.ReadDir(w.dir.Abs(dir))
 	if err != nil && !scope.ignored {
+		return err
+	}
+	if err := w.addKustomizeResources(dir, entries, scope); err != nil {
 		return err
 	}
 	if scope.hidden {
@@ -111,6 +117,7 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 		return w.add(foundFile{pkg: scope.pkg, path: rel, ignored: scope.ignored, isLink: !entry.Type().IsRegular()})
 	case entry.Type() == fs.ModeSymlink:
 		w.checkLinkedDirectory(rel)
+		return w.visitHidden(rel, entry, scope)
 	}
 	return nil
 }
@@ -128,12 +135,60 @@ func (w *walker) walkHidden(dir string, entries []fs.DirEntry, scope walkScope) 
 func (w *walker) visitHidden(rel string, entry fs.DirEntry, scope walkScope) error {
 	switch {
 	case !w.readsHidden || entry.Name() == ".git":
-	case entry.IsDir():
+	case entry.IsDir() || (entry.Type() == fs.ModeSymlink && w.followOnce(rel)):
 		scope.hidden = true
 		return w.walk(rel, scope)
 	case isResourceFile(entry.Name()):
-		if info, err := os.Stat(w.dir.Abs(rel)); err == nil && info.Mode().IsRegular() { // nothing else can be deployed
-			return w.add(foundFile{pkg: scope.pkg, path: rel, hidden: true})
+		return w.addHidden(rel, scope)
+	}
+	return nil
+}
+
+func (w *walker) addHidden(rel string, scope walkScope) error {
+	if info, err := os.Stat(w.dir.Abs(rel)); err == nil && info.Mode().IsRegular() { // nothing else can be deployed
+		return w.add(foundFile{pkg: scope.pkg, path: rel, hidden: true})
+	}
+	return nil
+}
+
+// followOnce reports whether a link leads to a directory outside the tree that the walk has not been led to before.
+// kustomize follows such links, so a policy must too.
+func (w *walker) followOnce(rel string) bool {
+	target := w.directoryOutside(rel)
+	if target == "" || slices.Contains(w.followed, target) {
+		return false
+	}
+	w.followed = append(w.followed, target)
+	return true
+}
+
+// directoryOutside returns the directory that a link leads to, or "" if that is none or is in the tree.
+func (w *walker) directoryOutside(rel string) string {
+	target, _ := filepath.EvalSymlinks(w.dir.Abs(rel))
+	info, err := os.Stat(target)
+	if err != nil || !info.IsDir() || isWithin(filepath.ToSlash(w.dir.Path), filepath.ToSlash(target)) {
+		return ""
+	}
+	return target
+}
+
+// addKustomizeResources finds, for a policy, the files that a directory's kustomization lists and whose names are not a manifest's.
+func (w *walker) addKustomizeResources(dir string, entries []fs.DirEntry, scope walkScope) error {
+	for _, entry := range entries {
+		if !w.readsHidden || !hasKustomizationName(entry.Name()) {
+			continue
+		}
+		// Read it with kustomize's own leniency. A file that fails here builds nothing.
+		var kustomization struct{ Resources, Bases []string }
+		raw, _ := limitio.ReadRegularFile(w.dir.Abs(path.Join(dir, entry.Name())), maxBytes)
+		_ = kubeyaml.Unmarshal(raw, &kustomization)
+		for _, name := range slices.Concat(kustomization.Resources, kustomization.Bases) {
+			if !filepath.IsLocal(name) || isResourceFile(path.Base(name)) {
+				continue
+			}
+			if err := w.addHidden(path.Join(dir, name), scope); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -179,20 +234,13 @@ func isEditorLock(link string) bool {
 	return err != nil
 }
 
-// checkLinkedDirectory warns of a link that may lead to a directory outside the tree.
-// Like kpt and kubectl, the walk does not follow it.
+// checkLinkedDirectory records a link that may lead to a directory outside the tree. Like kpt and kubectl,
+// the walk does not follow it. A dangling link with a file extension, such as README.md, is taken for a file's.
 func (w *walker) checkLinkedDirectory(rel string) {
-	target, err := filepath.EvalSymlinks(w.dir.Abs(rel))
-	if err == nil {
-		info, err := os.Stat(target)
-		if err != nil || !info.IsDir() || isWithin(filepath.ToSlash(w.dir.Path), filepath.ToSlash(target)) {
-			return
-		}
-	} else if path.Ext(rel) != "" { // a link to a missing file, such as README.md
-		return
+	_, err := os.Stat(w.dir.Abs(rel))
+	if w.directoryOutside(rel) != "" || (err != nil && path.Ext(rel) == "") {
+		w.skippedLinks = append(w.skippedLinks, rel)
 	}
-	w.warnings = append(w.warnings, w.dir.Show(rel)+" was skipped, since links to directories are not followed; "+
-		"copy the directory, or list the link in .krmignore")
 }
 
 // checkNotDangling is for a path that could not be opened. It returns an error if that is a link, and nil if nothing is there.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -50,6 +51,13 @@ func (r Renderer) loadPolicy(tree *krm.Tree) (*policy, error) {
 	packages, err := loadPackages(tree)
 	if err != nil {
 		return nil, err
+	}
+	for _, link := range tree.SkippedLinks {
+		_, err := os.Stat(tree.Abs(link))
+		if linked, _ := (krm.RootSearch{}).Find(tree.Abs(link)); err != nil || len(linked) > 0 {
+			return nil, fmt.Errorf("%s is a link, so the steps of a subpackage there would not run; "+
+				"copy the directory, or list the link in .krmignore", tree.Show(link))
+		}
 	}
 	order := packages[""].runOrder()
 	if _, err := r.checkSteps(order); err != nil {

@@ -228,6 +228,15 @@ func TestAPolicyOverAPackage(t *testing.T) {
 			files: files{"policy/Kptfile": kptfileOf(deny), "p/.krmignore": "a.yaml", "p/a.yaml": "# {{\n" + red + "kind: ConfigMap\n"},
 			err:   "the policy must read this file",
 		},
+		"a kustomization names a file with another extension": {
+			files: files{
+				"policy/Kptfile": kptfileOf(deny), "p/k/kustomization.yaml": "resources: [a.txt, gone.txt]\n",
+				"p/k/a.txt": red, "p/k/README.md": red,
+			},
+			places: []string{"p/k/a.txt:6"},
+			err:    "a function failed",
+		},
+		"it has no steps": {files: files{"policy/Kptfile": kptfileOf("")}, err: "has no steps"},
 		"hidden files that nobody could deploy": {
 			files: files{
 				"policy/Kptfile": kptfileOf(deny), "p/.krmignore": "chart/",
@@ -249,10 +258,35 @@ func TestAPolicyOverAPackage(t *testing.T) {
 	}
 }
 
+func TestLinksToDirectoriesHideNothingFromAPolicy(t *testing.T) {
+	deny := kptfileOf("pipeline:\n  validators: [" + policyStep("deny") + "]\n")
+	for name, c := range map[string]struct{ ignore, link, target, want string }{
+		"from the package":       {link: "p/link", target: "../shared", want: "[p/link/a.yaml:6]"},
+		"ignored":                {ignore: "link", link: "p/link", target: "../shared", want: "[p/link/a.yaml:6]"},
+		"to the policy's rules":  {link: "policy/sub", target: "../rules", want: "would not run"},
+		"to rules that are gone": {link: "policy/sub", target: "../absent", want: "would not run"},
+		"to the policy's data":   {link: "policy/data", target: "../shared", want: "[] <nil>"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			enterFiles(t, map[string]string{
+				"policy/Kptfile": deny, "rules/Kptfile": deny, "p/Kptfile": kptfileOf(""), "p/.krmignore": c.ignore,
+				"shared/a.yaml": configMap("a", "", "red"),
+			})
+			if err := errors.Join(os.Symlink(c.target, c.link), os.Symlink(".", "shared/loop")); err != nil {
+				t.Fatal(err)
+			}
+			places, _, err := renderWithPolicy(t, krm.ReadOptions{Hidden: krm.ReadHidden})
+			if got := fmt.Sprint(places, err); !strings.Contains(got, c.want) {
+				t.Errorf("got %s, want %s", got, c.want)
+			}
+		})
+	}
+}
+
 func TestAPolicyRefusesATreeWithoutItsHiddenFiles(t *testing.T) {
 	enterFiles(t, map[string]string{"policy/Kptfile": kptfileOf(""), "p/Kptfile": kptfileOf("")})
-	if _, _, err := renderWithPolicy(t, krm.ReadOptions{}); err == nil {
-		t.Error("the policy passed")
+	if _, _, err := renderWithPolicy(t, krm.ReadOptions{}); !strings.Contains(fmt.Sprint(err), "without its hidden files") {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -265,7 +299,7 @@ func TestFindingsInAStreamNameTheSourceFile(t *testing.T) {
 		"policy/Kptfile":                  kptfileOf("pipeline:\n  validators: [" + policyStep("deny") + "]\n"),
 		"base/kustomization.yaml":         "",
 		"base/all.yaml":                   configMap("web", "", "green") + "---\n" + configMap("web-admin", "", "red"),
-		"overlays/dev/kustomization.yaml": "",
+		"overlays/dev/kustomization.yaml": "configMapGenerator: [{name: settings}]\n",
 		"overlays/dev/extra.yaml":         configMap("debug", "", "red"),
 		"overlays/prod/kustomization.yml": "",
 		"overlays/prod/extra.yaml":        configMap("alerts", "", "red"),
@@ -276,9 +310,13 @@ func TestFindingsInAStreamNameTheSourceFile(t *testing.T) {
 	for name, c := range map[string]struct{ stream, chartDir, want string }{
 		"a base, renamed":     {stream: configMap("prod-web-admin", origin("../../base/all.yaml"), "red"), want: "base/all.yaml:13"},
 		"one of two overlays": {stream: configMap("alerts", origin("extra.yaml"), "red"), want: "overlays/prod/extra.yaml:6"},
-		"a missing file":      {stream: configMap("a", origin("gone.yaml"), "red"), want: "gone.yaml"},
-		"a remote base":       {stream: configMap("a", origin("all.yaml\n      repo: https://example.test/r"), "red")},
-		"a template":          {stream: "# Source: shop/templates/a.yaml\n" + red, want: "charts/v2/templates/a.yaml"},
+		"a generator": {
+			stream: configMap("settings-5f7k", origin("''\n      configuredIn: kustomization.yaml"), "red"),
+			want:   "overlays/dev/kustomization.yaml:1",
+		},
+		"a missing file": {stream: configMap("a", origin("gone.yaml"), "red"), want: "gone.yaml"},
+		"a remote base":  {stream: configMap("a", origin("all.yaml\n      repo: https://example.test/r"), "red")},
+		"a template":     {stream: "# Source: shop/templates/a.yaml\n" + red, want: "charts/v2/templates/a.yaml"},
 		"a known chart": {
 			stream: "# Source: alias/templates/a.yaml\n" + red, chartDir: "charts/v2", want: "charts/v2/templates/a.yaml",
 		},

@@ -114,6 +114,9 @@ func (r Renderer) policyFor(tree *krm.Tree) (*policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(loaded.steps) == 0 {
+		return nil, fmt.Errorf("the policy %s has no steps, so it would check nothing", r.Policy.Shown)
+	}
 	if len(tree.Packages) == 0 { // nothing of it is written, so it is judged as it stands
 		loaded.steps = slices.DeleteFunc(loaded.steps, func(step *Step) bool { return !step.validator })
 	}

@@ -17,6 +17,23 @@ type Changes struct {
 	Links []string
 }
 
+// OnlyInPackages reports whether every changed file is a manifest of some package, and so cannot be a program or its data.
+func (c *Changes) OnlyInPackages() bool {
+	return !slices.ContainsFunc(c.Files, func(file string) bool { return !krm.IsInput(file) || outermostPackage(file) == "" })
+}
+
+// FormerPackages returns the directories that have lost their Kptfile, and are now in no package.
+func (c *Changes) FormerPackages() []string {
+	var dirs []string
+	for _, file := range c.Files {
+		_, err := os.Stat(filepath.Dir(file))
+		if filepath.Base(file) == krm.Kptfile && err == nil && outermostPackage(file) == "" {
+			dirs = append(dirs, filepath.Dir(file))
+		}
+	}
+	return dirs
+}
+
 // changedPaths answers whether a directory may be affected by changes, without reading it.
 type changedPaths struct {
 	// holdsChange has every changed path, and every directory above one.
