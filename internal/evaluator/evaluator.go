@@ -49,7 +49,7 @@ type Call struct {
 	Files []byte
 	// Timeout limits the function's own running time. Zero means DefaultTimeout.
 	Timeout time.Duration
-	// Rank orders one caller's calls. A call of lower rank gets a pod first, and may take the pod of a hung call of higher rank.
+	// Rank orders one caller's calls. A call of lower rank gets a pod first.
 	Rank int64
 	// LiveStderr, if set, may be given the start of a slow function's stderr while it runs.
 	LiveStderr io.Writer
