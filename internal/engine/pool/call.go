@@ -172,7 +172,10 @@ func (c *call) afterRejection(ctx context.Context, pod string) error {
 	if c.rejectedAt.IsZero() {
 		c.rejectedAt = c.tryBegan
 	}
-	waited := time.Since(c.rejectedAt)
+	// Do not count the time in which the Group's own calls were served ahead of this one.
+	c.group.mu.Lock()
+	waited := min(time.Since(c.rejectedAt), time.Since(c.group.ledger.answeredAt))
+	c.group.mu.Unlock()
 	if limit := c.group.pool.options.ReadyTimeout; waited >= limit {
 		return problem.Errorf(problem.PodBusy, "%w, and has been for %s (pod %s)", evaluator.ErrBusy, limit, pod)
 	}

@@ -121,6 +121,8 @@ type ledger struct {
 	callTime   time.Duration
 	startTime  time.Duration
 	throughput throughput
+	// answeredAt is when a pod last completed one of the calls.
+	answeredAt time.Time
 	// poolTimeoutUse is a copy of the Pool's timeoutUse.
 	poolTimeoutUse float64
 	// queuedAt is when a call was last seen to be waiting, and lackedRoomAt when an added pod last had no room.
@@ -209,6 +211,7 @@ func (l *ledger) noteRelease(r *record, isCompleted bool, now time.Time) {
 	}
 	if isCompleted {
 		took := max(now.Sub(r.busySince), 1)
+		l.answeredAt = now
 		l.callTime = lowAverage(l.callTime, took)
 		overlapsStart := slices.ContainsFunc(l.pods, func(other *record) bool {
 			return other.readyAt.After(r.busySince) || (other.state == starting && now.Sub(l.lackedRoomAt) > time.Second)

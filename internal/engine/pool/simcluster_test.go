@@ -22,6 +22,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	corev1fake "k8s.io/client-go/kubernetes/typed/core/v1/fake"
+	"k8s.io/client-go/rest"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
@@ -386,6 +389,12 @@ func (c simPods) List(_ context.Context, options metav1.ListOptions) (*corev1.Po
 		}
 	})
 	return list, nil
+}
+
+// GetLogs returns a log that is not empty, since no simulated command dies before its upload.
+func (c simPods) GetLogs(name string, options *corev1.PodLogOptions) *rest.Request {
+	c.request(func() {})
+	return (&corev1fake.FakeCoreV1{Fake: new(clienttesting.Fake)}).Pods("").GetLogs(name, options)
 }
 
 func (c simPods) Watch(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {

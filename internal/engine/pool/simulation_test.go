@@ -256,7 +256,9 @@ func TestGeneratedWorkloads(t *testing.T) {
 				fail("it fails with %v, and on one pod with %v", got.err(), onePod.err())
 			}
 			// Where a pod is lost, the time depends on whether a call needed just that pod.
-			if len(w.kills) == 0 && !isCrowded && got.total > onePod.total*11/10 {
+			// A command that waits behind another cannot tell how long that will take, and may start one pod in vain.
+			slack := time.Duration(len(w.commands)-1) * defaultStartTime
+			if len(w.kills) == 0 && !isCrowded && got.total > onePod.total*11/10+slack {
 				fail("it takes %s, and %s on one pod", got.total, onePod.total)
 			}
 			calls, runs := 0, 0
