@@ -193,7 +193,7 @@ func (r *Resolver) cacheResult(key string, result lookupResult) {
 func (r *Resolver) lookUp(ctx context.Context, source location, req Request) (lookupResult, error) {
 	begun := time.Now()
 	return read(ctx, r, source, func(ctx context.Context, s session) (lookupResult, error) {
-		// The download is such a request, so a digest that is not cached needs no HEAD.
+		// For an uncached digest, skip the HEAD request: the download itself checks the credentials.
 		if ref, isDigest := source.ref.(name.Digest); isDigest && req.KnownDigest == "" {
 			if _, isCached := r.configs.Get(configKey(ref, req.Architecture)); !isCached {
 				config, err := r.download(ctx, s, ref, req.Architecture)

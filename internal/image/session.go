@@ -46,7 +46,7 @@ func fingerprint(credentials ...authn.AuthConfig) string {
 
 // An identity is one way to authenticate to a registry.
 type identity struct {
-	// key tells the identity from the others in caches. Only label may be logged.
+	// key identifies these credentials in caches. Only label may be logged.
 	key   string
 	label string
 	auth  remote.Option
@@ -71,7 +71,7 @@ func (r *Resolver) identities(l location) []identity {
 // A session reads one repository as one identity.
 type session struct {
 	puller *remote.Puller
-	// identity is the key of that identity.
+	// identity is the key of the identity that the puller authenticates as.
 	identity string
 }
 

@@ -50,7 +50,7 @@ func (s *service) use(c *config) {
 		Pool:      s.pool,
 		Settings:  podspec.Settings{Rewrites: s.opts.rewrites},
 		ForImage:  func(ref image.Ref) (podspec.Settings, pool.Policy) { return c.settingsFor(ref, s.opts) },
-		// Otherwise a floating tag whose argv comes from the template would keep running its first image.
+		// Always pin a floating tag to a digest. If the template gives its argv, it would otherwise keep its first image.
 		PinsCheckedTags: true,
 		Warn:            s.warnOnce,
 	})

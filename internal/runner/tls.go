@@ -49,7 +49,7 @@ func (o tlsOptions) serverOptions() ([]grpc.ServerOption, error) {
 	_, err := o.load(nil)
 	return []grpc.ServerOption{
 		grpc.Creds(optionalTLS{TransportCredentials: credentials.NewTLS(&tls.Config{GetConfigForClient: o.load})}),
-		// The tap runs before a request's body is read.
+		// Check in gRPC's tap handler, so that a refused request's body is never read.
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
 			caller, ok := peer.FromContext(ctx)
 			if (ok && caller.AuthInfo != nil && caller.AuthInfo.AuthType() == "tls") ||

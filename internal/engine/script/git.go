@@ -69,7 +69,7 @@ func gitEnvironment(ctx context.Context) ([]string, error) {
 	dropped := slices.DeleteFunc(strings.Fields(string(out)), func(name string) bool {
 		return strings.HasPrefix(name, "GIT_CONFIG_")
 	})
-	// It lacks these two, which a server's hooks get.
+	// git's list omits these two variables, which it sets for server-side hooks.
 	dropped = append(dropped, "GIT_QUARANTINE_PATH", "GIT_NAMESPACE")
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
