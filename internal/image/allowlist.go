@@ -9,7 +9,7 @@ import (
 )
 
 // ErrNotAllowed means that an image is outside an Allowlist.
-var ErrNotAllowed = errors.New("it is not among the --allowed-images")
+var ErrNotAllowed = errors.New("it is not on the list that the operator set with --allowed-images")
 
 // An Allowlist holds the repositories whose images may run. An empty list allows every image.
 type Allowlist []repopattern.Pattern

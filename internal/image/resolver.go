@@ -151,7 +151,7 @@ func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 	case outcome = <-finished:
 	case <-ctx.Done():
 		return Config{}, problem.Errorf(problem.ImageLookup,
-			"cannot read the image %s: %s has not answered in time; the look-up goes on, so try again",
+			"cannot read the image %s: %s has not answered in time; the lookup continues in the background, so try again",
 			req.Image, source.registry())
 	}
 	if outcome.Err == nil {
