@@ -46,7 +46,8 @@ func (s *SourceFinder) Locate(ctx context.Context, results []Result, seen, other
 			found = amongOthers.find(result)
 		}
 		// Past the limit, a result gets no location, since a part of the list might leave out the resource at fault.
-		if total > maxLocations && len(found) > 2 { // two may be one resource, as sent and as returned
+		// Always allow two matches: they may be one resource before and after the function.
+		if total > maxLocations && len(found) > 2 {
 			continue
 		}
 		total += len(found)

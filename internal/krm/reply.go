@@ -51,7 +51,8 @@ func ParseReply(stdout []byte) (*Reply, error) {
 		return nil, invalidOutput(0, "the function's output is not a ResourceList")
 	}
 	for _, doc := range docs {
-		if yamlnode.Text(doc.root, "kind") == resourceListKind { // its results would be lost
+		// Refuse a ResourceList among other documents, since its results would be lost.
+		if yamlnode.Text(doc.root, "kind") == resourceListKind {
 			return nil, invalidOutput(doc.root.Line, "the function's output has other documents beside the ResourceList")
 		}
 		if !isList(doc.root) && checkKRM(doc.root, placeOf(doc.root).anyPath()) != nil {

@@ -145,7 +145,8 @@ func (w *walker) visitHidden(rel string, entry fs.DirEntry, scope walkScope) err
 }
 
 func (w *walker) addHidden(rel string, scope walkScope) error {
-	if info, err := os.Stat(w.dir.Abs(rel)); err == nil && info.Mode().IsRegular() { // nothing else can be deployed
+	// Skip anything but a regular file, since only those can be deployed.
+	if info, err := os.Stat(w.dir.Abs(rel)); err == nil && info.Mode().IsRegular() {
 		return w.add(foundFile{pkg: scope.pkg, path: rel, hidden: true})
 	}
 	return nil
@@ -172,7 +173,8 @@ func (w *walker) directoryOutside(rel string) string {
 	return target
 }
 
-// addKustomizeResources finds, for a policy, the files that a directory's kustomization lists and whose names are not a manifest's.
+// addKustomizeResources finds, for a policy, the files that a directory's kustomization lists
+// and whose names are not a manifest's.
 func (w *walker) addKustomizeResources(dir string, entries []fs.DirEntry, scope walkScope) error {
 	for _, entry := range entries {
 		if !w.readsHidden || !hasKustomizationName(entry.Name()) {

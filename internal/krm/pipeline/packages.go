@@ -163,7 +163,8 @@ func AllSteps(ctx context.Context, dir string) []*Step {
 	for _, dir := range slices.Sorted(maps.Keys(packages)) {
 		p := packages[dir]
 		for _, fn := range slices.Concat(p.mutators, p.validators) {
-			step, _ := Renderer{}.configuredStep(p, fn) // it returns the step even if its config is missing
+			// Ignore the error: configuredStep returns the step even if its config is missing.
+			step, _ := Renderer{}.configuredStep(p, fn)
 			step.Label = labelOf(fn, step.Config)
 			steps = append(steps, step)
 		}

@@ -19,7 +19,8 @@ import (
 // The functions also get the policy's own resources, such as their configs. Those are kept apart
 // from the subject, in the package policyDir, and are never part of the result.
 type policy struct {
-	// steps has the mutators of all the policy's packages, and then all their validators, which so judge the final result.
+	// steps has the mutators of all the policy's packages, and then all their validators,
+	// so that the validators see the final result.
 	steps []*Step
 	own   []*krm.Resource
 }
@@ -224,7 +225,7 @@ func (s *Step) sortOutput(output []krm.Item, all []*krm.Resource, positions []in
 			output[i].Resource = backInSubject(item.Resource, source)
 		case source != nil && originals[item.From] == item.Resource:
 			output[i].Resource = inPackage(item.Resource, source.Package)
-		case item.IsLocalConfig(): // it is for the policy's later steps
+		case item.IsLocalConfig(): // New local config is kept for the policy's later steps.
 			output[i].Resource = inPackage(item.Resource, s.home)
 		case source != nil || isInPackage(item.Resource, policyDir):
 			output[i].Resource = krm.NewResource(item.Node, "", "")

@@ -117,7 +117,8 @@ func (r Renderer) policyFor(tree *krm.Tree) (*policy, error) {
 	if len(loaded.steps) == 0 {
 		return nil, fmt.Errorf("the policy %s has no steps, so it would check nothing", r.Policy.Shown)
 	}
-	if len(tree.Packages) == 0 { // nothing of it is written, so it is judged as it stands
+	// An ignored root package is never written, so only the policy's validators run on it.
+	if len(tree.Packages) == 0 {
 		loaded.steps = slices.DeleteFunc(loaded.steps, func(step *Step) bool { return !step.validator })
 	}
 	return loaded, nil
@@ -128,7 +129,7 @@ func (r Renderer) runPackages(
 	ctx context.Context, packages map[string]*pkg, order []*pkg, savesOnFailure bool,
 ) ([]Report, error) {
 	breadthFirst := packages[""].isBreadthFirst()
-	// Packages run side by side only if it is harmless that one has run although an earlier one failed.
+	// Run packages concurrently only if their steps have no side effects, since a later one may run before an earlier one fails.
 	sideBySide := r.Pure && !savesOnFailure && !slices.ContainsFunc(order, (*pkg).runsExec)
 	for i, p := range order {
 		for _, step := range p.steps {

@@ -40,7 +40,7 @@ type Step struct {
 	exchange    krm.Exchange
 	home        string
 	packageName string
-	// inPolicy is set for a step of a policy. All of those share their sources.
+	// inPolicy is set for a step of a policy. Those steps share one SourceFinder, so the disk is searched only once.
 	inPolicy bool
 	sources  *krm.SourceFinder
 }

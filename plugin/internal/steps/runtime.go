@@ -96,7 +96,7 @@ func (r *Runtime) open(ctx context.Context, command string, name engine.Name) (e
 		argv, err := pipeline.SplitExec(command)
 		return process.Command{Argv: argv, Env: os.Environ()}, "", err
 	case r.pod != "":
-		pods, _ := workload.ParseName(r.pod) // it has been validated
+		pods, _ := workload.ParseName(r.pod) // Ignore the error: the flag was validated earlier.
 		e, err := r.Engine()
 		if err != nil {
 			return nil, "", err

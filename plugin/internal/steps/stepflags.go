@@ -127,7 +127,8 @@ func (r *Runtime) receiverOf(request pipeline.Request) string {
 		fmt.Fprintf(sum, "%q%q%q", yamlnode.Text(request.Config, key), yamlnode.Text(request.Config, "data", key),
 			yamlnode.Text(request.Config, "metadata", "annotations", "fnrunner.dev/script-"+key))
 	}
-	fmt.Fprint(sum, yamlnode.Text(request.Config, "kind") == "ConfigMap") // the kind decides which of those is run
+	// A ConfigMap has its script under data, and any other kind at the top, so the kind is part of the checksum.
+	fmt.Fprint(sum, yamlnode.Text(request.Config, "kind") == "ConfigMap")
 	return fmt.Sprintf("the %s script with the checksum %x", path.Base(repository), sum.Sum(nil)[:16])
 }
 
@@ -157,10 +158,10 @@ func (r *Runtime) Replaces() bool {
 func (r *Runtime) NameOf(fn pipeline.Function) (engine.Name, evaluator.Call, error) {
 	name := engine.Name{Image: fn.Image, Tag: fn.Tag}
 	call := r.call
-	env, _ := parseEnv(r.valuesFor(fn, "env")) // it has been checked
+	env, _ := parseEnv(r.valuesFor(fn, "env")) // Ignore the error: the flag was validated earlier.
 	call.Env = slices.Concat(call.Env, env)
 	for _, text := range r.valuesFor(fn, "secret-mount") {
-		secret, _ := parseSecretMount(text) // it has been checked
+		secret, _ := parseSecretMount(text) // Ignore the error: the flag was validated earlier.
 		name.Files.Secrets = append(name.Files.Secrets, secret)
 	}
 	mounts := r.valuesFor(fn, "mount")
@@ -254,7 +255,8 @@ func FilesOfCommand(command string) []string {
 	if err != nil {
 		return nil
 	}
-	program, _ := exec.LookPath(argv[0]) // it may not have been built yet
+	// Ignore the error: the program may not have been built yet.
+	program, _ := exec.LookPath(argv[0])
 	isNoFile := func(name string) bool {
 		info, err := os.Stat(name)
 		return err != nil || !info.Mode().IsRegular()

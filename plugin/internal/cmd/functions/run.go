@@ -77,7 +77,8 @@ func (o *runOptions) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	if out.IsSilent() && evaluator.IsResourceList(input) {
-		if !o.isShim { // under the shim, the function may be a validator
+		// Fail on empty output, except under the shim, where a validator may print nothing.
+		if !o.isShim {
 			return shim.ErrSilent
 		}
 		if out.Stdout, err = shim.OutputForSilence(input); err != nil {
