@@ -4,7 +4,7 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-$$(git rev-parse --short=12 HEAD 2>/dev/null | sed 's/^/g/' | grep . || echo devel))
 # The architectures of the servers' images. The wrapper is always built for both, since a laptop's differs from its cluster's.
-ARCHS ?= $(if $(filter dist,$(MAKECMDGOALS)),amd64 arm64,$(shell go env GOARCH))
+ARCHS ?= $(if $(filter dist release,$(MAKECMDGOALS)),amd64 arm64,$(shell go env GOARCH))
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BASE_URL ?= https://github.com/kubectl-fnrunner/fnrunner/releases/download/$(VERSION)
 DIST ?= dist
@@ -16,9 +16,10 @@ PACK = go run ./krew -version '$(VERSION)' -base-url '$(BASE_URL)' -binaries .ca
 RACE := ./fnruntime ./webhook $(addprefix ./internal/,engine engine/pool evaluator image krm krm/atomicwrite krm/pipeline process runner transport/dial transport/keepconn wrapper)
 # These take minutes under the race detector, and give it nothing that other tests do not.
 SEQUENTIAL := ^TestGenerated|^TestTooManyValues
+LINT := test/tools.sh lint
 EXE := $(shell go env GOEXE)
 
-.PHONY: build linux install dist functions demo demo-down test quick unit cover fuzz e2e e2e-release bench soak lint generate clean
+.PHONY: build linux install dist release publish functions demo demo-down test quick unit cover fuzz e2e e2e-release bench soak lint vulncheck generate clean
 
 build: linux ## The plugin in bin/, and the images beside it
 	$(BUILD) -o bin/ ./cmd/kubectl-fnrunner
@@ -46,6 +47,13 @@ dist: ## An archive for each of PLATFORMS, checksums and krew's manifest, in DIS
 	rm -f '$(DIST)'/kubectl-fnrunner_*.tar.gz
 	$(PACK) $(PLATFORMS)
 
+release: dist ## Adds the chart, an SBOM and signed checksums to DIST
+	test/tools.sh release tools/release.sh '$(VERSION)' '$(DIST)'
+
+publish: ## Pushes a release's images to REGISTRY, and its files to GitHub
+	.cache/$$(go env GOOS)/$$(go env GOARCH)/kubectl-fnrunner install --push-only --images .cache/dist/fnrunner-images --registry '$(REGISTRY)'
+	gh release create '$(VERSION)' --verify-tag --notes 'CHANGELOG.md has the changes and the upgrade steps.' '$(DIST)'/*
+
 functions: ## The functions that the demo and the tests push
 	for arch in $(ARCHS); do \
 	  GOOS=linux GOARCH=$$arch go -C test/functions/catalog build -ldflags '-s -w' -o "$(CURDIR)/.cache/functions/$$arch/" tool || exit; \
@@ -66,14 +74,14 @@ quick: ## The tests that need no API server and take no time, for after each edi
 	@go test -short $$(go list ./... | grep -v test/e2e)
 
 cover: ## Each package's coverage, without the end-to-end tests
-	@test/cover.sh
+	@test/tools.sh test test/cover.sh
 
 fuzz: ## Every fuzz target, each for FUZZTIME
 	@test/fuzz.sh $(FUZZTIME)
 
 unit: ## All that needs no root. It also runs the concurrent packages under the race detector.
-	@test/go-test.sh $$(go list ./... | grep -v test/e2e)
-	@test/go-test.sh -race -skip '$(SEQUENTIAL)' $(RACE)
+	@test/tools.sh test test/go-test.sh $$(go list ./... | grep -v test/e2e)
+	@test/tools.sh test test/go-test.sh -race -skip '$(SEQUENTIAL)' $(RACE)
 
 e2e: ## The tests that need a cluster; ARGS='-run Name' narrows them
 	@test/cluster/with.sh test/e2e/run.sh $(ARGS)
@@ -87,13 +95,17 @@ bench: ## Each speed goal beside its baseline; needs dockerd, kpt and GNU time
 soak: ## 20,000 calls or more under faults; then a drain and the loss of a second node
 	@E2E_SOAK=1 test/cluster/with.sh test/e2e/run.sh -run '$(or $(ONLY),Soak|Nodes)' -v
 
-lint: ## Needs golangci-lint, shellcheck, ruff, mypy and eslint
+lint: ## All linters and type checkers
 	go vet ./...
-	golangci-lint run
-	shellcheck .ci/run $$(git ls-files '*.sh')
-	ruff check --no-cache --line-length 120 --extend-select E501 internal/engine/script
-	mypy --strict --cache-dir .cache/mypy internal/engine/script/*.py
-	eslint --config .ci/eslint.config.mjs internal/engine/script examples
+	$(LINT) golangci-lint run
+	$(LINT) actionlint
+	$(LINT) shellcheck .ci/run $$(git ls-files '*.sh')
+	$(LINT) ruff check --no-cache --line-length 120 --extend-select E501 internal/engine/script
+	$(LINT) mypy --strict --cache-dir .cache/mypy internal/engine/script/*.py
+	$(LINT) eslint --config .ci/eslint.config.mjs internal/engine/script examples
+
+vulncheck: ## Known vulnerabilities in the libraries; needs the network
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
 
 generate: ## docs/commands.md, the plain manifests, and the gRPC code, which needs protoc, protoc-gen-go and protoc-gen-go-grpc
 	go test ./plugin -run TestReferenceIsCurrent -update

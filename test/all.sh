@@ -16,11 +16,4 @@ finish() {
 }
 trap finish EXIT
 
-if command -v micromamba >/dev/null; then
-  [ -n "${KUBEBUILDER_ASSETS:-}" ] || test/cluster/cluster.sh tools
-  PATH=$(test/tools.sh runtimes):$(test/tools.sh prometheus):$PATH
-  HELM3=$(test/tools.sh helm3)
-  HELM4=$(test/tools.sh helm4)
-  export HELM3 HELM4
-fi
 make --no-print-directory unit e2e e2e-release

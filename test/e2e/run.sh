@@ -3,10 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-HELM3=$(test/tools.sh helm3)
-HELM4=$(test/tools.sh helm4)
-RUNTIMES=$(test/tools.sh runtimes)
-export HELM3 HELM4 RUNTIMES PATH=$RUNTIMES:$PATH
-
 make -s build functions
-E2E=1 test/go-test.sh -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"
+E2E=1 test/tools.sh test test/go-test.sh -count=1 -parallel 4 -timeout 40m -exec "'$PWD/test/cluster/cluster.sh' exec" ./test/e2e "$@"
