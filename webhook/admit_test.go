@@ -153,7 +153,9 @@ func TestAFinalStepGivesOneAuditLine(t *testing.T) {
 	var line map[string]any
 	must(0, json.Unmarshal(log.Bytes(), &line)) // This fails for a second line.
 	delete(line, "time")
-	wantLine := map[string]any{"level": "INFO", "msg": "admission", "step": "enforce", "pod": "p-", "owner": "Job/j", "dryRun": false}
+	wantLine := map[string]any{
+		"level": "INFO", "msg": "admission", "step": "enforce", "pod": "p-", "owner": "Job/j", "dryRun": false,
+	}
 	for key, value := range want {
 		wantLine[key] = value
 	}

@@ -3,6 +3,7 @@ package webhook
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,47 +25,37 @@ type imageReader struct {
 }
 
 func (r imageReader) lookUp(ctx context.Context, namespace string, pod *corev1.Pod) (image.Config, error) {
-	req, err := admission.ImageRequest(pod)
-	if err != nil {
-		return image.Config{}, err
-	}
-	secrets := pod.Spec.ImagePullSecrets
-	var secretsErr error
-	req.Credentials, secretsErr = admission.PullCredentials(ctx, r.core, namespace, secrets)
-	config, err := r.resolve(ctx, pod, req)
-	// For a pool's pod, the caller adds a remedy in its own terms.
-	if problem.ReasonOf(err) == problem.ImageLookup && pod.Labels[podspec.HashLabel] == "" {
-		return config, fmt.Errorf("%w; an image that only the nodes can reach needs an explicit command", err)
-	}
-	if !image.IsDenied(err) {
-		return config, err
-	}
-	// The API server has copied the ServiceAccount's pull secrets into the pod, unless the pod has some of its own.
-	if len(secrets) > 0 {
-		if req.Credentials, _ = admission.ServiceAccountCredentials(ctx, r.core, namespace, pod); len(req.Credentials) > 0 {
-			config, err = r.resolve(ctx, pod, req)
-		}
-	}
+	resolver := podResolver{images: r.images, pod: pod}
+	config, err := admission.Registries{Resolver: resolver, Core: r.core, Namespace: namespace}.LookUp(ctx, pod)
+	denied, isDenied := errors.AsType[*admission.DeniedError](err)
 	grant := "`kubectl fnrunner install --pull-secrets-from " + namespace + "`"
 	switch {
-	case !image.IsDenied(err):
+	case problem.ReasonOf(err) == problem.ImageLookup && pod.Labels[podspec.HashLabel] == "": // A pool's caller has its own remedy.
+		return config, fmt.Errorf("%w; an image that only the nodes can reach needs an explicit command", err)
+	case !isDenied:
 		return config, err
-	case len(secrets) == 0:
-		return config, fmt.Errorf("%w; give the pod a pull secret, and let the webhook read it with %s", err, grant)
-	case apierrors.IsForbidden(secretsErr):
-		return config, fmt.Errorf("%w; the webhook may not read the pod's pull secrets, which %s allows", err, grant)
-	case secretsErr != nil:
-		return config, fmt.Errorf("%w; %w", err, secretsErr)
+	case len(pod.Spec.ImagePullSecrets) == 0:
+		return config, fmt.Errorf("%w; give the pod a pull secret, and let the webhook read it with %s", denied.Err, grant)
+	case apierrors.IsForbidden(denied.PodSecretsErr):
+		return config, fmt.Errorf("%w; the webhook may not read the pod's pull secrets, which %s allows", denied.Err, grant)
+	case denied.PodSecretsErr != nil:
+		return config, fmt.Errorf("%w; %w", denied.Err, denied.PodSecretsErr)
 	}
-	return config, fmt.Errorf("%w; none of the pod's pull secrets was accepted", err)
+	return config, fmt.Errorf("%w; none of the pod's pull secrets was accepted", denied.Err)
 }
 
-// resolve asks the registry for each pod that is not a pool's, so that a pod created after a push runs the new image.
+// A podResolver decides how fresh the answer for one pod must be.
+type podResolver struct {
+	images *image.Resolver
+	pod    *corev1.Pod
+}
+
+// Resolve asks the registry for each pod that is not a pool's, so that a pod created after a push runs the new image.
 // If the registry gives no answer, a pod whose pull policy accepts a node's older copy gets the last known digest.
 // A pool's caller has checked the tag itself, as far as its own policy asks.
-func (r imageReader) resolve(ctx context.Context, pod *corev1.Pod, req image.Request) (image.Config, error) {
-	req.Fresh = req.Fresh || templating.Function(pod).ImagePullPolicy == corev1.PullAlways
-	if req.Fresh || pod.Labels[podspec.HashLabel] != "" {
+func (r podResolver) Resolve(ctx context.Context, req image.Request) (image.Config, error) {
+	req.Fresh = req.Fresh || templating.Function(r.pod).ImagePullPolicy == corev1.PullAlways
+	if req.Fresh || r.pod.Labels[podspec.HashLabel] != "" {
 		return r.images.Resolve(ctx, req)
 	}
 	fresh := req

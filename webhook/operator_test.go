@@ -128,7 +128,10 @@ func (c cluster) testEnforce(t *testing.T, namespace string) {
 	config := testcluster.Config()
 	config.WarningHandlerWithContext = heard
 	listening := cluster{client: must(kubernetes.NewForConfig(config))}
-	testcluster.Await(t, "a warning", func() bool { return must(listening.dryRun(t, namespace, loosened)) != nil && heard.texts != nil })
+	testcluster.Await(t, "a warning", func() bool {
+		must(listening.dryRun(t, namespace, loosened))
+		return heard.texts != nil
+	})
 	equal(t, heard.texts, []string{
 		"the function is not isolated: the function may run as root",
 		"the function is not isolated: the function has the network",
@@ -164,7 +167,8 @@ func (c cluster) testEnforce(t *testing.T, namespace string) {
 	must(c.client.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{}))
 	for container, want := range map[string]string{"s": "can reach the sidecar s", "copy-wrapper-server": "wrapper"} {
 		patch := fmt.Appendf(nil, `{"spec": {"initContainers": [{"name": %q, "image": "other"}]}}`, container)
-		_, err := c.client.CoreV1().Pods(namespace).Patch(t.Context(), pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		pods := c.client.CoreV1().Pods(namespace)
+		_, err := pods.Patch(t.Context(), pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 		contains(t, fmt.Sprint(err), "denied", want)
 	}
 }

@@ -95,3 +95,20 @@ func TestWebhookLeavesAloneWhatItShould(t *testing.T) {
 	equal(u, []string{got.Spec.Containers[0].Image, got.Spec.InitContainers[0].Image},
 		[]string{registry + "/absent:v1", "porch/wrapper:v1"})
 }
+
+// The test API server has no ServiceAccount admission and no kubelet, which both change a pod.
+func TestARunningEvaluatorUnderEnforcement(t *testing.T) {
+	u := parallelUser(t)
+	u.kubectl("label", "namespace", u.ns, "fnrunner.dev/enforce=isolated")
+	manifest := podWith(evaluatorLabel, "{containers: [{name: main, image: "+probeImage+", args: [a]}]}")
+	for name, flags := range map[string][]string{"client": nil, "server": {"--server-side"}} {
+		named := u.piping(strings.Replace(manifest, "name: p,", "name: "+name+",", 1))
+		named.kubectl(append([]string{"apply", "-f", "-"}, flags...)...)
+		u.fn("eval", "pkg", "--pod", name).ok()
+		named.kubectl(append([]string{"apply", "-f", "-"}, flags...)...)
+		equal(u, named.kubectl(append([]string{"diff", "-f", "-"}, flags...)...), "")
+	}
+	u.probe("--writable", "/work", "--mount", "type=bind,src=pkg,dst=/data").ok()
+	u.probe("--network").fails("admits only isolated functions", "the function has the network")
+	u.probe("--network", "--wrapper-image", wrapperImage).fails("admits only isolated functions")
+}

@@ -138,7 +138,7 @@ func TestPlatforms(t *testing.T) {
 	u.write("zones.yaml",
 		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: "+
 			"[{key: zone, operator: DoesNotExist}]}]}}}")
-	u.fn("eval", "pkg", "-i", ref).fails("is for "+foreign+", and fnrunner's wrapper for "+runtime.GOARCH, "any-architecture")
+	u.fn("eval", "pkg", "-i", ref, "--pod-ready-timeout", "5s").fails("the pod needs a node for " + foreign)
 	u.fn("create", ref, "--dry-run=server", "--pod-annotation", "fnrunner.dev/any-architecture=true", "-o", "yaml").
 		ok().lacks("affinity")
 	u.fn("create", probeImage, "--pod-spec", "zones.yaml", "--dry-run=server", "-o", "jsonpath={..matchExpressions}").

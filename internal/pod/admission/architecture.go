@@ -33,8 +33,8 @@ func architectureAffinity(pod *corev1.Pod, function, wrapper []string) ([]templa
 		both = slices.DeleteFunc(slices.Clone(function), wrapperLacks)
 	}
 	if len(both) == 0 && len(function) > 0 && isManaged {
-		return nil, fmt.Errorf("the function's image is for %s, and fnrunner's wrapper for %s; install fnrunner from a "+
-			"release archive or `make install ARCHS=...`, or, if the nodes emulate, annotate the pod with %s=true",
+		return nil, fmt.Errorf("the function's image is for %s, and fnrunner's wrapper for %s; use a wrapper "+
+			"image that has the function's architecture or, if the nodes emulate, annotate the pod with %s=true",
 			strings.Join(function, " and "), strings.Join(wrapper, " and "), anyArchitectureAnnotation)
 	}
 	// With both common architectures no rule is added: other nodes are rare, and GKE acts on a rule that names arm64.

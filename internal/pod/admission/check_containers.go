@@ -92,7 +92,8 @@ func (in *inspection) copiesWrapper(copier *corev1.Container) bool {
 	if slices.ContainsFunc(copier.VolumeMounts, func(mount corev1.VolumeMount) bool { return !isOwnMount(mount) }) {
 		return false
 	}
-	return podspec.IsUploadCommand(copier.Command) || slices.Equal(slices.Concat(copier.Command, copier.Args), templating.CopyCommand())
+	argv := slices.Concat(copier.Command, copier.Args)
+	return podspec.IsUploadCommand(copier.Command) || slices.Equal(argv, templating.CopyCommand())
 }
 
 func isToolsMount(mount corev1.VolumeMount) bool {

@@ -35,7 +35,7 @@ func (in *inspection) checkPrivileges() {
 	in.add(ptr.Deref(spec.ShareProcessNamespace, false), "the function sees the other containers", ".shareProcessNamespace")
 	in.add(!ptr.Deref(security.ReadOnlyRootFilesystem, false), "the root is writable, and is not reset", "readOnlyRootFilesystem")
 	in.add(podspec.HasServiceAccountToken(in.pod),
-		"the function has the token of the account "+podspec.ServiceAccount(in.pod), "serviceAccount")
+		"the function has the token of the ServiceAccount "+podspec.ServiceAccount(in.pod), "serviceAccount")
 }
 
 // checkAddedPrivileges finds the privileges with which any container could reach beyond itself.

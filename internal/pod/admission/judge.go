@@ -33,11 +33,11 @@ func (v Verdict) Isolation() string {
 func Judge(pod *corev1.Pod) Verdict {
 	verdict := Verdict{Findings: templating.Check(pod), Exemptions: attribute(pod, inspect(pod))}
 	if len(verdict.Findings) > 0 {
-		verdict.Refusal = fmt.Errorf("another webhook changed the pod after fnrunner's, or that one was not reached: %w",
+		verdict.Refusal = fmt.Errorf("another webhook changed the pod after fnrunner's, or that webhook was not called: %w",
 			verdict.Findings)
 	} else if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
-		verdict.Refusal = fmt.Errorf("another webhook mounted %s after fnrunner's, and the wrapper would reset that; "+
-			"list it in the variable %s", strings.Join(unlisted, " and "), evaluator.EnvKeepMounts)
+		verdict.Refusal = fmt.Errorf("another webhook mounted %s after fnrunner's, and the wrapper would reset that mount "+
+			"after each call; list it in the variable %s", strings.Join(unlisted, " and "), evaluator.EnvKeepMounts)
 	}
 	return verdict
 }

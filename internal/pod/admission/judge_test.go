@@ -46,11 +46,11 @@ func TestExemptions(t *testing.T) {
 		"a named ServiceAccount": {
 			pod:       "serviceAccountName: reader, volumes: [{name: kube-api-access-x, projected: {}}]",
 			container: "volumeMounts: [{name: kube-api-access-x, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}]",
-			want:      []string{"the function has the token of the account reader"},
+			want:      []string{"the function has the token of the ServiceAccount reader"},
 		},
 		"the default ServiceAccount, on request": {
 			pod:  "automountServiceAccountToken: true",
-			want: []string{"the function has the token of the account default"},
+			want: []string{"the function has the token of the ServiceAccount default"},
 		},
 		"volumes": {
 			pod:       "volumes: [{name: s, secret: {secretName: key}}, {name: d, emptyDir: {}}]",
@@ -99,7 +99,7 @@ func TestAPodThatChangedAfterAdmissionIsRefused(t *testing.T) {
 		"no change": {change: func(*corev1.Pod) {}},
 		"the copy container is gone": {
 			change: func(pod *corev1.Pod) { pod.Spec.InitContainers = nil },
-			want: "another webhook changed the pod after fnrunner's, or that one was not reached: " +
+			want: "another webhook changed the pod after fnrunner's, or that webhook was not called: " +
 				"the pod breaks the function contract:\n  point 3: spec.initContainers: there is no init container copy-wrapper-server",
 			wantIsMissed: true,
 		},
@@ -108,7 +108,7 @@ func TestAPodThatChangedAfterAdmissionIsRefused(t *testing.T) {
 				fn := templating.Function(pod)
 				fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: "agent", MountPath: "/agent"})
 			},
-			want: "another webhook mounted /agent after fnrunner's, and the wrapper would reset that; " +
+			want: "another webhook mounted /agent after fnrunner's, and the wrapper would reset that mount after each call; " +
 				"list it in the variable FNRUNNER_KEEP_MOUNTS",
 		},
 	} {

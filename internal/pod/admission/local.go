@@ -1,13 +1,10 @@
 package admission
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -24,14 +21,12 @@ type ImageResolver interface {
 	Resolve(ctx context.Context, request image.Request) (image.Config, error)
 }
 
-// Registries says how a caller reaches registries from its own process.
+// Registries says how a process reaches registries.
 type Registries struct {
 	Resolver ImageResolver
 	// Core, if set, reads the pod's pull secrets in Namespace. They are tried before the Resolver's own credentials.
 	Core      corev1client.CoreV1Interface
 	Namespace string
-	// Credentials are used if Core is nil.
-	Credentials []image.Credential
 }
 
 // LookUp reads the image of a pod's function.
@@ -40,7 +35,6 @@ func (r Registries) LookUp(ctx context.Context, pod *corev1.Pod) (image.Config, 
 	if err != nil {
 		return image.Config{}, err
 	}
-	request.Credentials = r.Credentials
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestLimit)
 	defer cancel()
 	if r.Core == nil {
@@ -53,11 +47,11 @@ func (r Registries) LookUp(ctx context.Context, pod *corev1.Pod) (image.Config, 
 		return config, err
 	}
 	// The ServiceAccount is read only now, so that a public image costs no further request.
-	if request.Credentials, accountErr = ServiceAccountCredentials(ctx, r.Core, r.Namespace, pod); len(request.Credentials) > 0 {
+	if request.Credentials, accountErr = serviceAccountCredentials(ctx, r.Core, r.Namespace, pod); len(request.Credentials) > 0 {
 		config, err = r.Resolver.Resolve(ctx, request)
 	}
-	if image.IsDenied(err) && (ownErr != nil || apierrors.IsForbidden(accountErr)) {
-		return config, fmt.Errorf("%w; some pull secrets were not tried: %s", err, kube.Explain(cmp.Or(ownErr, accountErr)).Error())
+	if image.IsDenied(err) {
+		return config, &DeniedError{Err: err, PodSecretsErr: ownErr, serviceAccountErr: accountErr}
 	}
 	return config, err
 }

@@ -1,21 +1,40 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // maxPullSecrets bounds the requests that one pod can cause.
 const maxPullSecrets = 16
+
+// A DeniedError is a registry's refusal, with the reasons why some pull secrets could not be tried.
+type DeniedError struct {
+	Err               error
+	PodSecretsErr     error
+	serviceAccountErr error
+}
+
+func (e *DeniedError) Unwrap() error { return e.Err }
+
+func (e *DeniedError) Error() string {
+	if e.PodSecretsErr == nil && !apierrors.IsForbidden(e.serviceAccountErr) {
+		return e.Err.Error()
+	}
+	return fmt.Sprintf("%v; some pull secrets were not tried: %v", e.Err, kube.Explain(cmp.Or(e.PodSecretsErr, e.serviceAccountErr)))
+}
 
 // PullCredentials returns the registry credentials in a pod's pull secrets, in order. Like the kubelet, it skips
 // a Secret that cannot be used. The error names each of those, and comes with the credentials of the others.
@@ -34,8 +53,8 @@ func PullCredentials(
 	return all, errors.Join(errs...)
 }
 
-// ServiceAccountCredentials is PullCredentials for those of the ServiceAccount's pull secrets that the pod does not name.
-func ServiceAccountCredentials(
+// serviceAccountCredentials is PullCredentials for those of the ServiceAccount's pull secrets that the pod does not name.
+func serviceAccountCredentials(
 	ctx context.Context, client corev1client.CoreV1Interface, namespace string, pod *corev1.Pod,
 ) ([]image.Credential, error) {
 	account, err := client.ServiceAccounts(namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})

@@ -109,7 +109,7 @@ func Reapply(stored, updated *corev1.Pod) ([]templating.Operation, error) {
 }
 
 func errFunctionChanged(path string) error {
-	return fmt.Errorf("an evaluator's function cannot be changed, and %s differs from what it was created with; create a new pod", path)
+	return fmt.Errorf("an evaluator's function cannot be changed, and the manifest changes %s; create a new pod", path)
 }
 
 // isAppliedAsBefore reports whether a manifest has the same fields for a container as when it was last applied.

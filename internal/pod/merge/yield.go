@@ -59,7 +59,7 @@ func yieldToPod(defaults *corev1.ResourceRequirements, own, pod corev1.ResourceR
 	lower := func(list, explicit, ceilings corev1.ResourceList) {
 		for name, ceiling := range ceilings {
 			_, isExplicit := explicit[name]
-			if figure, ok := list[name]; ok && !isExplicit && figure.Cmp(ceiling) > 0 {
+			if quantity, ok := list[name]; ok && !isExplicit && quantity.Cmp(ceiling) > 0 {
 				list[name] = ceiling
 			}
 		}

@@ -36,7 +36,8 @@ func (s *Spec) Deployment(replicas int32, scriptEnvironment string) (*appsv1.Dep
 	}
 	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
 	pod.Spec.ActiveDeadlineSeconds = nil
-	if pod.Spec.TerminationGracePeriodSeconds == nil { // A rollout then waits for the calls under way.
+	// Make the grace period as long as a call's timeout, so that a rollout waits for the calls under way.
+	if pod.Spec.TerminationGracePeriodSeconds == nil {
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(evaluator.DefaultTimeout.Seconds()))
 	}
 	fn := templating.Function(pod)

@@ -176,7 +176,8 @@ func TestDeployment(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			deployment, service := build(t, function, "", c.settings).Deployment(2, "python")
 			pod := &corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
-			equal(t, fmt.Sprintf("loopback only: %s, has a Service: %t", podspec.Env(pod, "FNRUNNER_LOOPBACK_ONLY"), service != nil), c.want)
+			loopbackOnly := podspec.Env(pod, "FNRUNNER_LOOPBACK_ONLY")
+			equal(t, fmt.Sprintf("loopback only: %s, has a Service: %t", loopbackOnly, service != nil), c.want)
 			equal(t, []string{podspec.Env(pod, "FNRUNNER_IDLE_TIMEOUT"), podspec.Token(pod), podspec.ScriptEnvironment(pod)},
 				[]string{"", "", "python"})
 			equal(t, []bool{podspec.IsLabelled(pod), podspec.IsOurs(pod), pod.Spec.RestartPolicy == corev1.RestartPolicyAlways},

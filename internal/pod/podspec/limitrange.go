@@ -30,9 +30,9 @@ func FitLimitRange(pod *corev1.Pod, refusal error) (*corev1.Pod, bool) {
 	own := templating.Function(pod).Resources
 	fitted := *own.DeepCopy()
 	defaults := defaultResources()
-	// move sets a figure that is still the default, if it is on the wrong side of the bound.
+	// move sets a request or a limit that is still the default, if it is on the wrong side of the bound.
 	move := func(list, defaults corev1.ResourceList, name corev1.ResourceName, bound resource.Quantity, wrongSide int) {
-		if figure, isSet := list[name]; isSet && figure.Equal(defaults[name]) && figure.Cmp(bound) == wrongSide {
+		if quantity, isSet := list[name]; isSet && quantity.Equal(defaults[name]) && quantity.Cmp(bound) == wrongSide {
 			list[name] = bound
 		}
 	}
@@ -44,7 +44,7 @@ func FitLimitRange(pod *corev1.Pod, refusal error) (*corev1.Pod, bool) {
 		move(fitted.Limits, defaults.Limits, name, bound, -1)
 		move(fitted.Requests, defaults.Requests, name, bound, -1)
 	}
-	// The ratio is settled last, since moving the limit changes it.
+	// Fix the ratio last, since moving the limit changes it.
 	if equality.Semantic.DeepEqual(fitted, own) {
 		for _, match := range aboveRatio.FindAllStringSubmatch(refusal.Error(), -1) {
 			name := corev1.ResourceName(match[1])
@@ -55,7 +55,7 @@ func FitLimitRange(pod *corev1.Pod, refusal error) (*corev1.Pod, bool) {
 		return pod, false
 	}
 
-	// The init containers that fnrunner adds have copies of the function's figures.
+	// The init containers that fnrunner adds have copies of the function's requests and limits.
 	pod = pod.DeepCopy()
 	templating.Function(pod).Resources = fitted
 	for i, container := range pod.Spec.InitContainers {

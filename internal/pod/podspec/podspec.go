@@ -84,7 +84,8 @@ func Build(ref image.Ref, template Template, settings Settings) (*Spec, []string
 		return nil, warnings, err
 	}
 
-	// A layer may not add the labels that the webhook and Porch select. Only a pod that is left to the webhook gets one.
+	// Remove the labels that the webhook and Porch select, which a layer may have added.
+	// Then set the evaluator label if the webhook must fill the pod in.
 	delete(pod.Labels, templating.PorchLabel)
 	delete(pod.Labels, templating.EvaluatorLabel)
 	if settings.WrapperImage == "" {

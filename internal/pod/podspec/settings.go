@@ -155,7 +155,7 @@ func (s Settings) applyEntrypoint(pod *corev1.Pod, fn *corev1.Container) {
 		}
 		fn.ImagePullPolicy = corev1.PullIfNotPresent
 	}
-	// Always is left out for an image that is looked up, since that image is pinned to a digest.
+	// Do not set imagePullPolicy: Always on an image that will be pinned to a digest.
 	if s.PullPolicy == corev1.PullNever || (s.PullPolicy == corev1.PullAlways && !templating.NeedsImage(pod)) {
 		fn.ImagePullPolicy = s.PullPolicy
 	}

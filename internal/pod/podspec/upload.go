@@ -41,7 +41,8 @@ func LeaveToWebhook(pod *corev1.Pod) *corev1.Pod {
 
 // UploadImage returns the name under which the Spec's pods pull UploadImage, after the rewrite rules.
 func (s *Spec) UploadImage() (string, error) {
-	if s.brokenClusterTemplate != nil { // There is no webhook to add its last good version.
+	// Fail on a broken cluster template: only the webhook remembers the last valid one, and there is no webhook here.
+	if s.brokenClusterTemplate != nil {
 		return "", s.brokenClusterTemplate
 	}
 	busybox, _ := image.Parse(UploadImage) // The constant is valid.

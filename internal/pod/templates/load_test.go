@@ -45,7 +45,8 @@ func (n namespace) setConfigMap(namespace, name, hostname string) {
 	remove := func() { _ = configMaps.Delete(context.Background(), name, metav1.DeleteOptions{}) }
 	remove()
 	n.Cleanup(remove)
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"overlays": "hostname: " + hostname}}
+	configMap := &corev1.ConfigMap{Data: map[string]string{"overlays": "hostname: " + hostname}}
+	configMap.Name = name
 	must(configMaps.Create(n.Context(), configMap, metav1.CreateOptions{}))
 }
 

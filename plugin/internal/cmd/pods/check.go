@@ -41,7 +41,8 @@ func newCheck(env *cli.Env) *cobra.Command {
 		Use:   "check -f FILE",
 		Short: "Check pods, workloads and templates against the contract, with no cluster",
 		Long: `Check each point of the contract. The exit status is 1 if a point is violated.
-No registry is contacted, so a patch has placeholders for what the webhook would look up.`,
+No cluster or registry is contacted. So a patch has placeholders for the digest, the argv and the wrapper's
+image, and lacks the cluster's template, a restricted namespace's settings and the affinity for architectures.`,
 		Example: `  kubectl fnrunner check -f deployment.yaml -f template.yaml
   kubectl kustomize overlays/prod | kubectl fnrunner check -f - -o json`,
 		Args: cobra.NoArgs,
@@ -122,7 +123,7 @@ func check(ctx context.Context, source string, subject checkSubject) checkResult
 // admitOffline admits a pod as the webhook would in a cluster with no template.
 // Placeholders stand for the wrapper's image, and for what a registry would answer.
 func admitOffline(ctx context.Context, pod *corev1.Pod) (admission.Result, error) {
-	if !podspec.IsEvaluator(pod) { // A warning has said that the label is missing.
+	if !podspec.IsEvaluator(pod) { // Add the missing label, of which the user has been warned.
 		pod = pod.DeepCopy()
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, templating.EvaluatorLabel, "true")
 	}
