@@ -19,7 +19,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// EnforceLabel, on a namespace, makes the webhook refuse an evaluator that has any Violations.
+// EnforceLabel is the namespace label that makes the webhook refuse an evaluator that has any Violations.
 const EnforceLabel = "fnrunner.dev/enforce"
 
 // Violations returns each reason why a finished pod does not count as isolated. They are its exemptions, less

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// TrialAnnotation, set to "true", marks a dry run with which install and doctor test admission.
+	// TrialAnnotation is "true" on a dry run with which install and doctor test admission.
 	TrialAnnotation = "fnrunner.dev/trial"
 	// digestRequestAnnotation marks a digest request. Its value is the digest that the caller knows, or noDigest.
 	digestRequestAnnotation = "fnrunner.dev/ask-digest"

@@ -25,7 +25,7 @@ const (
 	ClusterVersionAnnotation = "fnrunner.dev/cluster-template-version"
 	// OriginsAnnotation holds the pod's Origins, as JSON.
 	OriginsAnnotation = "fnrunner.dev/layers"
-	// RefreshAnnotation, set to "true", makes the lookup of the image accept no cached answer.
+	// RefreshAnnotation is "true" if the lookup of the image must accept no cached answer.
 	RefreshAnnotation = "fnrunner.dev/refresh-image"
 	// addedAnnotation, set to "true", marks a pod that was added for a burst of load.
 	addedAnnotation = "fnrunner.dev/added"
