@@ -67,6 +67,7 @@ function describe(error, name, dir, file) {
 
 // reportStack runs in a worker thread, since a busy script blocks the main one. It prints where the script is.
 function reportStack({ name, reportAfter }) {
+  const { setTimeout } = require('timers');
   const session = new (require('inspector').Session)();
   const ownScripts = new Set();
   const report = (text) => {

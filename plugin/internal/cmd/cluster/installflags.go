@@ -39,7 +39,8 @@ func (f *installFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.images, "images", "", "The `DIR` with fnrunner's images (default "+bundle.DirName+", beside the plugin)")
 	flags.StringVar(&f.values.Image.PullSecret, "image-pull-secret", "",
 		"The `NAME` of a Secret for that registry, in fnrunner-system and in your namespace")
-	flags.BoolVar(&f.values.Runner.Enabled, "with-runner", false, "Deploy the runner too; without the flag, one that is there is kept")
+	flags.BoolVar(&f.values.Runner.Enabled, "with-runner", false,
+		"Deploy the runner too; without the flag, one that is there is kept")
 	flags.BoolVar(&f.allowOpenRunner, "allow-open-runner", false,
 		"Deploy the runner even where any pod could call it, for want of NetworkPolicy and client certificates")
 	flags.StringSliceVar(&f.values.Registries.PullSecretsFrom, "pull-secrets-from", nil,
