@@ -2,6 +2,7 @@ package krm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
@@ -133,6 +133,9 @@ type Overwrite struct {
 	Dir atomicwrite.Dir
 	// Changes has the files to write, and then those to delete.
 	Changes []atomicwrite.Change
+	// Hidden has the files that are not in the output and could be deployed, but stay. Those are the ones that
+	// .krmignore lists, or that lie where no package's files do, such as in a nested git checkout.
+	Hidden []string
 	// isNew is set if the directory does not exist yet.
 	isNew bool
 }
@@ -140,6 +143,12 @@ type Overwrite struct {
 // Plan compares the output with a directory, which need not exist. A manifest that the output lacks is to be deleted,
 // unless .krmignore lists it. All other files stay. With toWrite, Plan first undoes an interrupted write, and tells warn.
 func (o *Output) Plan(ctx context.Context, dir string, toWrite bool, warn func(string)) (*Overwrite, error) {
+	for _, f := range o.files {
+		if !isResourceFile(path.Base(f.Path)) {
+			return nil, fmt.Errorf("the output has %s, which a later overwrite would not know for a manifest; "+
+				"give it a path that ends in .yaml, .yml or .json", f.Path)
+		}
+	}
 	// The caller has checked the packages' directories, but a link in one of them can lead here.
 	if err := CheckOverwrite(dir, slices.Sorted(slices.Values(o.sources))...); err != nil {
 		return nil, err
@@ -148,19 +157,19 @@ func (o *Output) Plan(ctx context.Context, dir string, toWrite bool, warn func(s
 		abs, err := filepath.Abs(dir)
 		return &Overwrite{Dir: atomicwrite.Dir{Path: abs, Shown: dir}, Changes: o.files, isNew: true}, err
 	}
-	found, err := findSettledFiles(ctx, dir, ReadOptions{ToWrite: toWrite, Warn: warn})
+	found, err := findSettledFiles(ctx, dir, ReadOptions{ToWrite: toWrite, Hidden: ReadHidden, Warn: warn})
 	if err != nil {
 		return nil, err
 	}
 	if err := errors.Join(found.unreadable...); err != nil {
 		return nil, err
 	}
-	// These are the files with a manifest's name that .krmignore does not list.
+	w := &Overwrite{Dir: found.dir}
+	// unclaimed says of each file with a manifest's name whether it is protected.
 	unclaimed := map[string]bool{}
 	for _, f := range found.files {
-		unclaimed[f.path] = true
+		unclaimed[f.path] = f.hidden || w.isInNestedCheckout(f.path)
 	}
-	w := &Overwrite{Dir: found.dir}
 	if err := w.planWrites(o.files, unclaimed); err != nil {
 		return nil, err
 	}
@@ -168,11 +177,20 @@ func (o *Output) Plan(ctx context.Context, dir string, toWrite bool, warn func(s
 		if slices.ContainsFunc(o.kept, func(subdir string) bool { return isWithin(subdir, name) }) {
 			continue
 		}
-		if err := w.planDeletion(name); err != nil {
+		if err := w.planDeletion(name, unclaimed[name]); err != nil {
 			return nil, err
 		}
 	}
 	return w, nil
+}
+
+func (w *Overwrite) isInNestedCheckout(name string) bool {
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if _, err := os.Lstat(w.Dir.Abs(path.Join(dir, ".git"))); err == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // planWrites adds a change for each file that differs from the output's, and takes all of those out of unclaimed.
@@ -188,7 +206,7 @@ func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]
 			return fmt.Errorf("two files of the output would both be %s; give each a path of its own", w.Dir.Show(name))
 		}
 		claimed[name] = true
-		isListed := unclaimed[name]
+		isProtected := unclaimed[name]
 		delete(unclaimed, name)
 
 		change.Path = name
@@ -199,10 +217,10 @@ func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]
 			return err
 		case equalButForLineEnds(change.Before, change.After):
 			continue
+		case isProtected || isLink(w.Dir.Abs(name)):
+			return fmt.Errorf("cannot replace %s: it is a link, is listed in .krmignore, or lies in another checkout; "+
+				"delete it, or leave it out of the output", w.Dir.Show(name))
 		default:
-			if err := w.checkReplaceable(change, isListed); err != nil {
-				return err
-			}
 			change.Removes = true
 		}
 		w.Changes = append(w.Changes, change)
@@ -215,69 +233,72 @@ func equalButForLineEnds(a, b []byte) bool {
 	return bytes.Equal(bytes.ReplaceAll(a, []byte("\r\n"), []byte("\n")), bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n")))
 }
 
-// checkReplaceable returns an error if a file that is in the output's way is not an earlier output.
-func (w *Overwrite) checkReplaceable(change atomicwrite.Change, isListed bool) error {
-	shown := w.Dir.Show(change.Path)
-	if _, err := os.Readlink(w.Dir.Abs(change.Path)); err == nil {
-		return fmt.Errorf("the output has %s, which is a link; delete the link", shown)
-	}
-	if isListed {
-		return nil
-	}
-	if isResourceFile(path.Base(change.Path)) {
-		return fmt.Errorf("the output has %s, which .krmignore protects; delete the file, or take it out of .krmignore", shown)
-	}
-	if manifest, _ := isManifest(change.Path, change.Before); !manifest {
-		return fmt.Errorf("the output has %s, which exists and is not a manifest; move or delete that file", shown)
-	}
-	return nil
+func isLink(name string) bool {
+	_, err := os.Readlink(name)
+	return err == nil
 }
 
-// planDeletion adds a change for a file that the output lacks, if it is a manifest.
-func (w *Overwrite) planDeletion(name string) error {
+// planDeletion deals with a file that the output lacks. It is deleted if it holds only resources, and stays if it
+// holds none. Any other can be neither deleted nor left safely, and is an error.
+func (w *Overwrite) planDeletion(name string, isProtected bool) error {
 	content, err := limitio.ReadRegularFile(w.Dir.Abs(name), maxBytes)
 	if err != nil {
 		return err
 	}
-	manifest, doubt := isManifest(name, content)
-	if doubt != nil {
-		return fmt.Errorf("%w; the file is not in the output, and may or may not be an old manifest, "+
-			"so delete it or list it in .krmignore", InFile(w.Dir.Show(name), doubt))
+	var read source
+	if read.text, read.problem = decodeText(string(content)); read.problem != nil {
+		read.text.content = string(content)
 	}
-	if manifest {
+	if budget := (nodeBudget{limit: maxNodes}); !budget.add(read.text) {
+		return InFile(w.Dir.Show(name), errTooManyNodes)
+	}
+	// The reader for policies finds whatever kubectl would deploy.
+	options := ReadOptions{Hidden: ReadHidden, SkipNonKRM: true, Warn: func(string) {}}
+	l := loader{tree: &Tree{Dir: w.Dir}, options: options, autoIgnores: map[string]bool{}}
+	l.addHidden(foundFile{path: name}, read)
+	parsed := l.parse(foundFile{path: name}, read)
+	if parsed.err != nil && !isProtected { // A broken manifest counts too, but a chart's template does not.
+		l.rejectBroken(foundFile{path: name}, read.text, parsed.err)
+	}
+	switch {
+	case len(l.tree.Hidden)+len(l.problems) == 0:
+	case isProtected:
+		w.Hidden = append(w.Hidden, name)
+	case parsed.err == nil && len(parsed.nonKRM) == 0:
 		w.Changes = append(w.Changes, atomicwrite.Change{Path: name, Before: content, Removes: true})
+	default:
+		return fmt.Errorf("%w; the file is not in the output, and holds more than an old manifest would, "+
+			"so delete it or list it in .krmignore", InFile(w.Dir.Show(name), cmp.Or(append(parsed.nonKRM, parsed.err)...)))
 	}
 	return nil
 }
 
-// isManifest reports whether a file holds resources and nothing else. It returns an error if the file can be neither
-// deleted nor left safely: if it has other data beside resources, or looks like a manifest but does not parse.
-func isManifest(name string, content []byte) (bool, error) {
-	f, err := parseWithinLimits(string(content))
-	if err != nil {
-		looksLikeResource := bytes.Contains(content, []byte("apiVersion")) && bytes.Contains(content, []byte("kind"))
-		if looksLikeResource && !bytes.Contains(content, []byte("{{")) {
-			return false, err
+// CheckUnknownSource returns an error if the plan deletes what may be the source of an output that came from a pipe:
+// the pipe's own input file, which may be nil, a Kptfile, a kustomization, or any file if the directory holds the
+// working directory.
+func (w *Overwrite) CheckUnknownSource(input fs.FileInfo) error {
+	output, outputErr := lineageOf(w.Dir.Path)
+	workingDir, err := lineageOf(".")
+	if err := cmp.Or(outputErr, err); err != nil {
+		return err
+	}
+	for _, change := range w.Changes {
+		if change.After != nil {
+			continue
 		}
-		return false, nil
+		info, err := os.Stat(w.Dir.Abs(change.Path))
+		isInput := err == nil && os.SameFile(info, input)
+		isPackage := path.Base(change.Path) == Kptfile || hasKustomizationName(change.Path)
+		if isInput || isPackage || output.contains(workingDir) {
+			return fmt.Errorf("%s would be deleted, but may be a source of the input; "+
+				"delete it yourself, or name a directory that holds only output", w.Dir.Show(change.Path))
+		}
 	}
-	problems := f.readResources("", name)
-	if len(f.resources) > 0 && len(problems) > 0 {
-		return false, problems[0]
-	}
-	return len(f.resources) > 0, nil
+	return nil
 }
 
-func parseWithinLimits(raw string) (*file, error) {
-	source, err := decodeText(raw)
-	if err != nil {
-		return nil, err
-	}
-	if budget := (nodeBudget{limit: maxNodes}); !budget.add(source) {
-		return nil, errTooManyNodes
-	}
-	return parseFile(source, new(yamlnode.Parser))
-}
+// HasSources reports whether the output was read from files, and not from a pipe.
+func (o *Output) HasSources() bool { return len(o.sources)+len(o.kept) > 0 }
 
 // Apply makes all of the changes or none. It then removes the directories that the deletions have emptied.
 func (w *Overwrite) Apply(ctx context.Context) error {

@@ -58,13 +58,19 @@ func TestOverwrite(t *testing.T) {
 			before: files{"kept/c.yaml": head, "kept2/c.yaml": head}, kept: []string{"kept"}, changed: []string{"kept2/c.yaml"},
 		},
 		"an ignored file in the way": {
-			before: files{".krmignore": "sub\n", "a.yaml": "", "sub/b.yaml": head}, refusal: "b.yaml, which .krmignore protects",
+			before: files{".krmignore": "sub\n", "a.yaml": "", "sub/b.yaml": head}, refusal: "b.yaml: it is a link, is listed",
 		},
 		"resources beside other data": {
 			before: files{"a.yaml": "", "c.yaml": head + "---\nmine: 1\n"}, refusal: "c.yaml: line 6: resource must have",
 		},
 		"a manifest that does not parse": {
 			before: files{"a.yaml": "", "c.yaml": head + "a: [\n"}, refusal: "delete it or list it in .krmignore",
+		},
+		"a manifest that only kubectl can read": {
+			before: files{"a.yaml": "", "c.yaml": "# {{\n" + head + "kind: Thing\n"}, refusal: "delete it or list it in .krmignore",
+		},
+		"resources in an unknown kind of list": {
+			before: files{"a.yaml": "", "c.yaml": listOf("Foo", head)}, refusal: "delete it or list it in .krmignore",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,7 +101,7 @@ func TestOverwriteLeavesWhatIsBehindLinks(t *testing.T) {
 	before := files{"src/a.yaml": head, "src/sub/b.yaml": thing("b"), "other/c.yaml": thing("c"), "out/d.yaml": thing("d")}
 	for name, test := range map[string]struct{ link, target, refusal string }{
 		"a source that is in the output": {"src/d.yaml", "../out/d.yaml", "since it overlaps"},
-		"a file of the output":           {"out/a.yaml", "../other/c.yaml", "a.yaml, which is a link"},
+		"a file of the output":           {"out/a.yaml", "../other/c.yaml", "a.yaml: it is a link"},
 		"a directory of the output":      {"out/sub", "../other", "a symbolic link leads it out"},
 		"a link to nothing":              {"out/a.yaml", "absent.yaml", "which does not exist"},
 	} {
@@ -116,14 +122,49 @@ func TestOverwriteLeavesWhatIsBehindLinks(t *testing.T) {
 	})
 }
 
-func TestOverwriteReplacesAFileOfAnotherNameOnlyIfItIsAManifest(t *testing.T) {
-	for before, wantRefusal := range map[string]bool{"# Mine\n\nRead me.\n": true, thing("earlier"): false} {
-		out := create(t, files{"README.md": before})
-		var output krm.Output
-		resources := must(krm.ReadStream(strings.NewReader(head + "  annotations: {config.kubernetes.io/path: README.md}\n")))
-		must(0, output.Add("", resources, nil))
-		_, err := output.Plan(t.Context(), out, false, nil)
-		equal(t, err != nil, wantRefusal)
+// planFromPipe plans to overwrite a directory with one resource at a path.
+func planFromPipe(t *testing.T, out, name string) (*krm.Overwrite, error) {
+	var output krm.Output
+	resources := must(krm.ReadStream(strings.NewReader(head + "  annotations: {config.kubernetes.io/path: " + name + "}\n")))
+	must(0, output.Add("", resources, nil))
+	return output.Plan(t.Context(), out, false, nil)
+}
+
+func TestOverwriteWritesOnlyWhatItCanRemoveAgain(t *testing.T) {
+	_, err := planFromPipe(t, t.TempDir(), ".krmignore")
+	refused(t, err, "give it a path that ends in .yaml")
+}
+
+func TestOverwriteNamesTheResourcesThatItLeaves(t *testing.T) {
+	plan := must(planFromPipe(t, create(t, files{
+		"a.yaml": head, ".krmignore": "x.yaml\nvalues.yaml\n", "x.yaml": head, "values.yaml": "kind: of none\n",
+		"..data/x.yaml": head, "nested/.git": "gitdir: elsewhere\n", "nested/deep/c.yaml": head,
+	}), "a.yaml"))
+	equal(t, plan.Hidden, []string{"..data/x.yaml", "nested/deep/c.yaml", "x.yaml"})
+	equal(t, plan.Changes, nil)
+}
+
+func TestAPipeDeletesNothingThatMayBeItsSource(t *testing.T) {
+	for name, test := range map[string]struct {
+		old, workingDir string
+		allowed         bool
+	}{
+		"an old manifest":       {old: "old.yaml", allowed: true},
+		"the input":             {old: "input.yaml"},
+		"a package":             {old: "pkg/Kptfile"},
+		"an overlay":            {old: "prod/kustomization.yaml"},
+		"the working directory": {old: "sub/old.yaml", workingDir: "sub"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			out := create(t, files{test.old: head})
+			if test.workingDir != "" {
+				t.Chdir(filepath.Join(out, test.workingDir))
+			}
+			input, _ := os.Stat(filepath.Join(out, "input.yaml"))
+			if err := must(planFromPipe(t, out, "a.yaml")).CheckUnknownSource(input); (err == nil) != test.allowed {
+				t.Errorf("got %v", err)
+			}
+		})
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -15,6 +17,18 @@ func (o *outcome) overwriteDir(ctx context.Context, output *krm.Output) error {
 	plan, err := output.Plan(ctx, o.output, !o.diff, func(warning string) { o.env.Console.Warn(warning) })
 	if err != nil {
 		return err
+	}
+	for _, name := range plan.Hidden {
+		o.env.Console.Warn(plan.Dir.Show(name) + " holds resources that are not in the output, and is left as it is")
+	}
+	if !output.HasSources() && !o.diff {
+		var input fs.FileInfo
+		if stdin, ok := o.env.In.(*os.File); ok {
+			input, _ = stdin.Stat() // On an error it is nil, which matches no file.
+		}
+		if err := plan.CheckUnknownSource(input); err != nil {
+			return err
+		}
 	}
 	o.diffPaths = cmp.Or(o.diffPaths, fromCwd)
 	return o.applyOrDiff(plan.Dir, plan.Changes, func() error { return plan.Apply(ctx) })
