@@ -94,7 +94,8 @@ func (r *Resource) withPlace(id, pkg, probe string) *yaml.Node {
 	root := yamlnode.Set(r.Node, annotations, "metadata", "annotations")
 	metadata := yamlnode.Get(root, "metadata")
 
-	// Comments inside the annotations that have no entry to stay with go above our first one, where withoutPlace finds them.
+	// Move comments that belong to no annotation above the first one that fnrunner adds, so that withoutPlace can
+	// restore them.
 	inside := yamlnode.CommentsOn(replaced...)
 	if old != nil && ownCount == 0 {
 		key := editableKey(metadata, "annotations")

@@ -48,7 +48,8 @@ func tooManyBytes(limit int) error {
 // text in strings, such as embedded JSON. So once it passes the limit, the documents are counted one at a time.
 type nodeBudget struct {
 	limit int
-	// counted is the number of nodes in the texts that were counted, and bound the most that those in uncounted have.
+	// counted is the number of nodes in the texts that were counted. bound is an upper limit on the nodes in the texts
+	// that are not counted yet, which uncounted holds.
 	counted   int
 	bound     int
 	uncounted []string

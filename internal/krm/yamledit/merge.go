@@ -34,7 +34,8 @@ func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.
 	if merged == before {
 		return before
 	}
-	// A comment whose entry was removed is kept if after still has it, and goes where after has it.
+	// If the function's output still has a removed entry's comment, merge again, and keep the comment at its place in
+	// that output.
 	if m.orphans = m.findOrphans(merged); len(m.orphans) > 0 {
 		m.anchors = nil
 		m.carried = nil
@@ -169,7 +170,7 @@ func withContent(old *yaml.Node, content []*yaml.Node) *yaml.Node {
 	}
 	changed := *old
 	changed.Content = content
-	if len(old.Content) == 0 { // An empty collection can only be {} or [], so flow style was no choice.
+	if len(old.Content) == 0 { // An empty collection can only be {} or [], so its flow style does not show the author's preference.
 		changed.Style &^= yaml.FlowStyle
 	}
 	return &changed

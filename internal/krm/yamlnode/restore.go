@@ -73,7 +73,7 @@ func findDropped(lines []string) []droppedComment {
 		numbered.WriteString(line + "\n")
 	}
 	docs, err := decodeAll(numbered.String())
-	if err != nil { // The numbers have made a key longer than YAML allows.
+	if err != nil { // Numbering its hash signs has made a key too long for YAML, so no comment can be restored.
 		return nil
 	}
 	moveAnchorComments(docs, sync.OnceValue(func() []string { return strings.Split(numbered.String(), "\n") }))

@@ -159,7 +159,7 @@ func plainTypes(text string) Types {
 	if !strings.ContainsAny(text[:1], "0123456789+-.") {
 		return types
 	}
-	if _, err := strconv.Atoi(text); err == nil && text[0] > '0' { // This spares most numbers the patterns.
+	if _, err := strconv.Atoi(text); err == nil && text[0] > '0' { // Fast path: most numbers need no regular expression.
 		return allOf(TypeNumber)
 	}
 	// Go's YAML 1.1 and 1.2 libraries read numbers alike.
