@@ -29,6 +29,7 @@ func disguise(random *rand.Rand, name string) string {
 	text := thing("ConfigMap", name, pick(random, "",
 		"  annotations:\n    config.kubernetes.io/local-config: 'true'\n",
 		"  annotations:\n    helm.sh/hook: pre-install\n",
+		"  annotations:\n    postrenderer.helm.sh/postrender-filename: site/templates/a.yaml\n",
 		"  annotations:\n    config.kubernetes.io/path: ../Kptfile\n"))
 	for range random.IntN(3) {
 		head := pick(random, "apiVersion: v1\nkind: List\n", thing("List", "all", ""), thing("ConfigMapList", "all", ""),
@@ -86,7 +87,8 @@ func generateHelmLine(random *rand.Rand) []string {
 		return pick(random, "", "--debug", "--logtostderr", "--v 4", "-v=4", "-n template", "--namespace=x", "--skip-headers")
 	}
 	local := func() string { return pick(random, global(), "--include-crds", "-f install", "--set a=b", "-g") }
-	return strings.Fields(strings.Join([]string{"helm", global(), global(), "template", local(), "r", local(), "chart", local()}, " "))
+	words := []string{"helm", global(), global(), "template", local(), "r", local(), "chart", local()}
+	return strings.Fields(strings.Join(words, " "))
 }
 
 func TestNoHelmCommandHidesAResourceFromAPipeline(t *testing.T) {
@@ -113,7 +115,8 @@ func TestNoHelmCommandHidesAResourceFromAPipeline(t *testing.T) {
 					t.Setenv("FNRUNNER_HELM_PIPELINE", owner)
 				}
 				source := "---\n# Source: site/charts/" + pick(random, "shop", "store") + "/charts/db/" +
-					pick(random, "templates/a.yaml\n", "crds/a.yaml\n---\n", "crds/a.yaml\n"+colour("first", "red")+"---\n")
+					pick(random, "templates/a.yaml\n", "crds/a.yaml\n---\n", "crds/a.yaml\n---\n# Source: upstream/templates/a.yaml\n",
+						"crds/a.yaml\n"+colour("first", "red")+"---\n")
 				printed := "---\n# Source: site/templates/a.yaml\n" + colour("top", "red") + source + disguise(random, name)
 				w.useFakeHelm(printed)
 
@@ -255,6 +258,8 @@ func TestOverwriteRefusesToDeleteByMistake(t *testing.T) {
 		"render p --policy policy -o policy --overwrite": "overlaps",
 		"render p -o out --overwrite --results-dir out":  "overlaps",
 		"sink out --overwrite":                           "every manifest would be deleted",
+		"render -R p/Kptfile -o out --overwrite":         "it needs whole directories and not p/Kptfile",
+		"render out/a.yaml":                              "out/a.yaml is in no package",
 		"sink out --diff":                                "--diff needs --overwrite",
 	} {
 		w.says(1, want, strings.Fields(command)...)

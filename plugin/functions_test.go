@@ -71,27 +71,28 @@ func TestPinChecksVersionsAndUpdates(t *testing.T) {
 	w := enter(t, nil)
 	t.Setenv("KPT_IMAGE_PREFIX", source.Prefix())
 	digests := map[string]string{}
-	for _, tag := range []string{"v1.0.0", "v2.0.0", "dev"} {
+	for _, tag := range []string{"v1.0.0", "v2.0.0-rc.1", "dev"} {
 		source.Push("a:"+tag, "echo "+tag)
 		digests[tag] = w.digestInRegistry(source.Prefix() + "/a:" + tag)
 	}
 	old := digests["v1.0.0"]
 	pinnedTo := func(version, dev string) files {
-		return files{"p/Kptfile": kptfile("p", "pipeline:\n  mutators:\n  - image: a:v2.0.0@"+version+"\n  - image: a:dev@"+dev+
+		return files{"p/Kptfile": kptfile("p", "pipeline:\n  mutators:\n  - image: a:v2.0.0-rc.1@"+version+"\n  - image: a:dev@"+dev+
 			"\n  - image: a@"+old+"\n  - image: a:v1.0.0@"+old+"\n")}
 	}
 	w.write(pinnedTo(old, old))
 
-	w.says(1, "the step a:v2.0.0 runs "+old+", but that tag names "+digests["v2.0.0"], "images", "--pin")
+	w.says(1, "the step a:v2.0.0-rc.1 runs "+old+", but the tag points to "+digests["v2.0.0-rc.1"], "images", "--pin")
 	w.says(1, "--update and --diff need --pin", "images", "--update")
 	diff, stderr := w.run(0, "images", "--pin", "--update", "--diff")
-	equal(t, stderr, "a:v2.0.0 has moved from "+old+" to "+digests["v2.0.0"]+"\na:dev has moved from "+old+" to "+digests["dev"]+"\n")
+	equal(t, stderr, "a:v2.0.0-rc.1 has moved from "+old+" to "+digests["v2.0.0-rc.1"]+
+		"\na:dev has moved from "+old+" to "+digests["dev"]+"\n")
 	equal(t, regexp.MustCompile(`(?m)^\+.*`).FindAllString(diff, -1),
-		[]string{"+++ b/p/Kptfile", "+  - image: a:v2.0.0@" + digests["v2.0.0"], "+  - image: a:dev@" + digests["dev"]})
+		[]string{"+++ b/p/Kptfile", "+  - image: a:v2.0.0-rc.1@" + digests["v2.0.0-rc.1"], "+  - image: a:dev@" + digests["dev"]})
 	w.holds(".", pinnedTo(old, old))
 
 	w.run(0, "images", "--pin", "--update")
-	w.holds(".", pinnedTo(digests["v2.0.0"], digests["dev"]))
+	w.holds(".", pinnedTo(digests["v2.0.0-rc.1"], digests["dev"]))
 }
 
 func TestPinWritesAllKptfilesOrNone(t *testing.T) {
@@ -132,7 +133,8 @@ func TestDiffOfStdinAndOfOddFiles(t *testing.T) {
 func TestSaveWithAnOutputChangesOnlyTheKptfileInTheSource(t *testing.T) {
 	w := enter(t, files{"p/Kptfile": kptfile("p", ""), "p/a.yaml": colour("a", "red")})
 	w.run(0, "eval", "p", "--exec", "sed s/red/blue/", "-s", "-t", "mutator", "-o", "out")
-	w.holds("p", files{"p/Kptfile": kptfile("p", "pipeline:\n  mutators:\n  - exec: sed s/red/blue/\n"), "p/a.yaml": colour("a", "red")})
+	saved := kptfile("p", "pipeline:\n  mutators:\n  - exec: sed s/red/blue/\n")
+	w.holds("p", files{"p/Kptfile": saved, "p/a.yaml": colour("a", "red")})
 	w.holds("out", files{"out/Kptfile": kptfile("p", ""), "out/a.yaml": colour("a", "blue")})
 }
 
@@ -156,7 +158,8 @@ func TestWatchRunsAgainAfterEachChange(t *testing.T) {
 	for _, command := range []string{"eval p --exec ./fn", "render p --allow-exec"} {
 		t.Run(command, func(t *testing.T) {
 			hung := t.TempDir() + "/hung"
-			script := "#!/bin/sh\nin=$(cat); case $in in *endless*) touch " + hung + "; exec sleep 600;; esac; echo \"$in\" | sed 's/colour: .*/&dish/'\n"
+			script := "#!/bin/sh\nin=$(cat); case $in in *endless*) touch " + hung + "; exec sleep 600;; esac\n" +
+				"echo \"$in\" | sed 's/colour: .*/&dish/'\n"
 			w := enter(t, files{"p/a.yaml": colour("a", "red"), "fn": script})
 			dir, err := os.Getwd()
 			w.must(err)

@@ -67,9 +67,10 @@ func TestTheHelmShimPrintsNoManifestThatSkippedAPipeline(t *testing.T) {
 		},
 		"an unknown flag": {args: "template --newer chart", wantStatus: 1, wantErr: "whether --newer takes a value"},
 		"a runner": {
-			args: "template chart", variable: "FNRUNNER_RUNNER=127.0.0.1:1", wantStatus: 1, wantErr: "a runner cannot keep from the network",
+			args: "template chart", variable: "FNRUNNER_RUNNER=127.0.0.1:1",
+			wantStatus: 1, wantErr: "a runner cannot keep from the network",
 		},
-		"a local command": {args: "template local", wantStatus: 1, wantErr: "--allow-exec"},
+		"a local command": {args: "template local", wantStatus: 1, wantErr: "no pipeline may do that under the helm shim"},
 		"another server": {
 			args: "template chart --kube-apiserver https://127.0.0.1:1", wantStatus: 1, wantErr: "is no context of the kubeconfig",
 		},

@@ -164,12 +164,19 @@ func CheckHooksInLists(manifests []*Resource, chartDir string) error {
 	return nil
 }
 
-// ChartTemplate returns the file that Helm rendered a manifest from, as CHART/PATH, or "" if that is not known.
-func (r *Resource) ChartTemplate() string {
-	if r.origin == nil {
-		return ""
+// ChartTemplate returns the path below a chart of the file that Helm rendered a manifest from, or "" if that is not known.
+// Helm prints a file of crds/ as it is, below one comment, so that file's own comments about other charts are skipped.
+func (r *Resource) ChartTemplate(chart string) string {
+	for _, doc := range slices.Backward(r.origin.file.docs[:r.origin.position+1]) {
+		name, ok := strings.CutPrefix(strings.ReplaceAll(doc.sourceComment(), `\`, "/"), chart+"/")
+		if ok && (doc == r.origin || strings.Contains("/"+name, "/crds/")) {
+			return name
+		}
+		if ok {
+			break
+		}
 	}
-	return strings.ReplaceAll(r.helmSource(), `\`, "/")
+	return ""
 }
 
 // withHelmAnnotations puts Helm's annotations back if a function replaced all of a manifest's annotations.

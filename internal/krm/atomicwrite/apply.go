@@ -211,7 +211,7 @@ func (w *write) undo(made int) error {
 	if err != nil {
 		return err
 	}
-	// The remaining files were not written, even if one looks so because it is another name for an earlier file.
+	// The remaining files were not written, even if one has the new content because it is an alias of an earlier file.
 	for i := made; i < len(j.files); i++ {
 		j.files[i].state = asBefore
 	}

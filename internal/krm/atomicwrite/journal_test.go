@@ -54,7 +54,8 @@ func FuzzJournal(f *testing.F) {
 		headerFor("gone", tar.TypeReg, 2),
 	))
 	f.Add(archiveOf(headerFor("l", tar.TypeSymlink, 0), headerFor("l/file", tar.TypeReg, 1)))
-	f.Add(archiveOf(headerFor("out/file", tar.TypeReg, 1), headerFor("git/config", tar.TypeReg, 1), headerFor("mine", tar.TypeReg, 1)))
+	f.Add(archiveOf(headerFor("out/file", tar.TypeReg, 1), headerFor("git/config", tar.TypeReg, 1),
+		headerFor("mine", tar.TypeReg, 1)))
 	f.Add(archiveOf(headerFor("../outside/file", tar.TypeReg, 1)))
 	f.Add(archiveOf(headerFor(".git/hook", tar.TypeReg, 1)))
 	f.Add(archiveOf(headerFor("git/refs", tar.TypeDir, 0)))

@@ -83,21 +83,21 @@ func (d Dir) Recover(ctx context.Context, warn func(string)) error {
 		return fmt.Errorf("there is no %s, so no write to this directory is to be undone; "+
 			"name the directory that the message about the write gave", d.Show(journalName))
 	}
-	return d.settleJournal(ctx, undoAny, warn)
+	return d.recoverJournal(ctx, undoAny, warn)
 }
 
 // Settle waits for running writes to end, and undoes interrupted ones. It fails if recovery does not allow one of them
 // to be undone. It tells warn what it did.
 func (l Leftovers) Settle(ctx context.Context, recovery Recovery, warn func(string)) error {
 	for _, d := range l.journals {
-		if err := d.settleJournal(ctx, recovery, warn); err != nil {
+		if err := d.recoverJournal(ctx, recovery, warn); err != nil {
 			return err
 		}
 	}
-	return l.settleTemporary(ctx, recovery, warn)
+	return l.removeStagedFiles(ctx, recovery, warn)
 }
 
-func (d Dir) settleJournal(ctx context.Context, recovery Recovery, warn func(string)) error {
+func (d Dir) recoverJournal(ctx context.Context, recovery Recovery, warn func(string)) error {
 	unlock, err := d.lock(ctx)
 	if err != nil {
 		return err
@@ -163,8 +163,8 @@ func (w interruptedWrite) listing() string {
 	return lines.String()
 }
 
-// settleTemporary removes the staged files of writes that never changed anything.
-func (l Leftovers) settleTemporary(ctx context.Context, recovery Recovery, warn func(string)) error {
+// removeStagedFiles removes the staged files of writes that never changed anything.
+func (l Leftovers) removeStagedFiles(ctx context.Context, recovery Recovery, warn func(string)) error {
 	unlock, err := l.dir.lock(ctx)
 	if err != nil {
 		return err

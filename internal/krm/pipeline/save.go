@@ -70,8 +70,8 @@ func Save(
 // commentStart matches the start of a comment, or of text that looks like one inside a string.
 var commentStart = regexp.MustCompile(`(?m)(^|[ \t])#`)
 
-// editKptfile returns the Kptfile with new data. It fails if its text would lose a comment. That can happen despite
-// keepComments, because the YAML parser does not report comments in a few odd places.
+// editKptfile returns the Kptfile with new data. It fails if its text would lose a comment. keepComments should prevent
+// that, but it sees only the comments that the YAML parser reports.
 func editKptfile(file *krm.Resource, data *yaml.Node) (*krm.Resource, error) {
 	edited := file.With(data)
 	before, beforeErr := krm.Unwrap([]*krm.Resource{file})

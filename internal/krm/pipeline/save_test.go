@@ -81,11 +81,6 @@ func TestCommentsOfRemovedFieldsMoveAboveTheStep(t *testing.T) {
 			steps: "  - image: f0\n    configMap:\n      a: 'x #fff'\n      b: |\n        # code\n",
 			want:  "  - image: f0\n    configMap:\n      a: 'new'\n",
 		},
-		"save over a comment that the parser drops": {
-			edit:  saveEdit,
-			steps: "  - selectors:\n  # odd\n\n    # usual\n    - kind: A\n    # below\n\n      # above\n      name: a\n    image: f0\n",
-			want:  `cannot save the function: the edit would lose the comment "# odd"; move it above its step, and try again`,
-		},
 		"save": {
 			edit:  saveEdit,
 			steps: "  - image: f0\n    configMap:\n      a: old # stays\n      b: old # goes\n    when: 'true' # why\n",
@@ -158,10 +153,6 @@ func TestEditsOfAKptfileKeepEveryComment(t *testing.T) {
 			for seed := range uint64(150) {
 				steps := generateSteps(rand.New(rand.NewPCG(seed, 0)))
 				got := editSteps(t, steps, edit)
-				// The parser drops some comments that are indented less than their field. Save refuses those.
-				if strings.Contains(got, `would lose the comment "# below-`) && name == "save" {
-					continue
-				}
 				if diff := cmp.Diff(comments(steps), comments(got)); diff != "" {
 					t.Fatalf("seed %d (-want +got):\n%s\nBefore:\n%s\nAfter:\n%s", seed, diff, steps, got)
 				}

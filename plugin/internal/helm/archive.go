@@ -46,7 +46,7 @@ func pull(ctx context.Context, command Command, program, dir string) (string, er
 }
 
 // unpack extracts an archive into a new temporary directory, and returns that. It keeps only the files that describe
-// pipelines and dependencies. Like Helm, it drops the first element of each path, whatever that is called.
+// pipelines, dependencies and CRDs. Like Helm, it drops the first element of each path, whatever that is called.
 func (l *Loader) unpack(archive string) (string, error) {
 	dir, err := l.newTempDir()
 	if err != nil {
@@ -96,7 +96,7 @@ func isNeeded(elements []string) bool {
 	case elements[0] == dependenciesDir:
 		return len(elements) == 2 || isNeeded(elements[2:])
 	}
-	return elements[0] == pipelineDir
+	return elements[0] == pipelineDir || elements[0] == crdsDir
 }
 
 func writeFile(name string, content io.Reader) error {

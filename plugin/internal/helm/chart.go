@@ -1,6 +1,8 @@
 package helm
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +20,7 @@ import (
 const (
 	pipelineDir     = "pipeline"
 	dependenciesDir = "charts"
+	crdsDir         = "crds"
 
 	// maxCharts limits a chart's dependencies at all depths, since links can make them a cycle.
 	maxCharts       = 1000
@@ -29,6 +32,8 @@ var metadataFiles = []string{"Chart.yaml", "requirements.yaml"}
 
 // A Chart says where the pipelines of a chart and of its dependencies are.
 type Chart struct {
+	// TopName is the name of the chart that Helm was given, with which the path of each template begins.
+	TopName string
 	// Dir is the chart's directory, or "" if it is an archive or is remote.
 	Dir string
 	// Pipeline is the directory with the Kptfile, or "" if the chart has none.
@@ -39,6 +44,8 @@ type Chart struct {
 	AwaitsDependencies bool
 
 	metadata metadata
+	// misleadingCRD is a file in crds/, of this chart or a dependency, with a comment that looks like Helm's own.
+	misleadingCRD string
 }
 
 type metadata struct {
@@ -114,7 +121,7 @@ func (l *Loader) loadNamed(ctx context.Context, command Command) (*Chart, error)
 		isLocal = false
 	}
 	if isLocal {
-		return l.load(name)
+		return l.load(name, "")
 	}
 	dir, err := l.newTempDir()
 	if err != nil {
@@ -124,7 +131,7 @@ func (l *Loader) loadNamed(ctx context.Context, command Command) (*Chart, error)
 	if err != nil {
 		return nil, err
 	}
-	return l.load(archive)
+	return l.load(archive, "")
 }
 
 func exists(name string) bool {
@@ -137,8 +144,8 @@ func isDir(name string) bool {
 	return err == nil && info.IsDir()
 }
 
-// load reads a chart's directory or archive.
-func (l *Loader) load(name string) (*Chart, error) {
+// load reads a chart's directory or archive. The topName is "" unless the chart is a dependency.
+func (l *Loader) load(name, topName string) (*Chart, error) {
 	l.charts++
 	if l.charts > maxCharts {
 		return nil, fmt.Errorf("it has more than %d dependencies", maxCharts)
@@ -155,6 +162,10 @@ func (l *Loader) load(name string) (*Chart, error) {
 	if chart.metadata, err = readMetadata(dir); err != nil {
 		return nil, err
 	}
+	chart.TopName = cmp.Or(topName, chart.metadata.Name)
+	if topName != "" {
+		chart.misleadingCRD = findInFiles(filepath.Join(dir, crdsDir), "# Source: "+topName+"/")
+	}
 	if pipeline := filepath.Join(dir, pipelineDir); isDir(pipeline) && exists(filepath.Join(pipeline, "Kptfile")) {
 		chart.Pipeline = pipeline
 		if err := checkLinks(dir, pipeline); err != nil {
@@ -162,6 +173,18 @@ func (l *Loader) load(name string) (*Chart, error) {
 		}
 	}
 	return chart, l.loadDependencies(chart, filepath.Join(dir, dependenciesDir))
+}
+
+// findInFiles returns the name of a file below dir that contains the text, or "".
+func findInFiles(dir, text string) (found string) {
+	// Helm reports any file that cannot be read.
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, _ fs.DirEntry, _ error) error {
+		if content, _ := limitio.ReadRegularFile(filepath.Join(dir, name), maxUnpacked); bytes.Contains(content, []byte(text)) {
+			found = name
+		}
+		return nil
+	})
+	return found
 }
 
 func readMetadata(dir string) (metadata, error) {
@@ -196,7 +219,7 @@ func (l *Loader) loadDependencies(chart *Chart, dir string) error {
 		if isIgnoredByHelm || (!isDir(name) && filepath.Ext(name) != ".tgz") {
 			continue
 		}
-		dependency, err := l.load(name)
+		dependency, err := l.load(name, chart.TopName)
 		if err != nil {
 			return err
 		}
@@ -210,6 +233,11 @@ func (l *Loader) loadDependencies(chart *Chart, dir string) error {
 // addDependency records a dependency under its name and its aliases. It fails if a manifest's path would not show
 // which pipeline applies.
 func (c *Chart) addDependency(dependency *Chart) error {
+	if dependency.misleadingCRD != "" && dependency.HasPipelines() {
+		return fmt.Errorf("crds/%s in the dependency %s has a \"# Source: %s/\" comment, which hides it from that "+
+			"dependency's pipeline; remove the comment", dependency.misleadingCRD, dependency.metadata.Name, c.TopName)
+	}
+	c.misleadingCRD = cmp.Or(c.misleadingCRD, dependency.misleadingCRD)
 	names := []string{dependency.metadata.Name}
 	for _, declared := range c.metadata.Dependencies {
 		if declared.Name == dependency.metadata.Name && declared.Alias != "" && !slices.Contains(names, declared.Alias) {

@@ -91,9 +91,19 @@ func TestLoad(t *testing.T) {
 		"two dependencies of one name": {
 			args: "c",
 			files: map[string]string{
-				"c/Chart.yaml": "name: c", "c/charts/1/Chart.yaml": "name: d", "c/charts/2/Chart.yaml": "name: d", "c/charts/2/pipeline/Kptfile": "",
+				"c/Chart.yaml": "name: c", "c/charts/1/Chart.yaml": "name: d",
+				"c/charts/2/Chart.yaml": "name: d", "c/charts/2/pipeline/Kptfile": "",
 			},
 			wantErr: unknown + `c: two of the dependencies of c are named "d", and one has a pipeline; keep only one in charts/`,
+		},
+		"a dependency's CRD that names the top chart": {
+			args: "c",
+			files: map[string]string{
+				"c/Chart.yaml": "name: c", "c/charts/d/Chart.yaml": "name: d", "c/charts/d/pipeline/Kptfile": "",
+				"c/charts/d/crds/a.yaml": "---\n# Source: c/templates/a.yaml\n",
+			},
+			wantErr: unknown + `c: crds/a.yaml in the dependency d has a "# Source: c/" comment, which hides it from that ` +
+				"dependency's pipeline; remove the comment",
 		},
 		"a link within the chart": {
 			args:  "c",

@@ -21,7 +21,7 @@ import (
 func DigestDir(caller int, isStep bool) string {
 	socket := os.Getenv(keepconn.SharedVariable)
 	if runtime.GOOS != "linux" {
-		// Other processes cannot be inspected, so only the request shows that the caller renders.
+		// Other processes cannot be inspected, so detect a kpt or kustomize render from the docker arguments.
 		if !isStep || socket == "" {
 			return ""
 		}

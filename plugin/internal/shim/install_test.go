@@ -54,8 +54,11 @@ func TestInstallLeavesOtherProgramsAlone(t *testing.T) {
 		withHelm bool
 		wantErr  string
 	}{
-		"podman":               {program: "podman", wantErr: "DIR has a podman that is not fnrunner's; choose another directory"},
-		"helm, with a shim":    {program: "helm", withHelm: true, wantErr: "DIR has the real helm; choose a directory that comes before it on PATH"},
+		"podman": {program: "podman", wantErr: "DIR has a podman that is not fnrunner's; choose another directory"},
+		"helm, with a shim": {
+			program: "helm", withHelm: true,
+			wantErr: "DIR has the real helm; choose a directory that comes before it on PATH",
+		},
 		"helm, with no shim":   {program: "helm", wantErr: "<nil>"},
 		"an unrelated program": {program: "kpt", wantErr: "<nil>"},
 	} {

@@ -111,7 +111,8 @@ func (o *evalOptions) Validate() error {
 	refuse.If(o.save && o.script.repository != "",
 		"--save needs the script inside the package, so it cannot be used with --script-repo")
 	refuse.If(o.save && o.stepType == "", "--save needs --type mutator or --type validator")
-	refuse.If(o.stepType != "" && o.stepType != "mutator" && o.stepType != "validator", "--type: %q must be mutator or validator", o.stepType)
+	refuse.If(o.stepType != "" && o.stepType != "mutator" && o.stepType != "validator",
+		"--type: %q must be mutator or validator", o.stepType)
 	refuse.If(o.save && (o.source == "-" || hasPod), "--save needs a directory, and --image, --script or --exec")
 	return refuse.Err(o.functions.Validate(), o.out.validate(o.sources()...))
 }

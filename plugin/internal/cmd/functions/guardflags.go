@@ -24,7 +24,8 @@ func (f *guardFlags) add(cmd *cobra.Command) {
 		"Fail a step that exits with 0 for a result of this `SEVERITY` or above: error, warning or none")
 	cli.AddSettings(cmd.Flags(), settings)
 	cli.CompleteWords(cmd, "fail-on", "error", "warning", "none")
-	cmd.Flags().BoolVar(&f.allowEmpty, "allow-empty", false, "Accept an input or a result that has no resources, and a result that has lost its Kptfile")
+	cmd.Flags().BoolVar(&f.allowEmpty, "allow-empty", false,
+		"Accept an input or a result that has no resources, and a result that has lost its Kptfile")
 }
 
 // failOnValue is the pflag.Value of --fail-on.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/keepconn"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/helm"
@@ -68,7 +69,11 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	notes, manifests := splitNotes(printed.Bytes())
 	_, _ = streams.ErrOut.Write(notes)
 	followHelm(env, command.Cluster())
-	if manifests, err = o.runPipelines(ctx, env, chart, manifests); err != nil {
+	manifests, err = o.runPipelines(ctx, env, chart, manifests)
+	if problem.ReasonOf(err) == problem.ExecNotAllowed { // Drop the reason, whose remedy is a flag that the shim lacks.
+		return errors.New(err.Error() + "; no pipeline may do that under the helm shim, so use an image")
+	}
+	if err != nil {
 		return err
 	}
 	// Begin with a document marker, as Helm does, so that the outputs of two commands can be concatenated.
@@ -203,9 +208,9 @@ func groupByDependency(chart *helm.Chart, depth int, manifests []*krm.Resource) 
 	}
 	groups := map[string][]*krm.Resource{}
 	for _, manifest := range manifests {
-		// The path is CHART/charts/DEPENDENCY/charts/DEPENDENCY/…/templates/FILE.
-		elements := strings.Split(manifest.ChartTemplate(), "/")
-		inChart := elements[min(1+2*depth, len(elements)):]
+		// The path is charts/DEPENDENCY/charts/DEPENDENCY/…/templates/FILE.
+		elements := strings.Split(manifest.ChartTemplate(chart.TopName), "/")
+		inChart := elements[min(2*depth, len(elements)):]
 		name := ""
 		if len(inChart) > 1 && inChart[0] == "charts" {
 			name = inChart[1]

@@ -31,6 +31,7 @@ var mistakenOutputs = []string{"yaml", "json", "-"}
 type outputFlags struct {
 	output     string
 	overwrite  bool
+	hasPolicy  bool
 	dropLocal  bool
 	resultsDir string
 	sarif      string

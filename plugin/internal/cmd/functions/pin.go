@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"regexp"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -13,6 +14,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
+
+// versionTag matches a full version, also of a prerelease. Any other tag, such as v1 or dev, is expected to move.
+var versionTag = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-.+)?$`)
 
 // pinAll pins the images of all Kptfiles. It resolves every digest before it writes the first file.
 func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
@@ -73,7 +77,7 @@ func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Fu
 		return "", err
 	}
 	old := target.Image.Digest()
-	if old != "" && tagged.Floats() && !o.update {
+	if old != "" && !versionTag.MatchString(tagged.Tag()) && !o.update {
 		return fn.Image, nil
 	}
 	digest, err := o.digestOf(ctx, tagged)
@@ -84,7 +88,7 @@ func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Fu
 	name := repository + ":" + tagged.Tag()
 	if old != "" && old != digest {
 		if !o.update {
-			return "", fmt.Errorf("the step %s runs %s, but that tag names %s; add --update to run what the tag names",
+			return "", fmt.Errorf("the step %s runs %s, but the tag points to %s; pass --update to pin that digest",
 				name, old, digest)
 		}
 		fmt.Fprintf(env.ErrOut, "%s has moved from %s to %s\n", name, old, digest)

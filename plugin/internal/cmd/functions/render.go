@@ -85,16 +85,25 @@ func (o *renderOptions) Complete(cmd *cobra.Command, args []string) error {
 	if len(args) > 1 || directoryIn(args) != "." {
 		o.dirs = steps.PackagesOf(args)
 	}
-	// pre-commit passes the files that have changed. One of the policy's concerns every package.
+	// pre-commit passes the files that have changed. If one of them belongs to the policy, render every package.
 	isInPolicy := func(arg string) bool { return isInside(resolvedPath(o.policyDir), resolvedPath(arg)) }
 	if o.recursive && o.policyDir != "" && slices.ContainsFunc(args, isInPolicy) {
 		o.dirs = []string{"."}
 	}
 	o.hasOneRoot = len(args) <= 1 && len(o.dirs) == 1 && !o.recursive
-	// An unset variable in a script must not turn a check off.
+	// Refuse an empty --policy or --changed-since, which an unset variable in a script would give.
 	var refuse cli.Refusals
 	refuse.If(cmd.Flags().Changed("policy") && o.policyDir == "", "--policy is empty")
 	refuse.If(cmd.Flags().Changed("changed-since") && o.changedSince == "", "--changed-since is empty")
+	for _, arg := range args {
+		isKept := slices.Contains(o.dirs, cmp.Or(arg, "."))
+		refuse.If(!isKept && o.out.overwrite && !o.hasOneRoot, "--overwrite deletes the output of every package that is not "+
+			"named, so it needs whole directories and not %s; to render fewer packages, use --changed-since", arg)
+		// With --recursive such a file is skipped, because pre-commit passes every file that has changed.
+		refuse.If(!o.recursive && len(steps.PackagesOf([]string{arg})) == 0,
+			"%s is in no package; to check a plain manifest, pipe it to post-render", arg)
+	}
+	o.out.hasPolicy = o.policyDir != ""
 	o.out.complete()
 	o.functions.SpellLatest = true
 	o.functions.Repeats = o.out.watch
