@@ -9,7 +9,9 @@ import (
 )
 
 func TestAnErrorWrapsTheClassOfItsReason(t *testing.T) {
-	classes := []error{ErrInvalidImage, ErrImagePull, ErrNoWebhook, ErrUnreachable, ErrForbidden, ErrQuota, ErrNoPodInTime, ErrOutOfMemory}
+	classes := []error{
+		ErrInvalidImage, ErrImagePull, ErrNoWebhook, ErrUnreachable, ErrForbidden, ErrQuota, ErrNoPodInTime, ErrOutOfMemory,
+	}
 	for reason, want := range map[problem.Reason]error{
 		problem.InvalidImage:       ErrInvalidImage,
 		problem.ImagePull:          ErrImagePull,

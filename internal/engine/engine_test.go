@@ -301,7 +301,7 @@ func TestWhichRuntimesAreChecked(t *testing.T) {
 		target, targetErr := engine.Naming{Scripts: scripts}.Runtime(engine.Name{Image: "fnrunner.internal/python"})
 		config := withPolicy(c.policy)
 		config.Scripts = scripts
-		config.Templates = engine.FixedTemplate(new(podspec.Template))
+		config.Templates = fixedTemplate{}
 		plan, err := engine.New(config).Plan(t.Context(), target)
 		if err := errors.Join(targetErr, err); err != nil || plan.IsChecked != c.want || plan.IsPinned != c.want {
 			t.Errorf("%+v: got %+v and the error %v", c, plan, err)
@@ -312,7 +312,7 @@ func TestWhichRuntimesAreChecked(t *testing.T) {
 func TestARefusedPodFailsThePlan(t *testing.T) {
 	refusal := errors.New("no ServiceAccount may be used")
 	e := engine.New(engine.Config{
-		Templates: engine.FixedTemplate(new(podspec.Template)),
+		Templates: fixedTemplate{},
 		Settings:  podspec.Settings{ServiceAccount: "ci"},
 		CheckPod: func(pod *corev1.Pod) error {
 			if pod.Spec.ServiceAccountName != "" {

@@ -42,11 +42,13 @@ var edits = []func(pod *corev1.Pod, fn *corev1.Container){
 	},
 }
 
+var debugMap = corev1.LocalObjectReference{Name: "debug"}
+
 // settingEdits keep a pod's image and argv, and may still change what its function does.
 var settingEdits = map[string]func(pod *corev1.Pod, fn *corev1.Container){
 	"a file mounted over the program": func(pod *corev1.Pod, fn *corev1.Container) {
 		fn.VolumeMounts = append(fn.VolumeMounts, corev1.VolumeMount{Name: "debug", MountPath: "/fn", SubPath: "fn"})
-		source := corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: "d"}}}
+		source := corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: debugMap}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "debug", VolumeSource: source})
 	},
 	"another ConfigMap in a volume": func(pod *corev1.Pod, _ *corev1.Container) {
@@ -63,7 +65,7 @@ var settingEdits = map[string]func(pod *corev1.Pod, fn *corev1.Container){
 		fn.Env = slices.DeleteFunc(fn.Env, func(env corev1.EnvVar) bool { return env.Name == "MODE" })
 	},
 	"variables from a ConfigMap": func(_ *corev1.Pod, fn *corev1.Container) {
-		fn.EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "d"}}}}
+		fn.EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: debugMap}}}
 	},
 	"a working directory": func(_ *corev1.Pod, fn *corev1.Container) { fn.WorkingDir = "/debug" },
 	"a hook": func(_ *corev1.Pod, fn *corev1.Container) {
@@ -125,6 +127,15 @@ func hideFirstListing() func(*http.Request) {
 	}
 }
 
+// fixedTemplate is a TemplateSource that always gives the built-in template.
+type fixedTemplate struct{}
+
+var builtInTemplate = podspec.Template{Source: podspec.BuiltIn}
+
+func (fixedTemplate) Template(context.Context) (*podspec.Template, error) {
+	return &builtInTemplate, nil
+}
+
 // registryDigests is a DigestSource like the runner's: it asks the registry, and ignores the running pods.
 type registryDigests struct{}
 
@@ -134,7 +145,7 @@ func (registryDigests) Digest(ctx context.Context, request engine.DigestRequest)
 }
 
 func (f fixture) longLived(config engine.Config) *engine.Engine {
-	config.Templates = engine.FixedTemplate(&podspec.Template{Source: podspec.BuiltIn})
+	config.Templates = fixedTemplate{}
 	config.Digests = registryDigests{}
 	config.PinsCheckedTags = true
 	return engine.New(f.complete(config))

@@ -20,15 +20,6 @@ type TemplateSource interface {
 	Template(ctx context.Context) (*podspec.Template, error)
 }
 
-// FixedTemplate returns a TemplateSource whose template never changes.
-func FixedTemplate(template *podspec.Template) TemplateSource {
-	return fixedTemplate{template: template}
-}
-
-type fixedTemplate struct{ template *podspec.Template }
-
-func (f fixedTemplate) Template(context.Context) (*podspec.Template, error) { return f.template, nil }
-
 // A TemplateChoice says which pod template a command uses. The zero value chooses the namespace's default template,
 // layered over the cluster's.
 type TemplateChoice struct {

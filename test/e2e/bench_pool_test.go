@@ -92,7 +92,8 @@ func BenchmarkShortRoom(b *testing.B) {
 		twoSteps().timeRender(), twoSteps().timeRender("--max-pods", "4"), goal{atMost: 1.3})
 
 	threeSteps := func() *user { return rootsWith(b, 1, first, second, sleeper("third")) }
-	row("three functions, quota of 2 / no quota", "ms", threeSteps().withPodQuota("2").timeRender(), threeSteps().timeRender(), goal{})
+	row("three functions, quota of 2 / no quota", "ms",
+		threeSteps().withPodQuota("2").timeRender(), threeSteps().timeRender(), goal{})
 
 	// Every pod of this function computes on the same core.
 	hog := "--entrypoint=taskset 1 sh -c 'head -c 150000000 /dev/zero | sha256sum >&2; cat'"

@@ -58,7 +58,8 @@ func (g *Group) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 	}
 	pods := slices.DeleteFunc(slices.Clone(found), func(pod *corev1.Pod) bool { return len(templating.Check(pod)) > 0 })
 	if len(pods) == 0 && admission.MissedWebhook(found[0]) {
-		return nil, fmt.Errorf("pod %s has no wrapper: %s; %s", found[0].Name, admission.MissedWebhookCause, admission.MissedWebhookRemedy)
+		return nil, fmt.Errorf("pod %s has no wrapper: %s; %s",
+			found[0].Name, admission.MissedWebhookCause, admission.MissedWebhookRemedy)
 	}
 	if len(pods) == 0 {
 		return nil, fmt.Errorf("pod %s is not an evaluator; recreate it with the label %s=true: %w",

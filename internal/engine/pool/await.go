@@ -306,7 +306,7 @@ func (w *podWait) abandon(state podstate.State) error {
 
 // giveUp returns the error for a wait whose context has ended.
 func (w *podWait) giveUp(cause error) error {
-	if w.isAdded && w.pod.Spec.NodeName == "" { // Without a node, it would never retire.
+	if w.isAdded && w.pod.Spec.NodeName == "" { // Delete the pod, since without a node it would never retire.
 		w.group.pool.discard(w.pod)
 		return errNotNeeded
 	}

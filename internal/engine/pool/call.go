@@ -27,7 +27,7 @@ type connection struct {
 	Pod *corev1.Pod
 	// since is when the connection was made.
 	since time.Time
-	// givesOnlyInput is the result of that function for the Pod.
+	// givesOnlyInput is set if the function can read only its image and its input, so that errors may quote its output.
 	givesOnlyInput bool
 
 	route dial.Route

@@ -59,7 +59,7 @@ func (p *Pool) deleteIfUnfit(pod *corev1.Pod) bool {
 		return false
 	}
 	isFree := p.discard(pod)
-	pod.DeletionTimestamp = new(metav1.Now()) // Keep the ledger from using it.
+	pod.DeletionTimestamp = new(metav1.Now()) // Make sure that the Group sends this pod no calls.
 	return isFree
 }
 

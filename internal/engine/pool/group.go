@@ -178,15 +178,16 @@ func (g *Group) begin(r *record, slot int) {
 	r.state = starting
 	g.log.V(4).Info("Starting to use a pod", "pod", r.name, "exists", r.pod != nil, "waitingCalls", l.waitingCalls())
 	s := &podStart{
-		group:         g,
-		pod:           r.pod,
-		slot:          slot,
-		isAdded:       r.isAdded,
-		mayCreate:     !l.policy.SinglePod || l.callTime == 0,
-		isSinglePod:   l.policy.SinglePod,
-		onCreated:     g.onCreated,
-		isFirst:       g.starts == 0,
-		maySkipSilent: l.maySkipSilent() && !r.isAdded, // A burst of added pods slows a node down.
+		group:       g,
+		pod:         r.pod,
+		slot:        slot,
+		isAdded:     r.isAdded,
+		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
+		isSinglePod: l.policy.SinglePod,
+		onCreated:   g.onCreated,
+		isFirst:     g.starts == 0,
+		// Do not give up on a silent pod that was added for load: a burst of starts may only have slowed its node.
+		maySkipSilent: l.maySkipSilent() && !r.isAdded,
 		nodeToAvoid:   l.nodeToAvoid(time.Now()),
 	}
 	g.onCreated = nil
@@ -321,7 +322,7 @@ func (g *Group) Prestart(onCreated func()) {
 // Connect connects to a pod in the background, for a Group that may turn out to be the wrong one. Unlike Prestart, it
 // stops replacing a lost pod once ctx ends.
 func (g *Group) Connect(ctx context.Context) {
-	go func() { _, _ = g.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // A call gets the same error.
+	go func() { _, _ = g.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // The next call gets this error too.
 }
 
 // Warm starts pods until n of them answer, and returns them sorted by name.

@@ -174,8 +174,7 @@ func (d *decision) addPods(l *ledger, count, limit, slotOffset int, now time.Tim
 	if l.attached {
 		return
 	}
-	// Choose among a few free slots. Processes that add a pod at the same moment then add up to twice as many as there
-	// are.
+	// Pick among the first few free slots, so that processes that add a pod at the same moment at most treble the pods.
 	free := l.freeSlots(max(count, min(2*inUse, limit-inUse)))
 	for i := range count {
 		d.create = append(d.create, free[(slotOffset+i)%len(free)])

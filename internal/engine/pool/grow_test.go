@@ -79,15 +79,25 @@ func TestGrowth(t *testing.T) {
 			ledger{throughput: scales, callTime: time.Second, startTime: 3 * time.Second, waiters: calls(3), pods: busy()}, "create 1",
 		},
 		"less those on their way": {ledger{callTime: time.Second, waiters: calls(9), pods: busy(inState("1", starting))}, "create 2"},
-		"to the limit":            {ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "create 1"},
-		"eight at a time":         {ledger{throughput: scales, callTime: time.Hour, waiters: calls(24), pods: busy(sevenStarting...)}, "create 2"},
+		"to the limit": {
+			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "create 1",
+		},
+		"eight at a time": {
+			ledger{throughput: scales, callTime: time.Hour, waiters: calls(24), pods: busy(sevenStarting...)}, "create 2",
+		},
 		"silent pods count": {
 			ledger{policy: Policy{MaxPods: 2}, callTime: time.Hour, waiters: calls(9), pods: busy(inState("1", unreachable))}, "",
 		},
-		"not by its first moments":                {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
-		"nor with an unknown tag":                 {ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, ""},
-		"a moment's stall is no ground":           {ledger{callTime: time.Millisecond, waiters: calls(24), pods: runningFor(time.Second / 5)}, ""},
-		"a hang counts as slow":                   {ledger{callTime: time.Millisecond, waiters: calls(1), pods: runningFor(time.Minute)}, "create 1"},
+		"not by its first moments": {ledger{callTime: time.Second, waiters: calls(9), pods: []*record{fresh}}, ""},
+		"nor with an unknown tag": {
+			ledger{policy: Policy{SinglePod: true}, callTime: time.Hour, waiters: calls(9), pods: busy()}, "",
+		},
+		"a moment's stall is no ground": {
+			ledger{callTime: time.Millisecond, waiters: calls(24), pods: runningFor(time.Second / 5)}, "",
+		},
+		"a hang counts as slow": {
+			ledger{callTime: time.Millisecond, waiters: calls(1), pods: runningFor(time.Minute)}, "create 1",
+		},
 		"an added pod waits for the first answer": {ledger{waiters: calls(1), pods: busy(idleAdded)}, ""},
 		"a requested replica does not":            {ledger{waiters: calls(1), pods: busy(serving("1", 0))}, "call 1 for 100ms"},
 
@@ -137,7 +147,9 @@ func TestOnlyPodsThatMakeEnoughRoomAreChosen(t *testing.T) {
 			quota("requested: limits.memory=2Gi,pods=1, used: limits.memory=3Gi,pods=3, limited: limits.memory=3500Mi,pods=3"),
 			[]string{"a", "b"},
 		},
-		"more than the quota":    {quota("requested: requests.memory=400Gi, used: requests.memory=3Gi, limited: requests.memory=8Gi"), nil},
+		"more than the quota": {
+			quota("requested: requests.memory=400Gi, used: requests.memory=3Gi, limited: requests.memory=8Gi"), nil,
+		},
 		"a resource of nobody's": {quota("requested: requests.cpu=1, used: requests.cpu=1, limited: requests.cpu=1"), nil},
 		"an unknown refusal":     {quota("no figures"), nil},
 		"room on one node":       {unscheduled("2Gi", full, nil), []string{"b", "c"}},

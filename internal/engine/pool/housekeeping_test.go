@@ -56,7 +56,8 @@ func (f fixture) setQuota(hard, used string) {
 		quota, err = quotas.Create(f.Context(), quota, metav1.CreateOptions{})
 		f.must(err)
 	}
-	quota.Status = corev1.ResourceQuotaStatus{Hard: quota.Spec.Hard, Used: corev1.ResourceList{"count/pods": resource.MustParse(used)}}
+	quota.Status.Hard = quota.Spec.Hard
+	quota.Status.Used = corev1.ResourceList{"count/pods": resource.MustParse(used)}
 	_, err = quotas.UpdateStatus(f.Context(), quota, metav1.UpdateOptions{})
 	f.must(err)
 }

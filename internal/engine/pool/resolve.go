@@ -49,7 +49,7 @@ func (p *Pool) askWebhook(ctx context.Context, pod *corev1.Pod) (string, error) 
 		config, err := p.lookUpInstead(ctx, pod, err)
 		return config.Digest, err
 	}
-	// If the dry run succeeded, the webhook is too old to know the mark.
+	// The webhook always denies a digest request, so a success means that it predates them.
 	return "", cmp.Or(err, errWebhookTooOld)
 }
 

@@ -84,9 +84,13 @@ func isPlacedAlike(running, wanted *corev1.Pod) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(running.Spec.Tolerations, func(toleration corev1.Toleration) bool {
-		return !slices.ContainsFunc(wanted.Spec.Tolerations, func(own corev1.Toleration) bool { return own.MatchToleration(&toleration) })
-	})
+	for _, toleration := range running.Spec.Tolerations {
+		isSame := func(own corev1.Toleration) bool { return own.MatchToleration(&toleration) }
+		if !slices.ContainsFunc(wanted.Spec.Tolerations, isSame) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s shortage) isLessenedBy(pod *corev1.Pod) bool {
@@ -118,7 +122,8 @@ func usage(pod *corev1.Pod, name string) (total resource.Quantity) {
 	if hasEnded {
 		return total
 	}
-	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
+	runsOnce := func(c corev1.Container) bool { return c.RestartPolicy == nil }
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), runsOnce)
 	for _, c := range slices.Concat(pod.Spec.Containers, sidecars) {
 		if limited, ok := strings.CutPrefix(name, "limits."); ok {
 			total.Add(c.Resources.Limits[corev1.ResourceName(limited)])

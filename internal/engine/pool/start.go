@@ -22,16 +22,18 @@ var (
 type podStart struct {
 	group *Group
 	// pod is nil until it has been created, in the slot.
-	pod         *corev1.Pod
-	slot        int
+	pod  *corev1.Pod
+	slot int
+	// mayCreate is false if a lost pod must not be replaced. isSinglePod is Policy.SinglePod.
 	mayCreate   bool
 	isSinglePod bool
 	// isAdded is set if the pod is created for load. No call depends on such a pod.
 	isAdded bool
 	// onCreated, if set, is called once the pod exists or its creation has failed.
 	onCreated func()
-	// isFirst is set for the Group's first start. maySkipSilent makes a silent pod fail it with errUnreachable.
-	isFirst       bool
+	// isFirst is set for the Group's first start.
+	isFirst bool
+	// If maySkipSilent is set, the start fails with errUnreachable when the pod does not answer.
 	maySkipSilent bool
 	// nodeToAvoid is a node on which a pod has recently stopped answering, or "".
 	nodeToAvoid string

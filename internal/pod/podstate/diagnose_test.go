@@ -47,7 +47,10 @@ func TestDiagnose(t *testing.T) {
 		"new": {`spec: {nodeName: ""}`, podstate.State{Stage: podstate.Scheduling}},
 		"unschedulable": {
 			`{spec: {nodeName: ""}, status: {conditions: [{type: PodScheduled, status: "False", message: full}]}}`,
-			podstate.State{Cause: "it cannot be scheduled: full", Remedy: "free a node, or change its requests, node selector or tolerations"},
+			podstate.State{
+				Cause:  "it cannot be scheduled: full",
+				Remedy: "free a node, or change its requests, node selector or tolerations",
+			},
 		},
 		"another scheduler": {`spec: {nodeName: "", schedulerName: batch}`, podstate.State{Cause: `it waits for the scheduler "batch"`}},
 		"scheduled":         {`{}`, podstate.State{Stage: podstate.Pulling}},

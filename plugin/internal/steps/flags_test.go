@@ -38,7 +38,8 @@ func TestFlagsBecomeSettings(t *testing.T) {
 		"--profile S --requests cpu=1 --limits memory=1Gi": {Requests: amounts("1", "128Mi"), Limits: amounts("200m", "1Gi")},
 		"--entrypoint /fn --image-pull-policy never":       {Entrypoint: []string{"/fn"}, PullPolicy: corev1.PullNever},
 		"--secret-mount key:/run/a=b":                      {Secrets: []podspec.SecretMount{{Name: "key", Path: "/run/a=b"}}},
-		"--pod-label a=b --pod-annotation c=d":             {Labels: map[string]string{"a": "b"}, Annotations: map[string]string{"c": "d"}},
+		"--pod-label a=b":                                  {Labels: map[string]string{"a": "b"}},
+		"--pod-annotation c=d":                             {Annotations: map[string]string{"c": "d"}},
 		"--ttl 1m --pod-concurrency 2 --service":           {TTL: time.Minute, Concurrency: 2, Service: true},
 		"--network --service-account ci --writable /data":  {Network: true, ServiceAccount: "ci", Writable: []string{"/data"}},
 		"--wrapper-image r.test/w --image-pull-secret s":   {WrapperImage: "r.test/w", PullSecrets: []string{"s"}},
@@ -120,7 +121,8 @@ func TestBadFlagsAreRefused(t *testing.T) {
 }
 
 func TestConfineRemovesTheNetworkAndCredentials(t *testing.T) {
-	flags, err := completeFlags(t, "--network --service --service-account ci --secret-mount key:/key --ttl 1m -e A=b --use-evaluators")
+	flags, err := completeFlags(t,
+		"--network --service --service-account ci --secret-mount key:/key --ttl 1m -e A=b --use-evaluators")
 	if err != nil {
 		t.Fatal(err)
 	}
