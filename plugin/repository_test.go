@@ -259,7 +259,7 @@ func TestOverwriteWithSeveralRoots(t *testing.T) {
 	render(1, "-R --keep-going")
 	w.must(os.Remove("apps/b/broken.yaml"))
 	render(2, "-R --diff --detailed-exit-code")
-	render(0, "README.md")
+	render(1, "README.md")
 	w.holds("out", want)
 
 	render(0, "-R --changed-since HEAD")
