@@ -61,7 +61,7 @@ func TestNoLogLevelPrintsACredentialOrAResource(t *testing.T) {
 	for _, level := range []string{"-v=4", "-v=6", "-v=9", "-v=10"} {
 		_, stderr := w.run(0, "eval", "pkg", "-i", "same", level, "--fresh",
 			"--env", "PASSWORD="+secret+"-variable", "--", "password="+secret+"-config")
-		for _, private := range []string{secret, login, key, "apiVersion", "Authorization"} {
+		for _, private := range []string{secret, login, key, "apiVersion", "Authorization", "Feature gate"} {
 			if strings.Contains(stderr, private) {
 				t.Errorf("%s prints %q:\n%s", level, private, stderr)
 			}
@@ -71,4 +71,5 @@ func TestNoLogLevelPrintsACredentialOrAResource(t *testing.T) {
 
 func TestALogLevelMustBeANumber(t *testing.T) {
 	enter(t, nil).says(1, `invalid argument "high" for "-v, --verbose" flag: it must be a level, such as 4 or 6`, "list", "-v=high")
+	enter(t, nil).says(1, "needs an equals sign, as in -v=4", "eval", ".", "--exec", "cat", "-v", "4")
 }

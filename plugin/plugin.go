@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -33,6 +34,9 @@ import (
 
 // pipeClosedStatus is the exit status that a shell reports for a process that SIGPIPE has ended.
 const pipeClosedStatus = 141
+
+// levelWithoutEquals matches kubectl's "-v 4" and "-v4". Here a bare -v has a meaning, so the number is read as an argument.
+var levelWithoutEquals = regexp.MustCompile(` --?v ?\d+( |$)`)
 
 // Main runs the plugin and exits. Unlike Run, it handles signals and tunes the garbage collector.
 func Main() {
@@ -102,6 +106,9 @@ func Run(ctx context.Context, streams genericiooptions.IOStreams, args []string)
 		fmt.Fprintln(env.ErrOut, "error: interrupted")
 	case !errors.Is(err, pipeline.ErrReported):
 		fmt.Fprintln(env.ErrOut, "error:", cli.Explain(err))
+		if levelWithoutEquals.MatchString(strings.Join(args, " ")) {
+			fmt.Fprintln(env.ErrOut, "A log level needs an equals sign, as in -v=4.")
+		}
 	}
 	return failure
 }

@@ -94,9 +94,10 @@ func byName(objects []*unstructured.Unstructured) map[string]map[string]any {
 	return named
 }
 
-// generateValues sets each value that install can set, or leaves it out. Its texts are ones that YAML or a template could misread.
+// generateValues sets each value that install can set, or leaves it out.
+// Its texts are ones that YAML or a template could misread.
 func generateValues(random *rand.Rand) Values {
-	texts := []string{"plain", "no", "0755", "a: b # c", "*star", "$(HOME)", "{{ .Values }}", "it's \"quoted\"", "two\nlines\n", "<é>"}
+	texts := []string{"no", "0755", "a: b # c", "*star", "$(HOME)", "{{ .Values }}", "it's \"quoted\"", "two\nlines\n", "<é>"}
 	isSet := func() bool { return random.IntN(2) == 0 }
 	text := func() string { return texts[random.IntN(len(texts))] }
 	some := func(suffix string) []string {

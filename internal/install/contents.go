@@ -16,7 +16,9 @@ import (
 
 // OperatorsObjects returns the objects that would be lost with the namespaces among the given objects:
 // those that neither fnrunner nor Kubernetes itself has created. It fails if it cannot list a kind.
-func (c Cluster) OperatorsObjects(ctx context.Context, objects []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
+func (c Cluster) OperatorsObjects(
+	ctx context.Context, objects []*unstructured.Unstructured,
+) ([]*unstructured.Unstructured, error) {
 	var found []*unstructured.Unstructured
 	for _, object := range objects {
 		if object.GetKind() != "Namespace" {

@@ -23,7 +23,8 @@ var TrialLabels = map[string]string{"fnrunner.dev/install-trial": "true"}
 // The returned function deletes the namespace again if this call has created it.
 func (c Cluster) EnsureNamespace(ctx context.Context, objects []*unstructured.Unstructured) (undo func(), err error) {
 	undo = func() {}
-	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return Describe(o) == "namespace/"+kube.SystemNamespace })
+	isSystem := func(o *unstructured.Unstructured) bool { return Describe(o) == "namespace/"+kube.SystemNamespace }
+	i := slices.IndexFunc(objects, isSystem)
 	if i < 0 {
 		return undo, nil
 	}

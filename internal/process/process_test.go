@@ -28,8 +28,10 @@ func TestOutcomes(t *testing.T) {
 		script, stdin, stdout, stderr string
 		exitCode                      int
 	}{
-		"large input and output":        {script: "cat", stdin: large, stdout: large},
-		"the input is not read":         {script: "echo out; echo err >&2; exit 3", stdin: large, stdout: "out\n", stderr: "err\n", exitCode: 3},
+		"large input and output": {script: "cat", stdin: large, stdout: large},
+		"the input is not read": {
+			script: "echo out; echo err >&2; exit 3", stdin: large, stdout: "out\n", stderr: "err\n", exitCode: 3,
+		},
 		"a signal":                      {script: "kill -KILL $$", exitCode: 137},
 		"the call's variables win":      {script: `printf "$A$HOME"`, stdout: "call"},
 		"a child holds the output open": {script: "sleep 1000 & printf done", stdout: "done"},

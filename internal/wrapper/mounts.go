@@ -73,6 +73,6 @@ func resolved(path string) string {
 }
 
 func absolute(path string) string {
-	path, _ = filepath.Abs(path) // Only reachable returns relative paths, and it has read the working directory.
+	path, _ = filepath.Abs(path) // Abs cannot fail: a relative path comes from reachable, which has read the working directory.
 	return path
 }

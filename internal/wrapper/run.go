@@ -70,7 +70,7 @@ func (s runService) Run(stream pb.Wrapper_RunServer) error {
 	if err != nil {
 		return err
 	}
-	// The next call may run while a small reply is sent. A large reply keeps the turn, or two might not fit in memory.
+	// Let the next call run while a small reply is sent. Make it wait for a large one, since two might not fit in memory.
 	if !reserved.isLarge() {
 		endTurn()
 	}

@@ -43,7 +43,7 @@ func saveSeeds(dirs []string) error {
 func readSeeds() map[string]string {
 	seeds := map[string]string{}
 	dir, _ := seedsDir()
-	entries, _ := os.ReadDir(dir) // Most pods have no seeds.
+	entries, _ := os.ReadDir(dir) // Most pods have no image files to copy, and so no such directory.
 	for _, entry := range entries {
 		if target, err := url.PathUnescape(entry.Name()); err == nil {
 			seeds[resolved(target)] = filepath.Join(dir, entry.Name())

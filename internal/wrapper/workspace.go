@@ -85,7 +85,7 @@ func reachable(path string) (string, bool) {
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrPermission) {
 		return path, true
 	}
-	workdir, _ := os.Getwd() // Without it, Rel fails.
+	workdir, _ := os.Getwd() // Ignore the error: Rel then fails, which is handled below.
 	relative, err := filepath.Rel(workdir, path)
 	if err != nil {
 		return "", false

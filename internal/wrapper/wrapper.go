@@ -72,7 +72,7 @@ func Run(ctx context.Context, stderr io.Writer, args []string) error {
 	if err := process.BecomeInit(); err != nil {
 		return err
 	}
-	if cfg.concurrency == 1 { // More threads would only wake each other.
+	if cfg.concurrency == 1 { // Use one thread for one call at a time, since more would only wake each other.
 		runtime.GOMAXPROCS(1)
 	}
 	// Collect garbage early enough that a full memory budget still fits in the container.

@@ -105,7 +105,7 @@ func TestInstallLifecycle(t *testing.T) {
 func TestTheRunnerIsDeployedOnlyWhereItIsClosed(t *testing.T) {
 	u := newUser(t)
 	defer u.reinstall("--with-runner=false")
-	u.fn("install", "--reuse-flags", "--with-runner", "--allow-open-runner=false").fails("does not enforce", "Nothing in the cluster")
+	u.fn("install", "--reuse-flags", "--with-runner", "--allow-open-runner=false").fails("does not enforce", "Nothing in")
 	u.tryKubectl("get", "deployment", "fnrunner-server", system).fails("NotFound")
 
 	rule := []string{"FORWARD", "-p", "tcp", "-s", "10.244.0.0/16", "--dport", "9445:9446", "-j", "REJECT"}

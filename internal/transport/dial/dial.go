@@ -108,7 +108,7 @@ func newConn(ctx context.Context, route Route, target Target, open openFunc) (*C
 	// Open the stream here and not in gRPC's dialer, which would turn its error into text.
 	stream, err := open(ctx, route)
 	if err != nil {
-		klog.FromContext(ctx).V(4).Info("Could not connect to the pod", "podUID", target.PodUID, "err", err)
+		klog.FromContext(ctx).V(6).Info("The pod does not answer yet", "podUID", target.PodUID, "err", err)
 		return nil, err
 	}
 	var used atomic.Bool

@@ -36,7 +36,7 @@ func upgrade(ctx context.Context, config *rest.Config, to Endpoint) (tunnel, err
 	if !mayWorkWithSPDY(webSocketErr) {
 		return opened, webSocketErr
 	}
-	log.Info("The WebSocket upgrade failed, so trying SPDY", "pod", to.Pod, "err", webSocketErr)
+	log.Info("The request by WebSocket was refused, so trying SPDY", "pod", to.Pod, "err", webSocketErr)
 	opened, err = overSPDY(config, subresource)
 	if problem.ReasonOf(err) == problem.UpgradeRefused {
 		return nil, fmt.Errorf("no port-forward can be opened through %s: by WebSocket: %.300s; by SPDY: %w",

@@ -30,7 +30,6 @@ func startBackground(ctx context.Context, socket string) error {
 	_ = os.Remove(socket)
 	cmd := exec.Command(self, ServeCommand, socket) //nolint:noctx // it outlives this command
 	cmd.Args[0] = "kubectl-fnrunner"                // Under a shim's name, the program would act as that shim.
-	cmd.Env = append(os.Environ(), levelVariable+"="+strconv.Itoa(levelOf(ctx)))
 	detach(cmd)
 	if err := cmd.Start(); err != nil {
 		return err

@@ -1,9 +1,7 @@
 package keepconn
 
 import (
-	"context"
 	"os"
-	"strconv"
 	"sync"
 
 	"k8s.io/klog/v2"
@@ -11,24 +9,13 @@ import (
 )
 
 const (
-	// levelVariable passes the log level of the command that starts a background process on to that process.
-	levelVariable = "FNRUNNER_KEPT_CONNECTION_LOG_LEVEL"
-	// maxLevel is the highest level that is passed on. Above it, client-go would log credentials and resources.
-	maxLevel   = 6
+	// logLevel includes each request. Above it, client-go would log credentials and resources.
+	logLevel   = 6
 	maxLogSize = 1 << 20
 )
 
 // LogFile returns the path of the process's log. The file is removed when the process ends.
 func (p Process) LogFile() string { return logFileOf(p.Socket) }
-
-// levelOf returns the highest level at which the context's logger logs.
-func levelOf(ctx context.Context) int {
-	level := 0
-	for level < maxLevel && klog.FromContext(ctx).V(level+1).Enabled() {
-		level++
-	}
-	return level
-}
 
 // openLog returns the logger of the background process that listens on socket.
 func openLog(socket string) (klog.Logger, error) {
@@ -38,8 +25,7 @@ func openLog(socket string) (klog.Logger, error) {
 	if err != nil {
 		return klog.Logger{}, err
 	}
-	level, _ := strconv.Atoi(os.Getenv(levelVariable)) // The default is 0.
-	config := textlogger.NewConfig(textlogger.Output(&boundedFile{file: file}), textlogger.Verbosity(min(level, maxLevel)))
+	config := textlogger.NewConfig(textlogger.Output(&boundedFile{file: file}), textlogger.Verbosity(logLevel))
 	return textlogger.NewLogger(config), nil
 }
 

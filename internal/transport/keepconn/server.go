@@ -98,7 +98,7 @@ func (s *server) serve(ctx context.Context) {
 		Handler:     logRequests(mux),
 		BaseContext: func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
 		Protocols:   protocols,
-		// Keep each stream's window small, so that the input of waiting calls cannot fill the connection's.
+		// Keep each stream's window small, so that the input of waiting calls cannot fill the connection's window.
 		HTTP2:    &http.HTTP2Config{MaxReceiveBufferPerStream: 96 << 10, MaxReceiveBufferPerConnection: 4<<20 - 1},
 		ErrorLog: quietLog,
 	}

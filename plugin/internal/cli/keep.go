@@ -22,7 +22,7 @@ type keepFlag struct {
 }
 
 func (f *keepFlag) add(flags *pflag.FlagSet) {
-	flags.Var(f, "keep-connection", "Keep the login and the connections in a background process for later commands, "+
+	flags.Var(f, "keep-connection", "Keep the credentials and the connections in a background process for later commands, "+
 		"until it has been idle for `DURATION`; 0 uses none")
 }
 

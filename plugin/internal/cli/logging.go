@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/features"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 )
@@ -35,7 +36,7 @@ func newVerbosity(console *Console) *verbosity {
 
 func (v *verbosity) add(flags *pflag.FlagSet) {
 	const usage = "Print more: a bare -v adds each step's pod and digest and where the time went, " +
-		"-v=4 each decision about pods and images, and -v=6 each request (`LEVEL`)"
+		"-v=4 each decision about pods and images, and -v=6 each request (`LEVEL`; write it with the =)"
 	flags.VarPF(v, "verbose", "v", usage).NoOptDefVal = strconv.Itoa(levelSteps)
 }
 
@@ -65,6 +66,8 @@ func (v *verbosity) Set(text string) error {
 	if err != nil {
 		return errors.New("it must be a level, such as 4 or 6")
 	}
+	// Make client-go log its feature gates now, which it does once, while the log is still discarded.
+	features.FeatureGates().Enabled(features.WatchListClient)
 	v.level.Store(min(int64(level), levelRequests))
 	return v.config.Verbosity().Set(v.String())
 }

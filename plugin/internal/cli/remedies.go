@@ -47,7 +47,7 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.PodCountQuota: "each function needs a pod: make room with `kubectl fnrunner prune --idle`, or raise the quota",
 	problem.PodSizeQuota:  "change the pod's size with --profile, --requests or --limits",
 
-	problem.ImageLookup:      "an image that only the nodes can reach needs its command, from a pod template or from eval's --entrypoint",
+	problem.ImageLookup:      "an image that only the nodes can reach needs --entrypoint, or its command in a pod template",
 	problem.ImagePull:        "check the image's name and platform; for a private one add --image-pull-secret",
 	problem.WrapperImagePull: "the nodes must be able to pull the wrapper's image; for a private one add --image-pull-secret",
 	problem.ImageNeverPull:   "load the image onto the node, or change --image-pull-policy",

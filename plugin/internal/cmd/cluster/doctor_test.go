@@ -94,7 +94,8 @@ func TestDoctorJudgesTheServedCertificate(t *testing.T) {
 	o := newOperator(t)
 	tr := transcript.New(t)
 	o.install()
-	trusted, err := o.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(t.Context(), "fnrunner-webhook", metav1.GetOptions{})
+	configurations := o.Client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	trusted, err := configurations.Get(t.Context(), "fnrunner-webhook", metav1.GetOptions{})
 	must(t, err)
 	// The webhook publishes its CA again within seconds, so stop it, and let a server of the test's answer for its pods.
 	o.scale("fnrunner-webhook", 0)

@@ -63,7 +63,8 @@ func (d *doctor) checkAllowlistFailsClosed(ctx context.Context, webhook *appsv1.
 	if !slices.ContainsFunc(webhook.Spec.Template.Spec.Containers[0].Args, isAllowlist) {
 		return nil
 	}
-	config, err := d.client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, install.WebhookName, metav1.GetOptions{})
+	configurations := d.client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	config, err := configurations.Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
 		return explainUnread(err)
 	}

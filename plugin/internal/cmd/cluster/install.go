@@ -72,7 +72,7 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 			return cli.FlagError("reuse-flags", err)
 		}
 	}
-	registries, _ := o.registry.Options() // complete reports the error.
+	registries, _ := o.registry.Options() // Ignore the error, which complete reports.
 	repository, err := install.ParseRepository(o.repository, registries)
 	if err := errors.Join(cli.FlagError("registry", err), o.complete(o.flags)); err != nil {
 		return err

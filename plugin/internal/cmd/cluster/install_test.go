@@ -167,7 +167,8 @@ func TestInstallChecksTheClusterBeforeItChangesIt(t *testing.T) {
 	o.systemNode.Substitute(bundle.WrapperPath, "echo broken >&2; exit 3")
 	tr.Add("an image that does not run", o.tryInstall())
 
-	installed, err := o.Client.RbacV1().ClusterRoles().List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/part-of"})
+	ours := metav1.ListOptions{LabelSelector: "app.kubernetes.io/part-of"}
+	installed, err := o.Client.RbacV1().ClusterRoles().List(t.Context(), ours)
 	must(t, err)
 	equal(t, len(installed.Items), 0)
 	_, err = o.Client.CoreV1().Namespaces().Get(t.Context(), system, metav1.GetOptions{})
@@ -214,8 +215,8 @@ func TestAClearedFlagIsClearedAfterKubectlApply(t *testing.T) {
 	_, err = o.Client.AppsV1().Deployments(system).
 		Patch(t.Context(), "fnrunner-webhook", types.JSONPatchType, []byte(edit), metav1.PatchOptions{FieldManager: "kubectl-patch"})
 	must(t, err)
-	equal(t, o.tryInstall("--reuse-flags"), transcript.Outcome{Status: 1, Stderr: "error: deployment/fnrunner-webhook has the argument " +
-		"--allowed-images=r.test/mine, which this install would drop; pass it too, or clear it with --allowed-images=\n"})
+	equal(t, o.tryInstall("--reuse-flags"), transcript.Outcome{Status: 1, Stderr: "error: deployment/fnrunner-webhook has " +
+		"the argument --allowed-images=r.test/mine, which this install would drop; pass it too, or clear it with --allowed-images=\n"})
 }
 
 func TestInstallNamesALocalRegistryAsNodesAndPodsKnowIt(t *testing.T) {

@@ -27,7 +27,7 @@ func (o *installOptions) deploy(ctx context.Context, env *cli.Env, objects []*un
 	defer cancel()
 	removeNamespace, err := o.target.EnsureNamespace(ctx, objects)
 	if err == nil {
-		// The first check could not judge the objects of a namespace that was missing.
+		// Check again, since the first check could not judge the objects of a namespace that was missing.
 		err = o.target.Check(ctx, objects)
 	}
 	if err == nil {

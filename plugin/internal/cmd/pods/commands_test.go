@@ -86,15 +86,15 @@ func (u user) awaitRunning() {
 	})
 }
 
-// podOf returns the first pod that fnrunner created for a function.
-func (u user) podOf(function string) *corev1.Pod {
+// podOfOne returns the first pod that fnrunner created for the function one.
+func (u user) podOfOne() *corev1.Pod {
 	u.Helper()
 	for _, pod := range u.List() {
-		if strings.HasPrefix(pod.Name, function+"-") {
+		if strings.HasPrefix(pod.Name, "one-") {
 			return &pod
 		}
 	}
-	u.Fatal("there is no pod of ", function)
+	u.Fatal("the function one has no pod")
 	return nil
 }
 
@@ -206,7 +206,7 @@ func TestList(t *testing.T) {
 	endCall := u.start(io.Discard, "run", "two:v2.0.0", "--pod-label", "team="+u.Namespace)
 	testcluster.Await(t, "the call", func() bool { return u.run("list two -o jsonpath={..evaluator.calls}").Stdout == "1" })
 	endCall()
-	one := u.podOf("one")
+	one := u.podOfOne()
 	u.createByHand("mine", one, nil)
 	u.createByHand("porch", one, map[string]string{"fn.kpt.dev/image": "one"})
 	replicaSet := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "lab-abc", UID: "1", Controller: new(true)}
@@ -250,7 +250,7 @@ func TestListWatchPrintsEachChangeOnce(t *testing.T) {
 	u.createPod(bystander)
 	u.createPod(`{metadata: {name: other, labels: {fn.kpt.dev/evaluator: "true"}},
   spec: {nodeName: elsewhere, containers: [{name: function, image: other}]}}`)
-	u.SetStatus(u.podOf("one"), waiting("ErrImagePull", "no such image"))
+	u.SetStatus(u.podOfOne(), waiting("ErrImagePull", "no such image"))
 	testcluster.Await(t, "the change", func() bool { return strings.Contains(output.String(), "Broken") })
 
 	u.transcript.Add("list one -w", transcript.Outcome{Status: interrupt(), Stdout: output.String()})
@@ -287,7 +287,7 @@ func TestInspect(t *testing.T) {
 		u.transcript.Add(title, u.run("inspect "+pod).Grep(`^(State|Cause|Remedy):`))
 	}
 	diagnose("a pod that the webhook did not see", "early")
-	u.SetStatus(u.podOf("one"), waiting("ErrImagePull", "no such image"))
+	u.SetStatus(u.podOfOne(), waiting("ErrImagePull", "no such image"))
 	diagnose("an image that cannot be pulled", "one")
 }
 
@@ -295,7 +295,7 @@ func TestInspect(t *testing.T) {
 func TestAnUnreadyPodAlwaysHasARemedy(t *testing.T) {
 	u := newUser(t)
 	u.create("one:v1.0.0")
-	pod := u.podOf("one")
+	pod := u.podOfOne()
 	diagnose := func(title string) { u.transcript.Add(title, u.run("inspect one").Grep(`^(State|Cause|Remedy):`)) }
 	u.SetStatus(pod, waiting("PodInitializing", ""))
 	diagnose("before the event")
@@ -328,8 +328,8 @@ func TestDelete(t *testing.T) {
 	u := newUser(t)
 	u.show("delete --all")
 	u.create("one:v1.0.0 two:v2.0.0")
-	u.createByHand("mine", u.podOf("one"), map[string]string{"by": "hand"})
-	u.createByHand("yours", u.podOf("one"), nil)
+	u.createByHand("mine", u.podOfOne(), map[string]string{"by": "hand"})
+	u.createByHand("yours", u.podOfOne(), nil)
 	u.createPod(bystander)
 
 	u.show(
@@ -358,7 +358,7 @@ func TestPrune(t *testing.T) {
 	_, err := configMaps.Create(t.Context(), template, metav1.CreateOptions{})
 	u.must(err)
 	u.create("one:v1.0.0")
-	u.createByHand("mine", u.podOf("one"), nil)
+	u.createByHand("mine", u.podOfOne(), nil)
 	u.create("two:v2.0.0 --function-pod-template mine")
 	u.startCall()
 	u.show("prune", "prune --idle --dry-run", "prune --idle --node other")
@@ -366,7 +366,7 @@ func TestPrune(t *testing.T) {
 	template.Data["template"] = strings.Replace(template.Data["template"], "hostname: a", "hostname: b", 1)
 	_, err = configMaps.Update(t.Context(), template, metav1.UpdateOptions{})
 	u.must(err)
-	u.SetStatus(u.podOf("one"), waiting("ErrImagePull", "no such image"))
+	u.SetStatus(u.podOfOne(), waiting("ErrImagePull", "no such image"))
 	u.show("prune")
 	testcluster.Await(t, "two pods to remain", func() bool { return len(u.List()) == 2 })
 	u.show("list -o name")
