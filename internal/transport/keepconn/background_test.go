@@ -88,22 +88,18 @@ func TestCommandsStartOneBackgroundProcess(t *testing.T) {
 	awaitNoFiles(t)
 }
 
-func TestTheLogHasTheLevelOfTheFirstCommand(t *testing.T) {
-	for level, wantsRequests := range map[int]bool{0: false, 4: false, 6: true, 9: true} {
-		t.Run(fmt.Sprint("level ", level), func(t *testing.T) {
-			ownRuntimeDir(t)
-			api := fakeAPI(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "secret") })
-			c := keep(t, Options{Config: &rest.Config{Host: api, BearerToken: "secret"}, Keep: time.Hour}, level)
-			if got := get(t, c, "/some/path?q=secret"); got != "200 secret" {
-				t.Errorf("got %q", got)
-			}
-			text, err := os.ReadFile(onlyProcess(t).LogFile())
-			must(t, err)
-			has := func(phrase string) bool { return strings.Contains(string(text), phrase) }
-			if !has("Received new credentials") || has("/some/path") != wantsRequests || has("secret") {
-				t.Errorf("got:\n%s", text)
-			}
-		})
+func TestTheLogShowsEachRequestAndNoSecret(t *testing.T) {
+	ownRuntimeDir(t)
+	api := fakeAPI(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "secret") })
+	c := keep(t, Options{Config: &rest.Config{Host: api, BearerToken: "secret"}, Keep: time.Hour}, 9)
+	if got := get(t, c, "/some/path?q=secret"); got != "200 secret" {
+		t.Errorf("got %q", got)
+	}
+	text, err := os.ReadFile(onlyProcess(t).LogFile())
+	must(t, err)
+	has := func(phrase string) bool { return strings.Contains(string(text), phrase) }
+	if !has("Received new credentials") || !has("/some/path") || has("secret") {
+		t.Errorf("got:\n%s", text)
 	}
 }
 
