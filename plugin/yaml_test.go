@@ -96,3 +96,16 @@ func TestAKilledWriteIsUndone(t *testing.T) {
 	w.says(0, "an interrupted write to many was undone", "eval", "many", "--exec", "cat")
 	w.holds("many", before)
 }
+
+func TestAKrmignoreInTheOutputHidesNothingFromThePolicy(t *testing.T) {
+	w := enter(t, files{
+		"p/Kptfile":      kptfile("p", ""),
+		"p/a.yaml":       thing("A", "a", ""),
+		"policy/Kptfile": kptfile("policy", "pipeline: {validators: [{exec: cat}]}\n"),
+		"out/.krmignore": "x.yaml\n",
+		"out/x.yaml":     thing("A", "x", ""),
+	})
+	render := strings.Fields("render p --allow-exec -o out --overwrite")
+	w.says(0, "out/x.yaml holds resources that are not in the output", render...)
+	w.says(1, "out/x.yaml: it is not in the output, so the policy has not checked", append(render, "--policy", "policy")...)
+}

@@ -3,6 +3,7 @@ package functions
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -19,6 +20,10 @@ func (o *outcome) overwriteDir(ctx context.Context, output *krm.Output) error {
 		return err
 	}
 	for _, name := range plan.Hidden {
+		if o.hasPolicy {
+			return krm.InFile(plan.Dir.Show(name),
+				errors.New("it is not in the output, so the policy has not checked its resources; move it into a package, or delete it"))
+		}
 		o.env.Console.Warn(plan.Dir.Show(name) + " holds resources that are not in the output, and is left as it is")
 	}
 	if !output.HasSources() && !o.diff {
