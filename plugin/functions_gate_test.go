@@ -167,7 +167,7 @@ func TestChangedSinceGivesTheVerdictOfAFullRun(t *testing.T) {
 		"a new package":    func(w workspace, dir string) { w.write(files{dir + "2/Kptfile": "broken: ["}) },
 		"a link's target":  func(w workspace, _ string) { w.write(files{"common/c.yaml": colour("forbidden", "blue")}) },
 		"a deleted target": func(w workspace, _ string) { w.must(os.RemoveAll("common/c.yaml")) },
-		"a rename":         func(w workspace, dir string) { _ = os.Rename("spare/red.yaml", dir+"/red.yaml") },
+		"a rename":         func(_ workspace, dir string) { _ = os.Rename("spare/red.yaml", dir+"/red.yaml") },
 		"the policy": func(w workspace, _ string) {
 			w.write(files{"policy/Kptfile": kptfile("policy", "pipeline: {validators: [{exec: 'false'}]}\n")})
 		},
