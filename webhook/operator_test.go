@@ -192,7 +192,7 @@ func (c cluster) testPrefilledPod(t *testing.T, namespace string) {
 	equal(t, outcome(c.front+"/fn/any", wrapperImage), "fn")
 	equal(t, outcome(c.front+"/fn/any", "registry.example/wrapper:earlier"), "fn")
 	contains(t, outcome("other.example/fn", wrapperImage), "refused: the image other.example/fn may not run here")
-	contains(t, outcome(c.front+"/fn/any", "other.example/wrapper"), "refused: the pod's wrapper is not "+wrapperImage)
+	contains(t, outcome(c.front+"/fn/any", "other.example/wrapper"), "refused: the container copy-wrapper-server supplies")
 }
 
 func (c cluster) testLimitRange(t *testing.T, _ string) {

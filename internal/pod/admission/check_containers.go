@@ -45,9 +45,10 @@ func (in *inspection) containerEvidence(container corev1.Container) string {
 	// Keep only the security settings that add privileges. A restricted namespace's defaults fill in the others.
 	security := merge.Security(in.pod, &container)
 	dropHarmlessProfiles(&security.SELinuxOptions, &security.AppArmorProfile)
+	isUnconfined := ptr.Deref(security.SeccompProfile, corev1.SeccompProfile{}).Type == corev1.SeccompProfileTypeUnconfined
 	container.SecurityContext = nil
 	values := []any{
-		container, security.Privileged, security.ProcMount, security.SELinuxOptions, security.AppArmorProfile,
+		container, security.Privileged, security.ProcMount, isUnconfined, security.SELinuxOptions, security.AppArmorProfile,
 		ptr.Deref(security.Capabilities, corev1.Capabilities{}).Add,
 	}
 	for _, mount := range container.VolumeMounts {
@@ -61,10 +62,14 @@ func (in *inspection) containerEvidence(container corev1.Container) string {
 func (in *inspection) checkInitContainer(container *corev1.Container) {
 	subject := "the init container " + container.Name
 	if !equality.Semantic.DeepEqual(container.SecurityContext, in.fn.SecurityContext) {
-		in.checkAddedPrivileges(merge.Security(in.pod, container), subject)
+		security := merge.Security(in.pod, container)
+		in.checkAddedPrivileges(security, subject)
+		seccomp := ptr.Deref(security.SeccompProfile, corev1.SeccompProfile{}).Type
+		in.add(seccomp == corev1.SeccompProfileTypeUnconfined, subject+" has seccomp turned off", "")
 		in.checkUnknownSecurityFields(container.SecurityContext, subject)
 	}
 	in.checkUnknownContainerFields(container, subject)
+	in.checkVariables(container, subject)
 	if container.Name == templating.CopyContainer {
 		in.add(container.Image != "" && !in.copiesWrapper(container), foreignWrapper, "")
 		return
@@ -72,7 +77,6 @@ func (in *inspection) checkInitContainer(container *corev1.Container) {
 	if in.seedsWorkspace(container) {
 		return
 	}
-	in.checkVariables(container, subject)
 	for _, mount := range container.VolumeMounts {
 		if mount.Name == templating.ToolsVolume {
 			in.add(!mount.ReadOnly, subject+" can replace the wrapper", "")
@@ -100,13 +104,14 @@ func isToolsMount(mount corev1.VolumeMount) bool {
 	return equality.Semantic.DeepEqual(mount, corev1.VolumeMount{Name: templating.ToolsVolume, MountPath: toolsDir})
 }
 
-// seedsWorkspace reports whether a container only runs the wrapper's seed command, after the wrapper has been copied.
+// seedsWorkspace reports whether a container only runs the wrapper's seed command, in the function's image,
+// after the wrapper has been copied.
 func (in *inspection) seedsWorkspace(container *corev1.Container) bool {
 	position := func(name string) int {
 		return slices.IndexFunc(in.pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
 	}
 	mounts := slices.DeleteFunc(slices.Clone(container.VolumeMounts), in.isTokenMount)
 	return len(container.Command) >= 2 && container.Command[0] == toolsDir+"/wrapper-server" && container.Command[1] == "seed" &&
-		len(mounts) == 1 && isToolsMount(mounts[0]) &&
+		container.Image == in.fn.Image && len(mounts) == 1 && isToolsMount(mounts[0]) &&
 		position(container.Name) > position(templating.CopyContainer)
 }

@@ -16,13 +16,16 @@ import (
 func (in *inspection) checkMounts() {
 	mounts := podspec.AddedMounts(in.pod)
 	// AddedMounts leaves out fnrunner's own volumes by their names, so check that those are used as fnrunner uses them.
-	for _, mount := range in.fn.VolumeMounts {
+	// Mounted anywhere else, or after the wrapper, their files could hide the wrapper through a symbolic link in the image.
+	tools := slices.IndexFunc(in.fn.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.MountPath == toolsDir })
+	for i, mount := range in.fn.VolumeMounts {
 		switch mount.Name {
 		case templating.ToolsVolume:
 			isForUploads := strings.HasPrefix(mount.SubPath+"/", evaluator.MountsSubPath+"/")
-			in.add(!mount.ReadOnly && !isForUploads, "the function can replace its wrapper", mountField(mount))
+			in.add(!isForUploads && (i != tools || !mount.ReadOnly), "the function can replace its wrapper", mountField(mount))
 		case podspec.DependenciesVolume:
-			if !mount.ReadOnly || podspec.Volume(in.pod, mount.Name).EmptyDir == nil {
+			isInPlace := mount.MountPath == "/dependencies" && (tools < 0 || i < tools)
+			if !isInPlace || !mount.ReadOnly || podspec.Volume(in.pod, mount.Name).EmptyDir == nil {
 				mounts = append(mounts, mount)
 			}
 		}

@@ -52,9 +52,9 @@ func (in *inspection) checkUnknownSecurityFields(own *corev1.SecurityContext, su
 	in.checkFields(security, knownSecurityFields, subject)
 }
 
-// dropHarmlessProfiles clears an SELinux level, which OpenShift sets on every pod, and the default AppArmor profile.
+// dropHarmlessProfiles clears the default AppArmor profile, and an SELinux level that has no range, as OpenShift sets.
 func dropHarmlessProfiles(seLinux **corev1.SELinuxOptions, appArmor **corev1.AppArmorProfile) {
-	if *seLinux != nil && **seLinux == (corev1.SELinuxOptions{Level: (*seLinux).Level}) {
+	if *seLinux != nil && **seLinux == (corev1.SELinuxOptions{Level: (*seLinux).Level}) && !strings.ContainsAny((*seLinux).Level, "-.") {
 		*seLinux = nil
 	}
 	if *appArmor != nil && (*appArmor).Type == corev1.AppArmorProfileTypeRuntimeDefault {
@@ -75,6 +75,9 @@ func (in *inspection) checkUnknownContainerFields(container *corev1.Container, s
 	runsCommand("lifecycle", ptr.Deref(lifecycle.PostStart, corev1.LifecycleHandler{}).Exec)
 	runsCommand("lifecycle", ptr.Deref(lifecycle.PreStop, corev1.LifecycleHandler{}).Exec)
 
+	for _, port := range container.Ports {
+		in.add(port.HostPort != 0, subject+" has a port on its node", ".ports", port)
+	}
 	// A device has a limit, since the API server requires that of every extended resource.
 	for _, name := range slices.Sorted(maps.Keys(container.Resources.Limits)) {
 		in.add(!slices.Contains(computeResources, name), subject+" has the resource "+string(name), ".resources")

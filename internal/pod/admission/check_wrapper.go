@@ -5,9 +5,12 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // openToCallers is the one exemption that gives the function itself nothing.
@@ -24,6 +27,11 @@ var knownSettings = []string{
 // since a variable that the pod leaves out could come from the image's ENV.
 func (in *inspection) checkWrapperSettings() {
 	pod := in.pod
+	// The contract lets a pod with Porch's label give its wrapper any arguments. Without the label, it checks them.
+	if _, isPorchs := pod.Labels[templating.PorchLabel]; isPorchs {
+		violations := templating.Check(&corev1.Pod{Spec: pod.Spec}).Violations()
+		in.add(len(violations) > 0, "the wrapper's argv"+notKnownHarmless, ".args")
+	}
 	in.add(podspec.HasNetwork(pod), "the function has the network", evaluator.EnvNoNetwork)
 	in.add(podspec.Env(pod, evaluator.EnvConcurrency) != "1", "calls run side by side", evaluator.EnvConcurrency)
 	kept, resets := podspec.KeptMounts(pod)

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/randfill"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -36,33 +37,39 @@ const secretVolume = "volumes: [{name: s, secret: {secretName: key}}], "
 
 // loosenings maps an edit of an isolated pod to a part of the violation that it must cause.
 var loosenings = map[string]string{
-	"runtimeClassName: nvidia":                                                      "field runtimeClassName",
-	"securityContext: {sysctls: [{name: a, value: b}]}":                             "field sysctls",
-	"securityContext: {seLinuxOptions: {type: spc_t}}":                              "field seLinuxOptions",
-	"containers: [{name: proxy, image: p}]":                                         "reach the sidecar proxy",
-	onFunction("securityContext: {seccompProfile: {type: Unconfined}}"):             "seccomp",
-	onFunction("securityContext: {appArmorProfile: {type: Unconfined}}"):            "field appArmorProfile",
-	onFunction("securityContext: {procMount: Unmasked}"):                            "field procMount",
-	onFunction("securityContext: {capabilities: {drop: [KILL]}}"):                   "default capabilities",
-	onFunction("resources: {limits: {example.com/gpu: 1}}"):                         "example.com/gpu",
-	onFunction("volumeDevices: [{name: d, devicePath: /d}]"):                        "field volumeDevices",
-	onFunction("livenessProbe: {exec: {command: [sh]}}"):                            "livenessProbe runs a command",
-	onFunction("lifecycle: {postStart: {exec: {command: [sh]}}}"):                   "lifecycle runs a command",
-	onFunction("envFrom: [{configMapRef: {name: c}}]"):                              "in its environment",
-	onFunction("env: [{name: A, valueFrom: {configMapKeyRef: {key: k}}}]"):          "in $A",
-	onFunction("env: [{name: FNRUNNER_CONCURRENCY, $patch: delete}]"):               "side by side",
-	onFunction("env: [{name: FNRUNNER_TOKEN, value: $(EMPTY)}]"):                    "setting FNRUNNER_TOKEN",
-	onFunction("env: [{name: FNRUNNER_NEW, value: a}]"):                             "setting FNRUNNER_NEW",
-	onFunction(`env: [{name: FNRUNNER_KEEP_MOUNTS, value: '["/dev/shm"]'}]`):        "/dev/shm stays",
-	onFunction("volumeMounts: [{name: wrapper-server-tools, mountPath: /w}]"):       "can replace its wrapper",
-	onFunction("volumeMounts: [{name: fnrunner-dependencies, mountPath: /d}]"):      "volume fnrunner-dependencies",
-	onCopier("image: other"):                                                        "the wrapper",
-	onCopier("command: [cp, -a, /a, /b]"):                                           "the wrapper is not fnrunner's",
-	onCopier("volumeMounts: [{name: s, mountPath: /wrapper-server}]"):               "the wrapper is not fnrunner's",
-	onInit("volumeMounts: [{name: wrapper-server-tools, mountPath: /w}]"):           "init can replace the wrapper",
-	secretVolume + onInit("volumeMounts: [{name: s, mountPath: /s}]"):               "init has the Secret key",
-	"initContainers: [{name: root, image: i, securityContext: {privileged: true}}]": "root is privileged",
-	"initContainers: [{name: native, image: i, restartPolicy: Always}]":             "reach the sidecar native",
+	"runtimeClassName: nvidia":                                                                        "field runtimeClassName",
+	"securityContext: {sysctls: [{name: a, value: b}]}":                                               "field sysctls",
+	"securityContext: {seLinuxOptions: {type: spc_t}}":                                                "field seLinuxOptions",
+	"containers: [{name: proxy, image: p}]":                                                           "reach the sidecar proxy",
+	onFunction("securityContext: {seccompProfile: {type: Unconfined}}"):                               "seccomp",
+	onFunction("securityContext: {appArmorProfile: {type: Unconfined}}"):                              "field appArmorProfile",
+	onFunction("securityContext: {procMount: Unmasked}"):                                              "field procMount",
+	onFunction("securityContext: {capabilities: {drop: [KILL]}}"):                                     "default capabilities",
+	onFunction("resources: {limits: {example.com/gpu: 1}}"):                                           "example.com/gpu",
+	onFunction("volumeDevices: [{name: d, devicePath: /d}]"):                                          "field volumeDevices",
+	onFunction("livenessProbe: {exec: {command: [sh]}}"):                                              "livenessProbe runs a command",
+	onFunction("lifecycle: {postStart: {exec: {command: [sh]}}}"):                                     "lifecycle runs a command",
+	onFunction("envFrom: [{configMapRef: {name: c}}]"):                                                "in its environment",
+	onFunction("env: [{name: A, valueFrom: {configMapKeyRef: {key: k}}}]"):                            "in $A",
+	onFunction("env: [{name: FNRUNNER_CONCURRENCY, $patch: delete}]"):                                 "side by side",
+	onFunction("env: [{name: FNRUNNER_TOKEN, value: $(EMPTY)}]"):                                      "setting FNRUNNER_TOKEN",
+	onFunction("env: [{name: FNRUNNER_NEW, value: a}]"):                                               "setting FNRUNNER_NEW",
+	onFunction(`env: [{name: FNRUNNER_KEEP_MOUNTS, value: '["/dev/shm"]'}]`):                          "/dev/shm stays",
+	onFunction("volumeMounts: [{name: wrapper-server-tools, mountPath: /w}]"):                         "can replace its wrapper",
+	onFunction("volumeMounts: [{name: fnrunner-dependencies, mountPath: /d}]"):                        "volume fnrunner-dependencies",
+	onFunction("volumeMounts: [{name: wrapper-server-tools, mountPath: /r, readOnly: true}]"):         "can replace its wrapper",
+	onFunction("volumeMounts: [{name: fnrunner-dependencies, mountPath: /d/e, readOnly: true}]"):      "at /d/e",
+	onFunction("ports: [{containerPort: 1, hostPort: 1}]"):                                            "a port on its node",
+	"securityContext: {seLinuxOptions: {level: 's0-s0:c0.c1023'}}":                                    "field seLinuxOptions",
+	"initContainers: [{name: open, image: i, securityContext: {seccompProfile: {type: Unconfined}}}]": "open has seccomp turned off",
+	onCopier("envFrom: [{secretRef: {name: s}}]"):                                                     "copy-wrapper-server has the Secret s",
+	onCopier("image: other"):                                                                          "the wrapper",
+	onCopier("command: [cp, -a, /a, /b]"):                                                             "the wrapper is not fnrunner's",
+	onCopier("volumeMounts: [{name: s, mountPath: /wrapper-server}]"):                                 "the wrapper is not fnrunner's",
+	onInit("volumeMounts: [{name: wrapper-server-tools, mountPath: /w}]"):                             "init can replace the wrapper",
+	secretVolume + onInit("volumeMounts: [{name: s, mountPath: /s}]"):                                 "init has the Secret key",
+	"initContainers: [{name: root, image: i, securityContext: {privileged: true}}]":                   "root is privileged",
+	"initContainers: [{name: native, image: i, restartPolicy: Always}]":                               "reach the sidecar native",
 	"volumes: [{name: kube-api-access-x, projected: {sources: [{secret: {}}]}}], automountServiceAccountToken: true, " +
 		onFunction("volumeMounts: [{name: kube-api-access-x, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}]"): "kube-api-access-x",
 }
@@ -171,4 +178,14 @@ func TestOnlyTheClusterTemplatesOwnSettingsAreAllowed(t *testing.T) {
 	in.ClusterTemplate = func(context.Context) (*podspec.Template, []string, error) { return nil, nil, errors.New("unreadable") }
 	violations, err := admission.Violations(t.Context(), pod, in)
 	equal(t, fmt.Sprint(len(violations), " ", err), "1 unreadable")
+}
+
+func TestTheAllowListCoversAContainerThatSuppliesCode(t *testing.T) {
+	in := inputs()
+	in.AllowedImages = must(image.ParseAllowlist([]string{"registry.example/*"}))
+	for _, pod := range isolatedPods(t) {
+		equal(t, admission.Validate(edited(pod, onInit("")), in), nil)
+		err := admission.Validate(edited(pod, onInit("volumeMounts: [{name: fnrunner-dependencies, mountPath: /d}]")), in)
+		equal(t, errors.Is(err, image.ErrNotAllowed), true)
+	}
 }

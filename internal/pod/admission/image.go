@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -102,18 +103,25 @@ func (in Inputs) checkAllowed(name string) error {
 	return nil
 }
 
-// checkWrapperImage enforces AllowedImages on the image that supplies the wrapper, since that image decides what the
-// pod runs. It exempts every version in the repository of the webhook's own wrapper, and Porch's pods, which bring Porch's.
-func (in Inputs) checkWrapperImage(pod *corev1.Pod) error {
-	name := podspec.InitContainer(pod, templating.CopyContainer).Image
-	isPorchs := !hasEvaluatorLabel(pod) && pod.Labels[podspec.HashLabel] == ""
-	repository, _, _ := image.Split(name)
-	ownRepository, _, _ := image.Split(in.Wrapper.Image)
-	if len(in.AllowedImages) == 0 || name == "" || isPorchs || in.isWrapper(name) || repository == ownRepository {
+// checkSuppliedCode enforces AllowedImages on the containers that supply the wrapper or a script's dependencies, since
+// those decide what the function's container runs. It exempts every version in the repository of the webhook's own
+// wrapper, and Porch's pods, which bring Porch's.
+func (in Inputs) checkSuppliedCode(pod *corev1.Pod) error {
+	if isPorchs := !hasEvaluatorLabel(pod) && pod.Labels[podspec.HashLabel] == ""; isPorchs || len(in.AllowedImages) == 0 {
 		return nil
 	}
-	if err := in.checkAllowed(name); err != nil {
-		return fmt.Errorf("the pod's wrapper is not %s: %w", in.Wrapper.Image, err)
+	ownRepository, _, _ := image.Split(in.Wrapper.Image)
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		suppliesCode := slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool {
+			return !mount.ReadOnly && (mount.Name == templating.ToolsVolume || mount.Name == podspec.DependenciesVolume)
+		})
+		repository, _, _ := image.Split(container.Image)
+		if !suppliesCode || in.isWrapper(container.Image) || repository == ownRepository {
+			continue
+		}
+		if err := in.checkAllowed(container.Image); err != nil {
+			return fmt.Errorf("the container %s supplies the function's code, and is not %s: %w", container.Name, in.Wrapper.Image, err)
+		}
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ func Validate(pod *corev1.Pod, in Inputs) error {
 	if err := in.checkImage(pod); err != nil {
 		return err
 	}
-	if err := in.checkWrapperImage(pod); err != nil {
+	if err := in.checkSuppliedCode(pod); err != nil {
 		return err
 	}
 	return Judge(pod).Refusal
