@@ -83,7 +83,8 @@ func decide(l *ledger, now time.Time) decision {
 			unserved = append(unserved, w)
 		}
 	}
-	d.again = len(load) > 0 && len(unserved) > 0
+	runsFirstCall := l.callTime == 0 && slices.ContainsFunc(load, func(p podLoad) bool { return p.calls > 0 })
+	d.again = runsFirstCall || (len(load) > 0 && len(unserved) > 0)
 	if l.listing {
 		return d
 	}

@@ -96,6 +96,12 @@ func (g *Group) update(change func(l *ledger)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change(&g.ledger)
+	// A first call counts while it runs, so that the other Groups make way before it times out.
+	for _, r := range g.ledger.pods {
+		if g.ledger.callTime == 0 && r.calls > 0 {
+			g.pool.timeoutUse.note(time.Since(r.busySince), r.timeout, time.Now())
+		}
+	}
 	g.ledger.poolTimeoutUse = g.pool.timeoutUse.get()
 	if g.pool.life.Err() == nil {
 		g.execute(decide(&g.ledger, time.Now()))

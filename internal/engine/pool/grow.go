@@ -58,16 +58,11 @@ func (l *ledger) limits(now time.Time) (busyPods, pods int) {
 }
 
 // timeoutUsed returns the largest fraction of its timeout that a call is known to need. Before the Group's first answer,
-// it estimates that from the calls that are running or waiting.
+// it makes a guess for the calls that wait behind other processes' calls.
 func (l *ledger) timeoutUsed(now time.Time) float64 {
 	used := l.poolTimeoutUse
 	if l.callTime > 0 {
 		return used
-	}
-	for _, r := range l.inState(ready) {
-		if r.calls > 0 {
-			used = max(used, now.Sub(r.busySince).Seconds()/r.timeout.Seconds())
-		}
 	}
 	for _, w := range l.waiters {
 		if w.wasRejected() {
