@@ -54,7 +54,8 @@ func (in *inspection) checkUnknownSecurityFields(own *corev1.SecurityContext, su
 
 // dropHarmlessProfiles clears the default AppArmor profile, and an SELinux level that has no range, as OpenShift sets.
 func dropHarmlessProfiles(seLinux **corev1.SELinuxOptions, appArmor **corev1.AppArmorProfile) {
-	if *seLinux != nil && **seLinux == (corev1.SELinuxOptions{Level: (*seLinux).Level}) && !strings.ContainsAny((*seLinux).Level, "-.") {
+	level := ptr.Deref(*seLinux, corev1.SELinuxOptions{}).Level
+	if *seLinux != nil && **seLinux == (corev1.SELinuxOptions{Level: level}) && !strings.ContainsAny(level, "-.") {
 		*seLinux = nil
 	}
 	if *appArmor != nil && (*appArmor).Type == corev1.AppArmorProfileTypeRuntimeDefault {
