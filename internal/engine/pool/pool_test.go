@@ -341,7 +341,8 @@ func TestSinglePodIsNotReplaced(t *testing.T) {
 }
 
 func TestFailureDoesNotOutliveItsCause(t *testing.T) {
-	f := newFixture(t, podspec.Settings{})
+	// A default limit would be lowered to fit.
+	f := newFixture(t, podspec.Settings{Limits: corev1.ResourceList{"memory": resource.MustParse("1Gi")}})
 	// The API server refuses every pod of ours while a namespace allows only such small ones.
 	tiny := corev1.LimitRangeItem{Type: corev1.LimitTypePod, Max: corev1.ResourceList{"memory": resource.MustParse("1Mi")}}
 	limit := &corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Name: "tiny"}}
