@@ -38,7 +38,6 @@ func equal[T any](t *testing.T, got, want T) {
 func TestPlainManifestsAreCurrent(t *testing.T) {
 	var values Values
 	values.Runner.Enabled = true
-	values.Runner.AllowOpen = true
 	want, err := renderChart(values)
 	must(t, err)
 	for name, text := range want {
@@ -201,6 +200,8 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"the kubelet's port": {values: "webhook: {hostNetwork: true}", want: "needs another webhook.port"},
 		"two certificates":   {values: "{certManager: {enabled: true}, webhook: {tlsSecret: s}}", want: "set only one"},
 		"a misspelt key":     {values: "allowedImage: [a]", want: "'allowedImage' not allowed"},
+		"a template's key":   {values: "clusterTemplate: {junk: x}", want: "'junk' not allowed"},
+		"a URL as an image":  {values: "allowedImages: ['https://a/b']", want: "/allowedImages/0"},
 		"a wrong type":       {values: "webhook: {replicas: two}", want: "/webhook/replicas"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,10 +3,12 @@ package install
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -66,16 +68,24 @@ func (c Cluster) CheckNamespaces(ctx context.Context, names []string) error {
 	return errors.Join(errs...)
 }
 
-// CheckSecret fails if the namespace fnrunner-system is known to lack a Secret, or one of its keys.
-func (c Cluster) CheckSecret(ctx context.Context, name string, keys ...string) error {
+// CheckCertificate fails unless a Secret of fnrunner-system holds a certificate that the webhook would serve.
+func (c Cluster) CheckCertificate(ctx context.Context, name string) error {
 	secret, err := c.Client.CoreV1().Secrets(kube.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("the namespace %s has no Secret %q; create it first", kube.SystemNamespace, name)
 	}
-	for _, key := range keys {
-		if err == nil && len(secret.Data[key]) == 0 {
-			return fmt.Errorf("the Secret %q has no key %s", name, key)
-		}
+	if err != nil {
+		return kube.Explain(err)
+	}
+	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err == nil {
+		err = pair.Leaf.VerifyHostname(WebhookHost)
+	}
+	if err == nil && time.Now().After(pair.Leaf.NotAfter) {
+		err = errors.New("it has expired")
+	}
+	if err != nil {
+		return fmt.Errorf("the webhook cannot serve the tls.crt and tls.key of the Secret %q: %w", name, err)
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// OperatorsObjects returns the objects that would be lost with the namespaces among the given objects:
-// those that neither fnrunner nor Kubernetes itself has created. It fails if it cannot list a kind.
+// OperatorsObjects returns what else would be lost with the namespaces among an installation's objects:
+// all that neither fnrunner nor Kubernetes itself has created. It fails if it cannot list a kind.
 func (c Cluster) OperatorsObjects(
 	ctx context.Context, objects []*unstructured.Unstructured,
 ) ([]*unstructured.Unstructured, error) {
@@ -28,7 +28,10 @@ func (c Cluster) OperatorsObjects(
 		if err != nil {
 			return nil, fmt.Errorf("cannot list what would be lost with the namespace %s: %w", object.GetName(), kube.Explain(err))
 		}
-		found = append(found, slices.DeleteFunc(contents, isGenerated)...)
+		found = append(found, slices.DeleteFunc(contents, func(content *unstructured.Unstructured) bool {
+			isInstalled := func(o *unstructured.Unstructured) bool { return o.GetUID() == content.GetUID() }
+			return isGenerated(content) || slices.ContainsFunc(objects, isInstalled)
+		})...)
 	}
 	return found, nil
 }
@@ -62,10 +65,9 @@ func (c Cluster) contents(ctx context.Context, namespace string) ([]*unstructure
 	return objects, nil
 }
 
-// isGenerated reports whether fnrunner, a controller or Kubernetes itself has created an object.
+// isGenerated reports whether the runner, the webhook, a controller or Kubernetes itself has created an object.
 func isGenerated(object *unstructured.Unstructured) bool {
-	labels := object.GetLabels()
-	if labels[partOfLabel] == partOf || labels[podspec.HashLabel] != "" || len(object.GetOwnerReferences()) > 0 {
+	if object.GetLabels()[podspec.HashLabel] != "" || len(object.GetOwnerReferences()) > 0 {
 		return true
 	}
 	name := object.GetKind() + "/" + object.GetName()

@@ -14,11 +14,15 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 const (
 	// WebhookName names the webhook's Deployment, Service, Secret and configurations.
 	WebhookName = "fnrunner-webhook"
+	// WebhookHost is the name that the webhook's certificate must have.
+	WebhookHost = WebhookName + "." + kube.SystemNamespace + ".svc"
 	// RunnerName names the runner's Deployment and Service.
 	RunnerName = "fnrunner-server"
 	// RunnerPort is the port of the runner's Service.

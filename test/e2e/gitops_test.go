@@ -135,6 +135,7 @@ func TestTheChart(t *testing.T) {
 		u.awaitWebhook()
 		u.admitted(forbidden)
 		u.fn("install", "--registry", registry).fails("managed by helm")
+		u.fn("uninstall").fails("helm uninstall fnrunner")
 
 		admissions := u.admissionLoad()
 		helm("upgrade", "fnrunner", chart, "--reuse-values", "--set", "allowedImages={"+registry+"/test/probe}",
@@ -142,6 +143,7 @@ func TestTheChart(t *testing.T) {
 		u.await("the allow-list", func() bool { return strings.Contains(u.tryAdmit(forbidden).stderr, "--allowed-images") })
 		u.fn("create", "a.test/probe:v1.0.0", "--dry-run=server", "-o", "yaml").ok(probeImage)
 		equal(u, u.kubectl("get", "deployment", "fnrunner-server", system, "-o", "jsonpath={.status.availableReplicas}"), "1")
+		u.with("FNRUNNER_NAMESPACE=default").fn("doctor").ok("warn  runner")
 
 		helm("rollback", "fnrunner")
 		u.await("the rollback", func() bool { return u.tryAdmit(forbidden).status == 0 })

@@ -6,7 +6,7 @@
 {{- if and (eq .Release.Service "Helm") (not .Values.image.registry) }}
   {{- fail "image.registry is not set; push the images with `kubectl fnrunner install --push-only --registry REPOSITORY`, and pass --set image.registry=REPOSITORY" }}
 {{- end }}
-{{- if and $runner.enabled (not $runner.tlsSecret) (not $runner.allowOpen) }}
+{{- if and (eq .Release.Service "Helm") $runner.enabled (not $runner.tlsSecret) (not $runner.allowOpen) }}
   {{- fail "where NetworkPolicy is not enforced, any pod could make the runner run any image; set runner.tlsSecret to require client certificates, or accept that with runner.allowOpen=true" }}
 {{- end }}
 {{- if and .Values.webhook.hostNetwork (eq (int .Values.webhook.port) 10250) }}

@@ -189,7 +189,7 @@ webhooks:
   admissionReviewVersions: [v1]
   sideEffects: None
   timeoutSeconds: 5
-# This webhook fails open, so that the template can be fixed while the webhook is down. A broken template then stops new pods.
+# This webhook fails open, so that the template can be fixed while the webhook is down.
 - name: template.fnrunner.dev
   failurePolicy: Ignore
   namespaceSelector:

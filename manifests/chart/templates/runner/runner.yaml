@@ -8,6 +8,11 @@ metadata:
   namespace: fnrunner-system
   labels:
     app.kubernetes.io/part-of: fnrunner
+  {{- if $runner.allowOpen }}
+  annotations:
+    # doctor only warns if it finds that any pod can call the runner.
+    fnrunner.dev/allow-open-runner: "true"
+  {{- end }}
 spec:
   replicas: {{ int $runner.replicas }}
   strategy:

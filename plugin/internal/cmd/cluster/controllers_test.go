@@ -96,11 +96,17 @@ func (c *controllers) replacePods(ctx context.Context, d *appsv1.Deployment, rep
 		pod.Spec.TopologySpreadConstraints = nil
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name, UID: d.UID}}
 		pod, err := pods.Create(ctx, pod, metav1.CreateOptions{})
-		for err == nil && pod.Status.Phase != corev1.PodRunning {
+		for err == nil && pod.Status.Phase != corev1.PodRunning && c.isActive(ctx) {
 			time.Sleep(20 * time.Millisecond)
 			pod, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
 		}
 	}
+}
+
+// isActive reports whether fnrunner-system still admits pods. In a namespace that is being deleted, none is scheduled.
+func (c *controllers) isActive(ctx context.Context) bool {
+	namespace, err := c.client.CoreV1().Namespaces().Get(ctx, system, metav1.GetOptions{})
+	return err == nil && namespace.Status.Phase == corev1.NamespaceActive
 }
 
 // restartWebhook runs the webhook with the Deployment's arguments, and reports whether it could.

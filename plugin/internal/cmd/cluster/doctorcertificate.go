@@ -17,11 +17,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-const (
-	webhookHost = install.WebhookName + "." + kube.SystemNamespace + ".svc"
-	// expiryNotice is how long before its expiry a certificate draws a warning. The chart's alert uses the same time.
-	expiryNotice = 14 * 24 * time.Hour
-)
+// expiryNotice is how long before its expiry a certificate draws a warning. The chart's alert uses the same time.
+const expiryNotice = 14 * 24 * time.Hour
 
 // certificate checks the certificate that each ready replica serves, as the API server would: against each caBundle.
 func (d *doctor) certificate(ctx context.Context) (string, error) {
@@ -102,7 +99,7 @@ func (d *doctor) servedChain(ctx context.Context, pod *corev1.Pod) ([]*x509.Cert
 		return nil, err
 	}
 	// The handshake only fetches the certificates, which verify then judges. Nothing is sent over the connection.
-	conn := tls.Client(stream, &tls.Config{ServerName: webhookHost, InsecureSkipVerify: true})
+	conn := tls.Client(stream, &tls.Config{ServerName: install.WebhookHost, InsecureSkipVerify: true})
 	defer conn.Close()
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, err
@@ -112,7 +109,7 @@ func (d *doctor) servedChain(ctx context.Context, pod *corev1.Pod) ([]*x509.Cert
 
 // verify returns until when a CA bundle trusts a served chain of certificates.
 func verify(chain []*x509.Certificate, bundle []byte) (time.Time, error) {
-	options := x509.VerifyOptions{DNSName: webhookHost, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options := x509.VerifyOptions{DNSName: install.WebhookHost, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
 	if !options.Roots.AppendCertsFromPEM(bundle) {
 		return time.Time{}, errors.New("a caBundle has no certificate")
 	}

@@ -123,10 +123,9 @@ func (d *doctor) runner(ctx context.Context, t trial.Trial, wrapperImage string)
 		return "a pod of this namespace cannot call it; " + available, err
 	}
 	const open = "any pod can make it run any image: the cluster does not enforce its NetworkPolicy"
-	record, _ := target.ReadRecord(ctx) // Without a record, nobody has told install to accept an open runner.
-	if slices.Contains(record, install.Flag{Name: "allow-open-runner", Value: "true"}) {
-		return "", warning(open + ", as --allow-open-runner accepts")
+	if deployment.Annotations["fnrunner.dev/allow-open-runner"] == "true" {
+		return "", warning(open + ", which the installation accepts")
 	}
 	return "", errors.New(open + "\nenforce it, have the runner ask for client certificates, " +
-		"or accept that with `kubectl fnrunner install --reuse-flags --allow-open-runner`")
+		"or accept that with `kubectl fnrunner install --reuse-flags --allow-open-runner`, or the chart's runner.allowOpen")
 }

@@ -4,6 +4,7 @@ package cluster_test
 
 import (
 	"encoding/pem"
+	"fmt"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
@@ -34,6 +36,8 @@ func TestInstallAndUninstall(t *testing.T) {
 	o.apply("operator", `
 {apiVersion: v1, kind: ConfigMap, metadata: {name: kpt-function-eval-pod-template, namespace: fnrunner-system}, data: {rewrites: a.test=b.test}}
 ---
+{apiVersion: v1, kind: Secret, metadata: {name: mine, namespace: fnrunner-system, labels: {app.kubernetes.io/part-of: fnrunner}}}
+---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: ci, namespace: NAMESPACE},
   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fnrunner-user}}
 ---
@@ -42,6 +46,12 @@ func TestInstallAndUninstall(t *testing.T) {
 ---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: lab, namespace: NAMESPACE}, spec: {selector: {matchLabels: {a: b}},
   template: {metadata: {labels: {a: b, fn.kpt.dev/evaluator: "true"}}, spec: {containers: [{name: c, image: c}]}}}}`)
+
+	certificate, key, err := cert.GenerateSelfSignedCertKey("other.svc", nil, nil)
+	must(t, err)
+	o.apply("operator", fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: issued, namespace: fnrunner-system},
+  stringData: {tls.crt: %q, tls.key: %q}}`, certificate, key))
+	tr.Add("a certificate for another name", o.tryInstall("--reuse-flags", "--webhook-tls-secret", "issued"))
 
 	tr.Add("uninstall --dry-run", o.run("uninstall", "--dry-run"))
 	equal(t, o.deployments(), map[string]int32{"fnrunner-webhook": 2})

@@ -60,7 +60,7 @@ func (o *installOptions) checkCluster(ctx context.Context, objects []*unstructur
 		errs = append(errs, cli.FlagError("image-pull-secret", err))
 	}
 	if name := o.values.Webhook.TLSSecret; name != "" {
-		err := o.target.CheckSecret(ctx, name, corev1.TLSCertKey, corev1.TLSPrivateKeyKey)
+		err := o.target.CheckCertificate(ctx, name)
 		errs = append(errs, cli.FlagError("webhook-tls-secret", err))
 	}
 	return errors.Join(errs...)
@@ -142,7 +142,7 @@ func (o *installOptions) checkWithPods(ctx context.Context, env *cli.Env, object
 // needsNetworkPolicy reports whether the objects include a runner that only its NetworkPolicy protects.
 func (o *installOptions) needsNetworkPolicy(objects []*unstructured.Unstructured) bool {
 	runner := install.FindDeployment(objects, install.RunnerName)
-	if runner == nil || o.allowOpenRunner {
+	if runner == nil || o.values.Runner.AllowOpen {
 		return false
 	}
 	spec, err := install.PodSpecOf(runner)

@@ -17,16 +17,15 @@ import (
 
 // installFlags holds the flags of `install`.
 type installFlags struct {
-	values          install.Values
-	repository      string
-	images          string
-	output          string
-	registry        registryflags.Flags
-	env             []string
-	patches         []string
-	pushOnly        bool
-	reuseFlags      bool
-	allowOpenRunner bool
+	values     install.Values
+	repository string
+	images     string
+	output     string
+	registry   registryflags.Flags
+	env        []string
+	patches    []string
+	pushOnly   bool
+	reuseFlags bool
 	// patchTexts holds the content of each patch. --reuse-flags fills it from the last install.
 	patchTexts []string
 	dryRun     cli.DryRunFlag
@@ -41,7 +40,7 @@ func (f *installFlags) add(cmd *cobra.Command) {
 		"The `NAME` of a Secret for that registry, in fnrunner-system and in your namespace")
 	flags.BoolVar(&f.values.Runner.Enabled, "with-runner", false,
 		"Deploy the runner too; without the flag, one that is there is kept")
-	flags.BoolVar(&f.allowOpenRunner, "allow-open-runner", false,
+	flags.BoolVar(&f.values.Runner.AllowOpen, "allow-open-runner", false,
 		"Deploy the runner even where any pod could call it, for want of NetworkPolicy and client certificates")
 	flags.StringSliceVar(&f.values.Registries.PullSecretsFrom, "pull-secrets-from", nil,
 		"Let the webhook read pods' pull secrets in this `NAMESPACE`")
@@ -76,8 +75,6 @@ func (f *installFlags) complete(flags *pflag.FlagSet) error {
 	v.Registries.CloudCredentials = f.registry.CloudCredentials
 	v.Registries.CA = string(f.registry.CA)
 	v.Registries.PullSecretsFrom = slices.Compact(slices.Sorted(slices.Values(v.Registries.PullSecretsFrom)))
-	// The chart need not refuse an open runner, since install tests the cluster's NetworkPolicy itself.
-	v.Runner.AllowOpen = true
 	v.Env, err = cli.ParsePairs(f.env)
 	errs = append(errs, cli.FlagError("env", err))
 	for _, name := range f.patches[len(f.patchTexts):] {

@@ -71,6 +71,11 @@ func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
 		fmt.Fprintln(env.Out, "fnrunner was not installed.")
 		return nil
 	}
+	if webhook := install.FindDeployment(objects, install.WebhookName); webhook != nil {
+		if release := webhook.GetAnnotations()["meta.helm.sh/release-name"]; release != "" {
+			return fmt.Errorf("this installation is a Helm release; run `helm uninstall %s -n %s` first", release, kube.SystemNamespace)
+		}
+	}
 	if len(objects) > 0 {
 		lossesErr := printLosses(ctx, env, target, objects)
 		if err := errors.Join(lossesErr, warnOfDependents(ctx, env, cluster.Client, target)); err != nil {
