@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command with a set of programs on its PATH. It installs them from conda-forge below /var/tmp, once, and needs no root.
+# Runs a command with a set of programs on its PATH. It installs them below /var/tmp, once, and needs no root.
 # Without micromamba, the command gets the machine's own programs.
 #
 #   tools.sh test CMD...      etcd and kube-apiserver, Python with pip and PyYAML, Node with npm, promtool, Helm 3 and 4, kustomize
@@ -15,6 +15,19 @@ install() {
   echo "$prefix/bin"
 }
 
+# unpack_promtool takes promtool out of Debian's package, since conda-forge has none, and prints its directory.
+unpack_promtool() {
+  local dir=/var/tmp/fnrunner-promtool
+  if [ ! -x $dir/promtool ] && command -v apt-get >/dev/null; then
+    mkdir -p $dir/lists/partial
+    local apt=(apt-get -qq -o Dir::State::lists="$dir/lists" -o Dir::Cache="$dir" -o Debug::NoLocking=true -o APT::Sandbox::User=root)
+    (cd $dir && "${apt[@]}" update && "${apt[@]}" download prometheus) >&2 || return
+    dpkg-deb --fsys-tarfile $dir/prometheus_*.deb | tar -x -C $dir --strip-components 3 ./usr/bin/promtool || return
+    rm -rf $dir/lists $dir/*.deb $dir/*.bin
+  fi
+  echo $dir
+}
+
 tools=${1:?usage: $0 test | lint | release CMD...}
 shift
 command -v micromamba >/dev/null || exec "$@"
@@ -24,7 +37,7 @@ case $tools in
     RUNTIMES=$(install runtimes npm python=3.12 pip pyyaml nodejs=22)
     HELM3=$(install helm3 helm kubernetes-helm=3.19)
     HELM4=$(install helm4 kustomize kubernetes-helm=4.2 kustomize=5.8)
-    promtool=$(install prometheus promtool prometheus=2.34)
+    promtool=$(unpack_promtool)
     export RUNTIMES HELM3 HELM4 PATH=$RUNTIMES:$promtool:$PATH
     ;;
   lint)
