@@ -47,6 +47,16 @@ func (c cluster) testReapply(t *testing.T, namespace string) {
 	image := "image: '" + c.front + "/fn/applied:v1'"
 	const wrapped = "command: [/wrapper-server-tools/wrapper-server], args: [--port, '1']"
 	const memory = "env: [{name: E, value: ''}, {name: M, valueFrom: {resourceFieldRef: {containerName: NAME, resource: limits.memory}}}]"
+	renamed := "containers: [{name: main, " + image + ", args: [a]}]"
+	created := must(c.apply(t, namespace, "switched", renamed, true))
+	equal(t, must(c.apply(t, namespace, "switched", renamed, false)).Spec, created.Spec)
+	testcluster.Await(t, "the policy to refuse another image", func() bool {
+		patch := []byte(`{"spec": {"containers": [{"name": "function", "image": "other"}]}}`)
+		options := metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
+		_, err := c.client.CoreV1().Pods(namespace).Patch(t.Context(), "switched", types.StrategicMergePatchType, patch, options)
+		return err != nil
+	})
+
 	count := 0
 	for _, edit := range []struct{ before, after string }{
 		{before: image, after: "image: '" + c.front + "/fn/other:v1'"},

@@ -122,8 +122,10 @@ func isAppliedAsBefore(stored, updated *corev1.Pod, name string) bool {
 		for _, after := range updated.ManagedFields {
 			isSameApplier := before.Operation == metav1.ManagedFieldsOperationApply &&
 				after.Operation == before.Operation && after.Manager == before.Manager
-			fields := managedContainer(before, name)
-			if isSameApplier && fields != "" && fields != managedContainer(after, name) {
+			// A manager has no fields of the container left if another manager is the one that applies it now.
+			had := managedContainer(before, name)
+			has := managedContainer(after, name)
+			if isSameApplier && had != "" && has != "" && had != has {
 				return false
 			}
 		}
