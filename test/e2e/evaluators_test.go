@@ -246,7 +246,8 @@ func TestClusterTemplate(t *testing.T) {
 	fn := pod.Spec.Containers[0]
 	contains(u, fn.Image, probeImage+"@sha256:")
 	equal(u, fn.Env[:2], []corev1.EnvVar{{Name: "B", Value: "author"}, {Name: "A", Value: "cluster"}})
-	equal(u, []int{int(*pod.Spec.Priority), len(pod.Spec.Tolerations), len(fn.Resources.Limits)}, []int{7, 3, 0})
+	equal(u, []int{int(*pod.Spec.Priority), len(pod.Spec.Tolerations)}, []int{7, 3})
+	equal(u, fn.Resources.Limits.Memory().String(), "2Gi")
 	equal(u, u.admitted(porchPod(probeImage, wrapperImage)).Labels["from"], "")
 	ci.fn("doctor").ok("with 2 rewrite rule(s)")
 
