@@ -10,6 +10,13 @@ import (
 
 var shownCommand = regexp.MustCompile(`(?m)^\$ ((?s:[^\n]*<<EOF\n.*?\nEOF)|.*)\n((?:(?:[^$\x60\n].*)?\n)*)`)
 
+var podNotice = regexp.MustCompile(`(?m)^Pods were created in .*\n`)
+
+// withoutPodNotice removes the line that a command prints only if it finds no warm pod.
+func withoutPodNotice(output string) string {
+	return strings.TrimSpace(podNotice.ReplaceAllString(output, ""))
+}
+
 // follow runs each command of a page, and compares its output. A … there stands for any text.
 func (u *user) follow(page string) {
 	u.sh(`cp "$KUBECONFIG" config && KUBECONFIG=config kubectl config set-context --current --namespace ` + u.ns).ok()
@@ -18,8 +25,8 @@ func (u *user) follow(page string) {
 	equal(u, len(commands) > 0, true)
 	for _, command := range commands {
 		got := u.run("sh", "-c", "exec 2>&1\n"+command[1])
-		want := strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(command[2])), "…", "(?s:.*)")
-		if !regexp.MustCompile("^" + want + "$").MatchString(strings.TrimSpace(got.stdout)) {
+		want := strings.ReplaceAll(regexp.QuoteMeta(withoutPodNotice(command[2])), "…", "(?s:.*)")
+		if !regexp.MustCompile("^" + want + "$").MatchString(withoutPodNotice(got.stdout)) {
 			u.Fatalf("the page has:\n%s\nand not what came of %s", command[0], got)
 		}
 	}

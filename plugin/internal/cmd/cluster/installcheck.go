@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/trial"
@@ -88,6 +90,25 @@ func (o *installOptions) checkHandEdits(ctx context.Context, deployment *unstruc
 	return nil
 }
 
+// checkPushedImages runs the checks that need the namespace fnrunner-system. If they fail, it leaves no new namespace behind.
+func (o *installOptions) checkPushedImages(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) error {
+	// Outlast a trial pod's own timeout, whose error says why the pod did not start.
+	ctx, cancel := context.WithTimeout(ctx, o.timeout+time.Minute)
+	defer cancel()
+	removeNamespace, err := o.target.EnsureNamespace(ctx, objects)
+	if err == nil {
+		// Check again, since the first check could not judge the objects of a namespace that was missing.
+		err = o.target.Check(ctx, objects)
+	}
+	if err == nil {
+		err = o.checkWithPods(ctx, env, objects)
+	}
+	if err != nil {
+		removeNamespace()
+	}
+	return err
+}
+
 // checkWithPods runs the pushed wrapper in fnrunner-system, where no installed webhook acts. That shows that the nodes can
 // pull the images. If only NetworkPolicy would protect the runner, it also tests that the cluster enforces policies.
 func (o *installOptions) checkWithPods(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) error {
@@ -116,7 +137,11 @@ func (o *installOptions) checkWithPods(ctx context.Context, env *cli.Env, object
 	}
 
 	fmt.Fprintln(env.ErrOut, "Checking that the nodes can run the images")
-	if err := t.RoundTrip(ctx, wrapperImage); err != nil {
+	err = t.RoundTrip(ctx, wrapperImage)
+	if problem.ReasonOf(err) == problem.PodNotReady { // Drop the reason, whose remedy names a flag that install lacks.
+		return fmt.Errorf("--timeout: in the namespace %s, the trial %s", kube.SystemNamespace, err.Error())
+	}
+	if err != nil {
 		return fmt.Errorf("a trial pod in the namespace %s failed: %w", kube.SystemNamespace, cli.Explain(err))
 	}
 	if !o.needsNetworkPolicy(objects) {

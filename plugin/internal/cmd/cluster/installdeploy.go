@@ -23,20 +23,11 @@ import (
 
 // deploy runs the checks that need the pushed images, and then changes the installation.
 func (o *installOptions) deploy(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) error {
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	removeNamespace, err := o.target.EnsureNamespace(ctx, objects)
-	if err == nil {
-		// Check again, since the first check could not judge the objects of a namespace that was missing.
-		err = o.target.Check(ctx, objects)
-	}
-	if err == nil {
-		err = o.checkWithPods(ctx, env, objects)
-	}
-	if err != nil {
-		removeNamespace()
+	if err := o.checkPushedImages(ctx, env, objects); err != nil {
 		return fmt.Errorf("%w\nNothing in the cluster was changed", err)
 	}
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
 	unwanted, err := o.target.Unwanted(ctx, objects)
 	if err != nil {
 		return err
