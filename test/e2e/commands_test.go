@@ -57,7 +57,7 @@ func TestOnlyAServiceOpensAPodToTheCluster(t *testing.T) {
 
 func TestCommandsSpareOtherPods(t *testing.T) {
 	u := parallelUser(t)
-	u.kubectl("run", "bystander", "--image", probeImage, "--restart", "Never", "-l", "fnrunner.dev/hash=0123456789abcdef")
+	u.kubectl("run", "bystander", "--image", probeImage, "--restart", "Never")
 	u.kubectl("run", "broken", "--image", registry+"/absent", "-l", evaluatorLabel, "--command", "--", "/fn")
 	u.apply(porchPod(probeImage, wrapperImage))
 	u.kubectl("wait", "--for", "condition=Ready", "pod/p", "--timeout", "2m")

@@ -63,7 +63,7 @@ func TestPendingPodsOnlySlowTheWork(t *testing.T) {
 	u := parallelUser(t)
 	// A node has room for only one pod with this port.
 	u.write("one.yaml", "containers: [{name: function, ports: [{containerPort: 7001, hostPort: 27001}]}]\n")
-	u.writeSlowRoots(6)
+	u.writeSlowRoots(25) // So much work is worth another pod, however slowly a busy machine starts one.
 	u.fn("render", "-R", "repo", "--pod-spec", "one.yaml").ok().lacks("Waiting for pod")
 	contains(u, u.kubectl("get", "events", "-o", "jsonpath={.items[*].reason}"), "FailedScheduling")
 	equal(u, len(u.pods()), 1)

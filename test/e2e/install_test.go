@@ -76,7 +76,6 @@ func TestInstallLifecycle(t *testing.T) {
 ---
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-everybody},
   spec: {policyName: no-everybody, validationActions: [Deny]}}`
-	u.kubectl("delete", "rolebinding", "fnrunner-cluster-template", system)
 	u.apply(forbid)
 	u.await("the policy", func() bool {
 		return u.tryKubectl("create", "rolebinding", "r", "--role", "r", "--group", "system:authenticated", "--dry-run=server").

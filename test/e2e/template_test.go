@@ -45,12 +45,18 @@ func TestOverlaySecurityContextAndPriority(t *testing.T) {
 
 func TestOverlayNodeSelector(t *testing.T) {
 	u := parallelUser(t)
-	job := u.overlay("node-selector.yaml").startProbe()
+	u = u.overlay("node-selector.yaml")
+	job := u.startProbe()
 	u.await("the scheduler's refusal",
 		func() bool { return strings.Contains(u.fn("inspect", probeImage).stdout, "didn't match Pod's node") })
 	u.kubectl("label", "node", "node", "example.com/pool=functions")
 	defer u.kubectl("label", "node", "node", "example.com/pool-")
-	job.wait().ok()
+	result := job.wait()
+	// The kubelet rejects the pod if the scheduler has seen the label before it has.
+	if strings.Contains(result.stderr, "Predicate NodeAffinity failed") {
+		result = u.probe()
+	}
+	result.ok()
 }
 
 func TestOverlaySchedulerName(t *testing.T) {
