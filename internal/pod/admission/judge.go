@@ -50,7 +50,13 @@ func Validate(pod *corev1.Pod, in Inputs) error {
 	if err := in.checkSuppliedCode(pod); err != nil {
 		return err
 	}
-	return Judge(pod).Refusal
+	verdict := Judge(pod)
+	// A creator that fills in its own pod must get it back to see another webhook's mount. It sends that pod no call,
+	// and creates it again with the mount listed. In an enforcing namespace, that mount is one of the Violations.
+	if isPrebuilt := !hasEvaluatorLabel(pod) && pod.Labels[podspec.HashLabel] != ""; isPrebuilt && len(verdict.Findings) == 0 {
+		return nil
+	}
+	return verdict.Refusal
 }
 
 // MissedWebhook reports whether a pod has the evaluator label, and was created without being filled in.

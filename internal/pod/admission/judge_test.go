@@ -120,3 +120,16 @@ func TestAPodThatChangedAfterAdmissionIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUnlistedMountIsLeftToTheCreatorOfAPrebuiltPod(t *testing.T) {
+	for wrapperImage, wantIsAdmitted := range map[string]bool{"wrapper": true, "": false} {
+		pod := must(admit(t, built(podspec.Settings{WrapperImage: wrapperImage}).Pod(podspec.PodOptions{}), inputs())).Pod
+		pod = edited(pod, onFunction("volumeMounts: [{name: agent, mountPath: /agent}]"))
+		equal(t, admission.Validate(pod, inputs()) == nil, wantIsAdmitted)
+		equal(t, must(admission.Violations(t.Context(), pod, inputs())),
+			[]string{"the function has the volume agent at /agent, which is not reset"})
+
+		pod.Spec.InitContainers = nil
+		equal(t, admission.Validate(pod, inputs()) == nil, false)
+	}
+}
