@@ -42,7 +42,7 @@ func (l *ledger) limits(now time.Time) (busyPods, pods int) {
 	}
 	isEager := l.policy.EagerPods > 0
 	if !isEager {
-		trial = min(trial, s.bestPods/(2*l.timeoutUsed(now)))
+		trial = min(trial, s.bestPods/(2*l.timeoutUsed()))
 	}
 	limit := max(int(trial), int(math.Round(s.bestPods)))
 	pods = min(limit, l.policy.maxPods())
@@ -59,7 +59,7 @@ func (l *ledger) limits(now time.Time) (busyPods, pods int) {
 
 // timeoutUsed returns the largest fraction of its timeout that a call is known to need. Before the Group's first answer,
 // it makes a guess for the calls that wait behind other processes' calls.
-func (l *ledger) timeoutUsed(now time.Time) float64 {
+func (l *ledger) timeoutUsed() float64 {
 	used := l.poolTimeoutUse
 	if l.callTime > 0 {
 		return used
