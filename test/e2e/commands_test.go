@@ -29,6 +29,8 @@ func TestCreateInspectLogsDelete(t *testing.T) {
 	u.fn("create", probeImage).ok()
 	used := u.probe("--", "host=").said("host")
 	u.fn("inspect", used).ok("Digest:    sha256:", `Argv:      ["/probe"]`, "Health:    serving")
+	// The kubelet serves a container's log only once the pod's status shows that it runs.
+	u.kubectl("wait", "--for", "condition=Ready", "pod/"+used, "--timeout", "2m")
 	u.fn("logs", "probe", "--since", "1h").ok("call served")
 	u.fn("delete", probeImage).ok("pod/" + used + " deleted")
 	equal(u, len(u.pods()), 0)
