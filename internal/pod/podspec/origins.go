@@ -18,8 +18,8 @@ const (
 	SettingsSource = "flags"
 )
 
-// maxOriginFields limits the fields that are listed for one source, which keeps the annotation small.
-const maxOriginFields = 100
+// MaxOriginFields limits the fields that are listed for one source, which keeps the annotation small.
+const MaxOriginFields = 100
 
 // An Origin is one source of settings, with the fields of a pod that it was the last to change.
 type Origin struct {
@@ -63,7 +63,7 @@ func TraceOrigins(base *corev1.Pod, stages []Stage) string {
 	for _, path := range slices.Sorted(maps.Keys(setBy)) {
 		origin := &origins[setBy[path]]
 		origin.Source = stages[setBy[path]].Source
-		if len(origin.Fields) < maxOriginFields {
+		if len(origin.Fields) < MaxOriginFields {
 			origin.Fields = append(origin.Fields, path)
 		}
 	}

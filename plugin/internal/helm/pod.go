@@ -29,7 +29,7 @@ func CheckPod(pod *corev1.Pod) error {
 		if isInCluster || origin.Source == podspec.SettingsSource || origin.Source == podspec.RewriteSource {
 			continue
 		}
-		if len(origin.Fields) >= maxListedFields {
+		if len(origin.Fields) >= podspec.MaxOriginFields {
 			grants = append(grants, "more fields than can be checked")
 		}
 		grants = append(grants, slices.DeleteFunc(origin.Fields, harmlessField.MatchString)...)
@@ -41,9 +41,6 @@ func CheckPod(pod *corev1.Pod) error {
 		"use --secret-mount, which only --helm-pipeline gets, or limit that --pod-spec or template layer to your own images",
 		strings.Join(grants, ", "))
 }
-
-// maxListedFields is the number of fields at which podspec.Origins cuts a source's list short.
-const maxListedFields = 100
 
 func grantsOf(pod *corev1.Pod) []string {
 	var grants []string

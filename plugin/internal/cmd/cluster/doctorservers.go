@@ -47,13 +47,16 @@ func (d *doctor) webhook(ctx context.Context) (string, error) {
 		return "", explainUnread(err)
 	}
 	detail, err := d.replicas(ctx, deployment)
-	if err == nil {
-		err = d.checkAllowlistFailsClosed(ctx, deployment)
+	if err != nil {
+		return "", err
 	}
-	if record, recordErr := install.RecordOf(deployment); recordErr == nil {
+	if err := d.checkAllowlistFailsClosed(ctx, deployment); err != nil {
+		return "", err
+	}
+	if record, err := install.RecordOf(deployment); err == nil {
 		detail += "\ninstalled with " + record.String()
 	}
-	return detail, err
+	return detail, nil
 }
 
 // checkAllowlistFailsClosed catches an --allowed-images that a patch has added. Only the chart's own value also makes

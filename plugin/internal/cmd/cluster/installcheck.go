@@ -91,22 +91,24 @@ func (o *installOptions) checkHandEdits(ctx context.Context, deployment *unstruc
 }
 
 // checkPushedImages runs the checks that need the namespace fnrunner-system. If they fail, it leaves no new namespace behind.
-func (o *installOptions) checkPushedImages(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) error {
+func (o *installOptions) checkPushedImages(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) (err error) {
 	// Outlast a trial pod's own timeout, whose error says why the pod did not start.
 	ctx, cancel := context.WithTimeout(ctx, o.timeout+time.Minute)
 	defer cancel()
 	removeNamespace, err := o.target.EnsureNamespace(ctx, objects)
-	if err == nil {
-		// Check again, since the first check could not judge the objects of a namespace that was missing.
-		err = o.target.Check(ctx, objects)
-	}
-	if err == nil {
-		err = o.checkWithPods(ctx, env, objects)
-	}
+	defer func() {
+		if err != nil {
+			removeNamespace()
+		}
+	}()
 	if err != nil {
-		removeNamespace()
+		return err
 	}
-	return err
+	// Check again, since the first check could not judge the objects of a namespace that was missing.
+	if err := o.target.Check(ctx, objects); err != nil {
+		return err
+	}
+	return o.checkWithPods(ctx, env, objects)
 }
 
 // checkWithPods runs the pushed wrapper in fnrunner-system, where no installed webhook acts. That shows that the nodes can
