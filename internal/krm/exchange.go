@@ -60,6 +60,8 @@ type Item struct {
 	*Resource
 	// From is the index of the sent item that this one stems from, or -1 for a new resource.
 	From int
+	// isPassedOn is set if the item still has an annotation that only Send writes, so the function did not make it itself.
+	isPassedOn bool
 }
 
 // Receive pairs the reply's items with those that were sent, and restores their comments and style.
@@ -78,6 +80,25 @@ func (e Exchange) Receive(reply *Reply) ([]Item, error) {
 		return nil, err
 	}
 	return r.received, nil
+}
+
+// CheckInputReturned fails if a function made all of its output itself, and a resource that it was sent is missing there.
+// That is a generator which forgot its input. A filter or a rename passes on some of the items that it was sent.
+func (e Exchange) CheckInputReturned(output []Item) error {
+	if len(output) == 0 || slices.ContainsFunc(output, func(item Item) bool { return item.isPassedOn }) {
+		return nil
+	}
+	returned := map[int]bool{}
+	for _, item := range output {
+		if item.From >= 0 {
+			returned[item.From] = true
+		}
+	}
+	if len(returned) == len(e.Items) {
+		return nil
+	}
+	return fmt.Errorf("the function returned only resources of its own, which would delete %d that it was given; "+
+		"a function's output replaces its input, so a generator must return its input too", len(e.Items)-len(returned))
 }
 
 func (e Exchange) margins() yamledit.Margins {
@@ -116,20 +137,24 @@ func (r *receiver) add(node *yaml.Node) error {
 	id := identityOf(node)
 	from := r.sourceOf(p, id)
 	resource, err := r.restore(node, p, from)
-	if err != nil {
-		return fmt.Errorf("the function's output, item %d (%s): %w", len(r.received)+1, id, err)
-	}
-	r.received = append(r.received, Item{Resource: resource, From: from})
 	// Without an index, check only new resources with a name. Their default path has that name, so a clash shows that
 	// the function made one twice.
-	if resource.index == noIndex && (from >= 0 || id.name == "") {
-		return nil
+	if err == nil && (resource.index != noIndex || (from < 0 && id.name != "")) {
+		err = r.takeSlot(resource)
 	}
+	if err != nil {
+		return invalidItem(len(r.received)+1, id, err)
+	}
+	r.received = append(r.received, Item{Resource: resource, From: from, isPassedOn: p.id != "" || p.seqIndent != ""})
+	return nil
+}
+
+// takeSlot fails if an earlier item has the resource's position.
+func (r *receiver) takeSlot(resource *Resource) error {
 	at := slot{pkg: resource.Package, path: resource.Path, index: resource.index}
 	if other := r.taken[at]; other != nil {
-		return fmt.Errorf("resource at path %q and index %q already exists: "+
-			"the function put both %s and %s there; each needs its own %s",
-			resource.File(), resource.indexText(), identityOf(other.Node), id, indexKey)
+		return fmt.Errorf("resource at path %q and index %q already exists: the function put %q there too; each needs its own %s",
+			resource.File(), resource.indexText(), identityOf(other.Node), indexKey)
 	}
 	r.taken[at] = resource
 	return nil

@@ -14,11 +14,15 @@ type FileError struct {
 
 // InFile wraps an error in a FileError, with the line if the error has one.
 func InFile(path string, err error) error {
-	location := Location{Path: path}
+	return &FileError{Location: Location{Path: path, Line: lineOf(err)}, Err: err}
+}
+
+// lineOf returns the line that an error is about, or 0.
+func lineOf(err error) int {
 	if fault, ok := errors.AsType[*yamlnode.Error](err); ok {
-		location.Line = fault.Line
+		return fault.Line
 	}
-	return &FileError{Location: location, Err: err}
+	return 0
 }
 
 func (e *FileError) Error() string { return e.Location.Path + ": " + e.Err.Error() }

@@ -37,7 +37,7 @@ func cleanPath(name string, rooted bool) (string, error) {
 	case clean == "." || clean == "" || strings.HasSuffix(name, "/"):
 		return "", fmt.Errorf("the path %q names a directory, not a file", name)
 	case !filepath.IsLocal(filepath.FromSlash(clean)):
-		return "", fmt.Errorf("function must not modify resources outside of package: resource has path %s", name)
+		return "", fmt.Errorf("function must not modify resources outside of package: resource has path %q", name)
 	case slices.Contains(strings.Split(strings.ToLower(clean), "/"), ".git"):
 		return "", fmt.Errorf("the path %q leads into .git", name)
 	}

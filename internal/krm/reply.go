@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
@@ -16,21 +17,46 @@ type Reply struct {
 	stream  *stream
 }
 
-// An OutputError means that a function's output is not a ResourceList. It repeats none of that output,
-// into which the function may have copied a secret, unless a caller that knows better sets Quote.
+// An OutputError means that a function's output is not a valid ResourceList. The function may have copied a secret into
+// that output, so the message repeats none of it until Reveal is called.
 type OutputError struct {
 	// Line is the number of the line at fault, or 0.
 	Line  int
 	Quote string
+	// cause repeats the output only in forms that quotedText matches.
 	cause string
+	// advice follows the cause, and may be "".
+	advice     string
+	isRevealed bool
+}
+
+// Reveal lets the message repeat the output, and adds the line at fault. It is for a function that is known to have had
+// no secret. The line before is added too, since a parser often notices a stray line only at the next.
+func (e *OutputError) Reveal(output []byte) {
+	e.isRevealed = true
+	number := 0
+	for line := range bytes.Lines(output) {
+		number++
+		if number > e.Line {
+			break
+		}
+		if number >= e.Line-1 {
+			e.cause += fmt.Sprintf("\n  line %d: %.200q", number, bytes.TrimRight(line, "\r\n"))
+		}
+	}
 }
 
 func (e *OutputError) Error() string {
-	const rule = "A function must write only a ResourceList to stdout, and its logs to stderr"
-	if e.Quote == "" {
-		return e.cause + "\nThe output is not shown, since it may hold a secret. " + rule
+	if e.isRevealed || e.Quote != "" {
+		return joinNonEmpty("\n", e.cause+e.Quote, e.advice)
 	}
-	return e.cause + e.Quote + "\n" + rule
+	cause := quotedText.ReplaceAllStringFunc(e.cause, func(text string) string {
+		if text == `"<<"` || text == `"---"` { // These are YAML's syntax, and no data.
+			return text
+		}
+		return "(not shown)"
+	})
+	return joinNonEmpty(". ", cause+"\nThe output is not shown, since it may hold a secret", e.advice)
 }
 
 // ParseReply parses a function's output, which must be one ResourceList, or bare resources.
@@ -68,27 +94,24 @@ func (r *Reply) HasItems() bool {
 	return len(r.stream.batches) > 0 || !yamlnode.IsNull(yamlnode.Get(r.stream.envelope, "items"))
 }
 
-// quotedText matches the two forms in which a parser's error repeats its input: a quoted string and an alias.
+// quotedText matches the two forms in which an error repeats its input: a quoted string and an alias.
 var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\*\S+`)
 
-// outputError returns a parser's error about a function's output, without any text of that output.
+// outputError returns a parser's error about a function's output.
 func outputError(err error) error {
 	if errors.Is(err, errListTooLarge) {
 		return fmt.Errorf("the function's output: %w", err)
 	}
-	cause := quotedText.ReplaceAllStringFunc(err.Error(), func(text string) string {
-		if text == `"<<"` || text == `"---"` { // these are YAML's syntax, and no data
-			return text
-		}
-		return "(not shown)"
-	})
-	line := 0
-	if fault, ok := errors.AsType[*yamlnode.Error](err); ok {
-		line = fault.Line
-	}
-	return invalidOutput(line, "the function's output: "+cause)
+	return invalidOutput(lineOf(err), "the function's output: "+err.Error())
 }
 
 func invalidOutput(line int, cause string) error {
-	return &problem.Error{Reason: problem.InvalidOutput, Err: &OutputError{Line: line, cause: cause}}
+	const advice = "A function must write only a ResourceList to stdout, and its logs to stderr"
+	return &problem.Error{Reason: problem.InvalidOutput, Err: &OutputError{Line: line, cause: cause, advice: advice}}
+}
+
+// invalidItem returns the error for an item of the output, by its number. The cause must quote what it repeats of the item.
+func invalidItem(number int, id identity, cause error) error {
+	text := fmt.Sprintf("the function's output, item %d, %q: %v", number, id, cause)
+	return &problem.Error{Reason: problem.InvalidOutput, Err: &OutputError{cause: text}}
 }

@@ -89,7 +89,7 @@ func TestBadOutputChangesNothing(t *testing.T) {
 		"has no `items`":                          say(list + "results: []\n"),
 		"`metadata.name`":                         replacing("name: a", "nom: a"),
 		"outside of package":                      replacing("a.yaml", "dir/../../a.yaml"),
-		"has path /tmp/a.yaml":                    replacing("a.yaml", "/tmp/a.yaml"),
+		"resource has path":                       replacing("a.yaml", "/tmp/a.yaml"),
 		"leads into .git":                         replacing("a.yaml", ".git/config"),
 		"it is a directory":                       replacing("a.yaml", "dir"),
 		"README.md, which":                        replacing("a.yaml", "README.md"),
