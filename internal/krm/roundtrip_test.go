@@ -33,7 +33,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func create(t *testing.T, content files) string {
+func create(t testing.TB, content files) string {
 	dir := t.TempDir()
 	for name, text := range content {
 		name = filepath.Join(dir, name)
@@ -83,24 +83,29 @@ func read(dir string) (*krm.Tree, error) {
 	return krm.ReadTree(context.Background(), dir, krm.ReadOptions{})
 }
 
+// call returns what a function makes of resources.
+func call(resources []*krm.Resource, f function) ([]*krm.Resource, error) {
+	exchange := krm.Exchange{Items: resources}
+	reply, err := krm.ParseReply(f(must(exchange.Send())))
+	if err != nil {
+		return nil, err
+	}
+	items, err := exchange.Receive(reply)
+	var returned []*krm.Resource
+	for _, item := range items {
+		returned = append(returned, item.Resource)
+	}
+	return returned, err
+}
+
 func plan(dir string, f function) (*krm.Tree, []atomicwrite.Change, error) {
 	tree, err := read(dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	exchange := krm.Exchange{Items: tree.Resources}
-	input := must(exchange.Send())
-	reply, err := krm.ParseReply(f(input))
+	resources, err := call(tree.Resources, f)
 	if err != nil {
 		return nil, nil, err
-	}
-	items, err := exchange.Receive(reply)
-	if err != nil {
-		return nil, nil, err
-	}
-	var resources []*krm.Resource
-	for _, item := range items {
-		resources = append(resources, item.Resource)
 	}
 	changes, err := tree.Plan(resources, true)
 	return tree, changes, err
