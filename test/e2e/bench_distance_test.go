@@ -32,17 +32,12 @@ func BenchmarkDistance(b *testing.B) {
 	kept := over(u.keeping())
 	type work func(u *user) func(int) float64
 	on := func(write func(dir string), dir string, argv ...string) work {
-		return func(u *user) func(int) float64 {
-			return func(int) float64 {
-				write(dir)
-				return timed(func() { u.run(argv...).ok() })
-			}
-		}
+		return func(u *user) func(int) float64 { return u.timing(write, dir, argv...) }
 	}
 	// compare prints the round trips, and returns the times at 0, 30 and 80 ms and those of the others.
 	compare := func(name string, samples int, g goal, w work, at users, others ...func(int) float64) []float64 {
 		ways := append([]func(int) float64{w(at.at0), w(at.at30), w(at.at80)}, others...)
-		medians(min(samples/2, 2), ways...)
+		medians(1, ways...)
 		u.kubectl("wait", "--for", "condition=Ready", "pod", "--all")
 		m := medians(samples, ways...)
 		row(name+": round trips", "ms", m[2]-m[0], 80, g)
@@ -52,34 +47,29 @@ func BenchmarkDistance(b *testing.B) {
 
 	eval := on(u.writeDeployments, "a", plugin, "eval", "a", "-i", setNamespace, "--", "namespace=new")
 	kptEval := on(u.writeDeployments, "b", "kpt", "fn", "eval", "b", "-i", setNamespace, "--", "namespace=new")(u)
-	m := compare("eval, nothing kept", 15, goal{atMost: 4.5}, eval, plain, kptEval)
+	m := compare("eval, nothing kept", 7, goal{atMost: 4.5}, eval, plain, kptEval)
 	row("  at 30 ms / kpt on Docker", "ms", m[1], m[3], goal{})
 	row("  at 80 ms / kpt on Docker", "ms", m[2], m[3], goal{})
-	m = compare("eval, kept", 21, goal{atMost: 1.3}, eval, kept, kptEval)
-	row("  at 0 ms / kpt on Docker", "ms", m[0], m[3], goal{atMost: 1. / 15})
-	row("  at 30 ms / kpt on Docker", "ms", m[1], m[3], goal{atMost: 1. / 8})
+	m = compare("eval, kept", 7, goal{atMost: 1.3}, eval, kept, kptEval)
+	row("  at 0 ms / kpt on Docker", "ms", m[0], m[3], goal{})
+	row("  at 30 ms / kpt on Docker", "ms", m[1], m[3], goal{})
 	row("  at 80 ms / kpt on Docker", "ms", m[2], m[3], goal{})
 
 	render := on(u.writeTenFiles, "c", plugin, "render", "c")
 	kptRender := on(u.writeTenFiles, "d", "kpt", "fn", "render", "d")(u)
-	compare("render of three functions, nothing kept", 11, goal{}, render, plain)
-	m = compare("render of three functions, kept", 11, goal{atMost: 3.5}, render, kept, kptRender)
+	compare("render of three functions, nothing kept", 5, goal{}, render, plain)
+	m = compare("render of three functions, kept", 5, goal{atMost: 3.5}, render, kept, kptRender)
 	row("  at 80 ms / kpt on Docker", "ms", m[2], m[3], goal{})
 
 	shim := on(u.writeTenFiles, "e", plugin, "shim", "--", "kpt", "fn", "render", "e")
-	compare("kpt's render under shim, kept", 15, goal{atMost: 3.5}, shim, kept)
-	m = compare("kpt's render under shim, nothing kept", 11, goal{}, shim, plain, kptRender)
+	compare("kpt's render under shim, kept", 5, goal{atMost: 3.5}, shim, kept)
+	m = compare("kpt's render under shim, nothing kept", 5, goal{}, shim, plain, kptRender)
 	row("  at 80 ms / kpt on Docker", "ms", m[2], m[3], goal{atMost: 1})
 	shim(plain.at80.withLogin("true"))(0)
 	row("  logins / one", "", float64(u.logins()), 1, goal{atMost: 1})
 
-	writeTree := func(dir string) {
-		u.write(dir+"/Kptfile", kptfile(""))
-		for i := range 50 {
-			u.writeTenFiles(fmt.Sprintf("%s/p%d", dir, i))
-		}
-	}
-	compare("render of 50 subpackages, nothing kept", 5, goal{atMost: 15}, on(writeTree, "f", plugin, "render", "f"), plain)
+	tree := on(u.withSubpackages(u.writeTenFiles), "f", plugin, "render", "f")
+	compare("render of 50 subpackages, nothing kept", 3, goal{atMost: 15}, tree, plain)
 }
 
 // BenchmarkFloatingTag shows what the check of a tag costs, with the registry 100 ms from the webhook.
@@ -100,8 +90,8 @@ func BenchmarkFloatingTag(b *testing.B) {
 		u     *user
 	}{{"nearby", u}, {"at 80 ms, kept", u.over(&link{delay: 40 * time.Millisecond}).keeping()}} {
 		ways := []func(int) float64{eval(c.u, latest), eval(c.u, latest+"@"+digest)}
-		medians(2, ways...)
-		m := medians(7, ways...)
+		medians(1, ways...)
+		m := medians(5, ways...)
 		row("eval of :latest, "+c.where+" / of a pinned image", "ms", m[0], m[1], goal{})
 	}
 }

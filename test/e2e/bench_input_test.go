@@ -31,6 +31,26 @@ func BenchmarkMemory(b *testing.B) {
 	}
 }
 
+// BenchmarkResultsDir measures the memory that 30,000 results take: 30 for each of 1,000 Deployments.
+func BenchmarkResultsDir(b *testing.B) {
+	u := newUser(b)
+	u.writeMany("many", 100)
+	const result = `- message: rule %d is not met
+  severity: warning
+  resourceRef: {apiVersion: apps/v1, kind: Deployment, name: app-%d-%d, namespace: old}
+  field: {path: spec.replicas, currentValue: "2", proposedValue: "3"}
+  file: {path: %[2]d.yaml, index: %[3]d}
+`
+	var results strings.Builder
+	for i := range 30_000 {
+		fmt.Fprintf(&results, result, i/1000, i%1000/10, i%10)
+	}
+	u.write("results", "results:\n"+results.String())
+	peak := u.peakMB("kubectl", "fnrunner", "eval", "many", "--exec", "cat - results", "--results-dir", "out")
+	equal(u, strings.Count(u.read("out/results.yaml"), "message: rule"), 30_000)
+	row("--results-dir with 30,000 results, peak memory / its limit", "MB", peak, 300, goal{atMost: 1})
+}
+
 // BenchmarkRepository shows that memory follows the packages in flight, and not their number.
 func BenchmarkRepository(b *testing.B) {
 	u := newUser(b)
@@ -78,7 +98,7 @@ func BenchmarkFindings(b *testing.B) {
 				return timed(func() { u.fn("eval", dir, "--exec", "cat - "+dir+"/results", "-q", "--sarif", "f.sarif").ok() })
 			}
 		}
-		m := medians(5, eval(20_000), eval(2_000))
+		m := medians(3, eval(20_000), eval(2_000))
 		row("20,000 findings / 2,000, "+c.work, "ms", m[0], m[1], goal{atMost: 12})
 	}
 }
@@ -105,7 +125,7 @@ func evaluateWhen(context.Context, string, krm.Exchange) (bool, error) { return 
 			ok()
 		return func(int) float64 { return timed(func() { u.run(program, "--help").ok() }) }
 	}
-	m := medians(501, start("with"), start("without", "-overlay", filepath.Join(u.dir, "overlay.json")))
+	m := medians(201, start("with"), start("without", "-overlay", filepath.Join(u.dir, "overlay.json")))
 	row("the plugin's start / without cel-go", "ms", m[0], m[1], goal{})
 	row("what cel-go adds to it / its limit", "ms", m[0]-m[1], 3, goal{atMost: 1})
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -25,6 +24,19 @@ func BenchmarkSlowLink(b *testing.B) {
 	through(u, list)(0)
 	m := medians(5, through(slow, list), through(slow, string(noise)))
 	row("1,000 resources at 10 Mbit/s / as many bytes of noise", "ms", m[0], m[1], goal{})
+}
+
+// BenchmarkPrestart shows what the wrapper saves by starting a call's process early.
+func BenchmarkPrestart(b *testing.B) {
+	u := newUser(b).keeping()
+	u.write("off.yaml", "containers: [{name: function, env: [{name: FNRUNNER_PRESTART, value: 'false'}]}]\n")
+	ways := []func(int) float64{
+		u.timing(u.writePackage, "a", plugin, "render", "a"),
+		u.timing(u.writePackage, "a", plugin, "render", "a", "--pod-spec", "off.yaml"),
+	}
+	medians(2, ways...)
+	m := medians(15, ways...)
+	row("render of three functions, kept / without prestart", "ms", m[0], m[1], goal{})
 }
 
 // BenchmarkAgainstBaseline compares this build with the one in the bin directory that BASELINE names. Each has its own wrapper.
@@ -52,12 +64,7 @@ func BenchmarkAgainstBaseline(b *testing.B) {
 		row(work+" / the baseline", "ms", m[0], m[1], goal{atMost: 1.1})
 	}
 	onePackage := func() { u.writePackage("one") }
-	tree := func() {
-		u.write("tree/Kptfile", kptfile(""))
-		for i := range 50 {
-			u.writePackage(fmt.Sprint("tree/p", i))
-		}
-	}
+	tree := func() { u.withSubpackages(u.writePackage)("tree") }
 	cold := func() {
 		onePackage()
 		u.kubectl("delete", "pods", "--all")

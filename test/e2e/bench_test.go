@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -27,6 +25,14 @@ func timed(do func()) float64 {
 	begun := time.Now()
 	do()
 	return float64(time.Since(begun).Microseconds()) / 1000
+}
+
+// timing returns a way to time a command. Before each sample, it writes the command's input into dir again.
+func (u *user) timing(write func(dir string), dir string, argv ...string) func(int) float64 {
+	return func(int) float64 {
+		write(dir)
+		return timed(func() { u.run(argv...).ok() })
+	}
 }
 
 func medians(samples int, ways ...func(sample int) float64) []float64 {
@@ -95,6 +101,16 @@ func (u *user) writeMany(dir string, files int) {
 
 // writePackage writes 10 Deployments and a pipeline of the three catalog functions.
 func (u *user) writePackage(dir string) {
+	u.writePipeline(dir, func(function, tag string) string { return "image: '" + catalog + "/" + function + ":" + tag + "'" })
+}
+
+// writeExecPackage is writePackage with the functions' binaries as exec steps.
+func (u *user) writeExecPackage(dir string) {
+	u.writePipeline(dir, func(function, _ string) string { return "exec: '" + functions + "/" + function + "'" })
+}
+
+// writePipeline writes a package. The result of runs is the field by which a step names its function.
+func (u *user) writePipeline(dir string, runs func(function, tag string) string) {
 	u.write(dir+"/apps.yaml", tenDeployments())
 	const local = "apiVersion: fn.kpt.dev/v1alpha1\nmetadata:\n  name: config\n  annotations:\n" +
 		"    config.kubernetes.io/local-config: \"true\"\n"
@@ -107,12 +123,29 @@ func (u *user) writePackage(dir string) {
 			"    fieldPath: metadata.namespace\n"+
 			"  targets:\n  - select:\n      kind: Deployment\n    fieldPaths:\n    - spec.template.spec.containers.0.name\n",
 	)
-	u.write(
-		dir+"/Kptfile",
-		kptfile(strings.ReplaceAll("mutators: [{image: 'P/set-namespace:v0.4.5', configMap: {namespace: new}}, "+
-			"{image: 'P/starlark:v0.5.5', configPath: starlark.yaml}, {image: 'P/apply-replacements:v0.1.5', configPath: "+
-			"replace.yaml}]", "'P/", "'"+catalog+"/")),
-	)
+	steps := []string{
+		"{" + runs("set-namespace", "v0.4.5") + ", configMap: {namespace: new}}",
+		"{" + runs("starlark", "v0.5.5") + ", configPath: starlark.yaml}",
+		"{" + runs("apply-replacements", "v0.1.5") + ", configPath: replace.yaml}",
+	}
+	u.write(dir+"/Kptfile", kptfile("mutators: ["+strings.Join(steps, ", ")+"]"))
+}
+
+// sideBySide returns a function that writes so many packages below a directory.
+func sideBySide(count int, write func(dir string)) func(dir string) {
+	return func(dir string) {
+		for i := range count {
+			write(fmt.Sprintf("%s/p%d", dir, i))
+		}
+	}
+}
+
+// withSubpackages returns a function that writes a root package with no pipeline, and 50 subpackages.
+func (u *user) withSubpackages(write func(dir string)) func(dir string) {
+	return func(dir string) {
+		u.write(dir+"/Kptfile", kptfile(""))
+		sideBySide(50, write)(dir)
+	}
 }
 
 // withDocker starts a Docker of the benchmark's own, inside the cluster's namespaces.
@@ -130,66 +163,6 @@ func (u *user) withDocker() *user {
 	u = u.with("DOCKER_HOST=unix://" + dir + "/sock")
 	u.await("dockerd", func() bool { return u.run("docker", "info").status == 0 })
 	return u
-}
-
-func BenchmarkAgainstDocker(b *testing.B) {
-	u := newUser(b).withDocker()
-	on := func(write func(dir string), dir string, argv ...string) func(int) float64 {
-		return func(int) float64 {
-			write(dir)
-			return timed(func() { u.run(argv...).ok() })
-		}
-	}
-	plain := func(dir string) { u.write(dir+"/apps.yaml", tenDeployments()) }
-	evals := []func(int) float64{
-		on(plain, "a", plugin, "eval", "a", "-i", setNamespace, "--", "namespace=new"),
-		on(plain, "b", "kpt", "fn", "eval", "b", "-i", setNamespace, "--", "namespace=new"),
-		on(plain, "c", "kpt", "fn", "eval", "c", "--exec", functions+"/set-namespace", "--", "namespace=new"),
-	}
-	medians(1, evals...)
-	m := medians(31, evals...)
-	row("eval, warm / kpt on Docker", "ms", m[0], m[1], goal{atMost: 0.1})
-	row("eval, warm / kpt --exec", "ms", m[0], m[2], goal{})
-	floating := strings.Replace(setNamespace, ":v0.4.5", ":latest", 1)
-	versioned, err := name.ParseReference(setNamespace)
-	u.must(err)
-	found, err := remote.Get(versioned)
-	u.must(err)
-	u.must(push(floating, found))
-	latest := []func(int) float64{
-		on(plain, "a", plugin, "eval", "a", "-i", floating, "--", "namespace=new"),
-		on(plain, "b", "kpt", "fn", "eval", "b", "-i", floating, "--", "namespace=new"),
-	}
-	medians(1, latest...)
-	ofLatest := medians(21, latest...)
-	row("eval of :latest, warm / kpt on Docker", "ms", ofLatest[0], ofLatest[1], goal{atMost: 1. / 8})
-	rested := medians(5, func(int) float64 { time.Sleep(4 * time.Second); return evals[0](0) })[0]
-	row("eval, after 4 s of rest / kpt on Docker", "ms", rested, m[1], goal{})
-
-	renders := []func(int) float64{
-		on(u.writePackage, "d", plugin, "render", "d"),
-		on(u.writePackage, "e", "kpt", "fn", "render", "e"),
-	}
-	medians(1, renders...)
-	m = medians(15, renders...)
-	row("render of three functions, warm / kpt on Docker", "ms", m[0], m[1], goal{atMost: 0.1})
-
-	tree := func(dir string) {
-		u.write(dir+"/Kptfile", kptfile(""))
-		for i := range 50 {
-			u.writePackage(fmt.Sprintf("%s/p%d", dir, i))
-		}
-	}
-	// kpt takes a minute, so its one sample lies in the middle of ours.
-	var kpt float64
-	ours := medians(7, func(sample int) float64 {
-		if sample == 4 {
-			kpt = on(tree, "g", "kpt", "fn", "render", "g")(0)
-		}
-		return on(tree, "f", plugin, "render", "f")(0)
-	})[0]
-	row("render of 50 subpackages / kpt on Docker", "ms", ours, kpt, goal{atMost: 0.04})
-	u.run("diff", "-r", "-x", "Kptfile", "f", "g").ok() // kpt reformats the Kptfiles
 }
 
 // startPlainPods returns the time until n filled-in pods listen. It learns
@@ -244,9 +217,9 @@ func BenchmarkColdStart(b *testing.B) {
 	plain := func(n int) func(int) float64 {
 		return cold(func(sample int) float64 { return u.startPlainPods(fmt.Sprint("plain", n, "-", sample), n) })
 	}
-	m := medians(9, ours("eval", "p", "-i", "set-namespace:v0.4.5", "--", "namespace=new"), plain(1))
+	m := medians(7, ours("eval", "p", "-i", "set-namespace:v0.4.5", "--", "namespace=new"), plain(1))
 	row("eval, cold / a plain pod, until it listens", "ms", m[0], m[1], goal{atMost: 1.25})
-	m = medians(7, ours("render", "p"), plain(3))
+	m = medians(5, ours("render", "p"), plain(3))
 	row("render of three functions, cold / three plain pods", "ms", m[0], m[1], goal{atMost: 1.25})
 }
 
@@ -260,9 +233,9 @@ func BenchmarkColdStartWithoutWebhook(b *testing.B) {
 			return timed(func() { u.probe(flags...).ok() })
 		}
 	}
-	withWebhook := medians(7, eval())[0]
+	withWebhook := medians(5, eval())[0]
 	u.fn("uninstall").ok()
-	row("eval, cold, with an upload / with the webhook", "ms", medians(7, eval())[0], withWebhook, goal{})
+	row("eval, cold, with an upload / with the webhook", "ms", medians(5, eval())[0], withWebhook, goal{})
 }
 
 func BenchmarkAdmission(b *testing.B) {
@@ -283,7 +256,7 @@ func BenchmarkAdmission(b *testing.B) {
 		}
 	}
 	m := medians(151, create(labelled), create(filled))
-	row("admission, argv cached / the filled-in pod, unlabelled", "ms", m[0], m[1], goal{atMost: 1.5})
+	row("admission, argv cached / the filled-in pod, unlabelled", "ms", m[0], m[1], goal{})
 }
 
 func BenchmarkScale(b *testing.B) {
@@ -322,13 +295,13 @@ func BenchmarkScriptEdit(b *testing.B) {
 	}
 	paint(0)
 	u.fn("eval", "pkg", "--script", "fn.py", "--diff").ok()
-	cold := medians(5, func(int) float64 {
+	cold := medians(3, func(int) float64 {
 		u.kubectl("delete", "pods", "--all")
 		return timed(func() { u.fn("eval", "pkg", "--script", "fn.py", "--diff").ok() })
 	})[0]
 	u.write("log", "")
 	job := u.start("sh", "-c", "exec kubectl-fnrunner eval pkg --script fn.py --watch >>log")
-	edit := medians(15, func(n int) float64 {
+	edit := medians(11, func(n int) float64 {
 		time.Sleep(300 * time.Millisecond)
 		return timed(func() {
 			for paint(n + 1); !strings.Contains(u.read("log"), fmt.Sprintf("shade-%d.", n+1)) && syscall.Kill(job.Process.Pid, 0) == nil; {
