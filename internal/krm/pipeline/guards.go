@@ -33,20 +33,7 @@ type EmptiedError string
 
 func (e EmptiedError) Error() string { return string(e) }
 
-// emptied returns the error for a result that lost too much. If the functions returned only new resources, they are
-// generators that forgot their input. The error then has no Reason, whose remedy would be to accept the loss.
-func emptied(text string, before, after []*krm.Resource) error {
-	nameOf := func(r *krm.Resource) string { return r.Text("kind") + "/" + r.Text("metadata", "name") }
-	existed := map[string]bool{}
-	unsent := map[*krm.Resource]bool{}
-	for _, r := range before {
-		existed[nameOf(r)] = true
-		unsent[r] = true
-	}
-	returned := slices.DeleteFunc(slices.Clone(after), func(r *krm.Resource) bool { return unsent[r] })
-	if len(returned) > 0 && !slices.ContainsFunc(returned, func(r *krm.Resource) bool { return existed[nameOf(r)] }) {
-		return EmptiedError(text + "; a function's output replaces its input, so a generator must return its input too")
-	}
+func emptied(text string) error {
 	return &problem.Error{Reason: problem.PackageEmptied, Err: EmptiedError(text)}
 }
 
@@ -63,7 +50,7 @@ func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step)
 	if len(after) > 0 && !slices.ContainsFunc(before, isContent) {
 		return nil
 	}
-	return emptied("the result leaves "+what+" with no resources", before, after)
+	return emptied("the result leaves " + what + " with no resources")
 }
 
 // CheckKptfileStays fails if steps have deleted or moved the Kptfile of the package in dir, a path from the root package.
@@ -71,5 +58,5 @@ func CheckKptfileStays(what, dir string, before, after []*krm.Resource) error {
 	if len(inFile(before, dir, krm.Kptfile)) == 0 || len(inFile(after, dir, krm.Kptfile)) > 0 {
 		return nil
 	}
-	return emptied("the result removes the Kptfile of "+what, before, after)
+	return emptied("the result removes the Kptfile of " + what)
 }

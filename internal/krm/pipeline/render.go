@@ -253,6 +253,7 @@ func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 		Runtime:     r.Runtime,
 		Display:     r.Display,
 		FailOn:      r.FailOn,
+		AllowEmpty:  r.AllowEmpty,
 		Dir:         p.path,
 		location:    krm.Location{Path: p.kptfilePath, Line: fn.line},
 		builtin:     fn.isBuiltin(),

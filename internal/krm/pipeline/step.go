@@ -24,6 +24,8 @@ type Step struct {
 	Config  *yaml.Node
 	Display Display
 	FailOn  FailOn
+	// AllowEmpty lets a mutator replace all of its input with resources of its own.
+	AllowEmpty bool
 	// Dir is the package's directory, or "" for a stream.
 	Dir string
 
@@ -265,7 +267,10 @@ func (s *Step) call(ctx context.Context, exchange krm.Exchange, report *Report, 
 		return nil, errors.New("the function's output has a null for `items`; to delete every resource it must say `items: []`")
 	}
 	items, err := exchange.Receive(reply)
-	return items, s.quoteIfSafe(err, out.Stdout)
+	if err != nil || s.validator || s.AllowEmpty {
+		return items, s.quoteIfSafe(err, out.Stdout)
+	}
+	return items, exchange.CheckInputReturned(items)
 }
 
 // evaluate makes the call and times it. The Outcome has the function's stderr even if there is an error.
