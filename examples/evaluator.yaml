@@ -1,4 +1,4 @@
-# The label is all that it takes: the webhook adds the wrapper to each pod.
+# The label fn.kpt.dev/evaluator makes the webhook inject the wrapper into each pod.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

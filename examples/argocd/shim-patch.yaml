@@ -1,4 +1,4 @@
-# Gives Argo CD's own kustomize container functions, and its own Helm pipelines. Apply rights.yaml, then:
+# Lets Argo CD's kustomize run container functions, and its Helm run charts' pipelines. Apply rights.yaml, then:
 #   kubectl -n argocd patch configmap argocd-cm -p '{"data": {"kustomize.buildOptions": "--enable-alpha-plugins"}}'
 #   kubectl -n argocd patch deployment argocd-repo-server --patch-file shim-patch.yaml
 spec:

@@ -1,4 +1,4 @@
-# Under this name, it shapes every pod that fnrunner creates in its namespace.
+# With this name, the ConfigMap is the pod template for every pod that fnrunner creates in its namespace.
 apiVersion: v1
 kind: ConfigMap
 metadata:
