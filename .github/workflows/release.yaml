@@ -12,13 +12,15 @@ jobs:
     steps:
     - uses: actions/checkout@v4
     - uses: actions/setup-go@v5
-      with: {go-version-file: go.mod}
+      with: {go-version-file: go.mod, cache: false} # A release uses nothing that another workflow has stored.
     - uses: mamba-org/setup-micromamba@v2
     - uses: docker/login-action@v3
       with:
         registry: ghcr.io
         username: ${{ github.actor }}
         password: ${{ github.token }}
-    - run: make release publish VERSION="$GITHUB_REF_NAME" REGISTRY="ghcr.io/$GITHUB_REPOSITORY_OWNER"
+    - run: >-
+        make release publish VERSION="$GITHUB_REF_NAME" REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+        BASE_URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
       env:
         GH_TOKEN: ${{ github.token }}

@@ -40,17 +40,22 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        kubernetes: [v1.30.13, v1.31.9, v1.32.5, v1.33.1, v1.34.0]
+        kubernetes: [v1.30.13, v1.31.9, v1.32.5, v1.33.1, v1.34.0, v1.35.0, v1.36.1]
     runs-on: ubuntu-latest
     steps:
     - uses: actions/checkout@v4
     - uses: actions/setup-go@v5
       with: {go-version-file: go.mod}
-    - id: kind
-      uses: helm/kind-action@v1
+    - uses: helm/kind-action@v1
       with:
+        version: v0.32.0
+        cluster_name: demo
         node_image: kindest/node:${{ matrix.kubernetes }}
         registry: true
+    # The registry has no TLS, which the demo accepts for a private IP address, but not for the name kind-registry.
+    - name: Let the node pull from the registry's IP address
+      run: |
+        registry=$(docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' kind-registry):5000
+        docker exec demo-control-plane cp -r /etc/containerd/certs.d/kind-registry:5000 "/etc/containerd/certs.d/$registry"
+        echo "REGISTRY=$registry" >>"$GITHUB_ENV"
     - run: make demo REGISTRY="$REGISTRY"
-      env:
-        REGISTRY: ${{ steps.kind.outputs.LOCAL_REGISTRY }}
