@@ -73,7 +73,8 @@ func classOf(reason problem.Reason) error {
 		return ErrNoWebhook
 	case problem.ClusterUnreachable, problem.ConnectionStalled, problem.Sandboxed, problem.UpgradeRefused:
 		return ErrUnreachable
-	case problem.Unauthorized, problem.LoginFailed, problem.Forbidden, problem.PodsForbidden:
+	case problem.Unauthorized, problem.CredentialPluginFailed, problem.CredentialPluginDenied,
+		problem.Forbidden, problem.PodsForbidden:
 		return ErrForbidden
 	case problem.PodCountQuota, problem.PodSizeQuota:
 		return ErrQuota

@@ -151,7 +151,7 @@ func newRoot(env *cli.Env) *cobra.Command {
 func newPodSettingsTopic() *cobra.Command {
 	topic := &cobra.Command{
 		Use:   cli.PodSettingsTopic,
-		Short: "The flags that shape pods and name images",
+		Short: "List the flags for pods and images, which several commands share",
 		Long: `Every command that may create a pod takes them. Each can also be given in the environment:
 --pod-ready-timeout is FNRUNNER_POD_READY_TIMEOUT.`,
 	}

@@ -19,7 +19,9 @@ const (
 	ClusterUnreachable Reason = "ClusterUnreachable"
 	ConnectionStalled  Reason = "ConnectionStalled"
 	Unauthorized       Reason = "Unauthorized"
-	LoginFailed        Reason = "LoginFailed"
+	// CredentialPluginDenied means that the user's policy does not allow the kubeconfig's credential plugin to run.
+	CredentialPluginDenied Reason = "CredentialPluginDenied"
+	CredentialPluginFailed Reason = "CredentialPluginFailed"
 	// UpgradeRefused means that a proxy in front of the API server refuses the HTTP upgrade that port-forward needs.
 	UpgradeRefused Reason = "UpgradeRefused"
 	// These mean that an RBAC permission is missing: across all namespaces, on a namespace's pods, or on anything else.

@@ -125,7 +125,7 @@ func keyOf(identity Identity, a access, plugin *clientcmdapi.ExecConfig) (string
 	}
 	if plugin != nil {
 		path, _ := exec.LookPath(plugin.Command) // Running the plugin reports a missing one.
-		fmt.Fprintf(hash, "%q %q %q %q", path, plugin.Args, plugin.Env, loginEnvironment())
+		fmt.Fprintf(hash, "%q %q %q %q %q", path, plugin.Args, plugin.Env, plugin.PluginPolicy, pluginEnvironment())
 	}
 	return fmt.Sprintf("%.10x", hash.Sum(nil)), nil
 }
@@ -138,8 +138,8 @@ var volatileVariables = []string{
 	"GITHUB_PATH=", "GITHUB_STATE=", "GITHUB_STEP_SUMMARY=",
 }
 
-// loginEnvironment returns all variables but the volatile ones. Any of them may select a plugin's account, as AWS_PROFILE does.
-func loginEnvironment() []string {
+// pluginEnvironment returns all variables but the volatile ones. Any of them may select a plugin's account, as AWS_PROFILE does.
+func pluginEnvironment() []string {
 	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return slices.ContainsFunc(volatileVariables, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
 	})

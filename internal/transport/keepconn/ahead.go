@@ -25,7 +25,7 @@ const maxAhead = 8
 func (u *upstream) prepareNewestPods() {
 	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
 	defer cancel()
-	list, err := u.core.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel, Limit: 100})
+	list, err := u.core.Pods(u.user.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashLabel, Limit: 100})
 	if err != nil {
 		return
 	}
@@ -55,5 +55,5 @@ func (u *upstream) openTunnelTo(ready *corev1.Pod) {
 func (u *upstream) cacheListing(hash string) {
 	ctx, cancel := context.WithTimeout(u.life, kube.RequestLimit)
 	defer cancel()
-	_, _ = u.cachedCore.Pods(u.login.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashSelector(hash)})
+	_, _ = u.cachedCore.Pods(u.user.Namespace).List(ctx, metav1.ListOptions{LabelSelector: podspec.HashSelector(hash)})
 }

@@ -50,9 +50,9 @@ func (c requestCounter) RoundTrip(req *http.Request) (*http.Response, error) {
 func TestFirstListingOfAWarmFunctionIsFromMemory(t *testing.T) {
 	admin, namespace := testcluster.Namespace(t)
 	createReadyPod(t, admin.CoreV1().Pods(namespace))
-	login, err := accessOf(testcluster.Config())
+	admins, err := accessOf(testcluster.Config())
 	must(t, err)
-	u, err := newUpstream(t.Context(), "key", loginRequest{Access: login, Namespace: namespace})
+	u, err := newUpstream(t.Context(), "key", credentialsRequest{Access: admins, Namespace: namespace})
 	must(t, err)
 	defer u.close()
 	var fetches atomic.Int32

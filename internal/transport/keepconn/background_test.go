@@ -42,7 +42,7 @@ func keep(t *testing.T, options Options, level int) *Client {
 	c, err := Join(klog.NewContext(t.Context(), log), options)
 	must(t, err)
 	t.Cleanup(c.Close)
-	must(t, c.Login(t.Context()))
+	must(t, c.Authenticate(t.Context()))
 	return c
 }
 

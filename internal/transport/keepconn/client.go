@@ -30,17 +30,17 @@ type Client struct {
 	plugin *kube.CredentialPlugin
 	server *connection
 
-	// loggingIn is a mutex that is held during a login. It is a channel, so that waiting can be cancelled.
-	loggingIn chan struct{}
-	login     atomic.Pointer[login]
+	// authenticating is a mutex that is held while new credentials are obtained. It is a channel, so that waiting can be cancelled.
+	authenticating chan struct{}
+	session        atomic.Pointer[session]
 
 	usesCache atomic.Bool
 	// seen holds the URLs that have been read.
 	seen sync.Map
 }
 
-// A login is an access with its credential, and the transport for using it without the server.
-type login struct {
+// A session is an access with its credential, and the transport for using it without the server.
+type session struct {
 	access
 	isRefused atomic.Bool
 	direct    func() (http.RoundTripper, error)
@@ -63,10 +63,10 @@ func newClient(options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{options: options, key: key, base: base, plugin: plugin, loggingIn: make(chan struct{}, 1)}, nil
+	return &Client{options: options, key: key, base: base, plugin: plugin, authenticating: make(chan struct{}, 1)}, nil
 }
 
-// Config returns a config whose requests go through the Client. Call Login before using it.
+// Config returns a config whose requests go through the Client. Call Authenticate before using it.
 func (c *Client) Config() *rest.Config {
 	own := c.options.Config
 	return &rest.Config{
@@ -87,15 +87,15 @@ func (c *Client) UseCache() { c.usesCache.Store(true) }
 // Close disconnects from the server. A background process then starts counting its idle time.
 func (c *Client) Close() { c.server.abandon() }
 
-// Login is a kube.Login. It uses the server's credential if that is valid, and otherwise gets a new one and sends it there.
-func (c *Client) Login(ctx context.Context) error {
+// Authenticate uses the server's credential if that is valid, and otherwise gets a new one and sends it there.
+func (c *Client) Authenticate(ctx context.Context) error {
 	select {
-	case c.loggingIn <- struct{}{}:
-		defer func() { <-c.loggingIn }()
+	case c.authenticating <- struct{}{}:
+		defer func() { <-c.authenticating }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	last := c.login.Load()
+	last := c.session.Load()
 	isRenewable := c.plugin != nil || c.options.Config.BearerTokenFile != ""
 	if last != nil && (!isRenewable || (!last.isExpired() && !last.isRefused.Load())) {
 		return nil
@@ -103,7 +103,7 @@ func (c *Client) Login(ctx context.Context) error {
 	if c.adopt(ctx) {
 		return nil
 	}
-	// Wait for any other command that is logging in, and use its credential. If locking fails, log in anyway.
+	// Wait for any other command that is getting a credential, and use that one. If locking fails, go on anyway.
 	if unlock, err := lock(ctx, c.server.socket); err == nil {
 		defer unlock()
 		if c.adopt(ctx) {
@@ -116,15 +116,15 @@ func (c *Client) Login(ctx context.Context) error {
 		return err
 	}
 	c.use(renewed)
-	request := loginRequest{Access: renewed, Identity: c.options.Identity, Namespace: c.options.Namespace}
-	if c.server.ask(ctx, http.MethodPut, "/login", request, nil) != nil {
+	request := credentialsRequest{Access: renewed, Identity: c.options.Identity, Namespace: c.options.Namespace}
+	if c.server.ask(ctx, http.MethodPut, "/credentials", request, nil) != nil {
 		c.server.abandon()
 	}
 	return nil
 }
 
-// newAccess returns the access with a fresh credential. The last login is nil if there was none.
-func (c *Client) newAccess(ctx context.Context, last *login) (access, error) {
+// newAccess returns the access with a fresh credential. The last session is nil if there was none.
+func (c *Client) newAccess(ctx context.Context, last *session) (access, error) {
 	if c.plugin != nil {
 		return c.runPlugin(ctx, last)
 	}
@@ -138,7 +138,7 @@ func (c *Client) newAccess(ctx context.Context, last *login) (access, error) {
 	return renewed, err
 }
 
-func (c *Client) runPlugin(ctx context.Context, last *login) (access, error) {
+func (c *Client) runPlugin(ctx context.Context, last *session) (access, error) {
 	var refused kube.Credential
 	if last != nil && last.isRefused.Load() {
 		refused = last.Credential
@@ -158,7 +158,7 @@ func (c *Client) runPlugin(ctx context.Context, last *login) (access, error) {
 // adopt takes over the server's credential, and reports whether the server had a valid one.
 func (c *Client) adopt(ctx context.Context) bool {
 	var held *access
-	if c.server.ask(ctx, http.MethodGet, "/login", nil, &held) != nil || held == nil || held.isExpired() {
+	if c.server.ask(ctx, http.MethodGet, "/credentials", nil, &held) != nil || held == nil || held.isExpired() {
 		return false
 	}
 	klog.FromContext(ctx).V(4).Info("Using the credentials of the kept connection")
@@ -172,12 +172,12 @@ func (c *Client) use(a access) {
 		config.Dial = (&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext
 		return rest.TransportFor(config)
 	}
-	c.login.Store(&login{access: a, direct: sync.OnceValues(direct)})
+	c.session.Store(&session{access: a, direct: sync.OnceValues(direct)})
 }
 
 // RoundTrip makes a request to the API server.
 func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
-	current := c.login.Load()
+	current := c.session.Load()
 	resp, err := c.send(req, current)
 	if err == nil && resp.StatusCode == http.StatusUnauthorized {
 		current.isRefused.Store(true)
@@ -185,7 +185,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-func (c *Client) send(req *http.Request, current *login) (*http.Response, error) {
+func (c *Client) send(req *http.Request, current *session) (*http.Response, error) {
 	// Follow logs directly, because such a stream could not be resumed if the server failed.
 	if c.server.isAlive() && !req.URL.Query().Has("follow") {
 		resp, err := c.server.send(c.viaServer(req))

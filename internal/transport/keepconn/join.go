@@ -22,7 +22,7 @@ type Options struct {
 }
 
 // Join connects to the background process, which it starts if necessary, or else to the server
-// that SharedVariable names. It returns nil if there is no server to use. It does not log in.
+// that SharedVariable names. It returns nil if there is no server to use. It gets no credentials yet.
 func Join(ctx context.Context, options Options) (*Client, error) {
 	shared := os.Getenv(SharedVariable)
 	if options.Keep == 0 && shared == "" {

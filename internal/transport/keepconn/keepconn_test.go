@@ -56,18 +56,18 @@ func share(t *testing.T) (end func()) {
 	return end
 }
 
-// command joins and logs in, as one command does.
+// command joins and gets credentials, as one command does.
 func command(t *testing.T, config *rest.Config) (*Client, corev1client.CoreV1Interface) {
 	t.Helper()
 	c, err := Join(t.Context(), Options{Config: config})
 	must(t, err)
 	t.Cleanup(c.Close)
-	must(t, c.Login(t.Context()))
+	must(t, c.Authenticate(t.Context()))
 	return c, corev1client.NewForConfigOrDie(c.Config())
 }
 
 // withPlugin moves the config's certificate into a credential plugin, and returns a count of that plugin's runs.
-func withPlugin(t *testing.T, config *rest.Config) (logins func() int) {
+func withPlugin(t *testing.T, config *rest.Config) (runs func() int) {
 	dir := t.TempDir()
 	status := clientauth.ExecCredentialStatus{ClientCertificateData: string(config.CertData), ClientKeyData: string(config.KeyData)}
 	kind := metav1.TypeMeta{APIVersion: execVersion, Kind: "ExecCredential"}
@@ -89,10 +89,10 @@ func withPlugin(t *testing.T, config *rest.Config) (logins func() int) {
 	}
 }
 
-func TestCommandsShareALoginAndOutliveTheServer(t *testing.T) {
+func TestCommandsShareACredentialAndOutliveTheServer(t *testing.T) {
 	_, namespace := testcluster.Namespace(t)
 	config := testcluster.Config()
-	logins := withPlugin(t, config)
+	runs := withPlugin(t, config)
 	end := share(t)
 	clients := make([]corev1client.CoreV1Interface, 8)
 	var all sync.WaitGroup
@@ -108,8 +108,8 @@ func TestCommandsShareALoginAndOutliveTheServer(t *testing.T) {
 		_, err := core.ConfigMaps(namespace).Create(t.Context(), created, metav1.CreateOptions{})
 		must(t, err)
 	}
-	if logins() != 1 {
-		t.Errorf("there were %d logins", logins())
+	if runs() != 1 {
+		t.Errorf("the plugin ran %d times", runs())
 	}
 }
 
@@ -161,7 +161,7 @@ func TestARefusedCredentialIsRenewedForAllCommands(t *testing.T) {
 
 	revoked.Store("Bearer 1")
 	got = append(got, get(t, first, "/"))
-	must(t, first.Login(t.Context()))
+	must(t, first.Authenticate(t.Context()))
 	got = append(got, get(t, first, "/"), get(t, second, "/"))
 
 	revoked.Store("Bearer 2")
@@ -229,7 +229,7 @@ func TestRotatedTokenIsReadAgain(t *testing.T) {
 	must(t, os.WriteFile(file, []byte("old"), 0o600))
 	c, core := command(t, &rest.Config{Host: api.URL, BearerToken: "old", BearerTokenFile: file})
 	must(t, os.WriteFile(file, []byte("new\n"), 0o600))
-	_, err := kube.RetryThroughOutage(t.Context(), &kube.Client{Login: c.Login}, func(ctx context.Context) ([]byte, error) {
+	_, err := kube.RetryThroughOutage(t.Context(), &kube.Client{Authenticate: c.Authenticate}, func(ctx context.Context) ([]byte, error) {
 		return core.RESTClient().Get().AbsPath("/api").DoRaw(ctx)
 	})
 	must(t, err)
@@ -289,7 +289,7 @@ func (r idRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func TestKeyTellsUsersApart(t *testing.T) {
 	key := func(change func(*Options)) string {
-		plugin := &clientcmdapi.ExecConfig{APIVersion: execVersion, Command: "login"}
+		plugin := &clientcmdapi.ExecConfig{APIVersion: execVersion, Command: "get-token"}
 		config := &rest.Config{Host: "https://cluster.example", ExecProvider: plugin}
 		options := Options{Config: config}
 		change(&options)

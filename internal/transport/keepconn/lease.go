@@ -63,7 +63,7 @@ func (s *server) awaitStall(ctx context.Context, key string) {
 		defer s.mu.Unlock()
 		if s.upstreams[key] == u {
 			klog.FromContext(ctx).Info("The API server does not answer, so closing all connections to it")
-			_, _ = s.replace(ctx, key, u.login) // This cannot fail, because it has succeeded with the same login.
+			_, _ = s.replace(ctx, key, u.user) // This cannot fail, because it has succeeded with the same credentials.
 			u.dialer.CloseAll()
 		}
 		return

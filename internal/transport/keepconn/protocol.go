@@ -27,8 +27,8 @@ const (
 	heartbeatPeriod = 500 * time.Millisecond
 )
 
-// A loginRequest gives the server a user's credentials.
-type loginRequest struct {
+// A credentialsRequest gives the server a user's credentials.
+type credentialsRequest struct {
 	Access   access
 	Identity Identity
 	// Namespace is where the server connects to pods ahead of time.

@@ -30,28 +30,28 @@ type route struct {
 	isShared bool
 
 	mu sync.Mutex
-	// own is the direct route, and ownLogin the login that it uses.
-	own      dial.Route
-	ownLogin *login
+	// own is the direct route, and ownSession the session that it uses.
+	own        dial.Route
+	ownSession *session
 }
 
 func (r *route) Authority() string { return tunnelHost(r.client.key, r.request.To) }
 
-// Open connects to the pod. If the API server refuses the credential, it logs in and tries once more.
+// Open connects to the pod. If the API server refuses the credential, it gets a new one and tries once more.
 func (r *route) Open(ctx context.Context) (net.Conn, error) {
-	current := r.client.login.Load()
+	current := r.client.session.Load()
 	conn, err := r.open(ctx, current)
 	if problem.ReasonOf(err) != problem.Unauthorized {
 		return conn, err
 	}
 	current.isRefused.Store(true)
-	if err := r.client.Login(ctx); err != nil {
+	if err := r.client.Authenticate(ctx); err != nil {
 		return nil, err
 	}
-	return r.open(ctx, r.client.login.Load())
+	return r.open(ctx, r.client.session.Load())
 }
 
-func (r *route) open(ctx context.Context, current *login) (net.Conn, error) {
+func (r *route) open(ctx context.Context, current *session) (net.Conn, error) {
 	server := r.client.server
 	if r.isShared && server.isAlive() {
 		var refusal tunnelRefusal
@@ -68,13 +68,13 @@ func (r *route) open(ctx context.Context, current *login) (net.Conn, error) {
 	return r.ownRoute(current).Open(ctx)
 }
 
-func (r *route) ownRoute(current *login) dial.Route {
+func (r *route) ownRoute(current *session) dial.Route {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ownLogin != current {
+	if r.ownSession != current {
 		r.closeOwn()
 		r.own = dial.PortForward(current.restConfig(), r.request.To)
-		r.ownLogin = current
+		r.ownSession = current
 	}
 	return r.own
 }
@@ -92,4 +92,4 @@ func (r *route) Close() {
 }
 
 // OwnConfig returns a config that connects directly, with the current credentials.
-func (c *Client) OwnConfig() *rest.Config { return c.login.Load().restConfig() }
+func (c *Client) OwnConfig() *rest.Config { return c.session.Load().restConfig() }

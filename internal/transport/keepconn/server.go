@@ -84,8 +84,8 @@ func Share(ctx context.Context) (socket string, end func(), err error) {
 func (s *server) serve(ctx context.Context) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+controlHost+"/lease", s.serveLease)
-	mux.HandleFunc("GET "+controlHost+"/login", s.getLogin)
-	mux.HandleFunc("PUT "+controlHost+"/login", s.putLogin)
+	mux.HandleFunc("GET "+controlHost+"/credentials", s.getCredentials)
+	mux.HandleFunc("PUT "+controlHost+"/credentials", s.putCredentials)
 	mux.HandleFunc("POST "+controlHost+"/tunnel", s.openTunnel)
 	mux.HandleFunc("GET "+controlHost+"/status", s.getStatus)
 	mux.HandleFunc("POST "+controlHost+"/stop", s.serveStop)
@@ -154,8 +154,8 @@ func (s *server) upstream(key string) *upstream {
 }
 
 // replace gives a key a new upstream. The old one finishes its requests and calls. The caller must hold the mutex.
-func (s *server) replace(ctx context.Context, key string, login loginRequest) (*upstream, error) {
-	u, err := newUpstream(ctx, key, login)
+func (s *server) replace(ctx context.Context, key string, user credentialsRequest) (*upstream, error) {
+	u, err := newUpstream(ctx, key, user)
 	if err != nil {
 		return nil, err
 	}
@@ -166,28 +166,28 @@ func (s *server) replace(ctx context.Context, key string, login loginRequest) (*
 	return u, nil
 }
 
-func (s *server) getLogin(w http.ResponseWriter, r *http.Request) {
+func (s *server) getCredentials(w http.ResponseWriter, r *http.Request) {
 	var held *access
 	if u := s.upstream(r.Header.Get(keyHeader)); u != nil && !u.isRefused.Load() {
-		held = &u.login.Access
+		held = &u.user.Access
 	}
 	_ = json.NewEncoder(w).Encode(held)
 }
 
-func (s *server) putLogin(w http.ResponseWriter, r *http.Request) {
-	var login loginRequest
-	if err := json.NewDecoder(io.LimitReader(r.Body, maxControlBody)).Decode(&login); err != nil {
+func (s *server) putCredentials(w http.ResponseWriter, r *http.Request) {
+	var user credentialsRequest
+	if err := json.NewDecoder(io.LimitReader(r.Body, maxControlBody)).Decode(&user); err != nil {
 		fail(w, err)
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	u, err := s.replace(r.Context(), r.Header.Get(keyHeader), login)
+	u, err := s.replace(r.Context(), r.Header.Get(keyHeader), user)
 	if err != nil {
 		fail(w, err)
 		return
 	}
-	klog.FromContext(r.Context()).Info("Received new credentials", "expires", login.Access.Expires)
+	klog.FromContext(r.Context()).Info("Received new credentials", "expires", user.Access.Expires)
 	go u.prepareNewestPods()
 }
 
@@ -196,13 +196,13 @@ func (s *server) getStatus(w http.ResponseWriter, _ *http.Request) {
 	defer s.mu.Unlock()
 	status := Status{PID: os.Getpid(), Idle: s.idle}
 	for _, u := range s.upstreams {
-		status.Identity = u.login.Identity
+		status.Identity = u.user.Identity
 		status.Tunnels += u.tunnels.count()
 	}
 	_ = json.NewEncoder(w).Encode(status)
 }
 
-var errNoLogin = errors.New("the kept connection has no credentials for this user")
+var errNoCredentials = errors.New("the kept connection has no credentials for this user")
 
 // openTunnel handles a tunnelRequest.
 func (s *server) openTunnel(w http.ResponseWriter, r *http.Request) {
@@ -210,7 +210,7 @@ func (s *server) openTunnel(w http.ResponseWriter, r *http.Request) {
 	err := json.NewDecoder(io.LimitReader(r.Body, maxControlBody)).Decode(&request)
 	u := s.upstream(r.Header.Get(keyHeader))
 	if err != nil || u == nil {
-		fail(w, errors.Join(err, errNoLogin))
+		fail(w, errors.Join(err, errNoCredentials))
 		return
 	}
 	var refusal tunnelRefusal
@@ -226,7 +226,7 @@ func (s *server) openTunnel(w http.ResponseWriter, r *http.Request) {
 func (s *server) forwardRequest(w http.ResponseWriter, r *http.Request) {
 	u := s.upstream(r.Header.Get(keyHeader))
 	if u == nil {
-		fail(w, errNoLogin)
+		fail(w, errNoCredentials)
 		return
 	}
 	u.ServeHTTP(w, r)
@@ -236,7 +236,7 @@ func (s *server) forwardCall(w http.ResponseWriter, r *http.Request) {
 	key, _, _ := strings.Cut(r.Host, ".")
 	u := s.upstream(key)
 	if u == nil {
-		failCall(w, errNoLogin)
+		failCall(w, errNoCredentials)
 		return
 	}
 	u.tunnels.ServeHTTP(w, r)

@@ -99,7 +99,7 @@ func logFileOf(socket string) string { return socket + ".log" }
 // pidFileOf returns the file with the server's pid, by which it can be killed if it does not answer.
 func pidFileOf(socket string) string { return socket + ".pid" }
 
-// lockOf returns the file that a command locks while it starts the server or logs in.
+// lockOf returns the file that a command locks while it starts the server or gets credentials.
 func lockOf(socket string) string { return socket + ".lock" }
 
 func dialSocket(ctx context.Context, path string) (net.Conn, error) {

@@ -136,7 +136,7 @@ func TestACallWithNoTunnelIsLostBeforeItStarts(t *testing.T) {
 	must(t, err)
 	defer conn.Close()
 	// New credentials close the tunnels of the old ones.
-	must(t, c.server.ask(t.Context(), http.MethodPut, "/login", loginRequest{Access: c.base}, nil))
+	must(t, c.server.ask(t.Context(), http.MethodPut, "/credentials", credentialsRequest{Access: c.base}, nil))
 	_, err = conn.Evaluate(t.Context(), evaluator.Call{})
 	if lost, ok := errors.AsType[*evaluator.LostError](err); !ok || lost.Started || lost.Err.Error() != errNoTunnel.Error() {
 		t.Errorf("got %v", err)

@@ -20,7 +20,7 @@ import (
 
 // An upstream holds one user's connections to one cluster: the API client, the read cache and the tunnels.
 type upstream struct {
-	login loginRequest
+	user credentialsRequest
 	// isRefused is set once the API server has answered 401.
 	isRefused atomic.Bool
 
@@ -36,14 +36,14 @@ type upstream struct {
 	cachedCore corev1client.CoreV1Interface
 }
 
-func newUpstream(ctx context.Context, key string, login loginRequest) (*upstream, error) {
-	server, err := url.Parse(login.Access.Host)
+func newUpstream(ctx context.Context, key string, user credentialsRequest) (*upstream, error) {
+	server, err := url.Parse(user.Access.Host)
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{login: login}
+	u := &upstream{user: user}
 	u.dialer = connrotation.NewDialer((&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext)
-	config := login.Access.restConfig()
+	config := user.Access.restConfig()
 	config.Dial = u.dialer.DialContext
 	if u.client, err = rest.HTTPClientFor(config); err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func newUpstream(ctx context.Context, key string, login loginRequest) (*upstream
 		u.end()
 		return nil, err
 	}
-	u.tunnels = newTunnelSet(u.life, key, login.Access.restConfig())
+	u.tunnels = newTunnelSet(u.life, key, user.Access.restConfig())
 	u.proxy = &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.Host = ""

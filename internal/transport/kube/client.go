@@ -23,8 +23,9 @@ type Client struct {
 	Host string
 	// OnOutage, if set, is called after each attempt that cannot reach the API server.
 	OnOutage func(error)
-	// Login, if set, runs before each request, so that its time does not count towards the request's timeout.
-	Login Login
+	// Authenticate, if set, gets valid credentials unless there are some. It runs before each request,
+	// so that its time does not count towards the request's timeout.
+	Authenticate func(context.Context) error
 	// CachesFirstReads is set if the first read of each object may be answered from memory, and so be out of date.
 	CachesFirstReads bool
 
@@ -44,7 +45,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	core, coreErr := corev1client.NewForConfigAndClient(config, shared)
 	apps, appsErr := appsv1client.NewForConfigAndClient(config, shared)
 	batch, batchErr := batchv1client.NewForConfigAndClient(config, shared)
-	client := &Client{CoreV1Interface: core, Apps: apps, Batch: batch, Host: config.Host, Login: plugin.Login}
+	client := &Client{CoreV1Interface: core, Apps: apps, Batch: batch, Host: config.Host, Authenticate: plugin.Authenticate}
 	return client, errors.Join(pluginErr, coreErr, appsErr, batchErr)
 }
 

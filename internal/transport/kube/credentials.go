@@ -20,9 +20,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
-// A Login makes sure that there are valid credentials, however long that takes. It returns at once if there are.
-type Login func(ctx context.Context) error
-
 // A Credential is a bearer token, or a client certificate and its key in PEM, or both.
 type Credential struct{ Token, Cert, Key string }
 
@@ -58,12 +55,12 @@ func NewCredentialPlugin(config *rest.Config) (*CredentialPlugin, error) {
 	return &CredentialPlugin{command: config.ExecProvider.Command, authenticator: authenticator}, nil
 }
 
-// Login runs the plugin, unless its last credential is still valid. A nil plugin does nothing.
-func (p *CredentialPlugin) Login(ctx context.Context) error {
+// Authenticate runs the plugin, unless its last credential is still valid. A nil plugin does nothing.
+func (p *CredentialPlugin) Authenticate(ctx context.Context) error {
 	if p == nil {
 		return nil
 	}
-	_, err := p.authenticate(ctx, http.StatusOK)
+	_, err := p.simulateRequest(ctx, http.StatusOK)
 	return err
 }
 
@@ -73,7 +70,7 @@ func (p *CredentialPlugin) Login(ctx context.Context) error {
 func (p *CredentialPlugin) Export(ctx context.Context, refused Credential) (Credential, time.Time, error) {
 	credential, err := p.current(ctx)
 	if err == nil && credential == refused {
-		if _, err = p.authenticate(ctx, http.StatusUnauthorized); err == nil {
+		if _, err = p.simulateRequest(ctx, http.StatusUnauthorized); err == nil {
 			credential, err = p.current(ctx)
 		}
 	}
@@ -89,7 +86,7 @@ func (p *CredentialPlugin) Export(ctx context.Context, refused Credential) (Cred
 }
 
 func (p *CredentialPlugin) current(ctx context.Context) (Credential, error) {
-	authenticated, err := p.authenticate(ctx, http.StatusOK)
+	authenticated, err := p.simulateRequest(ctx, http.StatusOK)
 	if err != nil {
 		return Credential{}, err
 	}
@@ -112,9 +109,9 @@ type authentication struct {
 	getCert func() (*tls.Certificate, error)
 }
 
-// authenticate passes a request through client-go's authenticator, and answers it with status instead of sending it.
+// simulateRequest passes a request through client-go's authenticator, and answers it with status instead of sending it.
 // The authenticator runs the plugin beforehand if it has no valid credential, and afterwards if the status is 401.
-func (p *CredentialPlugin) authenticate(ctx context.Context, status int) (authentication, error) {
+func (p *CredentialPlugin) simulateRequest(ctx context.Context, status int) (authentication, error) {
 	var config transport.Config
 	if err := p.authenticator.UpdateTransportConfig(&config); err != nil {
 		return authentication{}, err
@@ -129,7 +126,7 @@ func (p *CredentialPlugin) authenticate(ctx context.Context, status int) (authen
 	case err := <-done:
 		return authentication{header: req.Header, getCert: config.TLS.GetCertHolder.GetCert}, p.explain(err)
 	case <-ctx.Done():
-		return authentication{}, fmt.Errorf("the login with %s has not ended: %w", p.command, context.Cause(ctx))
+		return authentication{}, fmt.Errorf("the credential plugin %s has not ended: %w", p.command, context.Cause(ctx))
 	}
 }
 
@@ -142,7 +139,10 @@ func (p *CredentialPlugin) explain(err error) error {
 	if strings.HasPrefix(text, "decoding stdout") { // The decoder's error may quote the output, and so a token.
 		text = "its output is not an ExecCredential of the apiVersion that the kubeconfig names"
 	}
-	return problem.Errorf(problem.LoginFailed, "the login with %s failed: %s", p.command, text)
+	if strings.Contains(text, "not allowed: policy set to") || strings.Contains(text, "not permitted by") {
+		return problem.Errorf(problem.CredentialPluginDenied, "the kubeconfig's credential %s", text)
+	}
+	return problem.Errorf(problem.CredentialPluginFailed, "the credential plugin %s failed: %s", p.command, text)
 }
 
 // A fixedStatus answers every request with that status, and sends nothing.

@@ -90,7 +90,7 @@ func TestExportOfACertificateChain(t *testing.T) {
 	}
 }
 
-func TestAFailedLoginIsNamedAndQuotesNoOutput(t *testing.T) {
+func TestAFailedPluginIsNamedAndQuotesNoOutput(t *testing.T) {
 	const notACredential = "its output is not an ExecCredential of the apiVersion that the kubeconfig names"
 	for script, want := range map[string]string{
 		"exit 3":                   "exec: executable sh failed with exit code 3",
@@ -100,26 +100,26 @@ func TestAFailedLoginIsNamedAndQuotesNoOutput(t *testing.T) {
 	} {
 		t.Run(script, func(t *testing.T) {
 			_, _, err := pluginOf(t, script).Export(t.Context(), Credential{})
-			if problem.ReasonOf(err) != problem.LoginFailed || err.Error() != "the login with sh failed: "+want {
+			if problem.ReasonOf(err) != problem.CredentialPluginFailed || err.Error() != "the credential plugin sh failed: "+want {
 				t.Errorf("got %v", err)
 			}
 		})
 	}
 }
 
-func TestALoginCanBeInterrupted(t *testing.T) {
+func TestAPluginCanBeInterrupted(t *testing.T) {
 	release := filepath.Join(t.TempDir(), "release")
 	plugin := pluginOf(t, fmt.Sprintf(`until [ -e %q ]; do sleep 0.05; done; answer '{"token": "t"}'`, release))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := plugin.Login(ctx); !errors.Is(err, context.Canceled) {
+	if err := plugin.Authenticate(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	must(t, os.WriteFile(release, nil, 0o600))
-	must(t, plugin.Login(t.Context()))
+	must(t, plugin.Authenticate(t.Context()))
 }
 
-func TestAClientUsesTheCredentialOfItsLogin(t *testing.T) {
+func TestAClientUsesTheCredentialOfItsPlugin(t *testing.T) {
 	for name, c := range map[string]struct{ static, want string }{
 		"the plugin runs once":        {want: "token-1"},
 		"a static token wins over it": {static: "static", want: "static"},

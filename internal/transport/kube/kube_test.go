@@ -57,7 +57,7 @@ func TestExplain(t *testing.T) {
 		"no server": {
 			errRefused, problem.ClusterUnreachable, "cannot reach the cluster at cluster.test:6443: dial: refused",
 		},
-		"a login": {
+		"bad credentials": {
 			apierrors.NewUnauthorized("no"), problem.Unauthorized, "the cluster does not accept your credentials",
 		},
 		"a count of pods": {
@@ -139,7 +139,7 @@ func TestHowLongAnErrorIsWaitedOut(t *testing.T) {
 
 func TestARefusedCredentialIsRenewedOnce(t *testing.T) {
 	logins := 0
-	client := &Client{Login: func(context.Context) error {
+	client := &Client{Authenticate: func(context.Context) error {
 		logins++
 		return nil
 	}}

@@ -32,37 +32,33 @@ const (
 
 // Request calls the API server, retries transient errors, and explains the last error.
 func Request[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
-	return retry(ctx, call, func(err error) time.Duration {
-		if isTransient(err) {
-			return retryWindow
-		}
-		return 0
-	})
+	return retry(ctx, call, transientWindow)
 }
 
-// RetryThroughOutage is like Request, but logs in first, and also retries while the API server is briefly unreachable.
-func RetryThroughOutage[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
-	result, err := logInAndRetry(ctx, c, call)
-	// The API server may refuse a credential before it expires. The next login then gets a new one.
-	if apierrors.IsUnauthorized(err) && c.Login != nil {
-		return logInAndRetry(ctx, c, call)
+func transientWindow(err error) time.Duration {
+	if isTransient(err) {
+		return retryWindow
+	}
+	return 0
+}
+
+// RetryThroughOutage is like Request, but gets credentials first, and also retries while the API server is briefly unreachable.
+func RetryThroughOutage[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (result T, err error) {
+	// The API server may refuse a credential before it expires. The second attempt then gets a new one.
+	for range 2 {
+		if c.Authenticate != nil {
+			if err := c.Authenticate(ctx); err != nil {
+				return result, err
+			}
+		}
+		if result, err = retry(ctx, call, c.window); !apierrors.IsUnauthorized(err) {
+			break
+		}
+	}
+	if err == nil {
+		c.reached.Store(true)
 	}
 	return result, err
-}
-
-func logInAndRetry[T any](ctx context.Context, c *Client, call func(context.Context) (T, error)) (T, error) {
-	if c.Login != nil {
-		if err := c.Login(ctx); err != nil {
-			var none T
-			return none, err
-		}
-	}
-	result, err := retry(ctx, call, c.window)
-	if err != nil {
-		return result, err
-	}
-	c.reached.Store(true)
-	return result, nil
 }
 
 // window returns how long after the first attempt an error is still retried.
@@ -72,10 +68,7 @@ func (c *Client) window(err error) time.Duration {
 	}
 	if !isOutage(err) {
 		c.reached.Store(true)
-		if isTransient(err) {
-			return retryWindow
-		}
-		return 0
+		return transientWindow(err)
 	}
 	if c.OnOutage != nil {
 		c.OnOutage(err)

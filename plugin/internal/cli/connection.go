@@ -24,7 +24,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
 )
 
-const loginNoticeAfter = 3 * time.Second
+const credentialsNoticeAfter = 3 * time.Second
 
 // A Connection gives a command its API client and its pool of pods. It connects when they are first needed.
 type Connection struct {
@@ -103,12 +103,12 @@ func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
 	}
 	client.OnOutage = func(error) { c.console.Notice("Waiting for the cluster, which does not answer") }
 	if c.kept != nil {
-		client.Login = c.kept.Login
+		client.Authenticate = c.kept.Authenticate
 	}
 
-	slow := time.AfterFunc(loginNoticeAfter, func() { c.console.Notice("Waiting for the login") })
+	slow := time.AfterFunc(credentialsNoticeAfter, func() { c.console.Notice("Waiting for the credential plugin") })
 	defer slow.Stop()
-	if err := client.Login(ctx); err != nil {
+	if err := client.Authenticate(ctx); err != nil {
 		return nil, err
 	}
 	return &Cluster{Config: config, Client: client, Namespace: namespace, Router: router}, nil
@@ -138,6 +138,11 @@ func (c *Connection) loadConfig() (config *rest.Config, namespace string, err er
 	namespace, _, err = c.Flags.ToRawKubeConfigLoader().Namespace()
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	if config.ExecProvider != nil {
+		if config.ExecProvider.PluginPolicy, err = credentialPluginPolicy(); err != nil {
+			return nil, "", err
+		}
 	}
 	config.UserAgent = "kubectl-fnrunner/" + version.Version
 	// Leave the rate to the API server. client-go's limiter would fail a request just before its deadline, with an obscure error.

@@ -17,7 +17,6 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.ClusterUnreachable: "check that it is running, and --kubeconfig and --context",
 	problem.ConnectionStalled:  "check your network or VPN, and try again",
 	problem.Unauthorized:       "log in again, or check --kubeconfig and --context",
-	problem.LoginFailed:        "see its messages above, and the kubeconfig's user",
 	problem.PodsForbidden:      "a RoleBinding to the stock ClusterRole edit grants it, or after install one to fnrunner-user",
 	problem.Forbidden:          "ask the cluster's administrator for that RBAC permission",
 	problem.ClusterForbidden: "only a ClusterRoleBinding grants that, " +
@@ -28,6 +27,9 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.TagUnchecked: "to run what is there, " +
 		"pass --image-pull-policy IfNotPresent, or name the image by a version or a digest",
 	problem.NamespaceNotFound: "create it, or choose another with -n",
+
+	problem.CredentialPluginFailed: "see its messages above, and the kubeconfig's user",
+	problem.CredentialPluginDenied: "if you trust it, allow it in kubectl's kuberc, which is $KUBERC or ~/.kube/kuberc",
 
 	problem.WebhookMissing:        "install it with `kubectl fnrunner install --registry REPO`, or " + withoutWebhook + " IMAGE",
 	problem.WebhookSkipsNamespace: "choose another namespace with -n, or pass --wrapper-image",
