@@ -60,10 +60,29 @@ func TestImagesListsCopiesAndPins(t *testing.T) {
 	w.says(0, "Pinned the images in q/Kptfile", "images", "--pin")
 	w.holds(".", pinned)
 
-	source.Push("b:dev", "echo moved")
 	_, stderr := w.run(0, "images", "--pin")
 	equal(t, stderr, "")
 	w.holds(".", pinned)
+}
+
+func TestPinFailsForEveryTagThatNamesAnotherDigest(t *testing.T) {
+	source := testcluster.NewRegistry(t)
+	source.Push("a:v1", "echo old")
+	w := enter(t, nil)
+	t.Setenv("KPT_IMAGE_PREFIX", source.Prefix())
+	old := w.digestInRegistry(source.Prefix() + "/a:v1")
+	pinnedAs := func(image string) files {
+		return files{"p/Kptfile": kptfile("p", "pipeline: {mutators: [{image: '"+image+"@"+old+"'}]}\n")}
+	}
+	for _, tag := range []string{"v2", "2.1", "v2.1.0", "stable", "2027-01-02"} {
+		source.Push("a:"+tag, "echo new")
+		w.write(pinnedAs("a:" + tag))
+		w.says(1, "the step a:"+tag+" runs "+old, "images", "--pin")
+		w.holds(".", pinnedAs("a:"+tag))
+	}
+	w.write(pinnedAs("a")) // This follows the error's second remedy.
+	w.run(0, "images", "--pin")
+	w.holds(".", pinnedAs("a"))
 }
 
 func TestPinChecksVersionsAndUpdates(t *testing.T) {

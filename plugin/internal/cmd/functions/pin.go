@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"regexp"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -14,9 +13,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
-
-// versionTag matches a full version, also of a prerelease. Any other tag, such as v1 or dev, is expected to move.
-var versionTag = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-.+)?$`)
 
 // pinAll pins the images of all Kptfiles. It resolves every digest before it writes the first file.
 func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
@@ -62,8 +58,8 @@ func printPinDiffs(env *cli.Env, writes []atomicwrite.Batch) error {
 
 // pinned returns a step's image as REPOSITORY:TAG@DIGEST, with the repository as it is written.
 //
-// Without --update it keeps a digest that is already there. It fails if that image's tag is a full version that names
-// another digest, because the step then does not run the version that it shows.
+// Without --update it fails if the image already has another digest than its tag, because the step then does not run
+// what it shows. Nothing says whether the tag has moved, or was edited.
 func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Function) (string, error) {
 	target, err := o.engine.Target(ctx, engine.Name{Image: fn.Image, Tag: fn.Tag}, nil)
 	if target.IsScript() {
@@ -76,20 +72,16 @@ func (o *imagesOptions) pinned(ctx context.Context, env *cli.Env, fn pipeline.Fu
 	if err != nil {
 		return "", err
 	}
-	old := target.Image.Digest()
-	if old != "" && !versionTag.MatchString(tagged.Tag()) && !o.update {
-		return fn.Image, nil
-	}
 	digest, err := o.digestOf(ctx, tagged)
 	if err != nil {
 		return "", err
 	}
 	repository, _, _ := image.Split(fn.Image)
 	name := repository + ":" + tagged.Tag()
-	if old != "" && old != digest {
+	if old := target.Image.Digest(); old != "" && old != digest {
 		if !o.update {
-			return "", fmt.Errorf("the step %s runs %s, but the tag points to %s; pass --update to pin that digest",
-				name, old, digest)
+			return "", fmt.Errorf("the step %s runs %s, but the tag points to %s; "+
+				"pass --update to pin that digest, or remove the tag to keep the old one", name, old, digest)
 		}
 		fmt.Fprintf(env.ErrOut, "%s has moved from %s to %s\n", name, old, digest)
 	}
