@@ -102,8 +102,12 @@ func TestNoChartSkipsItsPipeline(t *testing.T) {
 		helm("--devel x template chart --set replicas=1").fails("needs at least 2 replicas")
 		helm("--logtostderr template chart --set replicas=1").fails("needs at least 2 replicas")
 		u.sh("mkdir linked; ln -s $PWD/bin/helm linked/helm; linked/helm template chart --set replicas=1").fails("needs at least 2")
-		u.fn("shim", "--helm", "--", "sh", "-c", `"$0" template chart`, strings.TrimSpace(u.sh("command -v helm").stdout)).
-			fails("would skip the pipelines").lacks("kind: Deployment")
+		realHelm := strings.TrimSpace(u.sh("command -v helm").stdout)
+		for _, variable := range []string{"", "HELM_DRIVER=configmap", "HELM_REGISTRY_CONFIG=registry.json"} {
+			u.fn("shim", "--helm", "--", "sh", "-c", variable+` "$0" template chart`, realHelm).
+				fails("would skip the pipelines").lacks("kind: Deployment")
+			u.fn("shim", "--helm", "--", "sh", "-c", variable+" helm template plain").ok("kind: Deployment")
+		}
 		helm("upgrade -i r chart").fails("`helm upgrade` would skip")
 		helm("template chart --output-dir out").fails("--output-dir` would skip")
 

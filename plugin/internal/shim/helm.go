@@ -20,14 +20,17 @@ const (
 	helmMarker = "helm.fnrunner"
 
 	// A shim passes these variables to the programs below it.
-	startedVariable     = "FNRUNNER_SHIM_STARTED"
-	filteringVariable   = "FNRUNNER_SHIM_FILTERING"
-	savedDriverVariable = "FNRUNNER_SHIM_HELM_DRIVER"
-	maxNestedHelms      = 16
+	startedVariable   = "FNRUNNER_SHIM_STARTED"
+	filteringVariable = "FNRUNNER_SHIM_FILTERING"
+	savedPrefix       = "FNRUNNER_SHIM_"
+	maxNestedHelms    = 16
 
-	driverVariable = "HELM_DRIVER"
-	blockingDriver = "this Helm would skip the pipelines of fnrunner's shim; call it as helm, and put its directory on PATH"
+	blockMessage = "this Helm would skip the pipelines of fnrunner's shim; call it as helm, and put its directory on PATH"
 )
+
+// blockingVariables each make Helm fail before any command, and print their value, if that is a path below a file.
+// There are two, because a script may have a reason to set one of them.
+var blockingVariables = []string{"HELM_DRIVER", "HELM_REGISTRY_CONFIG"}
 
 func shimNames(withHelm bool) []string {
 	if withHelm {
@@ -92,19 +95,29 @@ func NextHelm(args []string) (string, error) {
 }
 
 // blockHelm adds the variables that make every Helm fail which a shim has not started, such as one that a script names
-// by its path. Helm checks its storage driver before any command, and prints an unknown one.
-func blockHelm(settings map[string]string) {
-	if driver := os.Getenv(driverVariable); driver != blockingDriver {
-		settings[savedDriverVariable] = driver
+// by its path. The file may be any that exists.
+func blockHelm(settings map[string]string, file string) {
+	for _, variable := range blockingVariables {
+		if value := os.Getenv(variable); !strings.HasSuffix(value, blockMessage) {
+			settings[savedPrefix+variable] = value
+		}
+		settings[variable] = filepath.Join(file, blockMessage)
 	}
-	settings[driverVariable] = blockingDriver
 }
 
+// unblockHelm gives back their values to the variables that blockHelm has set, unless a script has set them since.
 func unblockHelm() error {
-	if os.Getenv(driverVariable) != blockingDriver {
-		return nil
+	var errs []error
+	for _, variable := range blockingVariables {
+		switch saved := os.Getenv(savedPrefix + variable); {
+		case !strings.HasSuffix(os.Getenv(variable), blockMessage):
+		case saved == "": // Helm would take an empty value for a path.
+			errs = append(errs, os.Unsetenv(variable))
+		default:
+			errs = append(errs, os.Setenv(variable, saved))
+		}
 	}
-	return os.Setenv(driverVariable, os.Getenv(savedDriverVariable))
+	return errors.Join(errs...)
 }
 
 // Filtering returns the variable that tells any shim below this one that the chart's pipelines will be run here.

@@ -148,18 +148,22 @@ func TestNextHelmEndsALoopOfWrappers(t *testing.T) {
 	equal(t, fmt.Sprint(err), "the next helm on PATH keeps calling fnrunner's shim; put the real Helm before it")
 }
 
-func TestAShimGivesHelmTheUsersDriverBack(t *testing.T) {
-	t.Setenv(driverVariable, "configmap")
+func TestAShimGivesHelmTheUsersVariablesBack(t *testing.T) {
+	t.Setenv("HELM_DRIVER", "configmap")
+	t.Setenv("HELM_REGISTRY_CONFIG", "")
 	for range 2 { // A script may run the shim command again.
 		settings := map[string]string{}
-		blockHelm(settings)
+		blockHelm(settings, "file")
 		for name, value := range settings {
 			t.Setenv(name, value)
 		}
 	}
-	equal(t, os.Getenv(driverVariable), blockingDriver)
+	equal(t, os.Getenv("HELM_DRIVER"), filepath.Join("file", blockMessage))
+	equal(t, os.Getenv("HELM_REGISTRY_CONFIG"), filepath.Join("file", blockMessage))
 	check(t, unblockHelm())
-	equal(t, os.Getenv(driverVariable), "configmap")
+	equal(t, os.Getenv("HELM_DRIVER"), "configmap")
+	_, isSet := os.LookupEnv("HELM_REGISTRY_CONFIG")
+	equal(t, isSet, false)
 }
 
 func TestHelmPluginsDir(t *testing.T) {

@@ -37,7 +37,7 @@ func Run(ctx context.Context, command Command, withHelm bool) (int, error) {
 		if err := markHelm(dir); err != nil {
 			return 0, err
 		}
-		blockHelm(command.Settings)
+		blockHelm(command.Settings, self)
 	}
 	for _, name := range shimNames(withHelm) {
 		target := filepath.Join(dir, programName(name))
