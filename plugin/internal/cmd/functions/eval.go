@@ -194,6 +194,7 @@ func (o *evalOptions) prepare(
 		return nil, nil, nil, err
 	}
 	step := &pipeline.Step{Runtime: runtime, Display: o.out.display.display(env.Console), FailOn: o.guards.failOn}
+	step.AllowEmpty = o.guards.allowEmpty
 	step.Config, err = o.script.addTo(ctx, env, config)
 	if err != nil {
 		return nil, nil, nil, err

@@ -25,7 +25,7 @@ func (f *guardFlags) add(cmd *cobra.Command) {
 	cli.AddSettings(cmd.Flags(), settings)
 	cli.CompleteWords(cmd, "fail-on", "error", "warning", "none")
 	cmd.Flags().BoolVar(&f.allowEmpty, "allow-empty", false,
-		"Accept an input or a result that has no resources, and a result that has lost its Kptfile")
+		"Accept an input or a result that has no resources, a lost Kptfile, and a function that replaces all of its input")
 }
 
 // failOnValue is the pflag.Value of --fail-on.

@@ -174,6 +174,7 @@ func (f *manifestFilter) run(
 	renderer := runtime.Renderer(env.ErrOut)
 	renderer.AllowExec = f.allowExec
 	renderer.FailOn = f.guards.failOn
+	renderer.AllowEmpty = f.guards.allowEmpty
 	renderer.ChartDir = f.chartDir
 	// Run every validator, so that a blocked release shows all of its violations at once.
 	renderer.KeepGoing = true
