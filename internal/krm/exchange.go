@@ -26,14 +26,17 @@ type Exchange struct {
 }
 
 // Sent returns the item at an index as the function gets it.
-func (e Exchange) Sent(i int) *yaml.Node {
+func (e Exchange) Sent(i int) *yaml.Node { return e.sent(i, true) }
+
+// sent is Sent for a caller that may know that no item needs a version probe.
+func (e Exchange) sent(i int, mayNeedProbe bool) *yaml.Node {
 	r := e.Items[i]
 	pkg := ""
 	if e.InPackage { // The path starts at the root package, since a local path means nothing in a pod.
 		pkg = "/" + r.Package
 	}
 	probe := ""
-	if needsVersionProbe(r.Node) {
+	if mayNeedProbe && needsVersionProbe(r.Node) {
 		probe = itemProbeValue
 	}
 	return r.withPlace(strconv.Itoa(i+1), pkg, probe)
@@ -41,18 +44,12 @@ func (e Exchange) Sent(i int) *yaml.Node {
 
 // Send returns the function's input.
 func (e Exchange) Send() ([]byte, error) {
-	items := func(yield func(*yaml.Node) bool) {
-		for i := range e.Items {
-			if !yield(e.Sent(i)) {
-				return
-			}
-		}
-	}
 	header := listHeader
-	if slices.ContainsFunc(e.Items, func(r *Resource) bool { return needsVersionProbe(r.Node) }) {
+	hasProbe := slices.ContainsFunc(e.Items, func(r *Resource) bool { return needsVersionProbe(r.Node) })
+	if hasProbe {
 		header += listProbeKey + ": no\n"
 	}
-	return encodeList(header, items, e.Config, nil)
+	return encodeList(header, len(e.Items), func(i int) *yaml.Node { return e.sent(i, hasProbe) }, e.Config, nil)
 }
 
 // An Item is a resource that a function returned.
@@ -197,7 +194,7 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	}
 	if from >= 0 {
 		r.margins.DropStrays(node, resource.Node)
-		data := withoutPlace(yamlnode.Expand(node), yamlnode.Expand(resource.Node))
+		data := withoutPlace(node, resource.Node)
 		if err := r.reply.checkUnambiguous(resource.Node, data); err != nil {
 			return nil, err
 		}
@@ -205,7 +202,7 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	} else {
 		r.margins.DropStrays(node, nil)
 		fidelity := r.reply.fidelityOf(node, yamledit.Verbatim)
-		resource.Node = fidelity.Adopt(withoutPlace(yamlnode.Expand(node), nil))
+		resource.Node = fidelity.Adopt(withoutPlace(node, nil))
 	}
 	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")
 	if r.InPackage && p.pkg != "" && isWithin(r.Package, pkg) {

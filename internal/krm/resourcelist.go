@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,29 +42,25 @@ func ParseList(input []byte) (List, error) {
 
 // Encode returns the list as YAML.
 func (l List) Encode() ([]byte, error) {
-	return encodeList(listHeader, slices.Values(l.Items), l.Config, l.Results)
+	return encodeList(listHeader, len(l.Items), func(i int) *yaml.Node { return l.Items[i] }, l.Config, l.Results)
 }
 
 // Wrap returns a ResourceList for a pipe, with the annotations that say where
 // each resource belongs. The config may be nil.
 func Wrap(resources []*Resource, config *yaml.Node) ([]byte, error) {
-	items := func(yield func(*yaml.Node) bool) {
-		seen := map[*document]bool{}
-		for _, r := range resources {
-			flat := *r
-			if r.origin != nil && !seen[r.origin] {
-				seen[r.origin] = true
-				flat.Node = r.withLooseComments()
-			}
-			if r.Path != "" {
-				flat.Path = r.File()
-			}
-			if !yield(flat.withPlace("", "", "")) {
-				return
-			}
+	seen := map[*document]bool{}
+	item := func(i int) *yaml.Node {
+		flat := *resources[i]
+		if flat.origin != nil && !seen[flat.origin] {
+			seen[flat.origin] = true
+			flat.Node = flat.withLooseComments()
 		}
+		if flat.Path != "" {
+			flat.Path = flat.File()
+		}
+		return flat.withPlace("", "", "")
 	}
-	return encodeList(listHeader, items, config, nil)
+	return encodeList(listHeader, len(resources), item, config, nil)
 }
 
 // withLooseComments returns the resource's tree with the comments around its document that belong to no resource,
@@ -91,19 +86,20 @@ func (r *Resource) withLooseComments() *yaml.Node {
 	return &commented
 }
 
-// encodeList writes a ResourceList. It encodes one item at a time, since the encoder keeps all of its events in memory.
-func encodeList(header string, items iter.Seq[*yaml.Node], config, results *yaml.Node) ([]byte, error) {
+// encodeList writes a ResourceList. It makes and encodes one item at a time, since the encoder keeps all of its events
+// in memory.
+func encodeList(header string, count int, item func(int) *yaml.Node, config, results *yaml.Node) ([]byte, error) {
 	w := listWriter{anchors: map[string]bool{}}
-	w.out.WriteString(header + "items:")
-	opening := "\n"
-	for item := range items {
-		if err := w.add(opening, "- ", item); err != nil {
-			return nil, fmt.Errorf("%s: %w", identityOf(item), err)
-		}
-		opening = ""
+	if count == 0 {
+		w.out.WriteString(header + "items: []\n")
+	} else {
+		w.out.WriteString(header + "items:\n")
 	}
-	if opening != "" {
-		w.out.WriteString(" []\n")
+	for i := range count {
+		node := item(i)
+		if err := w.add("", "- ", node); err != nil {
+			return nil, fmt.Errorf("%s: %w", identityOf(node), err)
+		}
 	}
 	if config != nil {
 		if err := w.add("functionConfig:\n", "  ", config); err != nil {

@@ -36,7 +36,8 @@ func (f Fidelity) MergeAligned(before, after *yaml.Node, known Alignment) *yaml.
 	}
 	// If the function's output still has a removed entry's comment, merge again, and keep the comment at its place in
 	// that output.
-	if m.orphans = m.findOrphans(merged); len(m.orphans) > 0 {
+	m.orphans = m.findOrphans(merged)
+	if len(m.orphans) > 0 {
 		m.anchors = nil
 		m.carried = nil
 		merged = m.merge(before, after)

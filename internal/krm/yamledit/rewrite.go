@@ -27,10 +27,11 @@ func (s Source) Rewrite(merged *yaml.Node) (string, error) {
 	style := StyleOf(s.Root)
 	text, ok := s.splice(merged, style, nil)
 	// The text may already have a comment that is new to its node, so only those that it lacks are added.
-	if missing := missingComments(text, merged); ok && len(missing) > 0 {
+	if missing := missingComments(text, yamlnode.CountComments(merged)); ok && len(missing) > 0 {
 		text, ok = s.splice(merged, style, missing)
+		ok = ok && hasComments(text, merged)
 	}
-	if ok && Says(text, merged) && hasComments(text, merged) {
+	if ok && Says(text, merged) {
 		return text, nil
 	}
 	return Write(merged, style, s.EOL)
@@ -71,12 +72,12 @@ func Says(text string, want *yaml.Node) bool {
 	return err == nil && len(docs) == 1 && Verbatim.Equal(want, docs[0].Content[0])
 }
 
-// missingComments returns how many times each of a tree's comments would have to be added to a text.
-func missingComments(text string, want *yaml.Node) yamlnode.Comments {
-	missing := yamlnode.CountComments(want)
-	if len(missing) == 0 {
+// missingComments returns how many times each of the wanted comments would have to be added to a text.
+func missingComments(text string, want yamlnode.Comments) yamlnode.Comments {
+	if len(want) == 0 {
 		return nil
 	}
+	missing := maps.Clone(want)
 	for line := range strings.Lines(text) {
 		_, comment, _ := strings.Cut(line, "#")
 		for _, piece := range yamlnode.Pieces(comment) {
@@ -90,7 +91,7 @@ func missingComments(text string, want *yaml.Node) yamlnode.Comments {
 // hasComments reports whether a text has each of a tree's comments at least once.
 func hasComments(text string, want *yaml.Node) bool {
 	all := yamlnode.CountComments(want)
-	for piece, count := range missingComments(text, want) {
+	for piece, count := range missingComments(text, all) {
 		if count == all[piece] {
 			return false
 		}

@@ -1,6 +1,7 @@
 package yamledit
 
 import (
+	"iter"
 	"slices"
 	"strings"
 
@@ -97,7 +98,7 @@ func (s *splicer) block(old, next *yaml.Node, lo, hi int) (out []string, ok bool
 }
 
 // pairs yields a mapping's keys and values, or nil and each item of a list.
-func pairs(n *yaml.Node) func(func(key, value *yaml.Node) bool) {
+func pairs(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	return func(yield func(key, value *yaml.Node) bool) {
 		for i := 0; i < len(n.Content); i++ {
 			var key *yaml.Node

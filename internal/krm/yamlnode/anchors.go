@@ -143,7 +143,7 @@ func withoutMergeKeys(n *yaml.Node) *yaml.Node {
 
 // withCommentsOf returns the value that an alias stands for, with the alias's own comments if it has any.
 func withCommentsOf(alias, value *yaml.Node) *yaml.Node {
-	if alias.HeadComment == "" && alias.LineComment == "" && alias.FootComment == "" {
+	if !hasComment(alias) {
 		return value
 	}
 	commented := *value

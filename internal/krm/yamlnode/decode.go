@@ -1,6 +1,7 @@
 package yamlnode
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
@@ -38,10 +39,7 @@ type Decoder struct {
 // Decode fills in the value that target points to. A field with an error keeps its zero value.
 func (d *Decoder) Decode(n *yaml.Node, target any) {
 	text, err := json.Marshal(d.JSON(n, reflect.TypeOf(target)))
-	if err == nil {
-		err = json.Unmarshal(text, target)
-	}
-	if err != nil {
+	if err := cmp.Or(err, json.Unmarshal(text, target)); err != nil {
 		d.fail(n, "", "%v", err)
 	}
 }

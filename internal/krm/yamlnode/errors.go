@@ -3,6 +3,7 @@ package yamlnode
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -39,15 +40,15 @@ func syntaxError(err error, text string, firstLine int) error {
 	line, _ := strconv.Atoi(parts[1])
 	line = max(line, 1)
 	problem := parts[2]
-	if ends := lineEnds(text); line <= len(ends) {
-		offset, _ := slices.BinarySearchFunc(ends[line-1:], err.Error(), func(end int, want string) int {
-			if _, err := decodeAll(text[:end]); err != nil && err.Error() == want {
-				return 1
-			}
-			return -1
+	if len(text) <= maxSearched {
+		lines := slices.Collect(strings.Lines(text))
+		line += sort.Search(len(lines)-line, func(more int) bool {
+			_, again := decodeAll(strings.Join(lines[:line+more], ""))
+			return again != nil && again.Error() == err.Error()
 		})
-		line = min(line+offset, len(ends))
-		problem += hint(strings.Split(text[:ends[line-1]], "\n"), line)
+		if line <= len(lines) {
+			problem += hint(lines, line)
+		}
 	}
 	if strings.Contains(problem, "max depth") {
 		problem = tooDeep
@@ -57,20 +58,6 @@ func syntaxError(err error, text string, firstLine int) error {
 		problem = "an alias refers to no anchor; put a value that begins with * in quotes"
 	}
 	return &Error{Line: firstLine + line - 1, Problem: "invalid YAML: " + problem}
-}
-
-// lineEnds returns the offset at which each line ends, or nil if the text is too long to search.
-func lineEnds(text string) []int {
-	if len(text) > maxSearched {
-		return nil
-	}
-	var ends []int
-	end := 0
-	for line := range strings.Lines(text) {
-		end += len(line)
-		ends = append(ends, end)
-	}
-	return ends
 }
 
 // hint explains a syntax error whose cause an editor does not show, or that comes from pasting. It may return "".

@@ -18,35 +18,36 @@ func (p *Parser) ParseJSON(text string, firstLine int) (root *yaml.Node, length 
 	if !strings.HasPrefix(strings.TrimLeft(text, jsonSpace), "{") {
 		return nil, 0, ErrNotJSON
 	}
-	reader := newJSONReader(text, firstLine)
+	reader := newJSONReader(text)
+	reader.line = firstLine
 	root, err = reader.value(0)
 	if err != nil {
 		return nil, 0, err
 	}
-	return root, int(reader.decoder.InputOffset()), p.validate(root)
+	return root, int(reader.decoder.InputOffset()), p.validate(root, 1)
 }
 
 // A Span is a part of a text, in bytes.
 type Span struct{ Start, End int }
 
 // JSONSpans returns where in a text each node is, for the tree that ParseJSON made of that text.
-func JSONSpans(text string, root *yaml.Node) (map[*yaml.Node]Span, error) {
-	reader := newJSONReader(text, 1)
-	reader.spans = map[*yaml.Node]Span{}
-	twin, err := reader.value(0)
-	if err != nil {
-		return nil, err
-	}
-	spans := make(map[*yaml.Node]Span, len(reader.spans))
-	var pair func(original, twin *yaml.Node)
-	pair = func(original, twin *yaml.Node) {
-		spans[original] = reader.spans[twin]
-		for i, child := range original.Content {
-			pair(child, twin.Content[i])
+func JSONSpans(text string, root *yaml.Node) map[*yaml.Node]Span {
+	reader := newJSONReader(text)
+	spans := map[*yaml.Node]Span{}
+	var visit func(*yaml.Node)
+	visit = func(n *yaml.Node) {
+		start := reader.nextOffset()
+		_, _ = reader.decoder.Token() // The text has been parsed before, so this cannot fail.
+		for _, child := range n.Content {
+			visit(child)
 		}
+		if n.Kind != yaml.ScalarNode {
+			_, _ = reader.decoder.Token()
+		}
+		spans[n] = Span{Start: start, End: int(reader.decoder.InputOffset())}
 	}
-	pair(root, twin)
-	return spans, nil
+	visit(root)
+	return spans
 }
 
 const jsonSpace = " \t\r\n"
@@ -58,18 +59,21 @@ type jsonReader struct {
 	// line is the number of the line that contains the offset counted.
 	line    int
 	counted int
-	// spans is filled only if it is not nil, since most texts are never rewritten.
-	spans map[*yaml.Node]Span
 }
 
-func newJSONReader(text string, firstLine int) *jsonReader {
+func newJSONReader(text string) *jsonReader {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
-	return &jsonReader{text: text, decoder: decoder, line: firstLine}
+	return &jsonReader{text: text, decoder: decoder}
+}
+
+// nextOffset returns the offset of the next token.
+func (r *jsonReader) nextOffset() int {
+	return len(r.text) - len(strings.TrimLeft(r.text[r.decoder.InputOffset():], jsonSpace+",:"))
 }
 
 func (r *jsonReader) value(level int) (*yaml.Node, error) {
-	start := len(r.text) - len(strings.TrimLeft(r.text[r.decoder.InputOffset():], jsonSpace+",:"))
+	start := r.nextOffset()
 	r.line += strings.Count(r.text[r.counted:start], "\n")
 	r.counted = start
 	if level > maxDepth+listDepth {
@@ -81,30 +85,20 @@ func (r *jsonReader) value(level int) (*yaml.Node, error) {
 	}
 	n := tokenNode(token)
 	n.Line = r.line
-	if n.Kind != yaml.ScalarNode {
-		if err := r.content(n, level); err != nil {
-			return nil, err
-		}
+	if n.Kind == yaml.ScalarNode {
+		return n, nil
 	}
-	if r.spans != nil {
-		r.spans[n] = Span{Start: start, End: int(r.decoder.InputOffset())}
-	}
-	return n, nil
-}
-
-// content reads a collection's children and its closing bracket.
-func (r *jsonReader) content(n *yaml.Node, level int) error {
 	for r.decoder.More() {
 		child, err := r.value(level + 1)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		n.Content = append(n.Content, child)
 	}
-	if _, err := r.decoder.Token(); err != nil {
-		return ErrNotJSON
+	if _, err := r.decoder.Token(); err != nil { // This is the closing bracket.
+		return nil, ErrNotJSON
 	}
-	return nil
+	return n, nil
 }
 
 func tokenNode(token json.Token) *yaml.Node {

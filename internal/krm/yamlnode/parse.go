@@ -38,7 +38,8 @@ type Parser struct {
 	read    int
 	aliased int
 	// anchors holds the anchored nodes of the current document that have been measured.
-	anchors map[*yaml.Node]extent
+	anchors     map[*yaml.Node]extent
+	linesBefore int
 }
 
 // Parse returns the document nodes of a text whose first line has the number
@@ -51,10 +52,8 @@ func (p *Parser) Parse(text string, firstLine int) ([]*yaml.Node, error) {
 	}
 	restoreComments(docs, text)
 	for _, doc := range docs {
-		if firstLine != 1 {
-			shift(doc, firstLine-1)
-		}
-		if err := p.validate(doc.Content[0]); err != nil {
+		doc.Line += firstLine - 1
+		if err := p.validate(doc.Content[0], firstLine); err != nil {
 			return nil, err
 		}
 	}
@@ -78,20 +77,15 @@ func decodeAll(text string) ([]*yaml.Node, error) {
 	}
 }
 
-func shift(n *yaml.Node, lines int) {
-	n.Line += lines
-	for _, child := range n.Content {
-		shift(child, lines)
-	}
-}
-
-// validate checks a document's keys, and the limits on nesting and aliases.
-func (p *Parser) validate(root *yaml.Node) error {
+// validate checks a document's keys, and the limits on nesting and aliases. It makes line numbers count from firstLine.
+func (p *Parser) validate(root *yaml.Node, firstLine int) error {
 	p.anchors = nil
+	p.linesBefore = firstLine - 1
 	level := 0
 	// Start a list's count below zero, so that a resource that is accepted alone is also accepted as an item.
 	for pair := range slices.Chunk(root.Content, 2) {
-		if root.Kind == yaml.MappingNode && pair[0].Value == "kind" && isListKind(pair[1].Value) {
+		isKind := root.Kind == yaml.MappingNode && pair[0].Value == "kind"
+		if isKind && (pair[1].Value == "List" || pair[1].Value == "ResourceList") {
 			level = -listDepth
 		}
 	}
@@ -99,13 +93,12 @@ func (p *Parser) validate(root *yaml.Node) error {
 	return err
 }
 
-func isListKind(kind string) bool { return kind == "List" || kind == "ResourceList" }
-
 // An extent is the size and the depth of a tree with its aliases expanded.
 type extent struct{ size, depth int }
 
 // measure returns the extent of a tree that lies at a level of nesting, and validates it on the way.
 func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
+	n.Line += p.linesBefore
 	if n.Kind == yaml.AliasNode {
 		return p.measureAlias(n, level)
 	}
@@ -130,26 +123,7 @@ func (p *Parser) measure(n *yaml.Node, level int) (extent, error) {
 	if n.Kind != yaml.MappingNode {
 		return total, nil
 	}
-	if p.OnRepeatedKey != nil {
-		p.dropRepeatedKeys(n)
-	}
-	return total, checkKeys(n)
-}
-
-func (p *Parser) dropRepeatedKeys(n *yaml.Node) {
-	position := map[string]int{}
-	var kept []*yaml.Node
-	for pair := range slices.Chunk(n.Content, 2) {
-		key := Target(pair[0])
-		if at, isRepeated := position[key.Value]; isRepeated && key.Kind == yaml.ScalarNode && !IsMerge(key) {
-			p.OnRepeatedKey(key)
-			kept[at+1] = pair[1]
-			continue
-		}
-		position[key.Value] = len(kept)
-		kept = append(kept, pair...)
-	}
-	n.Content = kept
+	return total, p.checkKeys(n)
 }
 
 func (p *Parser) measureAlias(n *yaml.Node, level int) (extent, error) {
@@ -168,29 +142,65 @@ func (p *Parser) measureAlias(n *yaml.Node, level int) (extent, error) {
 	return e, nil
 }
 
-// checkKeys refuses the keys that Kubernetes cannot read, repeated keys, and merge keys that bring no mapping.
-func checkKeys(n *yaml.Node) error {
+// checkKeys refuses the keys that Kubernetes cannot read, and merge keys that bring no mapping.
+// It refuses a repeated key too, or with OnRepeatedKey removes it.
+func (p *Parser) checkKeys(n *yaml.Node) error {
 	isNoMapping := func(source *yaml.Node) bool { return Target(source).Kind != yaml.MappingNode }
-	seen := make(map[string]*yaml.Node, min(len(n.Content)/2, 8))
-	for i := 0; i < len(n.Content); i += 2 {
-		key := Target(n.Content[i])
-		if IsMerge(key) {
-			if slices.ContainsFunc(mergeSources(n.Content[i+1]), isNoMapping) {
-				return Errorf(key, `"<<" must be followed by a mapping or a list of mappings`)
-			}
-			continue
-		}
-		if key.Kind != yaml.ScalarNode {
+	positions := map[string]int{}
+	kept := n.Content[:0]
+	for pair := range slices.Chunk(n.Content, 2) {
+		key := Target(pair[0])
+		first, isRepeated := positions[key.Value]
+		switch {
+		case IsMerge(key) && slices.ContainsFunc(mergeSources(pair[1]), isNoMapping):
+			return Errorf(key, `"<<" must be followed by a mapping or a list of mappings`)
+		case IsMerge(key):
+			kept = append(kept, pair...)
+		case key.Kind != yaml.ScalarNode:
 			return Errorf(key, "a key is itself a mapping or a list; if this is a {{ template }}, quote it")
-		}
-		if key.Value == "" && IsNull(key) {
+		case key.Value == "" && IsNull(key):
 			return Errorf(key, "a key is empty; give it a name, or remove the entry")
+		case !isRepeated:
+			positions[key.Value] = len(kept)
+			kept = append(kept, pair...)
+		case p.OnRepeatedKey == nil:
+			return Errorf(pair[0], "the key %q is already on line %d; remove one, or put --- between two resources",
+				key.Value, kept[first].Line)
+		default:
+			p.OnRepeatedKey(key)
+			kept[first+1] = pair[1]
 		}
-		if first, ok := seen[key.Value]; ok {
-			return Errorf(n.Content[i], "the key %q is already on line %d; remove one, or put --- between two resources",
-				key.Value, first.Line)
-		}
-		seen[key.Value] = key
 	}
+	n.Content = kept
 	return nil
+}
+
+// MaxNodes returns an upper bound on the keys and values in a YAML or JSON text, without parsing it.
+//
+// Every node but the first is introduced by one of a few indicator characters. MaxNodes counts those wherever
+// they stand, in strings and comments too, so nothing in the text can make it count too few.
+func MaxNodes(text string) int {
+	nodes := 1 + strings.Count(text, "...") // A document may follow an end marker.
+	for i := range len(text) {
+		switch text[i] {
+		case ':', '?', ',', '{': // These can add a key and a value.
+			nodes += 2
+		case '[', '#': // These can add an item, or a comment, which costs the parser as much.
+			nodes++
+		case '-': // This adds an item or a document, unless visible ASCII follows it.
+			if i+1 == len(text) || text[i+1] <= ' ' || text[i+1] > '~' {
+				nodes++
+			}
+		}
+	}
+	return nodes
+}
+
+// CountNodes returns the number of keys and values in a tree. An alias counts as one.
+func CountNodes(n *yaml.Node) int {
+	nodes := 1
+	for _, child := range n.Content {
+		nodes += CountNodes(child)
+	}
+	return nodes
 }

@@ -170,9 +170,6 @@ func TestParseJSON(t *testing.T) {
 	equal(t, encode(t, yamlnode.Get(root, "a")), "- 1.0e+3\n- \"no\"\n")
 	inner := yamlnode.Get(root, "🙂")
 	equal(t, inner.Line, 6)
-	spans, err := yamlnode.JSONSpans(object, root)
-	if err != nil {
-		t.Fatal(err)
-	}
+	spans := yamlnode.JSONSpans(object, root)
 	equal(t, object[spans[inner].Start:spans[inner].End], `{"b": null}`)
 }
