@@ -123,10 +123,10 @@ func (u *user) withLogin(command string) *user {
 
 func TestSlowLogin(t *testing.T) {
 	u := parallelUser(t).withLogin("[ ! -e refuse ] || exit 1; sleep 22")
-	u.probe().ok("Waiting for the login").lacks("cluster")
+	u.probe().ok("Waiting for the credential plugin").lacks("cluster")
 	equal(u, u.read("logins"), "\n")
 	u.write("refuse", "")
-	u.probe().fails("the login with sh failed").lacks("cannot reach")
+	u.probe().fails("the credential plugin sh failed").lacks("cannot reach")
 }
 
 func TestPodsWithoutNetworkStayOutOfMeshes(t *testing.T) {

@@ -32,7 +32,7 @@ func newDisconnect(env *cli.Env) *cobra.Command {
 		Use:   "disconnect",
 		Short: "End the background process of --keep-connection",
 		Long: `End the background processes of the current kubeconfig and context, and so discard their
-credentials. Commands that are using one go on with connections of their own.`,
+credentials. Running commands switch to direct connections.`,
 		Example: `  kubectl fnrunner disconnect --all`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -61,7 +61,7 @@ credentials. Commands that are using one go on with connections of their own.`,
 			return errors.Join(errs...)
 		},
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "End those of every kubeconfig and context")
+	cmd.Flags().BoolVar(&all, "all", false, "End the background processes of every kubeconfig and context")
 	return cmd
 }
 
