@@ -38,7 +38,7 @@ type admitter struct {
 // handler runs a step for an evaluator pod. It allows any other request, whatever the configuration sends.
 func (a *admitter) handler(s step) ctrladmission.HandlerFunc {
 	return func(ctx context.Context, req ctrladmission.Request) ctrladmission.Response {
-		if !slices.Contains(s.operations, req.Operation) || req.SubResource != "" {
+		if !slices.Contains(s.operations, req.Operation) || req.SubResource != s.subresource {
 			return ctrladmission.Allowed("")
 		}
 		r := &review{Request: req, pod: new(corev1.Pod), in: a.inputs}
@@ -48,6 +48,7 @@ func (a *admitter) handler(s step) ctrladmission.HandlerFunc {
 		if _, isPools := r.pod.Labels[podspec.HashLabel]; !isPools && !podspec.IsLabelled(r.pod) {
 			return ctrladmission.Allowed("")
 		}
+		r.digest = podspec.Digest(r.pod)
 		r.in.IsDryRun = ptr.Deref(req.DryRun, false)
 		r.in.LookUp = func(ctx context.Context, pod *corev1.Pod) (image.Config, error) {
 			return a.lookUp(ctx, req.Namespace, pod)

@@ -26,7 +26,7 @@ func (a *admitter) audit(ctx context.Context, s step, r *review, refusal error) 
 		slog.String("user", r.UserInfo.Username),
 		slog.String("namespace", r.Namespace),
 		slog.String("image", podspec.Image(r.pod)),
-		slog.String("digest", podspec.Digest(r.pod)),
+		slog.String("digest", r.digest),
 	}
 	if refusal != nil {
 		facts = append(facts, slog.String("reason", reasonOf(refusal)))

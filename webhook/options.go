@@ -30,7 +30,7 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	flags.IntVar(&o.metricsPort, "metrics-port", 9464, "port for /metrics, /healthz and /readyz")
 	flags.StringVar(&o.certDir, "cert-dir", "", "directory with tls.crt, tls.key and ca.crt (default: make a certificate)")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on serving after SIGTERM")
-	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute, "how long a cached digest may serve a pod that accepts one")
+	flags.DurationVar(&o.tagTTL, "tag-ttl", time.Minute, "how long a cached digest may serve fnrunner's own pods of a full version")
 	o.registries.AddToServer(flags)
 	if err := flags.Parse(args); err != nil {
 		return nil, err

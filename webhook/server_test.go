@@ -1,13 +1,16 @@
 package webhook
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -39,6 +42,7 @@ type cluster struct {
 	front   string
 	outage  *atomic.Int32
 	metrics string
+	logFile string
 }
 
 func freePort(t *testing.T) string {
@@ -81,9 +85,12 @@ func startCluster(t *testing.T) cluster {
 	t.Setenv("WRAPPER_SERVER_IMAGE", wrapperImage)
 	metricsPort := freePort(t)
 	c.metrics = "http://127.0.0.1:" + metricsPort
+	c.logFile = filepath.Join(t.TempDir(), "log")
+	log := must(os.Create(c.logFile))
+	t.Cleanup(func() { _ = log.Close() })
 	ended := make(chan error)
 	go func() {
-		ended <- Run(t.Context(), io.Discard, []string{
+		ended <- Run(t.Context(), log, []string{
 			"--port", port, "--metrics-port", metricsPort, "--shutdown-delay", "0s", "--tag-ttl", "1h",
 			"--plain-http", c.front, "--allow-registry-network", "127.0.0.1/32", "--allowed-images", c.front + "/*",
 		})
@@ -99,6 +106,7 @@ func startCluster(t *testing.T) cluster {
 // serveRegistry asks for a password below /v2/private/, which otherwise holds the same images.
 func (c cluster) serveRegistry(w http.ResponseWriter, req *http.Request) {
 	if status := int(c.outage.Load()); status != 0 && req.URL.Path != "/v2/" {
+		w.Header().Set("Retry-After", "0")
 		http.Error(w, "internal secrets", status)
 		return
 	}
@@ -159,6 +167,7 @@ func TestWithARealAPIServer(t *testing.T) {
 	}{
 		{name: "a pod created after a push runs the new image", run: c.testPush},
 		{name: "a registry's outage", run: c.testOutage},
+		{name: "the digest that a node reports", run: c.testStartAudit},
 		{name: "a pool's pod", run: c.testPoolsPod},
 		{name: "pull secrets", run: c.testPullSecrets},
 		{name: "refusals", run: c.testRefusals},
@@ -189,23 +198,56 @@ func (c cluster) testPush(t *testing.T, namespace string) {
 	}
 }
 
+// No pod gets a digest that the registry has not confirmed, however recently the tag was looked up.
 func (c cluster) testOutage(t *testing.T, namespace string) {
 	c.registry.Push("known:v1", "known")
 	known := c.front + "/fn/known:v1"
-	equal(t, c.outcome(t, namespace, evaluator(known, "", "")), "known")
+	pinned := podspec.Image(must(c.dryRun(t, namespace, evaluator(known, "", ""))))
+	c.registry.Push("known:v1", "newer")
 	defer c.outage.Store(0)
 
-	c.outage.Store(http.StatusTeapot)
-	equal(t, c.outcome(t, namespace, evaluator(known, "", "")), "known")
-	const refusal = "refused: cannot read the image REGISTRY/fn/%s: REGISTRY answered HTTP 418; " +
-		"an image that only the nodes can reach needs an explicit command"
-	equal(t, c.outcome(t, namespace, evaluator(known, "imagePullPolicy: Always", "")), fmt.Sprintf(refusal, "known:v1"))
-	equal(t, c.outcome(t, namespace, evaluator(c.front+"/fn/new:v1", "", "")), fmt.Sprintf(refusal, "new:v1"))
-	equal(t, c.outcome(t, namespace, evaluator(c.front+"/fn/new:v1", "command: [own]", "")), "own")
+	for _, status := range []int{http.StatusTeapot, http.StatusServiceUnavailable, http.StatusTooManyRequests} {
+		c.outage.Store(int32(status))
+		for _, policy := range []string{"", "Always", "IfNotPresent", "Never"} {
+			contains(t, c.outcome(t, namespace, evaluator(known, "imagePullPolicy: '"+policy+"'", "")),
+				"refused: cannot read the image REGISTRY/fn/known:v1: ", fmt.Sprint("HTTP ", status))
+		}
+		equal(t, c.outcome(t, namespace, evaluator(pinned, "", "")), "known")
+		equal(t, c.outcome(t, namespace, evaluator(known, "command: [own]", "")), "own")
+	}
 
-	// An image that the registry says is gone gets no earlier answer.
+	c.outage.Store(http.StatusTeapot)
+	equal(t, c.outcome(t, namespace, evaluator(c.front+"/fn/new:v1", "", "")),
+		"refused: cannot read the image REGISTRY/fn/new:v1: REGISTRY answered HTTP 418; "+
+			"an image that only the nodes can reach needs an explicit command")
 	c.outage.Store(http.StatusNotFound)
 	contains(t, c.outcome(t, namespace, evaluator(known, "", "")), "refused: there is no such image")
+}
+
+// Only the node knows which image a pod with its own command runs, so the audit line follows the pod's status.
+func (c cluster) testStartAudit(t *testing.T, namespace string) {
+	pods := c.client.CoreV1().Pods(namespace)
+	first := fmt.Sprintf("sha256:%064d", 1)
+	second := fmt.Sprintf("sha256:%064d", 2)
+	for name, ref := range map[string]string{"tagged": c.front + "/fn/own:v1", "pinned": c.front + "/fn/own@" + first} {
+		pod := evaluator(ref, "command: [own]", "")
+		pod.Name = name
+		pod = must(pods.Create(t.Context(), pod, metav1.CreateOptions{}))
+		for i, id := range []string{"", "r.test/own@" + first, "r.test/own@" + first, second} {
+			pod.Status.Message = strconv.Itoa(i)
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "function", Image: ref, ImageID: id}}
+			pod = must(pods.UpdateStatus(t.Context(), pod, metav1.UpdateOptions{}))
+		}
+	}
+	var got []string
+	for text := range bytes.Lines(must(os.ReadFile(c.logFile))) {
+		var line struct{ Step, Namespace, Pod, Digest string }
+		must(0, json.Unmarshal(text, &line))
+		if line.Step == "start" && line.Namespace == namespace {
+			got = append(got, line.Pod+" "+line.Digest)
+		}
+	}
+	equal(t, got, []string{"tagged " + first, "tagged " + second})
 }
 
 func (c cluster) testPoolsPod(t *testing.T, namespace string) {

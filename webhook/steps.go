@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
 // A step is what one of the webhook's paths does with an evaluator pod.
@@ -20,6 +21,8 @@ type step struct {
 	// name is the step's label in metrics and in the audit line.
 	name       string
 	operations []admissionv1.Operation
+	// subresource is empty for a step that gets requests about the pod itself.
+	subresource string
 	// isFinal is set for a step that has the last word on a pod, and so is audited even if it admits the pod.
 	isFinal bool
 	// run returns an error to refuse the pod.
@@ -40,6 +43,7 @@ var steps = map[string]step{
 	"/validate":          {name: "validate", operations: onCreate, isFinal: true, run: validate},
 	"/enforce":           {name: "enforce", operations: slices.Concat(onCreate, onUpdate), isFinal: true, run: enforce},
 	"/warn":              {name: "warn", operations: onCreate, run: warn},
+	"/start":             {name: "start", operations: onUpdate, subresource: "status", isFinal: true, run: start},
 }
 
 // A review is one request about an evaluator pod.
@@ -47,6 +51,8 @@ type review struct {
 	ctrladmission.Request
 	pod *corev1.Pod
 	in  admission.Inputs
+	// digest is that of the function's image, if it is known.
+	digest string
 	// violations is set by the steps that judge the final pod.
 	violations []string
 }
@@ -100,6 +106,14 @@ func warn(ctx context.Context, r *review) (admission.Result, error) {
 		result.Warnings = append(result.Warnings, "the function is not isolated: "+violation)
 	}
 	return result, nil
+}
+
+// start admits any change of a pod's status, and gives the audit line the digest that the pod's node reports.
+func start(ctx context.Context, r *review) (admission.Result, error) {
+	id := podstate.ImageID(r.pod)
+	r.digest = id[strings.LastIndex(id, "@")+1:]
+	_ = r.findViolations(ctx) // They are only logged here.
+	return admission.Result{}, nil
 }
 
 func (r *review) findViolations(ctx context.Context) (err error) {

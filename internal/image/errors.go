@@ -59,6 +59,9 @@ func safeCause(registry string, err error) error {
 	if own, ok := errors.AsType[safeError](err); ok {
 		return own
 	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fmt.Errorf("its manifest or config is over the limit of %d bytes", tooLarge.Limit)
+	}
 	if errors.Is(err, errForbiddenAddress) {
 		return errForbiddenAddress
 	}

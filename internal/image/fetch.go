@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,24 +54,24 @@ func mayLackHead(err error) bool {
 
 // fetchConfig reads the config of each Linux platform that a pod may run. The pod's node is not known
 // yet, so it fails unless the platforms agree on ENTRYPOINT and CMD.
-func fetchConfig(ctx context.Context, puller *remote.Puller, ref name.Digest, architecture string) (Config, error) {
+func (r *Resolver) fetchConfig(ctx context.Context, puller *remote.Puller, ref name.Digest, architecture string) (Config, error) {
 	top, err := puller.Get(ctx, ref)
 	if err != nil {
 		return Config{}, err
 	}
-	files, err := configFiles(top, architecture)
+	platforms, err := readPlatforms(top, architecture)
 	if err != nil {
 		return Config{}, err
 	}
-	if len(files) == 0 {
+	if len(platforms) == 0 {
 		return Config{}, safeError(strings.TrimSuffix("it has no image for linux/"+architecture, "/"))
 	}
-	first := files[0]
+	first := platforms[0]
 	config := Config{Digest: top.Digest.String(), Entrypoint: first.Config.Entrypoint, Cmd: first.Config.Cmd}
 	if len(strings.Join(slices.Concat(config.Entrypoint, config.Cmd), " ")) > maxArgv {
 		return Config{}, safeError(fmt.Sprintf("its ENTRYPOINT and CMD are over the limit of %d bytes", maxArgv))
 	}
-	for _, file := range files {
+	for _, file := range platforms {
 		if !slices.Equal(file.Config.Entrypoint, config.Entrypoint) || !slices.Equal(file.Config.Cmd, config.Cmd) {
 			return Config{}, safeError(fmt.Sprintf("its platforms %.40q and %.40q differ in ENTRYPOINT or CMD; "+
 				"choose one with a kubernetes.io/arch node selector", file.Platform(), first.Platform()))
@@ -79,22 +80,28 @@ func fetchConfig(ctx context.Context, puller *remote.Puller, ref name.Digest, ar
 			config.Architectures = append(config.Architectures, file.Architecture)
 		}
 	}
-	config.NonRoot = !slices.ContainsFunc(files, mayBeRoot)
-	config.UsesTmp = slices.ContainsFunc(files, usesTmp)
+	config.NonRoot = !slices.ContainsFunc(platforms, mayBeRoot)
+	config.UsesTmp = r.usesTmp(ctx, puller, ref.Context(), platforms)
 	slices.Sort(config.Architectures)
 	config.Architectures = slices.Compact(config.Architectures)
 	return config, nil
 }
 
 // mayBeRoot reports whether USER is unset, 0, or a name, which only the image's /etc/passwd could resolve.
-func mayBeRoot(file *v1.ConfigFile) bool {
-	user, _, _ := strings.Cut(file.Config.User, ":")
+func mayBeRoot(p platform) bool {
+	user, _, _ := strings.Cut(p.Config.User, ":")
 	uid, err := strconv.ParseUint(user, 10, 31)
 	return err != nil || uid == 0
 }
 
-// configFiles reads the config of each Linux platform.
-func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile, error) {
+// A platform is the config and the layers of an image for one architecture.
+type platform struct {
+	*v1.ConfigFile
+	layers []v1.Descriptor
+}
+
+// readPlatforms reads the manifest and the config of each Linux platform.
+func readPlatforms(top *remote.Descriptor, architecture string) ([]platform, error) {
 	var images []func() (v1.Image, error)
 	if top.MediaType.IsIndex() {
 		index, err := top.ImageIndex()
@@ -114,7 +121,7 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 	if len(images) > maxPlatforms {
 		return nil, safeError(fmt.Sprintf("it has %d Linux platforms, over the limit of %d", len(images), maxPlatforms))
 	}
-	files := make([]*v1.ConfigFile, len(images))
+	platforms := make([]platform, len(images))
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i, open := range images {
@@ -123,15 +130,20 @@ func configFiles(top *remote.Descriptor, architecture string) ([]*v1.ConfigFile,
 			if err != nil {
 				return err
 			}
-			files[i], err = image.ConfigFile()
+			manifest, err := image.Manifest()
+			if err != nil {
+				return err
+			}
+			platforms[i].layers = manifest.Layers
+			platforms[i].ConfigFile, err = image.ConfigFile()
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	isForeign := func(file *v1.ConfigFile) bool { return !platformMatches(file.OS, file.Architecture, architecture) }
-	return slices.DeleteFunc(files, isForeign), nil
+	isForeign := func(p platform) bool { return !platformMatches(p.OS, p.Architecture, architecture) }
+	return slices.DeleteFunc(platforms, isForeign), nil
 }
 
 // likelyEntries returns the entries of an index that a pod may run. Docker Hub counts a pull for each entry
@@ -155,10 +167,6 @@ func likelyEntries(entries []v1.Descriptor, architecture string) []v1.Descriptor
 	return likely
 }
 
-func isArtifact(entry v1.Descriptor) bool {
-	return entry.ArtifactType != "" && !strings.Contains(entry.ArtifactType, ".image.")
-}
-
 // platformMatches reports whether a platform is Linux on the wanted architecture. An empty value matches anything.
 func platformMatches(os, architecture, wanted string) bool {
 	return (os == "linux" || os == "") && (wanted == "" || architecture == "" || architecture == wanted)
@@ -167,11 +175,7 @@ func platformMatches(os, architecture, wanted string) bool {
 // isImageFor reports whether an entry of an index is a runnable image for the architecture.
 func isImageFor(entry v1.Descriptor, architecture string) bool {
 	// Signatures and SOCI indexes have an artifact type, and attestations have the platform unknown/unknown.
-	if !entry.MediaType.IsImage() || isArtifact(entry) {
-		return false
-	}
-	if entry.Platform == nil {
-		return true
-	}
-	return platformMatches(entry.Platform.OS, entry.Platform.Architecture, architecture)
+	isArtifact := entry.ArtifactType != "" && !strings.Contains(entry.ArtifactType, ".image.")
+	claimed := cmp.Or(entry.Platform, new(v1.Platform))
+	return entry.MediaType.IsImage() && !isArtifact && platformMatches(claimed.OS, claimed.Architecture, architecture)
 }

@@ -1,8 +1,8 @@
 package image
 
 import (
+	"cmp"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -36,6 +36,9 @@ func retryAfter(header string) time.Duration {
 	return defaultPause
 }
 
+// bodyLimitKey is the context key of an int that takes the place of maxBody.
+type bodyLimitKey struct{}
+
 // limitedTransport fails a response whose body exceeds maxBody, and turns a 429 into a rateLimit, which is not retried.
 type limitedTransport struct{ next http.RoundTripper }
 
@@ -48,20 +51,7 @@ func (t limitedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		_ = resp.Body.Close()
 		return nil, &rateLimit{until: time.Now().Add(retryAfter(resp.Header.Get("Retry-After")))}
 	}
-	resp.Body = &cappedBody{ReadCloser: resp.Body}
+	limit, _ := req.Context().Value(bodyLimitKey{}).(int)
+	resp.Body = http.MaxBytesReader(nil, resp.Body, int64(cmp.Or(limit, maxBody)))
 	return resp, nil
-}
-
-type cappedBody struct {
-	io.ReadCloser
-	read int
-}
-
-func (b *cappedBody) Read(data []byte) (int, error) {
-	n, err := b.ReadCloser.Read(data)
-	b.read += n
-	if b.read > maxBody {
-		return 0, safeError(fmt.Sprintf("its manifest or config is over the limit of %d bytes", maxBody))
-	}
-	return n, err
 }

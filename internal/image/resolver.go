@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -35,10 +34,8 @@ type Config struct {
 	Architectures []string
 	// NonRoot is set if every platform's USER is a number other than 0, as runAsNonRoot requires.
 	NonRoot bool
-	// UsesTmp is false only if the image's history shows that the image has no files in /tmp.
+	// UsesTmp is false only if the image is known to have no files in /tmp.
 	UsesTmp bool
-	// Warning is set if the registry is rate limiting, and this Config is the result of an earlier lookup.
-	Warning string
 }
 
 // Options say how to reach registries.
@@ -52,6 +49,8 @@ type Options struct {
 	Transport http.RoundTripper
 	// TagTTL is how long a tag's digest is cached.
 	TagTTL time.Duration
+	// CacheDir, if set, keeps what was found in base layers from one process to the next.
+	CacheDir string
 }
 
 // A Request asks for the Config of one image.
@@ -73,11 +72,13 @@ type Resolver struct {
 	options  Options
 	keychain *lenientKeychain
 
-	// results holds a lookupResult for each image name and set of credentials. resultsMu orders its updates.
-	results   *lru.Cache
-	resultsMu sync.Mutex
+	// names holds a resolvedName for each image name and set of credentials. namesMu orders its updates.
+	names   *lru.Cache
+	namesMu sync.Mutex
 	// configs holds a Config for each digest. A caller gets one only after the registry has accepted its credentials.
 	configs *lru.Cache
+	// layers holds, for the digest of each base layer that was read, whether it uses /tmp.
+	layers *lru.Cache
 	// pullers holds a *remote.Puller, and so a token, for each repository and identity.
 	pullers *lru.Cache
 	// rateLimits holds a *rateLimit for each registry and identity.
@@ -90,21 +91,20 @@ type Resolver struct {
 	slots chan struct{}
 }
 
-// A lookupResult is what a name stood for when a lookup began.
-type lookupResult struct {
-	config Config
+// A resolvedName is the digest that a name stood for when a lookup began.
+type resolvedName struct {
+	digest name.Digest
 	begun  time.Time
-	// isPartial is set if the config has only its Digest.
-	isPartial bool
 }
 
 // NewResolver returns a Resolver with empty caches.
 func NewResolver(options Options) *Resolver {
-	options.Transport = options.RoundTripper()
+	options.Transport = newRegistryTransport(options)
 	return &Resolver{
 		options:    options,
 		keychain:   &lenientKeychain{next: options.Keychain},
-		results:    lru.New(cacheSize),
+		names:      lru.New(cacheSize),
+		layers:     lru.New(cacheSize),
 		configs:    lru.New(cacheSize),
 		pullers:    lru.New(cacheSize),
 		rateLimits: lru.New(cacheSize),
@@ -112,107 +112,92 @@ func NewResolver(options Options) *Resolver {
 	}
 }
 
-// Resolve returns an image's Config. The lookup continues if ctx ends, so that a retry finds the config
-// downloaded. Failures are not cached, so a retry works as soon as their cause is fixed.
+// Resolve returns an image's Config. If the registry must be asked and gives no answer, Resolve fails: an earlier answer
+// may be older than a push. The lookup continues if ctx ends, so that a retry finds the config downloaded.
+// Failures are not cached, so a retry works as soon as their cause is fixed.
 func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
-	log := klog.FromContext(ctx).V(4)
-	ref := req.Image.Remote()
+	log := klog.FromContext(ctx).V(4).WithValues("image", req.Image.String())
 	source := r.locate(req.Image, req.Credentials)
-	// Only callers with the same credentials share a result.
-	keyOf := func(ref name.Reference) string {
-		return fmt.Sprintln(ref.Name(), req.Architecture, fingerprint(source.credentials...))
-	}
-
-	last, hasLast := r.cachedResult(keyOf(ref))
-	hasLast = hasLast && !last.isPartial
+	last := r.lastResolved(source.key(source.ref))
 	isRecent := !req.Fresh && time.Since(last.begun) < r.options.TagTTL
-	if hasLast && (isRecent || req.Image.Digest() != "") {
-		log.Info("Using the cached image config", "image", req.Image.String(), "digest", last.config.Digest)
-		return last.config, nil
+	if config, ok := r.cachedConfig(last.digest, req.Architecture); ok && (isRecent || req.Image.Digest() != "") {
+		log.Info("Using the cached image config", "digest", config.Digest)
+		return config, nil
 	}
 
-	flight := keyOf(ref) + req.KnownDigest
+	flight := fmt.Sprintln(source.key(source.ref), req.Architecture, req.KnownDigest)
 	if req.Fresh { // A lookup that is under way may have begun before a push.
 		r.lookups.Forget(flight)
 	}
 	finished := r.lookups.DoChan(flight, func() (any, error) {
-		result, err := r.lookUp(context.WithoutCancel(ctx), source, req)
+		begun := time.Now()
+		config, err := read(context.WithoutCancel(ctx), r, source, func(ctx context.Context, s session) (Config, error) {
+			return r.lookUp(ctx, s, source.ref, req)
+		})
 		if err != nil {
-			return nil, err
+			return config, err
 		}
-		log.Info("Looked up the image", "image", req.Image.String(), "digest", result.config.Digest)
-		r.cacheResult(keyOf(ref), result)
-		r.cacheResult(keyOf(ref.Context().Digest(result.config.Digest)), result)
-		return result.config, nil
+		log.Info("Looked up the image", "digest", config.Digest)
+		resolved := resolvedName{digest: source.ref.Context().Digest(config.Digest), begun: begun}
+		r.remember(source.key(source.ref), resolved)
+		r.remember(source.key(resolved.digest), resolved)
+		return config, nil
 	})
-
-	var outcome singleflight.Result
 	select {
-	case outcome = <-finished:
+	case outcome := <-finished:
+		if outcome.Err != nil {
+			return Config{}, r.explain(req.Image.String(), source.registry(), outcome.Err)
+		}
+		return outcome.Val.(Config), nil
 	case <-ctx.Done():
 		return Config{}, problem.Errorf(problem.ImageLookup,
 			"cannot read the image %s: %s has not answered in time; the lookup continues in the background, so try again",
 			req.Image, source.registry())
 	}
-	if outcome.Err == nil {
-		return outcome.Val.(Config), nil
-	}
-	err := r.explain(req.Image.String(), source.registry(), outcome.Err)
-	if _, isLimited := errors.AsType[*rateLimit](outcome.Err); isLimited && hasLast && !req.Fresh {
-		log.Info("Using the last digest, since the registry is rate limiting", "image", req.Image.String())
-		last.config.Warning = "using the digest of " + last.begun.UTC().Format(time.RFC3339) + ": " + err.Error()
-		return last.config, nil
-	}
-	return Config{}, err
 }
 
-func (r *Resolver) cachedResult(key string) (lookupResult, bool) {
-	cached, _ := r.results.Get(key)
-	result, ok := cached.(lookupResult)
-	return result, ok
+// lastResolved returns the zero value for a name that is not cached.
+func (r *Resolver) lastResolved(key string) resolvedName {
+	cached, _ := r.names.Get(key)
+	last, _ := cached.(resolvedName)
+	return last
 }
 
-// cacheResult stores a result, unless the cache has a better one. A slow lookup that began before a push
-// must not replace the result of one that began after it.
-func (r *Resolver) cacheResult(key string, result lookupResult) {
-	r.resultsMu.Lock()
-	defer r.resultsMu.Unlock()
-	last, ok := r.cachedResult(key)
-	if ok && last.begun.After(result.begun) {
-		return
+// remember caches a name's digest. A slow lookup that began before a push must not replace one that began after it.
+func (r *Resolver) remember(key string, resolved resolvedName) {
+	r.namesMu.Lock()
+	defer r.namesMu.Unlock()
+	if !r.lastResolved(key).begun.After(resolved.begun) {
+		r.names.Add(key, resolved)
 	}
-	if ok && !last.isPartial && last.config.Digest == result.config.Digest {
-		result.config = last.config
-		result.isPartial = false
-	}
-	r.results.Add(key, result)
+}
+
+func (r *Resolver) cachedConfig(ref name.Digest, architecture string) (Config, bool) {
+	cached, _ := r.configs.Get(configKey(ref, architecture))
+	config, ok := cached.(Config)
+	return config, ok
 }
 
 // lookUp asks the registry for the image's digest, and downloads its config unless that is cached.
 // It always makes a request, which proves that the caller may read the image.
-func (r *Resolver) lookUp(ctx context.Context, source location, req Request) (lookupResult, error) {
-	begun := time.Now()
-	return read(ctx, r, source, func(ctx context.Context, s session) (lookupResult, error) {
-		// For an uncached digest, skip the HEAD request: the download itself checks the credentials.
-		if ref, isDigest := source.ref.(name.Digest); isDigest && req.KnownDigest == "" {
-			if _, isCached := r.configs.Get(configKey(ref, req.Architecture)); !isCached {
-				config, err := r.download(ctx, s, ref, req.Architecture)
-				return lookupResult{config: config, begun: begun}, err
-			}
+func (r *Resolver) lookUp(ctx context.Context, s session, ref name.Reference, req Request) (Config, error) {
+	// For an uncached digest, skip the HEAD request: the download itself checks the credentials.
+	if digest, isDigest := ref.(name.Digest); isDigest && req.KnownDigest == "" {
+		if _, isCached := r.cachedConfig(digest, req.Architecture); !isCached {
+			return r.download(ctx, s, digest, req.Architecture)
 		}
-		ref, err := headDigest(ctx, s.puller, source.ref)
-		if err != nil {
-			return lookupResult{}, err
-		}
-		if cached, ok := r.configs.Get(configKey(ref, req.Architecture)); ok {
-			return lookupResult{config: cached.(Config), begun: begun}, nil
-		}
-		if ref.DigestStr() == req.KnownDigest {
-			return lookupResult{config: Config{Digest: req.KnownDigest, UsesTmp: true}, begun: begun, isPartial: true}, nil
-		}
-		config, err := r.download(ctx, s, ref, req.Architecture)
-		return lookupResult{config: config, begun: begun}, err
-	})
+	}
+	digest, err := headDigest(ctx, s.puller, ref)
+	if err != nil {
+		return Config{}, err
+	}
+	if config, ok := r.cachedConfig(digest, req.Architecture); ok {
+		return config, nil
+	}
+	if digest.DigestStr() == req.KnownDigest {
+		return Config{Digest: req.KnownDigest, UsesTmp: true}, nil
+	}
+	return r.download(ctx, s, digest, req.Architecture)
 }
 
 func configKey(ref name.Digest, architecture string) string { return ref.Name() + " " + architecture }
@@ -222,19 +207,16 @@ func configKey(ref name.Digest, architecture string) string { return ref.Name() 
 func (r *Resolver) download(ctx context.Context, s session, ref name.Digest, architecture string) (Config, error) {
 	key := configKey(ref, architecture)
 	downloaded, err, _ := r.downloads.Do(key+" "+s.identity, func() (any, error) {
-		config, err := fetchConfig(ctx, s.puller, ref, architecture)
+		config, err := r.fetchConfig(ctx, s.puller, ref, architecture)
 		if err != nil {
-			return nil, err
+			return Config{}, err
 		}
 		klog.FromContext(ctx).V(4).Info("Downloaded the image config",
 			"image", ref.Name(), "architectures", config.Architectures, "usesTmp", config.UsesTmp)
 		r.configs.Add(key, config)
 		return config, nil
 	})
-	if err != nil {
-		return Config{}, err
-	}
-	return downloaded.(Config), nil
+	return downloaded.(Config), err
 }
 
 // Digest returns the digest that a reference names now. It uses no cache, and does not read the image's config.

@@ -27,6 +27,11 @@ type location struct {
 
 func (l location) registry() string { return l.ref.Context().RegistryStr() }
 
+// key returns the cache key of a name at the location. Only callers with the same credentials share what it stands for.
+func (l location) key(ref name.Reference) string {
+	return ref.Name() + " " + fingerprint(l.credentials...)
+}
+
 // locate returns an image's location. A credential applies if it covers the image's own name or its mirror's.
 func (r *Resolver) locate(ref Ref, credentials []Credential) location {
 	l := location{ref: r.options.mirrored(ref.Remote())}

@@ -80,14 +80,10 @@ func TestACheckIsOneHead(t *testing.T) {
 	h.wasAsked(t, "HEAD manifests", "GET manifests", "GET blobs")
 
 	h.limited = true
-	for range 3 {
-		got := must(resolver.Resolve(t.Context(), Request{Image: req.Image}))
-		if got.Digest != first.Digest || !strings.Contains(got.Warning, "429") {
-			t.Errorf("under the limit, got %v", got)
-		}
+	for _, isFresh := range []bool{false, true, false} {
+		_, err := resolver.Resolve(t.Context(), Request{Image: req.Image, Fresh: isFresh})
+		refused(t, err, "HTTP 429")
 	}
-	_, err := resolver.Resolve(t.Context(), req)
-	refused(t, err, "HTTP 429")
 	h.wasAsked(t, "HEAD manifests")
 }
 

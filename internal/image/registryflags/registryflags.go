@@ -9,6 +9,8 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -105,6 +107,9 @@ func (f *Flags) AddToServer(flags *flag.FlagSet) {
 // Options returns how the plugin reaches registries. It reports every bad flag at once.
 func (f *Flags) Options() (image.Options, error) {
 	options := image.Options{PlainHTTP: f.plainHTTP}
+	if dir, err := os.UserCacheDir(); err == nil {
+		options.CacheDir = filepath.Join(dir, "fnrunner", "layers")
+	}
 	var errs []error
 	for _, text := range f.mirrors {
 		mirror, err := image.ParseMirror(text)
@@ -132,6 +137,7 @@ func (f *Flags) trustCA(options *image.Options) (err error) {
 // does not connect to loopback or link-local addresses unless the flags name them.
 func (f *Flags) ServerOptions() (image.Options, image.Allowlist, error) {
 	options, optionsErr := f.Options()
+	options.CacheDir = "" // A server lives long enough to remember layers in memory, where their number is bounded.
 	allowed, allowedErr := image.ParseAllowlist(f.allowedImages)
 	errs := []error{optionsErr, flagError(allowedImagesFlag, allowedErr)}
 	var networks []netip.Prefix

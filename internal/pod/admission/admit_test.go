@@ -308,12 +308,11 @@ func TestWarningsReachTheAuthor(t *testing.T) {
 		return new(podspec.Template), []string{"an old template"}, nil
 	}
 	in.LookUp = func(context.Context, *corev1.Pod) (image.Config, error) {
-		return image.Config{Cmd: []string{"fn"}, Warning: "an old digest"}, nil
+		return image.Config{Cmd: []string{"fn"}}, nil
 	}
 	equal(t, must(admit(t, labelled("{containers: [{name: c, image: i}]}"), in)).Warnings, []string{
 		"an old template",
 		`the container "c" was renamed "function", as the function contract requires`,
-		"an old digest",
 	})
 }
 

@@ -36,9 +36,6 @@ func (d *draft) addContract(context.Context) error {
 		return err
 	}
 	d.Warnings = append(d.Warnings, warnings...)
-	if d.config.Warning != "" {
-		d.Warnings = append(d.Warnings, d.config.Warning)
-	}
 	affinity, err := architectureAffinity(before, d.config.Architectures, d.in.Wrapper.Architectures)
 	if err != nil {
 		return err

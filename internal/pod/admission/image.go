@@ -36,13 +36,17 @@ type DigestAnswer struct{ Digest string }
 
 func (*DigestAnswer) Error() string { return "the pod only asks for its image's digest" }
 
-// ImageRequest returns the registry lookup for the image of a pod's function, without credentials.
+// ImageRequest returns the registry lookup for the image of a pod's function, without credentials. The tag is checked
+// for each pod, so that one created after a push runs the new image. Only a pool's pod accepts a cached digest,
+// since its caller has checked the tag as far as its own pull policy asks.
 func ImageRequest(pod *corev1.Pod) (image.Request, error) {
+	acceptsCached := pod.Labels[podspec.HashLabel] != "" && pod.Annotations[podspec.RefreshAnnotation] != "true" &&
+		templating.Function(pod).ImagePullPolicy != corev1.PullAlways
 	ref, err := image.Parse(podspec.Image(pod))
 	request := image.Request{
 		Image:        ref,
 		Architecture: pod.Spec.NodeSelector[corev1.LabelArchStable],
-		Fresh:        pod.Annotations[podspec.RefreshAnnotation] == "true",
+		Fresh:        !acceptsCached,
 	}
 	if known := pod.Annotations[digestRequestAnnotation]; known != noDigest {
 		request.KnownDigest = known

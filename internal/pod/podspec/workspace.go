@@ -227,7 +227,7 @@ func UnlistedMounts(pod *corev1.Pod) []string {
 }
 
 // seededDirs returns the workspace's directories in which the image may have files. It leaves out /tmp
-// if the image's history shows that /tmp is empty, which saves most pods an init container.
+// if the image is known to have no files there, which saves most pods an init container.
 func seededDirs(pod *corev1.Pod, config image.Config) []string {
 	isTmpEmpty := config.Digest != "" && !config.UsesTmp && !slices.Contains(writableDirs(pod), ScratchDir)
 	return slices.DeleteFunc(WorkspaceDirs(pod), func(dir string) bool { return dir == ScratchDir && isTmpEmpty })

@@ -24,6 +24,9 @@ func HasEnded(pod *corev1.Pod) bool {
 // IsRunning reports whether the status shows the function's container as running.
 func IsRunning(pod *corev1.Pod) bool { return functionStatus(pod).State.Running != nil }
 
+// ImageID returns the image that the node runs as the function: REPOSITORY@DIGEST, or a bare ID if it was not pulled.
+func ImageID(pod *corev1.Pod) string { return functionStatus(pod).ImageID }
+
 // IsInitialized reports whether the init containers are done.
 func IsInitialized(pod *corev1.Pod) bool { return isTrue(pod, corev1.PodInitialized) }
 

@@ -189,6 +189,30 @@ webhooks:
   admissionReviewVersions: [v1]
   sideEffects: None
   timeoutSeconds: 5
+# This webhook only logs. A pod with its own command is not pinned, so its digest is known only once its node reports it.
+- name: start.fnrunner.dev
+  failurePolicy: Ignore
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, fnrunner-system]}
+  matchConditions:
+  - name: is-evaluator
+    expression: >-
+      has(object.metadata.labels) && ('fnrunner.dev/hash' in object.metadata.labels || 'fn.kpt.dev/image' in object.metadata.labels ||
+      ('fn.kpt.dev/evaluator' in object.metadata.labels && object.metadata.labels['fn.kpt.dev/evaluator'] == 'true'))
+  - name: is-not-pinned
+    expression: object.spec.containers.exists(c, c.name == 'function' && !c.image.contains('@'))
+  - name: image-id-changes
+    expression: >-
+      has(object.status.containerStatuses) && object.status.containerStatuses.exists(s, s.name == 'function' && s.imageID != '' &&
+      !(has(oldObject.status.containerStatuses) && oldObject.status.containerStatuses.exists(o, o.name == s.name && o.imageID == s.imageID)))
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status], scope: Namespaced}
+  clientConfig:
+    service: {name: fnrunner-webhook, namespace: fnrunner-system, path: /start}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 1
 # This webhook fails open, so that the template can be fixed while the webhook is down.
 - name: template.fnrunner.dev
   failurePolicy: Ignore
