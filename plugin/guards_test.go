@@ -157,15 +157,39 @@ func TestAJournalOfTheLastReleaseIsAppliedOnRequest(t *testing.T) {
 }
 
 func TestAGeneratorIsToldToReturnItsInput(t *testing.T) {
-	pkg := files{
-		"p/Kptfile": mutators("{exec: ./fn, configPath: c.yaml}"), "p/a.yaml": colour("a", "red"), "p/c.yaml": colour("c", "red"),
+	for _, command := range []string{
+		"render p --allow-exec",
+		"render some --allow-exec",
+		"render none --policy some --allow-exec",
+		"eval p --exec ./fn",
+		"eval p --exec ./fn --match-name a",
+		"eval plain --exec ./fn",
+		"eval - --exec ./fn",
+		"post-render --pipeline some --allow-exec",
+	} {
+		t.Run(command, func(t *testing.T) {
+			all := files{
+				"fn":           "#!/bin/sh\ncat >/dev/null; printf '" + colour("new", "red") + "'\n",
+				"p/Kptfile":    mutators("{exec: ./fn, configPath: c.yaml}"),
+				"p/c.yaml":     colour("c", "red"),
+				"some/Kptfile": mutators("{exec: ./fn, selectors: [{name: a}]}"),
+				"none/Kptfile": kptfile("none", ""),
+			}
+			for _, dir := range []string{"p", "some", "none", "plain"} {
+				all[dir+"/a.yaml"] = colour("a", "red")
+				all[dir+"/b.yaml"] = colour("b", "red")
+			}
+			w := enter(t, all)
+			w.stdin = colour("a", "red")
+			args := append(strings.Fields(command), "--quiet")
+			stdout, stderr := w.run(1, args...)
+			equal(t, stdout, "")
+			equal(t, strings.Contains(stderr, "a generator must return its input too"), true)
+			equal(t, strings.Contains(stderr, "--allow-empty"), false)
+			for name, text := range all {
+				equal(t, w.read(name), text)
+			}
+			w.run(0, append(args, "--allow-empty")...)
+		})
 	}
-	w := enter(t, pkg)
-	w.write(files{"fn": "#!/bin/sh\ncat >/dev/null; printf '" + colour("new", "red") + "'\n"})
-	for _, command := range []string{"render p --allow-exec -q", "eval p --exec ./fn -q"} {
-		_, stderr := w.run(1, strings.Fields(command)...)
-		equal(t, stderr, `error: the result removes the Kptfile of package "p"; `+
-			"a function's output replaces its input, so a generator must return its input too\n")
-	}
-	w.holds("p", pkg)
 }
