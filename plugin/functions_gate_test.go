@@ -47,7 +47,7 @@ func policyFiles(random *rand.Rand, step string) files {
 		files{"policy/Kptfile": kptfile("policy", ""), "policy/security/Kptfile": kptfile("security", validators)})
 }
 
-// generateRepository returns packages with one resource of that name somewhere, which a .krmignore may list.
+// generateRepository returns packages, and one resource of that name in or beside them, which a .krmignore may list.
 func generateRepository(random *rand.Rand, name string) files {
 	content := policyFiles(random, "{exec: ./judge}")
 	content["judge"] = gatePolicy
@@ -56,7 +56,8 @@ func generateRepository(random *rand.Rand, name string) files {
 		content[dir+"/Kptfile"] = kptfile(path.Base(dir), "")
 		content[dir+"/plain.yaml"] = colour(path.Base(dir), "red")
 	}
-	file := path.Join(pick(random, packages...), pick(random, "x.yaml", "deep/x.yml", ".hidden/x.yaml"))
+	holder := pick(random, pick(random, packages...), pick(random, ".", "apps", "apps/team", "overlays/prod"))
+	file := path.Join(holder, pick(random, "x.yaml", "deep/x.yml", ".hidden/x.yaml"))
 	content[file] = disguise(random, name)
 	// The .krmignore is in any directory above the file, and lists any element of the path below it.
 	elements := strings.Split(file, "/")
@@ -79,6 +80,24 @@ func TestNoRepositoryHidesAResourceFromThePolicy(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestThePolicyJudgesManifestsInNoPackage(t *testing.T) {
+	w := enterCheckout(t)
+	render := func(more string) []string {
+		return strings.Fields("render -R --policy policy --allow-exec --keep-going --drop-local-config -o out " + more)
+	}
+	// The output of an earlier run is about to be replaced, so it is not judged.
+	w.write(files{"out/apps/a/cm.yaml": colour("forbidden", "blue")})
+	w.run(0, render("--overwrite")...)
+	w.must(os.RemoveAll("out"))
+
+	w.write(files{"spare/new.yaml": colour("forbidden", "blue")})
+	for _, args := range []string{"--overwrite", "--overwrite --changed-since main", "spare/new.yaml"} {
+		w.says(1, "the policy refuses it", render(args)...)
+	}
+	w.says(1, "[FAIL] . (outside the packages): 1 step(s) failed", render("--overwrite")...)
+	w.run(0, render("apps")...)
 }
 
 // generateHelmLine returns a `helm template` with flags before and after its verb and its chart.
@@ -199,6 +218,68 @@ func TestChangedSinceGivesTheVerdictOfAFullRun(t *testing.T) {
 	}
 }
 
+func TestChangedSinceRendersWhatGitCannotVouchFor(t *testing.T) {
+	const digest = "@sha256:0000000000000000000000000000000000000000000000000000000000000000"
+	// The condition keeps the step from needing a cluster.
+	withStep := func(fields string) string {
+		return kptfile("p", "pipeline:\n  validators:\n  - {when: 'false', "+fields+"}\n")
+	}
+	outside := t.TempDir()
+	workspace{T: t}.write(files{outside + "/cm.yaml": colour("a", "red"), outside + "/Kptfile": withStep("image: 'a:v1.0.0'")})
+	for name, c := range map[string]struct {
+		// content, links and then git make the commit. No file changes after it.
+		content, links files
+		git            []string
+		flags          string
+		isSkipped      bool
+	}{
+		"a full version":         {isSkipped: true},
+		"a tag with a digest":    {content: files{"p/Kptfile": withStep("image: 'a:v1" + digest + "'")}, isSkipped: true},
+		"a tag field":            {content: files{"p/Kptfile": withStep("image: a, tag: v1.0.0")}, isSkipped: true},
+		"an ignored file beside": {content: files{".gitignore": "bin", "bin/a.yaml": ""}, isSkipped: true},
+
+		"an ignored file":         {content: files{".gitignore": "a.yaml", "p/a.yaml": ""}},
+		"an ignored directory":    {content: files{"p/.gitignore": "gen/", "p/gen/deep/a.yaml": ""}},
+		"a link to such a file":   {content: files{".gitignore": "/a.yaml", "a.yaml": ""}, links: files{"p/a.yaml": "../a.yaml"}},
+		"a link that leads out":   {links: files{"p/a.yaml": outside + "/cm.yaml"}},
+		"a file assumed the same": {git: []string{"update-index --assume-unchanged p/Kptfile"}},
+		"a file that git skips":   {git: []string{"update-index --skip-worktree p/Kptfile"}},
+		"an ignored file in a submodule": {
+			content: files{"p/m/.gitignore": "a.yaml", "p/m/a.yaml": ""},
+			git:     []string{"rm -r --cached p/m", "-C p/m init", "-C p/m add .", "-C p/m commit -m m", "add p/m"},
+		},
+		"a floating tag":            {content: files{"p/Kptfile": withStep("image: 'a:v1'")}},
+		"no tag":                    {content: files{"p/Kptfile": withStep("image: a")}},
+		"a tag field over a digest": {content: files{"p/Kptfile": withStep("image: 'a" + digest + "', tag: dev")}},
+		"one in a subpackage":       {content: files{"p/sub/Kptfile": withStep("image: 'a:dev'")}},
+		"one behind an alias": {
+			content: files{"p/Kptfile": kptfile("p", "info: {site: &i a}\npipeline: {mutators: [{image: *i, when: 'false'}]}\n")},
+		},
+		"one in the policy": {content: files{"policy/Kptfile": withStep("image: a")}, flags: "--policy policy"},
+		"an ignored policy": {
+			content: files{".gitignore": "policy", "policy/Kptfile": withStep("image: 'a:v1.0.0'")}, flags: "--policy policy",
+		},
+		"a policy outside":       {flags: "--policy " + outside},
+		"a pod template outside": {content: files{outside + "/spec": "nodeName: a"}, flags: "--pod-spec " + outside + "/spec"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := enter(t, files{"p/Kptfile": withStep("image: 'a:v1.0.0'")})
+			w.write(c.content)
+			for link, target := range c.links {
+				w.must(os.Symlink(target, link))
+			}
+			for _, args := range slices.Concat([]string{"init", "add ."}, c.git, []string{"commit -m base"}) {
+				w.runGit(strings.Fields(args)...)
+			}
+			got := w.runAs(strings.Fields("kubectl-fnrunner render -R --diff --changed-since HEAD " + c.flags)...)
+			if isSkipped := strings.Contains(got.Stderr, "There is no package to render."); isSkipped != c.isSkipped ||
+				strings.Contains(got.Stderr, `Package "p`) == isSkipped {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
+}
+
 func TestOnlyChangedPackagesAreRendered(t *testing.T) {
 	w := enterCheckout(t)
 	render := strings.Fields("render -R --policy policy --allow-exec --keep-going --diff")
@@ -229,7 +310,10 @@ func TestOverwriteKeepsRenderedManifestsCurrent(t *testing.T) {
 		"render": "render p --drop-local-config -o out", "eval": "eval - --exec cat -o out", "sink": "sink out",
 	} {
 		t.Run(name, func(t *testing.T) {
-			stale := files{"out/a.yaml": colour("a", "red"), "out/gone.yaml": colour("gone", "red"), "out/README": "mine"}
+			stale := files{
+				"out/a.yaml": colour("a", "red"), "out/gone.yaml": colour("gone", "red"), "out/README": "mine",
+				"out/.fnrunner-output": "a.yaml\ngone.yaml\n",
+			}
 			w := enter(t, files{"q/a.yaml": colour("a", "blue"), "p/a.yaml": colour("a", "blue"), "p/Kptfile": kptfile("p", "")})
 			w.write(stale)
 			w.stdin, _ = w.run(0, "source", "q")
@@ -241,8 +325,16 @@ func TestOverwriteKeepsRenderedManifestsCurrent(t *testing.T) {
 			equal(t, len(w.sarifFindings("f.sarif")), 2)
 
 			w.says(0, "Deleted out/gone.yaml", strings.Fields(command+" --overwrite")...)
-			w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/README": "mine"})
+			w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/README": "mine", "out/.fnrunner-output": "a.yaml\n"})
 			w.says(0, "Nothing would change.", check...)
+
+			// A manifest that somebody else has put there is drift, and is never deleted.
+			w.write(files{"out/gone.yaml": colour("mine", "red")})
+			w.says(2, "--- a/out/gone.yaml", check...)
+			w.says(1, "out/gone.yaml is not in the output, and no earlier overwrite wrote it", strings.Fields(command+" --overwrite")...)
+			equal(t, w.read("out/gone.yaml"), colour("mine", "red"))
+			w.write(files{"out/.krmignore": "gone.yaml"})
+			w.says(0, "is left as it is", strings.Fields(command+" --overwrite")...)
 		})
 	}
 }
@@ -265,5 +357,6 @@ func TestOverwriteRefusesToDeleteByMistake(t *testing.T) {
 		w.says(1, want, strings.Fields(command)...)
 	}
 	w.holds(".", content)
+	w.write(files{"out/.fnrunner-output": "a.yaml\n"})
 	w.says(0, "Deleted out/a.yaml", "sink", "out", "--overwrite", "--allow-empty")
 }

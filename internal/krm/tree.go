@@ -40,6 +40,8 @@ type ReadOptions struct {
 	ToWrite bool
 	// Hidden is set for a policy, from which no file may hide.
 	Hidden HiddenFiles
+	// Skip has directories that are not read, as absolute paths with their links resolved.
+	Skip []string
 	// Warn may be nil.
 	Warn func(string)
 }
@@ -108,7 +110,7 @@ func findFiles(name string, options ReadOptions) (*walker, error) {
 		return nil, err
 	}
 	if info.IsDir() {
-		w := &walker{dir: dir, byPackage: options.ByPackage, readsHidden: options.Hidden != SkipHidden}
+		w := &walker{dir: dir, byPackage: options.ByPackage, readsHidden: options.Hidden != SkipHidden, skip: options.Skip}
 		return w, w.walk("", walkScope{hidden: options.Hidden == OnlyHidden})
 	}
 	if options.ByPackage {

@@ -47,6 +47,7 @@ type walker struct {
 	dir         atomicwrite.Dir
 	byPackage   bool
 	readsHidden bool
+	skip        []string
 
 	files     []foundFile
 	size      int64
@@ -70,6 +71,9 @@ type walkScope struct {
 }
 
 func (w *walker) walk(dir string, scope walkScope) error {
+	if slices.Contains(w.skip, w.dir.Abs(dir)) {
+		return nil
+	}
 	entries, err := os.ReadDir(w.dir.Abs(dir))
 	if err != nil && !scope.ignored {
 		return err

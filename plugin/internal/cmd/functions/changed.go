@@ -1,102 +1,115 @@
 package functions
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// changesSince asks git what differs from the merge base of ref and HEAD, in the checkout that holds the directories.
-// That includes uncommitted, untracked and deleted files, and both names of a renamed one.
-func changesSince(ctx context.Context, ref string, dirs []string) (*steps.Changes, error) {
-	checkout, err := checkoutOf(dirs)
+// changes implements --changed-since. It returns the changes that choose the root packages, or nil for all of them.
+// There is one rule: whatever git cannot show to be the same counts as changed.
+func (o *renderOptions) changes(ctx context.Context, env *cli.Env) (*steps.Changes, error) {
+	if o.changedSince == "" {
+		return nil, nil
+	}
+	checkout, err := checkoutOf(o.dirs)
 	if err != nil {
-		return nil, err
+		return nil, cli.FlagError("changed-since", err)
 	}
-	var changed, listed []string
-	var commands errgroup.Group
-	commands.Go(func() error {
-		base, err := checkout.git(ctx, "merge-base", "--end-of-options", ref, "HEAD")
-		if err != nil {
-			return fmt.Errorf("cannot find the merge base of %s and HEAD; fetch both, with their history: %w", ref, err)
+	changes, err := checkout.changesSince(ctx, o.changedSince)
+	if err != nil {
+		return nil, cli.FlagError("changed-since", err)
+	}
+	if o.out.overwrite { // A change to a package's output counts as a change to the package.
+		output := resolvedPath(o.out.output)
+		workingDir := cli.RealPath(".")
+		for i, file := range changes.Files {
+			if isInside(output, file) {
+				changes.Files[i] = filepath.Join(workingDir, file[len(output):])
+			}
 		}
-		changed, err = checkout.git(ctx, "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none",
-			strings.TrimSpace(base[0]), "--")
-		return err
-	})
-	commands.Go(func() (err error) {
-		listed, err = checkout.git(ctx, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
-		return err
-	})
-	if err := commands.Wait(); err != nil {
-		return nil, err
 	}
-	changes := new(steps.Changes)
-	for _, name := range changed {
-		changes.Files = append(changes.Files, checkout.abs(name))
+	for _, dir := range changes.FormerPackages() {
+		env.Console.Warn(fromWorkingDir(dir) + " has lost its Kptfile, so its files are no longer rendered or checked")
 	}
-	// An untracked file is listed as "? NAME", and a tracked one as "TAG MODE OBJECT STAGE<tab>NAME".
-	for _, line := range listed {
-		if name, isUntracked := strings.CutPrefix(line, "? "); isUntracked {
-			changes.Files = append(changes.Files, checkout.abs(name))
-		} else if fields, name, _ := strings.Cut(line, "\t"); strings.Contains(fields, " 120000 ") {
-			changes.Links = append(changes.Links, checkout.abs(name))
-		}
+
+	named, mounted := o.functions.Files()
+	flagFiles := slices.DeleteFunc(slices.Concat(named, mounted), isEmpty)
+	if slices.ContainsFunc(flagFiles, checkout.lacks) || (o.policyDir != "" && checkout.lacks(o.policyDir)) {
+		return nil, nil
+	}
+	// Nothing says which files a local command reads, or which packages a mount or a pod template affects.
+	if (o.allowExec || len(flagFiles) > 0) && !changes.OnlyInPackages() {
+		return nil, nil
 	}
 	return changes, nil
 }
 
-// A checkout is the top directory of a git working tree.
-type checkout string
-
-// checkoutOf returns the one checkout that holds all of the directories. It prefers that of the working directory,
-// because a ref means nothing in its submodules.
-func checkoutOf(dirs []string) (checkout, error) {
-	holdsAll := func(top string) bool {
-		return top != "" && !slices.ContainsFunc(dirs, func(dir string) bool { return !isInside(top, resolvedPath(dir)) })
-	}
-	for _, dir := range append([]string{"."}, dirs...) {
-		if top := repositoryOf(resolvedPath(dir)); holdsAll(top) {
-			return checkout(top), nil
+// changesSince returns the files that differ from the merge base of ref and HEAD, and those whose effect may differ:
+// files that git does not compare, links that lead out of the checkout, and Kptfiles that name an image by a floating tag.
+func (c checkout) changesSince(ctx context.Context, ref string) (*steps.Changes, error) {
+	var differing []string
+	var diff errgroup.Group
+	diff.Go(func() (err error) {
+		differing, err = c.diff(ctx, ref)
+		return err
+	})
+	files, filesErr := c.files(ctx)
+	changes := new(steps.Changes)
+	pipelines := floatingPipelines{}
+	for _, file := range files {
+		isKptfile := filepath.Base(file.path) == krm.Kptfile
+		if !file.isCompared || (file.isLink && c.lacks(file.path)) || (isKptfile && pipelines.floats(file.path)) {
+			changes.Files = append(changes.Files, file.path)
+		} else if file.isLink {
+			changes.Links = append(changes.Links, file.path)
 		}
 	}
-	return "", errors.New("the packages must be in one git checkout")
-}
-
-// resolvedPath returns an absolute path with its links resolved, as far as it exists.
-func resolvedPath(name string) string { return filepath.Dir(resolveDirs(filepath.Join(name, "child"))) }
-
-// isInside reports whether an absolute path is dir, or is below it.
-func isInside(dir, path string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
-}
-
-func (c checkout) abs(name string) string { return filepath.Join(string(c), filepath.FromSlash(name)) }
-
-// git runs a command in the checkout, and splits its output at NUL bytes.
-func (c checkout) git(ctx context.Context, args ...string) ([]string, error) {
-	cmd := exec.CommandContext(ctx, "git", append([]string{"--no-optional-locks"}, args...)...)
-	cmd.Dir = string(c)
-	// In a hook, these variables may be relative to another directory, or describe another checkout.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return slices.Contains([]string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}, name)
-	})
-	out, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return nil, fmt.Errorf("git %s: %s", args[0], cmp.Or(string(bytes.TrimSpace(exit.Stderr)), exit.String()))
+	if err := diff.Wait(); err != nil {
+		return nil, err
 	}
-	return strings.FieldsFunc(string(out), func(char rune) bool { return char == 0 }), err
+	changes.Files = append(changes.Files, differing...)
+	return changes, filesErr
+}
+
+// floatingPipelines caches the answers of floats by a pipeline's text, since many packages share one.
+type floatingPipelines map[string]bool
+
+// floats reports whether a Kptfile has a step whose image may have moved. It is true for a pipeline that it cannot read.
+func (known floatingPipelines) floats(kptfile string) bool {
+	content, err := cli.ReadSmallFile(kptfile)
+	if err != nil {
+		return true
+	}
+	text := string(content)
+	text = text[strings.Index(text, "\npipeline:")+1:] // This is the whole text if the key is written in another way.
+	if _, isKnown := known[text]; !isKnown {
+		var file struct {
+			Pipeline struct{ Mutators, Validators []stepImage }
+		}
+		err := yaml.Unmarshal([]byte(text), &file)
+		all := slices.Concat(file.Pipeline.Mutators, file.Pipeline.Validators)
+		known[text] = err != nil || slices.ContainsFunc(all, stepImage.floats)
+	}
+	return known[text]
+}
+
+// A stepImage has the fields with which a step names its image. Both are empty for a local command.
+type stepImage struct{ Image, Tag string }
+
+func (s stepImage) floats() bool {
+	ref, err := image.Parse(image.WithPrefix(s.Image, image.DefaultPrefix))
+	if err == nil && s.Tag != "" {
+		ref, err = ref.WithTag(s.Tag) // This fails for a semver range.
+	}
+	return s.Image != "" && (err != nil || ref.Floats())
 }

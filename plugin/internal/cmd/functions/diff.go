@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -48,15 +47,6 @@ func quoteForGit(name string) string {
 		}
 	}
 	return `"` + quoted.String() + `"`
-}
-
-// fromWorkingDir makes a path relative to the working directory, if it can. The path's links must be resolved.
-func fromWorkingDir(path string) string {
-	rel, err := filepath.Rel(cli.RealPath("."), path)
-	if err != nil {
-		return path
-	}
-	return rel
 }
 
 // firstChangedLine returns the number of the first line of the old file that changes, or 0 for a new file.

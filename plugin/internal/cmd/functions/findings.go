@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -133,29 +132,4 @@ func repositoryPath(path string) string {
 		}
 	}
 	return path
-}
-
-// resolveDirs returns an absolute path, with the links of its directories resolved as far as those exist.
-func resolveDirs(path string) string {
-	path, _ = filepath.Abs(path)
-	dir := filepath.Dir(path)
-	if dir == path {
-		return path
-	}
-	resolved := cli.RealPath(dir)
-	if resolved == "" {
-		resolved = resolveDirs(dir)
-	}
-	return filepath.Join(resolved, filepath.Base(path))
-}
-
-// repositoryOf returns the root of the git checkout that holds a directory, or "".
-func repositoryOf(dir string) string {
-	if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
-		return dir
-	}
-	if filepath.Dir(dir) == dir {
-		return ""
-	}
-	return repositoryOf(filepath.Dir(dir))
 }

@@ -27,7 +27,8 @@ type renderOptions struct {
 	keepGoing    bool
 	policyDir    string
 	changedSince string
-	dirs         []string
+	// dirs are the packages that the args stand for, or the directories to search for packages.
+	args, dirs []string
 	// policy is read from policyDir at the start of each run.
 	policy *krm.Tree
 	// hasOneRoot is set if the arguments name a single package, whose output then needs no path of its own.
@@ -81,6 +82,7 @@ func newRender(env *cli.Env) *cobra.Command {
 }
 
 func (o *renderOptions) Complete(cmd *cobra.Command, args []string) error {
+	o.args = args
 	o.dirs = []string{"."}
 	if len(args) > 1 || directoryIn(args) != "." {
 		o.dirs = steps.PackagesOf(args)
@@ -153,9 +155,8 @@ func (o *renderOptions) once(ctx context.Context, env *cli.Env, runtime *steps.R
 		o.policy, err = krm.ReadTree(ctx, o.policyDir, options)
 	}
 	var changes *steps.Changes
-	if o.changedSince != "" && err == nil {
-		changes, err = changesSince(ctx, o.changedSince, o.dirs)
-		err = cli.FlagError("changed-since", err)
+	if err == nil {
+		changes, err = o.changes(ctx, env)
 	}
 	switch {
 	case err != nil:

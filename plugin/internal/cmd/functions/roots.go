@@ -22,7 +22,7 @@ import (
 func (o *renderOptions) renderChangedRoots(
 	ctx context.Context, out *outcome, runtime *steps.Runtime, changes *steps.Changes,
 ) error {
-	query := steps.RootQuery{Dirs: o.dirs, Recursive: o.recursive, Policy: o.policyDir, Changes: o.changesForRoots(out, changes)}
+	query := steps.RootQuery{Dirs: o.dirs, Recursive: o.recursive, Policy: o.policyDir, Changes: changes}
 	roots, err := query.Find()
 	if err != nil {
 		out.addReports(nil, err, o.dirs[0])
@@ -83,6 +83,7 @@ func (o *renderOptions) renderChangedRoots(
 			return failure
 		}
 	}
+	failure = cmp.Or(o.judgeUnpackaged(ctx, out, runtime, &sum), failure)
 	if o.keepGoing {
 		failure = sum.printAfter(out, failure)
 	}
@@ -90,32 +91,6 @@ func (o *renderOptions) renderChangedRoots(
 		return err
 	}
 	return output.flush(ctx)
-}
-
-// changesForRoots returns the changes that choose the roots, or nil for all roots. A change
-// to a package's output under --overwrite counts as a change to the package.
-func (o *renderOptions) changesForRoots(out *outcome, changes *steps.Changes) *steps.Changes {
-	if changes == nil {
-		return nil
-	}
-	sources := &steps.Changes{Links: changes.Links}
-	output := resolvedPath(out.output)
-	for _, file := range changes.Files {
-		if rel, err := filepath.Rel(output, file); out.overwrite && err == nil && filepath.IsLocal(rel) {
-			file = filepath.Join(cli.RealPath("."), rel)
-		}
-		sources.Files = append(sources.Files, file)
-	}
-	for _, dir := range sources.FormerPackages() {
-		out.env.Console.Warn(fromWorkingDir(dir) + " has lost its Kptfile, so its files are no longer rendered or checked")
-	}
-	// Nothing says which files a local command reads, or which packages a mount or a pod template affects.
-	named, mounted := o.functions.Files()
-	readsOtherFiles := o.allowExec || len(slices.DeleteFunc(slices.Concat(named, mounted), isEmpty)) > 0
-	if readsOtherFiles && !sources.OnlyInPackages() {
-		return nil
-	}
-	return sources
 }
 
 func withoutIgnored(roots []krm.Root) []krm.Root {
