@@ -42,7 +42,7 @@ type Change struct {
 	Removes bool
 }
 
-// parallelFiles is how many files are written at once, because each waits for its own fsync.
+// parallelFiles is how many files or directories are synced at once, because each fsync waits for the disk.
 const parallelFiles = 16
 
 // Apply makes all of the changes or none. It fails if a file's content no longer equals its Before.

@@ -11,6 +11,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // None of these names has the extension of a resource file, so a leftover is never read as part of a package.
@@ -99,18 +101,23 @@ func setMode(file modeSetter, mode fs.FileMode) error {
 // syncDirs syncs the directories of these files, so that their renames and removals survive a power cut.
 // It ignores errors, because Windows and some file systems cannot sync a directory.
 func syncDirs(root *os.Root, files []string) {
-	synced := map[string]bool{}
+	dirs := map[string]bool{}
 	for _, name := range files {
-		dir := path.Dir(name)
-		if synced[dir] {
-			continue
-		}
-		synced[dir] = true
-		if file, err := root.Open(dir); err == nil {
-			_ = file.Sync()
-			_ = file.Close()
-		}
+		dirs[path.Dir(name)] = true
 	}
+	var syncs errgroup.Group
+	syncs.SetLimit(parallelFiles)
+	for dir := range dirs {
+		syncs.Go(func() error {
+			file, err := root.Open(dir)
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			return file.Sync()
+		})
+	}
+	_ = syncs.Wait()
 }
 
 // removeEmptyDirs removes each of the directories that is empty. The list has the outermost first.
