@@ -48,8 +48,8 @@ func (f *CallFlags) AddSettings(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.DurationVar(&f.timeout, "timeout", evaluator.DefaultTimeout, "How long a function may run")
 	flags.StringVar(&f.useEvaluators, "use-evaluators", "",
-		"Prefer the namespace's ready evaluators, or those that match the label `SELECTOR`, "+
-			"if they are as isolated as this command's pods")
+		"Use the namespace's labelled evaluators, or those that match `SELECTOR`, "+
+			"if they are equivalent to the pods that this command would create")
 	flags.Lookup("use-evaluators").NoOptDefVal = "true"
 	cli.AddSettings(cmd.Flags(), flags)
 }

@@ -31,9 +31,9 @@ func (f *NamingFlags) Add(cmd *cobra.Command) {
 	flags.StringVar(&f.Prefix, "image-prefix", "",
 		"The `REPOSITORY` of image names without a slash (default $KPT_IMAGE_PREFIX, or "+image.DefaultPrefix+")")
 	flags.StringArrayVar(&f.rewrites, "image-rewrite", nil,
-		"Run the images named FROM from TO, each a registry with or without a path (`FROM=TO`)")
+		"Replace the prefix FROM of image names with TO; each is REGISTRY[/PATH] (`FROM=TO`)")
 	flags.StringArrayVar(&f.scripts.Images, "runtime-image", nil,
-		"Run scripts in this image, not the stock one (`[LANGUAGE[:VERSION]=]IMAGE`)")
+		"Run scripts in this image in place of the default Python or Node image (`[LANGUAGE[:VERSION]=]IMAGE`)")
 	f.registry.Add(flags)
 	cli.MarkPaths(flags, "registry-ca-file")
 	cli.AddSettings(cmd.Flags(), flags)

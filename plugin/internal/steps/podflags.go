@@ -54,13 +54,15 @@ func (f *PodFlags) Add(cmd *cobra.Command) {
 		"The ConfigMap or PodTemplate (`[NAMESPACE/]NAME`) to use as the pod template "+
 			"(default "+templates.DefaultName+", if it can be read)")
 	flags.StringVar(&f.templateFile, "template-file", "",
-		"A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the cluster's template")
+		"A `FILE` with a Pod, a PodTemplate or a ConfigMap, in place of the namespace's pod template")
 	flags.StringArrayVar(&f.podSpecs, "pod-spec", nil, "A `FILE` of strategic merge patches to apply to the pod template")
 	flags.StringVar(&f.wrapperImage, "wrapper-image", "",
-		"Inject this wrapper `IMAGE` from the plugin, so that no webhook is needed")
-	flags.StringVar(&f.entrypoint, "entrypoint", "", "The function's `COMMAND`, for an image that only the nodes have")
+		"Take the wrapper from this `IMAGE`, so that neither the webhook nor an upload is needed")
+	flags.StringVar(&f.entrypoint, "entrypoint", "",
+		"Run this `COMMAND` in the image, and skip the registry lookup; for an image that only the nodes have")
 	flags.StringVar(&f.PullPolicy, "image-pull-policy", "",
-		"Always checks any tag; IfNotPresent and Never check none (`POLICY`; default: check a floating tag)")
+		"When to check whether a tag has moved (`POLICY`): Always, or never with IfNotPresent and Never "+
+			"(default: only for floating tags, such as latest)")
 	flags.StringVar(&f.profile, "profile", "", "The pod's `SIZE`: XS, S, M, L or XL")
 	flags.StringSliceVar(&f.requests, "requests", nil, "Resource requests, such as cpu=100m,memory=256Mi (`NAME=AMOUNT`)")
 	flags.StringSliceVar(&f.limits, "limits", nil, "Resource limits, such as memory=4Gi (`NAME=AMOUNT`)")
