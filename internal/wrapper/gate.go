@@ -29,9 +29,10 @@ type gate struct {
 	running int
 	// idle is zero if the pod never retires for lack of calls.
 	idle time.Duration
-	// retired is closed when the pod must start no more calls, not even those that are waiting.
-	retired    chan struct{}
-	retireOnce sync.Once
+	// retired ends when the pod must start no more calls, not even those that are waiting. They then go to another pod,
+	// and the wrapper exits.
+	retired context.Context
+	retire  context.CancelFunc
 
 	mu sync.Mutex
 	// active counts the calls that are running or waiting.
@@ -47,9 +48,9 @@ func newGate(concurrency int, idle time.Duration) *gate {
 		turns:     make(chan struct{}, cmp.Or(concurrency, maxCalls)),
 		resetLock: make(chan struct{}, 1),
 		idle:      idle,
-		retired:   make(chan struct{}),
 		lastUsed:  time.Now(),
 	}
+	g.retired, g.retire = context.WithCancel(context.Background())
 	if idle > 0 {
 		time.AfterFunc(idle, g.retireIfIdle)
 	}
@@ -83,13 +84,11 @@ func (g *gate) startRunning(ctx context.Context, giveUp <-chan time.Time) error 
 		return err
 	}
 	defer func() { <-g.resetLock }()
-	select {
-	case <-g.retired:
+	if g.retired.Err() != nil {
 		return errClosing
-	default:
-		g.running++
-		return nil
 	}
+	g.running++
+	return nil
 }
 
 // leave ends a turn. If no other call is running, it first calls reset, and lets no call in until that returns.
@@ -125,7 +124,7 @@ func acquire(ctx context.Context, semaphore chan<- struct{}, giveUp <-chan time.
 func (g *gate) admit() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed {
+	if g.closed || g.retired.Err() != nil {
 		return errClosing
 	}
 	if g.active >= maxCalls {
@@ -165,27 +164,13 @@ func (g *gate) retireIfIdle() {
 		time.AfterFunc(left, g.retireIfIdle)
 		return
 	}
-	g.closed = true
-	g.retireOnce.Do(func() { close(g.retired) })
+	g.retire()
 }
 
-// retire turns away the calls that wait, so that they go to another pod, and makes the wrapper exit.
-func (g *gate) retire() {
+// close refuses new calls, and waits until the active ones have ended.
+func (g *gate) close() {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.closed = true
-	g.retireOnce.Do(func() { close(g.retired) })
-}
-
-// close refuses new calls. The returned channel is closed when the active calls have ended.
-func (g *gate) close() <-chan struct{} {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.closed = true
-	empty := make(chan struct{})
-	go func() {
-		g.calls.Wait()
-		close(empty)
-	}()
-	return empty
+	g.mu.Unlock()
+	g.calls.Wait()
 }

@@ -100,7 +100,7 @@ func TestTheIdleTimeCountsFromTheEndOfTheLastCall(t *testing.T) {
 		}
 		time.Sleep(90 * time.Second)
 		g.leave(func() {})
-		<-g.retired
+		<-g.retired.Done()
 		if took := time.Since(begun); took != 150*time.Second {
 			t.Errorf("it retired after %s", took)
 		}

@@ -133,7 +133,7 @@ func serve(ctx context.Context, listener net.Listener, stderr io.Writer, cfg con
 		return err
 	case <-ctx.Done():
 		log.Info("draining")
-	case <-exec.gate.retired:
+	case <-exec.gate.retired.Done():
 		log.Info("retiring")
 	}
 	checks.Shutdown()
@@ -156,7 +156,7 @@ func drain(server *grpc.Server, gate *gate) {
 		server.GracefulStop()
 		close(stopped)
 	}()
-	<-gate.close()
+	gate.close()
 	select {
 	case <-stopped:
 	case <-time.After(30 * time.Second):

@@ -3,6 +3,8 @@ package pipeline
 import (
 	"fmt"
 	"maps"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -65,4 +67,49 @@ func ConfigMap(kind string, data map[string]string) *yaml.Node {
 	config = yamlnode.Set(config, yamlnode.String(kind), "kind")
 	config = yamlnode.Set(config, yamlnode.String("function-input"), "metadata", "name")
 	return yamlnode.Set(config, values, "data")
+}
+
+// useConfigPath sets the step's config to the one resource in the file that its configPath names.
+func (s *Step) useConfigPath(p *pkg) error {
+	written := s.ConfigPath
+	s.ConfigPath = path.Clean(filepath.ToSlash(written))
+	configs := inFile(p.resources, p.dir, s.ConfigPath)
+	if language := scriptLanguages[path.Ext(s.ConfigPath)]; len(configs) == 0 && language != "" {
+		return fmt.Errorf("configPath must name a KRM resource, and %q is a script; name it in the function config:\n"+
+			"  - image: %s\n    configMap:\n      sourceFile: %s", written, scriptRegistry+language, written)
+	}
+	if len(configs) == 0 {
+		return fmt.Errorf("functionConfig must exist in the current package: "+
+			"%q is missing, holds no resource, or is listed in .krmignore or in a subpackage", written)
+	}
+	if len(configs) > 1 {
+		return fmt.Errorf("functionConfig %q must not contain more than one config, got %d", written, len(configs))
+	}
+	s.Config = configs[0].Node
+	// As in kpt, new resources go into the config's directory, or into its parent if it is called "functions".
+	s.exchange.Dir = path.Dir(s.ConfigPath)
+	if path.Base(s.exchange.Dir) == "functions" {
+		s.exchange.Dir = path.Dir(s.exchange.Dir)
+	}
+	return nil
+}
+
+// scriptLanguages maps the extension of a script's file to its language.
+var scriptLanguages = map[string]string{".py": "python", ".js": "node", ".mjs": "node", ".cjs": "node"}
+
+// refreshConfig reads the function config from the package again, since an earlier step may have edited or created it.
+func (s *Step) refreshConfig(all []*krm.Resource) error {
+	if s.ConfigRef != nil {
+		var err error
+		s.Config, err = s.ConfigRef.resolve(all, s.home)
+		// A chart's pipeline may name one of the chart's manifests. That never takes the place of a resource of its own.
+		if s.inPolicy && len(s.ConfigRef.matches(all, s.home)) == 0 && len(s.ConfigRef.matches(all, "")) > 0 {
+			s.Config, err = s.ConfigRef.resolve(all, "")
+		}
+		return err
+	}
+	if i := slices.IndexFunc(all, s.isOwnConfig); i >= 0 && s.exchange.InPackage {
+		s.Config = all[i].Node
+	}
+	return nil
 }

@@ -1,9 +1,13 @@
 package pipeline
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
 // ErrReported means that a function failed, and that the progress lines have already said how.
@@ -24,4 +28,19 @@ func JoinFailures(errs ...error) error {
 		}
 	}
 	return cmp.Or(errors.Join(unreported...), reported)
+}
+
+// quoteIfSafe lets an error about a function's output repeat that output, if the function is known to have had no secret.
+func (s *Step) quoteIfSafe(err error, output []byte) error {
+	if fault, ok := errors.AsType[*krm.OutputError](err); ok && !s.mayHaveSecret {
+		fault.Reveal(output)
+	}
+	return err
+}
+
+// mayHaveHadSecret reports whether a call had anything but its input, or a Secret in its input
+// or output. It looks for the word, since the output need not parse.
+func mayHaveHadSecret(input []byte, out evaluator.Outcome) bool {
+	word := []byte("Secret")
+	return !out.InputOnly || bytes.Contains(input, word) || bytes.Contains(out.Stdout, word)
 }

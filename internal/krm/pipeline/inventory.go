@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -10,27 +11,30 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// ImageSteps returns the steps of a tree's pipelines that need an image, in the order in which a render runs them.
-// Each step has its function config as it is before any function has run.
-func ImageSteps(tree *krm.Tree) ([]*Step, error) {
+// AllSteps returns the steps of a tree's pipelines, subpackages first. Each step has its function config as it is before
+// any function has run. With an error, it still returns the steps that it could read.
+func AllSteps(tree *krm.Tree) ([]*Step, error) {
 	packages, err := loadPackages(tree)
-	if err != nil {
+	if packages[""] == nil {
 		return nil, err
 	}
 	var steps []*Step
 	for _, p := range packages[""].postorder() {
 		for _, fn := range slices.Concat(p.mutators, p.validators) {
-			if !fn.needsImage() {
-				continue
-			}
-			step, err := Renderer{}.step(p, fn)
-			if err != nil {
-				return nil, p.stepError(fn, err)
+			step, configErr := Renderer{}.step(p, fn)
+			if configErr != nil && fn.needsImage() {
+				err = cmp.Or(err, step.InKptfile(configErr))
 			}
 			steps = append(steps, step)
 		}
 	}
-	return steps, nil
+	return steps, err
+}
+
+// ImageSteps returns those of AllSteps that need an image.
+func ImageSteps(tree *krm.Tree) ([]*Step, error) {
+	steps, err := AllSteps(tree)
+	return slices.DeleteFunc(steps, func(step *Step) bool { return !step.needsImage() }), err
 }
 
 // InKptfile adds the location of the step's entry in its Kptfile to an error.

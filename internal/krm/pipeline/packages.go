@@ -1,9 +1,7 @@
 package pipeline
 
 import (
-	"context"
 	"errors"
-	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -66,11 +64,6 @@ func loadPackages(tree *krm.Tree) (map[string]*pkg, error) {
 		packages[dir] = p
 	}
 	return packages, nil
-}
-
-// stepError gives an error the location of a step in the package's Kptfile.
-func (p *pkg) stepError(fn Function, err error) error {
-	return &krm.FileError{Location: krm.Location{Path: p.kptfilePath, Line: fn.line}, Err: err}
 }
 
 // nearest returns the innermost package at or above a directory.
@@ -150,24 +143,4 @@ func (p *pkg) scatter(packages map[string]*pkg) {
 		owner := nearest(packages, r.Package)
 		owner.resources = append(owner.resources, r)
 	}
-}
-
-// AllSteps returns the steps of a package and its subpackages, in a fixed order. It leaves out what it cannot read.
-func AllSteps(ctx context.Context, dir string) []*Step {
-	tree, err := krm.ReadTree(ctx, dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true})
-	if err != nil {
-		return nil
-	}
-	packages, _ := loadPackages(tree)
-	var steps []*Step
-	for _, dir := range slices.Sorted(maps.Keys(packages)) {
-		p := packages[dir]
-		for _, fn := range slices.Concat(p.mutators, p.validators) {
-			// Ignore the error: configuredStep returns the step even if its config is missing.
-			step, _ := Renderer{}.configuredStep(p, fn)
-			step.Label = labelOf(fn, step.Config)
-			steps = append(steps, step)
-		}
-	}
-	return steps
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path"
-	"path/filepath"
 	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -208,8 +206,11 @@ func (r Renderer) checkSteps(order []*pkg) ([]*Step, error) {
 	for _, p := range order {
 		for i, fn := range slices.Concat(p.mutators, p.validators) {
 			step, err := r.step(p, fn)
+			if err == nil {
+				err = r.replaceOrAllow(step)
+			}
 			if err != nil {
-				return nil, p.stepError(fn, r.Display.Remedies.Add(err))
+				return nil, step.InKptfile(r.Display.Remedies.Add(err))
 			}
 			step.validator = i >= len(p.mutators)
 			p.steps = append(p.steps, step)
@@ -219,35 +220,29 @@ func (r Renderer) checkSteps(order []*pkg) ([]*Step, error) {
 	return all, nil
 }
 
-// step returns the Step for an entry of a package's pipeline, or for the local command that replaces it.
-func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
-	step, err := r.configuredStep(p, fn)
-	if err != nil {
-		return nil, err
-	}
-	step.Label = labelOf(fn, step.Config)
+// replaceOrAllow makes a step run the local command that replaces it, if there is one.
+// Otherwise it refuses a step whose own local command is not allowed.
+func (r Renderer) replaceOrAllow(s *Step) error {
+	command := ""
 	if r.Replace != nil {
-		if command := r.Replace(step.Function); command != "" {
-			step.replaceBy(command)
-			return step, nil
-		}
+		command = r.Replace(s.Function)
 	}
-	if fn.Exec != "" && !r.AllowExec {
-		return nil, problem.Errorf(problem.ExecNotAllowed, "the step runs the local command %q", fn.Exec)
+	switch {
+	case command != "":
+		s.Label = cmp.Or(s.Label, s.Image, s.Exec)
+		s.Replaced = cmp.Or(s.Image, s.Exec)
+		s.Image = ""
+		s.Tag = ""
+		s.Exec = command
+		s.builtin = false
+	case s.Exec != "" && !r.AllowExec:
+		return problem.Errorf(problem.ExecNotAllowed, "the step runs the local command %q", s.Exec)
 	}
-	return step, nil
+	return nil
 }
 
-func (s *Step) replaceBy(command string) {
-	s.Label = cmp.Or(s.Label, s.Image, s.Exec)
-	s.Replaced = cmp.Or(s.Image, s.Exec)
-	s.Image = ""
-	s.Tag = ""
-	s.Exec = command
-	s.builtin = false
-}
-
-func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
+// step returns the Step for an entry of a package's pipeline, even with an error about its function config.
+func (r Renderer) step(p *pkg, fn Function) (*Step, error) {
 	step := &Step{
 		Function:    fn,
 		Runtime:     r.Runtime,
@@ -261,6 +256,7 @@ func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 		home:        p.dir,
 		packageName: p.shown,
 	}
+	var err error
 	switch {
 	case len(fn.ConfigMap) > 0:
 		step.Config = ConfigMap("ConfigMap", fn.ConfigMap)
@@ -268,41 +264,10 @@ func (r Renderer) configuredStep(p *pkg, fn Function) (*Step, error) {
 		// Resolving now lets a script's pod start early. Ignore the error: an earlier step may still create the config.
 		step.Config, _ = fn.ConfigRef.resolve(p.resources, p.dir)
 	case fn.ConfigPath != "":
-		return step, step.useConfigPath(p)
+		err = step.useConfigPath(p)
 	}
-	return step, nil
-}
-
-// useConfigPath sets the step's config to the one resource in the file that its configPath names.
-func (s *Step) useConfigPath(p *pkg) error {
-	written := s.ConfigPath
-	s.ConfigPath = path.Clean(filepath.ToSlash(written))
-	configs := inFile(p.resources, p.dir, s.ConfigPath)
-	if len(configs) == 0 && slices.Contains([]string{".py", ".js", ".mjs", ".cjs"}, path.Ext(s.ConfigPath)) {
-		return fmt.Errorf("configPath must name a KRM resource, and %q is a script; name it in the function config:\n"+
-			"  - image: %s\n    configMap:\n      sourceFile: %s", written, scriptImage(s.ConfigPath), written)
-	}
-	if len(configs) == 0 {
-		return fmt.Errorf("functionConfig must exist in the current package: "+
-			"%q is missing, holds no resource, or is listed in .krmignore or in a subpackage", written)
-	}
-	if len(configs) > 1 {
-		return fmt.Errorf("functionConfig %q must not contain more than one config, got %d", written, len(configs))
-	}
-	s.Config = configs[0].Node
-	// As in kpt, new resources go into the config's directory, or into its parent if it is called "functions".
-	s.exchange.Dir = path.Dir(s.ConfigPath)
-	if path.Base(s.exchange.Dir) == "functions" {
-		s.exchange.Dir = path.Dir(s.exchange.Dir)
-	}
-	return nil
-}
-
-func scriptImage(file string) string {
-	if path.Ext(file) == ".py" {
-		return scriptRegistry + "python"
-	}
-	return scriptRegistry + "node"
+	step.Label = labelOf(fn, step.Config)
+	return step, err
 }
 
 func (p *pkg) runsExec() bool {

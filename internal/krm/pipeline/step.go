@@ -93,7 +93,11 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 			positions = append(positions, i)
 		}
 	}
-	runs, err := s.conditionHolds(ctx, exchange)
+	runs := true
+	var err error
+	if s.When != "" {
+		runs, err = evaluateWhen(ctx, s.When, exchange)
+	}
 	if runs {
 		exchange.Config, err = s.getReady(ctx, all)
 	}
@@ -179,14 +183,6 @@ func (s *Step) isOwnConfig(r *krm.Resource) bool {
 	return s.ConfigPath != "" && r.Package == s.home && r.Path == s.ConfigPath
 }
 
-// conditionHolds reports whether the step is to run.
-func (s *Step) conditionHolds(ctx context.Context, exchange krm.Exchange) (bool, error) {
-	if s.When == "" {
-		return true, nil
-	}
-	return evaluateWhen(ctx, s.When, exchange)
-}
-
 // getReady returns the function config to send, and opens the function unless Prepare has.
 func (s *Step) getReady(ctx context.Context, all []*krm.Resource) (*yaml.Node, error) {
 	if err := s.refreshConfig(all); err != nil || s.builtin {
@@ -203,23 +199,6 @@ func (s *Step) getReady(ctx context.Context, all []*krm.Resource) (*yaml.Node, e
 		s.opened = opened
 	}
 	return request.Config, nil
-}
-
-// refreshConfig reads the function config from the package again, since an earlier step may have edited or created it.
-func (s *Step) refreshConfig(all []*krm.Resource) error {
-	if s.ConfigRef != nil {
-		var err error
-		s.Config, err = s.ConfigRef.resolve(all, s.home)
-		// A chart's pipeline may name one of the chart's manifests. That never takes the place of a resource of its own.
-		if s.inPolicy && len(s.ConfigRef.matches(all, s.home)) == 0 && len(s.ConfigRef.matches(all, "")) > 0 {
-			s.Config, err = s.ConfigRef.resolve(all, "")
-		}
-		return err
-	}
-	if i := slices.IndexFunc(all, s.isOwnConfig); i >= 0 && s.exchange.InPackage {
-		s.Config = all[i].Node
-	}
-	return nil
 }
 
 // call sends the items to the function, records its outcome in the report, and returns the items of its output.

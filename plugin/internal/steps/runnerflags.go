@@ -31,14 +31,6 @@ func (f *runnerFlags) security() (credentials.TransportCredentials, error) {
 	if f.address == "" || (f.ca == "" && f.cert == "" && f.key == "") {
 		return insecure.NewCredentials(), nil
 	}
-	config, err := f.tlsConfig()
-	if err != nil {
-		return nil, err
-	}
-	return credentials.NewTLS(config), nil
-}
-
-func (f *runnerFlags) tlsConfig() (*tls.Config, error) {
 	config := new(tls.Config)
 	if f.ca != "" {
 		text, err := cli.ReadSmallFile(f.ca)
@@ -57,5 +49,5 @@ func (f *runnerFlags) tlsConfig() (*tls.Config, error) {
 		}
 		config.Certificates = []tls.Certificate{cert}
 	}
-	return config, nil
+	return credentials.NewTLS(config), nil
 }

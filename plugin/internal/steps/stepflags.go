@@ -18,6 +18,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -195,10 +196,16 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 	if len(r.rules) == 0 {
 		return nil
 	}
+	// Ignore the errors of reading the packages: the render reports them.
 	var all []pipeline.Request
-	roots, _ := RootQuery{Dirs: dirs, Recursive: true}.Find() // the render reports what cannot be read
+	roots, _ := RootQuery{Dirs: dirs, Recursive: true}.Find()
 	for _, root := range roots {
-		for _, step := range pipeline.AllSteps(ctx, root.Dir) {
+		tree, err := krm.ReadTree(ctx, root.Dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true})
+		if err != nil {
+			continue
+		}
+		steps, _ := pipeline.AllSteps(tree)
+		for _, step := range steps {
 			config, _ := r.CompleteConfig(step.Function, step.Config, step.Dir)
 			all = append(all, pipeline.Request{Function: step.Function, Config: config})
 		}
