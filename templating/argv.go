@@ -2,6 +2,7 @@ package templating
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,7 +17,7 @@ type Image struct {
 }
 
 // NeedsImage reports whether the function's argv depends on its image, so that
-// Patch must be given one. An explicit command or argv needs no registry lookup.
+// Fill must be given one. An explicit command or argv needs no registry lookup.
 func NeedsImage(pod *corev1.Pod) bool {
 	fn := Function(pod)
 	if fn == nil {
@@ -66,4 +67,33 @@ func functionArgv(command, args []string, image Image) []string {
 		return args
 	}
 	return slices.Concat(expansion.EscapeAll(image.Entrypoint), args)
+}
+
+// wrap fills in points 2 and 4: the wrapper's command, and the function's argv. It returns false if there is no argv.
+func wrap(fn *corev1.Container, image Image) bool {
+	if _, argv := splitArgs(fn); len(argv) > 0 {
+		return true
+	}
+	command := fn.Command
+	args := fn.Args
+	if isWrapped(fn) { // The command and the args are the wrapper's, not the function's.
+		command = nil
+		args = nil
+	} else {
+		fn.Command = []string{wrapperPath}
+		fn.Args = nil
+	}
+	argv := functionArgv(command, args, image)
+	if len(argv) == 0 || argv[0] == "" {
+		return false
+	}
+	if !slices.Contains(slices.Concat(fn.Command, fn.Args), "--") {
+		fn.Args = append(fn.Args, "--")
+	}
+	fn.Args = append(fn.Args, argv...)
+	// Pin the image that the argv was read from, since its tag may move before the node pulls it.
+	if len(command) == 0 && image.Digest != "" && !strings.Contains(fn.Image, "@") {
+		fn.Image += "@" + image.Digest
+	}
+	return true
 }

@@ -33,7 +33,7 @@ type Finding struct {
 	// Field is a path such as spec.containers[0].command.
 	Field   string `json:"field"`
 	Problem string `json:"problem"`
-	// Remedy is empty if Patch can fill the point in. A finding with a Remedy is a violation.
+	// Remedy is empty if Fill can fill the point in. A finding with a Remedy is a violation.
 	Remedy string `json:"remedy,omitempty"`
 }
 
@@ -56,7 +56,7 @@ func (fs Findings) Error() string {
 	return text
 }
 
-// Violations returns the findings that Patch cannot fix.
+// Violations returns the findings that Fill cannot fix.
 func (fs Findings) Violations() Findings {
 	return slices.DeleteFunc(slices.Clone(fs), func(f Finding) bool { return f.Remedy == "" })
 }
@@ -80,7 +80,7 @@ func Check(pod *corev1.Pod) Findings {
 	return c.found
 }
 
-// Function returns the container named "function", or a pod's only container, which Patch renames. Otherwise it returns nil.
+// Function returns the container named "function", or a pod's only container, which Fill renames. Otherwise it returns nil.
 func Function(pod *corev1.Pod) *corev1.Container {
 	if i := functionIndex(&pod.Spec); i >= 0 {
 		return &pod.Spec.Containers[i]

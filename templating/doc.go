@@ -7,8 +7,9 @@
 //  3. An init container copies the wrapper to a volume, so the image can be any function's.
 //  4. The container's args end in "--" and the function's own argv.
 //
-// [Check] finds where a pod departs from the contract, and [Patch] fills in what is only missing. Each point is
-// judged by the pod's spec alone, so no label or annotation counts as proof, and a patched pod needs no second patch.
+// [Check] finds where a pod departs from the contract, and [Fill] fills in what is only missing. Each point is
+// judged by the pod's spec alone, so no label or annotation counts as proof, and a second pass changes nothing.
+// [Patch] gives the same changes as a JSON Patch.
 //
 // A [Layer] is an operator's pod template or overlay. [Merge] lays layers over a pod. If the result
 // violates the contract, the error gives the source and the line that caused it.

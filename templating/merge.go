@@ -14,7 +14,7 @@ import (
 
 // Merge lays layers over a pod, in order, and checks the result against the
 // contract. The function's image stays the base's, and a copy-wrapper-server
-// container loses its image and command, which Patch supplies.
+// container loses its image and command, which Fill supplies.
 func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
 	pod := base.DeepCopy()
 	d := new(decoder)

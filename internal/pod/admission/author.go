@@ -3,7 +3,9 @@ package admission
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -12,26 +14,21 @@ import (
 // nameAuthorsContainer renames the author's container "function" in a pod to which an earlier webhook has added a
 // sidecar. The API server records the pod's managedFields before it calls any webhook, so those list only what the
 // author wrote. If that is not exactly one container, the pod is left for the contract to refuse.
-func (d *draft) nameAuthorsContainer() error {
-	if templating.Function(d.Pod) != nil {
-		return nil
+func (d *draft) nameAuthorsContainer() {
+	if templating.Function(d.pod) != nil {
+		return
 	}
-	var authored []int
-	for i, container := range d.Pod.Spec.Containers {
-		for _, entry := range d.Pod.ManagedFields {
-			if managedContainer(entry, container.Name) != "" {
-				authored = append(authored, i)
-				break
-			}
+	var authored []*corev1.Container
+	for i, container := range d.pod.Spec.Containers {
+		hasWrittenIt := func(entry metav1.ManagedFieldsEntry) bool { return managedContainer(entry, container.Name) != "" }
+		if slices.ContainsFunc(d.pod.ManagedFields, hasWrittenIt) {
+			authored = append(authored, &d.pod.Spec.Containers[i])
 		}
 	}
-	if len(authored) != 1 {
-		return nil
+	if len(authored) == 1 {
+		d.authorsName = authored[0].Name
+		d.warnings = append(d.warnings, templating.Rename(d.pod, authored[0]))
 	}
-	d.authorsName = d.Pod.Spec.Containers[authored[0]].Name
-	ops, warning := templating.Rename(d.Pod, authored[0])
-	d.Warnings = append(d.Warnings, warning)
-	return d.apply(ops...)
 }
 
 // managedContainer returns, as JSON, the set of a container's fields that one manager has written, or "".

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -15,16 +17,16 @@ import (
 // addClusterTemplate lays the cluster's template under the pod, and applies its rewrite rules to the function's image.
 // It skips a pod whose creator has done both, and a trial, since no rule may redirect the wrapper's own image.
 func (d *draft) addClusterTemplate(ctx context.Context) error {
-	hasTemplate := d.Pod.Annotations[podspec.ClusterVersionAnnotation] != ""
-	if d.in.ClusterTemplate == nil || !hasEvaluatorLabel(d.Pod) || hasTemplate || d.in.isWrapper(podspec.Image(d.Pod)) {
+	hasTemplate := d.pod.Annotations[podspec.ClusterVersionAnnotation] != ""
+	if d.in.ClusterTemplate == nil || !hasEvaluatorLabel(d.pod) || hasTemplate || d.in.isWrapper(podspec.Image(d.pod)) {
 		return nil
 	}
 	cluster, warnings, err := d.in.ClusterTemplate(ctx)
 	if err != nil {
 		return err
 	}
-	d.Warnings = append(d.Warnings, warnings...)
-	written, err := image.Parse(podspec.Image(d.Pod))
+	d.warnings = append(d.warnings, warnings...)
+	written, err := image.Parse(podspec.Image(d.pod))
 	if err != nil || cluster.Source == "" {
 		return nil //nolint:nilerr // An invalid name is refused where it is looked up or pulled.
 	}
@@ -34,26 +36,23 @@ func (d *draft) addClusterTemplate(ctx context.Context) error {
 	}
 	defaults, err := cluster.Defaults(written, running)
 	if err == nil {
-		err = d.applyFrom(cluster.Source, templateOperations(d.Pod, defaults)...)
+		err = layUnder(d.pod, defaults)
 	}
 	if err != nil {
 		return fmt.Errorf("the defaults of %s do not fit this pod: %w", cluster.Source, err)
 	}
-
-	records := map[string]string{podspec.ClusterVersionAnnotation: cluster.ClusterVersion(written)}
+	d.creditTo(cluster.Source)
+	d.annotate(podspec.ClusterVersionAnnotation, cluster.ClusterVersion(written))
 	if running != written {
-		if err := d.applyFrom(podspec.RewriteSource, setImage(d.Pod, running.String())); err != nil {
-			return err
-		}
-		if d.Pod.Annotations[podspec.ImageAnnotation] == "" {
-			records[podspec.ImageAnnotation] = written.String()
-		}
+		templating.Function(d.pod).Image = running.String()
+		d.creditTo(podspec.RewriteSource)
+		d.annotate(podspec.ImageAnnotation, cmp.Or(d.pod.Annotations[podspec.ImageAnnotation], written.String()))
 	}
-	return d.apply(annotate(d.Pod, records)...)
+	return nil
 }
 
-// templateOperations fits a template's pod to the author's, and returns the operations that add it.
-func templateOperations(pod, defaults *corev1.Pod) []templating.Operation {
+// layUnder fits a template's pod to the author's, and adds it. It fails if the result would break the contract.
+func layUnder(pod, defaults *corev1.Pod) error {
 	// If the pod has a container with a sidecar's name, the author's container stands in for that sidecar.
 	defaults.Spec.InitContainers = slices.DeleteFunc(defaults.Spec.InitContainers, func(c corev1.Container) bool {
 		return slices.ContainsFunc(pod.Spec.Containers, func(own corev1.Container) bool { return own.Name == c.Name })
@@ -64,16 +63,14 @@ func templateOperations(pod, defaults *corev1.Pod) []templating.Operation {
 	fn.Args = nil
 	keepImageUser(fn, pod)
 
-	ops := underlay(pod, defaults)
-	if defaults.Spec.PriorityClassName == "" || pod.Spec.PriorityClassName != "" {
-		return ops
-	}
 	// The API server set these two for a pod with no priority class. It sets them again after a webhook's patch.
-	if pod.Spec.Priority != nil {
-		ops = append(ops, remove("/spec/priority"))
+	if defaults.Spec.PriorityClassName != "" && pod.Spec.PriorityClassName == "" {
+		pod.Spec.Priority = nil
+		pod.Spec.PreemptionPolicy = nil
 	}
-	if pod.Spec.PreemptionPolicy != nil {
-		ops = append(ops, remove("/spec/preemptionPolicy"))
+	merge.Under(pod, defaults)
+	if violations := templating.Check(pod).Violations(); len(violations) > 0 {
+		return violations
 	}
-	return ops
+	return nil
 }

@@ -1,7 +1,7 @@
 package admission
 
 import (
-	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,42 +28,64 @@ func IsCurrentRevision(pod *corev1.Pod) bool {
 
 // addContract fills in the contract's four points, and then what depends on the function's image or on the wrapper.
 // It changes nothing in a pod that meets the contract already.
-func (d *draft) addContract(context.Context) error {
-	before := d.Pod
-	functionImage := templating.Image{Digest: d.config.Digest, Entrypoint: d.config.Entrypoint, Cmd: d.config.Cmd}
-	ops, warnings, err := templating.Patch(before, d.in.Wrapper.Image, functionImage)
-	if err != nil || len(ops) == 0 {
-		return err
+func (d *draft) addContract() error {
+	if len(templating.Check(d.pod)) == 0 {
+		return nil
 	}
-	d.Warnings = append(d.Warnings, warnings...)
-	affinity, err := architectureAffinity(before, d.config.Architectures, d.in.Wrapper.Architectures)
+	before := d.pod.DeepCopy()
+	// Add the registry that was asked to a short image name. CRI-O might otherwise pull from another one.
+	if ref, err := image.Parse(podspec.Image(d.pod)); err == nil && d.config.Digest != "" {
+		templating.Function(d.pod).Image = ref.Qualified()
+	}
+	functionImage := templating.Image{Digest: d.config.Digest, Entrypoint: d.config.Entrypoint, Cmd: d.config.Cmd}
+	warnings, err := templating.Fill(d.pod, d.in.Wrapper.Image, functionImage)
 	if err != nil {
 		return err
 	}
-	if err := d.apply(slices.Concat(ops, qualifyImage(before, d.config.Digest), affinity)...); err != nil {
-		return err
+	d.warnings = append(d.warnings, warnings...)
+	if bringsOwnWrapper := podspec.InitContainer(before, templating.CopyContainer).Image != ""; !bringsOwnWrapper {
+		podspec.SeedWorkspace(d.pod, d.config)
 	}
-	return d.apply(slices.Concat(podspec.WorkspaceOperations(before, d.Pod, d.config), annotate(d.Pod, records(before, d.Pod)))...)
-}
-
-// qualifyImage adds the registry that was asked to a short image name. CRI-O might otherwise pull from another one.
-func qualifyImage(pod *corev1.Pod, digest string) []templating.Operation {
-	ref, err := image.Parse(podspec.Image(pod))
-	if err != nil || digest == "" || ref.Qualified() == ref.String() {
-		return nil
-	}
-	name, _, _ := strings.Cut(ref.Qualified(), "@")
-	return []templating.Operation{setImage(pod, name+"@"+digest)}
-}
-
-// records returns the annotations from which a caller can later tell how a pod was filled in.
-func records(before, filled *corev1.Pod) map[string]string {
-	annotations := map[string]string{}
-	if before.Labels[podspec.HashLabel] != "" {
-		annotations[revisionAnnotation] = strconv.Itoa(revision)
+	// From these annotations, a caller can later tell how the pod was filled in.
+	if d.pod.Labels[podspec.HashLabel] != "" {
+		d.annotate(revisionAnnotation, strconv.Itoa(revision))
 	}
 	if templating.NeedsImage(before) {
-		annotations[podspec.ImageCommandAnnotation] = podspec.CommandHash(before, filled)
+		d.annotate(podspec.ImageCommandAnnotation, podspec.CommandHash(before, d.pod))
 	}
-	return annotations
+	return addArchitectureAffinity(d.pod, d.config.Architectures, d.in.Wrapper.Architectures)
+}
+
+// anyArchitectureAnnotation, set to "true", leaves a pod free to run on any node, as where nodes emulate.
+const anyArchitectureAnnotation = "fnrunner.dev/any-architecture"
+
+// addArchitectureAffinity keeps a pod on nodes that can run both the function's image and the wrapper.
+// Either list of architectures is empty if it is not known.
+func addArchitectureAffinity(pod *corev1.Pod, function, wrapper []string) error {
+	isPlaced := pod.Spec.NodeName != "" || pod.Spec.NodeSelector[corev1.LabelArchStable] != ""
+	if isPlaced || pod.Annotations[anyArchitectureAnnotation] == "true" {
+		return nil
+	}
+	// Somebody else's pod keeps its own node affinity, and is never refused over its architectures.
+	isManaged := podspec.IsManaged(pod)
+	hasNodeAffinity := pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil
+	if !isManaged && (!isAuthored(pod) || hasNodeAffinity) {
+		return nil
+	}
+	both := wrapper
+	if len(function) > 0 {
+		wrapperLacks := func(architecture string) bool { return len(wrapper) > 0 && !slices.Contains(wrapper, architecture) }
+		both = slices.DeleteFunc(slices.Clone(function), wrapperLacks)
+	}
+	if len(both) == 0 && len(function) > 0 && isManaged {
+		return fmt.Errorf("the function's image is for %s, and fnrunner's wrapper for %s; use a wrapper "+
+			"image that has the function's architecture or, if the nodes emulate, annotate the pod with %s=true",
+			strings.Join(function, " and "), strings.Join(wrapper, " and "), anyArchitectureAnnotation)
+	}
+	// With both common architectures no rule is added: other nodes are rare, and GKE acts on a rule that names arm64.
+	hasCommonOnes := slices.Contains(both, "amd64") && slices.Contains(both, "arm64")
+	if len(both) > 0 && !hasCommonOnes {
+		podspec.RequireArchitectures(pod, both)
+	}
+	return nil
 }

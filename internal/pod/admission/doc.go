@@ -3,7 +3,7 @@
 // [Admit] is the only place where a pod is filled in. The webhook calls it for each labelled pod, `check` calls it
 // with placeholders, and a caller that works without the webhook calls it through [AdmitLocally]. What differs
 // between them is in [Inputs]. Admit returns the new pod, and the JSON Patch that leads to it. The patch names
-// single fields and appends to lists, so fields that this program's API types do not know survive.
+// only what has changed, so fields that this program's API types do not know survive.
 //
 // How much a pod is given depends on who made it:
 //

@@ -110,3 +110,68 @@ func withoutAdditions(after, before *corev1.Pod) *corev1.Pod {
 	after.Spec.InitContainers = after.Spec.InitContainers[:len(before.Spec.InitContainers)]
 	return parse[corev1.Pod](string(must(json.Marshal(after))))
 }
+
+// forEachNamed visits each object in decoded JSON that has a name.
+func forEachNamed(value any, visit func(object map[string]any)) {
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			forEachNamed(item, visit)
+		}
+	case map[string]any:
+		for _, member := range value {
+			forEachNamed(member, visit)
+		}
+		if value["name"] != nil {
+			visit(value)
+		}
+	}
+}
+
+// Admission removes the token's volume and mounts, wherever they are in their lists, and appends to the same lists.
+func TestUnknownFieldsStayWithTheirObjects(t *testing.T) {
+	const token = "kube-api-access-abcde"
+	admitted := 0
+	for seed := range 100 {
+		pod := generate(int64(seed))
+		fn := templating.Function(pod)
+		if fn == nil {
+			continue
+		}
+		pod.Spec.AutomountServiceAccountToken = nil
+		pod.Spec.ServiceAccountName = "default"
+		pod.Spec.Volumes = slices.Insert(pod.Spec.Volumes, seed%(len(pod.Spec.Volumes)+1), corev1.Volume{Name: token})
+		fn.VolumeMounts = slices.Insert(fn.VolumeMounts, seed%(len(fn.VolumeMounts)+1), corev1.VolumeMount{Name: token, MountPath: "/t"})
+		fn.Name = templating.FunctionContainer
+		result, err := admit(t, pod, inputs())
+		if err != nil {
+			continue
+		}
+		admitted++
+		var object any
+		must(0, json.Unmarshal(must(json.Marshal(pod)), &object))
+		missing := 0
+		forEachNamed(object, func(named map[string]any) {
+			named["unknown"] = named["name"]
+			if named["name"] != token {
+				missing++
+			}
+		})
+		patch := must(jsonpatch.DecodePatch(must(json.Marshal(result.Patch))))
+		var patched any
+		must(0, json.Unmarshal(must(patch.Apply(must(json.Marshal(object)))), &patched))
+		forEachNamed(patched, func(named map[string]any) {
+			if named["unknown"] == named["name"] {
+				missing--
+			} else if named["unknown"] != nil {
+				t.Errorf("seed %d: %s has the unknown field of %s", seed, named["name"], named["unknown"])
+			}
+		})
+		if missing != 0 {
+			t.Errorf("seed %d: %d unknown fields were lost", seed, missing)
+		}
+	}
+	if admitted < 20 {
+		t.Errorf("only %d pods were admitted, which proves little", admitted)
+	}
+}

@@ -56,28 +56,27 @@ func ImageRequest(pod *corev1.Pod) (image.Request, error) {
 
 // resolveTrialImage gives a trial the wrapper's image as its function, so that the cluster's policies judge
 // a real image. The trial's creator may not know that image's name.
-func (d *draft) resolveTrialImage(context.Context) error {
-	isTrial := d.in.IsDryRun && d.Pod.Annotations[TrialAnnotation] == "true"
-	if !isTrial || podspec.InitContainer(d.Pod, templating.CopyContainer).Image != "" {
-		return nil
+func (d *draft) resolveTrialImage() {
+	isTrial := d.in.IsDryRun && d.pod.Annotations[TrialAnnotation] == "true"
+	if isTrial && podspec.InitContainer(d.pod, templating.CopyContainer).Image == "" {
+		templating.Function(d.pod).Image = d.in.Wrapper.Image
 	}
-	return d.apply(setImage(d.Pod, d.in.Wrapper.Image))
 }
 
 // lookUpImage checks that the function's image is allowed, and reads it from its registry if the argv depends on it.
 func (d *draft) lookUpImage(ctx context.Context) error {
-	if err := d.in.checkImage(d.Pod); err != nil {
+	if err := d.in.checkImage(d.pod); err != nil {
 		return err
 	}
 	isDigestRequest := d.original.Annotations[digestRequestAnnotation] != ""
-	if !templating.NeedsImage(d.Pod) && !isDigestRequest {
+	if !templating.NeedsImage(d.pod) && !isDigestRequest {
 		return nil
 	}
-	config, err := d.in.LookUp(ctx, d.Pod)
+	config, err := d.in.LookUp(ctx, d.pod)
 	if err != nil {
 		return err
 	}
-	klog.FromContext(ctx).V(4).Info("Looked up the function's image", "image", podspec.Image(d.Pod), "digest", config.Digest)
+	klog.FromContext(ctx).V(4).Info("Looked up the function's image", "image", podspec.Image(d.pod), "digest", config.Digest)
 	if isDigestRequest {
 		return &DigestAnswer{Digest: config.Digest}
 	}

@@ -2,10 +2,10 @@ package admission
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -16,26 +16,39 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
-// getsDefaults reports whether the pod's isolation is still to be added.
-func (d *draft) getsDefaults() bool { return isAuthored(d.original) && !d.in.IsPrebuilt }
-
 // isFirstPass reports whether the pod arrived incomplete. The API server calls the webhook again if another
 // webhook changes the pod, and what that one has added is left as it is.
 func (d *draft) isFirstPass() bool {
 	return d.authorsName != templating.FunctionContainer || len(templating.Check(d.original)) > 0
 }
 
-// addIsolation gives an authored pod the isolation, wherever neither its author nor the cluster's template has set a field.
-func (d *draft) addIsolation(context.Context) error {
-	if !d.getsDefaults() {
+// addDefaults gives an authored pod the isolation, wherever neither its author nor the cluster's template has set a field.
+// A pool's pod only has its workspace arranged again, since another webhook may have added a volume to it.
+func (d *draft) addDefaults(ctx context.Context) error {
+	if !hasEvaluatorLabel(d.pod) || d.in.IsPrebuilt {
 		return nil
 	}
-	return d.applyFrom(webhookSource, slices.Concat(underlay(d.Pod, d.isolation()), d.removeToken())...)
+	if isAuthored(d.original) {
+		d.removeToken()
+		merge.Under(d.pod, d.isolation())
+	}
+	if err := podspec.ArrangeWorkspace(d.pod); err != nil {
+		return err
+	}
+	isNew := isAuthored(d.original) && d.isFirstPass()
+	if isNew {
+		addReadinessProbe(d.pod)
+	}
+	d.creditTo(webhookSource)
+	if isNew && d.in.IsRestricted {
+		d.addRestrictedSettings(ctx)
+	}
+	return nil
 }
 
 // isolation returns podspec's isolated pod, fitted to this one.
 func (d *draft) isolation() *corev1.Pod {
-	own := templating.Function(d.Pod)
+	own := templating.Function(d.pod)
 	defaults := podspec.IsolatedPod(own.Image)
 	fn := templating.Function(defaults)
 	fn.Name = own.Name
@@ -43,7 +56,7 @@ func (d *draft) isolation() *corev1.Pod {
 	fn.SecurityContext = new(merge.Security(defaults, fn))
 	defaults.Spec.SecurityContext = nil
 	keepImageUser(fn, d.original)
-	if !podspec.HasDefaultServiceAccount(d.Pod) {
+	if !podspec.HasDefaultServiceAccount(d.pod) {
 		defaults.Spec.AutomountServiceAccountToken = nil
 	}
 	if podspec.HasMountAt(own, podspec.ScratchDir) {
@@ -51,7 +64,7 @@ func (d *draft) isolation() *corev1.Pod {
 		fn.VolumeMounts = nil
 	}
 	declaresPort := slices.ContainsFunc(templating.Function(d.original).Ports, func(port corev1.ContainerPort) bool {
-		return int(port.ContainerPort) == podspec.Port(d.Pod)
+		return int(port.ContainerPort) == podspec.Port(d.pod)
 	})
 	podspec.SetEnv(fn, evaluator.EnvLoopbackOnly, strconv.FormatBool(!declaresPort))
 	return defaults
@@ -70,50 +83,81 @@ func keepImageUser(defaults *corev1.Container, authored *corev1.Pod) {
 // isTokenVolume recognizes the volume in which the API server gives a pod its ServiceAccount's token.
 func isTokenVolume(name string) bool { return strings.HasPrefix(name, "kube-api-access-") }
 
-// removeToken returns the operations that remove the ServiceAccount token, unless the pod is meant to have it.
+// removeToken removes the ServiceAccount token, unless the pod is meant to have it.
 // The API server mounts the token before it calls any webhook, so automountServiceAccountToken would come too late.
-// The operations use the pod's present indexes, which appending to the same lists does not change.
-func (d *draft) removeToken() []templating.Operation {
-	spec := d.Pod.Spec
-	isWanted := ptr.Deref(spec.AutomountServiceAccountToken, !podspec.HasDefaultServiceAccount(d.Pod))
+func (d *draft) removeToken() {
+	spec := &d.pod.Spec
+	isWanted := ptr.Deref(spec.AutomountServiceAccountToken, !podspec.HasDefaultServiceAccount(d.pod))
 	if isWanted || d.original.Spec.AutomountServiceAccountToken != nil {
-		return nil
+		return
 	}
-	ops := slices.Concat(unmountToken("containers", spec.Containers), unmountToken("initContainers", spec.InitContainers))
-	for i, volume := range slices.Backward(spec.Volumes) {
-		if isTokenVolume(volume.Name) {
-			ops = append(ops, remove(fmt.Sprintf("/spec/volumes/%d", i)))
+	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return isTokenVolume(v.Name) })
+	isToken := func(m corev1.VolumeMount) bool { return isTokenVolume(m.Name) }
+	for _, containers := range [][]corev1.Container{spec.Containers, spec.InitContainers} {
+		for i, c := range containers {
+			containers[i].VolumeMounts = slices.DeleteFunc(c.VolumeMounts, isToken)
 		}
 	}
-	return ops
 }
 
-func unmountToken(list string, containers []corev1.Container) []templating.Operation {
-	var ops []templating.Operation
-	for i, container := range containers {
-		for j, mount := range slices.Backward(container.VolumeMounts) {
-			if isTokenVolume(mount.Name) {
-				ops = append(ops, remove(fmt.Sprintf("/spec/%s/%d/volumeMounts/%d", list, i, j)))
-			}
-		}
-	}
-	return ops
-}
-
-// addReadinessProbe gives an authored pod's function a probe of the wrapper's health, if it has none.
-func (d *draft) addReadinessProbe(context.Context) error {
-	flags, _ := templating.Argv(d.Pod)
+// addReadinessProbe gives the function a probe of the wrapper's health, if it has none.
+func addReadinessProbe(pod *corev1.Pod) {
+	fn := templating.Function(pod)
+	flags, _ := templating.Argv(pod)
 	// If the wrapper's flags refer to a variable, only the kubelet will know the port.
-	if !d.getsDefaults() || !d.isFirstPass() || strings.Contains(strings.Join(flags, " "), "$(") {
-		return nil
+	if fn.ReadinessProbe != nil || strings.Contains(strings.Join(flags, " "), "$(") {
+		return
 	}
-	port, _ := strconv.ParseInt(podspec.Env(d.Pod, evaluator.EnvHealthPort), 10, 32)
+	port, _ := strconv.ParseInt(podspec.Env(pod, evaluator.EnvHealthPort), 10, 32)
 	if port <= 0 {
-		port = int64(podspec.Port(d.Pod))
+		port = int64(podspec.Port(pod))
 	}
+	fn.ReadinessProbe = podspec.ReadinessProbe(int32(port))
+}
+
+// userLookupTimeout bounds all the lookups that only ask for an image's USER.
+const userLookupTimeout = 3 * time.Second
+
+// addRestrictedSettings gives each container of an authored pod what Pod Security's restricted level requires.
+func (d *draft) addRestrictedSettings(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, userLookupTimeout)
+	defer cancel()
 	defaults := new(corev1.Pod)
-	defaults.Spec.Containers = []corev1.Container{
-		{Name: templating.Function(d.Pod).Name, ReadinessProbe: podspec.ReadinessProbe(int32(port))},
+	defaults.Spec.InitContainers = d.restrictedDefaults(ctx, d.pod.Spec.InitContainers)
+	defaults.Spec.Containers = d.restrictedDefaults(ctx, d.pod.Spec.Containers)
+	merge.Under(d.pod, defaults)
+	d.creditTo(webhookSource + " (Pod Security restricted)")
+}
+
+func (d *draft) restrictedDefaults(ctx context.Context, containers []corev1.Container) []corev1.Container {
+	var defaults []corev1.Container
+	for _, container := range containers {
+		if container.Name == templating.CopyContainer { // The contract gives it these settings.
+			continue
+		}
+		settings := &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			RunAsNonRoot:             new(true),
+			SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		}
+		if merge.Security(d.pod, &container).RunAsUser == nil && !d.hasNonRootUser(ctx, container.Image) {
+			settings.RunAsUser = new(int64(podspec.Nobody))
+			settings.RunAsGroup = new(int64(podspec.Nobody))
+		}
+		defaults = append(defaults, corev1.Container{Name: container.Name, SecurityContext: settings})
 	}
-	return d.applyFrom(webhookSource, underlay(d.Pod, defaults)...)
+	return defaults
+}
+
+// hasNonRootUser reports whether an image's USER satisfies runAsNonRoot. It is false for an image that may not or
+// cannot be read. That container then runs as nobody, which is safe whatever its USER.
+func (d *draft) hasNonRootUser(ctx context.Context, name string) bool {
+	if d.in.checkAllowed(name) != nil {
+		return false
+	}
+	pod := d.pod.DeepCopy()
+	templating.Function(pod).Image = name
+	config, err := d.in.LookUp(ctx, pod)
+	return err == nil && config.NonRoot
 }

@@ -42,12 +42,12 @@ func (r replacedValues) admittedPath(path string) string {
 }
 
 // recordReplaced annotates an authored pod with its replacedValues. A later pass keeps the record of the first.
-func (d *draft) recordReplaced(submitted *corev1.Pod) error {
-	if !d.getsDefaults() || len(d.Patch) == 0 || (!d.isFirstPass() && d.Pod.Annotations[replacedAnnotation] != "") {
-		return nil
+func (d *draft) recordReplaced(submitted *corev1.Pod) {
+	if !isAuthored(d.original) || d.in.IsPrebuilt || (!d.isFirstPass() && d.pod.Annotations[replacedAnnotation] != "") {
+		return
 	}
 	record := replacedValues{Container: d.authorsName, Hashes: map[string]string{}}
-	admitted := merge.Fields(d.Pod)
+	admitted := merge.Fields(d.pod)
 	for path, own := range merge.Fields(submitted) {
 		path = record.admittedPath(path)
 		final, exists := admitted[path]
@@ -56,14 +56,10 @@ func (d *draft) recordReplaced(submitted *corev1.Pod) error {
 			record.Hashes[path] = hashOf(own.Value)
 		}
 	}
-	if len(record.Hashes) == 0 && record.Container == templating.FunctionContainer {
-		return nil
+	if len(record.Hashes) > 0 || record.Container != templating.FunctionContainer {
+		text, _ := json.Marshal(record) // Strings always encode.
+		d.annotate(replacedAnnotation, string(text))
 	}
-	text, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	return d.apply(annotate(d.Pod, map[string]string{replacedAnnotation: string(text)})...)
 }
 
 // Reapply returns the patch for an update of an evaluator that puts back values which admission replaced.
@@ -96,7 +92,7 @@ func Reapply(stored, updated *corev1.Pod) ([]templating.Operation, error) {
 		case existed:
 			ops = append(ops, templating.Operation{Op: "replace", Path: field.Pointer, Value: json.RawMessage(was.Value)})
 		default:
-			ops = append(ops, remove(field.Pointer))
+			ops = append(ops, templating.Operation{Op: "remove", Path: field.Pointer})
 		}
 	}
 	if duplicate < 0 {
@@ -105,7 +101,7 @@ func Reapply(stored, updated *corev1.Pod) ([]templating.Operation, error) {
 	if !isAppliedAsBefore(stored, updated, record.Container) {
 		return nil, errFunctionChanged("spec.containers[" + record.Container + "]")
 	}
-	return append(ops, remove(fmt.Sprintf("/spec/containers/%d", duplicate))), nil
+	return append(ops, templating.Operation{Op: "remove", Path: fmt.Sprintf("/spec/containers/%d", duplicate)}), nil
 }
 
 func errFunctionChanged(path string) error {

@@ -6,6 +6,8 @@
 //
 // The side that wins changes only the fields that it names. The one exception is [Yield]: a default that would
 // contradict an explicit value, so that the pod could not start, moves just far enough to fit.
+//
+// [Diff] describes the result as a JSON Patch, for the webhook's answer.
 package merge
 
 import (

@@ -2,7 +2,6 @@ package merge_test
 
 import (
 	"encoding/json"
-	"fmt"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -165,8 +164,11 @@ func TestUnder(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			defaults := pod(t, c.defaults)
 			var got []string
-			for _, addition := range merge.Under(pod(t, c.own), defaults) {
-				got = append(got, fmt.Sprint(addition.Pointer, " ", toJSON(t, addition.Value)))
+			filled := pod(t, c.own)
+			merge.Under(filled, defaults)
+			for _, op := range merge.Diff(pod(t, c.own), filled) {
+				equal(t, op.Op, "add")
+				got = append(got, op.Path+" "+string(op.Value))
 			}
 			equal(t, got, c.want)
 			equal(t, defaults, pod(t, c.defaults))

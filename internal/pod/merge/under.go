@@ -2,11 +2,11 @@ package merge
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // openObjects are filled in field by field. Any other object, such as a probe, is the author's as a whole.
@@ -15,58 +15,84 @@ var openObjects = []string{
 	"securityContext", "capabilities", "resources", "requests", "limits",
 }
 
-var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
-
-// Pointer returns the JSON Pointer (RFC 6901) of a member of the object at parent.
-func Pointer(parent, name string) string { return parent + "/" + pointerEscaper.Replace(name) }
-
-// An Addition is a value that a pod lacks, as the "add" operation of a JSON Patch would supply it.
-type Addition struct {
-	Pointer string
-	Value   any
-}
-
-// Under returns what must be added to give a pod the defaults that it lacks, after those have yielded to it.
-// No Addition replaces a value, so the author's fields survive, even those that our API types do not know.
-func Under(pod, defaults *corev1.Pod) []Addition {
+// Under gives a pod the defaults that it lacks, after those have yielded to it. It replaces no value, and only appends to lists.
+func Under(pod, defaults *corev1.Pod) {
 	defaults = defaults.DeepCopy()
 	Yield(defaults, pod)
-	return underObject("", toObject(pod), toObject(defaults))
+	object := toObject(pod)
+	underObject(object, toObject(defaults))
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object, pod) // Every value comes from a pod.
 }
 
-func underObject(pointer string, own, defaults Object) []Addition {
-	var additions []Addition
-	for _, name := range slices.Sorted(maps.Keys(defaults)) {
-		at := Pointer(pointer, name)
-		inner, isObject := defaults[name].(Object)
+func underObject(own, defaults Object) {
+	for name, value := range defaults {
+		inner, isObject := value.(Object)
 		isOpen := isObject && slices.Contains(openObjects, name)
 		switch {
-		case defaults[name] == nil || (isOpen && len(inner) == 0):
+		case value == nil || (isOpen && len(inner) == 0):
 		case own[name] == nil:
-			additions = append(additions, Addition{Pointer: at, Value: defaults[name]})
+			own[name] = value
 		case isOpen:
-			existing, _ := own[name].(Object)
-			additions = append(additions, underObject(at, existing, inner)...)
-		case podKeys().merges(name):
-			additions = append(additions, underList(at, name, Objects(own[name]), Objects(defaults[name]))...)
+			underObject(own[name].(Object), inner)
+		case podKeys().merges(name) && len(Objects(value)) > 0: // A label can have a list's name.
+			own[name] = underList(name, own[name].([]any), Objects(value))
 		}
 	}
-	return additions
 }
 
-func underList(pointer, name string, own, defaults []Object) []Addition {
-	positions := map[string]int{}
-	for i, item := range slices.Backward(own) {
-		positions[podKeys().identity(name, item)] = i
+func underList(name string, own []any, defaults []Object) []any {
+	existing := map[string]Object{}
+	for _, item := range slices.Backward(Objects(own)) {
+		existing[podKeys().identity(name, item)] = item
 	}
-	var additions []Addition
 	for _, item := range defaults {
-		i, exists := positions[podKeys().identity(name, item)]
+		same, exists := existing[podKeys().identity(name, item)]
 		if !exists {
-			additions = append(additions, Addition{Pointer: pointer + "/-", Value: item})
+			own = append(own, item)
 		} else if isContainerList(name) {
-			additions = append(additions, underObject(fmt.Sprintf("%s/%d", pointer, i), own[i], item)...)
+			underObject(same, item)
 		}
 	}
-	return additions
+	return own
+}
+
+// A Field is a value that Under treats as a unit.
+type Field struct {
+	// Pointer is its JSON Pointer in the pod, and Value is its JSON.
+	Pointer, Value string
+}
+
+// Fields returns a pod's Fields, by paths that do not depend on the order of lists, such as spec.containers[function].env[HOME].
+func Fields(pod *corev1.Pod) map[string]Field {
+	fields := map[string]Field{}
+	addFields(fields, "", "", toObject(pod))
+	return fields
+}
+
+func addFields(fields map[string]Field, path, pointer string, object Object) {
+	for name, value := range object {
+		at := memberPointer(pointer, name)
+		inner, isObject := value.(Object)
+		switch items := Objects(value); {
+		case isObject && slices.Contains(openObjects, name):
+			addFields(fields, path+name+".", at, inner)
+		case podKeys()[name] != "" && len(items) > 0:
+			addItems(fields, path, at, name, items)
+		default:
+			fields[path+name] = Field{Pointer: at, Value: toJSON(value)}
+		}
+	}
+}
+
+func addItems(fields map[string]Field, path, pointer, list string, items []Object) {
+	for i, item := range items {
+		itemPath := path + list + "[" + strings.Trim(podKeys().identity(list, item), `"`) + "]"
+		at := fmt.Sprintf("%s/%d", pointer, i)
+		if isContainerList(list) {
+			delete(item, "name")
+			addFields(fields, itemPath+".", at, item)
+		} else {
+			fields[itemPath] = Field{Pointer: at, Value: toJSON(item)}
+		}
+	}
 }

@@ -23,8 +23,10 @@ func yieldContainers(list *[]corev1.Container, ownList []corev1.Container, defau
 		}
 		target := &(*list)[i]
 		yieldResources(&target.Resources, container.Resources)
-		if own.Spec.Resources != nil {
-			yieldToPod(&target.Resources, container.Resources, *own.Spec.Resources)
+		if podLevel := own.Spec.Resources; podLevel != nil { // No container may exceed these.
+			lower(target.Resources.Limits, container.Resources.Limits, podLevel.Limits)
+			lower(target.Resources.Requests, container.Resources.Requests, podLevel.Limits)
+			lower(target.Resources.Requests, container.Resources.Requests, podLevel.Requests)
 		}
 		explicit := Security(own, &container)
 		if target.SecurityContext != nil {
@@ -46,27 +48,17 @@ func yieldResources(defaults *corev1.ResourceRequirements, own corev1.ResourceRe
 			defaults.Limits[name] = request
 		}
 	}
-	for name, limit := range own.Limits {
-		_, isExplicit := own.Requests[name]
-		if request, ok := defaults.Requests[name]; ok && !isExplicit && request.Cmp(limit) > 0 {
-			defaults.Requests[name] = limit
-		}
-	}
+	lower(defaults.Requests, own.Requests, own.Limits)
 }
 
-// yieldToPod lowers a container's defaults to the pod-level resources, which no container may exceed.
-func yieldToPod(defaults *corev1.ResourceRequirements, own, pod corev1.ResourceRequirements) {
-	lower := func(list, explicit, ceilings corev1.ResourceList) {
-		for name, ceiling := range ceilings {
-			_, isExplicit := explicit[name]
-			if quantity, ok := list[name]; ok && !isExplicit && quantity.Cmp(ceiling) > 0 {
-				list[name] = ceiling
-			}
+// lower brings each default that has no explicit value down to its ceiling.
+func lower(defaults, explicit, ceilings corev1.ResourceList) {
+	for name, ceiling := range ceilings {
+		_, isExplicit := explicit[name]
+		if quantity, ok := defaults[name]; ok && !isExplicit && quantity.Cmp(ceiling) > 0 {
+			defaults[name] = ceiling
 		}
 	}
-	lower(defaults.Limits, own.Limits, pod.Limits)
-	lower(defaults.Requests, own.Requests, pod.Limits)
-	lower(defaults.Requests, own.Requests, pod.Requests)
 }
 
 // yieldSecurity takes the container's own settings, and those that are explicit for it at either level.

@@ -136,3 +136,7 @@ func sidecars(pod *corev1.Pod) int {
 	}
 	return n
 }
+
+func initContainerIndex(pod *corev1.Pod, name string) int {
+	return slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
+}

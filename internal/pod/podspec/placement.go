@@ -65,18 +65,41 @@ func spread(pod *corev1.Pod, label string, matchLabelKeys ...string) {
 func AvoidNode(pod *corev1.Pod, node string) {
 	pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(pod.Spec.TopologySpreadConstraints,
 		func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.ScheduleAnyway })
-	pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, new(corev1.Affinity))
-	pod.Spec.Affinity.NodeAffinity = cmp.Or(pod.Spec.Affinity.NodeAffinity, new(corev1.NodeAffinity))
 	other := corev1.NodeSelectorRequirement{
 		Key:      metav1.ObjectNameField,
 		Operator: corev1.NodeSelectorOpNotIn,
 		Values:   []string{node},
 	}
-	preferred := &pod.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+	preferred := &nodeAffinity(pod).PreferredDuringSchedulingIgnoredDuringExecution
 	*preferred = append(*preferred, corev1.PreferredSchedulingTerm{
 		Weight:     100,
 		Preference: corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{other}},
 	})
+}
+
+// nodeAffinity returns a pod's node affinity, which it creates if there is none.
+func nodeAffinity(pod *corev1.Pod) *corev1.NodeAffinity {
+	pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, new(corev1.Affinity))
+	pod.Spec.Affinity.NodeAffinity = cmp.Or(pod.Spec.Affinity.NodeAffinity, new(corev1.NodeAffinity))
+	return pod.Spec.Affinity.NodeAffinity
+}
+
+// RequireArchitectures adds the requirement to every term of a pod's node affinity, since a node need match only one term.
+func RequireArchitectures(pod *corev1.Pod, architectures []string) {
+	rule := []corev1.NodeSelectorRequirement{
+		{Key: corev1.LabelArchStable, Operator: corev1.NodeSelectorOpIn, Values: slices.Clone(architectures)},
+	}
+	required := &nodeAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution
+	if *required == nil {
+		*required = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: rule}}}
+		return
+	}
+	terms := (*required).NodeSelectorTerms
+	for i, term := range terms {
+		if len(term.MatchExpressions)+len(term.MatchFields) > 0 { // An empty term matches no node, and must stay so.
+			terms[i].MatchExpressions = append(term.MatchExpressions, rule...)
+		}
+	}
 }
 
 // WithoutDefaultUser returns a copy of the pod that leaves its uid and gid to the cluster, as OpenShift requires.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/merge"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
@@ -80,11 +80,11 @@ func ArrangeWorkspace(pod *corev1.Pod) error {
 		}
 	}
 	addMountPoints(fn, Env(pod, evaluator.EnvMountsDir))
-	if slices.Contains(WorkspaceDirs(pod), ScratchDir) && Env(pod, evaluator.EnvScratchDir) == "" {
-		SetEnv(fn, evaluator.EnvScratchDir, ScratchDir)
+	if slices.Contains(WorkspaceDirs(pod), ScratchDir) {
+		defaultEnv(fn, evaluator.EnvScratchDir, ScratchDir)
 	}
-	if seesOnlyWorkspace(pod) && Env(pod, evaluator.EnvPrestart) == "" {
-		SetEnv(fn, evaluator.EnvPrestart, "true")
+	if seesOnlyWorkspace(pod) {
+		defaultEnv(fn, evaluator.EnvPrestart, "true")
 	}
 	KeepMounts(pod, AuthorsMounts(pod))
 	return nil
@@ -171,17 +171,13 @@ func AddedMounts(pod *corev1.Pod) []corev1.VolumeMount {
 // seesOnlyWorkspace reports whether the function sees only its image and its workspace. Then no
 // file can change between two calls, so the wrapper may start a call's process early.
 func seesOnlyWorkspace(pod *corev1.Pod) bool {
-	return !HasServiceAccountToken(pod) && hasReadOnlyRoot(pod) && len(AddedMounts(pod)) == 0
+	hasReadOnlyRoot := ptr.Deref(merge.Security(pod, templating.Function(pod)).ReadOnlyRootFilesystem, false)
+	return !HasServiceAccountToken(pod) && hasReadOnlyRoot && len(AddedMounts(pod)) == 0
 }
 
 // HasServiceAccountToken reports whether the pod may be given its ServiceAccount's token.
 func HasServiceAccountToken(pod *corev1.Pod) bool {
 	return ptr.Deref(pod.Spec.AutomountServiceAccountToken, true)
-}
-
-func hasReadOnlyRoot(pod *corev1.Pod) bool {
-	settings := templating.Function(pod).SecurityContext
-	return settings != nil && ptr.Deref(settings.ReadOnlyRootFilesystem, false)
 }
 
 // AuthorsMounts returns the paths of the writable volumes that the pod's author added.
@@ -213,7 +209,23 @@ func KeepMounts(pod *corev1.Pod, paths []string) {
 	kept, _ := KeptMounts(pod)
 	kept = append([]string{}, slices.Concat(kept, paths)...)
 	slices.Sort(kept)
-	SetEnv(templating.Function(pod), evaluator.EnvKeepMounts, expansion.Escape(string(encode(slices.Compact(kept)))))
+	text, _ := json.Marshal(slices.Compact(kept)) // Strings always encode.
+	wanted := corev1.EnvVar{Name: evaluator.EnvKeepMounts, Value: expansion.Escape(string(text))}
+	fn := templating.Function(pod)
+	defaultEnv(fn, wanted.Name, wanted.Value)
+	// Replace an author's value too. If it missed a volume, the wrapper would erase that volume.
+	for i, env := range fn.Env {
+		if env.Name == wanted.Name {
+			fn.Env[i] = wanted
+		}
+	}
+}
+
+// defaultEnv gives a container a variable, unless it has an entry with that name.
+func defaultEnv(c *corev1.Container, name, value string) {
+	if !slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return env.Name == name }) {
+		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: value})
+	}
 }
 
 // UnlistedMounts returns the paths of the author's volumes that the wrapper was not told to keep, as when a later
@@ -224,25 +236,4 @@ func UnlistedMounts(pod *corev1.Pod) []string {
 		return nil
 	}
 	return slices.DeleteFunc(AuthorsMounts(pod), func(path string) bool { return slices.Contains(kept, path) })
-}
-
-// seededDirs returns the workspace's directories in which the image may have files. It leaves out /tmp
-// if the image is known to have no files there, which saves most pods an init container.
-func seededDirs(pod *corev1.Pod, config image.Config) []string {
-	isTmpEmpty := config.Digest != "" && !config.UsesTmp && !slices.Contains(writableDirs(pod), ScratchDir)
-	return slices.DeleteFunc(WorkspaceDirs(pod), func(dir string) bool { return dir == ScratchDir && isTmpEmpty })
-}
-
-// seeder returns the init container that copies the image's files from dirs. It runs the wrapper in the function's image.
-func seeder(fn *corev1.Container, dirs []string) corev1.Container {
-	return corev1.Container{
-		Name:                     seedContainer,
-		Image:                    fn.Image,
-		ImagePullPolicy:          fn.ImagePullPolicy,
-		Command:                  append([]string{toolsDir + "/wrapper-server", "seed"}, expansion.EscapeAll(dirs)...),
-		Resources:                corev1.ResourceRequirements{Requests: fn.Resources.Requests, Limits: fn.Resources.Limits},
-		SecurityContext:          fn.SecurityContext,
-		VolumeMounts:             []corev1.VolumeMount{{Name: templating.ToolsVolume, MountPath: toolsDir}},
-		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-	}
 }

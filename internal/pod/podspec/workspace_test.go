@@ -73,19 +73,11 @@ func workspacePod(t *testing.T, settings podspec.Settings, config image.Config) 
 		t.Fatal(err)
 	}
 	pod := spec.Pod(podspec.PodOptions{Namespace: "n"})
-	ops, _, err := templating.Patch(pod, "wrapper", templating.Image{Cmd: []string{"fn"}})
-	if err != nil {
+	if _, err := templating.Fill(pod, "wrapper", templating.Image{Cmd: []string{"fn"}}); err != nil {
 		t.Fatal(err)
 	}
-	filled, err := templating.Apply(pod, ops)
-	if err != nil {
-		t.Fatal(err)
-	}
-	filled, err = templating.Apply(filled, podspec.WorkspaceOperations(pod, filled, config))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return filled
+	podspec.SeedWorkspace(pod, config)
+	return pod
 }
 
 // generateTmp returns an edit that gives a pod its author's own /tmp, and the workspace that the pod must then have.
@@ -154,8 +146,10 @@ func TestAnEmptyDirAtTmpIsResetUnlessItIsShared(t *testing.T) {
 			if findings := templating.Check(pod); len(findings) > 0 {
 				t.Errorf("the pod breaks the contract: %v", findings)
 			}
-			if again := podspec.WorkspaceOperations(pod, pod, config); len(again) > 0 {
-				t.Errorf("a second admission changes the pod: %s", again)
+			again := pod.DeepCopy()
+			podspec.SeedWorkspace(again, config)
+			if diff := cmp.Diff(pod, again); diff != "" {
+				t.Errorf("a second admission changes the pod: %s", diff)
 			}
 			if want.IsSticky {
 				checkMountsAreDisjoint(t, templating.Function(pod).VolumeMounts)
