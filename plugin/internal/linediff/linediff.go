@@ -1,8 +1,8 @@
 // Package linediff prints the difference between two texts in the unified format.
 //
 // Like git diff, it marks as few lines as it can. Manifests repeat many of their lines, so an algorithm that anchors on
-// unique lines would show the unchanged ones between two changes as removed and added. For texts that differ in
-// thousands of repeated lines it settles for a diff that is short, but perhaps not the shortest.
+// unique lines or on the longest match, as difflib does, would show unchanged ones as removed and added. For texts that
+// differ in thousands of repeated lines it settles for a diff that is short, but perhaps not the shortest.
 package linediff
 
 import (
@@ -12,11 +12,18 @@ import (
 	"strings"
 )
 
-// contextLines is the number of unchanged lines that are shown on each side of a change.
-const contextLines = 3
+const (
+	// contextLines is the number of unchanged lines that are shown on each side of a change.
+	contextLines = 3
+	// maxEdits bounds one search for the shortest edit script, whose time grows with its square.
+	maxEdits = 2048
+)
 
-// A change replaces the lines from one point of both texts up to another.
-type change struct{ start, end match }
+// A point is the index of a line in each text.
+type point struct{ before, after int }
+
+// A change replaces the lines from one point up to another.
+type change struct{ start, end point }
 
 // Unified returns the diff of two files, or nil if they are equal.
 func Unified(oldName string, oldText []byte, newName string, newText []byte) []byte {
@@ -42,15 +49,88 @@ func Unified(oldName string, oldText []byte, newName string, newText []byte) []b
 
 // findChanges returns the gaps between the lines that stay.
 func findChanges(before, after []string) []change {
-	var changes []change
-	var next match
-	for _, m := range append(matchLines(before, after), match{before: len(before), after: len(after)}) {
-		if m != next {
-			changes = append(changes, change{start: next, end: m})
-		}
-		next = match{before: m.before + 1, after: m.after + 1}
+	// A line that only one text has cannot stay. Leaving those out makes most searches trivial.
+	a, aIndexes := shared(before, after)
+	b, bIndexes := shared(after, before)
+	var best path
+	for best.end.before < len(a) && best.end.after < len(b) {
+		best = search(a, b, best)
 	}
+	// Walk backwards, as the path is linked.
+	var changes []change
+	end := point{before: len(before), after: len(after)}
+	addChangeFrom := func(start point) {
+		if start != end {
+			changes = append(changes, change{start: start, end: end})
+		}
+	}
+	for line := best.lastKept; line != nil; line = line.previous {
+		kept := point{before: aIndexes[line.before], after: bIndexes[line.after]}
+		addChangeFrom(point{before: kept.before + 1, after: kept.after + 1})
+		end = kept
+	}
+	addChangeFrom(point{})
+	slices.Reverse(changes)
 	return changes
+}
+
+// shared returns those of the lines that others has too, and their indexes.
+func shared(lines, others []string) (kept []string, indexes []int) {
+	isInOthers := make(map[string]bool, len(others))
+	for _, line := range others {
+		isInOthers[line] = true
+	}
+	for i, line := range lines {
+		if isInOthers[line] {
+			kept = append(kept, line)
+			indexes = append(indexes, i)
+		}
+	}
+	return kept, indexes
+}
+
+// A path is a way through both texts up to a point. Each of its steps deletes, inserts or keeps a line.
+type path struct {
+	end      point
+	lastKept *keptLine
+}
+
+type keptLine struct {
+	point
+	previous *keptLine
+}
+
+// search is Myers's greedy algorithm. It extends a path to the end of both texts with as few edits as possible. If that
+// takes more than maxEdits, it returns the path that has come furthest.
+func search(a, b []string, best path) path {
+	end := point{before: len(a), after: len(b)}
+	// keepEqualLines also records the best path.
+	keepEqualLines := func(p path) path {
+		for p.end.before < len(a) && p.end.after < len(b) && a[p.end.before] == b[p.end.after] {
+			p.lastKept = &keptLine{point: p.end, previous: p.lastKept}
+			p.end.before++
+			p.end.after++
+		}
+		if p.end.before <= len(a) && p.end.after <= len(b) && p.end.before+p.end.after > best.end.before+best.end.after {
+			best = p
+		}
+		return p
+	}
+	// paths[i] is the furthest path with i deletions, among those with the same number of edits.
+	paths := []path{keepEqualLines(best)}
+	for edits := 1; edits <= maxEdits && best.end != end; edits++ {
+		paths = append(paths, path{})
+		for i := edits; i >= 0; i-- {
+			if i == edits || (i > 0 && paths[i-1].end.before >= paths[i].end.before) {
+				paths[i] = paths[i-1]
+				paths[i].end.before++
+			} else {
+				paths[i].end.after++
+			}
+			paths[i] = keepEqualLines(paths[i])
+		}
+	}
+	return best
 }
 
 func writeHunk(out *bytes.Buffer, before, after []string, changes []change) {
