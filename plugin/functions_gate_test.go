@@ -360,3 +360,23 @@ func TestOverwriteRefusesToDeleteByMistake(t *testing.T) {
 	w.write(files{"out/.fnrunner-output": "a.yaml\n"})
 	w.says(0, "Deleted out/a.yaml", "sink", "out", "--overwrite", "--allow-empty")
 }
+
+func TestOverwriteTakesOverADirectoryThatHasNoIndex(t *testing.T) {
+	w := enter(t, files{"p/Kptfile": kptfile("p", ""), "p/a.yaml": colour("a", "red"), "p/b.yaml": colour("b", "red")})
+	w.write(files{"p/c.yaml": colour("c", "red")})
+	w.run(0, "render", "p", "--drop-local-config", "-o", "out")
+	overwrite := strings.Fields("render p --drop-local-config -o out --overwrite")
+	w.says(0, "Nothing would change.", append(overwrite, "--diff", "--exit-code")...)
+
+	w.write(files{"p/a.yaml": colour("a", "blue")})
+	w.must(os.Remove("p/b.yaml"))
+	w.says(1, "out/b.yaml is not in the output", overwrite...)
+	equal(t, w.read("out/a.yaml"), colour("a", "red"))
+	w.must(os.Remove("out/b.yaml"))
+	w.run(0, overwrite...)
+
+	// That run has listed c.yaml too, although it did not have to write it.
+	w.must(os.Remove("p/c.yaml"))
+	w.says(0, "Deleted out/c.yaml", overwrite...)
+	w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/.fnrunner-output": "a.yaml\n"})
+}

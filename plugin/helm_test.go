@@ -46,7 +46,7 @@ func TestTheHelmShimRunsTheChartsPipelineAndThenTheOperators(t *testing.T) {
 }
 
 func TestTheHelmShimPrintsNoManifestThatSkippedAPipeline(t *testing.T) {
-	const remedy = "; apply what `helm template` prints, or run the real Helm with `kubectl fnrunner post-render`\n"
+	const remedy = "; apply what `helm template` prints, or run Helm outside the shim with `kubectl fnrunner post-render`\n"
 	for name, c := range map[string]struct {
 		args, variable string
 		helmFails      bool
@@ -246,4 +246,35 @@ func TestPostRenderWritesSARIFAndRefusesEmptyInput(t *testing.T) {
 	w.says(1, "there are no manifests on stdin", args...)
 	equal(t, w.sarifFindings("f.sarif"), []string{`p/Kptfile:1 error fnrunner/failure "there are no manifests on stdin, as afte"`})
 	w.says(0, "# No manifests.", append(args, "--allow-empty")...)
+}
+
+func TestRemediesUnderTheHelmShimNameNoFlagThatItLacks(t *testing.T) {
+	w := enterCluster(t, files{
+		"local/pipeline/Kptfile":  kptfile("local", "pipeline: {mutators: [{exec: cat}]}\n"),
+		"values/pipeline/Kptfile": kptfile("values", ""), "values/pipeline/values.yaml": "a: b\n",
+		"result/pipeline/Kptfile": kptfile("result", "pipeline: {validators: [{image: 'result:v1.0.0'}]}\n"),
+	})
+	w.registry.Push("result:v1.0.0", "cat; echo 'results: [{message: no, severity: error}]'")
+	w.useFakeHelm(helmSource + colour("a", "red"))
+	for chart, remedy := range map[string]string{"local": "", "values": "FNRUNNER_SKIP_NON_KRM=true", "result": "FNRUNNER_FAIL_ON=none"} {
+		t.Run(chart, func(t *testing.T) {
+			variable, value, hasVariable := strings.Cut(remedy, "=")
+			got := w.runAs("helm", "template", chart)
+			if got.Status != 1 || strings.Contains(got.Stderr, "--") || !strings.Contains(got.Stderr, variable) {
+				t.Errorf("got %+v, want a failure that names no flag, but %q", got, variable)
+			}
+			if hasVariable {
+				t.Setenv(variable, value)
+				equal(t, w.runAs("helm", "template", chart).Status, 0)
+			}
+		})
+	}
+}
+
+func TestAPolicyWithNoKptfileIsNotToldToRenderRecursively(t *testing.T) {
+	w := enter(t, files{"p/Kptfile": kptfile("p", ""), "policy/a.yaml": colour("a", "red")})
+	w.stdin = colour("a", "red")
+	for _, command := range []string{"post-render --pipeline policy", "render p --policy policy"} {
+		w.says(1, "create one with `kpt pkg init`; then list the steps in its pipeline\n", strings.Fields(command)...)
+	}
 }

@@ -137,7 +137,7 @@ func isSelf(program string) bool {
 }
 
 // BecomeHelm replaces this process with the command. Where exec is not available, it runs the command and waits.
-func (c Command) BecomeHelm(ctx context.Context) (int, error) {
+func (c Command) BecomeHelm(ctx context.Context) error {
 	// Helm passes its argv[0] to its plugins. With the bare name, their calls go through PATH, and so through the shim.
 	_ = syscall.Exec(c.Argv[0], append([]string{Helm}, c.Argv[1:]...), os.Environ())
 	return c.Wait(ctx)

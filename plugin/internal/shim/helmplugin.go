@@ -1,11 +1,11 @@
 package shim
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 )
 
 // HelmPluginName is what Helm 4's --post-renderer takes, and what Helm sets HELM_PLUGIN_NAME to.
@@ -25,24 +25,20 @@ runtimeConfig:
 // InstallHelmPlugin installs the post-renderer plugin for Helm 4, and returns its directory. The directory holds a copy
 // of this program, so it also works when it is mounted into another container.
 func InstallHelmPlugin() (string, error) {
-	self, selfErr := os.Executable()
-	plugins, pluginsErr := helmPluginsDir()
-	if err := errors.Join(selfErr, pluginsErr); err != nil {
+	plugins, err := helmPluginsDir()
+	if err != nil {
 		return "", err
 	}
 	dir := filepath.Join(plugins, HelmPluginName)
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return "", err
 	}
-	program := programName("kubectl-fnrunner")
-	if err := installProgram(self, filepath.Join(dir, program)); err != nil {
+	const program = "kubectl-fnrunner"
+	if err := installSelf(dir, program); err != nil {
 		return "", err
 	}
-	if err := copyWrappers(dir); err != nil {
-		return "", err
-	}
-	manifest := fmt.Appendf(nil, helmPluginManifest, program)
-	return dir, installFile(filepath.Join(dir, "plugin.yaml"), manifest, 0o644)
+	manifest := fmt.Sprintf(helmPluginManifest, programName(program))
+	return dir, installFile(filepath.Join(dir, "plugin.yaml"), strings.NewReader(manifest), 0o644)
 }
 
 // helmPluginsDir computes what `helm env HELM_PLUGINS` would print, because Helm may not be installed yet.

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
@@ -40,14 +42,13 @@ func programName(name string) string {
 // Install puts the shims and their settings into a directory. The shims are copies of this program, so the directory
 // also works when it is mounted into another container. Install never replaces a program that is not fnrunner.
 func Install(dir string, settings map[string]string, withHelm bool) error {
-	self, err := os.Executable()
-	if err := errors.Join(err, os.MkdirAll(dir, 0o777)); err != nil {
-		return err
-	}
 	for _, name := range runtimes {
 		if isForeign(filepath.Join(dir, programName(name))) {
 			return fmt.Errorf("%s has a %s that is not fnrunner's; choose another directory", dir, name)
 		}
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
 	}
 	if err := prepareHelm(dir, withHelm); err != nil {
 		return err
@@ -55,21 +56,14 @@ func Install(dir string, settings map[string]string, withHelm bool) error {
 	if err := writeSettings(dir, settings); err != nil {
 		return err
 	}
-	if err := copyWrappers(dir); err != nil {
-		return err
-	}
 	names := shimNames(withHelm)
-	first := filepath.Join(dir, programName(names[0]))
-	if err := installProgram(self, first); err != nil {
-		return err
-	}
-	// The other shims are hard links to the first, if the file system allows that.
-	for _, name := range names[1:] {
-		target := filepath.Join(dir, programName(name))
-		if replace(target, func(temp string) error { return os.Link(first, temp) }) == nil {
+	for i, name := range names {
+		// The other shims are hard links to the first, if the file system allows that.
+		link := func(temp string) error { return os.Link(filepath.Join(dir, programName(names[0])), temp) }
+		if i > 0 && replace(filepath.Join(dir, programName(name)), link) == nil {
 			continue
 		}
-		if err := installProgram(first, target); err != nil {
+		if err := installSelf(dir, name); err != nil {
 			return err
 		}
 	}
@@ -101,30 +95,39 @@ func writeSettings(dir string, settings map[string]string) error {
 	if settings["FNRUNNER_TOKEN"] != "" || settings["FNRUNNER_PASSWORD"] != "" {
 		mode = 0o600
 	}
-	return installFile(filepath.Join(dir, settingsName), append(text, '\n'), mode)
+	return installFile(filepath.Join(dir, settingsName), strings.NewReader(string(text)+"\n"), mode)
 }
 
-// copyWrappers puts the wrapper archives into a directory. A copy of the plugin there needs them in a cluster that has
-// no webhook.
-func copyWrappers(dir string) error {
-	files, err := payload.WrapperFiles()
-	if err != nil {
+// installSelf copies this program into a directory, under a name. It adds the wrapper archives, which the copy needs in
+// a cluster that has no webhook.
+func installSelf(dir, name string) error {
+	self, selfErr := os.Executable()
+	wrappers, err := payload.WrapperFiles()
+	if err := errors.Join(selfErr, err); err != nil {
 		return err
 	}
-	for name, content := range files {
-		if err := installFile(filepath.Join(dir, name), content, 0o644); err != nil {
+	for file, content := range wrappers {
+		if err := installFile(filepath.Join(dir, file), bytes.NewReader(content), 0o644); err != nil {
 			return err
 		}
 	}
-	return nil
+	program, err := os.Open(self)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	return installFile(filepath.Join(dir, programName(name)), program, 0o755)
 }
 
-func installFile(target string, content []byte, mode fs.FileMode) error {
-	return replace(target, func(temp string) error { return os.WriteFile(temp, content, mode) })
-}
-
-func installProgram(source, target string) error {
-	return replace(target, func(temp string) error { return copyProgram(source, temp) })
+func installFile(target string, content io.Reader, mode fs.FileMode) error {
+	return replace(target, func(temp string) error {
+		file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(file, content)
+		return errors.Join(err, file.Close())
+	})
 }
 
 // replace lets write create a temporary file, and renames that to target. This works even if target is a running program.
@@ -135,20 +138,6 @@ func replace(target string, write func(temp string) error) error {
 		return err
 	}
 	return atomicwrite.Rename(temp, target)
-}
-
-func copyProgram(from, to string) error {
-	in, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Close())
 }
 
 // Recorded returns the settings that Install left beside this program, or nil if this is not an installed shim.
@@ -169,22 +158,18 @@ func readSettings(name string) (map[string]string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	var file settingsFile
+	if err == nil {
+		err = json.Unmarshal(text, &file)
+	}
+	if err == nil && file.Version != settingsVersion {
+		err = fmt.Errorf("its version is %d, not %d", file.Version, settingsVersion)
+	}
 	if err != nil {
-		return nil, badSettings(name, err)
+		return nil, fmt.Errorf("%s: %w; run `kubectl fnrunner shim --install` again", name, err)
 	}
-	var r settingsFile
-	if err := json.Unmarshal(text, &r); err != nil {
-		return nil, badSettings(name, err)
-	}
-	if r.Version != settingsVersion {
-		return nil, badSettings(name, fmt.Errorf("its version is %d, not %d", r.Version, settingsVersion))
-	}
-	if r.Settings == nil {
+	if file.Settings == nil {
 		return map[string]string{}, nil
 	}
-	return r.Settings, nil
-}
-
-func badSettings(name string, err error) error {
-	return fmt.Errorf("%s: %w; run `kubectl fnrunner shim --install` again", name, err)
+	return file.Settings, nil
 }

@@ -3,65 +3,65 @@ package shim
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
 
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
 // A Command is a program that the user asked to run. Unlike a function, it stays attached to the terminal.
 type Command struct {
 	Argv []string
 	// Settings are added to the command's environment.
-	Settings       map[string]string
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
+	Settings map[string]string
+	genericiooptions.IOStreams
 }
 
-// Run runs a command with the shims first on PATH, and returns its exit status.
-func Run(ctx context.Context, command Command, withHelm bool) (int, error) {
+// Run runs a command with the shims first on PATH, as Wait does.
+func Run(ctx context.Context, command Command, withHelm bool) error {
 	self, err := os.Executable()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	dir, err := os.MkdirTemp("", "fnrunner-shim-")
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer os.RemoveAll(dir)
 	if withHelm {
 		if err := markHelm(dir); err != nil {
-			return 0, err
+			return err
 		}
 		blockHelm(command.Settings, self)
 	}
 	for _, name := range shimNames(withHelm) {
-		target := filepath.Join(dir, programName(name))
-		if os.Symlink(self, target) == nil {
+		if os.Symlink(self, filepath.Join(dir, programName(name))) == nil {
 			continue
 		}
-		// Windows lets only some users create links. A copy needs the wrapper archives beside it.
-		if err := errors.Join(installProgram(self, target), copyWrappers(dir)); err != nil {
-			return 0, err
+		// Windows lets only some users create links.
+		if err := installSelf(dir, name); err != nil {
+			return err
 		}
 	}
 	// Set this process's own PATH, because the command itself may be docker, and is looked up there.
 	if err := os.Setenv("PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH")); err != nil {
-		return 0, err
+		return err
 	}
 	return command.Wait(ctx)
 }
 
-// Wait runs the command, and returns its exit status.
-func (c Command) Wait(ctx context.Context) (int, error) {
+// Wait runs the command. If that exits with another status than 0, the error is a cli.ExitStatus.
+func (c Command) Wait(ctx context.Context) error {
 	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
-	cmd.Stdin = c.Stdin
-	cmd.Stdout = c.Stdout
-	cmd.Stderr = c.Stderr
+	cmd.Stdin = c.In
+	cmd.Stdout = c.Out
+	cmd.Stderr = c.ErrOut
 	cmd.Env = os.Environ()
 	for key, value := range c.Settings {
 		cmd.Env = append(cmd.Env, key+"="+value)
@@ -70,7 +70,7 @@ func (c Command) Wait(ctx context.Context) (int, error) {
 	cmd.WaitDelay = 10 * time.Second
 	err := cmd.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return process.ExitCode(exit.ProcessState), nil
+		return cli.ExitStatus(process.ExitCode(exit.ProcessState))
 	}
-	return 0, err
+	return err
 }

@@ -2,8 +2,9 @@ package functions
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
-	"io"
+	"path/filepath"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -14,11 +15,39 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/linediff"
 )
 
-// printDiff prints one file's change as a unified diff, with name as the file's path.
-func printDiff(out io.Writer, name string, change atomicwrite.Change) error {
-	oldName, before := diffSide("a/"+name, change.Before)
-	newName, after := diffSide("b/"+name, change.After)
-	return cli.PrintDiff(out, string(linediff.Unified(oldName, before, newName, after)))
+// diffFiles prints the changes of a directory's files.
+func (o *outcome) diffFiles(dir atomicwrite.Dir, changes []atomicwrite.Change) error {
+	for _, change := range changes {
+		file := dir.Abs(change.Path)
+		if o.diffPaths == fromCwd {
+			change.Path = filepath.ToSlash(fromWorkingDir(file))
+		}
+		if err := o.diffFile(file, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// diffStream prints how the resources from stdin would change.
+func (o *outcome) diffStream(before, after []*krm.Resource) error {
+	old, oldErr := krm.Unwrap(before)
+	next, err := krm.Unwrap(after)
+	if err := errors.Join(oldErr, err); err != nil || bytes.Equal(old, next) {
+		return err
+	}
+	return o.diffFile(stdinName, atomicwrite.Change{Path: stdinName, Before: old, After: next})
+}
+
+// diffFile prints a change as a unified diff, and records it as drift of the file.
+func (o *outcome) diffFile(file string, change atomicwrite.Change) error {
+	oldName, before := diffSide("a/"+change.Path, change.Before)
+	newName, after := diffSide("b/"+change.Path, change.After)
+	o.changedFiles++
+	if o.sarif != "" {
+		o.findings = append(o.findings, driftFinding(change, krm.Location{Path: file, Line: firstChangedLine(before, after)}))
+	}
+	return cli.PrintDiff(o.env.Out, string(linediff.Unified(oldName, before, newName, after)))
 }
 
 // diffSide returns the name and text for one side of a diff. A nil content means that the file does not exist.
@@ -50,9 +79,7 @@ func quoteForGit(name string) string {
 }
 
 // firstChangedLine returns the number of the first line of the old file that changes, or 0 for a new file.
-func firstChangedLine(change atomicwrite.Change) int {
-	_, before := diffSide("", change.Before)
-	_, after := diffSide("", change.After)
+func firstChangedLine(before, after []byte) int {
 	number := 0
 	for line := range bytes.Lines(before) {
 		number++

@@ -124,13 +124,7 @@ func (o *evalOptions) Run(ctx context.Context, env *cli.Env) error {
 	}
 	o.fn.Image = cmp.Or(o.script.image, o.fn.Image)
 	o.fn.Label = o.script.file
-	env.Console.Quiet = o.out.display.quiet
-	if !o.out.watch {
-		return withRuntime(ctx, env, &o.functions, o.once)
-	}
-	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, o.sources(), o.once)
-	return nil
+	return o.out.run(ctx, env, &o.functions, o.sources(), o.once)
 }
 
 // sources returns the files and directories that the command reads. Some may be "".
@@ -147,8 +141,7 @@ func (o *evalOptions) once(ctx context.Context, env *cli.Env, runtime *steps.Run
 	clock := startStopwatch()
 	step, tree, resources, err := o.prepare(ctx, env, runtime)
 	if err != nil {
-		out.addReports(nil, err, homeOf(o.source, tree))
-		return pipeline.JoinFailures(err, out.writeSARIF(ctx))
+		return out.failToRead(ctx, err, homeOf(o.source, tree))
 	}
 	clock.lap("reading and connecting")
 	result, report, err := step.Run(ctx, resources, env.ErrOut)

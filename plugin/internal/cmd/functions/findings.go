@@ -92,7 +92,7 @@ func levelOf(result krm.Result) sarif.Level {
 	return sarif.Note
 }
 
-func driftFinding(path string, change atomicwrite.Change) sarif.Finding {
+func driftFinding(change atomicwrite.Change, location krm.Location) sarif.Finding {
 	verb := "change"
 	if change.Before == nil {
 		verb = "create"
@@ -100,7 +100,7 @@ func driftFinding(path string, change atomicwrite.Change) sarif.Finding {
 		verb = "delete"
 	}
 	message := fmt.Sprintf("the functions would %s this file; run the command without --diff, and commit the result", verb)
-	return newFinding(driftRule, sarif.Warning, message, krm.Location{Path: path, Line: firstChangedLine(change)})
+	return newFinding(driftRule, sarif.Warning, message, location)
 }
 
 func newFinding(rule string, level sarif.Level, message string, location krm.Location) sarif.Finding {

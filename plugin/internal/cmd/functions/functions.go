@@ -9,9 +9,14 @@ package functions
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
@@ -34,4 +39,21 @@ func withRuntime(ctx context.Context, env *cli.Env, flags *steps.Flags, run runF
 	}
 	defer runtime.Close()
 	return run(ctx, env, runtime)
+}
+
+// announceStdin says that the command waits for input, if stdin is a terminal. The command would otherwise seem to hang.
+func announceStdin(env *cli.Env) {
+	if file, ok := env.In.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		fmt.Fprintln(env.ErrOut, "Reading resources from stdin; Ctrl-D ends the input.")
+	}
+}
+
+// printError prints an error that does not end the command, unless it is nil or has been printed. It returns an error that
+// will not be printed again.
+func printError(env *cli.Env, err error) error {
+	if err == nil || errors.Is(err, pipeline.ErrReported) {
+		return err
+	}
+	fmt.Fprintln(env.ErrOut, "error:", cli.Explain(err))
+	return pipeline.ErrReported
 }

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/client-go/tools/clientcmd"
+	"github.com/spf13/cobra"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
@@ -22,6 +22,16 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
+// helmShimRemedies replace the remedies that name a flag which the shim lacks.
+var helmShimRemedies = cli.Remedies.With(problem.Remedies{
+	problem.ExecNotAllowed:    "no pipeline may do that under the helm shim, so use an image",
+	problem.NonKRMFile:        "FNRUNNER_SKIP_NON_KRM=true skips all such files",
+	problem.FailingResult:     "FNRUNNER_FAIL_ON sets the severity that fails a step",
+	problem.PackageEmptied:    "if that is meant, pipe the output of Helm to `kubectl fnrunner post-render --allow-empty` instead",
+	problem.InvalidOutput:     "to keep the whole output, pipe that of Helm to `kubectl fnrunner post-render --trace DIR` instead",
+	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters",
+})
+
 // RunHelmShim runs the program as helm. It passes the output of `helm template` through the pipelines that apply,
 // refuses commands that would bypass them, and hands every other command to the real Helm.
 func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
@@ -29,15 +39,13 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	if err != nil {
 		return err
 	}
-	streams := env.Inherited
-	argv := append([]string{program}, args...)
-	realHelm := shim.Command{Argv: argv, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.ErrOut}
+	realHelm := shim.Command{Argv: append([]string{program}, args...), IOStreams: env.Inherited}
 	command, rendersChart := helm.Parse(args)
 	if !rendersChart || (command.Bypass() == "" && shim.IsFiltered(command.Chart())) {
-		return exitStatus(realHelm.BecomeHelm(ctx))
+		return realHelm.BecomeHelm(ctx)
 	}
-	o := new(helmShimOptions)
-	if err := o.readSettings(ctx, env); err != nil {
+	o, err := newHelmShim(env)
+	if err != nil {
 		return err
 	}
 	loader := helm.Loader{Helm: program}
@@ -45,7 +53,7 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	chart, chartErr := loader.Load(ctx, command)
 	if chartErr == nil && o.pipeline == "" && !chart.HasPipelines() && !chart.AwaitsDependencies {
 		loader.Close()
-		return exitStatus(realHelm.BecomeHelm(ctx))
+		return realHelm.BecomeHelm(ctx)
 	}
 	if command.Bypass() != "" {
 		return cmp.Or(chartErr, o.bypassError(command, chart))
@@ -53,11 +61,11 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 
 	// Report Helm's own error before chartErr. Argo CD builds a chart's dependencies when that error says they are missing.
 	var printed bytes.Buffer
-	realHelm.Stdout = &printed
+	realHelm.Out = &printed
 	realHelm.Settings = shim.Filtering(command.Chart())
-	if err := exitStatus(realHelm.Wait(ctx)); err != nil {
+	if err := realHelm.Wait(ctx); err != nil {
 		// With --debug, this is the text that Helm could not parse. No pipeline has seen it, so it must not go to stdout.
-		_, _ = printed.WriteTo(streams.ErrOut)
+		_, _ = printed.WriteTo(realHelm.ErrOut)
 		return err
 	}
 	if command.UpdatesDependencies() {
@@ -67,12 +75,9 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 		return chartErr
 	}
 	notes, manifests := splitNotes(printed.Bytes())
-	_, _ = streams.ErrOut.Write(notes)
+	_, _ = realHelm.ErrOut.Write(notes)
 	followHelm(env, command.Cluster())
-	manifests, err = o.runPipelines(ctx, env, chart, manifests)
-	if problem.ReasonOf(err) == problem.ExecNotAllowed { // Drop the reason, whose remedy is a flag that the shim lacks.
-		return errors.New(err.Error() + "; no pipeline may do that under the helm shim, so use an image")
-	}
+	manifests, err = o.runPipelines(ctx, chart, manifests)
 	if err != nil {
 		return err
 	}
@@ -81,41 +86,39 @@ func RunHelmShim(ctx context.Context, env *cli.Env, args []string) error {
 	return err
 }
 
-// helmShimOptions are the settings of the helm shim. The pipeline is the one from --helm-pipeline, or "".
-type helmShimOptions struct{ manifestFilter }
+// A helmShim runs the pipelines of a chart, and that of --helm-pipeline.
+type helmShim struct{ manifestFilter }
 
-func (o *helmShimOptions) readSettings(ctx context.Context, env *cli.Env) error {
-	cmd := newShimCommand(ctx, env, &o.functions)
-	addHelmPipeline(cmd, &o.pipeline)
-	o.guards.add(cmd)
-	o.in.add(cmd)
+func newHelmShim(env *cli.Env) (*helmShim, error) {
+	o := &helmShim{manifestFilter: manifestFilter{env: env, remedies: helmShimRemedies}}
 	o.display.quiet = true
 	o.functions.SpellLatest = true
 	env.Console.Quiet = true
-	recorded, err := shim.Recorded()
-	if err := errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded)); err != nil {
-		return err
-	}
+	cmd := new(cobra.Command)
+	addHelmPipeline(cmd, &o.pipeline)
+	o.guards.add(cmd)
+	o.in.add(cmd)
+	isInstalled, err := readShimSettings(cmd, env, &o.functions)
 	// A copy or a hard link cannot find the directory that it came from, and so would skip the pipeline saved there.
-	if recorded == nil && o.pipeline == "" && os.Getenv(keepconn.SharedVariable) == "" {
-		return errors.New("this helm is fnrunner's shim, but has no settings beside it; " +
+	if err == nil && !isInstalled && o.pipeline == "" && os.Getenv(keepconn.SharedVariable) == "" {
+		err = errors.New("this helm is fnrunner's shim, but has no settings beside it; " +
 			"use a symbolic link to the installed one, or run `kubectl fnrunner shim --install DIR --helm`")
 	}
-	return nil
+	return o, err
 }
 
-func (o *helmShimOptions) bypassError(command helm.Command, chart *helm.Chart) error {
+func (o *helmShim) bypassError(command helm.Command, chart *helm.Chart) error {
 	if o.pipeline == "" && !chart.HasPipelines() {
 		return fmt.Errorf("`%s` would download dependencies, and skip any pipelines that they have; "+
 			"run `helm dependency update` first", command.Bypass())
 	}
 	return fmt.Errorf("`%s` would skip the pipeline %s; apply what `helm template` prints, "+
-		"or run the real Helm with `kubectl fnrunner post-render`", command.Bypass(), cmp.Or(o.pipeline, "of the chart"))
+		"or run Helm outside the shim with `kubectl fnrunner post-render`", command.Bypass(), cmp.Or(o.pipeline, "of the chart"))
 }
 
 // runPipelines runs the pipelines of the chart, and then the one from --helm-pipeline. That one gets only the text that
 // the others have printed, so a chart cannot hide a manifest from it.
-func (o *helmShimOptions) runPipelines(ctx context.Context, env *cli.Env, chart *helm.Chart, text []byte) ([]byte, error) {
+func (o *helmShim) runPipelines(ctx context.Context, chart *helm.Chart, text []byte) ([]byte, error) {
 	if err := cmp.Or(o.functions.Complete(), o.functions.Validate()); err != nil {
 		return nil, err
 	}
@@ -138,8 +141,8 @@ func (o *helmShimOptions) runPipelines(ctx context.Context, env *cli.Env, chart 
 		confined.Confine()
 		confined.CheckPods(helm.CheckPod)
 		var err error
-		text, err = filterText(env, &confined, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
-			return o.runChart(ctx, env, runtime, chart, 0, manifests)
+		text, err = o.filter(&confined, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
+			return o.runChart(ctx, runtime, chart, 0, manifests)
 		})
 		if err != nil {
 			return nil, err
@@ -148,37 +151,15 @@ func (o *helmShimOptions) runPipelines(ctx context.Context, env *cli.Env, chart 
 	if o.pipeline == "" {
 		return text, nil
 	}
-	return filterText(env, &o.functions, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
-		rendered, _, err := o.run(ctx, env, runtime, o.pipeline, manifests)
-		return rendered, err
+	return o.filter(&o.functions, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
+		return o.runPipeline(ctx, runtime, o.pipeline, manifests)
 	})
-}
-
-// A filterFunc runs pipelines over manifests.
-type filterFunc func(*steps.Runtime, []*krm.Resource) ([]*krm.Resource, error)
-
-// filterText parses manifests, passes them to filter with a new Runtime, and returns the text of the result.
-func filterText(env *cli.Env, flags *steps.Flags, text []byte, filter filterFunc) ([]byte, error) {
-	manifests, err := krm.ReadManifests(bytes.NewReader(text), func(warning string) { env.Console.Warn(warning) })
-	if err != nil {
-		return nil, err
-	}
-	runtime, err := flags.NewRuntime(env)
-	if err != nil {
-		return nil, err
-	}
-	defer runtime.Close()
-	rendered, err := filter(runtime, manifests)
-	if err != nil {
-		return nil, err
-	}
-	return manifestsText(manifests, rendered)
 }
 
 // runChart runs each dependency's pipelines over that dependency's manifests, and then the chart's own pipeline over all.
 // The depth is 0 for the chart that Helm was given. A dependency that rendered nothing is skipped, since it may be disabled.
-func (o *helmShimOptions) runChart(
-	ctx context.Context, env *cli.Env, runtime *steps.Runtime, chart *helm.Chart, depth int, manifests []*krm.Resource,
+func (o *helmShim) runChart(
+	ctx context.Context, runtime *steps.Runtime, chart *helm.Chart, depth int, manifests []*krm.Resource,
 ) ([]*krm.Resource, error) {
 	groups, err := groupByDependency(chart, depth, manifests)
 	if err != nil {
@@ -187,7 +168,7 @@ func (o *helmShimOptions) runChart(
 	all := groups[""]
 	delete(groups, "")
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		rendered, err := o.runChart(ctx, env, runtime, chart.Dependencies[name], depth+1, groups[name])
+		rendered, err := o.runChart(ctx, runtime, chart.Dependencies[name], depth+1, groups[name])
 		if err != nil {
 			return nil, err
 		}
@@ -196,8 +177,7 @@ func (o *helmShimOptions) runChart(
 	if chart.Pipeline == "" {
 		return all, nil
 	}
-	all, _, err = o.run(ctx, env, runtime, chart.Pipeline, all)
-	return all, err
+	return o.runPipeline(ctx, runtime, chart.Pipeline, all)
 }
 
 // groupByDependency returns the manifests of each dependency that has pipelines, by its name, and the others under "".
@@ -238,27 +218,4 @@ func splitNotes(printed []byte) (notes, manifests []byte) {
 		return nil, printed
 	}
 	return printed[:first], printed[first:]
-}
-
-// followHelm makes the functions run in Helm's cluster, unless the user has named a cluster for fnrunner. A nil cluster
-// means that Helm's is unknown. If the choice is ambiguous, connecting will fail, because manifests may hold Secrets.
-func followHelm(env *cli.Env, cluster *helm.Cluster) {
-	const remedy = "name the one that runs the functions with --context or FNRUNNER_CONTEXT"
-	flags := env.Flags
-	if cmp.Or(*flags.Context, *flags.ClusterName, *flags.APIServer, *flags.KubeConfig) != "" {
-		return
-	}
-	switch {
-	case cluster == nil:
-		config, err := clientcmd.NewDefaultClientConfigLoadingRules().Load()
-		if err == nil && len(config.Contexts) > 1 {
-			env.Refusal = errors.New("cannot learn which of the kubeconfig's contexts Helm uses; " + remedy)
-		}
-	case cluster.APIServer != "":
-		env.Refusal = fmt.Errorf("the cluster that Helm was told to use, %s, is no context of the kubeconfig; %s",
-			cluster.APIServer, remedy)
-	default:
-		*flags.KubeConfig = cluster.Kubeconfig
-		*flags.Context = cluster.Context
-	}
 }

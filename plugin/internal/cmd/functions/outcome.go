@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
@@ -22,6 +23,10 @@ type outcome struct {
 	// changedFiles counts the files that were written or, with --diff, would be.
 	changedFiles int
 	traceErr     error
+	// texts holds back stdout until every package has succeeded. Piped to kubectl apply --prune, a part would delete the rest.
+	texts [][]byte
+	// files does the same for --overwrite. It is nil if there is no package at all, so that the directory is not emptied.
+	files *krm.Output
 }
 
 func (f *outputFlags) begin(env *cli.Env) (*outcome, error) {
@@ -39,10 +44,10 @@ func (o *outcome) addReports(reports []pipeline.Report, failure error, home stri
 	}
 }
 
-func (o *outcome) addDrift(path string, change atomicwrite.Change) {
-	if o.sarif != "" {
-		o.findings = append(o.findings, driftFinding(path, change))
-	}
+// failToRead ends a run whose input could not be read. No function has run, so it writes no results file.
+func (o *outcome) failToRead(ctx context.Context, failure error, home string) error {
+	o.addReports(nil, failure, home)
+	return pipeline.JoinFailures(failure, o.writeSARIF(ctx))
 }
 
 // finish writes the report files. It returns the run's failure, or else the exit status for a diff that is not empty.

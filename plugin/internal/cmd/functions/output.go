@@ -1,9 +1,6 @@
 package functions
 
 import (
-	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -87,7 +84,7 @@ func (f *outputFlags) toDir() bool {
 func (f *outputFlags) validate(sources ...string) error {
 	var errs cli.Refusals
 	errs.If(f.diff && f.output != "" && !f.overwrite,
-		"--diff and --watch write nothing, so they cannot be used with -o; to compare with a directory, add --overwrite")
+		"--diff and --watch write nothing, so they cannot be used with -o; to compare with a directory, use -o DIR --overwrite")
 	errs.If(f.overwrite && !f.toDir(), "--overwrite needs -o DIR")
 	errs.If(f.exitCode && (!f.diff || f.watch), "--exit-code needs --diff, and cannot be used with --watch")
 	errs.If(f.detailedExitCode && (!f.diff || f.watch), "--detailed-exit-code needs --diff, and cannot be used with --watch")
@@ -137,60 +134,3 @@ func (f *outputFlags) reportFiles() []string {
 
 // inPlace reports whether the source is to be changed.
 func (f *outputFlags) inPlace() bool { return f.output == "" && !f.diff }
-
-// write writes the resources to the destination of -o, or else back into their tree. The tree is nil for stdin.
-func (o *outcome) write(ctx context.Context, tree *krm.Tree, resources []*krm.Resource) error {
-	if o.output == "" && tree != nil {
-		return o.writeBack(ctx, tree, resources, true)
-	}
-	resources = o.forOutput(resources)
-	if o.overwrite {
-		var output krm.Output
-		if err := output.Add("", resources, tree); err != nil {
-			return err
-		}
-		return o.overwriteDir(ctx, &output)
-	}
-	var text []byte
-	var err error
-	switch o.output {
-	case "", toStdout:
-		text, err = krm.Wrap(resources, nil)
-	case toUnwrap:
-		text, err = krm.Unwrap(resources)
-	default:
-		return krm.WriteDir(ctx, o.output, resources, tree)
-	}
-	if err != nil {
-		return err
-	}
-	_, err = o.env.Out.Write(text)
-	return err
-}
-
-func (f *outputFlags) forOutput(resources []*krm.Resource) []*krm.Resource {
-	return slices.DeleteFunc(slices.Clone(resources), func(r *krm.Resource) bool {
-		return r.Ignored || (f.dropLocal && r.IsLocalConfig())
-	})
-}
-
-// writeBack changes the tree's files, or with --diff prints the changes. With prune, it deletes files that become empty.
-func (o *outcome) writeBack(ctx context.Context, tree *krm.Tree, resources []*krm.Resource, prune bool) error {
-	changes, err := tree.Plan(resources, prune)
-	if err != nil {
-		return err
-	}
-	return o.applyOrDiff(tree.Dir, changes, func() error { return tree.Apply(ctx, changes) })
-}
-
-func (o *outcome) diffStream(before, after []*krm.Resource) error {
-	old, oldErr := krm.Unwrap(before)
-	next, err := krm.Unwrap(after)
-	if err := errors.Join(oldErr, err); err != nil || bytes.Equal(old, next) {
-		return err
-	}
-	change := atomicwrite.Change{Before: old, After: next}
-	o.changedFiles++
-	o.addDrift(stdinName, change)
-	return printDiff(o.env.Out, stdinName, change)
-}

@@ -1,9 +1,9 @@
 package functions
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -30,7 +30,11 @@ func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	if o.diff {
-		return printPinDiffs(env, writes)
+		out := outcome{outputFlags: &outputFlags{diffPaths: fromCwd}, env: env}
+		for _, write := range writes {
+			err = cmp.Or(err, out.diffFiles(write.Dir, write.Changes))
+		}
+		return err
 	}
 	if err := atomicwrite.ApplyAll(ctx, writes); err != nil {
 		return err
@@ -39,18 +43,6 @@ func (o *imagesOptions) pinAll(ctx context.Context, env *cli.Env) error {
 		for _, change := range write.Changes {
 			fmt.Fprintf(env.ErrOut, "Pinned the images in %s\n", write.Dir.Show(change.Path))
 			env.Console.Notice("Note: kpt and Porch releases from before June 2026 refuse an image with both a tag and a digest.")
-		}
-	}
-	return nil
-}
-
-func printPinDiffs(env *cli.Env, writes []atomicwrite.Batch) error {
-	for _, write := range writes {
-		for _, change := range write.Changes {
-			name := filepath.ToSlash(fromWorkingDir(write.Dir.Abs(change.Path)))
-			if err := printDiff(env.Out, name, change); err != nil {
-				return err
-			}
 		}
 	}
 	return nil

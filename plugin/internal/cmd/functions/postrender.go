@@ -19,18 +19,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
 
-// A manifestFilter holds the flags with which post-render and the helm shim run a pipeline over manifests.
-type manifestFilter struct {
-	functions steps.Flags
-	in        inputFlags
-	display   displayFlags
-	guards    guardFlags
-	pipeline  string
-	allowExec bool
-	// chartDir is the directory of the chart that the manifests come from, if that is known.
-	chartDir string
-}
-
 type postRenderOptions struct {
 	manifestFilter
 	logFile string
@@ -39,7 +27,7 @@ type postRenderOptions struct {
 }
 
 func newPostRender(env *cli.Env) *cobra.Command {
-	o := new(postRenderOptions)
+	o := &postRenderOptions{manifestFilter: manifestFilter{env: env, remedies: cli.Remedies}}
 	cmd := &cobra.Command{
 		Use:   "post-render (--pipeline DIR | --install-helm-plugin)",
 		Short: "Run a Kptfile's pipeline over the output of Helm or kustomize",
@@ -91,15 +79,6 @@ func (o *postRenderOptions) openLog(env *cli.Env) error {
 	return nil
 }
 
-func installHelmPlugin(env *cli.Env) error {
-	dir, err := shim.InstallHelmPlugin()
-	if err != nil {
-		return fmt.Errorf("cannot install the Helm plugin: %w", err)
-	}
-	fmt.Fprintf(env.Out, "Installed the Helm 4 plugin %q in %s.\n", shim.HelmPluginName, dir)
-	return nil
-}
-
 func (o *postRenderOptions) Complete(*cobra.Command, []string) error {
 	o.functions.SpellLatest = true
 	return o.functions.Complete()
@@ -114,7 +93,12 @@ func (o *postRenderOptions) Validate() error {
 
 func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 	if o.install {
-		return installHelmPlugin(env)
+		dir, err := shim.InstallHelmPlugin()
+		if err != nil {
+			return fmt.Errorf("cannot install the Helm plugin: %w", err)
+		}
+		fmt.Fprintf(env.Out, "Installed the Helm 4 plugin %q in %s.\n", shim.HelmPluginName, dir)
+		return nil
 	}
 	env.Console.Quiet = o.display.quiet
 	cluster, chart := helm.Caller(os.Getppid())
@@ -122,9 +106,9 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 	if info, err := os.Stat(chart); err == nil && info.IsDir() {
 		o.chartDir = fromWorkingDir(chart)
 	}
-	text, reports, err := o.filter(ctx, env)
+	text, err := o.filterStdin(ctx)
 	out := outcome{outputFlags: &outputFlags{sarif: o.sarif}, env: env}
-	out.addReports(reports, err, filepath.Join(o.pipeline, krm.Kptfile))
+	out.addReports(o.reports, err, filepath.Join(o.pipeline, krm.Kptfile))
 	if err := pipeline.JoinFailures(err, out.writeSARIF(ctx)); err != nil {
 		return err
 	}
@@ -132,66 +116,24 @@ func (o *postRenderOptions) Run(ctx context.Context, env *cli.Env) error {
 	return err
 }
 
-// filter reads manifests from stdin, runs the pipeline over them, and returns the text of the result.
-func (o *postRenderOptions) filter(ctx context.Context, env *cli.Env) ([]byte, []pipeline.Report, error) {
-	runtime, err := o.functions.NewRuntime(env)
+func (o *postRenderOptions) filterStdin(ctx context.Context) ([]byte, error) {
+	if err := o.display.trace.begin(); err != nil {
+		return nil, err
+	}
+	announceStdin(o.env)
+	text, err := o.env.ReadInput(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	defer runtime.Close()
-	if err := cmp.Or(runtime.CheckSteps(ctx, env.Console, []string{o.pipeline}), o.display.trace.begin()); err != nil {
-		return nil, nil, err
-	}
-	announceStdin(env)
-	manifests, err := cli.Interruptibly(ctx, func() ([]*krm.Resource, error) {
-		return krm.ReadManifests(env.In, o.in.options(env).Warn)
+	return o.filter(&o.functions, text, func(runtime *steps.Runtime, manifests []*krm.Resource) ([]*krm.Resource, error) {
+		stepsErr := runtime.CheckSteps(ctx, o.env.Console, []string{o.pipeline})
+		if err := cmp.Or(stepsErr, krm.CheckHooksInLists(manifests, o.chartDir)); err != nil {
+			return nil, err
+		}
+		if len(manifests) == 0 && !o.guards.allowEmpty {
+			return nil, errors.New("there are no manifests on stdin, as after a failed build or with Helm 3's --output-dir; " +
+				"if none are expected, pass --allow-empty")
+		}
+		return o.runPipeline(ctx, runtime, o.pipeline, manifests)
 	})
-	if err := cmp.Or(err, krm.CheckHooksInLists(manifests, o.chartDir)); err != nil {
-		return nil, nil, err
-	}
-	if len(manifests) == 0 && !o.guards.allowEmpty {
-		return nil, nil, errors.New("there are no manifests on stdin, as after a failed build or with Helm 3's --output-dir; " +
-			"if none are expected, pass --allow-empty")
-	}
-	rendered, reports, err := o.run(ctx, env, runtime, o.pipeline, manifests)
-	if err != nil {
-		return nil, reports, err
-	}
-	text, err := manifestsText(manifests, rendered)
-	return text, reports, err
-}
-
-// run runs the pipeline of the package in dir over the manifests, as a policy.
-func (f *manifestFilter) run(
-	ctx context.Context, env *cli.Env, runtime *steps.Runtime, dir string, manifests []*krm.Resource,
-) ([]*krm.Resource, []pipeline.Report, error) {
-	options := f.in.options(env)
-	options.ByPackage = true
-	tree, err := krm.ReadTree(ctx, dir, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	renderer := runtime.Renderer(env.ErrOut)
-	renderer.AllowExec = f.allowExec
-	renderer.FailOn = f.guards.failOn
-	renderer.AllowEmpty = f.guards.allowEmpty
-	renderer.ChartDir = f.chartDir
-	// Run every validator, so that a blocked release shows all of its violations at once.
-	renderer.KeepGoing = true
-	renderer.Display = f.display.display(env.Console)
-	renderer.Display.Quiet = f.display.quiet || (shim.IsHelmPlugin() && !env.Console.IsVerbose())
-	result, err := renderer.RunPolicy(ctx, tree, manifests)
-	err = pipeline.JoinFailures(err, f.display.trace.keep(result.Reports))
-	if err == nil && !f.guards.allowEmpty {
-		err = pipeline.CheckNotEmptied("the chart", manifests, result.Resources)
-	}
-	return result.Resources, result.Reports, err
-}
-
-// manifestsText returns the text of what pipelines have made of Helm's manifests.
-func manifestsText(manifests, rendered []*krm.Resource) ([]byte, error) {
-	if len(rendered) == 0 { // Helm 4 refuses an empty output.
-		return []byte("# No manifests.\n"), nil
-	}
-	return krm.Unwrap(krm.InHelmOrder(manifests, rendered))
 }

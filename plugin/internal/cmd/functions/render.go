@@ -3,6 +3,7 @@ package functions
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -124,14 +125,8 @@ func (o *renderOptions) Validate() error {
 }
 
 func (o *renderOptions) Run(ctx context.Context, env *cli.Env) error {
-	env.Console.Quiet = o.out.display.quiet
 	o.display = o.out.display.display(env.Console)
-	if !o.out.watch {
-		return withRuntime(ctx, env, &o.functions, o.once)
-	}
-	w := watcher{env: env, flags: &o.functions, outputs: o.out.reportFiles()}
-	w.watch(ctx, o.sources(), o.once)
-	return nil
+	return o.out.run(ctx, env, &o.functions, o.sources(), o.once)
 }
 
 // sources returns the directories that hold the packages and the policy.
@@ -150,27 +145,24 @@ func (o *renderOptions) once(ctx context.Context, env *cli.Env, runtime *steps.R
 	}
 	o.keepsStatus = runtime.Replaces()
 	if o.policyDir != "" {
-		options := o.in.options(env)
-		options.ByPackage = true
-		o.policy, err = krm.ReadTree(ctx, o.policyDir, options)
+		if o.policy, err = o.in.readPolicy(ctx, env, o.policyDir); err != nil {
+			return out.failToRead(ctx, err, o.policyDir)
+		}
 	}
-	var changes *steps.Changes
-	if err == nil {
-		changes, err = o.changes(ctx, env)
-	}
-	switch {
-	case err != nil:
-		out.addReports(nil, err, cmp.Or(o.policyDir, "."))
-		return pipeline.JoinFailures(err, out.writeSARIF(ctx))
-	case o.hasOneRoot:
+	if o.hasOneRoot {
 		return o.renderOne(ctx, out, runtime, o.dirs[0])
 	}
-	return out.finish(ctx, o.renderChangedRoots(ctx, out, runtime, changes), "")
+	err = o.renderRoots(ctx, out, runtime)
+	if !errors.Is(err, pipeline.ErrReported) {
+		out.addReports(nil, err, ".")
+	}
+	return out.finish(ctx, err, "")
 }
 
 // A renderedRoot is the result of rendering a root package and its subpackages, before it is written.
 type renderedRoot struct {
-	dir string
+	// An ignored root is only judged by the policy. It is neither rendered nor written.
+	krm.Root
 	// tree is nil if the package could not be read.
 	tree    *krm.Tree
 	result  pipeline.Rendering
@@ -179,7 +171,7 @@ type renderedRoot struct {
 }
 
 func (o *renderOptions) renderOne(ctx context.Context, out *outcome, runtime *steps.Runtime, dir string) error {
-	root := o.read(ctx, dir, out.env.ErrOut)
+	root := o.read(ctx, krm.Root{Dir: dir}, out.env.ErrOut)
 	if root.tree != nil {
 		tally := out.env.Console.ShowTally(len(root.tree.Packages), out.env.Pods)
 		renderer := o.renderer(runtime, out.env.ErrOut)
@@ -187,7 +179,7 @@ func (o *renderOptions) renderOne(ctx context.Context, out *outcome, runtime *st
 		root = root.render(ctx, renderer)
 		tally.Hide()
 	}
-	err := o.commit(ctx, out, root, func() error { return out.write(ctx, root.tree, root.result.Resources) })
+	err := o.commit(ctx, out, root)
 	if o.keepGoing {
 		var sum summary
 		sum.add(root, err, out.changedFiles)
@@ -199,14 +191,16 @@ func (o *renderOptions) renderOne(ctx context.Context, out *outcome, runtime *st
 	return out.finish(ctx, err, "")
 }
 
-func (o *renderOptions) read(ctx context.Context, dir string, progress io.Writer) renderedRoot {
-	root := renderedRoot{dir: dir, clock: startStopwatch()}
+func (o *renderOptions) read(ctx context.Context, found krm.Root, progress io.Writer) renderedRoot {
+	root := renderedRoot{Root: found, clock: startStopwatch()}
 	options := krm.ReadOptions{ByPackage: true, SkipNonKRM: o.in.skipNonKRM, ToWrite: o.out.inPlace()}
 	options.Warn = func(warning string) { fmt.Fprintln(progress, "Warning:", warning) }
-	if o.policy != nil {
+	if found.Ignored {
+		options = krm.ReadOptions{ByPackage: true, Hidden: krm.OnlyHidden}
+	} else if o.policy != nil {
 		options.Hidden = krm.ReadHidden
 	}
-	root.tree, root.failure = krm.ReadTree(ctx, dir, options)
+	root.tree, root.failure = krm.ReadTree(ctx, found.Dir, options)
 	root.clock.lap("reading")
 	return root
 }
@@ -222,13 +216,6 @@ func (o *renderOptions) renderer(runtime *steps.Runtime, progress io.Writer) pip
 	return renderer
 }
 
-func (r renderedRoot) size() int64 {
-	if r.tree == nil {
-		return 0
-	}
-	return r.tree.Size
-}
-
 func (r renderedRoot) render(ctx context.Context, renderer pipeline.Renderer) renderedRoot {
 	if r.failure != nil {
 		return r
@@ -238,23 +225,25 @@ func (r renderedRoot) render(ctx context.Context, renderer pipeline.Renderer) re
 	return r
 }
 
-// commit writes a root package in place, or with -o calls writeOutput. It returns the error of the render or the write.
-func (o *renderOptions) commit(ctx context.Context, out *outcome, root renderedRoot, writeOutput func() error) error {
+// commit writes a root package in place, or gives it to -o. It returns the error of the render or the write.
+func (o *renderOptions) commit(ctx context.Context, out *outcome, root renderedRoot) error {
 	err := root.failure
 	switch {
-	case root.tree == nil:
+	case root.tree == nil || root.Ignored:
 	case ctx.Err() != nil:
 		err = cmp.Or(err, context.Cause(ctx))
 	case o.out.output == "":
 		err = o.writeInPlace(ctx, out, root.tree, root.result, err)
+	case err == nil && o.hasOneRoot:
+		err = out.write(ctx, root.tree, root.result.Resources)
 	case err == nil:
-		err = writeOutput()
+		err = out.add(ctx, outputDirOf(root.tree.Path), root.tree, root.result.Resources)
 	}
 	if out.env.Console.IsVerbose() {
 		root.clock.lap("writing")
 		fmt.Fprintln(out.env.ErrOut, root.clock)
 	}
-	out.addReports(root.result.Reports, err, filepath.Join(root.dir, krm.Kptfile))
+	out.addReports(root.result.Reports, err, filepath.Join(root.Dir, krm.Kptfile))
 	return err
 }
 

@@ -122,17 +122,7 @@ func (o *shimOptions) Run(ctx context.Context, env *cli.Env) error {
 	defer endSharing()
 	o.settings[keepconn.SharedVariable] = socket
 
-	streams := env.Inherited
-	command := shim.Command{Argv: o.argv, Settings: o.settings, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.ErrOut}
-	return exitStatus(shim.Run(ctx, command, o.withHelm))
-}
-
-// exitStatus turns a child process's exit status into the error that makes this program exit with the same status.
-func exitStatus(status int, err error) error {
-	if err != nil || status == 0 {
-		return err
-	}
-	return cli.ExitStatus(status)
+	return shim.Run(ctx, shim.Command{Argv: o.argv, Settings: o.settings, IOStreams: env.Inherited}, o.withHelm)
 }
 
 // absoluteKubeconfigs returns $KUBECONFIG with absolute paths, because the command may change its directory.
@@ -159,9 +149,9 @@ func RunDockerShim(ctx context.Context, env *cli.Env, args []string) error {
 	}
 
 	o := &runOptions{isShim: true}
-	cmd := newShimCommand(ctx, env, &o.functions)
-	recorded, err := shim.Recorded()
-	if err := errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded)); err != nil {
+	cmd := new(cobra.Command)
+	cmd.SetContext(ctx)
+	if _, err := readShimSettings(cmd, env, &o.functions); err != nil {
 		return err
 	}
 	o.functions.DigestDir = shim.DigestDir(os.Getppid(), request.IsStep)
@@ -173,22 +163,20 @@ func RunDockerShim(ctx context.Context, env *cli.Env, args []string) error {
 	calls.Mounts = request.Mounts
 	calls.Network = request.Network
 	calls.User = request.User
+	calls.WantsHelp = request.WantsHelp
 	pods := &o.functions.Pods
 	pods.PullPolicy = cmp.Or(string(request.PullPolicy), pods.PullPolicy)
 	// kpt has already added its catalog prefix, so a short name that gets here means Docker Hub, as it does to Docker.
 	pods.Prefix = cmp.Or(pods.Prefix, "docker.io/library")
-	if request.WantsHelp {
-		return env.RunE(&docOptions{functions: o.functions})(cmd, []string{request.Image})
-	}
 	return env.RunE(o)(cmd, []string{request.Image})
 }
 
-// newShimCommand returns a command with the flags that the shim command passes on to the shims.
-func newShimCommand(ctx context.Context, env *cli.Env, flags *steps.Flags) *cobra.Command {
-	cmd := new(cobra.Command)
-	cmd.SetContext(ctx)
+// readShimSettings adds the flags that the shim command passes on to a shim. It then sets all flags of cmd from the
+// environment, or else from the file beside an installed shim.
+func readShimSettings(cmd *cobra.Command, env *cli.Env, flags *steps.Flags) (isInstalled bool, err error) {
 	env.AddFlags(cmd.Flags())
 	flags.Calls.AddSettings(cmd)
 	flags.Pods.Add(cmd)
-	return cmd
+	recorded, err := shim.Recorded()
+	return recorded != nil, errors.Join(err, cli.ReadEnvironment(cmd.Flags(), recorded))
 }

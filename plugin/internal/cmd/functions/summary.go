@@ -1,12 +1,9 @@
 package functions
 
 import (
-	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
-	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
+	"time"
 )
 
 // A summary counts the packages that passed, changed and failed, which --keep-going prints at the end.
@@ -25,11 +22,11 @@ func (s *summary) add(root renderedRoot, err error, changedFiles int) {
 	}
 	switch {
 	case failedSteps > 0:
-		s.failed = append(s.failed, fmt.Sprintf("[FAIL] %s: %d step(s) failed\n", root.dir, failedSteps))
+		s.failed = append(s.failed, fmt.Sprintf("[FAIL] %s: %d step(s) failed\n", root.Dir, failedSteps))
 	case err != nil:
-		s.failed = append(s.failed, fmt.Sprintf("[FAIL] %s: it could not be rendered\n", root.dir))
+		s.failed = append(s.failed, fmt.Sprintf("[FAIL] %s: it could not be rendered\n", root.Dir))
 	case changedFiles > 0:
-		s.changed = append(s.changed, fmt.Sprintf("[CHANGED] %s: %d file(s)\n", root.dir, changedFiles))
+		s.changed = append(s.changed, fmt.Sprintf("[CHANGED] %s: %d file(s)\n", root.Dir, changedFiles))
 	default:
 		s.passed++
 	}
@@ -39,10 +36,7 @@ func (s *summary) total() int { return s.passed + len(s.changed) + len(s.failed)
 
 // printAfter prints err, unless it was already reported, and then the summary. It returns the error for the command.
 func (s *summary) printAfter(out *outcome, err error) error {
-	if err != nil && !errors.Is(err, pipeline.ErrReported) {
-		fmt.Fprintln(out.env.ErrOut, "error:", cli.Explain(err))
-		err = pipeline.ErrReported
-	}
+	err = printError(out.env, err)
 	if out.display.quiet && s.passed == s.total() {
 		return err
 	}
@@ -50,3 +44,18 @@ func (s *summary) printAfter(out *outcome, err error) error {
 		strings.Join(s.changed, ""), strings.Join(s.failed, ""), s.passed, len(s.changed), len(s.failed))
 	return err
 }
+
+// A stopwatch splits a command's time into phases.
+type stopwatch struct {
+	last   time.Time
+	phases []string
+}
+
+func startStopwatch() *stopwatch { return &stopwatch{last: time.Now()} }
+
+func (w *stopwatch) lap(phase string) {
+	w.phases = append(w.phases, fmt.Sprint(time.Since(w.last).Round(100*time.Microsecond), " ", phase))
+	w.last = time.Now()
+}
+
+func (w *stopwatch) String() string { return "Time: " + strings.Join(w.phases, ", ") }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -26,8 +25,8 @@ import (
 const (
 	// traceIndex lists the checksum and name of each file that a trace wrote, in the format of sha256sum.
 	// The next trace deletes only files that match it.
-	traceIndex        = ".fnrunner-trace"
-	maxTraceIndexSize = 64 << 20
+	traceIndex       = ".fnrunner-trace"
+	maxTraceFileSize = 1 << 30
 )
 
 var unsafeInFileName = regexp.MustCompile(`[^\w.-]+`)
@@ -86,7 +85,7 @@ func earlierTrace(dir string) ([]string, error) {
 	if err != nil || len(entries) == 0 {
 		return nil, err
 	}
-	index, err := limitio.ReadRegularFile(filepath.Join(dir, traceIndex), maxTraceIndexSize)
+	index, err := limitio.ReadRegularFile(filepath.Join(dir, traceIndex), maxTraceFileSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -99,7 +98,8 @@ func earlierTrace(dir string) ([]string, error) {
 		if entry.Name() == traceIndex && entry.Type().IsRegular() {
 			continue
 		}
-		if !entry.Type().IsRegular() || !written[indexLineOfFile(filepath.Join(dir, entry.Name()))] {
+		content, err := limitio.ReadRegularFile(filepath.Join(dir, entry.Name()), maxTraceFileSize)
+		if err != nil || !entry.Type().IsRegular() || !written[indexLine(entry.Name(), content)] {
 			return nil, fmt.Errorf("%s has %q, which is no part of a trace, or was edited since; name a new directory",
 				dir, entry.Name())
 		}
@@ -108,20 +108,8 @@ func earlierTrace(dir string) ([]string, error) {
 	return append(names, traceIndex), nil
 }
 
-func indexLine(name string, checksum []byte) string { return fmt.Sprintf("%x  %s\n", checksum, name) }
-
-// indexLineOfFile returns "" for a file that cannot be read.
-func indexLineOfFile(name string) string {
-	file, err := os.Open(name)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return ""
-	}
-	return indexLine(filepath.Base(name), hash.Sum(nil))
+func indexLine(name string, content []byte) string {
+	return fmt.Sprintf("%x  %s\n", sha256.Sum256(content), name)
 }
 
 // keep writes the files of each step that was called, in the order of the reports.
@@ -156,8 +144,7 @@ func (f *traceFlag) writeStep(report pipeline.Report) error {
 
 // writeFile adds a file to the index, and then creates it. It never overwrites a file.
 func (f *traceFlag) writeFile(name string, content []byte) error {
-	checksum := sha256.Sum256(content)
-	if err := writePrivate(filepath.Join(f.dir, traceIndex), os.O_APPEND, []byte(indexLine(name, checksum[:]))); err != nil {
+	if err := writePrivate(filepath.Join(f.dir, traceIndex), os.O_APPEND, []byte(indexLine(name, content))); err != nil {
 		return err
 	}
 	return writePrivate(filepath.Join(f.dir, name), os.O_EXCL, content)

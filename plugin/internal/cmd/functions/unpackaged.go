@@ -2,14 +2,12 @@ package functions
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
@@ -44,13 +42,10 @@ func (o *renderOptions) judgeUnpackaged(ctx context.Context, out *outcome, runti
 		if root.failure == nil {
 			continue
 		}
-		if !errors.Is(root.failure, pipeline.ErrReported) {
-			fmt.Fprintln(out.env.ErrOut, "error:", cli.Explain(root.failure))
-		}
+		failure = printError(out.env, root.failure)
 		fmt.Fprintf(out.env.ErrOut, "The policy also judges the manifests below %s that are in no package; "+
 			"to leave them out, name the directories that hold only packages.\n", dir)
 		sum.add(root, root.failure, 0)
-		failure = pipeline.ErrReported
 	}
 	return failure
 }
@@ -58,7 +53,7 @@ func (o *renderOptions) judgeUnpackaged(ctx context.Context, out *outcome, runti
 // readUnpackaged reads what lies below a directory, but for its packages and the output of -o. The tree is nil if the
 // directory is a package itself.
 func (o *renderOptions) readUnpackaged(ctx context.Context, dir string) renderedRoot {
-	root := renderedRoot{dir: dir + " (outside the packages)", clock: startStopwatch()}
+	root := renderedRoot{Root: krm.Root{Dir: dir + " (outside the packages)"}, clock: startStopwatch()}
 	if _, err := os.Lstat(filepath.Join(dir, krm.Kptfile)); err == nil {
 		return root
 	}

@@ -2,7 +2,6 @@ package functions
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -15,10 +14,19 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
-	"github.com/kubectl-fnrunner/fnrunner/internal/krm/pipeline"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/steps"
 )
+
+// run calls once with a Runtime. With --watch, it does that again after each change to the inputs.
+func (f *outputFlags) run(ctx context.Context, env *cli.Env, flags *steps.Flags, inputs []string, once runFunc) error {
+	env.Console.Quiet = f.display.quiet
+	if !f.watch {
+		return withRuntime(ctx, env, flags, once)
+	}
+	watcher{env: env, flags: flags, outputs: f.reportFiles()}.watch(ctx, inputs, once)
+	return nil
+}
 
 // A watcher runs a command again after each change to its files.
 // It polls, because that works with every editor's way of saving, and on every file system.
@@ -71,8 +79,8 @@ func (w watcher) runOnce(ctx context.Context, run runFunc) {
 	if err == nil {
 		err = withRuntime(ctx, w.env, w.flags, run)
 	}
-	if err != nil && !errors.Is(err, pipeline.ErrReported) && ctx.Err() == nil {
-		fmt.Fprintln(w.env.ErrOut, "error:", cli.Explain(err))
+	if ctx.Err() == nil {
+		_ = printError(w.env, err)
 	}
 	w.env.DeleteDisposablePods()
 	if ctx.Err() == nil {
