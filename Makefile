@@ -44,15 +44,17 @@ dist: ## An archive for each of PLATFORMS, checksums and krew's manifest, in DIS
 	$(MAKE) linux ARCHS='$(ARCHS)'
 	go run ./tools/mkimages .cache/dist .cache/linux $(ARCHS)
 	for platform in $(PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o .cache/$$platform/ ./cmd/kubectl-fnrunner || exit; done
-	rm -f '$(DIST)'/kubectl-fnrunner_*.tar.gz
+	rm -f '$(DIST)'/kubectl-fnrunner_*.tar.gz '$(DIST)'/fnrunner-*.tgz '$(DIST)'/fnrunner.spdx.json '$(DIST)'/checksums.txt*
 	$(PACK) $(PLATFORMS)
 
 release: dist ## Adds the chart, an SBOM and signed checksums to DIST
 	test/tools.sh release tools/release.sh '$(VERSION)' '$(DIST)'
 
 publish: ## Pushes a release's images to REGISTRY, and its files to GitHub
+	@test -n '$(REGISTRY)' || { echo 'Set REGISTRY to the repository prefix for the images.' >&2; exit 1; }
+	@test -e '$(DIST)/checksums.txt.sigstore.json' -a -e '$(DIST)/fnrunner-$(VERSION:v%=%).tgz' || { echo 'Run make release VERSION=$(VERSION) first.' >&2; exit 1; }
 	.cache/$$(go env GOOS)/$$(go env GOARCH)/kubectl-fnrunner install --push-only --images .cache/dist/fnrunner-images --registry '$(REGISTRY)'
-	gh release create '$(VERSION)' --verify-tag --notes 'CHANGELOG.md has the changes and the upgrade steps.' '$(DIST)'/*
+	gh release create '$(VERSION)' --verify-tag $(if $(findstring -,$(VERSION)),--prerelease) --notes 'CHANGELOG.md has the changes and the upgrade steps.' '$(DIST)'/*
 
 functions: ## The functions that the demo and the tests push
 	for arch in $(ARCHS); do \
