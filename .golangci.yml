@@ -22,6 +22,7 @@ linters:
           deny:
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/admission
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/templates
+          - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate
           - pkg: github.com/kubectl-fnrunner/fnrunner/internal/pod/workload
@@ -57,7 +58,7 @@ linters:
           - {pkg: net, desc: templating does no I/O}
           - {pkg: k8s.io/client-go, desc: templating does no I/O}
         processes: # but for the user's own command under the shim, the kept connection and its login, git, and the user's `go`
-          files: ["!$test", "!**/internal/process/**", "!**/plugin/internal/{shim,helm,payload,steps}/**", "!**/internal/transport/keepconn/**", "!**/internal/engine/script/git.go", "!**/plugin/internal/cmd/functions/changed.go", "!**/krew/notices.go", "!**/test/functions/**"]
+          files: ["!$test", "!**/internal/process/**", "!**/plugin/internal/{shim,helm,payload,steps}/**", "!**/internal/transport/keepconn/**", "!**/internal/engine/script/git.go", "!**/plugin/internal/cmd/functions/git.go", "!**/krew/notices.go", "!**/test/functions/**"]
           deny:
           - {pkg: os/exec, desc: internal/process is the one way to run a function}
     lll:

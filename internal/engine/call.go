@@ -47,7 +47,7 @@ func (t targetEvaluator) Evaluate(ctx context.Context, call evaluator.Call) (eva
 
 func (t targetEvaluator) prestart(ctx context.Context) {
 	if group, err := t.engine.currentGroup(ctx, t.target); err == nil {
-		group.Prestart(func() {})
+		group.Prestart(ctx)
 	}
 }
 

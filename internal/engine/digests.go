@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -83,7 +84,7 @@ func (c *commandDigests) lookUp(ctx context.Context, request DigestRequest) (Res
 		return Resolution{Digest: known}, nil
 	}
 	log.Info("Looking up the tag", "runningDigest", known)
-	digest, err := c.pool.Resolve(ctx, request.Spec, pool.DigestQuery{Fresh: request.IsChecked, Known: known})
+	digest, err := c.pool.Pods.Resolve(ctx, request.Spec, podclient.DigestQuery{Fresh: request.IsChecked, Known: known})
 	if err != nil && known != "" {
 		return Resolution{}, problem.Errorf(problem.TagUnchecked, "cannot tell whether %s has moved: %w", request.Spec.Image, err)
 	}

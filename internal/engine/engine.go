@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -59,10 +58,6 @@ type Engine struct {
 	earlyKeys    *memo[string, string]
 	// evaluators holds the evaluators that suit each Spec's hash, and all evaluators under "".
 	evaluators *memo[string, []*corev1.Pod]
-
-	mu sync.Mutex
-	// podsCreated ends once each Target that has been prepared so far has a pod, or has failed.
-	podsCreated context.Context
 }
 
 // New returns an Engine. It makes no request.
@@ -70,8 +65,6 @@ func New(config Config) *Engine {
 	if config.Warn == nil {
 		config.Warn = func(string) {}
 	}
-	podsCreated, cancel := context.WithCancel(context.Background())
-	cancel()
 	return &Engine{
 		config:       config,
 		salt:         rand.Text(),
@@ -79,7 +72,6 @@ func New(config Config) *Engine {
 		preparations: newMemo[string, *preparation](maxCachedTargets),
 		earlyKeys:    newMemo[string, string](maxCachedTargets),
 		evaluators:   newMemo[string, []*corev1.Pod](maxCachedTargets),
-		podsCreated:  podsCreated,
 	}
 }
 

@@ -3,10 +3,8 @@ package engine_test
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -255,33 +253,6 @@ func TestAStaleTemplateGivesNoAnswer(t *testing.T) {
 	stale.cachesFirstReads = true
 	if after, err := f.call(stale.command(engine.Config{}), engine.Name{Image: "f:v1.0.0"}); err != nil || after == before {
 		t.Errorf("the pod %s answered, with the error %v", after, err)
-	}
-}
-
-func TestPodsAreCreatedInTheOrderOfTheirSteps(t *testing.T) {
-	f := newFixture(t)
-	created := make(chan string, 5)
-	e := f.intercepting(func(req *http.Request) {
-		if req.Method == http.MethodPost && strings.HasSuffix(req.URL.Path, "/pods") {
-			body, _ := req.GetBody()
-			pod, _ := io.ReadAll(body)
-			created <- string(regexp.MustCompile(`step\d`).Find(pod))
-		}
-	}).command(engine.Config{})
-	var want []string
-	for i := range cap(created) {
-		want = append(want, fmt.Sprint("step", i))
-		f.registry.Push(want[i]+":v1.0.0", "true")
-	}
-	for _, step := range want {
-		function, _, err := e.Open(t.Context(), engine.Name{Image: step + ":v1.0.0"})
-		f.must(err)
-		f.must(function.Prepare(t.Context(), nil))
-	}
-	for _, step := range want {
-		if got := <-created; got != step {
-			t.Errorf("got %s, want %s", got, step)
-		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
@@ -21,8 +22,8 @@ import (
 // A workloadEvaluator runs calls in pods that the user has named.
 type workloadEvaluator struct{ *pool.Group }
 
-func (w workloadEvaluator) Prepare(context.Context, *yaml.Node) error {
-	w.Prestart(func() {})
+func (w workloadEvaluator) Prepare(ctx context.Context, _ *yaml.Node) error {
+	w.Prestart(context.WithoutCancel(ctx))
 	return nil
 }
 
@@ -30,7 +31,7 @@ func (w workloadEvaluator) Prepare(context.Context, *yaml.Node) error {
 func (e *Engine) OpenPods(name workload.Name) PodEvaluator {
 	pods := e.config.Pool
 	find := func(ctx context.Context) ([]*corev1.Pod, error) {
-		return workload.Client{Client: pods.Client()}.Replicas(ctx, pods.Namespace(), name)
+		return workload.Client{Client: pods.Pods.Kube}.Replicas(ctx, pods.Pods.Namespace, name)
 	}
 	replicas := pool.Replicas{Name: name.String(), Single: name.Kind == workload.Pod, Find: find}
 	return workloadEvaluator{Group: pods.Attach(replicas)}
@@ -38,7 +39,7 @@ func (e *Engine) OpenPods(name workload.Name) PodEvaluator {
 
 // listEvaluators returns the ready evaluators that match Config.Evaluators, whatever image they run.
 func (e *Engine) listEvaluators(ctx context.Context) ([]*corev1.Pod, error) {
-	found, err := e.config.Pool.Client().ListPods(ctx, e.config.Pool.Namespace(), e.config.Evaluators)
+	found, err := e.config.Pool.Pods.List(ctx, e.config.Evaluators)
 	return slices.DeleteFunc(found, func(pod *corev1.Pod) bool {
 		isUsable := podstate.Diagnose(pod).Stage == podstate.Ready && len(templating.Check(pod)) == 0
 		return !isUsable || podspec.IsOurs(pod)
@@ -83,8 +84,8 @@ func withDigest(pods []*corev1.Pod, digest string) []*corev1.Pod {
 	})
 }
 
-// suitableEvaluators returns the evaluators that run the Plan's image and argv. An evaluator must also grant the function
-// all that the settings ask for, such as the network, and nothing that the Plan's own pods would not.
+// suitableEvaluators returns the evaluators that run the Plan's image and argv in its environment. An evaluator must also
+// grant the function all that the settings ask for, such as the network, and nothing that the Plan's own pods would not.
 func (e *Engine) suitableEvaluators(ctx context.Context, plan *Plan, pods []*corev1.Pod) []*corev1.Pod {
 	asked, err := buildPlan(plan.target, podspec.Template{}, e.config.Settings, e.config.Scripts)
 	if err != nil { // An overlay may be invalid without the template.
@@ -101,6 +102,8 @@ func (e *Engine) suitableEvaluators(ctx context.Context, plan *Plan, pods []*cor
 			log.Info("Skipping an evaluator of another image", "pod", pod.Name)
 		case !plan.Spec.HasArgv(pod) || podspec.ScriptEnvironment(pod) != plan.target.Script.ID():
 			log.Info("Skipping an evaluator with another argv", "pod", pod.Name)
+		case !(podclient.Identity{Spec: plan.Spec}).HasEnvironment(pod):
+			log.Info("Skipping an evaluator with other variables or another working directory", "pod", pod.Name)
 		case !granted.IsSuperset(required) || !allowed.IsSuperset(granted):
 			log.Info("Skipping an evaluator with other isolation", "pod", pod.Name)
 		default:

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -11,12 +10,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
-
-// maxCreationWait is how long a pod's creation waits for the pods of Targets that were prepared earlier. The limit
-// keeps one slow registry from holding up every other function.
-const maxCreationWait = 3 * time.Second
 
 // A preparation is the background work that gets a Target's pods ready for its first calls.
 //
@@ -111,7 +107,6 @@ func (e *Engine) likelyTemplate(ctx context.Context) (*podspec.Template, error) 
 }
 
 func (e *Engine) startPreparation(ctx context.Context, plan *Plan, running *future[[]*corev1.Pod]) *preparation {
-	earlierCreated, noteCreated := e.joinCreationOrder()
 	speculation, stopSpeculating := context.WithCancel(context.Background())
 	speculative := begin(ctx, func(ctx context.Context) (*pool.Group, error) {
 		pods, err := running.wait(ctx)
@@ -131,19 +126,12 @@ func (e *Engine) startPreparation(ctx context.Context, plan *Plan, running *futu
 		// Retire old pods only now: while the speculation lasts, it would replace them.
 		for _, pod := range resolved.Outdated {
 			klog.FromContext(ctx).V(4).Info("Retiring a pod, since its tag has moved", "pod", pod.Name)
-			_ = pool.Retire(ctx, e.config.Pool.Client(), pod) // If this fails, the pod retires when it is idle.
+			_ = podclient.Retire(ctx, e.config.Pool.Pods.Kube, pod) // If this fails, the pod retires when it is idle.
 		}
 		if err != nil {
-			noteCreated()
 			return nil, err
 		}
-		if pods, _ := running.wait(ctx); len(pods) == 0 {
-			select {
-			case <-earlierCreated:
-			case <-time.After(maxCreationWait):
-			}
-		}
-		group.Prestart(noteCreated)
+		group.Prestart(ctx)
 		return group, nil
 	})
 	return &preparation{speculative: speculative, confirmed: confirmed, speculation: speculation}
@@ -163,20 +151,9 @@ func (e *Engine) speculate(ctx, speculation context.Context, plan *Plan, running
 	if err != nil {
 		return nil, err
 	}
-	group.Connect(speculation)
+	group.Prestart(speculation)
 	if plan.Spec.HasNetwork() {
 		return nil, nil
 	}
 	return group, nil
-}
-
-// joinCreationOrder has pods created in the order in which their Targets were prepared, so that a pipeline's earlier
-// steps get the room in a quota. The channel closes once all earlier Targets have called their noteCreated.
-func (e *Engine) joinCreationOrder() (earlierCreated <-chan struct{}, noteCreated func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	earlier := e.podsCreated
-	created, cancel := context.WithCancel(context.Background())
-	e.podsCreated = created
-	return earlier.Done(), func() { context.AfterFunc(earlier, cancel) }
 }

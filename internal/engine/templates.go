@@ -57,7 +57,7 @@ func (c *commandTemplates) firstRead(ctx context.Context) (*podspec.Template, er
 func (c *commandTemplates) startCurrent(ctx context.Context) *future[*podspec.Template] {
 	return c.reads.start(ctx, "current", func(ctx context.Context) (*podspec.Template, error) {
 		first, err := c.firstRead(ctx)
-		if c.choice.OnlyNamed || !c.pool.Client().CachesFirstReads {
+		if c.choice.OnlyNamed || !c.pool.Pods.Kube.CachesFirstReads {
 			return first, err
 		}
 		current, err := c.load(ctx)
@@ -78,7 +78,7 @@ func (c *commandTemplates) load(ctx context.Context) (*podspec.Template, error) 
 		return c.loadChosen(ctx)
 	}
 	loading := begin(ctx, func(ctx context.Context) (*podspec.Template, error) {
-		return templates.LoadCluster(ctx, c.pool.Client())
+		return templates.LoadCluster(ctx, c.pool.Pods.Kube)
 	})
 	chosen, err := c.loadChosen(ctx)
 	if err != nil {
@@ -110,7 +110,7 @@ func (c *commandTemplates) loadChosen(ctx context.Context) (*podspec.Template, e
 	if !c.choice.NeedsCluster() {
 		return &podspec.Template{Source: podspec.BuiltIn}, nil
 	}
-	template, err := templates.Load(ctx, c.pool.Client(), c.pool.Namespace(), c.choice.Name)
+	template, err := templates.Load(ctx, c.pool.Pods.Kube, c.pool.Pods.Namespace, c.choice.Name)
 	c.warnOf(&template)
 	return &template, err
 }

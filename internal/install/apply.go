@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/util/csaupgrade"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
@@ -85,7 +85,7 @@ func (c Cluster) deleteBrokenPods(ctx context.Context) error {
 		if podstate.Diagnose(&pod).Stage != podstate.Broken || len(pod.OwnerReferences) == 0 {
 			continue
 		}
-		if err := pool.Retire(ctx, c.Client.CoreV1(), &pod); err != nil {
+		if err := podclient.Retire(ctx, c.Client.CoreV1(), &pod); err != nil {
 			return err
 		}
 	}

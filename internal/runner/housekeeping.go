@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -39,7 +39,7 @@ func (s *service) removePorchPods(ctx context.Context) error {
 			continue
 		}
 		s.log.Info("deleting a pod of Porch's runner", "pod", pod.Name)
-		if err := pool.Retire(ctx, s.cluster.core, pod); err != nil {
+		if err := podclient.Retire(ctx, s.cluster.core, pod); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -69,7 +68,7 @@ func (g *Group) findReplicas(ctx context.Context) ([]*corev1.Pod, error) {
 	if ready := slices.DeleteFunc(slices.Clone(pods), isNotReady); len(ready) > 0 {
 		pods = ready
 	}
-	rand.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
+	newRandom().Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
 	return pods, nil
 }
 

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
@@ -17,8 +20,8 @@ import (
 )
 
 const (
-	// eventPeriod is how often a slow pod's events are read, and its node is checked for silence.
-	eventPeriod = 2 * time.Second
+	// checkPeriod is how often checkSlowPod runs.
+	checkPeriod = 2 * time.Second
 	// unreachableLimit is how long a running pod may fail to answer before the start gives up.
 	unreachableLimit = 10 * time.Second
 )
@@ -27,6 +30,8 @@ const (
 // second, and watches that status only to notice a failure.
 type podWait struct {
 	*podStart
+	// fail ends the wait with an error. Its background tasks call it.
+	fail  context.CancelCauseFunc
 	route dial.Route
 	// dialing is set during a dial. dialErr is the last dial's error, and dialEnded is when it failed.
 	dialing   bool
@@ -45,6 +50,10 @@ type podWait struct {
 	wasWarm bool
 	// isUploader is set if this wait uploads the pod's wrapper.
 	isUploader bool
+	// lackedUploader is set if another process's upload had not begun at the last check.
+	lackedUploader bool
+	// stopRoomSearch is set once the pod has been found unschedulable.
+	stopRoomSearch context.CancelFunc
 }
 
 type dialResult struct {
@@ -54,9 +63,9 @@ type dialResult struct {
 
 // await returns a connection to the pod once its wrapper answers.
 func (s *podStart) await(ctx context.Context) (*connection, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	w := &podWait{podStart: s}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	w := &podWait{podStart: s, fail: fail}
 	w.wasWarm = s.group.replicas == nil && podstate.Diagnose(s.pod).Stage == podstate.Ready
 	conn, err := w.run(ctx)
 	if err != nil {
@@ -72,42 +81,33 @@ func (s *podStart) await(ctx context.Context) (*connection, error) {
 }
 
 func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
-	var updates <-chan podUpdate
+	versions := make(chan *corev1.Pod)
+	watch := sync.OnceFunc(func() {
+		pod := w.pod
+		go func() { w.fail(w.group.pool.Pods.Watch(ctx, pod, versions)) }()
+	})
 	dialed := make(chan dialResult)
-	events := time.NewTicker(eventPeriod)
-	defer events.Stop()
-	var uploaded <-chan error
-	var uploadProgress <-chan int
-	var notNeeded <-chan error
-	isAbandoned := w.group.pool.newAbandonCheck()
-	stopSearch := func() {}
-	defer func() { stopSearch() }()
+	uploaded := make(chan int)
+	checks := time.NewTicker(checkPeriod)
+	defer checks.Stop()
 	for {
 		w.notePod()
-		if err := w.check(); err != nil {
+		err := w.check(ctx)
+		if err != nil {
 			return nil, err
 		}
 		// A warm pod answers the first dial, and needs neither a watch nor a report.
 		if w.state.Stage != podstate.Ready || w.dialErr != nil {
 			// Report a ready pod that does not answer as Starting: its status is lagging.
 			w.report(w.pod.Name, min(w.state.Stage, podstate.Starting), w.obstacle())
-			if updates == nil {
-				updates = w.group.pool.watch(ctx, w.pod)
-			}
+			watch()
 		}
 		if w.mustUpload && !w.isUploader && podstate.IsCopying(w.pod) {
-			uploaded, uploadProgress = w.beginUpload(ctx)
+			w.isUploader = true
+			go w.upload(ctx, w.pod, uploaded)
 		}
-		if w.state.Stage != podstate.Scheduling {
-			stopSearch()
-			notNeeded = nil
-		} else if w.state.Cause != "" && notNeeded == nil && w.group.replicas == nil {
-			notNeeded, stopSearch = w.beginRoomSearch(ctx)
-		}
-		var err error
+		w.searchRoomWhileUnscheduled(ctx)
 		select {
-		case err = <-notNeeded:
-			err = w.giveUp(err)
 		case <-w.nextDial():
 			w.dialing = true
 			w.silentSince = cmp.Or(w.silentSince, time.Now())
@@ -117,28 +117,21 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 				return result.conn, nil
 			}
 			err = w.noteDialError(result.err)
-		case err = <-uploaded:
-			w.mustUpload = err != nil
-			w.uploadState = ""
-		case percent := <-uploadProgress:
+		case percent, isUploading := <-uploaded:
 			w.uploadState = fmt.Sprintf("uploading the wrapper, %d%%", percent/10*10)
-		case update := <-updates:
-			w.pod = cmp.Or(update.pod, w.pod)
-			err = update.err
-		case <-events.C:
-			if w.awaitsOthersUpload() && w.group.replicas == nil && isAbandoned(ctx, w.pod) {
-				w.group.pool.discard(w.pod)
-				return nil, errGone
+			if !isUploading {
+				w.uploadState = ""
+				w.mustUpload = false
+				uploaded = nil
 			}
-			if w.maySkipSilent && w.isNodeSilent(ctx) {
-				return nil, errUnreachable
-			}
-			err = w.readEvents(ctx)
-			if w.state.Stage == podstate.Pulling && !w.awaitsOthersUpload() { // Read less often as a pull goes on.
-				events.Reset(eventPeriod * (1 + time.Since(w.stageEntered)/(4*eventPeriod)))
+		case w.pod = <-versions:
+		case <-checks.C:
+			err = w.checkSlowPod(ctx)
+			if w.state.Stage == podstate.Pulling && !w.awaitsOthersUpload() { // Check less often as a pull goes on.
+				checks.Reset(checkPeriod * (1 + time.Since(w.stageEntered)/(4*checkPeriod)))
 			}
 		case <-ctx.Done():
-			err = w.giveUp(context.Cause(ctx))
+			err = w.giveUp(ctx)
 		}
 		if err != nil {
 			return nil, err
@@ -146,39 +139,36 @@ func (w *podWait) run(ctx context.Context) (*dial.Conn, error) {
 	}
 }
 
-// beginUpload uploads the wrapper in the background.
-func (w *podWait) beginUpload(ctx context.Context) (result <-chan error, percents <-chan int) {
-	w.isUploader = true
-	done := make(chan error, 1)
-	progress := make(chan int)
-	pod := w.pod
-	go func() {
-		err := w.group.pool.uploader(ctx, pod, func(percent int) {
-			select {
-			case progress <- percent:
-			case <-ctx.Done():
-			}
-		})
-		if ctx.Err() == nil { // Otherwise the wait reports why it has ended.
-			done <- err
+// upload sends the percentage of the wrapper that has reached the pod, and closes the channel when all of it has.
+func (w *podWait) upload(ctx context.Context, pod *corev1.Pod, percents chan<- int) {
+	err := w.group.pool.upload(ctx, pod, func(percent int) {
+		select {
+		case percents <- percent:
+		case <-ctx.Done():
 		}
-	}()
-	return done, progress
+	})
+	if err != nil {
+		w.fail(err)
+		return
+	}
+	close(percents)
 }
 
-// beginRoomSearch makes room in the background for a pod that has no node. It sends an error if the wait should end.
-func (w *podWait) beginRoomSearch(ctx context.Context) (<-chan error, context.CancelFunc) {
-	ctx, stop := context.WithCancel(ctx)
-	result := make(chan error, 1)
-	search := w.newRoomSearch()
-	short := nodeShortage(w.pod)
-	go func() { result <- search.awaitNode(ctx, short) }()
-	return result, stop
-}
-
-// wasLeftByUploader reports whether a pod is broken only because the process that created it never uploaded the wrapper.
-func (w *podWait) wasLeftByUploader() bool {
-	return w.awaitsOthersUpload() && w.state.Reason == ""
+// searchRoomWhileUnscheduled makes room in the background, from when the scheduler has found none until it has.
+func (w *podWait) searchRoomWhileUnscheduled(ctx context.Context) {
+	isUnschedulable := w.state.Stage == podstate.Scheduling && w.state.Cause != ""
+	switch {
+	case w.stopRoomSearch != nil && w.state.Stage != podstate.Scheduling:
+		w.stopRoomSearch()
+	case w.stopRoomSearch == nil && isUnschedulable && w.group.replicas == nil:
+		ctx, w.stopRoomSearch = context.WithCancel(ctx)
+		short := podclient.NodeShortage(w.pod)
+		go func() {
+			if err := w.newRoomSearch().awaitNode(ctx, short); errors.Is(err, errNotNeeded) {
+				w.fail(err)
+			}
+		}()
+	}
 }
 
 func (w *podWait) awaitsOthersUpload() bool {
@@ -200,19 +190,19 @@ func (w *podWait) notePod() {
 }
 
 // check returns an error if the pod will never answer.
-func (w *podWait) check() error {
+func (w *podWait) check(ctx context.Context) error {
 	stage := w.state.Stage
 	silent := stage >= podstate.Starting && w.dialErr != nil && time.Since(w.stageEntered) > unreachableLimit
 	switch {
 	case stage == podstate.Broken && w.wasWarm: // It died before it was listed, so try a new pod.
-		return errGone
-	case stage == podstate.Broken && w.wasLeftByUploader():
-		w.group.pool.discard(w.pod)
-		return errGone
+		return podclient.ErrGone
+	case stage == podstate.Broken && w.awaitsOthersUpload() && w.state.Reason == "": // Its creator never uploaded.
+		w.discard(ctx)
+		return podclient.ErrGone
 	case stage == podstate.Broken:
-		return w.abandon(w.state)
+		return w.abandon(ctx, w.state)
 	case stage == podstate.Finished || stage == podstate.Terminating:
-		return errGone
+		return podclient.ErrGone
 	case silent && stage == podstate.Ready && w.isSandboxed():
 		return problem.Errorf(problem.Sandboxed, "pod %s is ready, but port-forward cannot reach a port inside its runtime class %q, "+
 			"as with gVisor and Kata: %w", w.pod.Name, *w.pod.Spec.RuntimeClassName, w.dialErr)
@@ -232,29 +222,6 @@ func (w *podWait) isForwarded() bool {
 
 func (w *podWait) isSandboxed() bool {
 	return w.isForwarded() && ptr.Deref(w.pod.Spec.RuntimeClassName, "") != ""
-}
-
-// isNodeSilent reports whether the pod's node seems to be cut off: dials get no answer at all, or the kubelet has not
-// picked the pod up.
-func (w *podWait) isNodeSilent(ctx context.Context) bool {
-	since := w.silentSince
-	limit := silenceLimit
-	switch {
-	case w.state.Stage == podstate.Pulling && w.pod.Status.StartTime == nil:
-		since = w.stageEntered
-		limit = kubeletLimit
-	case w.created && w.state.Stage == podstate.Ready && !w.isForwarded():
-		return false // A NetworkPolicy is the likelier cause, and would block the next pod too.
-	case w.created || w.state.Stage < podstate.Starting:
-		limit = kubeletLimit
-	}
-	// Add a margin, since the limits are multiples of eventPeriod and a tick may come slightly early.
-	silence := time.Since(since) + eventPeriod/10
-	if since.IsZero() || silence < limit {
-		return false
-	}
-	allowance, isLinkUp := w.group.pool.linkAllowance(ctx, w.pod)
-	return isLinkUp && silence >= limit+allowance
 }
 
 // nextDial returns a timer for the next dial, or nil if none is due. Dials cost the node time, so they are frequent only
@@ -297,20 +264,20 @@ func (w *podWait) noteDialError(err error) error {
 }
 
 // abandon deletes a pod that cannot start, so that the next attempt need not wait for the kubelet's back-off.
-func (w *podWait) abandon(state podstate.State) error {
-	if w.group.replicas == nil {
-		w.group.pool.discard(w.pod)
-	}
+func (w *podWait) abandon(ctx context.Context, state podstate.State) error {
+	w.discard(ctx)
 	return fmt.Errorf("pod %s cannot start: %w", w.pod.Name, state.Err())
 }
 
-// giveUp returns the error for a wait whose context has ended.
-func (w *podWait) giveUp(cause error) error {
-	if w.isAdded && w.pod.Spec.NodeName == "" { // Delete the pod, since without a node it would never retire.
-		w.group.pool.discard(w.pod)
-		return errNotNeeded
+// giveUp returns the error for a wait whose context has ended. It keeps a pod that is pulling its image, for the next
+// call. It deletes one that has no node, since that would never retire, unless the next command may still need it.
+func (w *podWait) giveUp(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	isLate := errors.Is(cause, errNotInTime)
+	if w.pod.Spec.NodeName == "" && (isLate || w.record.isAdded) {
+		w.discard(ctx)
 	}
-	if !errors.Is(cause, errNotInTime) {
+	if !isLate {
 		return cause
 	}
 	why := strings.ToLower(w.state.Stage.String())
@@ -319,13 +286,8 @@ func (w *podWait) giveUp(cause error) error {
 	} else if w.dialErr != nil {
 		why += ", and the last try to connect gave: " + w.dialErr.Error()
 	}
-	// Keep a pod that is pulling its image, for the next call. Delete one without a node, since it would never retire.
-	p := w.group.pool
-	if w.pod.Spec.NodeName == "" && w.group.replicas == nil {
-		p.discard(w.pod)
-	}
 	return problem.Errorf(problem.PodNotReady, "pod %s was not ready after %s: %s",
-		w.pod.Name, p.options.ReadyTimeout, why)
+		w.pod.Name, w.group.pool.options.ReadyTimeout, why)
 }
 
 func (w *podWait) obstacle() string {
@@ -338,15 +300,27 @@ func (w *podWait) obstacle() string {
 	return cmp.Or(w.uploadState, w.warning)
 }
 
-// readEvents looks for a cause in the pod's events. It returns an error if they show that the pod cannot start.
-func (w *podWait) readEvents(ctx context.Context) error {
+// checkSlowPod looks for causes that the pod's status does not show. It returns an error if the pod will never answer.
+func (w *podWait) checkSlowPod(ctx context.Context) error {
+	client := w.group.pool.Pods
+	// A creator attaches as soon as the copy container runs, so one that has not after two checks has died.
+	// Replacing its pod does no harm even if it was only slow.
+	lackedUploader := w.lackedUploader
+	w.lackedUploader = w.awaitsOthersUpload() && w.group.replicas == nil && client.LacksUploader(ctx, w.pod)
+	if lackedUploader && w.lackedUploader {
+		w.discard(ctx)
+		return podclient.ErrGone
+	}
+	if w.maySkipSilent && w.isNodeSilent(ctx) {
+		return errUnreachable
+	}
 	w.warning = ""
 	if w.state.Stage != podstate.Pulling {
 		return nil
 	}
-	state := podstate.Investigate(ctx, w.group.pool.options.Client, w.pod)
+	state := podstate.Investigate(ctx, client.Kube, w.pod)
 	if state.Stage == podstate.Broken {
-		return w.abandon(state)
+		return w.abandon(ctx, state)
 	}
 	w.warning = state.Cause
 	return nil

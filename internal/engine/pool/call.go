@@ -25,8 +25,6 @@ const maxMisses = 32
 type connection struct {
 	*dial.Conn
 	Pod *corev1.Pod
-	// since is when the connection was made.
-	since time.Time
 	// givesOnlyInput is set if the function can read only its image and its input, so that errors may quote its output.
 	givesOnlyInput bool
 
@@ -147,12 +145,9 @@ func isConnectionFault(err error) bool {
 func (g *Group) release(a assignment, err error) {
 	r := a.pod
 	g.update(func(l *ledger) {
-		if err == nil {
-			g.pool.timeoutUse.note(time.Since(r.busySince), a.waiter.timeout, time.Now())
-		}
-		l.noteRelease(r, err == nil, time.Now())
+		l.noteRelease(r, err == nil)
 		if errors.Is(err, errUnreachable) {
-			l.noteSilence(r.pod, time.Now())
+			l.noteSilence(r.pod)
 		}
 		switch {
 		case isConnectionFault(err):
@@ -160,7 +155,7 @@ func (g *Group) release(a assignment, err error) {
 		case errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
 			r.acceptsPipelining = false
 		case errors.Is(err, evaluator.ErrBusy):
-			r.busyAt = time.Now()
+			r.busyAt = l.now
 		default:
 			r.busyAt = time.Time{}
 		}
@@ -173,9 +168,8 @@ func (c *call) afterRejection(ctx context.Context, pod string) error {
 		c.rejectedAt = c.tryBegan
 	}
 	// Do not count the time in which the Group's own calls were served ahead of this one.
-	c.group.mu.Lock()
-	waited := min(time.Since(c.rejectedAt), time.Since(c.group.ledger.answeredAt))
-	c.group.mu.Unlock()
+	answeredAt := read(c.group, func(l *ledger) time.Time { return l.answeredAt })
+	waited := min(time.Since(c.rejectedAt), time.Since(answeredAt))
 	if limit := c.group.pool.options.ReadyTimeout; waited >= limit {
 		return problem.Errorf(problem.PodBusy, "%w, and has been for %s (pod %s)", evaluator.ErrBusy, limit, pod)
 	}
@@ -184,12 +178,7 @@ func (c *call) afterRejection(ctx context.Context, pod string) error {
 		c.group.pool.options.Observe(c.group.busyEvent(pod))
 	}
 	// Pause before the next attempt, since a pod whose own queue is full rejects a call at once.
-	select {
-	case <-time.After(minBusyWait - time.Since(c.tryBegan)):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return sleep(ctx, minBusyWait-time.Since(c.tryBegan))
 }
 
 // afterMiss handles a pod that was lost before the function started. It returns nil if the call should be tried again.
@@ -219,19 +208,14 @@ func (c *call) afterLoss(pod *corev1.Pod, err error) error {
 func (p *Pool) ranOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
 	var isOutOfMemory bool
 	hasExited := func(ctx context.Context) (bool, error) {
-		pod, err := p.get(ctx, before.Name)
-		if err != nil {
-			return false, err
-		}
-		if pod.UID != before.UID || pod.DeletionTimestamp != nil {
-			return false, errGone
+		pod, err := p.Pods.Refresh(ctx, before)
+		if err != nil || pod.DeletionTimestamp != nil {
+			return true, err
 		}
 		exit := podstate.ExitSince(before, pod)
 		isOutOfMemory = exit != nil && podstate.IsOutOfMemory(pod, templating.FunctionContainer, exit)
 		return exit != nil, nil
 	}
-	if wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, hasExited) != nil {
-		return false
-	}
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, hasExited) // Unknown counts as no.
 	return isOutOfMemory
 }

@@ -54,7 +54,7 @@ type assignment struct {
 }
 
 // decide returns what a Group should do next. It changes nothing, and does no I/O.
-func decide(l *ledger, now time.Time) decision {
+func decide(l *ledger) decision {
 	var d decision
 	for _, r := range l.inState(draining) {
 		if r.calls == 0 {
@@ -69,7 +69,7 @@ func decide(l *ledger, now time.Time) decision {
 		slices.SortStableFunc(load, func(a, b podLoad) int { return cmp.Compare(a.assigned, b.assigned) })
 	}
 
-	busyLimit, podLimit := l.limits(now)
+	busyLimit, podLimit := l.limits()
 	var unserved []*waiter
 	for _, w := range l.waiters {
 		best := load.leastLoaded(busyLimit)
@@ -78,33 +78,31 @@ func decide(l *ledger, now time.Time) decision {
 			d.satisfy = append(d.satisfy, w)
 		case w.pods == 0 && best != nil:
 			best.calls++
-			d.assign = append(d.assign, assignment{waiter: w, pod: best.record, maxWait: l.maxWait(w, now)})
+			d.assign = append(d.assign, assignment{waiter: w, pod: best.record, maxWait: l.maxWait(w)})
 		default:
 			unserved = append(unserved, w)
 		}
 	}
-	runsFirstCall := l.callTime == 0 && slices.ContainsFunc(load, func(p podLoad) bool { return p.calls > 0 })
-	d.again = runsFirstCall || (len(load) > 0 && len(unserved) > 0)
+	d.again = len(load) > 0 && len(unserved) > 0
 	if l.listing {
 		return d
 	}
-	pending := len(l.inState(starting))
-	if !l.isBackingOff(now) {
-		d.grow(l, load, unserved, podLimit, now)
-	} else if pending == 0 {
+	if !l.isBackingOff() {
+		d.grow(l, load, unserved, podLimit)
+	} else if l.count(starting) == 0 {
 		// Calls do not fail while the Group has a pod: they go on waiting for it.
 		d.fail = slices.DeleteFunc(slices.Clone(unserved), func(w *waiter) bool { return w.pods == 0 && len(load) > 0 })
 	}
-	if l.policy.Pipelining && l.mayPipeline(now) {
+	if l.policy.Pipelining && l.mayPipeline() {
 		d.pipeline(load, unserved)
 	}
 	return d
 }
 
 // mayPipeline reports whether the function is known to be quick, and no further pod is about to be available.
-func (l *ledger) mayPipeline(now time.Time) bool {
-	isQuick := l.callTime > 0 && l.expectedCallTime(now) < quickCall
-	return isQuick && len(l.inState(listed)) == 0 && len(l.inState(starting)) == 0
+func (l *ledger) mayPipeline() bool {
+	isQuick := l.callTime > 0 && l.expectedCallTime() < quickCall
+	return isQuick && l.count(listed, starting) == 0
 }
 
 // pipeline assigns waiting calls to pods that are busy with the Group's own. It stops at the first call that cannot be
@@ -181,9 +179,9 @@ func (l load) hasRepeatCalls() bool {
 // maxWait returns how long a call may wait at a busy pod before it tries the next. The time grows with the call's age,
 // so that newer calls cannot overtake it forever. It is divided among the pods, since one may be idle until the call
 // comes round to it. With only one possible pod, the call stays there.
-func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
-	waited := now.Sub(w.since)
-	usable := len(l.inState(listed)) + len(l.inState(starting)) + len(l.inState(ready))
+func (l *ledger) maxWait(w *waiter) time.Duration {
+	waited := l.now.Sub(w.since)
+	usable := l.count(listed, starting, ready)
 	switch {
 	case usable > 1 || l.policy.eagerPods() > 1 || (w.wasRejected() && l.policy.maxPods() > 1):
 		round := waited / 10
@@ -195,13 +193,10 @@ func (l *ledger) maxWait(w *waiter, now time.Time) time.Duration {
 }
 
 // isBackingOff reports whether the last failure is too recent to try another start.
-func (l *ledger) isBackingOff(now time.Time) bool {
-	if l.failure.err == nil {
-		return false
+func (l *ledger) isBackingOff() bool {
+	backoff := l.backoff
+	if l.count(ready) > 0 { // The calls go on, and must not set off one failed start after another.
+		backoff = max(backoff, time.Second)
 	}
-	if l.backoff == 0 && len(l.inState(ready)) == 0 {
-		return !l.failure.reported
-	}
-	backoff := max(l.backoff, time.Second) << min(l.failure.count-1, maxDoublings)
-	return now.Sub(l.failure.at) < backoff
+	return l.failure.err != nil && l.now.Sub(l.failure.at) <= backoff<<min(l.failure.count-1, maxDoublings)
 }

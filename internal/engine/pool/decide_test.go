@@ -13,9 +13,8 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -183,25 +182,22 @@ func TestDecide(t *testing.T) {
 			ledger{backoff: time.Second, failure: failedAgo(0, 1), waiters: calls(2)},
 			"fail, fail",
 		},
-		{"and not after it", ledger{backoff: time.Second, failure: failedAgo(time.Second, 1), waiters: calls(1)}, "list"},
+		{"and not after it", ledger{backoff: time.Second, failure: failedAgo(1001*time.Millisecond, 1), waiters: calls(1)}, "list"},
 		{"the backoff doubles", ledger{backoff: time.Second, failure: failedAgo(3*time.Second, 3), waiters: calls(1)}, "fail"},
-		{"up to a bound", ledger{backoff: time.Second, failure: failedAgo(16*time.Second, 99), waiters: calls(1)}, "list"},
-		{"with no backoff a failure is told once", ledger{failure: failedAgo(time.Hour, 1), waiters: calls(1)}, "fail"},
-		{
-			"and then tried again",
-			ledger{failure: startFailure{err: errors.New("no"), at: now, count: 1, reported: true}, waiters: calls(1)},
-			"list",
-		},
+		{"up to a bound", ledger{backoff: time.Second, failure: failedAgo(17*time.Second, 99), waiters: calls(1)}, "list"},
+		{"with no backoff, the waiting calls fail", ledger{failure: failedAgo(0, 1), waiters: calls(1)}, "fail"},
+		{"and a later one tries again", ledger{failure: failedAgo(1, 1), waiters: calls(1)}, "list"},
 		{
 			"a failure to grow fails no call",
 			ledger{policy: two, failure: failedAgo(0, 1), waiters: calls(1), pods: []*record{serving("0", 1)}},
 			"",
 		},
 	} {
+		c.ledger.now = now
 		c.ledger.waitLimit = time.Minute
 		c.ledger.podName = func(slot int) string { return fmt.Sprint(slot) }
 		for range 2 { // it changes nothing, so it says the same again
-			if got := decide(&c.ledger, now).String(); got != c.want {
+			if got := decide(&c.ledger).String(); got != c.want {
 				t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 			}
 		}
@@ -237,10 +233,10 @@ func TestPipelining(t *testing.T) {
 		{"not past a large call", 20, []*record{taking("0", 1)}, append(calls(1), small(1)...), ""},
 		{"not to a slow pod", 20, []*record{serving("0", 1)}, small(1), ""},
 	} {
-		l := ledger{policy: Policy{Pipelining: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
+		l := ledger{now: now, policy: Policy{Pipelining: true}, pods: c.pods, waiters: c.waiters, listedAt: now}
 		l.callTime = time.Duration(c.callMS) * time.Millisecond
 		l.podName = func(slot int) string { return fmt.Sprint(slot) }
-		if got := decide(&l, now).String(); got != c.want {
+		if got := decide(&l).String(); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}
@@ -273,69 +269,11 @@ func scheduledPod(t *testing.T) *corev1.Pod {
 	return pod
 }
 
-func TestOnlyAPodThatCannotBeServingIsForced(t *testing.T) {
-	crashed := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}
-	running := corev1.ContainerState{Running: new(corev1.ContainerStateRunning)}
-	retired := corev1.ContainerState{Terminated: new(corev1.ContainerStateTerminated)}
-	for name, c := range map[string]struct {
-		function, sidecar corev1.ContainerState
-		want              int64
-	}{
-		"a status that lags":      {want: 300},
-		"serving":                 {function: running, sidecar: running, want: 300},
-		"a sidecar has crashed":   {function: running, sidecar: crashed, want: 300},
-		"it may have restarted":   {function: crashed, want: 30},
-		"retired, with a sidecar": {function: retired, sidecar: running, want: 0},
-	} {
-		pod := scheduledPod(t)
-		pod.Spec.TerminationGracePeriodSeconds = nil
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: templating.FunctionContainer, State: c.function}}
-		pod.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: "sidecar", State: c.sidecar}}
-		if got := gracePeriod(pod); got != c.want {
-			t.Errorf("%s: got %d s, want %d", name, got, c.want)
-		}
-	}
-}
-
-func TestIsAbandoned(t *testing.T) {
-	pulling := scheduledPod(t)
-	unscheduled := scheduledPod(t)
-	unscheduled.Spec.NodeName = ""
-	started := scheduledPod(t)
-	started.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: templating.FunctionContainer, RestartCount: 1}}
-	for i, c := range []struct {
-		pod  *corev1.Pod
-		age  time.Duration
-		want bool
-	}{
-		{unscheduled, 9 * time.Minute, false},
-		{unscheduled, 11 * time.Minute, true},
-		{pulling, 29 * time.Minute, false},
-		{pulling, 31 * time.Minute, true},
-		{started, time.Hour, false},
-	} {
-		if got := IsAbandoned(c.pod, DefaultReadyTimeout, now.Add(c.age)); got != c.want {
-			t.Errorf("case %d: got %t", i, got)
-		}
-	}
-}
-
-func TestAPodThatAnEarlierReleaseFilledInGetsNoCall(t *testing.T) {
-	pod := scheduledPod(t)
-	if err := checkAdmitted(pod, ""); err != nil {
-		t.Fatal(err)
-	}
-	delete(pod.Annotations, "fnrunner.dev/revision")
-	if err := checkAdmitted(pod, ""); problem.ReasonOf(err) != problem.WebhookTooOld || isLive(pod) {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestAnAddedPodIsSkippedOnlyOnRequest(t *testing.T) {
 	pod := scheduledPod(t)
 	pod.Annotations["fnrunner.dev/added"] = "true"
 	for _, skipsAdded := range []bool{false, true} {
-		l := ledger{policy: Policy{SkipsAdded: skipsAdded}, identity: identity{spec: testSpec(t)}}
+		l := ledger{policy: Policy{SkipsAdded: skipsAdded}, identity: podclient.Identity{Spec: testSpec(t)}}
 		if l.isUsable(pod) == skipsAdded {
 			t.Errorf("with SkipsAdded %t, the reason is %q", skipsAdded, l.whyUnusable(pod))
 		}

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
@@ -74,7 +75,7 @@ func (p *Pool) WarmPods(ctx context.Context, spec *podspec.Spec, key string) ([]
 		return nil, listing.err
 	}
 	pods := slices.DeleteFunc(slices.Clone(listing.pods), func(pod *corev1.Pod) bool {
-		return !isLive(pod) || !isUnedited(pod, spec)
+		return !podclient.IsLive(pod) || !podclient.IsUnedited(pod, spec)
 	})
 	sortByPreference(pods)
 	if len(pods) > 0 {
@@ -101,7 +102,7 @@ func (p *Pool) connectEarly(address podAddress) *earlyListing {
 	}
 	go func() {
 		forget := func() { p.early.listings.CompareAndDelete(address.hash, listing) }
-		listing.pods, listing.err = p.list(p.life, podspec.HashSelector(address.hash))
+		listing.pods, listing.err = p.Pods.List(p.life, podspec.HashSelector(address.hash))
 		if listing.err != nil {
 			forget()
 		}
@@ -109,10 +110,9 @@ func (p *Pool) connectEarly(address podAddress) *earlyListing {
 		time.AfterFunc(maxInfoAge, forget)
 	}()
 	router, isForwarded := p.options.Router.(*PortForward)
-	hasGroup := slices.ContainsFunc(p.allGroups(), func(g *Group) bool { return g.spec != nil && g.spec.Hash == address.hash })
-	if isForwarded && !hasGroup {
-		p.log.V(4).Info("Connecting early to a likely pod", "pod", address.name)
-		router.openEarly(dial.Endpoint{Namespace: p.Namespace(), Pod: address.name, Port: address.port})
+	if isForwarded && !p.hasGroup(address.hash) {
+		p.options.Log.V(4).Info("Connecting early to a likely pod", "pod", address.name)
+		router.openEarly(dial.Endpoint{Namespace: p.Pods.Namespace, Pod: address.name, Port: address.port})
 	}
 	return listing
 }
@@ -121,7 +121,7 @@ func (p *Pool) connectEarly(address podAddress) *earlyListing {
 func (p *Pool) listByHash(ctx context.Context, hash string) ([]*corev1.Pod, error) {
 	found, ok := p.early.listings.LoadAndDelete(hash)
 	if !ok {
-		return p.list(ctx, podspec.HashSelector(hash))
+		return p.Pods.List(ctx, podspec.HashSelector(hash))
 	}
 	listing := found.(*earlyListing)
 	<-listing.done
@@ -135,7 +135,7 @@ func (p *Pool) listByHash(ctx context.Context, hash string) ([]*corev1.Pod, erro
 // addressFile returns the file of a key, and the ID by which its content is recognised. The file's name is two hex
 // digits, which bounds the cache to 256 files. Keys that share a file overwrite each other.
 func (p *Pool) addressFile(key string) (file, id string) {
-	id = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, p.Client().Host, p.Namespace(), key)))
+	id = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, p.Pods.Kube.Host, p.Pods.Namespace, key)))
 	return filepath.Join(p.options.CacheDir, id[:2]), id
 }
 

@@ -3,7 +3,6 @@ package pool
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -11,17 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
-
-func (p *Pool) get(ctx context.Context, name string) (*corev1.Pod, error) {
-	return p.options.Client.GetPod(ctx, p.Namespace(), name)
-}
-
-func (p *Pool) list(ctx context.Context, selector string) ([]*corev1.Pod, error) {
-	return p.options.Client.ListPods(ctx, p.Namespace(), selector)
-}
 
 // findPods lists the Group's pods, deletes those that will never serve, and returns the rest in the order of preference.
 func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
@@ -36,7 +28,7 @@ func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 	var clearing sync.WaitGroup
 	for i, pod := range pods {
 		clearing.Go(func() {
-			if g.pool.deleteIfUnfit(pod) {
+			if g.pool.deleteIfUnfit(ctx, pod) {
 				pods[i] = nil
 			}
 		})
@@ -50,15 +42,11 @@ func (g *Group) findPods(ctx context.Context) ([]*corev1.Pod, error) {
 
 // deleteIfUnfit deletes a pod of ours that will never serve, and reports whether its name is now free. A broken pod's
 // cause may have been fixed, and a new pod starts sooner than the kubelet's back-off would allow.
-func (p *Pool) deleteIfUnfit(pod *corev1.Pod) bool {
-	stage := podstate.Diagnose(pod).Stage
-	if !podspec.IsOurs(pod) || stage == podstate.Terminating {
+func (p *Pool) deleteIfUnfit(ctx context.Context, pod *corev1.Pod) bool {
+	if !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil || podclient.IsLive(pod) {
 		return false
 	}
-	if stage <= podstate.Ready && isAdmitted(pod) {
-		return false
-	}
-	isFree := p.discard(pod)
+	isFree := p.Pods.Discard(ctx, pod)
 	pod.DeletionTimestamp = new(metav1.Now()) // Make sure that the Group sends this pod no calls.
 	return isFree
 }
@@ -67,7 +55,7 @@ func (p *Pool) deleteIfUnfit(pod *corev1.Pod) bool {
 // others can go idle and retire. The rest are shuffled, so that busy processes spread over them.
 func sortByPreference(pods []*corev1.Pod) {
 	rank := func(pod *corev1.Pod) podstate.Stage {
-		if !isLive(pod) {
+		if !podclient.IsLive(pod) {
 			return -1
 		}
 		return podstate.Diagnose(pod).Stage
@@ -77,6 +65,29 @@ func sortByPreference(pods []*corev1.Pod) {
 		return cmp.Or(byStage(a, b), cmp.Compare(podspec.TTL(b), podspec.TTL(a)), strings.Compare(a.Name, b.Name))
 	})
 	rest := pods[min(1, len(pods)):]
-	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
+	newRandom().Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
 	slices.SortStableFunc(rest, byStage)
+}
+
+func (g *Group) identity() podclient.Identity {
+	return read(g, func(l *ledger) podclient.Identity { return l.identity })
+}
+
+// learnAdmitted finds out by a dry run what admission makes of the Spec, if that could show a listed pod to be right
+// and no other pod is. If the dry run fails, such pods stay unused.
+func (g *Group) learnAdmitted(ctx context.Context, pods []*corev1.Pod) {
+	id := g.identity()
+	candidates := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return !podclient.IsLive(pod) || !id.HasDigest(pod)
+	})
+	if id.Admitted != nil || len(candidates) == 0 || slices.ContainsFunc(candidates, id.Matches) {
+		return
+	}
+	g.log.V(4).Info("Comparing a pod with a dry run, since it differs from the spec", "pod", candidates[0].Name)
+	pod, err := g.pool.Pods.DryRun(ctx, id, id.NewPod(podspec.PodOptions{Namespace: g.pool.Pods.Namespace}))
+	if err != nil {
+		g.log.V(4).Info("The dry run failed", "err", err)
+		return
+	}
+	g.update(func(l *ledger) { l.identity.Admitted = pod })
 }

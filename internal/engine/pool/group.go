@@ -1,18 +1,17 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
 
@@ -24,44 +23,6 @@ var errClosed = errors.New("the pool is closed")
 // maxVanishedStarts is how many consecutive starts may lose their pod before the calls fail.
 const maxVanishedStarts = 8
 
-// Policy says how a Group's pods are used. It does not affect their spec or their names.
-type Policy struct {
-	// MaxPods limits how many pods the Group grows to while that raises its throughput; see ledger.limits. Zero means
-	// DefaultMaxPods. Pods that exist already are used regardless.
-	MaxPods int
-	// EagerPods is how many pods the Group grows to as soon as GrowAt calls are queued, however quick they are. That is
-	// how Porch grows. For pods with unlimited concurrency, GrowAt counts the calls in the least busy pod. For both
-	// fields, zero means 1.
-	//
-	// Set EagerPods if the calls come from independent callers. The Group then never holds a call back from an idle pod.
-	EagerPods int
-	GrowAt    int
-	// MaxQueue limits the calls that wait for a pod. Zero means no limit.
-	MaxQueue int
-	// Pipelining sends a quick function's next calls to its pod while that runs the current one. This hides the
-	// round-trip time of a caller outside the cluster.
-	Pipelining bool
-	// Disposable deletes the pods when the Pool is closed. The Spec must be salted, so that no other caller uses them.
-	Disposable bool
-	// SkipsAdded ignores the pods that were added for load, since those retire soon.
-	SkipsAdded bool
-	// SinglePod allows one pod only, and no replacement once it has answered. It is for a tag that may move and whose
-	// digest is unknown, where a second pod might run other code.
-	SinglePod bool
-}
-
-// DefaultMaxPods is the default Policy.MaxPods. With the default requests, that many pods need 0.4 CPU and 1 GiB.
-const DefaultMaxPods = 16
-
-func (p Policy) maxPods() int {
-	if p.SinglePod {
-		return 1
-	}
-	return cmp.Or(p.MaxPods, DefaultMaxPods)
-}
-
-func (p Policy) eagerPods() int { return min(max(p.EagerPods, 1), p.maxPods()) }
-
 // A Group is the pods of one Spec and one digest, with one queue of calls for them all. It is safe for concurrent use.
 type Group struct {
 	pool *Pool
@@ -72,13 +33,11 @@ type Group struct {
 	spec     *podspec.Spec
 	replicas *Replicas
 
-	mu     sync.Mutex
+	// The Pool's mutex guards the other fields.
 	ledger ledger
 	// starts counts all starts so far, and vanishedStarts the consecutive ones whose pod went away.
 	starts         int
 	vanishedStarts int
-	// onCreated is Prestart's callback. The next start takes it over.
-	onCreated func()
 	// decideTimer is set while a timed decision is pending.
 	decideTimer *time.Timer
 	// lastUsed is when a caller last asked the Pool for this Group.
@@ -93,19 +52,28 @@ type waitResult struct {
 
 // update applies a change to the ledger, and executes the decision that follows from it.
 func (g *Group) update(change func(l *ledger)) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	change(&g.ledger)
-	// A first call counts while it runs, so that the other Groups make way before it times out.
-	for _, r := range g.ledger.pods {
-		if g.ledger.callTime == 0 && r.calls > 0 {
-			g.pool.timeoutUse.note(time.Since(r.busySince), r.timeout, time.Now())
-		}
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	g.updateLocked(change)
+}
+
+func (g *Group) updateLocked(change func(l *ledger)) {
+	l := &g.ledger
+	l.now = time.Now()
+	change(l)
+	if len(l.waiters) > 0 {
+		l.others = g.otherGroups()
 	}
-	g.ledger.poolTimeoutUse = g.pool.timeoutUse.get()
 	if g.pool.life.Err() == nil {
-		g.execute(decide(&g.ledger, time.Now()))
+		g.execute(decide(l))
 	}
+}
+
+// read returns what a function reads from a Group's ledger.
+func read[T any](g *Group, get func(l *ledger) T) T {
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	return get(&g.ledger)
 }
 
 // execute carries out a decision. The caller holds the mutex, so slow work runs in the background and ends with an
@@ -118,22 +86,18 @@ func (g *Group) execute(d decision) {
 		go r.conn.close()
 	}
 	for _, a := range d.assign {
-		l.noteAssignment(a, time.Now())
+		l.noteAssignment(a)
 		g.answer(a.waiter, waitResult{assignment: a})
-	}
-	if l.waitingCalls() > 0 || slices.ContainsFunc(d.assign, func(a assignment) bool { return a.waiter.wasRejected() }) {
-		l.queuedAt = time.Now()
 	}
 	for _, w := range d.satisfy {
 		g.answer(w, waitResult{})
 	}
 	for _, w := range d.fail {
-		l.failure.reported = l.failure.reported || w.result != nil
 		g.answer(w, waitResult{err: l.failure.err})
 	}
 	if d.list {
 		l.listing = true
-		g.pool.background(g.list)
+		g.pool.work.Go(g.list)
 	}
 	for _, r := range d.connect {
 		g.begin(r, 0)
@@ -143,20 +107,17 @@ func (g *Group) execute(d decision) {
 		l.pods = append(l.pods, r)
 		g.begin(r, slot)
 	}
+	if countCalls(l.waiters) > 0 {
+		l.queuedAt = l.now
+	}
 	if d.again && g.decideTimer == nil {
 		g.decideTimer = time.AfterFunc(decidePeriod, func() { g.update(func(*ledger) { g.decideTimer = nil }) })
-	}
-	if !l.listing && g.onCreated != nil {
-		g.onCreated()
-		g.onCreated = nil
 	}
 }
 
 func (g *Group) answer(w *waiter, answer waitResult) {
 	g.ledger.removeWaiter(w)
-	if w.result != nil {
-		w.result <- answer
-	}
+	w.result <- answer
 }
 
 func (g *Group) list() {
@@ -167,11 +128,11 @@ func (g *Group) list() {
 		l.listing = false
 		if err != nil {
 			g.log.V(4).Info("Cannot list the pods", "err", err)
-			l.noteFailure(err, time.Now())
+			l.noteFailure(err)
 			return
 		}
 		l.noteListing(pods, begun)
-		l.listedAt = time.Now()
+		l.listedAt = l.now
 		for _, r := range l.inState(unusable) {
 			g.log.V(4).Info("Skipping a pod", "pod", r.name, "reason", l.whyUnusable(r.pod))
 		}
@@ -182,29 +143,27 @@ func (g *Group) list() {
 func (g *Group) begin(r *record, slot int) {
 	l := &g.ledger
 	r.state = starting
-	g.log.V(4).Info("Starting to use a pod", "pod", r.name, "exists", r.pod != nil, "waitingCalls", l.waitingCalls())
+	g.log.V(4).Info("Starting to use a pod", "pod", r.name, "exists", r.pod != nil, "waitingCalls", countCalls(l.waiters))
 	s := &podStart{
-		group:       g,
-		pod:         r.pod,
-		slot:        slot,
-		isAdded:     r.isAdded,
-		mayCreate:   !l.policy.SinglePod || l.callTime == 0,
-		isSinglePod: l.policy.SinglePod,
-		onCreated:   g.onCreated,
-		isFirst:     g.starts == 0,
+		group:     g,
+		record:    r,
+		pod:       r.pod,
+		slot:      slot,
+		created:   r.pod == nil,
+		mayCreate: !l.policy.SinglePod || l.callTime == 0,
+		isFirst:   g.starts == 0,
 		// Do not give up on a silent pod that was added for load: a burst of starts may only have slowed its node.
 		maySkipSilent: l.maySkipSilent() && !r.isAdded,
-		nodeToAvoid:   l.nodeToAvoid(time.Now()),
+		nodeToAvoid:   l.nodeToAvoid(),
 	}
-	g.onCreated = nil
 	g.starts++
-	g.pool.background(func() {
-		begun := time.Now()
+	begun := l.now
+	g.pool.work.Go(func() {
 		conn, err := s.run(g.pool.life)
-		g.update(func(*ledger) {
+		g.update(func(l *ledger) {
 			// A first pod's start may include the image's pull, and so says little about the next, unless it has an upload.
-			if err == nil && s.created && !s.lackedRoom && (s.isAdded || podspec.TakesUpload(s.pod)) {
-				l.startTime = lowAverage(l.startTime, time.Since(begun))
+			if err == nil && s.created && !r.lacksRoom && (r.isAdded || podspec.TakesUpload(s.pod)) {
+				l.startTime = lowAverage(l.startTime, l.now.Sub(begun))
 			}
 			r.pod = s.pod
 			g.noteStart(r, conn, err)
@@ -219,8 +178,8 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 		g.log.V(4).Info("Connected to a pod", "pod", r.name, "node", conn.Pod.Spec.NodeName, "digest", podspec.Digest(conn.Pod))
 		r.state = ready
 		r.conn = conn
-		r.readyAt = time.Now()
-		r.busySince = r.readyAt
+		r.readyAt = l.now
+		r.busySince = l.now
 		r.capacity = podspec.Concurrency(conn.Pod)
 		r.acceptsPipelining = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
@@ -229,35 +188,30 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 	}
 	g.log.V(4).Info("Giving up on a pod", "pod", r.name, "err", err)
 	if errors.Is(err, errUnreachable) && !l.attached {
-		l.noteSilence(r.pod, time.Now())
+		l.noteSilence(r.pod)
 		r.state = unreachable
 		return
 	}
 	l.remove(r)
 	l.listedAt = time.Time{}
-	if errors.Is(err, errNotNeeded) {
-		l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.result == nil })
-		return
-	}
-	if errors.Is(err, errGone) && g.vanishedStarts < maxVanishedStarts {
+	switch {
+	case errors.Is(err, errNotNeeded):
+		l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.isPrestart })
+	case errors.Is(err, podclient.ErrGone) && g.vanishedStarts < maxVanishedStarts:
 		g.vanishedStarts++
-		return
+	case l.attached && l.count(listed) > 0: // Try another replica.
+	case r.isAdded && l.count(ready) == 0: // Try again as a first pod, which may make room.
+	default:
+		g.vanishedStarts = 0
+		l.noteFailure(err)
 	}
-	g.vanishedStarts = 0
-	if l.attached && len(l.inState(listed)) > 0 { // Try another replica.
-		return
-	}
-	if r.isAdded && len(l.inState(ready)) == 0 { // Try again as a first pod, which may make room.
-		return
-	}
-	l.noteFailure(err, time.Now())
 }
 
 // wait queues a waiter, and returns its result. All pods share the queue, so a call takes whichever pod is free first.
 func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
 	w.result = make(chan waitResult, 1)
 	g.update(func(l *ledger) {
-		if limit := l.policy.MaxQueue; limit > 0 && !w.wasRejected() && l.waitingCalls() >= limit {
+		if limit := l.policy.MaxQueue; limit > 0 && !w.wasRejected() && countCalls(l.waiters) >= limit {
 			w.result <- waitResult{err: fmt.Errorf("%w: %d calls are waiting", ErrOverloaded, limit)}
 			return
 		}
@@ -271,7 +225,10 @@ func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
 			return answer.assignment, answer.err
 		case <-notice.C:
 			g.log.V(6).Info("Still waiting for a pod", "rank", w.rank)
-			g.reportLongWait(w)
+			// Report a call that is queued behind this process's own calls, if no pod can be added.
+			if event := g.busyEvent(""); w.pods == 0 && event.IsAtLimit {
+				g.pool.options.Observe(event)
+			}
 		case <-g.pool.life.Done():
 			return assignment{}, errClosed
 		case <-ctx.Done():
@@ -281,17 +238,8 @@ func (g *Group) wait(ctx context.Context, w *waiter) (assignment, error) {
 	}
 }
 
-// reportLongWait sends a Busy event for a call that is queued behind this process's own calls, if no pod can be added.
-func (g *Group) reportLongWait(w *waiter) {
-	if event := g.busyEvent(""); w.pods == 0 && event.IsAtLimit {
-		g.pool.options.Observe(event)
-	}
-}
-
 func (g *Group) busyEvent(pod string) Event {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	isAtLimit := len(g.ledger.inState(ready)) >= g.ledger.policy.maxPods()
+	isAtLimit := read(g, func(l *ledger) bool { return l.count(ready) >= l.policy.maxPods() })
 	return Event{Kind: Busy, Image: g.image, Pod: pod, IsAtLimit: isAtLimit}
 }
 
@@ -302,33 +250,23 @@ func (g *Group) withdraw(w *waiter) {
 		select {
 		case answer := <-w.result:
 			if answer.pod != nil {
-				l.noteRelease(answer.pod, false, time.Now())
+				l.noteRelease(answer.pod, false)
 			}
 		default:
 		}
 	})
 }
 
-// Prestart starts a pod in the background, unless the Group has one. It calls onCreated, which must not block, once a pod
-// exists or its creation has failed.
-func (g *Group) Prestart(onCreated func()) {
+// Prestart connects to a pod in the background, and starts one if there is none. Once ctx has ended, it begins no
+// further start. It reports no error, since the next call meets the same one.
+func (g *Group) Prestart(ctx context.Context) {
+	w := &waiter{pods: 1, isPrestart: true, since: time.Now(), result: make(chan waitResult, 1)}
 	g.update(func(l *ledger) {
-		if len(l.inState(ready)) > 0 || len(l.inState(starting)) > 0 || l.listing {
-			onCreated()
-			return
+		if !slices.ContainsFunc(l.waiters, func(other *waiter) bool { return other.isPrestart }) {
+			l.addWaiter(w)
 		}
-		if l.backoff == 0 {
-			l.failure = startFailure{}
-		}
-		g.onCreated = onCreated
-		l.addWaiter(&waiter{pods: 1, since: time.Now()})
 	})
-}
-
-// Connect connects to a pod in the background, for a Group that may turn out to be the wrong one. Unlike Prestart, it
-// stops replacing a lost pod once ctx ends.
-func (g *Group) Connect(ctx context.Context) {
-	go func() { _, _ = g.wait(ctx, &waiter{pods: 1, since: time.Now()}) }() // The next call gets this error too.
+	context.AfterFunc(ctx, func() { g.withdraw(w) })
 }
 
 // Warm starts pods until n of them answer, and returns them sorted by name.
@@ -342,17 +280,13 @@ func (g *Group) Warm(ctx context.Context, n int) ([]*corev1.Pod, error) {
 			return pods, nil
 		}
 	}
-	return nil, errGone
+	return nil, podclient.ErrGone
 }
 
 // greetReady asks each connected pod for its status. It returns those that answer, and drains the others.
 func (g *Group) greetReady(ctx context.Context) []*corev1.Pod {
-	g.mu.Lock()
-	records := g.ledger.inState(ready)
-	g.mu.Unlock()
-
 	var pods []*corev1.Pod
-	for _, r := range records {
+	for _, r := range read(g, func(l *ledger) []*record { return l.inState(ready) }) {
 		if _, err := r.conn.Greet(ctx); err != nil {
 			g.update(func(l *ledger) { l.drain(r) })
 			continue
@@ -360,15 +294,4 @@ func (g *Group) greetReady(ctx context.Context) []*corev1.Pod {
 		pods = append(pods, r.conn.Pod)
 	}
 	return pods
-}
-
-func (g *Group) disconnect() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, r := range g.ledger.pods {
-		if r.conn != nil {
-			go r.conn.close() // Closing writes to the network, so do not wait for it.
-		}
-	}
-	g.ledger.pods = nil
 }

@@ -24,15 +24,88 @@ const (
 	trialWork     = 3 * defaultStartTime
 	// unknownCallTime is assumed for a call that has only waited behind other processes' calls so far.
 	unknownCallTime = 9 * time.Second
+	// timeoutUseDecay is the factor by which each later call lowers the weight of a slow one.
+	timeoutUseDecay = 0.95
 )
+
+// A demand is what some Groups need of the cluster that they share.
+type demand struct {
+	// longestWait is the largest expectedWait.
+	longestWait time.Duration
+	// timeoutUsed is the largest fraction of its timeout that a call needs.
+	timeoutUsed float64
+	addedPods   int
+}
+
+// otherGroups returns the demand of the Pool's other Groups. The caller holds the mutex.
+func (g *Group) otherGroups() (d demand) {
+	if g.ledger.policy.EagerPods > 0 { // Independent callers gain from each function's speed, whatever the others do.
+		return d
+	}
+	for _, other := range g.pool.groups {
+		if l := &other.ledger; other != g {
+			l.now = g.ledger.now
+			d.longestWait = max(d.longestWait, l.expectedWait())
+			d.timeoutUsed = max(d.timeoutUsed, l.timeoutUsed())
+			d.addedPods += l.addedPods()
+		}
+	}
+	return d
+}
+
+func (l *ledger) addedPods() int {
+	return len(slices.DeleteFunc(slices.Clone(l.pods), func(r *record) bool { return !r.isAdded }))
+}
+
+// expectedCallTime returns callTime, or more if all running calls have lasted longer. They may be the first calls, or
+// hang.
+func (l *ledger) expectedCallTime() time.Duration {
+	var running []time.Duration
+	for _, r := range l.inState(ready) {
+		if r.calls > 0 {
+			running = append(running, l.now.Sub(r.busySince))
+		}
+	}
+	patience := warmUpTime // Any call may stall for a moment.
+	if l.callTime == 0 {
+		patience = defaultStartTime // Starts would slow the first call down, and all later ones are compared with it.
+	}
+	if len(running) == 0 || slices.Min(running) < patience {
+		return l.callTime
+	}
+	return max(l.callTime, slices.Min(running))
+}
+
+// queuedCalls counts the calls that wait in the Group, and those that wait inside a pod behind the Group's own.
+func (l *ledger) queuedCalls() int {
+	queued := countCalls(l.waiters)
+	for _, r := range l.inState(ready) {
+		queued += max(r.calls-cmp.Or(r.capacity, maxShared), 0)
+	}
+	return queued
+}
+
+// expectedWait returns how long the last queued call will wait for the pods that are ready or on their way.
+func (l *ledger) expectedWait() time.Duration {
+	queued := l.queuedCalls()
+	if queued > 0 && l.count(ready) == 0 {
+		return math.MaxInt64
+	}
+	pods := slices.DeleteFunc(l.inState(ready, starting), func(r *record) bool { return r.state == starting && r.lacksRoom })
+	return time.Duration(queued) * l.expectedCallTime() / time.Duration(max(len(pods), 1))
+}
+
+// waitsLongest reports whether no other function's calls wait longer. Only such a function gets more pods, since it is
+// the one that holds the work up.
+func (l *ledger) waitsLongest() bool { return l.expectedWait() >= l.others.longestWait }
 
 // limits returns how many of its pods a Group may keep busy, and how many pods it may have.
 //
 // Both follow the measured throughput. While more pods raise it, the Group may try about four times as many. Once they
 // do not, it goes back to the best number. A trial is never so large that a call would use more than half of its timeout
 // if the new pods only took CPU from the old ones.
-func (l *ledger) limits(now time.Time) (busyPods, pods int) {
-	s := l.throughput.scaling(now)
+func (l *ledger) limits() (busyPods, pods int) {
+	s := l.throughput.scaling(l.now)
 	trial := 4*s.speedUp + 2
 	if slices.ContainsFunc(l.waiters, (*waiter).wasRejected) {
 		trial = math.MaxInt32 // Other processes keep the pods busy, so this one cannot measure the throughput.
@@ -42,7 +115,7 @@ func (l *ledger) limits(now time.Time) (busyPods, pods int) {
 	}
 	isEager := l.policy.EagerPods > 0
 	if !isEager {
-		trial = min(trial, s.bestPods/(2*l.timeoutUsed()))
+		trial = min(trial, s.bestPods/(2*max(l.timeoutUsed(), l.others.timeoutUsed)))
 	}
 	limit := max(int(trial), int(math.Round(s.bestPods)))
 	pods = min(limit, l.policy.maxPods())
@@ -59,13 +132,17 @@ func (l *ledger) limits(now time.Time) (busyPods, pods int) {
 
 // timeoutUsed returns the largest fraction of its timeout that a call is known to need. Before the Group's first answer,
 // it makes a guess for the calls that wait behind other processes' calls.
-func (l *ledger) timeoutUsed() float64 {
-	used := l.poolTimeoutUse
-	if l.callTime > 0 {
-		return used
+func (l *ledger) timeoutUsed() (used float64) {
+	if l.now.Sub(l.answeredAt) < max(measurementLife, 2*l.callTime) {
+		used = l.timeoutUse
+	}
+	for _, r := range l.inState(ready) {
+		if r.calls > 0 {
+			used = max(used, l.now.Sub(r.busySince).Seconds()/r.timeout.Seconds())
+		}
 	}
 	for _, w := range l.waiters {
-		if w.wasRejected() {
+		if w.wasRejected() && l.callTime == 0 {
 			used = max(used, unknownCallTime.Seconds()/w.timeout.Seconds())
 		}
 	}
@@ -75,24 +152,24 @@ func (l *ledger) timeoutUsed() float64 {
 func (l *ledger) expectedStartTime() time.Duration { return cmp.Or(l.startTime, defaultStartTime) }
 
 // grow is the part of decide that adds pods.
-func (d *decision) grow(l *ledger, load load, unserved []*waiter, podLimit int, now time.Time) {
+func (d *decision) grow(l *ledger, load load, unserved []*waiter, podLimit int) {
 	wanted := 0
 	for _, w := range unserved {
 		wanted = max(wanted, w.pods)
 	}
 	d.createsAdded = len(load) > 0 && wanted == 0
-	count := l.shortfall(load, unserved, wanted, now)
+	count := l.shortfall(load, unserved, wanted)
 	limit := max(l.policy.eagerPods(), wanted)
 	slotOffset := 0
-	if worthwhile := l.podsWorthStarting(load, unserved, now); d.createsAdded && worthwhile > 0 {
+	if worthwhile := l.podsWorthStarting(load, unserved); d.createsAdded && worthwhile > 0 {
 		count = max(count, worthwhile)
-		podLimit = min(podLimit, l.policy.maxPods()-len(l.inState(unreachable)), len(load)+l.startsAtOnce(load))
+		podLimit = min(podLimit, l.policy.maxPods()-l.count(unreachable), len(load)+l.startsAtOnce(load))
 		limit = max(limit, podLimit)
 		if slices.ContainsFunc(l.waiters, (*waiter).wasRejected) {
 			slotOffset = l.slotOffset
 		}
 	}
-	d.addPods(l, count, limit, slotOffset, now)
+	d.addPods(l, count, limit, slotOffset)
 }
 
 // startsAtOnce limits the concurrent starts. Uploads of the wrapper share the caller's uplink, so they go one at a time
@@ -107,8 +184,8 @@ func (l *ledger) startsAtOnce(load load) int {
 
 // podsWorthStarting divides the queued work by a pod's start time, and subtracts the pods that are already starting.
 // Other processes' work cannot be measured, so each call that has waited behind it for a start's time counts as one pod.
-func (l *ledger) podsWorthStarting(load load, unserved []*waiter, now time.Time) int {
-	if !slices.ContainsFunc(load, func(p podLoad) bool { return now.Sub(p.readyAt) >= warmUpTime }) {
+func (l *ledger) podsWorthStarting(load load, unserved []*waiter) int {
+	if !slices.ContainsFunc(load, func(p podLoad) bool { return l.now.Sub(p.readyAt) >= warmUpTime }) {
 		return 0
 	}
 	waiting := len(unserved)
@@ -117,24 +194,27 @@ func (l *ledger) podsWorthStarting(load load, unserved []*waiter, now time.Time)
 			waiting += max(p.calls-p.capacity, 0)
 		}
 	}
-	work := time.Duration(waiting) * l.expectedCallTime(now)
+	work := time.Duration(waiting) * l.expectedCallTime()
 	forOwn := min(int(work/l.expectedStartTime()), waiting)
-	if l.throughput.scaling(now).speedUp < provenSpeedUp {
+	if !l.waitsLongest() {
+		forOwn = 0
+	}
+	if l.throughput.scaling(l.now).speedUp < provenSpeedUp {
 		forOwn = min(forOwn, int(work/trialWork)-(len(load)-1))
 	}
 	forOthers := 0
 	for _, w := range l.waiters {
-		if w.wasRejected() && now.Sub(w.rejectedAt) >= l.expectedStartTime() {
+		if w.wasRejected() && l.now.Sub(w.rejectedAt) >= l.expectedStartTime() {
 			forOthers++
 		}
 	}
-	return max(forOwn, forOthers) - len(l.inState(starting))
+	return max(forOwn, forOthers) - l.count(starting)
 }
 
 // shortfall returns how many more pods the Group needs whatever its call time: for Warm, for a first call, or for
 // Policy.EagerPods.
-func (l *ledger) shortfall(load load, unserved []*waiter, wanted int, now time.Time) int {
-	pending := len(l.inState(starting))
+func (l *ledger) shortfall(load load, unserved []*waiter, wanted int) int {
+	pending := l.count(starting)
 	growAt := max(l.policy.GrowAt, 1)
 	calls := countCalls(unserved)
 	switch {
@@ -144,25 +224,25 @@ func (l *ledger) shortfall(load load, unserved []*waiter, wanted int, now time.T
 		return 1
 	case len(load) > 0 && calls >= (pending+1)*growAt:
 		return 1
-	case pending == 0 && load.isOverloaded(growAt, now):
+	case pending == 0 && load.isOverloaded(growAt, l.now):
 		return 1
-	case pending == 0 && l.attached && len(l.inState(listed)) > 0 && load.hasRepeatCalls():
+	case pending == 0 && l.attached && l.count(listed) > 0 && load.hasRepeatCalls():
 		return 1
 	}
 	return 0
 }
 
 // addPods connects to listed pods, regardless of the limit, and creates pods for the rest of the count, up to the limit.
-func (d *decision) addPods(l *ledger, count, limit, slotOffset int, now time.Time) {
+func (d *decision) addPods(l *ledger, count, limit, slotOffset int) {
 	existing := l.inState(listed)
 	d.connect = existing[:min(count, len(existing))]
-	inUse := len(l.inState(ready)) + len(l.inState(starting)) + len(d.connect)
+	inUse := l.count(ready, starting) + len(d.connect)
 	count = min(count-len(d.connect), limit-inUse)
 	if count <= 0 {
 		return
 	}
 	// List again before creating a pod, since another process may have created one meanwhile.
-	if now.Sub(l.listedAt) > maxInfoAge || (l.attached && inUse == 0) {
+	if l.now.Sub(l.listedAt) > maxInfoAge || (l.attached && inUse == 0) {
 		d.list = true
 		return
 	}

@@ -71,7 +71,7 @@ func TestAnIdlePodMakesWayInARealQuota(t *testing.T) {
 	awaitRefusal := func(used string) {
 		f.setQuota("1", used)
 		testcluster.Await(t, "the quota to be enforced", func() bool {
-			_, err := p.Preview(t.Context(), second, 0, true)
+			_, err := p.Pods.Preview(t.Context(), second, 0, true)
 			return err != nil && strings.Contains(err.Error(), "used: count/pods="+used)
 		})
 	}

@@ -7,10 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // A podState is how a Group uses one pod.
@@ -42,6 +40,8 @@ type record struct {
 	conn *connection
 	// isAdded is set if this Group created the pod because of its load.
 	isAdded bool
+	// lacksRoom is set once a quota or the scheduler has had no room for the pod.
+	lacksRoom bool
 	// readyAt is when the pod became ready.
 	readyAt time.Time
 	// capacity is the number of calls that the pod runs at once, or 0 for any number.
@@ -79,8 +79,9 @@ type waiter struct {
 	timeout time.Duration
 	// isSmall is set if the call's input is small enough to be pipelined.
 	isSmall bool
-	// result is nil if nobody waits for it, as after Prestart.
-	result chan waitResult
+	// isPrestart is set if nobody waits for the result.
+	isPrestart bool
+	result     chan waitResult
 }
 
 func (w *waiter) wasRejected() bool { return !w.rejectedAt.IsZero() }
@@ -91,12 +92,12 @@ type startFailure struct {
 	at  time.Time
 	// count is the number of failures in a row.
 	count int
-	// reported is set once a caller has received the error.
-	reported bool
 }
 
 // A ledger is all the state of one Group that decide reads.
 type ledger struct {
+	// now is the time of the latest update.
+	now    time.Time
 	policy Policy
 	// backoff is Options.Backoff, and waitLimit Options.ReadyTimeout.
 	backoff   time.Duration
@@ -104,7 +105,7 @@ type ledger struct {
 	// podName returns the name of a slot's pod.
 	podName func(slot int) string
 	// identity is what every pod must run.
-	identity identity
+	identity podclient.Identity
 	// attached is set for replicas that somebody else manages. The Group uses them all, and creates none.
 	attached bool
 
@@ -123,31 +124,27 @@ type ledger struct {
 	throughput throughput
 	// answeredAt is when a pod last completed one of the calls.
 	answeredAt time.Time
-	// poolTimeoutUse is a copy of the Pool's timeoutUse.
-	poolTimeoutUse float64
-	// queuedAt is when a call was last seen to be waiting, and lackedRoomAt when an added pod last had no room.
-	queuedAt     time.Time
-	lackedRoomAt time.Time
+	// timeoutUse is the largest fraction of its timeout that a recent call has used.
+	timeoutUse float64
+	// queuedAt is when a call was last seen to be waiting.
+	queuedAt time.Time
+	others   demand
 	// silentNode is the node of the last pod that stopped answering, which happened at silentSince.
 	silentNode  string
 	silentSince time.Time
 }
 
-func (l *ledger) inState(state podState) []*record {
-	var records []*record
-	for _, r := range l.pods {
-		if r.state == state {
-			records = append(records, r)
-		}
-	}
-	return records
+func (l *ledger) inState(states ...podState) []*record {
+	return slices.DeleteFunc(slices.Clone(l.pods), func(r *record) bool { return !slices.Contains(states, r.state) })
 }
+
+func (l *ledger) count(states ...podState) int { return len(l.inState(states...)) }
 
 // maySkipSilent reports whether another silent pod may be given up for a different one. It allows only a few, because if
 // several pods are silent, new ones will be too.
 func (l *ledger) maySkipSilent() bool {
 	if l.attached {
-		return len(l.inState(listed)) > 0
+		return l.count(listed) > 0
 	}
 	return len(slices.DeleteFunc(l.inState(unreachable), (*record).wasAdded)) <= l.policy.eagerPods()
 }
@@ -169,8 +166,6 @@ func (l *ledger) removeWaiter(w *waiter) {
 	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
 }
 
-func (l *ledger) waitingCalls() int { return countCalls(l.waiters) }
-
 func countCalls(waiters []*waiter) int {
 	calls := 0
 	for _, w := range waiters {
@@ -181,44 +176,36 @@ func countCalls(waiters []*waiter) int {
 	return calls
 }
 
-// longestWait returns how long the oldest call has been waiting for a pod.
-func (l *ledger) longestWait(now time.Time) (longest time.Duration) {
-	for _, w := range l.waiters {
-		longest = max(longest, now.Sub(w.since))
-	}
-	return longest
-}
-
-func (l *ledger) noteAssignment(a assignment, now time.Time) {
+func (l *ledger) noteAssignment(a assignment) {
 	r := a.pod
 	if r.calls == 0 {
-		l.throughput.addBusyPods(1, now)
-		r.busySince = now
+		l.throughput.addBusyPods(1, l.now)
+		r.busySince = l.now
 		r.podSeconds = l.throughput.podSeconds
 	}
 	r.calls++
 	r.assigned++
 	r.timeout = a.waiter.timeout
+	if a.waiter.wasRejected() {
+		l.queuedAt = l.now
+	}
 }
 
 // noteRelease frees a call's place in its pod. If the pod has completed the call, that is measured.
-func (l *ledger) noteRelease(r *record, isCompleted bool, now time.Time) {
+func (l *ledger) noteRelease(r *record, isCompleted bool) {
 	r.calls--
-	if r.calls == 0 {
-		l.throughput.addBusyPods(-1, now)
-	} else {
-		l.throughput.addBusyPods(0, now)
-	}
+	l.throughput.addBusyPods(min(r.calls, 1)-1, l.now)
 	if isCompleted {
-		took := max(now.Sub(r.busySince), 1)
-		l.answeredAt = now
+		took := max(l.now.Sub(r.busySince), 1)
+		l.answeredAt = l.now
 		l.callTime = lowAverage(l.callTime, took)
+		l.timeoutUse = max(took.Seconds()/r.timeout.Seconds(), timeoutUseDecay*l.timeoutUse)
 		overlapsStart := slices.ContainsFunc(l.pods, func(other *record) bool {
-			return other.readyAt.After(r.busySince) || (other.state == starting && now.Sub(l.lackedRoomAt) > time.Second)
+			return other.readyAt.After(r.busySince) || (other.state == starting && !other.lacksRoom)
 		})
-		l.throughput.noteCall(took, l.throughput.podSeconds-r.podSeconds, overlapsStart, now)
+		l.throughput.noteCall(took, l.throughput.podSeconds-r.podSeconds, overlapsStart, l.now)
 	}
-	r.busySince = now
+	r.busySince = l.now
 	r.podSeconds = l.throughput.podSeconds
 }
 
@@ -229,27 +216,8 @@ func lowAverage(average, sample time.Duration) time.Duration {
 	return min((average+sample)/2, (15*average+sample)/16)
 }
 
-// expectedCallTime returns callTime, or more if all running calls have lasted longer. They may be the first calls, or
-// hang.
-func (l *ledger) expectedCallTime(now time.Time) time.Duration {
-	var running []time.Duration
-	for _, r := range l.inState(ready) {
-		if r.calls > 0 {
-			running = append(running, now.Sub(r.busySince))
-		}
-	}
-	patience := warmUpTime // Any call may stall for a moment.
-	if l.callTime == 0 {
-		patience = defaultStartTime // Starts would slow the first call down, and all later ones are compared with it.
-	}
-	if len(running) == 0 || slices.Min(running) < patience {
-		return l.callTime
-	}
-	return max(l.callTime, slices.Min(running))
-}
-
-func (l *ledger) noteFailure(err error, now time.Time) {
-	l.failure = startFailure{err: err, at: now, count: l.failure.count + 1}
+func (l *ledger) noteFailure(err error) {
+	l.failure = startFailure{err: err, at: l.now, count: l.failure.count + 1}
 }
 
 // drain stops giving calls to a pod.
@@ -282,20 +250,19 @@ func (l *ledger) noteListing(pods []*corev1.Pod, begun time.Time) {
 		return r.state == listed || r.state == unusable || (r.state == unreachable && !l.isLiveIn(pods, r.pod))
 	})
 	for _, r := range l.inState(ready) {
-		if !l.isLiveIn(pods, r.pod) && r.conn.since.Before(begun) {
+		if !l.isLiveIn(pods, r.pod) && r.readyAt.Before(begun) {
 			l.drain(r)
 		}
 	}
 	for _, pod := range pods {
 		isKnown := slices.ContainsFunc(l.pods, func(r *record) bool { return r.name == pod.Name && r.state != draining })
-		if isKnown {
-			continue
+		switch {
+		case isKnown:
+		case l.isUsable(pod):
+			l.pods = append(l.pods, &record{name: pod.Name, pod: pod, state: listed})
+		default:
+			l.pods = append(l.pods, &record{name: pod.Name, pod: pod, state: unusable})
 		}
-		r := &record{name: pod.Name, pod: pod, state: unusable}
-		if l.isUsable(pod) {
-			r.state = listed
-		}
-		l.pods = append(l.pods, r)
 	}
 }
 
@@ -308,23 +275,12 @@ func (l *ledger) whyUnusable(pod *corev1.Pod) string {
 		return ""
 	case l.policy.SkipsAdded && podspec.IsAdded(pod):
 		return "it was added for load, and retires soon"
-	case !isLive(pod):
+	case !podclient.IsLive(pod):
 		return "it has ended, is being deleted, or is not fnrunner's"
-	case !l.identity.matches(pod):
+	case !l.identity.Matches(pod):
 		return "it has another image, argv, environment or volume"
 	}
 	return ""
-}
-
-// isLive reports whether a pod was created by a Pool, and is ready or on its way to be.
-func isLive(pod *corev1.Pod) bool {
-	return podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage <= podstate.Ready && isAdmitted(pod)
-}
-
-// isAdmitted reports whether a pod has come out of admission fit for calls: it keeps the contract, its wrapper knows all
-// its mounts, and the webhook was new enough.
-func isAdmitted(pod *corev1.Pod) bool {
-	return len(templating.Check(pod)) == 0 && len(podspec.UnlistedMounts(pod)) == 0 && admission.IsCurrentRevision(pod)
 }
 
 func (l *ledger) isLiveIn(pods []*corev1.Pod, wanted *corev1.Pod) bool {

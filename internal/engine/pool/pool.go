@@ -3,9 +3,7 @@ package pool
 import (
 	"cmp"
 	"context"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,13 +12,14 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// DefaultReadyTimeout is the default Options.ReadyTimeout. It is long enough for an autoscaler to add a node.
-const DefaultReadyTimeout = 5 * time.Minute
+// DefaultReadyTimeout is the default Options.ReadyTimeout.
+const DefaultReadyTimeout = podclient.DefaultReadyTimeout
 
 // DefaultRetries is the Options.Retries of the plugin and the Go library.
 const DefaultRetries = 2
@@ -39,7 +38,7 @@ type Options struct {
 	// busy with other callers' calls. Zero means DefaultReadyTimeout.
 	ReadyTimeout time.Duration
 	// Backoff is how long calls fail at once with the error of a failed start, before another start is tried. It doubles
-	// with each consecutive failure, at most four times. If it is zero, a failure is reported once.
+	// with each consecutive failure, at most four times. If it is zero, only the calls that were waiting fail.
 	Backoff time.Duration
 	// Observe, if set, is called with the progress of each start, and for calls that wait long. It must not block.
 	Observe func(Event)
@@ -79,28 +78,23 @@ const (
 
 // A Pool holds the Groups of one namespace. It is safe for concurrent use.
 type Pool struct {
+	// Pods makes the Pool's requests to the API server.
+	Pods    *podclient.Client
 	options Options
 	// life ends when the Pool is closed. Starts run under it, so that they go on when their caller gives up.
 	life  context.Context
 	end   context.CancelFunc
-	log   klog.Logger
+	work  sync.WaitGroup
 	early earlyState
-	// assignsUIDs is set once the cluster has refused our default uid, as OpenShift does.
-	assignsUIDs atomic.Bool
 	// injectedMounts are the mounts that other admission webhooks have added to our pods. The wrapper must not reset
 	// them.
 	injectedMounts atomic.Pointer[[]string]
-	timeoutUse     timeoutUse
-	// claiming keeps two added pods from choosing the same idle pod to displace.
-	claiming sync.Mutex
-	// deleteFinished runs once, after the Pool's first creation.
-	deleteFinished sync.Once
-	// uploader is the method upload. A simulation replaces it.
-	uploader func(ctx context.Context, pod *corev1.Pod, onProgress func(percent int)) error
-	// closing keeps new background work from starting while Close waits for the rest.
-	closing sync.RWMutex
-	work    sync.WaitGroup
+	// sweepAfterCreation runs once, after the Pool's first creation.
+	sweepAfterCreation sync.Once
+	// upload is Pods.Upload. A simulation replaces it.
+	upload func(ctx context.Context, pod *corev1.Pod, onProgress func(percent int)) error
 
+	// mu guards the fields below, and the state of all Groups, since they share the cluster's room and CPU.
 	mu     sync.Mutex
 	groups map[string]*Group
 }
@@ -114,24 +108,18 @@ func New(options Options) *Pool {
 	if options.Log.IsZero() {
 		options.Log = klog.Background()
 	}
-	p := &Pool{options: options, log: options.Log, groups: map[string]*Group{}}
-	p.uploader = p.upload
-	p.life, p.end = context.WithCancel(klog.NewContext(context.Background(), p.log))
-	return p
-}
-
-// Namespace returns the namespace in which the pool creates pods.
-func (p *Pool) Namespace() string { return p.options.Namespace }
-
-// Client returns the Pool's client of the API server.
-func (p *Pool) Client() *kube.Client { return p.options.Client }
-
-func (p *Pool) background(task func()) {
-	p.closing.RLock()
-	defer p.closing.RUnlock()
-	if p.life.Err() == nil {
-		p.work.Go(task)
+	pods := &podclient.Client{
+		Kube:      options.Client,
+		Namespace: options.Namespace,
+		Images:    options.Images,
+		Wrappers:  options.Wrappers,
 	}
+	if router, ok := options.Router.(*PortForward); ok {
+		pods.AttachConfig = router.ownConfig
+	}
+	p := &Pool{Pods: pods, options: options, upload: pods.Upload, groups: map[string]*Group{}}
+	p.life, p.end = context.WithCancel(klog.NewContext(context.Background(), options.Log))
+	return p
 }
 
 // Group returns the Group of a Spec and a digest, and sets its policy. The digest is "" for an image that is never
@@ -141,7 +129,7 @@ func (p *Pool) Group(spec *podspec.Spec, digest string, policy Policy) *Group {
 		g.spec = spec
 		g.image = spec.Image.String()
 		g.ledger.podName = spec.Name
-		g.ledger.identity = identity{spec: spec, digest: digest}
+		g.ledger.identity = podclient.Identity{Spec: spec, Digest: digest}
 	})
 }
 
@@ -151,69 +139,75 @@ func (p *Pool) group(key string, policy Policy, initialize func(*Group)) *Group 
 	g := p.groups[key]
 	if g == nil {
 		g = &Group{pool: p, ledger: ledger{backoff: p.options.Backoff, waitLimit: p.options.ReadyTimeout}}
-		g.ledger.slotOffset = rand.IntN(1 << 16)
+		g.ledger.slotOffset = newRandom().IntN(1 << 16)
 		initialize(g)
-		g.log = p.log.WithValues("image", g.image)
+		g.log = p.options.Log.WithValues("image", g.image)
 		p.groups[key] = g
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.ledger.policy = policy
 	g.lastUsed = time.Now()
 	return g
 }
 
-func (p *Pool) allGroups() []*Group {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Values(p.groups))
-}
+// newRandom returns a generator that differs between processes. It is seeded by the clock, so that a simulation with
+// a clock of its own can be repeated.
+func newRandom() *rand.Rand { return rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0)) }
 
 // Load returns the number of connected pods, and the number of calls that are waiting for a pod.
 func (p *Pool) Load() (pods, waiting int) {
-	for _, g := range p.allGroups() {
-		g.mu.Lock()
-		pods += len(g.ledger.inState(ready))
-		waiting += g.ledger.waitingCalls()
-		g.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, g := range p.groups {
+		pods += g.ledger.count(ready)
+		waiting += countCalls(g.ledger.waiters)
 	}
 	return pods, waiting
 }
 
+// hasGroup reports whether a Spec's hash is that of one of the Pool's Groups.
+func (p *Pool) hasGroup(hash string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, g := range p.groups {
+		if g.spec != nil && g.spec.Hash == hash {
+			return true
+		}
+	}
+	return false
+}
+
 // DeleteDisposable deletes the pods of the Disposable Groups, and forgets those Groups. They must have no calls.
 func (p *Pool) DeleteDisposable() {
-	for _, g := range p.allGroups() {
-		g.mu.Lock()
-		disposable := g.ledger.policy.Disposable
-		if disposable {
-			g.ledger.waiters = nil
-		}
-		g.mu.Unlock()
-		if !disposable {
+	for _, g := range p.removeGroups(func(g *Group) bool { return g.ledger.policy.Disposable }) {
+		p.Pods.ForceDelete(p.life, g.spec)
+	}
+}
+
+// removeGroups disconnects and forgets the Groups that match, and returns them.
+func (p *Pool) removeGroups(matches func(*Group) bool) (removed []*Group) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, g := range p.groups {
+		if !matches(g) {
 			continue
 		}
-		p.mu.Lock()
-		delete(p.groups, g.spec.Hash+g.identity().digest)
-		p.mu.Unlock()
-		g.disconnect()
-		// Delete the pods even if the caller has been interrupted.
-		ctx, cancel := cleanUpContext()
-		pods, _ := p.list(ctx, podspec.HashSelector(g.spec.Hash)) // If this fails, their short TTL ends them.
-		for _, pod := range pods {
-			_ = deletePod(ctx, p.options.Client, pod, 0)
+		for _, r := range g.ledger.inState(ready, draining) {
+			go r.conn.close() // Closing writes to the network, so do not wait for it.
 		}
-		cancel()
+		g.ledger.pods = nil
+		g.ledger.waiters = nil
+		delete(p.groups, key)
+		removed = append(removed, g)
 	}
+	return removed
 }
 
 // Close ends all connections, and deletes the pods of the Disposable Groups. Other pods stay warm.
 func (p *Pool) Close() {
-	p.closing.Lock()
+	p.mu.Lock() // Work begins only under the mutex, so none can begin after this.
 	p.end()
-	p.closing.Unlock()
+	p.mu.Unlock()
 	p.work.Wait()
 	p.DeleteDisposable()
-	for _, g := range p.allGroups() {
-		g.disconnect()
-	}
+	p.removeGroups(func(*Group) bool { return true })
 }

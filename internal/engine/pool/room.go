@@ -5,19 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
 // This file shares a quota, or the nodes, when a new pod does not fit. Room goes to the function whose calls wait
@@ -43,75 +44,44 @@ const (
 	irreplaceableAnnotation = "fnrunner.dev/irreplaceable"
 )
 
-var (
-	errNoRoom    = errors.New("deleting fnrunner's pods would not make room")
-	errNotNeeded = errors.New("the pod has no room, and no call needs it now")
-)
+var errNotNeeded = errors.New("the pod has no room, and no call needs it now")
 
 // A roomSearch looks for room for the pod of one start.
 type roomSearch struct {
-	group   *Group
-	isAdded bool
+	*podStart
 	// pause is the next pause between attempts.
 	pause time.Duration
-	// freeingAt is when pods that free enough room were last seen to be on their way out.
-	freeingAt time.Time
+	// freedAt is when pods that free enough room were last seen to be on their way out.
+	freedAt time.Time
+	// failures counts the attempts in a row that found no room to make.
+	failures int
 	// occupants counts our pods in the namespace, as of the last listing.
 	occupants int
 }
 
 func (s *podStart) newRoomSearch() *roomSearch {
-	s.lackedRoom = true
-	search := &roomSearch{group: s.group, isAdded: s.isAdded, pause: roomPeriod}
-	if s.isAdded { // No call depends on it, so it need not try as often.
-		search.pause *= 8
+	if s.record.isAdded { // No call depends on it, so it need not try as often.
+		return &roomSearch{podStart: s, pause: 8 * roomPeriod}
 	}
-	return search
+	return &roomSearch{podStart: s, pause: roomPeriod}
 }
 
-// awaitQuota retries a creation that a quota has refused, for as long as room can be made.
-func (s *podStart) awaitQuota(ctx context.Context, wanted *corev1.Pod, refusal error) (*corev1.Pod, bool, error) {
-	p := s.group.pool
-	search := s.newRoomSearch()
-	begun := time.Now()
-	hopeless := 0
-	for {
-		// Look for the pod first: the API server checks the quota before it checks whether the name is taken.
-		if pod, err := p.get(ctx, wanted.Name); !apierrors.IsNotFound(err) {
-			return pod, false, err
-		}
-		wasAwaited := s.group.isAwaited()
-		err := search.makeRoom(ctx, quotaShortage(wanted, refusal))
-		// The quota may still count a pod that has just gone, so give up only after several attempts in a row.
-		if !errors.Is(err, errNoRoom) {
-			hopeless = 0
-		} else if hopeless++; hopeless < 3 {
-			err = nil
-		}
-		if errors.Is(err, errNoRoom) || errors.Is(err, errNotInTime) {
-			if s.isAdded || !wasAwaited {
-				return nil, false, errNotNeeded
-			}
-			err = search.explain(refusal)
-		}
-		if err != nil {
-			return nil, false, err
-		}
-		if time.Since(begun) > 2*quotaLag {
-			s.report(wanted.Name, podstate.Scheduling, "the namespace's quota is full, so it waits for another pod to end")
-		}
-		pod, err := p.submit(ctx, s.group.spec, wanted, false)
-		if apierrors.IsAlreadyExists(err) {
-			return nil, false, errGone
-		}
-		if !kube.IsQuotaExceeded(err) {
-			return pod, err == nil, err
-		}
-		refusal = err
+// awaitQuota returns nil when a creation that a quota has refused should be tried again.
+func (r *roomSearch) awaitQuota(ctx context.Context, wanted *corev1.Pod, refusal error) error {
+	if r.pause > 2*quotaLag {
+		r.report(wanted.Name, podstate.Scheduling, "the namespace's quota is full, so it waits for another pod to end")
 	}
-}
-
-func (r *roomSearch) explain(refusal error) error {
+	err := r.makeRoom(ctx, podclient.QuotaShortage(wanted, refusal))
+	// The quota may still count a pod that has just gone, so give up only after several attempts.
+	if r.failures < 3 && !errors.Is(err, errNotInTime) {
+		return err
+	}
+	isAwaited := read(r.group, func(l *ledger) bool {
+		return slices.ContainsFunc(l.waiters, func(w *waiter) bool { return !w.isPrestart })
+	})
+	if r.record.isAdded || !isAwaited {
+		return errNotNeeded
+	}
 	if problem.ReasonOf(refusal) != problem.PodCountQuota {
 		return refusal
 	}
@@ -121,31 +91,33 @@ func (r *roomSearch) explain(refusal error) error {
 
 // awaitNode makes room for a pod that the scheduler cannot place, until ctx ends or the pod is no longer needed. It goes
 // on even if no room can be made, since an autoscaler may add a node.
-func (r *roomSearch) awaitNode(ctx context.Context, short shortage) error {
-	for {
-		if err := r.makeRoom(ctx, short); err != nil && !errors.Is(err, errNoRoom) {
-			return err
-		}
+func (r *roomSearch) awaitNode(ctx context.Context, short podclient.Shortage) (err error) {
+	for err == nil {
+		err = r.makeRoom(ctx, short)
 	}
+	return err
 }
 
 // makeRoom deletes pods if it may, and pauses until the next attempt is due.
-func (r *roomSearch) makeRoom(ctx context.Context, short shortage) error {
+func (r *roomSearch) makeRoom(ctx context.Context, short podclient.Shortage) error {
 	defer func() { r.pause += r.pause / 2 }()
-	if !r.isAdded {
-		err := r.displaceForFirstPod(ctx, short)
-		return cmp.Or(sleep(ctx, min(r.pause, maxRoomPause)), err)
+	r.group.update(func(*ledger) { r.record.lacksRoom = true })
+	if !r.record.isAdded {
+		r.failures++
+		if r.displaceForFirstPod(ctx, short) {
+			r.failures = 0
+		}
+		return sleep(ctx, min(r.pause, maxRoomPause))
 	}
 	// This loop makes no request until it finds pods to displace.
 	for waited := time.Duration(0); waited < r.pause; waited += roomPeriod {
-		if !r.group.noteLackOfRoom() {
-			return errNotNeeded
+		victims, err := r.claimIdlePods(short)
+		if err != nil {
+			return err
 		}
-		if time.Since(r.freeingAt) > 5*quotaLag {
-			if victims := r.group.claimIdlePods(short); len(victims) > 0 {
-				r.displace(victims)
-				waited = 0
-			}
+		if len(victims) > 0 {
+			r.displace(ctx, victims)
+			waited = 0
 		}
 		if err := sleep(ctx, roomPeriod); err != nil {
 			return err
@@ -163,117 +135,130 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// displace retires pods, and keeps this process from sending them further calls.
-func (r *roomSearch) displace(victims []*corev1.Pod) {
-	p := r.group.pool
-	for _, pod := range victims {
-		if pod.DeletionTimestamp != nil {
-			continue
-		}
-		r.group.log.V(4).Info("Displacing a pod, to make room", "pod", pod.Name)
-		p.discard(pod)
-		for _, g := range p.allGroups() {
-			g.update(func(l *ledger) { l.forget(pod) })
+// claimIdlePods returns idle, added pods of this process's other Groups that free enough room for an added pod, and takes
+// them out of use. It returns none unless the Group's calls wait longest, and longer than a start takes.
+func (r *roomSearch) claimIdlePods(short podclient.Shortage) ([]*corev1.Pod, error) {
+	g := r.group
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	l := &g.ledger
+	l.now = time.Now()
+	l.others = g.otherGroups()
+	// Give way to a function that has no pod, since its first pod needs the same room.
+	if l.count(ready) == 0 || l.others.longestWait == math.MaxInt64 || l.now.Sub(l.queuedAt) > l.expectedStartTime() {
+		return nil, errNotNeeded
+	}
+	if !l.waitsLongest() || l.expectedWait() < l.expectedStartTime() || l.now.Sub(r.freedAt) < 5*quotaLag {
+		return nil, nil
+	}
+	var idle []*corev1.Pod
+	for _, other := range g.pool.groups {
+		for _, pod := range other.ledger.inState(ready) {
+			if other != g && other.replicas == nil && pod.wasAdded() && pod.calls == 0 && l.now.Sub(pod.busySince) >= minIdle {
+				idle = append(idle, pod.pod)
+			}
 		}
 	}
-	r.freeingAt = time.Now()
+	slices.SortFunc(idle, func(a, b *corev1.Pod) int { return strings.Compare(b.Name, a.Name) })
+	victims := short.Choose(idle)
+	g.pool.forget(victims)
+	return victims, nil
+}
+
+// forget keeps this process from sending further calls to some pods. The caller holds the mutex.
+func (p *Pool) forget(pods []*corev1.Pod) {
+	for _, pod := range pods {
+		for _, g := range p.groups {
+			g.updateLocked(func(l *ledger) { l.forget(pod) })
+		}
+	}
+}
+
+func (r *roomSearch) displace(ctx context.Context, victims []*corev1.Pod) {
+	for _, pod := range victims {
+		if pod.DeletionTimestamp == nil {
+			r.group.log.V(4).Info("Displacing a pod, to make room", "pod", pod.Name)
+			r.group.pool.Pods.Discard(ctx, pod)
+		}
+	}
+	r.freedAt = time.Now()
 	r.pause = roomPeriod
 }
 
-// displaceForFirstPod deletes the pods whose loss costs least, if they free enough room. It deletes none and returns
-// nil if some must end their calls first.
-func (r *roomSearch) displaceForFirstPod(ctx context.Context, short shortage) error {
+// displaceForFirstPod deletes the pods whose loss costs least, if they free enough room. It deletes none if some must
+// end their calls first. It returns false if no room can be made.
+func (r *roomSearch) displaceForFirstPod(ctx context.Context, short podclient.Shortage) bool {
 	p := r.group.pool
-	if len(short.missing) == 0 {
-		return errNoRoom
+	if !short.IsKnown() {
+		return false
 	}
-	pods, err := p.list(ctx, podspec.HashLabel)
-	if err != nil {
-		return errNoRoom // Ignore the list error: the caller reports the lack of room.
-	}
+	pods, _ := p.Pods.List(ctx, podspec.HashLabel) // Ignore the list error: the caller reports the lack of room.
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) })
 	r.occupants = len(pods)
+	// The pods of this process's other functions make way for a call, but not for a pod that is started ahead of its calls.
+	hasCalls := read(r.group, func(l *ledger) bool { return countCalls(l.waiters) > 0 })
 	var leaving, useless, serving []*corev1.Pod
 	for _, pod := range pods {
 		stage := podstate.Diagnose(pod).Stage
 		switch {
-		case pod.Name == short.pod.Name:
 		case stage == podstate.Terminating:
 			leaving = append(leaving, pod)
 		case stage > podstate.Ready || (stage < podstate.Ready && podspec.IsAdded(pod)):
 			useless = append(useless, pod)
-		case r.group.mayDisplace(pod):
+		case pod.Annotations[irreplaceableAnnotation] == "" && (hasCalls || !p.hasGroup(pod.Labels[podspec.HashLabel])):
 			serving = append(serving, pod)
 		}
 	}
-	if short.choose(leaving) != nil {
-		r.freeingAt = time.Now()
-		return nil
+	if short.Choose(leaving) != nil {
+		r.freedAt = time.Now()
 	}
-	if time.Since(r.freeingAt) < quotaLag {
-		return nil
+	if time.Since(r.freedAt) < quotaLag {
+		return true
 	}
-	victims := short.choose(slices.Concat(leaving, useless))
-	if victims == nil {
-		if short.choose(slices.Concat(leaving, useless, serving)) == nil {
-			return errNoRoom
-		}
-		victims = short.choose(slices.Concat(leaving, useless, p.idleOrAdded(ctx, serving)))
-	}
-	if victims != nil {
-		r.displace(victims)
-	}
-	return nil
-}
-
-// mayDisplace reports whether the Group's first pod may replace a pod once that is idle. The pods of this process's other
-// functions are displaced only for a call, and not for a pod that is started ahead of its calls.
-func (g *Group) mayDisplace(pod *corev1.Pod) bool {
-	if pod.Annotations[irreplaceableAnnotation] != "" {
+	victims := short.Choose(slices.Concat(leaving, useless))
+	if victims == nil && short.Choose(slices.Concat(leaving, useless, serving)) == nil {
 		return false
 	}
-	isOwn := slices.ContainsFunc(g.pool.allGroups(), func(other *Group) bool {
-		return other.spec != nil && other.spec.Hash == pod.Labels[podspec.HashLabel]
-	})
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return !isOwn || g.ledger.waitingCalls() > 0
+	if victims == nil {
+		victims = short.Choose(slices.Concat(leaving, useless, p.idleOrAdded(ctx, serving)))
+	}
+	if victims != nil {
+		r.displace(ctx, victims)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.forget(victims)
+	}
+	return true
 }
 
 // idleOrAdded returns the pods that a first pod may displace now, in this order: idle added pods, other idle pods, and
 // busy added pods. Among equals, the one that has been idle longest comes first.
 func (p *Pool) idleOrAdded(ctx context.Context, pods []*corev1.Pod) []*corev1.Pod {
-	type candidate struct {
-		pod  *corev1.Pod
-		idle time.Duration
-	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	candidates := make([]candidate, len(pods))
+	idleTimes := make(map[*corev1.Pod]*time.Duration)
 	var probes sync.WaitGroup
 	for i, pod := range pods {
-		candidates[i].pod = pod
+		idle := new(time.Duration)
+		idleTimes[pod] = idle
 		if i < maxProbes {
-			probes.Go(func() { candidates[i].idle = p.idleTime(ctx, pod) })
+			probes.Go(func() { *idle = p.idleTime(ctx, pod) })
 		}
 	}
 	probes.Wait()
-	cost := func(c candidate) int {
+	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(*idleTimes[b], *idleTimes[a]) })
+	var idleAdded, idle, busyAdded []*corev1.Pod
+	for _, pod := range pods {
+		isIdle := *idleTimes[pod] >= minIdle
 		switch {
-		case c.idle < minIdle:
-			return 2
-		case podspec.IsAdded(c.pod):
-			return 0
-		}
-		return 1
-	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Or(cost(a)-cost(b), cmp.Compare(b.idle, a.idle)) })
-	var allowed []*corev1.Pod
-	for _, c := range candidates {
-		if c.idle >= minIdle || podspec.IsAdded(c.pod) {
-			allowed = append(allowed, c.pod)
+		case isIdle && podspec.IsAdded(pod):
+			idleAdded = append(idleAdded, pod)
+		case isIdle:
+			idle = append(idle, pod)
+		case podspec.IsAdded(pod):
+			busyAdded = append(busyAdded, pod)
 		}
 	}
-	return allowed
+	return slices.Concat(idleAdded, idle, busyAdded)
 }
 
 // idleTime asks a pod's wrapper how long it has had no call. It returns 0 if the pod is busy or does not answer.
@@ -295,59 +280,4 @@ func (p *Pool) idleTime(ctx context.Context, pod *corev1.Pod) time.Duration {
 		return 0
 	}
 	return podspec.TTL(pod) - time.Duration(status.GetRetiresInMs())*time.Millisecond
-}
-
-// isAwaited reports whether any caller is waiting for the Group, and not just a Prestart.
-func (g *Group) isAwaited() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.ledger.waiters, func(w *waiter) bool { return w.result != nil })
-}
-
-// noteLackOfRoom records that an added pod is waiting for room, and reports whether the Group still needs that pod.
-// A Group that has lost all its pods does not: it needs a first pod, which may displace more.
-func (g *Group) noteLackOfRoom() (isNeeded bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	l := &g.ledger
-	l.lackedRoomAt = time.Now()
-	return len(l.inState(ready)) > 0 && time.Since(l.queuedAt) < 2*l.expectedStartTime()
-}
-
-// claimIdlePods returns added pods of this process's other Groups that free enough room, and takes them out of use. It
-// returns none unless the Group's calls have waited longer than a start takes, and longest of all Groups that lack room.
-func (g *Group) claimIdlePods(short shortage) []*corev1.Pod {
-	p := g.pool
-	p.claiming.Lock()
-	defer p.claiming.Unlock()
-	now := time.Now()
-	g.mu.Lock()
-	waited := g.ledger.longestWait(now)
-	startTime := g.ledger.expectedStartTime()
-	g.mu.Unlock()
-	if waited < startTime {
-		return nil
-	}
-	var idle []*corev1.Pod
-	for _, other := range p.allGroups() {
-		other.mu.Lock()
-		l := &other.ledger
-		comesFirst := now.Sub(l.lackedRoomAt) < 2*roomPeriod && l.longestWait(now) > waited
-		for _, r := range slices.Backward(l.inState(ready)) {
-			if other != g && !l.attached && r.wasAdded() && r.calls == 0 && now.Sub(r.busySince) >= minIdle {
-				idle = append(idle, r.pod)
-			}
-		}
-		other.mu.Unlock()
-		if comesFirst {
-			return nil
-		}
-	}
-	victims := short.choose(idle)
-	for _, other := range p.allGroups() {
-		for _, pod := range victims {
-			other.update(func(l *ledger) { l.forget(pod) })
-		}
-	}
-	return victims
 }

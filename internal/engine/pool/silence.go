@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
 // A node that is cut off sends no TCP reset, and its pods stay Ready for most of a minute. So the pool detects such a
@@ -43,6 +44,29 @@ func isTimeout(err error) bool {
 	return ok && timeout.Timeout()
 }
 
+// isNodeSilent reports whether the pod's node seems to be cut off: dials get no answer at all, or the kubelet has not
+// picked the pod up.
+func (w *podWait) isNodeSilent(ctx context.Context) bool {
+	since := w.silentSince
+	limit := silenceLimit
+	switch {
+	case w.state.Stage == podstate.Pulling && w.pod.Status.StartTime == nil:
+		since = w.stageEntered
+		limit = kubeletLimit
+	case w.created && w.state.Stage == podstate.Ready && !w.isForwarded():
+		return false // A NetworkPolicy is the likelier cause, and would block the next pod too.
+	case w.created || w.state.Stage < podstate.Starting:
+		limit = kubeletLimit
+	}
+	// Add a margin, since the limits are multiples of checkPeriod and a tick may come slightly early.
+	silence := time.Since(since) + checkPeriod/10
+	if since.IsZero() || silence < limit {
+		return false
+	}
+	allowance, isLinkUp := w.group.pool.linkAllowance(ctx, w.pod)
+	return isLinkUp && silence >= limit+allowance
+}
+
 // evaluateWatched runs a call, and ends it with a LostError if its pod falls silent. The call must be safe to run again.
 func (p *Pool) evaluateWatched(
 	ctx context.Context, conn *connection, client evaluator.Client, call evaluator.Call,
@@ -54,10 +78,7 @@ func (p *Pool) evaluateWatched(
 			if p.isSilent(ctx, conn) {
 				cancel(&evaluator.LostError{Started: true, Err: errUnreachable})
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(probePeriod):
-			}
+			_ = sleep(ctx, probePeriod) // The loop checks ctx.
 		}
 	})
 	defer watch.Stop()
@@ -91,15 +112,15 @@ func (p *Pool) isSilent(ctx context.Context, conn *connection) bool {
 }
 
 // noteSilence makes the Group avoid a pod's node for silentNodeLife.
-func (l *ledger) noteSilence(pod *corev1.Pod, now time.Time) {
-	if l.nodeToAvoid(now) != pod.Spec.NodeName {
+func (l *ledger) noteSilence(pod *corev1.Pod) {
+	if l.nodeToAvoid() != pod.Spec.NodeName {
 		l.silentNode = pod.Spec.NodeName
-		l.silentSince = now
+		l.silentSince = l.now
 	}
 }
 
-func (l *ledger) nodeToAvoid(now time.Time) string {
-	if now.Sub(l.silentSince) > silentNodeLife {
+func (l *ledger) nodeToAvoid() string {
+	if l.now.Sub(l.silentSince) > silentNodeLife {
 		return ""
 	}
 	return l.silentNode

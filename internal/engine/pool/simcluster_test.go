@@ -29,6 +29,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -281,7 +282,7 @@ func (c *simCluster) upload(ctx context.Context, object *corev1.Pod, _ func(int)
 	var pod *simPod
 	c.request(func() { pod = c.podWithUID(string(object.UID)) })
 	if pod == nil {
-		return errGone
+		return podclient.ErrGone
 	}
 	if err := c.uplink.use(ctx, c.uploadTime); err != nil {
 		return err

@@ -107,7 +107,7 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 			commands.Go(func() {
 				time.Sleep(c.startsAt)
 				p := New(Options{Client: &kube.Client{CoreV1Interface: cluster}, Router: cluster, Backoff: time.Hour, Retries: len(w.kills)})
-				p.uploader = cluster.upload
+				p.upload = cluster.upload
 				o.errs[i] = c.render(p, i)
 				p.Close()
 				o.took[i] = time.Since(begun) - c.startsAt
@@ -126,12 +126,8 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 func (c command) render(p *Pool, index int) error {
 	policy := Policy{MaxPods: c.maxPods, Pipelining: true}
 	for _, step := range c.steps {
-		created := make(chan struct{})
-		p.Group(step.spec(), "", policy).Prestart(func() { close(created) })
-		select {
-		case <-created:
-		case <-time.After(10 * time.Millisecond):
-		}
+		p.Group(step.spec(), "", policy).Prestart(p.life)
+		time.Sleep(10 * time.Millisecond)
 	}
 	results := make([]chan error, c.packages)
 	started := 0

@@ -7,13 +7,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 )
 
 var (
-	errGone        = errors.New("the pod went away while it was starting")
 	errUnreachable = errors.New("the pod does not answer")
 	errNotInTime   = errors.New("the pod was not ready in time")
 )
@@ -21,16 +21,14 @@ var (
 // A podStart creates or adopts one pod, and connects to it.
 type podStart struct {
 	group *Group
+	// record is guarded by the Pool's mutex, except for isAdded. No call depends on an added pod.
+	record *record
 	// pod is nil until it has been created, in the slot.
 	pod  *corev1.Pod
 	slot int
-	// mayCreate is false if a lost pod must not be replaced. isSinglePod is Policy.SinglePod.
-	mayCreate   bool
-	isSinglePod bool
-	// isAdded is set if the pod is created for load. No call depends on such a pod.
-	isAdded bool
-	// onCreated, if set, is called once the pod exists or its creation has failed.
-	onCreated func()
+	// created is set if the pod did not come from a listing. mayCreate is false if a lost pod must not be replaced.
+	created   bool
+	mayCreate bool
 	// isFirst is set for the Group's first start.
 	isFirst bool
 	// If maySkipSilent is set, the start fails with errUnreachable when the pod does not answer.
@@ -38,62 +36,52 @@ type podStart struct {
 	// nodeToAvoid is a node on which a pod has recently stopped answering, or "".
 	nodeToAvoid string
 
-	// created is set if the pod did not come from a listing. silentSince is when dials began to time out.
-	created     bool
+	// silentSince is when dials began to time out.
 	silentSince time.Time
-	// lackedRoom is set once a quota or the scheduler has had no room for the pod.
-	lackedRoom bool
 	// mustUpload is set while a pod that this start has created still lacks its wrapper.
 	mustUpload bool
 	// reported is the last Progress event.
 	reported Event
 }
 
-func (s *podStart) run(ctx context.Context) (*connection, error) {
-	p := s.group.pool
-	ctx, cancel := context.WithTimeoutCause(ctx, p.options.ReadyTimeout, errNotInTime)
+func (s *podStart) run(ctx context.Context) (conn *connection, err error) {
+	g := s.group
+	ctx, cancel := context.WithTimeoutCause(ctx, g.pool.options.ReadyTimeout, errNotInTime)
 	defer cancel()
 	defer s.reportEnd()
-	s.created = s.pod == nil
-	if err := s.ensurePod(ctx); err != nil {
-		return nil, err
-	}
-	if !s.created && s.maySkipSilent && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
+	if s.created {
+		if s.pod, err = s.create(ctx); err != nil {
+			return nil, err
+		}
+	} else if s.maySkipSilent && s.nodeToAvoid != "" && s.pod.Spec.NodeName == s.nodeToAvoid {
 		return nil, errUnreachable
 	}
 	defer func() {
 		if s.mustUpload { // No other process would finish the upload.
-			p.discard(s.pod)
+			s.discard(ctx)
 		}
 	}()
 	if err := s.ensureService(ctx); err != nil {
 		return nil, err
 	}
-	conn := s.connectWithoutGreeting(ctx)
-	if conn == nil {
-		var err error
+	if conn = s.connectWithoutGreeting(ctx); conn == nil {
 		if conn, err = s.await(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if !s.group.matches(conn.Pod) { // Its image was changed while it started.
+	if g.replicas == nil && !g.identity().Matches(conn.Pod) { // Its image was changed while it started.
 		conn.close()
-		return nil, errGone
+		return nil, podclient.ErrGone
 	}
-	conn.since = time.Now()
-	conn.givesOnlyInput = givesOnlyInput(conn.Pod)
+	conn.givesOnlyInput = podclient.GivesOnlyInput(conn.Pod)
 	return conn, nil
 }
 
-// ensurePod creates the pod, unless it came from a listing.
-func (s *podStart) ensurePod(ctx context.Context) (err error) {
-	if s.onCreated != nil {
-		defer s.onCreated()
+// discard deletes the pod, unless somebody else manages it.
+func (s *podStart) discard(ctx context.Context) {
+	if s.group.replicas == nil {
+		s.group.pool.Pods.Discard(ctx, s.pod)
 	}
-	if s.pod == nil {
-		s.pod, err = s.create(ctx)
-	}
-	return err
 }
 
 // ensureService creates the pod's Service, if its Spec has one.
@@ -102,7 +90,7 @@ func (s *podStart) ensureService(ctx context.Context) error {
 		return nil
 	}
 	if service := s.group.spec.Service(s.pod); service != nil {
-		return s.group.pool.createService(ctx, service)
+		return s.group.pool.Pods.CreateService(ctx, service)
 	}
 	return nil
 }
@@ -145,7 +133,7 @@ func (s *podStart) target() dial.Target {
 
 func (s *podStart) report(pod string, stage podstate.Stage, obstacle string) {
 	event := Event{Kind: Progress, Image: s.group.image, Pod: pod, Stage: stage, Obstacle: obstacle}
-	if event != s.reported && !s.isAdded {
+	if event != s.reported && !s.record.isAdded {
 		s.reported = event
 		s.group.log.V(4).Info("Waiting for a pod", "pod", pod, "stage", stage.String(), "obstacle", obstacle)
 		s.group.pool.options.Observe(event)

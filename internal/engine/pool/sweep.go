@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
@@ -14,7 +15,7 @@ import (
 const (
 	// brokenPodLife is how long a broken pod is kept, so that a process that waits for it can read the cause.
 	brokenPodLife = 10 * time.Second
-	// maxDeletionsAtOnce limits the concurrent requests of deleteFinishedPods.
+	// maxDeletionsAtOnce limits the concurrent requests of deleteDeadPods.
 	maxDeletionsAtOnce = 8
 	// unusedGroupLife is how long a Group with no pods is remembered.
 	unusedGroupLife = time.Minute
@@ -24,18 +25,9 @@ const (
 // long-lived Pool should call it regularly. If the listing fails, it changes nothing.
 func (p *Pool) Sweep(ctx context.Context) error {
 	begun := time.Now()
-	pods, err := p.list(ctx, podspec.HashLabel)
+	byHash, err := p.deleteDeadPods(ctx)
 	if err != nil {
 		return err
-	}
-	byHash := map[string][]*corev1.Pod{}
-	for _, pod := range pods {
-		if p.shouldDelete(pod) {
-			p.discard(pod)
-			continue
-		}
-		hash := pod.Labels[podspec.HashLabel]
-		byHash[hash] = append(byHash[hash], pod)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -43,35 +35,41 @@ func (p *Pool) Sweep(ctx context.Context) error {
 		if g.replicas != nil {
 			continue
 		}
-		hash := g.spec.Hash
-		sortByPreference(byHash[hash])
-		g.update(func(l *ledger) {
-			l.noteListing(byHash[hash], begun)
+		pods := byHash[g.spec.Hash]
+		sortByPreference(pods)
+		g.updateLocked(func(l *ledger) {
+			l.noteListing(pods, begun)
 			l.listedAt = time.Time{} // The deleted pods may still hold their names, so list before creating one.
 		})
-		if g.isUnused() {
+		isActive := g.ledger.count(starting, ready, draining) > 0 || len(g.ledger.waiters) > 0
+		if !isActive && time.Since(g.lastUsed) > unusedGroupLife {
 			delete(p.groups, key)
 		}
 	}
 	return nil
 }
 
-// deleteFinishedPods deletes the namespace's pods that have retired, whatever function they ran. The garbage collector
-// then deletes their Services, which they own. It ignores errors, since the next command that creates a pod tries again.
-func (p *Pool) deleteFinishedPods() {
-	pods, _ := p.list(p.life, podspec.HashLabel)
+// deleteDeadPods deletes the namespace's pods that will never serve again, whatever function they ran, and returns the
+// others by their hash. The garbage collector then deletes their Services, which they own.
+func (p *Pool) deleteDeadPods(ctx context.Context) (map[string][]*corev1.Pod, error) {
+	pods, err := p.Pods.List(ctx, podspec.HashLabel)
+	byHash := map[string][]*corev1.Pod{}
 	var deletions errgroup.Group
 	deletions.SetLimit(maxDeletionsAtOnce)
 	for _, pod := range pods {
-		if podspec.IsOurs(pod) && podstate.Diagnose(pod).Stage == podstate.Finished {
-			p.log.V(4).Info("Deleting a finished pod", "pod", pod.Name)
-			deletions.Go(func() error { return Retire(p.life, p.options.Client, pod) })
+		if p.isDead(pod) {
+			p.options.Log.V(4).Info("Deleting a pod that will never serve again", "pod", pod.Name)
+			deletions.Go(func() error { return podclient.Retire(ctx, p.Pods.Kube, pod) })
+			continue
 		}
+		hash := pod.Labels[podspec.HashLabel]
+		byHash[hash] = append(byHash[hash], pod)
 	}
-	_ = deletions.Wait()
+	_ = deletions.Wait() // The next sweep tries again.
+	return byHash, err
 }
 
-func (p *Pool) shouldDelete(pod *corev1.Pod) bool {
+func (p *Pool) isDead(pod *corev1.Pod) bool {
 	if !podspec.IsOurs(pod) {
 		return false
 	}
@@ -83,13 +81,5 @@ func (p *Pool) shouldDelete(pod *corev1.Pod) bool {
 		return age > brokenPodLife
 	}
 	// Keep a pod that this Pool may still be waiting for, even if its TTL is short.
-	return age > p.options.ReadyTimeout && IsAbandoned(pod, p.options.ReadyTimeout, time.Now())
-}
-
-func (g *Group) isUnused() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	l := &g.ledger
-	active := len(l.inState(starting)) + len(l.inState(ready)) + len(l.inState(draining)) + len(l.waiters)
-	return active == 0 && time.Since(g.lastUsed) > unusedGroupLife
+	return age > p.options.ReadyTimeout && podclient.IsAbandoned(pod, p.options.ReadyTimeout, time.Now())
 }

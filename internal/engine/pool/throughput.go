@@ -3,7 +3,6 @@ package pool
 import (
 	"math"
 	"math/bits"
-	"sync"
 	"time"
 )
 
@@ -99,27 +98,4 @@ func (t *throughput) scaling(now time.Time) scaling {
 	}
 	speedUp := min(best.callsPerSecond()*lowest.seconds, best.busyPods)
 	return scaling{bestPods: best.busyPods, speedUp: speedUp, isSaturated: isSaturated}
-}
-
-// A timeoutUse is the largest fraction of its timeout that a recent call has used. A Pool has one for all its Groups,
-// because the pods of one function also slow down those of another.
-type timeoutUse struct {
-	mu       sync.Mutex
-	fraction float64
-	expires  time.Time
-}
-
-func (u *timeoutUse) note(took, timeout time.Duration, now time.Time) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if fraction := took.Seconds() / timeout.Seconds(); fraction >= u.fraction || now.After(u.expires) {
-		u.fraction = fraction
-		u.expires = now.Add(max(measurementLife, 2*took))
-	}
-}
-
-func (u *timeoutUse) get() float64 {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.fraction
 }

@@ -69,13 +69,13 @@ func (t Trial) dryRun(ctx context.Context, name string, argv []string) (*corev1.
 	if err != nil {
 		return nil, err
 	}
-	return t.Pool.Preview(ctx, spec, 0, true)
+	return t.Pool.Pods.Preview(ctx, spec, 0, true)
 }
 
 // HasWebhook reports whether a webhook is registered for the Trial's pods.
 func (t Trial) HasWebhook(ctx context.Context) bool {
 	spec, err := t.spec(placeholder, echoArgv)
-	return err != nil || t.Pool.HasWebhook(ctx, spec) // Admit reports the error.
+	return err != nil || t.Pool.Pods.HasWebhook(ctx, spec) // Admit reports the error.
 }
 
 // Admit returns the wrapper image that a new pod would get. It needs no registry.
@@ -158,7 +158,7 @@ func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (boo
 	// Wait for the pod's IP, which its status may not have yet when the pod already answers.
 	target := pods[0]
 	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		target, err = t.Pool.Client().Pods(pods[0].Namespace).Get(ctx, pods[0].Name, metav1.GetOptions{})
+		target, err = t.Pool.Pods.Kube.Pods(pods[0].Namespace).Get(ctx, pods[0].Name, metav1.GetOptions{})
 		return err == nil && target.Status.PodIP != "", err
 	})
 	if err != nil {

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -95,7 +95,7 @@ func (o *uninstallOptions) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	for _, pod := range pods {
-		if err := pool.Retire(ctx, cluster.Client, pod); err != nil {
+		if err := podclient.Retire(ctx, cluster.Client, pod); err != nil {
 			return err
 		}
 	}

@@ -216,7 +216,7 @@ func (o *createOptions) create(ctx context.Context, rt *steps.Runtime, function 
 	}
 	var pods []*corev1.Pod
 	for slot := range o.replicas {
-		pod, err := pool.Preview(ctx, function.Spec, slot, o.dryRun.Mode == cli.OnServer)
+		pod, err := pool.Pods.Preview(ctx, function.Spec, slot, o.dryRun.Mode == cli.OnServer)
 		if err != nil {
 			return pods, err
 		}

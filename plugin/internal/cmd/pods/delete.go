@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -126,7 +126,7 @@ func (o *deleteOptions) choose(ctx context.Context, env *cli.Env, c scope) ([]*c
 func retire(ctx context.Context, env *cli.Env, c scope, pod *corev1.Pod, reason string, dryRun bool) error {
 	if dryRun {
 		reason += " (dry run)"
-	} else if err := pool.Retire(ctx, c.Client, pod); err != nil {
+	} else if err := podclient.Retire(ctx, c.Client, pod); err != nil {
 		return err
 	}
 	printDeletion(env, c, pod, reason)

@@ -50,7 +50,7 @@ func (o *createOptions) createDeployments(
 // checkWebhook fails if a Deployment's pods would get no wrapper: they need the webhook, since nobody uploads one to them.
 func checkWebhook(ctx context.Context, rt *steps.Runtime, functions []function) error {
 	pods, err := rt.Pool()
-	if err != nil || len(functions) == 0 || rt.Config.Settings.WrapperImage != "" || pods.HasWebhook(ctx, functions[0].Spec) {
+	if err != nil || len(functions) == 0 || rt.Config.Settings.WrapperImage != "" || pods.Pods.HasWebhook(ctx, functions[0].Spec) {
 		return err
 	}
 	return problem.New(problem.WebhookMissing, "a Deployment's pods need the fnrunner webhook, and none is registered")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
@@ -94,7 +95,7 @@ func reasonToPrune(ctx context.Context, c scope, pod *corev1.Pod, templates *tem
 		return "", nil
 	case stage == podstate.Finished || stage == podstate.Broken:
 		return strings.ToLower(stage.String()), nil
-	case pool.IsAbandoned(pod, pool.DefaultReadyTimeout, time.Now()):
+	case podclient.IsAbandoned(pod, pool.DefaultReadyTimeout, time.Now()):
 		return "never started", nil
 	}
 	refusal, refusalErr := admission.WouldRefuse(ctx, c.Client, pod)

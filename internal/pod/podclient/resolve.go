@@ -1,4 +1,4 @@
-package pool
+package podclient
 
 import (
 	"cmp"
@@ -25,28 +25,27 @@ type DigestQuery struct {
 
 // Resolve returns the digest that a Spec's tag stands for. Whoever fills in the Spec's pods does the lookup: this
 // process, or else the webhook, which has its own credentials and its own network path to the registry.
-func (p *Pool) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuery) (string, error) {
-	pod := spec.Pod(podspec.PodOptions{Namespace: p.Namespace(), Refresh: query.Fresh})
+func (c *Client) Resolve(ctx context.Context, spec *podspec.Spec, query DigestQuery) (string, error) {
+	pod := spec.Pod(podspec.PodOptions{Namespace: c.Namespace, Refresh: query.Fresh})
 	admission.RequestDigest(pod, query.Known)
 	if spec.WrapperImage == "" {
-		digest, err := p.askWebhook(ctx, pod)
-		if !p.mayUpload(err) {
+		digest, err := c.askWebhook(ctx, pod)
+		if !c.mayUpload(err) {
 			return digest, err
 		}
 	}
-	registries := admission.Registries{Resolver: p.options.Images, Core: p.options.Client, Namespace: p.Namespace()}
-	config, err := registries.LookUp(ctx, pod)
+	config, err := c.registries().LookUp(ctx, pod)
 	return config.Digest, err
 }
 
 // askWebhook submits a marked pod as a dry run. The webhook denies it, and puts the digest into the denial.
-func (p *Pool) askWebhook(ctx context.Context, pod *corev1.Pod) (string, error) {
-	_, err := p.createPod(ctx, withAnyName(pod), true)
+func (c *Client) askWebhook(ctx context.Context, pod *corev1.Pod) (string, error) {
+	_, err := c.createPod(ctx, withAnyName(pod), true)
 	if answer, ok := apierrors.StatusCause(err, kube.DigestCause); ok {
 		return answer.Message, nil
 	}
 	if image.IsDenied(err) {
-		config, err := p.lookUpInstead(ctx, pod, err)
+		config, err := c.lookUpInstead(ctx, pod, err)
 		return config.Digest, err
 	}
 	// The webhook always denies a digest request, so a success means that it predates them.
@@ -54,8 +53,8 @@ func (p *Pool) askWebhook(ctx context.Context, pod *corev1.Pod) (string, error) 
 }
 
 // lookUpInstead looks an image up with the caller's own credentials, after the registry has refused the webhook's.
-func (p *Pool) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error) (image.Config, error) {
-	config, err := admission.Registries{Resolver: p.options.Images}.LookUp(ctx, pod)
+func (c *Client) lookUpInstead(ctx context.Context, pod *corev1.Pod, refusal error) (image.Config, error) {
+	config, err := admission.Registries{Resolver: c.Images}.LookUp(ctx, pod)
 	if image.IsDenied(err) {
 		return config, fmt.Errorf("%w; your own Docker credentials were refused too", refusal)
 	}

@@ -1,4 +1,4 @@
-package pool
+package podclient
 
 import (
 	"maps"
@@ -12,8 +12,8 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
-// A shortage says what must be freed for a pod to fit. If that is not known, nothing is missing, and no pod is deleted.
-type shortage struct {
+// A Shortage says what must be freed for a pod to fit. If that is not known, nothing is missing, and no pod is deleted.
+type Shortage struct {
 	pod *corev1.Pod
 	// missing is keyed by a quota's names, such as "pods" and "limits.memory".
 	missing map[string]resource.Quantity
@@ -24,16 +24,16 @@ type shortage struct {
 // quotaFigures matches the API server's refusal, which lists only the resources that are exceeded.
 var quotaFigures = regexp.MustCompile(`requested: (\S+), used: (\S+), limited: (\S+)`)
 
-// quotaShortage reads from a quota's refusal by how much a pod exceeds it.
-func quotaShortage(pod *corev1.Pod, refusal error) shortage {
-	short := shortage{pod: pod, missing: map[string]resource.Quantity{}}
+// QuotaShortage reads from a quota's refusal by how much a pod exceeds it.
+func QuotaShortage(pod *corev1.Pod, refusal error) Shortage {
+	short := Shortage{pod: pod, missing: map[string]resource.Quantity{}}
 	figures := quotaFigures.FindStringSubmatch(refusal.Error())
 	for i := 1; i < len(figures); i++ {
 		for pair := range strings.SplitSeq(figures[i], ",") {
 			name, text, _ := strings.Cut(pair, "=")
 			amount, err := resource.ParseQuantity(text)
 			if err != nil {
-				return shortage{pod: pod}
+				return Shortage{pod: pod}
 			}
 			if isLimit := i == 3; isLimit {
 				amount.Neg()
@@ -45,18 +45,21 @@ func quotaShortage(pod *corev1.Pod, refusal error) shortage {
 	return short
 }
 
-// nodeShortage returns what an unscheduled pod lacks. The scheduler does not say how much is free on a node, so the
+// NodeShortage returns what an unscheduled pod lacks. The scheduler does not say how much is free on a node, so the
 // pod's whole request counts as missing.
-func nodeShortage(pod *corev1.Pod) shortage {
-	short := shortage{pod: pod, missing: map[string]resource.Quantity{}, isOnNode: true}
+func NodeShortage(pod *corev1.Pod) Shortage {
+	short := Shortage{pod: pod, missing: map[string]resource.Quantity{}, isOnNode: true}
 	for _, name := range podstate.InsufficientResources(pod) {
 		short.missing[name] = usage(pod, name)
 	}
 	return short
 }
 
-// choose returns the first candidates that together free what is missing, or nil if they cannot.
-func (s shortage) choose(candidates []*corev1.Pod) []*corev1.Pod {
+// IsKnown reports whether the cluster has said what is missing.
+func (s Shortage) IsKnown() bool { return len(s.missing) > 0 }
+
+// Choose returns the first candidates that together free what is missing, or nil if they cannot.
+func (s Shortage) Choose(candidates []*corev1.Pod) []*corev1.Pod {
 	chosen := map[string][]*corev1.Pod{}
 	for _, pod := range candidates {
 		// Only a pod that is placed like ours is sure to be on a node that ours may use, or in the same scoped quota.
@@ -66,7 +69,7 @@ func (s shortage) choose(candidates []*corev1.Pod) []*corev1.Pod {
 			place = pod.Spec.NodeName
 			isAlike = place != "" && isPlacedAlike(pod, s.pod)
 		}
-		if !isAlike || !s.isLessenedBy(pod) {
+		if pod.Name == s.pod.Name || !isAlike || !s.isLessenedBy(pod) {
 			continue
 		}
 		chosen[place] = append(chosen[place], pod)
@@ -93,14 +96,14 @@ func isPlacedAlike(running, wanted *corev1.Pod) bool {
 	return true
 }
 
-func (s shortage) isLessenedBy(pod *corev1.Pod) bool {
+func (s Shortage) isLessenedBy(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(s.missing)), func(name string) bool {
 		amount := usage(pod, name)
 		return amount.Sign() > 0
 	})
 }
 
-func (s shortage) isCoveredBy(pods []*corev1.Pod) bool {
+func (s Shortage) isCoveredBy(pods []*corev1.Pod) bool {
 	for name, missing := range s.missing {
 		var freed resource.Quantity
 		for _, pod := range pods {

@@ -1,4 +1,4 @@
-package pool
+package podclient
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -15,6 +16,12 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
+
+// DefaultReadyTimeout is how long a pod may take to start by default. It is long enough for an autoscaler to add a node.
+const DefaultReadyTimeout = 5 * time.Minute
+
+// cleanUpLimit bounds a deletion that goes on after its caller has been interrupted.
+const cleanUpLimit = 10 * time.Second
 
 // Retire deletes a pod, with a grace period in which it can finish its calls.
 func Retire(ctx context.Context, client corev1client.PodsGetter, pod *corev1.Pod) error {
@@ -43,16 +50,24 @@ func gracePeriod(pod *corev1.Pod) int64 {
 	return max(own, int64(evaluator.DefaultTimeout.Seconds()))
 }
 
-// discard retires a pod, even if the caller has been interrupted. It reports whether the pod's name is now free.
-func (p *Pool) discard(pod *corev1.Pod) bool {
-	p.log.V(4).Info("Deleting a pod", "pod", pod.Name, "stage", podstate.Diagnose(pod).Stage.String(), "added", podspec.IsAdded(pod))
-	ctx, cancel := cleanUpContext()
+// Discard retires a pod, even if ctx has ended. It reports whether the pod's name is now free.
+func (c *Client) Discard(ctx context.Context, pod *corev1.Pod) bool {
+	klog.FromContext(ctx).V(4).Info("Deleting a pod",
+		"pod", pod.Name, "stage", podstate.Diagnose(pod).Stage.String(), "added", podspec.IsAdded(pod))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpLimit)
 	defer cancel()
-	return Retire(ctx, p.options.Client, pod) == nil && gracePeriod(pod) == 0 && len(pod.Finalizers) == 0
+	return Retire(ctx, c.Kube, pod) == nil && gracePeriod(pod) == 0 && len(pod.Finalizers) == 0
 }
 
-func cleanUpContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), 10*time.Second)
+// ForceDelete deletes all pods of a Spec that no other process uses, with no grace period, even if ctx has ended.
+// It ignores errors, since the pods also retire by themselves.
+func (c *Client) ForceDelete(ctx context.Context, spec *podspec.Spec) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpLimit)
+	defer cancel()
+	pods, _ := c.List(ctx, podspec.HashSelector(spec.Hash))
+	for _, pod := range pods {
+		_ = deletePod(ctx, c.Kube, pod, 0)
+	}
 }
 
 func deletePod(ctx context.Context, client corev1client.PodsGetter, pod *corev1.Pod, grace int64) error {

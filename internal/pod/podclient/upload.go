@@ -1,9 +1,10 @@
-package pool
+package podclient
 
 import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -32,15 +33,15 @@ const (
 	attachLimit  = 5 * time.Second
 )
 
-// mayUpload reports whether an error says that there is no webhook, and the pool can upload the wrapper instead.
+// mayUpload reports whether an error says that there is no webhook, and the Client can upload the wrapper instead.
 // A webhook that is registered and does not answer gives another error, and is never bypassed.
-func (p *Pool) mayUpload(err error) bool {
-	return p.options.Wrappers != nil && problem.ReasonOf(err) == problem.WebhookMissing
+func (c *Client) mayUpload(err error) bool {
+	return c.Wrappers != nil && problem.ReasonOf(err) == problem.WebhookMissing
 }
 
 // fillForUpload admits a pod in this process, and makes it wait for this process to upload the wrapper.
-func (p *Pool) fillForUpload(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
-	archives, err := p.options.Wrappers()
+func (c *Client) fillForUpload(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
+	archives, err := c.Wrappers()
 	if err != nil {
 		return nil, err
 	}
@@ -48,25 +49,24 @@ func (p *Pool) fillForUpload(ctx context.Context, spec *podspec.Spec, pod *corev
 	if err != nil {
 		return nil, err
 	}
-	filled, err := p.admit(ctx, pod, admission.Wrapper{Image: uploadImage, Architectures: slices.Sorted(maps.Keys(archives))})
+	wrapper := admission.Wrapper{Image: uploadImage, Architectures: slices.Sorted(maps.Keys(archives))}
+	filled, err := admission.AdmitLocally(ctx, pod, wrapper, c.registries())
 	if err != nil {
 		return nil, err
 	}
 	podspec.AwaitUpload(filled, archives)
-	klog.FromContext(ctx).V(4).Info("There is no webhook, so the pod will get the wrapper by upload", "pod", pod.Name,
-		"uploadImage", uploadImage)
 	return filled, nil
 }
 
-// upload gives the wrapper to a pod that this process has just created.
-func (p *Pool) upload(ctx context.Context, pod *corev1.Pod, onProgress func(percent int)) error {
-	archives, err := p.options.Wrappers()
+// Upload gives the wrapper to a pod that this process has created, and whose copy container is running.
+func (c *Client) Upload(ctx context.Context, pod *corev1.Pod, onProgress func(percent int)) error {
+	archives, err := c.Wrappers()
 	if err != nil {
 		return err
 	}
-	lastAbsent := time.Now()
+	begun := time.Now()
 	return wait.PollUntilContextCancel(ctx, attachPeriod, true, func(ctx context.Context) (bool, error) {
-		hasBegun, err := p.attach(ctx, pod, archives, onProgress)
+		hasBegun, err := c.attach(ctx, pod, archives, onProgress)
 		if err == nil {
 			return true, nil
 		}
@@ -74,15 +74,13 @@ func (p *Pool) upload(ctx context.Context, pod *corev1.Pod, onProgress func(perc
 		if isDenial(err) {
 			return true, problem.Errorf(problem.UploadRefused, "cannot attach to pod %s to upload the wrapper: %w", pod.Name, err)
 		}
-		current, getErr := p.get(ctx, pod.Name)
+		current, getErr := c.Refresh(ctx, pod)
 		switch {
-		case apierrors.IsNotFound(getErr) || (getErr == nil && (current.UID != pod.UID || current.DeletionTimestamp != nil)):
-			return true, errGone // Another caller took the pod for abandoned.
+		case errors.Is(getErr, ErrGone) || (getErr == nil && current.DeletionTimestamp != nil):
+			return true, ErrGone // Another caller took the pod for abandoned.
 		case hasBegun || problem.ReasonOf(err) != "":
 			return true, err
-		case getErr != nil || !podstate.IsCopying(current):
-			lastAbsent = time.Now()
-		case time.Since(lastAbsent) > attachLimit:
+		case time.Since(begun) > attachLimit:
 			return true, fmt.Errorf("cannot attach to pod %s, as `kubectl attach` would, to upload the wrapper: %w", pod.Name, err)
 		}
 		return false, nil
@@ -96,26 +94,19 @@ func isDenial(err error) bool {
 		strings.Contains(err.Error(), " is forbidden: ") || strings.Contains(err.Error(), " denied the request")
 }
 
-// newAbandonCheck returns a function that reports whether a pod waits for an upload from a creator that has died.
-// A creator attaches as soon as the copy container runs, and the script then logs a line. So a pod counts as
-// abandoned if its log is empty at two checks in a row. Replacing it does no harm even if its creator was only slow.
-func (p *Pool) newAbandonCheck() func(ctx context.Context, pod *corev1.Pod) bool {
-	wasSilent := false
-	return func(ctx context.Context, pod *corev1.Pod) bool {
-		isSilent := false
-		if podspec.TakesUpload(pod) && podstate.IsCopying(pod) {
-			options := &corev1.PodLogOptions{Container: templating.CopyContainer, LimitBytes: new(int64(1))}
-			log, err := kube.Request(ctx, p.options.Client.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw)
-			isSilent = err == nil && len(log) == 0
-		}
-		isAbandoned := wasSilent && isSilent
-		wasSilent = isSilent
-		return isAbandoned
+// LacksUploader reports whether a pod's copy container is running, and nobody has attached to it yet. Its script logs a
+// line as soon as somebody does.
+func (c *Client) LacksUploader(ctx context.Context, pod *corev1.Pod) bool {
+	if !podspec.TakesUpload(pod) || !podstate.IsCopying(pod) {
+		return false
 	}
+	options := &corev1.PodLogOptions{Container: templating.CopyContainer, LimitBytes: new(int64(1))}
+	log, err := kube.Request(ctx, c.Kube.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw)
+	return err == nil && len(log) == 0
 }
 
 // attach makes one attempt to upload. It speaks the protocol of podspec's upload.sh, and hasBegun says that the script answered.
-func (p *Pool) attach(
+func (c *Client) attach(
 	ctx context.Context, pod *corev1.Pod, archives map[string][]byte, onProgress func(percent int),
 ) (hasBegun bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -125,9 +116,8 @@ func (p *Pool) attach(
 	defer toPod.Close()
 	defer fromPod.Close()
 	go func() {
-		config := p.options.Router.(*PortForward).ownConfig()
 		greeted := io.MultiReader(strings.NewReader("\n"), stdin)
-		_ = stdout.CloseWithError(dial.Attach(ctx, config, pod, templating.CopyContainer, greeted, stdout))
+		_ = stdout.CloseWithError(dial.Attach(ctx, c.AttachConfig(), pod, templating.CopyContainer, greeted, stdout))
 	}()
 
 	lines := bufio.NewScanner(fromPod)
@@ -151,10 +141,10 @@ func (p *Pool) attach(
 }
 
 // HasWebhook reports whether a webhook is registered for a Spec's pods. It may yet refuse them, or not answer.
-func (p *Pool) HasWebhook(ctx context.Context, spec *podspec.Spec) bool {
+func (c *Client) HasWebhook(ctx context.Context, spec *podspec.Spec) bool {
 	// If there is no webhook, the API server answers at once.
 	ctx, cancel := context.WithTimeout(ctx, kube.ConnectLimit)
 	defer cancel()
-	_, err := p.createPod(ctx, withAnyName(spec.Pod(podspec.PodOptions{Namespace: p.Namespace()})), true)
+	_, err := c.createPod(ctx, withAnyName(spec.Pod(podspec.PodOptions{Namespace: c.Namespace})), true)
 	return problem.ReasonOf(err) != problem.WebhookMissing
 }

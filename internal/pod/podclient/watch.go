@@ -1,0 +1,62 @@
+package podclient
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+)
+
+// Refresh reads a pod again. It returns ErrGone if the pod has been deleted or replaced.
+func (c *Client) Refresh(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	current, err := c.Get(ctx, pod.Name)
+	if apierrors.IsNotFound(err) || (err == nil && current.UID != pod.UID) {
+		return nil, ErrGone
+	}
+	return current, err
+}
+
+// Watch sends each new version of a pod until ctx ends. It returns ErrGone once the pod has been deleted or replaced.
+func (c *Client) Watch(ctx context.Context, pod *corev1.Pod, versions chan<- *corev1.Pod) error {
+	// An API server ends a watch at any time, so begin again after a pause.
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		return false, c.watchOnce(ctx, pod, versions)
+	})
+}
+
+func (c *Client) watchOnce(ctx context.Context, pod *corev1.Pod, versions chan<- *corev1.Pod) error {
+	// Use the outer context, since the watch must outlive the time limit of one request.
+	watcher, err := kube.RetryThroughOutage(ctx, c.Kube, func(context.Context) (watch.Interface, error) {
+		return c.Kube.Pods(c.Namespace).Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name})
+	})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	defer context.AfterFunc(ctx, watcher.Stop)()
+	// A watch begins with the pod's current version, and says nothing if the pod has gone already.
+	if _, err := c.Refresh(ctx, pod); err != nil {
+		return err
+	}
+	for event := range watcher.ResultChan() {
+		version, isPod := event.Object.(*corev1.Pod)
+		if !isPod || version.UID != pod.UID || event.Type == watch.Deleted {
+			// The API server's cache may still show an earlier pod of this name, so ask whether ours is gone.
+			if _, err := c.Refresh(ctx, pod); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case versions <- version:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
