@@ -35,6 +35,8 @@ func isPlaceKey(key string) bool {
 	return false
 }
 
+func annotationsOf(n *yaml.Node) *yaml.Node { return yamlnode.Get(n, "metadata", "annotations") }
+
 // A place holds the values of a resource's place annotations.
 type place struct {
 	path        string
@@ -47,7 +49,7 @@ type place struct {
 }
 
 func placeOf(n *yaml.Node) place {
-	annotations := yamlnode.Get(n, "metadata", "annotations")
+	annotations := annotationsOf(n)
 	get := func(key string) string { return yamlnode.Text(annotations, key) }
 	return place{
 		path:        get(pathKey),
@@ -72,7 +74,7 @@ func (r *Resource) indexText() string {
 // withPlace returns the resource with the annotations that carry its place. Those with an empty value are left out.
 // The result must go through yamlnode.Detach, since an alias of the metadata or annotations still has the old value.
 func (r *Resource) withPlace(id, pkg, probe string) *yaml.Node {
-	old := yamlnode.Get(r.Node, "metadata", "annotations")
+	old := annotationsOf(r.Node)
 	annotations, replaced := splitAnnotations(old)
 	annotations.Style &^= yaml.FlowStyle
 	ownCount := len(annotations.Content)
@@ -86,7 +88,11 @@ func (r *Resource) withPlace(id, pkg, probe string) *yaml.Node {
 	add(legacyPathKey, r.Path)
 	add(indexKey, r.indexText())
 	add(pathKey, r.Path)
-	add(seqIndentKey, r.seqIndent())
+	if r.style.WideLists {
+		add(seqIndentKey, "wide")
+	} else {
+		add(seqIndentKey, "compact")
+	}
 	add(packageKey, pkg)
 	add(itemProbeKey, probe)
 	add(idKey, id)
@@ -116,28 +122,13 @@ func (r *Resource) withPlace(id, pkg, probe string) *yaml.Node {
 
 // editableKey replaces a key of the mapping with a copy, which it returns. The mapping must not be shared.
 func editableKey(mapping *yaml.Node, name string) *yaml.Node {
-	for i := 0; i < len(mapping.Content); i += 2 {
-		if yamlnode.Target(mapping.Content[i]).Value == name {
-			mapping.Content[i] = new(*mapping.Content[i])
-			return mapping.Content[i]
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if yamlnode.Target(pair[0]).Value == name {
+			pair[0] = new(*pair[0])
+			return pair[0]
 		}
 	}
 	return nil
-}
-
-func (r *Resource) seqIndent() string {
-	if r.style.WideLists {
-		return "wide"
-	}
-	return "compact"
-}
-
-// asRead returns the resource's tree as it was parsed. The resource must have an origin.
-func (r *Resource) asRead() *yaml.Node {
-	if r.item != nil {
-		return r.item.node
-	}
-	return r.origin.root
 }
 
 // splitAnnotations returns a new mapping with the user's annotations, and the keys and values of ours.
@@ -160,7 +151,7 @@ func splitAnnotations(annotations *yaml.Node) (users *yaml.Node, ours []*yaml.No
 func withoutPlace(n, before *yaml.Node) *yaml.Node {
 	hadMetadata := yamlnode.Get(before, "metadata")
 	had := yamlnode.Get(hadMetadata, "annotations")
-	annotations, ours := splitAnnotations(yamlnode.Get(n, "metadata", "annotations"))
+	annotations, ours := splitAnnotations(annotationsOf(n))
 	_, restored := splitAnnotations(had)
 	annotations.Content = append(annotations.Content, restored...)
 
@@ -264,7 +255,7 @@ func (r *Resource) Annotation(key string) (value string, ok bool) {
 	case indexKey, legacyIndexKey:
 		return r.indexText(), true
 	}
-	if n := yamlnode.Get(r.Node, "metadata", "annotations", key); n != nil {
+	if n := yamlnode.Get(annotationsOf(r.Node), key); n != nil {
 		return n.Value, true
 	}
 	return "", false

@@ -8,38 +8,39 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
-// batchSize is about how many bytes of a long ResourceList's items are parsed at a time. A tree takes some fifteen
+// batchSize is about how many bytes of a ResourceList's items or results are parsed at a time. A tree takes some fifteen
 // times the memory of its text, and most of a reply's tree is dropped at once: our annotations, and everything that did
 // not change.
 const batchSize = 256 << 10
 
-// A batch is the text of some items of a block list.
+// A batch is the text of some entries of a block list, which is the value of key.
 type batch struct {
+	key       string
 	text      string
 	firstLine int
 }
 
-// A cutList is the text of a ResourceList with all but its last items cut out into batches. The cuts go by indentation
-// alone. If one is in the wrong place, a piece fails to parse, and the list is parsed whole.
+// A cutList is the text of a ResourceList with all but the last entries of one list cut out into batches. The cuts go by
+// indentation alone. If one is in the wrong place, a piece fails to parse, and the text is parsed whole.
 type cutList struct {
-	// rest is the list without the batches. It has blank lines in their place, which keep the line numbers.
+	// rest is the text without the batches. It has blank lines in their place, which keep the line numbers.
 	rest    string
 	batches []batch
-	// restItemsLine is the line on which the items that are left in rest begin.
-	restItemsLine int
+	// restLine is the line on which the entries that are left in rest begin.
+	restLine int
 }
 
-// cutItems cuts a ResourceList into batches. It returns false if the list is short, or cannot be cut safely.
-func cutItems(content string) (cutList, bool) {
-	head, body, found := strings.Cut(content, "\nitems:\n")
-	// Do not cut a list with an anchor before its items, since an item could define that name again.
+// cutBatches cuts the list at a top-level key into batches. It makes none if the list is short, or cannot be cut safely.
+func cutBatches(content, key string) cutList {
+	head, body, found := strings.Cut(content, "\n"+key+":\n")
+	// Do not cut a list with an anchor before it, since an entry could define that name again.
 	if !found || len(body) < 2*batchSize || strings.Contains(head, "&") {
-		return cutList{}, false
+		return cutList{rest: content}
 	}
 	head = content[:len(content)-len(body)]
 	firstLine := strings.Count(head, "\n") + 1
 	margin := body[:len(body)-len(strings.TrimLeft(body, " "))]
-	cut := cutList{restItemsLine: firstLine}
+	cut := cutList{restLine: firstLine}
 	start := 0
 	offset := 0
 	number := firstLine
@@ -54,34 +55,33 @@ func cutItems(content string) (cutList, bool) {
 			break
 		}
 		if beginsItem && afterData && offset-start >= batchSize {
-			cut.batches = append(cut.batches, batch{text: body[start:offset], firstLine: cut.restItemsLine})
+			cut.batches = append(cut.batches, batch{key: key, text: body[start:offset], firstLine: cut.restLine})
 			start = offset
-			cut.restItemsLine = number
+			cut.restLine = number
 		}
 		afterData = isData
 		offset += len(line)
 		number++
 	}
-	if len(cut.batches) == 0 {
-		return cutList{}, false
+	cut.rest = head + strings.Repeat("\n", cut.restLine-firstLine) + body[start:]
+	return cut
+}
+
+// fits reports whether the root that was parsed from rest has the list where the batches were cut out.
+func (c cutList) fits(root *yaml.Node) bool {
+	if len(c.batches) == 0 {
+		return true
 	}
-	cut.rest = head + strings.Repeat("\n", cut.restItemsLine-firstLine) + body[start:]
-	return cut, true
+	list := yamlnode.Get(root, c.batches[0].key)
+	return list != nil && list.Kind == yaml.SequenceNode && list.Line == c.restLine
 }
 
-// fits reports whether the list that was parsed from rest has its items where the batches were cut out.
-func (c cutList) fits(list *yaml.Node) bool {
-	items := yamlnode.Get(list, "items")
-	return items != nil && items.Kind == yaml.SequenceNode && items.Line == c.restItemsLine
-}
-
-// parse returns the batch's items, or false if it does not parse alone, as when it uses another batch's anchor.
-func (b batch) parse(parser *yamlnode.Parser) ([]*yaml.Node, bool) {
-	const header = "kind: " + resourceListKind + "\nitems:\n"
+// parse returns the batch as a list, or false if it does not parse alone, as when it uses another batch's anchor.
+func (b batch) parse(parser *yamlnode.Parser) (*yaml.Node, bool) {
+	header := "kind: " + resourceListKind + "\n" + b.key + ":\n"
 	docs, err := parser.Parse(header+b.text, b.firstLine-strings.Count(header, "\n"))
 	if err != nil || len(docs) != 1 {
 		return nil, false
 	}
-	items, err := itemsOf(docs[0].Content[0])
-	return items, err == nil
+	return yamlnode.Get(docs[0].Content[0], b.key), true
 }

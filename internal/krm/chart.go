@@ -1,7 +1,6 @@
 package krm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -88,46 +87,37 @@ func InHelmOrder(manifests, rendered []*Resource) []*Resource {
 	for i, r := range manifests {
 		order[r.asRead()] = i
 	}
-	position := func(r *Resource) int {
-		if r.origin != nil {
-			if i, ok := order[r.asRead()]; ok {
-				return i
+	var kept, added []*Resource
+	for _, r := range rendered {
+		if _, isManifest := order[r.asRead()]; isManifest {
+			kept = append(kept, r.withHelmAnnotations())
+		} else {
+			added = append(added, &Resource{Node: r.Node, Path: chartPath, style: r.style})
+		}
+	}
+	slices.SortStableFunc(kept, func(a, b *Resource) int { return order[a.asRead()] - order[b.asRead()] })
+	return append(kept, added...)
+}
+
+// withHelmAnnotations returns a manifest with the annotations of Helm that it would otherwise lose.
+func (r *Resource) withHelmAnnotations() *Resource {
+	node := r.Node
+	copyFrom := func(source *yaml.Node, replaces bool) {
+		for pair := range slices.Chunk(yamlnode.Entries(annotationsOf(source)), 2) {
+			key := pair[0].Value
+			domain, _, _ := strings.Cut(key, "/")
+			if strings.HasSuffix("."+domain, ".helm.sh") && (replaces || yamlnode.Get(annotationsOf(node), key) == nil) {
+				node = yamlnode.Set(node, pair[1], "metadata", "annotations", key)
 			}
 		}
-		return len(manifests)
 	}
-	sorted := make([]*Resource, len(rendered))
-	for i, r := range rendered {
-		if position(r) == len(manifests) {
-			added := *r
-			added.origin = nil
-			added.item = nil
-			added.Path = chartPath
-			sorted[i] = &added
-		} else {
-			sorted[i] = r.withHelmAnnotations().withListsAnnotations()
-		}
+	// A function that lost helmFileKey replaced all annotations. One that kept it removed any other on purpose.
+	if yamlnode.Get(annotationsOf(r.asRead()), helmFileKey) != nil && yamlnode.Text(annotationsOf(node), helmFileKey) == "" {
+		copyFrom(r.asRead(), false)
 	}
-	slices.SortStableFunc(sorted, func(a, b *Resource) int { return cmp.Compare(position(a), position(b)) })
-	return sorted
-}
-
-func isHelmAnnotation(key string) bool {
-	domain, _, _ := strings.Cut(key, "/")
-	return domain == "helm.sh" || strings.HasSuffix(domain, ".helm.sh")
-}
-
-// withListsAnnotations gives an item the Helm annotations of its List. The item becomes a document of its own, and
-// Helm reads hooks and resource policies only from a document's top level.
-func (r *Resource) withListsAnnotations() *Resource {
-	if r.item == nil {
-		return r
-	}
-	node := yamlnode.Expand(r.Node)
-	for pair := range slices.Chunk(yamlnode.Entries(yamlnode.Get(r.origin.root, "metadata", "annotations")), 2) {
-		if isHelmAnnotation(pair[0].Value) {
-			node = yamlnode.Set(node, yamlnode.Expand(pair[1]), "metadata", "annotations", pair[0].Value)
-		}
+	// A List's item becomes a document of its own, and Helm reads hooks and resource policies only from the top level.
+	if r.item != nil {
+		copyFrom(r.origin.root, true)
 	}
 	return r.With(node)
 }
@@ -141,14 +131,14 @@ var hookListTemplate = regexp.MustCompile(`(?ms)^kind: *["']?List\b.*helm\.sh/ho
 //   - A template renders only a List that is a hook. Helm 4 drops that List's annotations before it calls a post-renderer,
 //     and would install the items. Only the template's text shows this, so it is checked only if chartDir is not "".
 func CheckHooksInLists(manifests []*Resource, chartDir string) error {
-	isHook := func(n *yaml.Node) bool { return yamlnode.Get(n, "metadata", "annotations", helmHookKey) != nil }
+	isHook := func(n *yaml.Node) bool { return yamlnode.Get(annotationsOf(n), helmHookKey) != nil }
 	hasHookOrList := map[string]bool{}
 	for _, r := range manifests {
 		if r.item != nil && isHook(r.Node) && !isHook(r.origin.root) {
 			return fmt.Errorf("%s has the annotation %s inside a List, where Helm ignores it; "+
 				"give it a document of its own, or remove the annotation", identityOf(r.Node), helmHookKey)
 		}
-		if template := yamlnode.Text(r.origin.root, "metadata", "annotations", helmFileKey); template != "" && chartDir != "" {
+		if template := yamlnode.Text(annotationsOf(r.origin.root), helmFileKey); template != "" && chartDir != "" {
 			hasHookOrList[template] = hasHookOrList[template] || r.item != nil || isHook(r.Node)
 		}
 	}
@@ -165,35 +155,26 @@ func CheckHooksInLists(manifests []*Resource, chartDir string) error {
 }
 
 // ChartTemplate returns the path below a chart of the file that Helm rendered a manifest from, or "" if that is not known.
-// Helm prints a file of crds/ as it is, below one comment, so that file's own comments about other charts are skipped.
-func (r *Resource) ChartTemplate(chart string) string {
+func (r *Resource) ChartTemplate(chart string) string { return r.sourceComment(chart + "/") }
+
+// sourceComment returns what follows a prefix in the "# Source:" comment that Helm wrote for a manifest, or "". Helm
+// prints a file of crds/ as it is, with one comment above all of its documents, so comments without the prefix are skipped.
+func (r *Resource) sourceComment(prefix string) string {
 	for _, doc := range slices.Backward(r.origin.file.docs[:r.origin.position+1]) {
-		name, ok := strings.CutPrefix(strings.ReplaceAll(doc.sourceComment(), `\`, "/"), chart+"/")
-		if ok && (doc == r.origin || strings.Contains("/"+name, "/crds/")) {
+		header := doc.text
+		if start := dataStart(header); start >= 0 {
+			header = header[:start]
+		}
+		_, comment, _ := strings.Cut("\n"+header, "\n# Source: ")
+		comment, _, _ = strings.Cut(comment, "\n")
+		name, ok := strings.CutPrefix(strings.ReplaceAll(strings.TrimSpace(comment), `\`, "/"), prefix)
+		if !ok || name == "" {
+			continue
+		}
+		if doc == r.origin || strings.Contains("/"+name, "/crds/") {
 			return name
 		}
-		if ok {
-			break
-		}
+		break
 	}
 	return ""
-}
-
-// withHelmAnnotations puts Helm's annotations back if a function replaced all of a manifest's annotations.
-// If the function kept helmFileKey, it removed any other annotation on purpose, and nothing is put back.
-func (r *Resource) withHelmAnnotations() *Resource {
-	if r.Text("metadata", "annotations", helmFileKey) != "" || r.Node == r.asRead() {
-		return r
-	}
-	before := yamlnode.Get(r.asRead(), "metadata", "annotations")
-	if yamlnode.Get(before, helmFileKey) == nil {
-		return r
-	}
-	node := yamlnode.Expand(r.Node)
-	for pair := range slices.Chunk(yamlnode.Entries(before), 2) {
-		if isHelmAnnotation(pair[0].Value) && yamlnode.Get(node, "metadata", "annotations", pair[0].Value) == nil {
-			node = yamlnode.Set(node, yamlnode.Expand(pair[1]), "metadata", "annotations", pair[0].Value)
-		}
-	}
-	return r.With(node)
 }

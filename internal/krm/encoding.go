@@ -31,42 +31,39 @@ func DecodeText(raw []byte) ([]byte, error) {
 	return []byte(decoded.content), err
 }
 
+// decodeText decodes a file's content. With an error, it returns the raw content as the text.
 func decodeText(raw string) (text, error) {
 	for bom, declared := range encodingsByBOM {
-		if strings.HasPrefix(raw, bom) {
-			return decodeAs(declared, raw)
+		if !strings.HasPrefix(raw, bom) {
+			continue
 		}
+		content, err := declared.NewDecoder().String(raw)
+		decoded := text{content: content, encoding: declared}
+		// Check that the text encodes to the same bytes. The decoder silently replaces invalid ones, and writing the file
+		// back would lose them.
+		if err != nil || string(decoded.bytes()) != raw {
+			return text{content: raw}, errors.New("it is not in the encoding that its BOM declares; save it as UTF-8")
+		}
+		return decoded, nil
 	}
 	number := 0
 	for line := range strings.Lines(raw) {
 		number++
 		if !utf8.ValidString(line) {
 			problem := "this is not UTF-8, but perhaps Windows-1252; save the file as UTF-8"
-			return text{}, &yamlnode.Error{Line: number, Problem: problem}
+			return text{content: raw}, &yamlnode.Error{Line: number, Problem: problem}
 		}
 	}
 	return text{content: raw}, nil
 }
 
-func decodeAs(declared encoding.Encoding, raw string) (text, error) {
-	content, err := declared.NewDecoder().String(raw)
-	if err != nil {
-		return text{}, err
-	}
-	// Check that the text encodes to the same bytes. The decoder silently replaces invalid ones, and writing the file
-	// back would lose them.
-	if again, err := declared.NewEncoder().String(content); err != nil || again != raw {
-		return text{}, errors.New("it is not in the encoding that its BOM declares; save it as UTF-8")
-	}
-	return text{content: content, encoding: declared}, nil
-}
-
 // bytes returns the text in its file's encoding.
-func (t text) bytes() ([]byte, error) {
+func (t text) bytes() []byte {
 	if t.encoding == nil {
-		return []byte(t.content), nil
+		return []byte(t.content)
 	}
-	return t.encoding.NewEncoder().Bytes([]byte(t.content))
+	encoded, _ := t.encoding.NewEncoder().Bytes([]byte(t.content)) // UTF-8 and UTF-16 can encode any text.
+	return encoded
 }
 
 // lineEnd returns the ending that most of a text's lines have.

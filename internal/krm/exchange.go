@@ -68,7 +68,14 @@ func (e Exchange) Receive(reply *Reply) ([]Item, error) {
 		return nil, errors.New("the function's output has no `items`; to delete every resource it must say `items: []`")
 	}
 	r := receiver{Exchange: e, reply: reply, fidelity: reply.defaultFidelity(), taken: make(map[slot]*Resource, len(e.Items))}
-	r.margins = e.margins()
+	var sent []*yaml.Node
+	for _, item := range e.Items {
+		sent = append(sent, item.Node)
+	}
+	if e.Config != nil {
+		sent = append(sent, e.Config)
+	}
+	r.margins = yamledit.MarginsOf(sent)
 	err := reply.stream.eachItem(r.add)
 	if _, isParseError := errors.AsType[*yamlnode.Error](err); isParseError {
 		return nil, outputError(err)
@@ -96,17 +103,6 @@ func (e Exchange) CheckInputReturned(output []Item) error {
 	}
 	return fmt.Errorf("the function returned only resources of its own, which would delete %d that it was given; "+
 		"a function's output replaces its input, so a generator must return its input too", len(e.Items)-len(returned))
-}
-
-func (e Exchange) margins() yamledit.Margins {
-	var sent []*yaml.Node
-	for _, r := range e.Items {
-		sent = append(sent, r.Node)
-	}
-	if e.Config != nil {
-		sent = append(sent, e.Config)
-	}
-	return yamledit.MarginsOf(sent)
 }
 
 // A slot is a position in a file.
@@ -192,17 +188,17 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	if err := checkKRM(node, resource.Path); err != nil {
 		return nil, err
 	}
-	if from >= 0 {
-		r.margins.DropStrays(node, resource.Node)
-		data := withoutPlace(node, resource.Node)
-		if err := r.reply.checkUnambiguous(resource.Node, data); err != nil {
-			return nil, err
-		}
-		resource.Node = r.reply.fidelityOf(node, r.fidelity).Merge(resource.Node, data)
-	} else {
-		r.margins.DropStrays(node, nil)
-		fidelity := r.reply.fidelityOf(node, yamledit.Verbatim)
-		resource.Node = fidelity.Adopt(withoutPlace(node, nil))
+	sent := resource.Node
+	r.margins.DropStrays(node, sent)
+	data := withoutPlace(node, sent)
+	switch {
+	case sent == nil:
+		resource.Node = r.reply.fidelityOf(node, yamledit.Verbatim).Adopt(data)
+	case r.reply.isAmbiguous(sent, data):
+		return nil, errors.New("a bare value such as no came back as a string, which may be a change or only how the function's " +
+			"YAML library reads it; quote the value or write false, or have the function keep the ResourceList's other fields")
+	default:
+		resource.Node = r.reply.fidelityOf(node, r.fidelity).Merge(sent, data)
 	}
 	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")
 	if r.InPackage && p.pkg != "" && isWithin(r.Package, pkg) {

@@ -18,8 +18,7 @@ import (
 // A file is a file or a stream as it was read.
 type file struct {
 	text
-	// name is the path from the root package, and shown is the path for messages. A stream has neither.
-	name     string
+	// shown is the path for messages. A stream has none.
 	shown    string
 	eol      string
 	mode     fs.FileMode
@@ -54,7 +53,7 @@ type document struct {
 func parseFile(source text, parser *yamlnode.Parser) (*file, error) {
 	f := &file{text: source, mode: 0o666, eol: lineEnd(source.content)}
 	content := source.content
-	if f.eol == "\r" { // The file has classic Mac OS line ends, which layout restores.
+	if f.eol == "\r" { // The file has classic Mac OS line ends, which layOut restores.
 		content = strings.ReplaceAll(content, "\r", "\n")
 	}
 	for section := range sections(content) {

@@ -8,35 +8,41 @@ import (
 	"strings"
 )
 
-// layout returns the text of a file that holds the resources, in the order of
-// their indexes. The file as it was read is old, or nil.
-func layout(name string, old *file, resources []*Resource) (text, error) {
-	slices.SortStableFunc(resources, func(a, b *Resource) int {
+// layOut sets the file's text, with its resources in the order of their indexes, or marks the file as deleted.
+func (p *plannedFile) layOut() error {
+	slices.SortStableFunc(p.resources, func(a, b *Resource) int {
 		return cmp.Compare(uint(a.index), uint(b.index)) // As a uint, noIndex sorts last.
 	})
-	if old != nil && slices.EqualFunc(old.resources, resources, isUnchanged) {
-		return old.text, nil
+	form := cmp.Or(p.old, &file{eol: "\n"})
+	isAsRead := func(read, now *Resource) bool { return read.Node == now.Node && read.origin == now.origin }
+	switch {
+	case len(p.resources) == 0 && !slices.ContainsFunc(form.docs, func(d *document) bool { return d.nonKRM }):
+		p.deleted = true
+		return nil
+	case slices.EqualFunc(form.resources, p.resources, isAsRead):
+		p.text = form.text
+		return nil
+	case p.old == nil && p.resources[0].origin != nil: // A file that has moved keeps its line ends and encoding.
+		form.eol = p.resources[0].origin.file.eol
+		form.encoding = p.resources[0].origin.file.encoding
 	}
-	form := cmp.Or(old, &file{eol: "\n"})
-	if old == nil && resources[0].origin != nil { // A file that has moved keeps its line ends and encoding.
-		moved := resources[0].origin.file
-		form = &file{eol: moved.eol, text: text{encoding: moved.encoding}}
-	}
-	drafts := draftFile(old, resources)
-	j := joiner{eol: form.textEOL(), home: old}
+	drafts := draftFile(p.old, p.resources)
+	j := joiner{eol: form.textEOL(), home: p.old}
 	if len(form.docs) == 0 {
-		j.asJSON = len(drafts) == 1 && path.Ext(name) == ".json"
+		j.asJSON = len(drafts) == 1 && path.Ext(p.path) == ".json"
 	} else {
 		j.asJSON = form.onlyJSON && (len(drafts) <= 1 || len(form.docs) > 1)
 	}
 	content, err := j.join(drafts)
+	if err != nil {
+		return fmt.Errorf("%s: %w", p.path, err)
+	}
 	if form.eol == "\r" {
 		content = strings.ReplaceAll(content, "\n", "\r")
 	}
-	return text{content: content, encoding: form.encoding}, err
+	p.text = text{content: content, encoding: form.encoding}
+	return nil
 }
-
-func isUnchanged(read, now *Resource) bool { return read.Node == now.Node && read.origin == now.origin }
 
 // Unwrap returns the resources as a plain stream, with no annotations of ours.
 // The items of a list become documents of their own.
@@ -81,8 +87,9 @@ func (j *joiner) join(drafts []*draft) (string, error) {
 			lastOfFile[d.first.origin.file] = d
 		}
 	}
-	if j.home != nil {
-		j.keepTop()
+	// The comment-only documents at the top of the file stay there, even if resources are reordered.
+	for i := 0; j.home != nil && i < len(j.home.docs) && j.home.docs[i].root == nil; i++ {
+		j.keepBefore(j.home, i+1)
 	}
 	for i, d := range drafts {
 		if err := j.addDraft(d, i == len(drafts)-1); err != nil {
@@ -124,15 +131,6 @@ func (j *joiner) addDraft(d *draft, isLast bool) error {
 	}
 	j.add(content, d.source)
 	return nil
-}
-
-// keepTop adds the comment-only documents at the top of the file, so that they stay there if resources are reordered.
-func (j *joiner) keepTop() {
-	first := slices.IndexFunc(j.home.docs, func(d *document) bool { return d.root != nil })
-	if first < 0 {
-		first = len(j.home.docs)
-	}
-	j.keepBefore(j.home, first)
 }
 
 // keepBefore adds those of a file's documents before a position that hold no resource and were not yet passed.

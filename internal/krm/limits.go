@@ -97,8 +97,8 @@ func (d *document) countNodes(limit int) int {
 // countList counts a long list in batches of items, and stops once it is past the limit.
 // If every piece parses alone, no cut was inside a string, and so the pieces add up to the whole.
 func countList(content string, limit int) (nodes int, ok bool) {
-	cut, ok := cutItems(content)
-	if !ok || yamlnode.MaxNodes(cut.rest) > limit {
+	cut := cutBatches(content, "items")
+	if yamlnode.MaxNodes(cut.rest) > limit {
 		return 0, false
 	}
 	var parser yamlnode.Parser
@@ -111,13 +111,11 @@ func countList(content string, limit int) (nodes int, ok bool) {
 		if nodes > limit || yamlnode.MaxNodes(b.text) > limit {
 			return 0, false
 		}
-		items, ok := b.parse(&parser)
+		list, ok := b.parse(&parser)
 		if !ok {
 			return 0, false
 		}
-		for _, item := range items {
-			nodes += yamlnode.CountNodes(item)
-		}
+		nodes += yamlnode.CountNodes(list) - 1
 	}
 	return nodes, true
 }

@@ -24,39 +24,30 @@ type loader struct {
 	parser  yamlnode.Parser
 
 	problems []error
-	// skippable counts the problems that SkipNonKRM would skip, and skipped those that it did.
-	skippable int
-	skipped   int
+	// hasSkippable is set if SkipNonKRM would excuse one of the problems, and skipped counts the files that it did excuse.
+	hasSkippable bool
+	skipped      int
 
 	// autoIgnores says, for each directory with a Kptfile, whether that has autoIgnoreKey.
 	autoIgnores map[string]bool
 	autoIgnored []string
 }
 
-// A source is a file's decoded content. If decoding failed, problem says why, and text holds the raw bytes.
-type source struct {
-	text    text
-	problem error
-}
-
 // readFiles reads the files that the walk found, and checks the limit on values before any is parsed.
-func (w *walker) readFiles() ([]source, error) {
-	sources := make([]source, len(w.files))
+func (w *walker) readFiles() error {
 	budget := nodeBudget{limit: maxNodes}
-	for i, found := range w.files {
+	for i := range w.files {
+		found := &w.files[i]
 		raw, err := readFile(w.dir.Abs(found.path), found.info.Size())
 		if err != nil {
-			return nil, InFile(w.dir.Show(found.path), err)
+			return InFile(found.shown, err)
 		}
-		sources[i].text, sources[i].problem = decodeText(raw)
-		if !budget.add(sources[i].text) {
-			return nil, InFile(w.dir.Show(found.path), errTooManyNodes)
-		}
-		if sources[i].problem != nil {
-			sources[i].text.content = raw
+		found.text, found.decodeErr = decodeText(raw)
+		if !budget.add(found.text) {
+			return InFile(found.shown, errTooManyNodes)
 		}
 	}
-	return sources, nil
+	return nil
 }
 
 // readFile reads a file straight into a string, which saves a copy. It fails if the file is longer
@@ -77,7 +68,7 @@ func readFile(name string, size int64) (string, error) {
 }
 
 // load parses the files that were read. The name is the tree's path as the user wrote it.
-func (w *walker) load(ctx context.Context, name string, sources []source, options ReadOptions) (*Tree, error) {
+func (w *walker) load(ctx context.Context, name string, options ReadOptions) (*Tree, error) {
 	for _, link := range w.skippedLinks {
 		options.Warn(w.dir.Show(link) + " was skipped, since links to directories are not followed; " +
 			"copy the directory, or list the link in .krmignore")
@@ -99,20 +90,15 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 		if err := context.Cause(ctx); err != nil {
 			return nil, err
 		}
-		if !found.hidden {
-			parsed[i] = l.parse(found, sources[i])
+		parsed[i] = found.parse(&l.parser)
+		if f := parsed[i].file; f != nil && path.Base(found.path) == Kptfile {
+			l.autoIgnores[path.Dir(found.path)] = slices.ContainsFunc(f.resources, func(r *Resource) bool {
+				return strings.EqualFold(yamlnode.Text(annotationsOf(r.Node), autoIgnoreKey), "true")
+			})
 		}
 	}
-	for i, found := range w.files {
-		rejected := len(l.problems)
-		if parsed[i].err != nil {
-			l.rejectBroken(found, sources[i].text, parsed[i].err)
-		} else if !found.hidden {
-			l.add(found, parsed[i].file, parsed[i].nonKRM)
-		}
-		if isSkipped := l.tree.files[found.path] == nil && len(l.problems) == rejected; isSkipped {
-			l.addHidden(found, sources[i])
-		}
+	for _, p := range parsed {
+		l.judge(p)
 	}
 	if err := l.finish(); err != nil {
 		return nil, err
@@ -120,28 +106,34 @@ func (w *walker) load(ctx context.Context, name string, sources []source, option
 	return l.tree, nil
 }
 
-// A parsedFile is a file with an error for each of its documents that is no resource, or else its syntax error.
+// A parsedFile has an error for each of its documents that is no resource. If it does not parse, file is nil, and the
+// one error says why. A hidden file has neither.
 type parsedFile struct {
-	file   *file
-	nonKRM []error
-	err    error
+	foundFile
+	file     *file
+	problems []error
 }
 
-func (l *loader) parse(entry foundFile, source source) parsedFile {
-	if source.problem != nil {
-		return parsedFile{err: source.problem}
+func (found foundFile) parse(parser *yamlnode.Parser) parsedFile {
+	if found.hidden {
+		return parsedFile{foundFile: found}
 	}
-	f, err := parseFile(source.text, &l.parser)
+	if found.decodeErr != nil {
+		return parsedFile{foundFile: found, problems: []error{found.decodeErr}}
+	}
+	f, err := parseFile(found.text, parser)
 	if err != nil {
-		return parsedFile{err: err}
+		return parsedFile{foundFile: found, problems: []error{err}}
 	}
-	nonKRM := f.readResources(entry.pkg, entry.pathInPackage())
-	if path.Base(entry.path) == Kptfile {
-		l.autoIgnores[path.Dir(entry.path)] = slices.ContainsFunc(f.resources, func(r *Resource) bool {
-			return strings.EqualFold(r.Text("metadata", "annotations", autoIgnoreKey), "true")
-		})
-	}
-	return parsedFile{file: f, nonKRM: nonKRM}
+	return parsedFile{foundFile: found, file: f, problems: f.readResources(found.pkg, found.pathInPackage())}
+}
+
+// isSkippable reports whether SkipNonKRM excuses the file's problems. It never excuses a file that looks like a manifest
+// with a syntax error, since that would then pass every validator and be missing from the output.
+func (p parsedFile) isSkippable() bool {
+	isTemplate := strings.Contains(p.text.content, "{{")
+	looksLikeResource := strings.Contains(p.text.content, "apiVersion") && strings.Contains(p.text.content, "kind")
+	return path.Base(p.path) != Kptfile && (p.file != nil || isTemplate || !looksLikeResource)
 }
 
 // isAutoIgnored reports whether the nearest Kptfile at or above a file has autoIgnoreKey. Subpackages do not inherit it.
@@ -153,72 +145,64 @@ func (l *loader) isAutoIgnored(name string) bool {
 	return l.isAutoIgnored(dir)
 }
 
-// add puts a parsed file into the tree, or skips or rejects it. The problems are its documents that are not resources.
-func (l *loader) add(entry foundFile, f *file, problems []error) {
-	isKptfile := path.Base(entry.path) == Kptfile
+// judge puts a file into the tree, rejects it, or skips it. A skipped file is hidden from the package's pipeline.
+func (l *loader) judge(p parsedFile) {
+	if !p.hidden && len(p.problems) == 0 {
+		l.add(p)
+		return
+	}
+	isAutoIgnored := p.file != nil && p.isSkippable() && l.isAutoIgnored(p.path)
 	switch {
-	case len(problems) == 0:
-	case !isKptfile && l.isAutoIgnored(entry.path):
-		l.autoIgnore(entry, f, problems[0])
+	case p.hidden:
+	case isAutoIgnored && len(p.file.resources) == 0:
+		l.autoIgnored = append(l.autoIgnored, p.shown)
+	case isAutoIgnored: // As in kpt, the whole file is skipped.
+		l.options.Warn(fmt.Sprintf("%s was skipped whole, with its %d resource(s), as %s asks: %v",
+			p.shown, len(p.file.resources), autoIgnoreKey, p.problems[0]))
+	case !p.isSkippable() || !l.options.SkipNonKRM:
+		l.problems = append(l.problems, InFile(p.shown, p.problems[0]))
+		l.hasSkippable = l.hasSkippable || p.isSkippable()
 		return
-	case isKptfile || !l.options.SkipNonKRM:
-		l.reject(entry, problems[0], !isKptfile)
-		return
-	case len(f.resources) == 0:
+	case p.file == nil:
 		l.skipped++
-		return
+		l.options.Warn(fmt.Sprintf("%s was skipped: %v", p.shown, p.problems[0]))
+	case len(p.file.resources) == 0:
+		l.skipped++
 	default:
-		// Warn of each skipped document: in a file of resources, it may be a resource with a typing mistake.
-		for _, problem := range problems {
-			l.options.Warn(fmt.Sprintf("a document of %s was skipped: %v", l.tree.Show(entry.path), problem))
-		}
+		l.add(p)
+		return
 	}
+	if !l.tree.ReadsHidden {
+		return
+	}
+	hidden, err := p.deployable(&l.parser)
+	l.tree.Hidden = append(l.tree.Hidden, hidden...)
+	if err != nil {
+		err = fmt.Errorf("%w; the policy must read this file, although the package's pipeline skips it", err)
+		l.problems = append(l.problems, InFile(p.shown, err))
+	}
+}
+
+// add puts a file's resources into the tree.
+func (l *loader) add(p parsedFile) {
+	// Warn of each skipped document: in a file of resources, it may be a resource with a typing mistake.
+	for _, problem := range p.problems {
+		l.options.Warn(fmt.Sprintf("a document of %s was skipped: %v", p.shown, problem))
+	}
+	f := p.file
+	f.shown = p.shown
+	f.mode = p.info.Mode()
+	f.isLink = p.isLink
+	l.tree.files[p.path] = f
 	for _, r := range f.resources {
-		r.Withheld = entry.ignored
-		r.Ignored = entry.ignored
-	}
-	f.name = entry.path
-	f.shown = l.tree.Show(entry.path)
-	f.mode = entry.info.Mode()
-	f.isLink = entry.isLink
-	l.tree.files[entry.path] = f
-	for _, doc := range f.docs {
-		if doc.nonKRM {
-			l.addHiddenDocument(entry, doc)
-		}
+		r.Withheld = p.ignored
+		r.Ignored = p.ignored
 	}
 	l.tree.Resources = append(l.tree.Resources, f.resources...)
-}
-
-// autoIgnore skips a whole file, as kpt does. If that drops resources too, it says so in a warning of its own.
-func (l *loader) autoIgnore(entry foundFile, f *file, problem error) {
-	shown := l.tree.Show(entry.path)
-	if len(f.resources) == 0 {
-		l.autoIgnored = append(l.autoIgnored, shown)
-		return
-	}
-	l.options.Warn(fmt.Sprintf("%s was skipped whole, with its %d resource(s), as %s asks: %v",
-		shown, len(f.resources), autoIgnoreKey, problem))
-}
-
-// rejectBroken rejects a file that does not parse, or with SkipNonKRM skips it. It never skips a file that looks
-// like a manifest with a mistake, since that would then pass every validator and be missing from the output.
-func (l *loader) rejectBroken(entry foundFile, source text, err error) {
-	isTemplate := strings.Contains(source.content, "{{")
-	looksLikeResource := strings.Contains(source.content, "apiVersion") && strings.Contains(source.content, "kind")
-	skippable := path.Base(entry.path) != Kptfile && (isTemplate || !looksLikeResource)
-	if !skippable || !l.options.SkipNonKRM {
-		l.reject(entry, err, skippable)
-		return
-	}
-	l.skipped++
-	l.options.Warn(fmt.Sprintf("%s was skipped: %v", l.tree.Show(entry.path), err))
-}
-
-func (l *loader) reject(entry foundFile, problem error, skippable bool) {
-	l.problems = append(l.problems, InFile(l.tree.Show(entry.path), problem))
-	if skippable {
-		l.skippable++
+	for _, doc := range f.docs {
+		if doc.nonKRM && l.tree.ReadsHidden {
+			l.tree.Hidden = append(l.tree.Hidden, p.deployableIn(doc)...)
+		}
 	}
 }
 
@@ -234,28 +218,18 @@ func (l *loader) finish() error {
 	switch {
 	case len(l.problems) == 0:
 		return nil
-	case len(l.problems) == 1 && l.skippable == 1:
+	case len(l.problems) == 1 && l.hasSkippable:
 		return problem.Errorf(problem.NonKRMFile, "%w; if the file holds no KRM resources, list it in .krmignore", l.problems[0])
 	case len(l.problems) == 1:
 		return l.problems[0]
 	}
-	list := unreadableFiles(l.problems)
-	if l.skippable > 0 {
+	var lines []error
+	for _, err := range l.problems {
+		lines = append(lines, fmt.Errorf("  %w", err))
+	}
+	list := fmt.Errorf("%d files cannot be read as resources:\n%w", len(lines), errors.Join(lines...))
+	if l.hasSkippable {
 		return problem.Errorf(problem.NonKRMFile, "%w\nIf a file holds no KRM resources, list it in .krmignore", list)
 	}
 	return list
-}
-
-// unreadableFiles lists the problems of several files.
-type unreadableFiles []error
-
-func (u unreadableFiles) Unwrap() []error { return u }
-
-func (u unreadableFiles) Error() string {
-	var list strings.Builder
-	fmt.Fprintf(&list, "%d files cannot be read as resources:", len(u))
-	for _, problem := range u {
-		fmt.Fprintf(&list, "\n  %v", problem)
-	}
-	return list.String()
 }

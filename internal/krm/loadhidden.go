@@ -2,7 +2,6 @@ package krm
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -26,44 +25,37 @@ const (
 	OnlyHidden
 )
 
-// addHidden adds the resources of a hidden file, one document at a time. It skips a document
+// deployable returns the resources that kubectl would find in a file, one document at a time. It skips a document
 // that kubectl could not read either, such as a chart template, and fails for any other that does not parse.
-func (l *loader) addHidden(entry foundFile, source source) {
-	if l.options.Hidden == SkipHidden || !mayHoldResource(source.text.content) {
-		return
+func (found foundFile) deployable(parser *yamlnode.Parser) ([]*Resource, error) {
+	if !mayHoldResource(found.text.content) {
+		return nil, nil
 	}
-	if source.problem != nil {
-		l.rejectHidden(entry, source.problem)
-		return
+	if found.decodeErr != nil {
+		return nil, found.decodeErr
 	}
-	f := &file{text: source.text, name: entry.path, shown: l.tree.Show(entry.path), eol: "\n"}
-	for section := range sections(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source.text.content)) {
-		docs, err := section.parse(&l.parser)
+	var resources []*Resource
+	f := &file{text: found.text, shown: found.shown, eol: "\n"}
+	for section := range sections(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(found.text.content)) {
+		docs, err := section.parse(parser)
 		if err != nil && mayHoldResource(section.text) && kubectlCanRead(section.text) {
-			l.rejectHidden(entry, err)
-			return
+			return nil, err
 		}
 		for _, doc := range docs {
 			doc.file = f
-			l.addHiddenDocument(entry, doc)
+			resources = append(resources, found.deployableIn(doc)...)
 		}
 	}
+	return resources, nil
 }
 
-func (l *loader) rejectHidden(entry foundFile, err error) {
-	l.reject(entry, fmt.Errorf("%w; the policy must read this file, although the package's pipeline skips it", err), false)
-}
-
-func (l *loader) addHiddenDocument(entry foundFile, doc *document) {
-	if l.options.Hidden == SkipHidden || doc.root == nil {
-		return
+// deployableIn returns the resource that one of the file's documents is, or else those in its items.
+func (found foundFile) deployableIn(doc *document) []*Resource {
+	r := &Resource{Node: doc.root, Package: found.pkg, Path: found.pathInPackage(), index: noIndex, origin: doc}
+	if doc.root != nil && !isList(doc.root) && checkKRM(doc.root, r.Path) == nil {
+		return []*Resource{r}
 	}
-	r := &Resource{Node: doc.root, Package: entry.pkg, Path: entry.pathInPackage(), index: noIndex, origin: doc}
-	if !isList(doc.root) && checkKRM(doc.root, r.Path) == nil {
-		l.tree.Hidden = append(l.tree.Hidden, r)
-		return
-	}
-	l.tree.Hidden = append(l.tree.Hidden, r.itemsOfList(true)...)
+	return r.itemsOfList(true)
 }
 
 // mayHoldResource is false for a text that cannot have the key "kind", even with an escape, a tag or in UTF-16.
@@ -85,7 +77,7 @@ func kubectlCanRead(text string) bool {
 // deploy those in place of the object, whatever its kind and name. Most objects have none.
 func (r *Resource) InnerResources() []*Resource {
 	var all []*Resource
-	for _, inner := range r.itemsOfList(r.origin != nil && r.Node == r.asRead()) {
+	for _, inner := range r.itemsOfList(r.Node == r.asRead()) {
 		all = append(all, inner)
 		all = append(all, inner.InnerResources()...)
 	}

@@ -2,14 +2,10 @@ package krm
 
 import (
 	"cmp"
-	"context"
+	"errors"
 	"fmt"
-	"path"
-	"slices"
-	"strconv"
 
-	"sigs.k8s.io/kustomize/kyaml/yaml"
-
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 )
 
@@ -27,160 +23,68 @@ func (l Location) String() string {
 	return fmt.Sprintf("%s:%d", l.Path, l.Line)
 }
 
-// maxLocations bounds the locations of one step's results, which could otherwise be the square of a repository's size.
-const maxLocations = 100_000
-
-// Locate sets each result's Locations to those of all the resources that fit it equally well. It looks among
-// the resources that the function saw, and only if none fits, among the others. It stops when ctx ends.
-func (s *SourceFinder) Locate(ctx context.Context, results []Result, seen, others []*Resource) {
-	amongSeen := &candidates{resources: seen}
-	amongOthers := &candidates{resources: others}
-	var fields yamlnode.FieldFinder
-	total := 0
-	for i, result := range results {
-		if ctx.Err() != nil {
-			return
-		}
-		found := amongSeen.find(result)
-		if found == nil {
-			found = amongOthers.find(result)
-		}
-		// Past the limit, a result gets no location, since a part of the list might leave out the resource at fault.
-		// Always allow two matches: they may be one resource before and after the function.
-		if total > maxLocations && len(found) > 2 {
-			continue
-		}
-		total += len(found)
-		results[i].Locations = s.locationsOf(found, &fields, result.Field.Path)
-	}
+// A FileError is a mistake in one of the user's files.
+type FileError struct {
+	Location Location
+	Err      error
 }
 
-// locationsOf returns the location of a field in each resource. Versions of one document, as sent and as returned, count once.
-func (s *SourceFinder) locationsOf(resources []*Resource, fields *yamlnode.FieldFinder, field string) []Location {
-	var locations []Location
-	isListed := map[*yaml.Node]bool{}
-	for _, r := range resources {
-		var document *yaml.Node // nil stands for all the resources that functions made
-		if r.origin != nil {
-			document = r.asRead()
+// InFile wraps an error in a FileError, with the line if the error has one.
+func InFile(path string, err error) error {
+	return &FileError{Location: Location{Path: path, Line: lineOf(err)}, Err: err}
+}
+
+// lineOf returns the line that an error is about, or 0.
+func lineOf(err error) int {
+	if fault, ok := errors.AsType[*yamlnode.Error](err); ok {
+		return fault.Line
+	}
+	return 0
+}
+
+func (e *FileError) Error() string { return e.Location.Path + ": " + e.Err.Error() }
+func (e *FileError) Unwrap() error { return e.Err }
+
+// FileErrors returns all the FileErrors that an error wraps.
+func FileErrors(err error) []*FileError {
+	switch e := err.(type) { //nolint:errorlint // this walks the tree itself
+	case *FileError:
+		return []*FileError{e}
+	case interface{ Unwrap() error }:
+		return FileErrors(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		var all []*FileError
+		for _, inner := range e.Unwrap() {
+			all = append(all, FileErrors(inner)...)
 		}
-		if !isListed[document] {
-			isListed[document] = true
-			locations = append(locations, s.locationsOfField(r, fields, field)...)
-		}
+		return all
+	}
+	return nil
+}
+
+// A Result is a function's result, with the places in the user's files that it is about.
+type Result struct {
+	evaluator.Result
+	// Locations has an entry for each resource that fits the result. It is zero for one that is in no file.
+	Locations []Location `json:"-"`
+}
+
+// LocationsOr returns the result's locations, with a fallback in place of each that is unknown.
+func (r Result) LocationsOr(fallback Location) []Location {
+	if len(r.Locations) == 0 {
+		return []Location{fallback}
+	}
+	locations := make([]Location, len(r.Locations))
+	for i, location := range r.Locations {
+		locations[i] = cmp.Or(location, fallback)
 	}
 	return locations
 }
 
-// locationsOfField returns the file and line from which a field was read. That is zero for a resource
-// that a function made, and there may be several for a resource of a stream.
-func (s *SourceFinder) locationsOfField(r *Resource, fields *yamlnode.FieldFinder, field string) []Location {
-	switch {
-	case r.origin == nil:
-		return []Location{{}}
-	case r.origin.file.shown == "":
-		return s.locate(r, fields, field)
+// Ambiguity returns a remark to print after a result that fits several resources, and "" for any other.
+func (r Result) Ambiguity() string {
+	if len(r.Locations) < 2 {
+		return ""
 	}
-	return []Location{{Path: r.origin.file.shown, Line: fields.Line(r.asRead(), r.Node, field)}}
-}
-
-// A fact is something that a result may say about its resource.
-type fact int
-
-const (
-	// anyName is the current name, the generateName, or the name in the user's file.
-	anyName fact = iota
-	// anyFile is the path from the root package, or from the resource's own.
-	anyFile
-	kindFact
-	nameFact
-	namespaceFact
-	apiVersionFact
-	indexFact
-	factCount
-)
-
-// valuesOf returns the values that a result could state for this fact, if it were about the resource.
-func (f fact) valuesOf(r *Resource) []string {
-	switch f {
-	case anyName:
-		names := []string{r.Text("metadata", "name"), r.Text("metadata", "generateName")}
-		if r.origin != nil {
-			names = append(names, yamlnode.Text(r.asRead(), "metadata", "name"))
-		}
-		return slices.DeleteFunc(names, func(name string) bool { return name == "" })
-	case anyFile:
-		return []string{r.File(), r.Path}
-	case kindFact:
-		return []string{r.Text("kind")}
-	case nameFact:
-		return []string{r.Text("metadata", "name")}
-	case namespaceFact:
-		return []string{r.Text("metadata", "namespace")}
-	case apiVersionFact:
-		return []string{r.Text("apiVersion")}
-	default:
-		return []string{strconv.Itoa(r.index)}
-	}
-}
-
-// candidates are resources that a result may be about. They are indexed by each fact
-// on first use, so that locating many results does not scan all resources for each.
-type candidates struct {
-	resources []*Resource
-	groups    [factCount]map[string]*candidates
-}
-
-// with returns the candidates that a fact's value fits, or nil if there are none.
-func (c *candidates) with(f fact, value string) *candidates {
-	if c.groups[f] != nil {
-		return c.groups[f][value]
-	}
-	groups := map[string]*candidates{}
-	for _, r := range c.resources {
-		for _, v := range slices.Compact(f.valuesOf(r)) {
-			if groups[v] == nil {
-				groups[v] = new(candidates)
-			}
-			groups[v].resources = append(groups[v].resources, r)
-		}
-	}
-	c.groups[f] = groups
-	return groups[value]
-}
-
-// prefer narrows the choice by a fact, unless the result does not state that fact, or it fits none.
-func (c *candidates) prefer(f fact, value string) *candidates {
-	if len(c.resources) == 1 || value == "" {
-		return c
-	}
-	return cmp.Or(c.with(f, value), c)
-}
-
-// find returns the resources that fit a result best, or nil.
-func (c *candidates) find(result Result) []*Resource {
-	ref := result.ResourceRef
-	file := path.Clean(result.File.Path)
-	found := c.with(anyName, ref.Name)
-	// A namesake in another namespace does not fit. One with no namespace may, since it gets one when it is applied.
-	if found != nil && ref.Namespace != "" {
-		found = cmp.Or(found.with(namespaceFact, ref.Namespace), found.with(namespaceFact, ""))
-	}
-	if found == nil {
-		found = c.with(anyFile, file)
-	}
-	if found != nil && ref.Kind != "" {
-		found = found.with(kindFact, ref.Kind)
-	}
-	if found == nil {
-		return nil
-	}
-	// The most reliable fact comes first.
-	found = found.prefer(nameFact, ref.Name)
-	found = found.prefer(anyFile, file)
-	found = found.prefer(apiVersionFact, ref.APIVersion)
-	if result.File.Path != "" && result.File.HasIndex {
-		found = found.prefer(indexFact, strconv.Itoa(result.File.Index))
-	}
-	return found.resources
+	return fmt.Sprintf(" (matches %d resources, and may be about any of them)", len(r.Locations))
 }

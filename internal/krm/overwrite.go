@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/atomicwrite"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
@@ -46,11 +47,7 @@ func (o *Output) Add(subdir string, resources []*Resource, source *Tree) error {
 		return err
 	}
 	for _, p := range planned {
-		content, err := p.text.bytes()
-		if err != nil {
-			return err
-		}
-		o.files = append(o.files, atomicwrite.Change{Path: path.Join(subdir, p.path), After: content, Mode: p.mode()})
+		o.files = append(o.files, atomicwrite.Change{Path: path.Join(subdir, p.path), After: p.text.bytes(), Mode: p.mode()})
 	}
 	return nil
 }
@@ -230,10 +227,10 @@ func (w *Overwrite) isInNestedCheckout(name string) bool {
 
 // planWrites adds a change for each file that differs from the output's, and takes all of those out of unclaimed.
 func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]bool) error {
-	paths := &pathResolver{dir: w.Dir, names: map[string][]string{}}
+	paths := newPathResolver(w.Dir)
 	claimed := map[string]bool{}
 	for _, change := range files {
-		name, err := paths.resolveEntry(change.Path)
+		name, err := paths.resolve(path.Split(change.Path))
 		if err != nil {
 			return err
 		}
@@ -280,30 +277,23 @@ func (w *Overwrite) planDeletion(name string, isProtected bool) error {
 	if err != nil {
 		return err
 	}
-	var read source
-	if read.text, read.problem = decodeText(string(content)); read.problem != nil {
-		read.text.content = string(content)
+	found := foundFile{path: name, shown: w.Dir.Show(name)}
+	found.text, found.decodeErr = decodeText(string(content))
+	if budget := (nodeBudget{limit: maxNodes}); !budget.add(found.text) {
+		return InFile(found.shown, errTooManyNodes)
 	}
-	if budget := (nodeBudget{limit: maxNodes}); !budget.add(read.text) {
-		return InFile(w.Dir.Show(name), errTooManyNodes)
-	}
-	// The reader for policies finds whatever kubectl would deploy.
-	options := ReadOptions{Hidden: ReadHidden, SkipNonKRM: true, Warn: func(string) {}}
-	l := loader{tree: &Tree{Dir: w.Dir}, options: options, autoIgnores: map[string]bool{}}
-	l.addHidden(foundFile{path: name}, read)
-	parsed := l.parse(foundFile{path: name}, read)
-	if parsed.err != nil && !isProtected { // A broken manifest counts too, but a chart's template does not.
-		l.rejectBroken(foundFile{path: name}, read.text, parsed.err)
-	}
+	deployable, err := found.deployable(new(yamlnode.Parser))
+	parsed := found.parse(new(yamlnode.Parser))
+	isBrokenManifest := parsed.file == nil && !parsed.isSkippable()
 	switch {
-	case len(l.tree.Hidden)+len(l.problems) == 0:
+	case len(deployable) == 0 && err == nil && (isProtected || !isBrokenManifest):
 	case isProtected:
 		w.Hidden = append(w.Hidden, name)
-	case parsed.err == nil && len(parsed.nonKRM) == 0:
+	case len(parsed.problems) == 0:
 		w.Changes = append(w.Changes, atomicwrite.Change{Path: name, Before: content, Removes: true})
 	default:
 		return fmt.Errorf("%w; the file is not in the output, and holds more than an old manifest would, "+
-			"so delete it or list it in .krmignore", InFile(w.Dir.Show(name), cmp.Or(append(parsed.nonKRM, parsed.err)...)))
+			"so delete it or list it in .krmignore", InFile(found.shown, parsed.problems[0]))
 	}
 	return nil
 }

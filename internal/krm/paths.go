@@ -3,7 +3,6 @@ package krm
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -52,35 +51,20 @@ type pathResolver struct {
 	names map[string][]string
 }
 
-// resolveEntry follows the links among a path's directories, but not one at its end.
-func (r *pathResolver) resolveEntry(rel string) (string, error) {
-	dir, err := r.followLinks(path.Dir(rel))
-	if err != nil {
-		return "", r.leadsOut(rel)
-	}
-	return r.checked(rel, path.Join(dir, path.Base(rel)))
+func newPathResolver(dir atomicwrite.Dir) *pathResolver {
+	return &pathResolver{dir: dir, names: map[string][]string{}}
 }
 
-// resolveTarget follows every link of a path.
-func (r *pathResolver) resolveTarget(rel string) (string, error) {
-	target, err := r.followLinks(rel)
-	if err != nil {
-		return "", r.leadsOut(rel)
-	}
-	return r.checked(rel, target)
-}
-
-// checked refuses a resolved path that has left the package, and returns any other as it is stored.
-func (r *pathResolver) checked(rel, resolved string) (string, error) {
-	if _, err := cleanPath(resolved, false); err != nil {
-		return "", r.leadsOut(rel)
+// resolve follows the links of a path, and then appends a name, which it does not follow. The name may be "".
+// It refuses a result outside the package.
+func (r *pathResolver) resolve(followed, name string) (string, error) {
+	target, linkErr := r.followLinks(path.Clean(followed))
+	resolved, err := cleanPath(path.Join(target, name), false)
+	if linkErr != nil || err != nil {
+		return "", fmt.Errorf("%s would change, but a symbolic link leads it out of the package; "+
+			"list it in .krmignore, or replace the link with a copy", r.dir.Show(path.Join(followed, name)))
 	}
 	return r.storedSpelling(resolved)
-}
-
-func (r *pathResolver) leadsOut(rel string) error {
-	return fmt.Errorf("%s would change, but a symbolic link leads it out of the package; "+
-		"list it in .krmignore, or replace the link with a copy", r.dir.Show(rel))
 }
 
 // followLinks resolves as much of a path as exists.
@@ -122,17 +106,15 @@ func (r *pathResolver) storedSpelling(rel string) (string, error) {
 	// Try letter case first: comparing inodes would also match a hard link with an unrelated name.
 	stored := slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 	if stored < 0 {
-		stored = slices.IndexFunc(names, func(other string) bool { return r.isFile(path.Join(dir, other), info) })
+		stored = slices.IndexFunc(names, func(other string) bool {
+			otherInfo, err := os.Lstat(r.dir.Abs(path.Join(dir, other)))
+			return err == nil && os.SameFile(info, otherInfo)
+		})
 	}
 	if stored < 0 {
 		return "", fmt.Errorf("%s is another name for a file of its directory; use the name that the directory lists", r.dir.Show(rel))
 	}
 	return path.Join(dir, names[stored]), nil
-}
-
-func (r *pathResolver) isFile(rel string, want fs.FileInfo) bool {
-	info, err := os.Lstat(r.dir.Abs(rel))
-	return err == nil && os.SameFile(info, want)
 }
 
 func (r *pathResolver) list(dir string) ([]string, error) {

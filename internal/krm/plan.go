@@ -31,12 +31,12 @@ type plannedFile struct {
 // Plan returns the changes that make the tree hold the resources. With prune,
 // a file whose resources have all gone is deleted.
 func (t *Tree) Plan(resources []*Resource, prune bool) ([]atomicwrite.Change, error) {
-	paths := &pathResolver{dir: t.Dir, names: map[string][]string{}}
+	paths := newPathResolver(t.Dir)
 	byFile, err := groupByFile(resources, func(name string) (string, error) {
 		if t.files[name] != nil {
 			return name, nil
 		}
-		return paths.resolveEntry(name)
+		return paths.resolve(path.Split(name))
 	})
 	if err != nil {
 		return nil, err
@@ -64,14 +64,16 @@ func (t *Tree) changes(planned []*plannedFile) ([]atomicwrite.Change, error) {
 		if p.isUnchanged() {
 			continue
 		}
-		change, err := p.change()
-		if err != nil {
-			return nil, err
+		change := atomicwrite.Change{Path: p.path, Mode: p.mode()}
+		if p.old != nil {
+			change.Before = p.old.bytes()
+			change.Removes = p.removesResources()
 		}
 		if p.deleted {
 			deletions = append(deletions, change)
 			continue
 		}
+		change.After = p.text.bytes()
 		needed, err := t.needsWrite(p, change.After)
 		if err != nil {
 			return nil, err
@@ -130,32 +132,7 @@ func planFiles(byFile map[string][]*Resource, old map[string]*file) ([]*plannedF
 	return planned, nil
 }
 
-func (p *plannedFile) layOut() error {
-	isNonKRM := func(d *document) bool { return d.nonKRM }
-	if len(p.resources) == 0 && !slices.ContainsFunc(p.old.docs, isNonKRM) {
-		p.deleted = true
-		return nil
-	}
-	var err error
-	if p.text, err = layout(p.path, p.old, p.resources); err != nil {
-		return fmt.Errorf("%s: %w", p.path, err)
-	}
-	return nil
-}
-
 func (p *plannedFile) isUnchanged() bool { return p.old != nil && !p.deleted && p.text == p.old.text }
-
-func (p *plannedFile) change() (atomicwrite.Change, error) {
-	change := atomicwrite.Change{Path: p.path, Mode: p.mode(), Removes: p.removesResources()}
-	var beforeErr, afterErr error
-	if p.old != nil {
-		change.Before, beforeErr = p.old.bytes()
-	}
-	if !p.deleted {
-		change.After, afterErr = p.text.bytes()
-	}
-	return change, errors.Join(beforeErr, afterErr)
-}
 
 func (p *plannedFile) mode() fs.FileMode {
 	if p.old != nil {
@@ -169,9 +146,6 @@ func (p *plannedFile) mode() fs.FileMode {
 
 // removesResources reports whether the old file has an object that the new one lacks.
 func (p *plannedFile) removesResources() bool {
-	if p.old == nil {
-		return false
-	}
 	staying := map[identity]int{}
 	for _, r := range p.resources {
 		staying[identityOf(r.Node)]++
@@ -231,7 +205,7 @@ func (t *Tree) resolveLinks(planned []*plannedFile, paths *pathResolver) ([]*pla
 		// A deleted link is not resolved, since deleting it leaves its target alone.
 		if p.old != nil && p.old.isLink && !p.deleted {
 			var err error
-			target, err = paths.resolveTarget(p.path)
+			target, err = paths.resolve(p.path, "")
 			if err != nil && p.isUnchanged() {
 				continue
 			}

@@ -2,6 +2,7 @@ package krm_test
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"regexp"
 	"strings"
@@ -111,4 +112,40 @@ func TestAGeneratorMustReturnItsInput(t *testing.T) {
 			equal(t, exchange.CheckInputReturned(items) != nil, test.isRefused)
 		})
 	}
+}
+
+// A long list of results is parsed in batches, which must not show.
+func TestLongListsOfResults(t *testing.T) {
+	padding := strings.Repeat("x", 1000)
+	var want []string
+	var results, items strings.Builder
+	for i := range 900 {
+		want = append(want, fmt.Sprint("m", i))
+		fmt.Fprintf(&results, "- message: m%d\n  severity: info\n  tags: {padding: %s}\n", i, padding)
+		items.WriteString(asItem(thing(want[i]) + "padding: " + padding + "\n"))
+	}
+	itemsFirst := "apiVersion: v1\nkind: ResourceList\nitems:\n" + items.String() + "results:\n" + results.String()
+	for name, output := range map[string]string{
+		"after the items":  itemsFirst,
+		"before the items": "apiVersion: v1\nkind: ResourceList\nresults:\n" + results.String() + "items:\n" + items.String(),
+		"with an alias of another batch": strings.NewReplacer(
+			"m1\n  severity: info", "m1\n  severity: &s info", "m400\n  severity: info", "m400\n  severity: *s").Replace(itemsFirst),
+		"with an alias of an item": strings.NewReplacer(
+			"name: m400\n", "name: &n m400\n", "message: m400\n", "message: *n\n").Replace(itemsFirst),
+	} {
+		t.Run(name, func(t *testing.T) {
+			reply := must(krm.ParseReply([]byte(output)))
+			var messages, names []string
+			for _, result := range reply.Results {
+				messages = append(messages, result.Message)
+			}
+			for _, item := range must(krm.Exchange{}.Receive(reply)) {
+				names = append(names, item.Text("metadata", "name"))
+			}
+			equal(t, messages, want)
+			equal(t, names, want)
+		})
+	}
+	_, err := krm.ParseReply([]byte(strings.Replace(itemsFirst, "message: m400\n", "message: m400: a\n", 1)))
+	refused(t, err, "line 5705: invalid YAML")
 }

@@ -54,6 +54,17 @@ func (r *Resource) With(data *yaml.Node) *Resource {
 	return &changed
 }
 
+// asRead returns the resource's tree as it was parsed, or nil if it comes from no document.
+func (r *Resource) asRead() *yaml.Node {
+	switch {
+	case r.item != nil:
+		return r.item.node
+	case r.origin != nil:
+		return r.origin.root
+	}
+	return nil
+}
+
 // File returns the path of the resource's file, relative to the root package.
 func (r *Resource) File() string { return path.Join(r.Package, r.Path) }
 
@@ -74,7 +85,7 @@ func (r *Resource) IsLocalConfig() bool {
 
 // isMarkedLocal reports whether an object has LocalConfigKey with any value but "false", which is kpt's rule.
 func isMarkedLocal(n *yaml.Node) bool {
-	mark := yamlnode.Get(n, "metadata", "annotations", LocalConfigKey)
+	mark := yamlnode.Get(annotationsOf(n), LocalConfigKey)
 	return mark != nil && mark.Value != "false"
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,16 +12,17 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamledit"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
+	"github.com/kubectl-fnrunner/fnrunner/internal/limitio"
 )
 
 // A stream is stdin or a function's output: one ResourceList, or plain documents.
 type stream struct {
 	source text
 	file   *file
-	// envelope is the ResourceList or List, if that is the stream's only document. Its first items may have been cut
-	// out into batches.
+	// envelope is the ResourceList or List, if that is the stream's only document. Its first items and results may
+	// have been cut out into batches, which are listed by their key.
 	envelope *yaml.Node
-	batches  []batch
+	batches  map[string][]batch
 }
 
 // parseStream parses stdin or a function's output. The limit on keys and values is for anything but a ResourceList.
@@ -42,11 +42,12 @@ func parseStream(raw string, limit int) (*stream, error) {
 		return nil, errTooManyNodes
 	}
 	s := &stream{source: source}
-	if cut, ok := cutItems(source.content); ok && isResourceList {
-		if s.parse(text{content: cut.rest}) == nil && cut.fits(s.envelope) {
-			s.batches = cut.batches
-			return s, nil
-		}
+	items := cutBatches(source.content, "items")
+	results := cutBatches(items.rest, "results")
+	isCut := isResourceList && len(items.batches)+len(results.batches) > 0
+	if isCut && s.parse(text{content: results.rest}) == nil && items.fits(s.envelope) && results.fits(s.envelope) {
+		s.batches = map[string][]batch{"items": items.batches, "results": results.batches}
+		return s, nil
 	}
 	return s, s.parse(source)
 }
@@ -86,53 +87,49 @@ func moveFootComments(list *yaml.Node) {
 	}
 }
 
-// eachItem visits the envelope's items. For a nested list, it visits that list's items.
-func (s *stream) eachItem(visit func(*yaml.Node) error) error {
+// eachPart visits the value of one of the envelope's keys, which may be nil. A long list comes in several parts.
+func (s *stream) eachPart(key string, visit func(*yaml.Node) error) error {
 	var parser yamlnode.Parser
 	visited := 0
-	for _, b := range s.batches {
-		items, ok := b.parse(&parser)
+	for _, b := range s.batches[key] {
+		part, ok := b.parse(&parser)
 		if !ok {
-			return s.eachItemAfter(visited, visit)
+			return s.visitRest(key, visited, visit)
 		}
-		if err := visitItems(items, visit); err != nil {
+		if err := visit(part); err != nil {
 			return err
 		}
-		visited += len(items)
+		visited += len(part.Content)
 	}
-	items, err := itemsOf(s.envelope)
-	if err != nil {
-		return err
-	}
-	return visitItems(items, visit)
+	return visit(yamlnode.Get(s.envelope, key))
 }
 
-// eachItemAfter parses the stream in one piece, and visits the items after those that were already visited.
-func (s *stream) eachItemAfter(visited int, visit func(*yaml.Node) error) error {
+// visitRest parses the stream in one piece, and visits a list without the entries that were already visited.
+func (s *stream) visitRest(key string, visited int, visit func(*yaml.Node) error) error {
 	if err := s.parse(s.source); err != nil {
 		return err
 	}
-	items, err := itemsOf(s.envelope)
-	if err != nil {
-		return err
-	}
-	if len(items) < visited {
+	list := yamlnode.Get(s.envelope, key)
+	if list == nil || len(list.Content) < visited {
 		return errors.New("it is not a ResourceList")
 	}
-	return visitItems(items[visited:], visit)
+	return visit(yamlnode.Sequence(list.Content[visited:]...))
 }
 
-func visitItems(nodes []*yaml.Node, visit func(*yaml.Node) error) error {
-	items, err := (&resourceList{node: yamlnode.Set(nil, yamlnode.Sequence(nodes...), "items")}).flatten()
-	if err != nil {
-		return err
-	}
-	for _, item := range items {
-		if err := visit(item.resource()); err != nil {
+// eachItem visits the envelope's items. For a nested list, it visits that list's items.
+func (s *stream) eachItem(visit func(*yaml.Node) error) error {
+	return s.eachPart("items", func(part *yaml.Node) error {
+		items, err := (&resourceList{node: yamlnode.Set(nil, part, "items")}).flatten()
+		if err != nil {
 			return err
 		}
-	}
-	return nil
+		for _, item := range items {
+			if err := visit(item.resource()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // ReadStream reads the resources of a stream. That is either plain documents, any of which may be a List, or one
@@ -210,32 +207,20 @@ func (s *stream) items() ([]*yaml.Node, error) {
 
 // ReadConfig reads a function's configuration: a file with exactly one resource.
 func ReadConfig(name string) (*Resource, error) {
-	in, err := os.Open(name)
+	raw, err := limitio.ReadFile(name, maxBytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the function config: %w", err)
 	}
-	defer in.Close()
-	config, err := readConfig(in, filepath.Base(name))
-	if err != nil {
-		return nil, fmt.Errorf("function config %w", InFile(name, err))
-	}
-	return config, nil
-}
-
-func readConfig(in io.Reader, name string) (*Resource, error) {
-	raw, err := readUpTo(in, maxBytes)
-	if err != nil {
-		return nil, err
-	}
+	invalid := func(err error) error { return fmt.Errorf("function config %w", InFile(name, err)) }
 	s, err := parseStream(string(raw), maxNodes)
 	if err != nil {
-		return nil, err
+		return nil, invalid(err)
 	}
-	if problems := s.file.readResources("", name); len(problems) > 0 {
-		return nil, problems[0]
+	if problems := s.file.readResources("", filepath.Base(name)); len(problems) > 0 {
+		return nil, invalid(problems[0])
 	}
 	if count := len(s.file.resources); count != 1 {
-		return nil, fmt.Errorf("it must hold exactly one resource, and holds %d", count)
+		return nil, invalid(fmt.Errorf("it must hold exactly one resource, and holds %d", count))
 	}
 	return s.file.resources[0], nil
 }

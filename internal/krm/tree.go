@@ -59,7 +59,7 @@ func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, err
 		if err != nil {
 			return nil, err
 		}
-		sources, readErr := before.readFiles()
+		readErr := before.readFiles()
 		// Readers take no lock, so a write may have begun since the files were found.
 		after, err := findFiles(name, options)
 		if err != nil {
@@ -71,7 +71,7 @@ func ReadTree(ctx context.Context, name string, options ReadOptions) (*Tree, err
 		if readErr != nil {
 			return nil, readErr
 		}
-		return before.load(ctx, name, sources, options)
+		return before.load(ctx, name, options)
 	}
 	return nil, fmt.Errorf("%s keeps changing while it is read; try again when nothing writes to it", name)
 }

@@ -33,11 +33,15 @@ func isResourceFile(name string) bool {
 type foundFile struct {
 	pkg    string
 	path   string
+	shown  string
 	info   fs.FileInfo
 	isLink bool
 	// ignored is set for a Kptfile that .krmignore lists, and hidden for any other file that is read only for a policy.
 	ignored bool
 	hidden  bool
+	// The file's text is set when it is read. If it cannot be decoded, decodeErr says why.
+	text      text
+	decodeErr error
 }
 
 func (f foundFile) pathInPackage() string { return strings.TrimPrefix(f.path[len(f.pkg):], "/") }
@@ -81,11 +85,9 @@ func (w *walker) walk(dir string, scope walkScope) error {
 	if err := w.addKustomizeResources(dir, entries, scope); err != nil {
 		return err
 	}
-	if scope.hidden {
-		return w.walkHidden(dir, entries, scope)
-	}
-	isPackage := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == Kptfile && !e.IsDir() })
-	if isPackage || dir == "" {
+	isKptfile := func(e fs.DirEntry) bool { return e.Name() == Kptfile && !e.IsDir() }
+	isPackage := !scope.hidden && slices.ContainsFunc(entries, isKptfile)
+	if isPackage || (dir == "" && !scope.hidden) {
 		scope.ignored = false
 		if scope.ignore, err = readIgnore(w.dir.Abs(dir), w.dir.Show(path.Join(dir, ignoreFile))); err != nil {
 			return err
@@ -104,6 +106,9 @@ func (w *walker) walk(dir string, scope walkScope) error {
 }
 
 func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
+	if scope.hidden {
+		return w.visitHidden(rel, entry, scope)
+	}
 	name := entry.Name()
 	scope.ignored = scope.ignored || scope.ignore.Match(w.dir.Abs(rel), entry.IsDir())
 	mayBePackage := w.byPackage && (entry.IsDir() || name == Kptfile)
@@ -122,15 +127,6 @@ func (w *walker) visit(rel string, entry fs.DirEntry, scope walkScope) error {
 	case entry.Type() == fs.ModeSymlink:
 		w.checkLinkedDirectory(rel)
 		return w.visitHidden(rel, entry, scope)
-	}
-	return nil
-}
-
-func (w *walker) walkHidden(dir string, entries []fs.DirEntry, scope walkScope) error {
-	for _, entry := range entries {
-		if err := w.visitHidden(path.Join(dir, entry.Name()), entry, scope); err != nil {
-			return err
-		}
 	}
 	return nil
 }
@@ -261,11 +257,11 @@ func checkNotDangling(name string) error {
 
 // add records a manifest. One that cannot be read is reported later, since undoing an interrupted write may fix it.
 func (w *walker) add(found foundFile) error {
-	shown := w.dir.Show(found.path)
+	found.shown = w.dir.Show(found.path)
 	info, err := os.Stat(w.dir.Abs(found.path))
 	if errors.Is(err, fs.ErrNotExist) { // unless it is a link, it was deleted during the walk
 		if err := checkNotDangling(w.dir.Abs(found.path)); err != nil {
-			w.unreadable = append(w.unreadable, InFile(shown, err))
+			w.unreadable = append(w.unreadable, InFile(found.shown, err))
 		}
 		return nil
 	}
@@ -274,12 +270,12 @@ func (w *walker) add(found foundFile) error {
 	}
 	if !info.Mode().IsRegular() {
 		err := errors.New("it is not a regular file, or a link to one; list it in .krmignore")
-		w.unreadable = append(w.unreadable, InFile(shown, err))
+		w.unreadable = append(w.unreadable, InFile(found.shown, err))
 		return nil
 	}
 	w.size += info.Size()
 	if w.size > maxBytes {
-		return fmt.Errorf("%s: %w", shown, tooManyBytes(maxBytes))
+		return fmt.Errorf("%s: %w", found.shown, tooManyBytes(maxBytes))
 	}
 	found.info = info
 	w.files = append(w.files, found)

@@ -31,8 +31,7 @@ type SourceFinder struct {
 	// ChartDir is the directory of the chart, if the caller knows it.
 	ChartDir string
 
-	isSearched bool
-	// charts has the directories of the charts with each name.
+	// charts has the directories of the charts with each name. It is nil before the search.
 	charts         map[string][]string
 	kustomizations []string
 	// files caches the resources of the source files that were read.
@@ -47,9 +46,9 @@ func (s *SourceFinder) locate(r *Resource, fields *yamlnode.FieldFinder, field s
 	if recorded != "" {
 		s.search()
 		candidates = existingFiles(s.kustomizations, recorded)
-	} else if recorded = r.helmSource(); recorded != "" {
-		chart, inChart, _ := strings.Cut(recorded, "/")
-		candidates = existingFiles(s.dirsOfChart(chart), inChart)
+	} else {
+		recorded = r.helmSource()
+		candidates = s.chartFiles(recorded)
 	}
 	// Several overlays may each have a file at that path. Prefer those that hold the resource.
 	var holding, others []Location
@@ -71,11 +70,7 @@ func (s *SourceFinder) locate(r *Resource, fields *yamlnode.FieldFinder, field s
 
 // kustomizeOrigin returns the local file that kustomize read a resource from, or that configures its generator, or "".
 func (r *Resource) kustomizeOrigin() string {
-	docs, err := yamlnode.Parse([]byte(yamlnode.Text(r.asRead(), "metadata", "annotations", originKey)))
-	if err != nil || len(docs) == 0 {
-		return ""
-	}
-	origin := docs[0].Content[0]
+	origin := parseLeniently([]byte(yamlnode.Text(annotationsOf(r.asRead()), originKey)))
 	if yamlnode.Text(origin, "repo") != "" {
 		return ""
 	}
@@ -84,52 +79,31 @@ func (r *Resource) kustomizeOrigin() string {
 
 // helmSource returns the file that Helm rendered a manifest from, as CHART/PATH, or "" if Helm did not record it.
 func (r *Resource) helmSource() string {
-	for _, n := range []*yaml.Node{r.asRead(), r.origin.root} {
-		if name := yamlnode.Text(n, "metadata", "annotations", helmFileKey); name != "" {
-			return name
-		}
+	own := yamlnode.Text(annotationsOf(r.asRead()), helmFileKey)
+	if name := cmp.Or(own, yamlnode.Text(annotationsOf(r.origin.root), helmFileKey)); name != "" {
+		return name
 	}
-	// Helm prints a file of crds/ as it is, with one comment above all of its documents.
-	for _, doc := range slices.Backward(r.origin.file.docs[:r.origin.position+1]) {
-		name := doc.sourceComment()
-		if name != "" && (doc == r.origin || strings.Contains(name, "/crds/")) {
-			return name
-		}
-		if name != "" {
-			break
-		}
-	}
-	return ""
+	return r.sourceComment("")
 }
 
-// sourceComment returns the file in a "# Source:" comment above the document's data, or "".
-func (d *document) sourceComment() string {
-	header := d.text
-	if start := dataStart(header); start >= 0 {
-		header = header[:start]
-	}
-	for line := range strings.Lines(header) {
-		if name, ok := strings.CutPrefix(line, "# Source: "); ok {
-			return strings.TrimSpace(name)
-		}
-	}
-	return ""
-}
-
-func (s *SourceFinder) dirsOfChart(name string) []string {
-	if s.ChartDir != "" {
-		return []string{s.ChartDir}
+// chartFiles returns the files that Helm may mean by a CHART/PATH.
+func (s *SourceFinder) chartFiles(source string) []string {
+	chart, inChart, _ := strings.Cut(source, "/")
+	switch {
+	case source == "":
+		return nil
+	case s.ChartDir != "":
+		return existingFiles([]string{s.ChartDir}, inChart)
 	}
 	s.search()
-	return s.charts[name]
+	return existingFiles(s.charts[chart], inChart)
 }
 
 // search lists the charts and kustomizations at and below the working directory, the nearest first.
 func (s *SourceFinder) search() {
-	if s.isSearched {
+	if s.charts != nil {
 		return
 	}
-	s.isSearched = true
 	s.charts = map[string][]string{}
 	dirs := []string{"."}
 	for i := 0; i < len(dirs); i++ {
@@ -142,20 +116,21 @@ func (s *SourceFinder) search() {
 			case hasKustomizationName(entry.Name()):
 				s.kustomizations = append(s.kustomizations, dirs[i])
 			case entry.Name() == "Chart.yaml":
-				chart := chartName(name)
+				raw, _ := limitio.ReadRegularFile(name, maxSourceFile)
+				chart := yamlnode.Text(parseLeniently(raw), "name")
 				s.charts[chart] = append(s.charts[chart], dirs[i])
 			}
 		}
 	}
 }
 
-func chartName(file string) string {
-	raw, _ := limitio.ReadRegularFile(file, maxSourceFile)
-	docs, err := yamlnode.Parse(raw)
+// parseLeniently returns the data of a text's first document, or nil if it does not parse.
+func parseLeniently(text []byte) *yaml.Node {
+	docs, err := yamlnode.Parse(text)
 	if err != nil || len(docs) == 0 {
-		return ""
+		return nil
 	}
-	return yamlnode.Text(docs[0].Content[0], "name")
+	return docs[0].Content[0]
 }
 
 // existingFiles returns the distinct regular files that a slash path names, from any of the directories.
@@ -212,9 +187,11 @@ func (s *SourceFinder) resourcesOf(name string) []*Resource {
 	s.files[name] = nil
 	raw, _ := limitio.ReadRegularFile(name, maxSourceFile)
 	source, _ := decodeText(string(raw))
-	if f, err := parseFile(source, new(yamlnode.Parser)); err == nil {
-		f.readResources("", filepath.Base(name))
-		s.files[name] = f.resources
+	f, err := parseFile(source, new(yamlnode.Parser))
+	if err != nil {
+		return nil
 	}
-	return s.files[name]
+	f.readResources("", filepath.Base(name))
+	s.files[name] = f.resources
+	return f.resources
 }
