@@ -37,32 +37,10 @@ func isPlaceKey(key string) bool {
 
 func annotationsOf(n *yaml.Node) *yaml.Node { return yamlnode.Get(n, "metadata", "annotations") }
 
-// A place holds the values of a resource's place annotations.
-type place struct {
-	path        string
-	legacyPath  string
-	index       string
-	legacyIndex string
-	id          string
-	seqIndent   string
-	pkg         string
+// eitherKey returns the value of an annotation that has a current and a legacy key.
+func eitherKey(annotations *yaml.Node, key, legacyKey string) string {
+	return cmp.Or(yamlnode.Text(annotations, key), yamlnode.Text(annotations, legacyKey))
 }
-
-func placeOf(n *yaml.Node) place {
-	annotations := annotationsOf(n)
-	get := func(key string) string { return yamlnode.Text(annotations, key) }
-	return place{
-		path:        get(pathKey),
-		legacyPath:  get(legacyPathKey),
-		index:       get(indexKey),
-		legacyIndex: get(legacyIndexKey),
-		id:          cmp.Or(get(idKey), get(legacyIDKey)),
-		seqIndent:   get(seqIndentKey),
-		pkg:         get(packageKey),
-	}
-}
-
-func (p place) anyPath() string { return cmp.Or(p.path, p.legacyPath) }
 
 func (r *Resource) indexText() string {
 	if r.index == noIndex {
@@ -198,29 +176,28 @@ func withoutComments(empty *yaml.Node) *yaml.Node {
 
 // changedValue returns the value of an annotation that has a current and a legacy key. Both were sent with the same
 // value, so the one that differs from sent wins.
-func changedValue(key, sent, current, legacy string) (string, error) {
+func changedValue(annotations *yaml.Node, key, legacyKey, sent string) (string, error) {
+	current := yamlnode.Text(annotations, key)
+	legacy := yamlnode.Text(annotations, legacyKey)
 	switch {
 	case current == legacy || legacy == "" || (legacy == sent && current != ""):
 		return current, nil
 	case current == "" || current == sent:
 		return legacy, nil
 	}
-	return "", fmt.Errorf("the annotation %s is %q, but its legacy spelling is %q; change only one",
-		key, current, legacy)
+	return "", fmt.Errorf("the annotation %s is %q, but its legacy spelling is %q; change only one", key, current, legacy)
 }
 
 // setPlace sets the resource's path, index and list style from the annotations that it came back with.
-func (r *Resource) setPlace(p place) error {
-	var err error
-	if r.Path, err = changedValue(pathKey, r.Path, p.path, p.legacyPath); err != nil {
+func (r *Resource) setPlace(annotations *yaml.Node) error {
+	path, pathErr := changedValue(annotations, pathKey, legacyPathKey, r.Path)
+	index, err := changedValue(annotations, indexKey, legacyIndexKey, r.indexText())
+	if err := cmp.Or(pathErr, err); err != nil {
 		return err
 	}
-	index, err := changedValue(indexKey, r.indexText(), p.index, p.legacyIndex)
-	if err != nil {
-		return err
-	}
-	if p.seqIndent != "" {
-		r.style.WideLists = strings.EqualFold(p.seqIndent, "wide")
+	r.Path = path
+	if seqIndent := yamlnode.Text(annotations, seqIndentKey); seqIndent != "" {
+		r.style.WideLists = strings.EqualFold(seqIndent, "wide")
 	}
 	if index == "" {
 		r.index = noIndex
@@ -235,13 +212,13 @@ func (r *Resource) setPlace(p place) error {
 
 // takeAnnotations removes the place annotations of a resource from a stream, and sets its fields from them.
 func (r *Resource) takeAnnotations() error {
-	p := placeOf(r.Node)
-	if p == (place{}) {
+	annotations := annotationsOf(r.Node)
+	if _, ours := splitAnnotations(annotations); len(ours) == 0 {
 		return nil
 	}
 	r.Node = yamlnode.Detach(withoutPlace(r.Node, nil), originalAnchor)
 	r.index = noIndex
-	if err := r.setPlace(p); err != nil {
+	if err := r.setPlace(annotations); err != nil {
 		return yamlnode.Errorf(r.Node, "%v", err)
 	}
 	return nil

@@ -126,10 +126,10 @@ type receiver struct {
 }
 
 func (r *receiver) add(node *yaml.Node) error {
-	p := placeOf(node)
+	sentID := eitherKey(annotationsOf(node), idKey, legacyIDKey)
 	id := identityOf(node)
-	from := r.sourceOf(p, id)
-	resource, err := r.restore(node, p, from)
+	from := r.sourceOf(sentID, id)
+	resource, err := r.restore(node, from, sentID != "")
 	// Without an index, check only new resources with a name. Their default path has that name, so a clash shows that
 	// the function made one twice.
 	if err == nil && (resource.index != noIndex || (from < 0 && id.name != "")) {
@@ -138,7 +138,8 @@ func (r *receiver) add(node *yaml.Node) error {
 	if err != nil {
 		return invalidItem(len(r.received)+1, id, err)
 	}
-	r.received = append(r.received, Item{Resource: resource, From: from, isPassedOn: p.id != "" || p.seqIndent != ""})
+	isPassedOn := sentID != "" || yamlnode.Get(annotationsOf(node), seqIndentKey) != nil
+	r.received = append(r.received, Item{Resource: resource, From: from, isPassedOn: isPassedOn})
 	return nil
 }
 
@@ -154,8 +155,8 @@ func (r *receiver) takeSlot(resource *Resource) error {
 }
 
 // sourceOf returns the index of the sent item that a returned item stems from, or -1.
-func (r *receiver) sourceOf(p place, id identity) int {
-	if number, err := strconv.Atoi(p.id); err == nil && number >= 1 && number <= len(r.Items) {
+func (r *receiver) sourceOf(sentID string, id identity) int {
+	if number, err := strconv.Atoi(sentID); err == nil && number >= 1 && number <= len(r.Items) {
 		return number - 1
 	}
 	if r.byIdentity == nil {
@@ -177,12 +178,12 @@ func (r *receiver) sourceOf(p place, id identity) int {
 }
 
 // restore turns a returned item into a Resource, in the form of the sent item at the index from, which may be -1.
-func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error) {
+func (r *receiver) restore(node *yaml.Node, from int, hasID bool) (*Resource, error) {
 	resource := &Resource{Package: r.Package, index: noIndex}
 	if from >= 0 {
 		*resource = *r.Items[from]
 	}
-	if err := resource.setPlace(p); err != nil {
+	if err := resource.setPlace(annotationsOf(node)); err != nil {
 		return nil, err
 	}
 	if err := checkKRM(node, resource.Path); err != nil {
@@ -200,10 +201,11 @@ func (r *receiver) restore(node *yaml.Node, p place, from int) (*Resource, error
 	default:
 		resource.Node = r.reply.fidelityOf(node, r.fidelity).Merge(sent, data)
 	}
-	pkg := strings.TrimPrefix(path.Clean("/"+p.pkg), "/")
-	if r.InPackage && p.pkg != "" && isWithin(r.Package, pkg) {
+	packagePath := yamlnode.Text(annotationsOf(node), packageKey)
+	pkg := strings.TrimPrefix(path.Clean("/"+packagePath), "/")
+	if r.InPackage && packagePath != "" && isWithin(r.Package, pkg) {
 		resource.Package = pkg
-	} else if p.id == "" || resource.Path == "" {
+	} else if !hasID || resource.Path == "" {
 		resource.Package = r.Package
 	}
 	if resource.Path == "" {

@@ -1,7 +1,6 @@
 package krm
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"iter"
@@ -226,7 +225,7 @@ func (f *file) readResources(pkg, path string) []error {
 func (d *document) readResources(path string) ([]*Resource, error) {
 	style := yamledit.StyleOf(d.root)
 	if !isList(d.root) {
-		if err := checkKRM(d.root, cmp.Or(path, placeOf(d.root).anyPath())); err != nil {
+		if err := checkKRM(d.root, path); err != nil {
 			return nil, yamlnode.Errorf(d.root, "%v", err)
 		}
 		return []*Resource{{Node: d.root, style: style, origin: d}}, nil
@@ -239,7 +238,7 @@ func (d *document) readResources(path string) ([]*Resource, error) {
 	resources := make([]*Resource, len(items))
 	for i, item := range items {
 		node := item.resource()
-		if err := checkKRM(node, placeOf(node).anyPath()); err != nil {
+		if err := checkKRM(node, ""); err != nil {
 			return nil, yamlnode.Errorf(item.node, "%v", err)
 		}
 		resources[i] = &Resource{Node: node, style: style, origin: d, item: item}

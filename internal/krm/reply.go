@@ -88,7 +88,7 @@ func ParseReply(stdout []byte) (*Reply, error) {
 		if yamlnode.Text(doc.root, "kind") == resourceListKind {
 			return nil, invalidOutput(doc.root.Line, "the function's output has other documents beside the ResourceList")
 		}
-		if !isList(doc.root) && checkKRM(doc.root, placeOf(doc.root).anyPath()) != nil {
+		if !isList(doc.root) && checkKRM(doc.root, "") != nil {
 			return nil, invalidOutput(doc.root.Line, "the function's output is not a ResourceList")
 		}
 	}

@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -132,6 +133,7 @@ func joinNonEmpty(separator string, parts ...string) string {
 }
 
 // checkKRM returns an error unless a document is a KRM resource. The file's name matters only for a kustomization.
+// If it is "", the path annotation counts.
 func checkKRM(n *yaml.Node, file string) error {
 	if n.Kind != yaml.MappingNode {
 		return errors.New("it is not a mapping with `apiVersion`, `kind` and `metadata.name`")
@@ -142,6 +144,7 @@ func checkKRM(n *yaml.Node, file string) error {
 		}
 	}
 	id := identityOf(n)
+	file = cmp.Or(file, eitherKey(annotationsOf(n), pathKey, legacyPathKey))
 	switch {
 	case hasKustomizationName(file) || isKustomization(id, file):
 		return nil

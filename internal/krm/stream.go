@@ -165,7 +165,7 @@ func ReadStream(in io.Reader) ([]*Resource, error) {
 func (s *stream) readItems() ([]*Resource, error) {
 	var resources []*Resource
 	err := s.eachItem(func(item *yaml.Node) error {
-		if err := checkKRM(item, placeOf(item).anyPath()); err != nil {
+		if err := checkKRM(item, ""); err != nil {
 			return yamlnode.Errorf(item, "%v", err)
 		}
 		r := &Resource{Node: item, index: noIndex, style: yamledit.StyleOf(item)}

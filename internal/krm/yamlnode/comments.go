@@ -112,25 +112,23 @@ var numberedHash = sync.OnceValue(func() *regexp.Regexp { return regexp.MustComp
 
 // findDropped numbers each "#", parses the text again, and returns the comments whose numbers are in no node.
 func findDropped(lines []string) []droppedComment {
-	var numbered strings.Builder
+	numbered := make([]string, len(lines))
 	var candidates []droppedComment
 	for i, line := range lines {
-		for {
-			at := strings.IndexByte(line, '#')
-			if at < 0 {
-				break
-			}
-			numbered.WriteString(line[:at] + "#" + strconv.Itoa(len(candidates)) + ".")
+		parts := strings.Split(line, "#")
+		at := len(parts[0])
+		for j := 1; j < len(parts); j++ {
 			candidates = append(candidates, droppedComment{line: i + 1, text: line[at:]})
-			line = line[at+1:]
+			at += len("#") + len(parts[j])
+			parts[j] = strconv.Itoa(len(candidates)-1) + "." + parts[j]
 		}
-		numbered.WriteString(line + "\n")
+		numbered[i] = strings.Join(parts, "#")
 	}
-	docs, err := decodeAll(numbered.String())
+	docs, err := decodeAll(strings.Join(numbered, "\n"))
 	if err != nil { // Numbering its hash signs has made a key too long for YAML, so no comment can be restored.
 		return nil
 	}
-	moveAnchorComments(docs, sync.OnceValue(func() []string { return strings.Split(numbered.String(), "\n") }))
+	moveAnchorComments(docs, func() []string { return numbered })
 	kept := map[string]bool{}
 	eachText(docs, func(part string) {
 		for _, hash := range numberedHash().FindAllString(part, -1) {

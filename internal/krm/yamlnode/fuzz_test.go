@@ -45,6 +45,7 @@ func FuzzParse(f *testing.F) {
 		"a: |\n  b: [1, 2]\n\n  # c\n# d\n\n# e\nf: from the\n  '90s\n",
 		"a: &x {k: &y 1}\nb: &x\n  <<: [*x, &z {l: *y}] # c\nd: [*x, *z]\n*y : 2\n",
 		"a:\n\tb: [\n",
+		"0:   !0\n 00: [0000000000000000\n#00000\n ]\n#0",
 		"a: !!map # one\n  b: [ # two\n    c, # three\n    # four\n  ]\n  # five\n\n  # six\n\nd: # seven\n  # eight\n  'e # f'\n",
 	} {
 		f.Add(seed)
