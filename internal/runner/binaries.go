@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -29,61 +28,54 @@ type binaries struct {
 	// dir is --functions, as an absolute path.
 	dir       string
 	maxOutput int
-	// fromFile holds the rules of --config.
-	fromFile []binaryRule
+	// rules map images to binaries. The first that matches wins.
+	rules []binaryRule
 	// slots is a semaphore that bounds the running processes.
 	slots chan struct{}
 }
 
-// A binariesFile is the content of --config.
-type binariesFile struct {
-	Functions []struct {
-		Function string
-		Images   []string
-	}
-}
-
-func newBinaries(opts *options) (*binaries, error) {
+func newBinaries(opts *options) (binaries, error) {
 	if !opts.useExec {
-		return &binaries{isDisabled: true}, nil
+		return binaries{isDisabled: true}, nil
+	}
+	rules, err := readBinaryRules(opts)
+	if err != nil {
+		return binaries{}, fmt.Errorf("--config %s: %w", opts.binariesFile, err)
 	}
 	dir, err := filepath.Abs(opts.functionsDir)
+	slots := make(chan struct{}, 4*runtime.GOMAXPROCS(0))
+	return binaries{dir: dir, maxOutput: opts.maxMessage + outputSlack, rules: rules, slots: slots}, err
+}
+
+// readBinaryRules reads --config. It accepts a missing file unless that flag was given.
+func readBinaryRules(opts *options) ([]binaryRule, error) {
+	text, err := os.ReadFile(opts.binariesFile)
+	if opts.binariesFile == "" || (errors.Is(err, fs.ErrNotExist) && !opts.binariesFileGiven) {
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
-	file, err := readBinariesFile(opts)
-	if err != nil {
-		return nil, fmt.Errorf("--config %s: %w", opts.binariesFile, err)
-	}
-	b := &binaries{
-		dir:       dir,
-		maxOutput: opts.maxMessage + outputSlack,
-		slots:     make(chan struct{}, 4*runtime.GOMAXPROCS(0)),
-	}
-	for _, entry := range file.Functions {
-		for _, name := range entry.Images {
-			b.fromFile = append(b.fromFile, binaryRule{image: image.WithPrefix(name, opts.prefix), path: entry.Function})
+	var file struct {
+		Functions []struct {
+			Function string
+			Images   []string
 		}
 	}
-	return b, nil
-}
-
-// readBinariesFile accepts a missing file unless --config was given.
-func readBinariesFile(opts *options) (binariesFile, error) {
-	var file binariesFile
-	text, err := os.ReadFile(opts.binariesFile)
-	if opts.binariesFile == "" || (errors.Is(err, fs.ErrNotExist) && !opts.binariesFileGiven) {
-		return file, nil
+	if err := yaml.Unmarshal(text, &file); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return file, err
+	var rules []binaryRule
+	for _, entry := range file.Functions {
+		for _, name := range entry.Images {
+			rules = append(rules, binaryRule{image: image.WithPrefix(name, opts.prefix), path: entry.Function})
+		}
 	}
-	err = yaml.Unmarshal(text, &file)
-	return file, err
+	return rules, nil
 }
 
 // at returns the binary at a path, which is absolute or relative to --functions.
-func (b *binaries) at(path string) binary {
+func (b binaries) at(path string) binary {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(b.dir, path)
 	}
@@ -91,7 +83,7 @@ func (b *binaries) at(path string) binary {
 }
 
 // forExecPath returns the binary that a request's exec_path names. It must be below --functions.
-func (b *binaries) forExecPath(execPath string) (binary, error) {
+func (b binaries) forExecPath(execPath string) (binary, error) {
 	if b.isDisabled {
 		return binary{}, evaluator.Errorf(evaluator.NotFound, "no evaluator is enabled for exec_path %q", execPath)
 	}
@@ -122,25 +114,11 @@ func (r binaryRule) matches(name string) bool {
 	return repository == ownRepository && digest == "" && image.IsRange(pattern) && image.TagMatches(pattern, tag)
 }
 
-// A binaryIndex finds the binary for an image. The first rule that matches wins.
-type binaryIndex struct {
-	binaries *binaries
-	rules    []binaryRule
-}
-
-// index puts the rules from FunctionConfigs before those from --config.
-func (b *binaries) index(fromCluster []binaryRule) binaryIndex {
-	if b.isDisabled {
-		return binaryIndex{}
-	}
-	return binaryIndex{binaries: b, rules: slices.Concat(fromCluster, b.fromFile)}
-}
-
 // find returns an image's binary, if one is configured and its file exists.
-func (index binaryIndex) find(name string) (binary, bool) {
-	for _, rule := range index.rules {
+func (b binaries) find(name string) (binary, bool) {
+	for _, rule := range b.rules {
 		if rule.matches(name) {
-			found := index.binaries.at(rule.path)
+			found := b.at(rule.path)
 			return found, isFile(found.path)
 		}
 	}
@@ -148,9 +126,9 @@ func (index binaryIndex) find(name string) (binary, bool) {
 }
 
 // Tags implements image.TagLister. It lists the tags for which binaries are configured.
-func (index binaryIndex) Tags(_ context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
+func (b binaries) Tags(_ context.Context, ref image.Ref, _ ...image.Credential) ([]string, error) {
 	var tags []string
-	for _, rule := range index.rules {
+	for _, rule := range b.rules {
 		if repository, tag, _ := image.Split(rule.image); repository == ref.Repository() {
 			tags = append(tags, tag)
 		}
@@ -160,7 +138,7 @@ func (index binaryIndex) Tags(_ context.Context, ref image.Ref, _ ...image.Crede
 
 // A binary is an evaluator.Evaluator that runs one executable file.
 type binary struct {
-	limits *binaries
+	limits binaries
 	path   string
 }
 

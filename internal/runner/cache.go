@@ -2,76 +2,62 @@ package runner
 
 import (
 	"context"
-	"log/slog"
-	"sync"
+	"slices"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	"k8s.io/utils/lru"
+
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
 const (
 	// cacheSize bounds each cache, since callers choose the keys.
 	cacheSize = 1024
-	// retryDelay is how long after a failed load the next one may begin.
+	// retryDelay is how long after a failed lookup the next one may begin.
 	retryDelay = 2 * time.Second
 )
 
-// A cache holds values that are read from a registry or from the API server.
-//
-// A caller that finds an expired value waits while it is loaded again. If that load fails or takes
-// longer than maxWait, the caller gets the last value, so that an outage does not stop warm calls.
-type cache[V any] struct {
-	// life is the context of the loads, which outlive the calls that start them.
+// A tagCache holds a registry's answers about tags. It never gives an expired answer, not even if the
+// registry is down, because the tag may have moved.
+type tagCache[V any] struct {
+	// life is the context of the lookups, which outlive the calls that start them.
 	life    context.Context
-	log     *slog.Logger
-	maxWait time.Duration
-	// isGone reports whether an error says that the value no longer exists. The last value is then dropped.
-	isGone func(error) bool
-
-	mu      sync.Mutex
+	lookups singleflight.Group
 	entries *lru.Cache
 }
 
-// A query asks a cache for one value.
-type query[V any] struct {
-	key    string
-	maxAge time.Duration
-	load   func(context.Context) (V, error)
-}
+// A lookup asks the registry.
+type lookup[V any] func(context.Context) (V, error)
 
 type cacheEntry[V any] struct {
-	value    V
-	hasValue bool
-	// err is set if the last load failed, and there is no value to fall back on.
-	err error
-	// validUntil is when the value or the error expires.
+	value      V
+	err        error
 	validUntil time.Time
-	// loading is nil unless a load is under way. It is closed when that load ends.
-	loading      chan struct{}
-	loadingSince time.Time
+	// wasAnswered is set once a lookup of this key has succeeded.
+	wasAnswered bool
 }
 
-func newCache[V any](life context.Context, log *slog.Logger, maxWait time.Duration, isGone func(error) bool) *cache[V] {
-	return &cache[V]{life: life, log: log, maxWait: maxWait, isGone: isGone, entries: lru.New(cacheSize)}
+func newTagCache[V any](life context.Context) *tagCache[V] {
+	return &tagCache[V]{life: life, entries: lru.New(cacheSize)}
 }
 
-func (c *cache[V]) get(ctx context.Context, q query[V]) (V, error) {
+// get returns an answer that is at most maxAge old. Concurrent callers share one call of lookUp.
+func (c *tagCache[V]) get(ctx context.Context, key string, maxAge time.Duration, lookUp lookup[V]) (V, error) {
 	arrived := time.Now()
-	e := c.entry(q.key)
-	// This loops because a load that began before the caller arrived may be too old by the time it ends.
+	// This loops because a lookup that began before the caller arrived may be too old by the time it ends.
 	for {
-		state := c.refresh(e, q, arrived)
-		if !state.validUntil.Before(arrived) {
-			return state.value, state.err
+		found, _ := c.entries.Get(key)
+		last, _ := found.(cacheEntry[V])
+		if !last.validUntil.Before(arrived) {
+			return last.value, last.err
 		}
-		var tooSlow <-chan time.Time
-		if state.hasValue {
-			tooSlow = time.After(time.Until(state.loadingSince.Add(c.maxWait)))
-		}
+		done := c.lookups.DoChan(key, func() (any, error) {
+			c.entries.Add(key, c.load(last, maxAge, lookUp))
+			return nil, nil
+		})
 		select {
-		case <-state.loading:
-		case <-tooSlow:
-			return state.value, nil
+		case <-done:
 		case <-ctx.Done():
 			var none V
 			return none, ctx.Err()
@@ -79,42 +65,16 @@ func (c *cache[V]) get(ctx context.Context, q query[V]) (V, error) {
 	}
 }
 
-func (c *cache[V]) entry(key string) *cacheEntry[V] {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if found, ok := c.entries.Get(key); ok {
-		return found.(*cacheEntry[V])
+// load makes a lookup, and returns the entry that replaces the last one.
+func (c *tagCache[V]) load(last cacheEntry[V], maxAge time.Duration, lookUp lookup[V]) cacheEntry[V] {
+	// The age counts from the start of the lookup, since a push may come at any time after that.
+	validUntil := time.Now().Add(maxAge)
+	value, err := lookUp(c.life)
+	if err == nil {
+		return cacheEntry[V]{value: value, validUntil: validUntil, wasAnswered: true}
 	}
-	e := new(cacheEntry[V])
-	c.entries.Add(key, e)
-	return e
-}
-
-// refresh starts a load if the entry had expired when the caller arrived. It returns a copy of the entry.
-func (c *cache[V]) refresh(e *cacheEntry[V], q query[V], arrived time.Time) cacheEntry[V] {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if e.validUntil.Before(arrived) && e.loading == nil {
-		e.loading = make(chan struct{})
-		e.loadingSince = time.Now()
-		go c.load(e, q)
+	if last.wasAnswered && !slices.Contains(problem.Reasons(err), problem.ImageNotFound) {
+		err = problem.Errorf(problem.TagUnchecked, "cannot tell whether the registry's tags have changed: %w", err)
 	}
-	return *e
-}
-
-func (c *cache[V]) load(e *cacheEntry[V], q query[V]) {
-	value, err := q.load(c.life)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	close(e.loading)
-	switch {
-	case err == nil:
-		// The age counts from the start of the load, since a push may have come at any time after that.
-		*e = cacheEntry[V]{value: value, hasValue: true, validUntil: e.loadingSince.Add(q.maxAge)}
-	case e.hasValue && !c.isGone(err):
-		c.log.Warn("keeping the last answer", "for", q.key, "error", remedies.Add(err).Error())
-		*e = cacheEntry[V]{value: e.value, hasValue: true, validUntil: time.Now().Add(retryDelay)}
-	default:
-		*e = cacheEntry[V]{err: err, validUntil: time.Now().Add(retryDelay)}
-	}
+	return cacheEntry[V]{err: err, validUntil: time.Now().Add(retryDelay), wasAnswered: last.wasAnswered}
 }

@@ -172,8 +172,49 @@ func TestTheFirstCallAfterTheTTLRunsTheNewImage(t *testing.T) {
 	}
 
 	f.registry.Close()
-	f.expect("cold", "", "2")
+	f.expect("cold", "", "Unknown: only for a digest, or within --tag-ttl")
 	f.expect("other", "", "Unknown: set --registry-mirror")
+}
+
+func TestNoOldImageAnswersWhileTheRegistryFails(t *testing.T) {
+	for name, fail := range map[string]http.HandlerFunc{
+		"503":       func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
+		"429":       func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
+		"no answer": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			var isFailing atomic.Bool
+			serve := f.registry.Config.Handler
+			f.registry.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if isFailing.Load() {
+					fail(w, r)
+				} else {
+					serve.ServeHTTP(w, r)
+				}
+			})
+			f.start("--tag-ttl=1ns")
+			f.push("fn:dev", "old")
+			f.expect("fn:dev", "", "old")
+			f.push("fn:dev", "new")
+			isFailing.Store(true)
+			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+			defer cancel()
+			if reply, err := f.EvaluateFunction(ctx, &request{Image: "fn:dev", ResourceList: emptyList}); err == nil {
+				t.Errorf("got the answer %q", reply.GetLog())
+			}
+		})
+	}
+}
+
+func TestAnOutageDoesNotTurnARangeToAnOlderBinary(t *testing.T) {
+	f := newFixture(t)
+	f.start("--tag-ttl=1ns", "--config", f.file("config.yaml", "functions: [{function: /bin/cat, images: ['fn:v1.0.0']}]"))
+	f.push("fn:v1.1.0", "pod")
+	f.expect("fn", "^1", "pod")
+	f.registry.Close()
+	time.Sleep(minTagListAge)
+	f.expect("fn", "^1", "Unknown: only for a digest, or within --tag-ttl")
 }
 
 func TestATagIsNotCheckedWithinTheTTL(t *testing.T) {

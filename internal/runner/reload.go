@@ -32,7 +32,7 @@ func (s *service) reload(ctx context.Context) {
 		s.reloadTemplate(ctx, &next)
 		s.reloadPodCache(&next)
 		if err := s.copyPullSecret(ctx); err != nil {
-			s.logError("cannot read the pull secret", err)
+			s.logError("cannot create or update the pull secret", err)
 		}
 	}
 	s.reloadFunctionConfigs(ctx, &next)

@@ -6,31 +6,39 @@
 //
 //   - Templates and FunctionConfigs are polled (reload.go). Each change makes a new generation of the
 //     config and the engine (functions.go).
-//   - A tag's digest is looked up again by the first call after --tag-ttl (digests.go).
+//   - A tag's digest is looked up again by the first call after --tag-ttl (registry.go). If that fails, so does the call.
 //
-// Both keep their last good answer through an outage, so a call to a warm pod needs neither the API
-// server nor a registry. Replicas share pods by name, and need only the RBAC permissions of Porch's runner.
+// The config keeps its last good version through an outage, so a call to a warm pod needs no API
+// server. Replicas share pods by name, and need only the RBAC permissions of Porch's runner.
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/process"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 )
 
@@ -108,4 +116,36 @@ func serve(ctx context.Context, s *service) error {
 	}
 	<-drained
 	return nil
+}
+
+// A cluster holds the runner's clients for the API server.
+type cluster struct {
+	core    *kube.Client
+	dynamic dynamic.Interface
+	// ownNamespace is where the runner itself runs, and where --function-pod-template is read.
+	ownNamespace string
+}
+
+// findCluster uses the kubeconfig, or else the pod's ServiceAccount. It makes no request.
+func findCluster() (*cluster, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	namespace, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace") // Only a pod has this file.
+	return newCluster(config, cmp.Or(strings.TrimSpace(string(namespace)), "porch-system"))
+}
+
+func newCluster(config *rest.Config, ownNamespace string) (*cluster, error) {
+	config.QPS = 100
+	config.Burst = 200
+	// Ignore the proxy variables, which are meant for registries.
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	core, err := kube.NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	dynamicClient, err := dynamic.NewForConfig(config)
+	return &cluster{core: core, dynamic: dynamicClient, ownNamespace: ownNamespace}, err
 }

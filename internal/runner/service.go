@@ -1,11 +1,11 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
-	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/porchpb"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
@@ -45,24 +43,21 @@ type service struct {
 	telemetry *telemetry
 	started   time.Time
 
-	binaries *binaries
+	binaries binaries
 	registry *registry
-	tags     *tagCache
-	// cluster may be nil if pods are disabled. digests and pool are then nil in any case.
+	// cluster may be nil if pods are disabled. pool is then nil in any case.
 	cluster *cluster
-	digests *digestCache
 	pool    *pool.Pool
 
 	current     atomic.Pointer[generation]
 	activeCalls atomic.Int32
 	// warned holds the warnings that have been logged.
-	warned   *lru.Cache
-	warnedMu sync.Mutex
+	warned *lru.Cache
 }
 
 // newService reads the config once, and then keeps it and the pods up to date until life ends.
 func newService(life context.Context, opts *options, c *cluster, log *slog.Logger, t *telemetry) (*service, error) {
-	registry, registryErr := newRegistry(opts)
+	registry, registryErr := newRegistry(life, opts, c, log)
 	binaries, binariesErr := newBinaries(opts)
 	if err := errors.Join(registryErr, binariesErr); err != nil {
 		return nil, err
@@ -74,13 +69,11 @@ func newService(life context.Context, opts *options, c *cluster, log *slog.Logge
 		started:   time.Now(),
 		binaries:  binaries,
 		registry:  registry,
-		tags:      newTagCache(life, log, opts, registry),
 		cluster:   c,
 		warned:    lru.New(cacheSize),
 	}
 	initial := new(config)
 	if opts.usePods {
-		s.digests = newDigestCache(life, log, opts, registry, c.core)
 		s.startPool(life)
 		initial = &config{clusterTemplateErr: errNotRead, templateErr: errNotRead, functionsErr: errNotRead}
 	}
@@ -168,42 +161,24 @@ func (s *service) evaluate(ctx context.Context, req *request, record *callRecord
 	if err := evaluator.CheckSize("request", len(req.GetResourceList()), s.opts.maxMessage); err != nil {
 		return nil, err
 	}
-	if req.GetExecPath() != "" {
-		record.kind = execKind
-		return s.evaluateExecPath(ctx, req)
-	}
-	if script.Is(req.GetImage()) && (!s.opts.allowScripts || !s.opts.usePods) {
-		record.kind = scriptKind
-		return nil, status.Errorf(codes.PermissionDenied,
-			"%s runs a script, which this runner does only with --allow-scripts and its pod evaluator", req.GetImage())
-	}
-	function, err := s.open(ctx, engine.Name{Image: req.GetImage(), Tag: req.GetTag()})
+	function, err := s.open(ctx, req)
+	record.kind = cmp.Or(function.kind, noKind)
 	if err != nil {
 		return nil, err
 	}
-	record.kind = function.kind
 	record.image = function.name
-	reply, err := s.call(ctx, function, function.name, req)
+	var reply *response
+	out, err := function.Evaluate(ctx, evaluator.CallOf(ctx, req))
+	if out.OutOfMemory { // A caller with --runner sees only the exit code and stderr.
+		out.Stderr = fmt.Appendf(out.Stderr, "\nfnrunner: %v\n", remedies.Add(evaluator.ErrOutOfMemory))
+	}
+	if err == nil {
+		reply, err = out.Reply(function.name, s.opts.maxMessage)
+	}
 	if err != nil && function.kind == podKind {
 		err = inPorchsWords(function.name, err)
 	}
 	return reply, err
-}
-
-func (s *service) evaluateExecPath(ctx context.Context, req *request) (*response, error) {
-	binary, err := s.binaries.forExecPath(req.GetExecPath())
-	if err != nil {
-		return nil, err
-	}
-	return s.call(ctx, binary, req.GetImage(), req)
-}
-
-func (s *service) call(ctx context.Context, function evaluator.Evaluator, name string, req *request) (*response, error) {
-	out, err := function.Evaluate(ctx, evaluator.CallOf(ctx, req))
-	if err != nil {
-		return nil, err
-	}
-	return out.Reply(name, s.opts.maxMessage)
 }
 
 // inPorchsWords prefixes a pod's error with the phrases of Porch's runner, which its users search for.
