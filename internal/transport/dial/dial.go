@@ -9,8 +9,10 @@
 package dial
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -83,7 +85,7 @@ func (c *Conn) Close() {
 
 // Connect connects to a wrapper and checks that it answers. It makes one attempt, and may be called again with the same Route.
 func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
-	conn, err := newConn(ctx, route, target, openConfirmed)
+	conn, err := newConn(ctx, route, target, Confirm)
 	if err != nil {
 		return nil, err
 	}
@@ -97,16 +99,20 @@ func Connect(ctx context.Context, route Route, target Target) (*Conn, error) {
 // Open is like Connect, but does not wait to learn whether the wrapper is there.
 // If it is not, the first call fails, and the Route must not be used again.
 func Open(ctx context.Context, route Route, target Target) (*Conn, error) {
-	return newConn(ctx, route, target, openEagerly)
+	return newConn(ctx, route, target, sendEagerly)
 }
 
-type openFunc func(context.Context, Route) (net.Conn, error)
+// A prepareFunc makes a new stream ready for gRPC.
+type prepareFunc func(context.Context, net.Conn) (net.Conn, error)
 
-func newConn(ctx context.Context, route Route, target Target, open openFunc) (*Conn, error) {
+func newConn(ctx context.Context, route Route, target Target, prepare prepareFunc) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
 	// Open the stream here and not in gRPC's dialer, which would turn its error into text.
-	stream, err := open(ctx, route)
+	stream, err := route.Open(ctx)
+	if err == nil {
+		stream, err = prepare(ctx, stream)
+	}
 	if err != nil {
 		klog.FromContext(ctx).V(6).Info("The pod does not answer yet", "podUID", target.PodUID, "err", err)
 		return nil, err
@@ -170,3 +176,52 @@ func (a Address) Authority() string { return string(a) }
 
 // Close does nothing.
 func (Address) Close() {}
+
+// Confirm waits until a server has answered on a Route's new connection. If none does, it closes the connection.
+func Confirm(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	if c, ok := conn.(*streamConn); ok {
+		if err := c.awaitGreeting(ctx); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+	}
+	return conn, nil
+}
+
+// emptySettings is an HTTP/2 SETTINGS frame that changes nothing.
+var emptySettings = []byte{0, 0, 0, 4, 0, 0, 0, 0, 0}
+
+// sendEagerly makes gRPC send on a port-forward at once. HTTP/2 allows that, but grpc-go waits a round trip
+// for the server's SETTINGS frame, so the connection first yields an empty one. The server ignores the extra acknowledgement.
+func sendEagerly(_ context.Context, conn net.Conn) (net.Conn, error) {
+	if _, ok := conn.(*streamConn); !ok {
+		return conn, nil
+	}
+	return prefacedConn{Conn: conn, reader: io.MultiReader(bytes.NewReader(emptySettings), conn)}, nil
+}
+
+type prefacedConn struct {
+	net.Conn
+	reader io.Reader
+}
+
+func (c prefacedConn) Read(data []byte) (int, error) { return c.reader.Read(data) }
+
+// logRequest logs a unary gRPC call. It logs only the status code, because the message may quote a function's output.
+func (t Target) logRequest(
+	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
+	log := klog.FromContext(ctx).V(6)
+	log.Info("Sending a gRPC request to the pod", "method", method, "podUID", t.PodUID)
+	err := invoke(ctx, method, request, reply, conn, opts...)
+	log.Info("The gRPC request ended", "method", method, "podUID", t.PodUID, "code", status.Code(err))
+	return err
+}
+
+// logStream logs the start of a streaming gRPC call.
+func (t Target) logStream(
+	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	klog.FromContext(ctx).V(6).Info("Sending a gRPC request to the pod", "method", method, "podUID", t.PodUID)
+	return open(ctx, desc, conn, method, opts...)
+}

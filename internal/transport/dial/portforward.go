@@ -12,9 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/moby/spdystream"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/client-go/tools/portforward"
 )
 
 // An Endpoint is one port of one pod.
@@ -39,7 +40,7 @@ type portForward struct {
 	to     Endpoint
 
 	mu       sync.Mutex
-	tunnel   tunnel
+	tunnel   *tunnel
 	requests int
 	closed   bool
 }
@@ -49,7 +50,7 @@ func (p *portForward) Open(ctx context.Context) (net.Conn, error) {
 		conn net.Conn
 		err  error
 	}
-	// client-go's SPDY dialer takes no context, so it runs in a goroutine.
+	// A WebSocket's handshake cannot be cancelled, and its tunnel serves the next attempt, so it runs in a goroutine.
 	result := make(chan opened)
 	go func() {
 		conn, err := p.open(context.WithoutCancel(ctx))
@@ -80,7 +81,7 @@ func (p *portForward) Close() {
 
 func (p *portForward) dropTunnel() {
 	if p.tunnel != nil {
-		go p.tunnel.Close() // Closing writes to the peer, and may block if that is gone.
+		go p.tunnel.conn.Close() // Closing writes to the peer, and may block if that is gone.
 	}
 	p.tunnel = nil
 }
@@ -90,21 +91,16 @@ func (p *portForward) open(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	create := func(kind string) (httpstream.Stream, error) {
+	create := func(kind string) (*spdystream.Stream, error) {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, kind)
 		headers.Set(corev1.PortHeader, strconv.Itoa(p.to.Port))
-		headers.Set(corev1.PortForwardRequestIDHeader, strconv.Itoa(id))
-		return tunnel.CreateStream(headers)
+		headers.Set(corev1.PortForwardRequestIDHeader, strconv.Itoa(id)) // The kubelet pairs the two streams by this.
+		return tunnel.CreateStream(headers, nil, false)
 	}
-	// Create the error stream and the data stream concurrently. The kubelet pairs them by their id.
-	conn := &streamConn{tunnel: tunnel, refusal: make(chan string, 1)}
-	var both sync.WaitGroup
-	var errorsErr error
-	both.Go(func() { conn.errors, errorsErr = create(corev1.StreamTypeError) })
-	conn.Stream, err = create(corev1.StreamTypeData)
-	both.Wait()
-	if err := errors.Join(err, errorsErr); err != nil {
+	failure, failureErr := create(corev1.StreamTypeError)
+	data, dataErr := create(corev1.StreamTypeData)
+	if err := errors.Join(failureErr, dataErr); err != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.tunnel == tunnel {
@@ -112,19 +108,11 @@ func (p *portForward) open(ctx context.Context) (net.Conn, error) {
 		}
 		return nil, err
 	}
-	go func() {
-		text, _ := io.ReadAll(io.LimitReader(conn.errors, 4<<10))
-		conn.refusal <- string(text)
-		if len(text) > 0 {
-			_ = conn.Reset()
-		}
-	}()
-	conn.reader = bufio.NewReaderSize(conn.Stream, 16)
-	return conn, nil
+	return newStreamConn(data, failure), nil
 }
 
 // currentTunnel returns the open tunnel, or else a new one, and the id for its next pair of streams.
-func (p *portForward) currentTunnel(ctx context.Context) (current tunnel, requestID int, err error) {
+func (p *portForward) currentTunnel(ctx context.Context) (current *tunnel, requestID int, err error) {
 	p.mu.Lock()
 	p.requests++
 	current = p.tunnel
@@ -137,7 +125,7 @@ func (p *portForward) currentTunnel(ctx context.Context) (current tunnel, reques
 			return current, requestID, nil
 		}
 	}
-	if current, err = upgrade(ctx, p.config, p.to); err != nil {
+	if current, err = openTunnel(ctx, p.config, p.to); err != nil {
 		return nil, 0, err
 	}
 	p.mu.Lock()
@@ -151,17 +139,62 @@ func (p *portForward) currentTunnel(ctx context.Context) (current tunnel, reques
 	return current, requestID, nil
 }
 
-// A streamConn is one forwarded connection: a data stream, and a stream on
-// which the node says why it could not connect.
-type streamConn struct {
-	httpstream.Stream
-	reader  *bufio.Reader
-	errors  httpstream.Stream
-	tunnel  tunnel
-	refusal chan string
-	closing sync.Once
+// A tunnel is an SPDY connection whose new streams can be written to at once. client-go's
+// waits a round trip for each stream's reply. If the peer refuses a stream, reading it fails.
+type tunnel struct {
+	*spdystream.Connection
+	conn net.Conn
 }
 
+func openTunnel(ctx context.Context, config *rest.Config, to Endpoint) (*tunnel, error) {
+	conn, err := upgrade(ctx, config, to)
+	if err != nil {
+		return nil, err
+	}
+	spdy, err := spdystream.NewConnection(conn, false)
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	go spdy.Serve(func(stream *spdystream.Stream) { _ = stream.Refuse() })
+	go func() { // Pings keep load balancers from closing an idle tunnel.
+		for {
+			select {
+			case <-spdy.CloseChan():
+				return
+			case <-time.After(portforward.PingPeriod):
+				_, _ = spdy.Ping()
+			}
+		}
+	}()
+	return &tunnel{Connection: spdy, conn: conn}, nil
+}
+
+// A streamConn is one forwarded connection. It opens successfully even if nothing listens on the pod's port.
+type streamConn struct {
+	pipeConn
+	reader *bufio.Reader
+	// refusal gets the node's reason for not connecting, or "".
+	refusal chan string
+	reset   func()
+}
+
+func newStreamConn(data, failure *spdystream.Stream) *streamConn {
+	c := &streamConn{pipeConn: pipeConn{ReadWriteCloser: data}, reader: bufio.NewReaderSize(data, 16), refusal: make(chan string, 1)}
+	c.reset = sync.OnceFunc(func() {
+		_ = data.Reset()
+		_ = failure.Reset()
+	})
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(failure, 4<<10))
+		c.refusal <- string(text)
+		if len(text) > 0 {
+			_ = data.Reset()
+		}
+	}()
+	return c
+}
+
+// awaitGreeting waits for the first byte of the server's HTTP/2 preface, which a gRPC server sends at once.
 func (c *streamConn) awaitGreeting(ctx context.Context) error {
 	greeted := make(chan error, 1)
 	go func() {
@@ -203,20 +236,15 @@ func (c *streamConn) explain(err error, patience time.Duration) error {
 }
 
 func (c *streamConn) Close() error {
-	c.closing.Do(func() {
-		go func() { // A reset writes to the peer, and may block if that is gone.
-			_ = c.Reset()
-			_ = c.errors.Reset()
-			c.tunnel.RemoveStreams(c.Stream, c.errors)
-		}()
-	})
+	go c.reset() // A reset writes to the peer, and may block if that is gone.
 	return nil
 }
 
-func (*streamConn) LocalAddr() net.Addr  { return &net.UnixAddr{Net: "port-forward"} }
-func (*streamConn) RemoteAddr() net.Addr { return &net.UnixAddr{Net: "port-forward"} }
+// A pipeConn makes a net.Conn of a byte stream. It has no deadlines: gRPC's own time limits close the connection instead.
+type pipeConn struct{ io.ReadWriteCloser }
 
-// Streams have no deadlines. gRPC's own time limits close the connection instead.
-func (*streamConn) SetDeadline(time.Time) error      { return nil }
-func (*streamConn) SetReadDeadline(time.Time) error  { return nil }
-func (*streamConn) SetWriteDeadline(time.Time) error { return nil }
+func (pipeConn) LocalAddr() net.Addr              { return &net.UnixAddr{Net: "port-forward"} }
+func (pipeConn) RemoteAddr() net.Addr             { return &net.UnixAddr{Net: "port-forward"} }
+func (pipeConn) SetDeadline(time.Time) error      { return nil }
+func (pipeConn) SetReadDeadline(time.Time) error  { return nil }
+func (pipeConn) SetWriteDeadline(time.Time) error { return nil }

@@ -99,6 +99,7 @@ func (a access) restConfig() *rest.Config {
 		Username:           a.Username,
 		Password:           a.Password,
 		BearerToken:        a.Credential.Token,
+		Dial:               kube.Dial,
 		QPS:                -1, // Each command has its own rate limit.
 	}
 	config.ServerName = a.ServerName

@@ -2,9 +2,9 @@ package keepconn
 
 import (
 	"context"
-	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,6 +16,70 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
+
+// Options say which server a command goes through.
+type Options struct {
+	Config    *rest.Config
+	Identity  Identity
+	Namespace string
+	// Keep is how long the background process may be idle. If it is zero, no background process is used.
+	Keep time.Duration
+}
+
+// Join connects to the background process, which it starts if necessary, or else to the server
+// that SharedVariable names. It returns nil if there is no server to use. It gets no credentials yet.
+func Join(ctx context.Context, options Options) (*Client, error) {
+	shared := os.Getenv(SharedVariable)
+	if options.Keep == 0 && shared == "" {
+		return nil, nil
+	}
+	c, err := newClient(options)
+	if err != nil {
+		return nil, err
+	}
+	if options.Keep > 0 {
+		err = c.attachInBackground(ctx, options.Keep)
+	} else if checkPrivate(filepath.Dir(shared)) != nil || c.attach(ctx, shared, 0) != nil {
+		return nil, nil //nolint:nilerr // The shim has ended, so the command connects directly.
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) attach(ctx context.Context, socket string, idle time.Duration) error {
+	log := klog.FromContext(ctx)
+	c.server = newConnection(socket, c.key)
+	if err := c.server.lease(log, idle); err != nil {
+		return err
+	}
+	log.V(4).Info("Using a kept connection", "socket", socket)
+	return nil
+}
+
+// attachInBackground attaches to the background process, and starts it if there is none.
+func (c *Client) attachInBackground(ctx context.Context, idle time.Duration) error {
+	if _, err := MakeUserDir(); err != nil {
+		return err
+	}
+	socket := socketOf(c.key)
+	if c.attach(ctx, socket, idle) == nil {
+		return nil
+	}
+	unlock, err := lock(ctx, socket) // This keeps concurrent commands from starting one process each.
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if c.attach(ctx, socket, idle) == nil {
+		return nil
+	}
+	if err := startBackground(ctx, socket); err != nil {
+		return err
+	}
+	return c.attach(ctx, socket, idle)
+}
 
 // minCredentialLife is how long a new credential is used even if it has expired, as with a wrong clock.
 // Otherwise the credential plugin would run for each request.
@@ -124,35 +188,25 @@ func (c *Client) Authenticate(ctx context.Context) error {
 }
 
 // newAccess returns the access with a fresh credential. The last session is nil if there was none.
-func (c *Client) newAccess(ctx context.Context, last *session) (access, error) {
-	if c.plugin != nil {
-		return c.runPlugin(ctx, last)
+func (c *Client) newAccess(ctx context.Context, last *session) (renewed access, err error) {
+	renewed = c.base
+	if file := c.options.Config.BearerTokenFile; file != "" {
+		token, err := os.ReadFile(file) // Read it again, because the kubelet rotates a pod's token.
+		renewed.Credential.Token = strings.TrimSpace(string(token))
+		return renewed, err
 	}
-	file := c.options.Config.BearerTokenFile
-	if file == "" {
-		return c.base, nil
+	if c.plugin == nil {
+		return renewed, nil
 	}
-	token, err := os.ReadFile(file) // Read it again, because the kubelet rotates a pod's token.
-	renewed := c.base
-	renewed.Credential.Token = strings.TrimSpace(string(token))
-	return renewed, err
-}
-
-func (c *Client) runPlugin(ctx context.Context, last *session) (access, error) {
 	var refused kube.Credential
 	if last != nil && last.isRefused.Load() {
 		refused = last.Credential
 	}
-	credential, expires, err := c.plugin.Export(ctx, refused)
-	if err != nil {
-		return access{}, err
+	renewed.Credential, renewed.Expires, err = c.plugin.Export(ctx, refused)
+	if !renewed.Expires.IsZero() {
+		renewed.Expires = time.Now().Add(max(time.Until(renewed.Expires), minCredentialLife))
 	}
-	renewed := c.base
-	renewed.Credential = credential
-	if !expires.IsZero() {
-		renewed.Expires = time.Now().Add(max(time.Until(expires), minCredentialLife))
-	}
-	return renewed, nil
+	return renewed, err
 }
 
 // adopt takes over the server's credential, and reports whether the server had a valid one.
@@ -167,11 +221,7 @@ func (c *Client) adopt(ctx context.Context) bool {
 }
 
 func (c *Client) use(a access) {
-	direct := func() (http.RoundTripper, error) {
-		config := a.restConfig()
-		config.Dial = (&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext
-		return rest.TransportFor(config)
-	}
+	direct := func() (http.RoundTripper, error) { return rest.TransportFor(a.restConfig()) }
 	c.session.Store(&session{access: a, direct: sync.OnceValues(direct)})
 }
 

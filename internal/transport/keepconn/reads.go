@@ -32,9 +32,9 @@ var cacheablePath = regexp.MustCompile(`/api/v1/namespaces/([^/]+)/(configmaps|p
 // A readCache answers a GET from memory while a watch reports no change.
 // Without RBAC permission to watch, every read goes to the API server.
 type readCache struct {
-	life   context.Context
-	client *http.Client
-	core   corev1client.CoreV1Interface
+	life context.Context
+	next http.RoundTripper
+	core corev1client.CoreV1Interface
 
 	mu sync.Mutex
 	// answers has an entry for each read that is being watched. The entry is nil while the answer may be out of date.
@@ -58,10 +58,6 @@ type read struct {
 	name      string
 }
 
-func newReadCache(life context.Context, client *http.Client, core corev1client.CoreV1Interface) *readCache {
-	return &readCache{life: life, client: client, core: core, answers: map[string]*answer{}}
-}
-
 func parseRead(req *http.Request) (read, bool) {
 	parts := cacheablePath.FindStringSubmatch(req.URL.Path)
 	query := req.URL.Query()
@@ -77,7 +73,7 @@ func parseRead(req *http.Request) (read, bool) {
 func (c *readCache) RoundTrip(req *http.Request) (*http.Response, error) {
 	r, ok := parseRead(req)
 	if !ok {
-		return c.client.Transport.RoundTrip(req)
+		return c.next.RoundTrip(req)
 	}
 	c.mu.Lock()
 	held := c.answers[r.key]
@@ -111,7 +107,7 @@ func (a *answer) response() *http.Response {
 
 func (c *readCache) fetch(ctx context.Context, r read) (*answer, error) {
 	begun := time.Now()
-	resp, err := c.client.Transport.RoundTrip(r.request.WithContext(ctx))
+	resp, err := c.next.RoundTrip(r.request.WithContext(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -136,12 +132,12 @@ func (c *readCache) follow(r read, current *answer) {
 	for c.cacheWhileCurrent(r, current) == nil {
 		time.Sleep(rereadDelay)
 		ctx, cancel := context.WithTimeout(c.life, maxAge)
-		next, err := c.fetch(ctx, r)
+		var err error
+		current, err = c.fetch(ctx, r)
 		cancel()
 		if err != nil {
 			return
 		}
-		current = next
 	}
 }
 

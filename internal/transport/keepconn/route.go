@@ -72,23 +72,21 @@ func (r *route) ownRoute(current *session) dial.Route {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ownSession != current {
-		r.closeOwn()
+		if r.own != nil {
+			r.own.Close()
+		}
 		r.own = dial.PortForward(current.restConfig(), r.request.To)
 		r.ownSession = current
 	}
 	return r.own
 }
 
-func (r *route) closeOwn() {
-	if r.own != nil {
-		r.own.Close()
-	}
-}
-
 func (r *route) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.closeOwn()
+	if r.own != nil {
+		r.own.Close()
+	}
 }
 
 // OwnConfig returns a config that connects directly, with the current credentials.

@@ -91,17 +91,20 @@ func (s *server) serve(ctx context.Context) {
 	mux.HandleFunc("POST "+controlHost+"/stop", s.serveStop)
 	mux.HandleFunc(apiHost+"/", s.forwardRequest)
 	mux.HandleFunc("/", s.forwardCall)
-	protocols := new(http.Protocols)
-	protocols.SetHTTP1(true)
-	protocols.SetUnencryptedHTTP2(true)
 	web := &http.Server{
-		Handler:     logRequests(mux),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			// Log no header, query or body, which may hold a credential or a resource.
+			klog.FromContext(ctx).V(6).Info("The kept connection got a request", "verb", r.Method, "to", r.Host, "path", r.URL.Path)
+			mux.ServeHTTP(w, r)
+		}),
 		BaseContext: func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
-		Protocols:   protocols,
+		Protocols:   new(http.Protocols),
 		// Keep each stream's window small, so that the input of waiting calls cannot fill the connection's window.
 		HTTP2:    &http.HTTP2Config{MaxReceiveBufferPerStream: 96 << 10, MaxReceiveBufferPerConnection: 4<<20 - 1},
 		ErrorLog: quietLog,
 	}
+	web.Protocols.SetHTTP1(true)
+	web.Protocols.SetUnencryptedHTTP2(true)
 	go func() {
 		_ = web.Serve(s.socket)
 		s.stop()
@@ -114,14 +117,6 @@ func (s *server) serve(ctx context.Context) {
 	for _, u := range s.upstreams {
 		u.close()
 	}
-}
-
-// logRequests logs each request without its headers, query or body.
-func logRequests(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		klog.FromContext(r.Context()).V(6).Info("The kept connection got a request", "verb", r.Method, "to", r.Host, "path", r.URL.Path)
-		next.ServeHTTP(w, r)
-	})
 }
 
 // quietLog discards net/http's errors. The command that made the request reports them.
@@ -229,7 +224,7 @@ func (s *server) forwardRequest(w http.ResponseWriter, r *http.Request) {
 		fail(w, errNoCredentials)
 		return
 	}
-	u.ServeHTTP(w, r)
+	u.proxy.ServeHTTP(w, r)
 }
 
 func (s *server) forwardCall(w http.ResponseWriter, r *http.Request) {
@@ -246,4 +241,66 @@ func (s *server) forwardCall(w http.ResponseWriter, r *http.Request) {
 func fail(w http.ResponseWriter, err error) {
 	w.Header().Set(failedHeader, "true")
 	http.Error(w, err.Error(), http.StatusBadGateway)
+}
+
+const (
+	// While a command runs, the server checks its link to the API server after firstLinkCheck, and then every linkCheckPeriod.
+	firstLinkCheck  = time.Second
+	linkCheckPeriod = 5 * time.Second
+	// linkLimit is the timeout of that check.
+	linkLimit = 3 * time.Second
+)
+
+// serveLease sends heartbeats for as long as a command runs. It stops if the link to the API server stalls.
+func (s *server) serveLease(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	s.leases++
+	if idle, _ := time.ParseDuration(r.FormValue("idle")); idle > 0 {
+		s.idle = idle
+	}
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.leases--
+		s.lastUsed = time.Now()
+	}()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	go func() {
+		s.awaitStall(ctx, r.Header.Get(keyHeader))
+		cancel()
+	}()
+	for ctx.Err() == nil {
+		_, _ = w.Write([]byte{'.'})
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-ctx.Done():
+		case <-time.After(heartbeatPeriod):
+		}
+	}
+}
+
+// awaitStall returns when the API server stops answering, as when connections die silently after a change
+// of network. It then replaces the upstream, so that the next command gets new connections.
+func (s *server) awaitStall(ctx context.Context, key string) {
+	for delay := firstLinkCheck; ; delay = linkCheckPeriod {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+		u := s.upstream(key)
+		if u == nil || u.answers(ctx) || ctx.Err() != nil {
+			continue
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.upstreams[key] == u {
+			klog.FromContext(ctx).Info("The API server does not answer, so closing all connections to it")
+			_, _ = s.replace(ctx, key, u.user) // This cannot fail, because it has succeeded with the same credentials.
+			u.dialer.CloseAll()
+		}
+		return
+	}
 }

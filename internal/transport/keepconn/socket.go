@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // maxBaseLength is the longest usable baseDir. On macOS, a socket's whole path may have only 103 bytes.
@@ -99,9 +102,17 @@ func logFileOf(socket string) string { return socket + ".log" }
 // pidFileOf returns the file with the server's pid, by which it can be killed if it does not answer.
 func pidFileOf(socket string) string { return socket + ".pid" }
 
-// lockOf returns the file that a command locks while it starts the server or gets credentials.
 func lockOf(socket string) string { return socket + ".lock" }
 
 func dialSocket(ctx context.Context, path string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", path)
+}
+
+// lock takes the lock that a command holds while it starts the server or gets credentials.
+func lock(ctx context.Context, socket string) (unlock func(), err error) {
+	file := flock.New(lockOf(socket))
+	if _, err := file.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return nil, fmt.Errorf("cannot lock %s: %w", file.Path(), err)
+	}
+	return func() { _ = file.Unlock() }, nil
 }

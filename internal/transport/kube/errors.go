@@ -167,11 +167,7 @@ func reasonOf(err error) problem.Reason {
 
 func isNamespaceNotFound(err error) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	if !ok || !apierrors.IsNotFound(err) {
-		return false
-	}
-	details := status.Status().Details
-	return details != nil && details.Kind == "namespaces"
+	return ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 }
 
 // IsPolicyRefusal reports whether admission refused an object, for a reason that this package does not recognize.

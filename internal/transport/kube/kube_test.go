@@ -138,16 +138,16 @@ func TestHowLongAnErrorIsWaitedOut(t *testing.T) {
 }
 
 func TestARefusedCredentialIsRenewedOnce(t *testing.T) {
-	logins := 0
+	attempts := 0
 	client := &Client{Authenticate: func(context.Context) error {
-		logins++
+		attempts++
 		return nil
 	}}
 	_, err := RetryThroughOutage(t.Context(), client, func(context.Context) (int, error) {
 		return 0, apierrors.NewUnauthorized("no")
 	})
-	if problem.ReasonOf(err) != problem.Unauthorized || logins != 2 {
-		t.Errorf("got %v after %d logins", err, logins)
+	if problem.ReasonOf(err) != problem.Unauthorized || attempts != 2 {
+		t.Errorf("got %v after %d attempts", err, attempts)
 	}
 }
 

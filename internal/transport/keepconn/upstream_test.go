@@ -56,7 +56,7 @@ func TestFirstListingOfAWarmFunctionIsFromMemory(t *testing.T) {
 	must(t, err)
 	defer u.close()
 	var fetches atomic.Int32
-	u.reads.client = &http.Client{Transport: requestCounter{next: u.client.Transport, count: &fetches}}
+	u.reads.next = requestCounter{next: u.transport, count: &fetches}
 
 	u.prepareNewestPods()
 	testcluster.Await(t, "a listing that a watch vouches for", func() bool {
