@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,17 +63,12 @@ func (c *Cluster) Inventory() inventory.Inventory {
 	return inventory.Inventory{Client: c.Client, Router: c.Router}
 }
 
-func newConnection(ctx context.Context, console *Console) *Connection {
-	c := &Connection{Flags: genericclioptions.NewConfigFlags(true), console: console}
-	c.Connect = sync.OnceValues(func() (*Cluster, error) { return c.connect(ctx) })
-	return c
-}
-
 // AddFlags adds kubectl's connection flags, --keep-connection and -v.
 func (c *Connection) AddFlags(flags *pflag.FlagSet) {
 	own := pflag.NewFlagSet("", pflag.ContinueOnError)
 	c.Flags.AddFlags(own)
-	c.keep.add(own)
+	own.Var(&c.keep, "keep-connection", "Keep the credentials and the connections in a background process for later commands, "+
+		"until it has been idle for `DURATION`; 0 uses none")
 	c.console.verbosity.add(own)
 	AddSettings(flags, own)
 	MarkPaths(own, "kubeconfig", "cache-dir", "client-certificate", "client-key", "certificate-authority")
@@ -91,8 +86,7 @@ func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
 		return nil, err
 	}
 	router := &pool.PortForward{Config: c.withRequestLog(config)}
-	c.kept = c.joinKeptConnection(ctx, config, namespace)
-	if c.kept != nil {
+	if c.kept = c.joinKeptConnection(ctx, config, namespace); c.kept != nil {
 		config = c.kept.Config()
 		router.Shared = c.kept
 	}
@@ -147,7 +141,7 @@ func (c *Connection) loadConfig() (config *rest.Config, namespace string, err er
 	config.UserAgent = "kubectl-fnrunner/" + version.Version
 	// Leave the rate to the API server. client-go's limiter would fail a request just before its deadline, with an obscure error.
 	config.QPS = -1
-	config.Dial = (&net.Dialer{Timeout: kube.ConnectLimit, KeepAlive: 30 * time.Second}).DialContext
+	config.Dial = kube.Dial
 	config.WarningHandler = c.console
 	return config, namespace, nil
 }
@@ -230,4 +224,57 @@ func (c *Connection) Close() {
 	if c.kept != nil {
 		c.kept.Close()
 	}
+}
+
+// A keepFlag is --keep-connection. A command without it never uses a kept connection,
+// because that may hold the credentials of another user.
+type keepFlag time.Duration
+
+func (*keepFlag) Type() string { return "duration" }
+
+func (f *keepFlag) String() string { return time.Duration(*f).String() }
+
+func (f *keepFlag) Set(text string) error {
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return fmt.Errorf("%q must be a time such as 10m or 8h, or 0", text)
+	}
+	*f = keepFlag(duration)
+	return nil
+}
+
+// joinKeptConnection connects to the background process, and starts it if needed.
+// It returns nil if the command must connect to the API server directly.
+func (c *Connection) joinKeptConnection(ctx context.Context, config *rest.Config, namespace string) *keepconn.Client {
+	if c.IsDirect {
+		return nil
+	}
+	client, err := keepconn.Join(ctx, keepconn.Options{
+		Config:    config,
+		Identity:  c.Identity(),
+		Namespace: namespace,
+		Keep:      time.Duration(c.keep),
+	})
+	if err != nil && c.keep > 0 && ctx.Err() == nil {
+		c.console.Warn("the connection is not kept: " + err.Error())
+	}
+	return client
+}
+
+// Identity returns the kubeconfig, context and version that identify this command's kept connection.
+func (c *Connection) Identity() keepconn.Identity {
+	loader := c.Flags.ToRawKubeConfigLoader()
+	files := loader.ConfigAccess().GetLoadingPrecedence()
+	for i := range files {
+		files[i], _ = filepath.Abs(files[i])
+	}
+	identity := keepconn.Identity{
+		Kubeconfig: strings.Join(files, string(filepath.ListSeparator)),
+		Context:    *c.Flags.Context,
+		Version:    version.Version,
+	}
+	if raw, err := loader.RawConfig(); err == nil && identity.Context == "" {
+		identity.Context = raw.CurrentContext
+	}
+	return identity
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
@@ -43,7 +44,9 @@ func NewEnv(ctx context.Context, streams genericiooptions.IOStreams) (*Env, cont
 	ctx, cancel := context.WithCancelCause(ctx)
 	console := newConsole(pipeWriter{Writer: streams.ErrOut, cancel: cancel})
 	ctx = klog.NewContext(ctx, console.Logger())
-	env := &Env{Console: console, Connection: newConnection(ctx, console), Inherited: streams}
+	connection := &Connection{Flags: genericclioptions.NewConfigFlags(true), console: console}
+	connection.Connect = sync.OnceValues(func() (*Cluster, error) { return connection.connect(ctx) })
+	env := &Env{Console: console, Connection: connection, Inherited: streams}
 	env.Wrappers = sync.OnceValues(func() (map[string][]byte, error) { return payload.Source{Progress: console}.Wrappers(ctx) })
 	env.In = streams.In
 	env.Out = pipeWriter{Writer: streams.Out, cancel: cancel}

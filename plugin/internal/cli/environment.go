@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -40,25 +41,22 @@ func IsSetting(f *pflag.Flag) bool {
 	return ok
 }
 
-func visitSettings(flags *pflag.FlagSet, visit func(*pflag.Flag)) {
-	flags.VisitAll(func(f *pflag.Flag) {
-		if IsSetting(f) {
-			visit(f)
-		}
-	})
+func settingsOf(flags *pflag.FlagSet) (settings []*pflag.Flag) {
+	flags.VisitAll(func(f *pflag.Flag) { settings = append(settings, f) })
+	return slices.DeleteFunc(settings, func(f *pflag.Flag) bool { return !IsSetting(f) })
 }
 
 // ReadEnvironment sets each setting that is not on the command line from its variable, or else from recorded,
 // which holds an installed shim's variables. The variable of a repeatable flag has one value on each line.
 func ReadEnvironment(flags *pflag.FlagSet, recorded map[string]string) error {
 	var errs []error
-	visitSettings(flags, func(f *pflag.Flag) {
+	for _, f := range settingsOf(flags) {
 		text, ok := os.LookupEnv(variable(f))
 		if !ok {
 			text = recorded[variable(f)]
 		}
 		if f.Changed || text == "" {
-			return
+			continue
 		}
 		values := []string{text}
 		if _, list := f.Value.(pflag.SliceValue); list {
@@ -69,7 +67,7 @@ func ReadEnvironment(flags *pflag.FlagSet, recorded map[string]string) error {
 				errs = append(errs, fmt.Errorf("%s: %w", variable(f), err))
 			}
 		}
-	})
+	}
 	return errors.Join(errs...)
 }
 
@@ -77,9 +75,9 @@ func ReadEnvironment(flags *pflag.FlagSet, recorded map[string]string) error {
 func EnvironmentOf(flags *pflag.FlagSet) (map[string]string, error) {
 	variables := map[string]string{}
 	var errs []error
-	visitSettings(flags, func(f *pflag.Flag) {
+	for _, f := range settingsOf(flags) {
 		if !f.Changed {
-			return
+			continue
 		}
 		values := ValuesOf(f)
 		for i, value := range values {
@@ -92,7 +90,7 @@ func EnvironmentOf(flags *pflag.FlagSet) (map[string]string, error) {
 			errs = append(errs, err)
 		}
 		variables[variable(f)] = strings.Join(values, "\n")
-	})
+	}
 	return variables, errors.Join(errs...)
 }
 

@@ -30,27 +30,24 @@ func (f *PrintFlags) Add(cmd *cobra.Command, operation string, more ...string) {
 // Format returns the value of -o.
 func (f *PrintFlags) Format() string { return *f.OutputFormat }
 
-// isHuman reports whether the user wants the command's table or report, and not objects.
-func (f *PrintFlags) isHuman() bool {
-	return f.Format() == "wide" || (f.Format() == "" && *f.TemplatePrinterFlags.TemplateArgument == "")
-}
-
 // Printer returns the printer that -o selects, or nil if the command is to print its table or report.
 func (f *PrintFlags) Printer() (printers.ResourcePrinter, error) {
-	if f.isHuman() {
+	if f.Format() == "wide" || (f.Format() == "" && *f.TemplatePrinterFlags.TemplateArgument == "") {
 		return nil, nil //nolint:nilnil // The caller checks for nil.
 	}
 	return f.ToPrinter()
 }
 
-// PrintObjects prints objects as a List, as kubectl does. It prints a single object by itself, unless asList is set.
-func PrintObjects[T runtime.Object](printer printers.ResourcePrinter, out io.Writer, objects []T, asList bool) error {
+// PrintObjects prints pointers to objects as a List, as kubectl does. It prints a single object by itself, unless asList is set.
+func PrintObjects[T any](printer printers.ResourcePrinter, out io.Writer, objects []T, asList bool) error {
 	list := new(unstructured.UnstructuredList)
 	list.SetAPIVersion("v1")
 	list.SetKind("List")
 	for _, object := range objects {
-		if kinds, _, err := scheme.Scheme.ObjectKinds(object); err == nil {
-			object.GetObjectKind().SetGroupVersionKind(kinds[0])
+		if typed, ok := any(object).(runtime.Object); ok {
+			if kinds, _, err := scheme.Scheme.ObjectKinds(typed); err == nil {
+				typed.GetObjectKind().SetGroupVersionKind(kinds[0])
+			}
 		}
 		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 		if err != nil {

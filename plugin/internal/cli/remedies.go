@@ -66,7 +66,8 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.ScriptLanguage: "name its language with --runtime",
 	problem.InstallScripts: "name a package of the registry, or allow it with --allow-install-scripts",
 
-	problem.ReadOnlyRoot:      "to let it write to a directory of its image, pass --writable DIR",
+	problem.ReadOnlyRoot: "to let it write to a directory of its image, pass --writable DIR, " +
+		"or with --runner or --pod list it in the pod's annotation fnrunner.dev/writable",
 	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters, or pass --network (--allow-network for render)",
 
 	problem.NonKRMFile:     "--skip-non-krm skips all such files",

@@ -371,3 +371,17 @@ func TestPrune(t *testing.T) {
 	testcluster.Await(t, "two pods to remain", func() bool { return len(u.List()) == 2 })
 	u.show("list -o name")
 }
+
+func TestPruneTakesAnIdlePodWhoseStatusLags(t *testing.T) {
+	u := newUser(t)
+	u.create("one:v1.0.0 two:v2.0.0")
+	dir := t.TempDir()
+	u.must(os.WriteFile(filepath.Join(dir, "a.yaml"), []byte("{apiVersion: v1, kind: A, metadata: {name: a}}"), 0o600))
+	if result := u.run("eval -i one:v1.0.0 " + dir); result.Status != 0 {
+		t.Fatal(result.Stderr)
+	}
+	for _, pod := range u.List() {
+		u.SetStatus(&pod, waiting("PodInitializing", ""))
+	}
+	u.show("prune --idle")
+}

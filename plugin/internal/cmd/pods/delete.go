@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -19,12 +20,11 @@ import (
 )
 
 type deleteOptions struct {
+	deletionFlags
 	scope          scopeFlags
 	all, wait      bool
-	force          bool
 	ignoreNotFound bool
 	targets        []string
-	dryRun         cli.DryRunFlag
 }
 
 func newDelete(env *cli.Env) *cobra.Command {
@@ -80,17 +80,10 @@ func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
 	}
 	var errs []error
 	for _, pod := range pods {
-		if o.force && !o.dryRun.IsOn() {
-			errs = append(errs, forceDelete(ctx, env, c, pod))
-		} else {
-			errs = append(errs, retire(ctx, env, c, pod, "", o.dryRun.IsOn()))
-		}
+		errs = append(errs, o.delete(ctx, env.Out, c, pod, ""))
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(errs...); err != nil || !o.wait || o.dryRun.IsOn() {
 		return err
-	}
-	if !o.wait || o.dryRun.IsOn() {
-		return nil
 	}
 	return c.Inventory().AwaitDeletion(ctx, pods)
 }
@@ -103,8 +96,10 @@ func (o *deleteOptions) choose(ctx context.Context, env *cli.Env, c scope) ([]*c
 	var pods []*corev1.Pod
 	var errs []error
 	for _, target := range o.targets {
-		if name, ok := workload.ParseName(target); ok && name.Kind != workload.Pod {
-			errs = append(errs, fmt.Errorf("%s is not a pod; to remove it and its pods, use `kubectl delete %[1]s`", name))
+		name, isName := workload.ParseName(target)
+		if isName && name.Kind != workload.Pod {
+			errs = append(errs,
+				fmt.Errorf("%s is not a pod; to remove it and its pods, use `kubectl delete %[1]s -n %s`", name, c.Namespace))
 			continue
 		}
 		found, err := c.findEvaluators(ctx, target)
@@ -112,7 +107,6 @@ func (o *deleteOptions) choose(ctx context.Context, env *cli.Env, c scope) ([]*c
 			errs = append(errs, err)
 		}
 		pods = appendNew(pods, slices.DeleteFunc(found, func(pod *corev1.Pod) bool {
-			name, _ := workload.ParseName(target)
 			isSpared := pod.Name != name.Name && !podspec.IsOurs(pod)
 			if isSpared {
 				env.Console.Notice(fmt.Sprintf("pod/%s is left alone, since fnrunner did not create it; name it to delete it", pod.Name))
@@ -123,30 +117,32 @@ func (o *deleteOptions) choose(ctx context.Context, env *cli.Env, c scope) ([]*c
 	return pods, errors.Join(errs...)
 }
 
-func retire(ctx context.Context, env *cli.Env, c scope, pod *corev1.Pod, reason string, dryRun bool) error {
-	if dryRun {
-		reason += " (dry run)"
-	} else if err := podclient.Retire(ctx, c.Client, pod); err != nil {
-		return err
-	}
-	printDeletion(env, c, pod, reason)
-	return nil
+// deletionFlags say how delete and prune remove a pod.
+type deletionFlags struct {
+	dryRun cli.DryRunFlag
+	force  bool
 }
 
-func forceDelete(ctx context.Context, env *cli.Env, c scope, pod *corev1.Pod) error {
-	options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
-	options.GracePeriodSeconds = new(int64(0))
-	err := c.Client.Pods(pod.Namespace).Delete(ctx, pod.Name, *options)
+// delete deletes a pod, and prints a line about it that ends in note.
+func (f *deletionFlags) delete(ctx context.Context, out io.Writer, s scope, pod *corev1.Pod, note string) error {
+	var err error
+	switch {
+	case f.dryRun.IsOn():
+		note += " (dry run)"
+	case f.force:
+		note += " (forced)"
+		options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
+		options.GracePeriodSeconds = new(int64(0))
+		err = s.Client.Pods(pod.Namespace).Delete(ctx, pod.Name, *options)
+	default:
+		err = podclient.Retire(ctx, s.Client, pod)
+	}
 	if err != nil && !apierrors.IsNotFound(err) {
 		return kube.Explain(err)
 	}
-	printDeletion(env, c, pod, " (forced)")
-	return nil
-}
-
-func printDeletion(env *cli.Env, c scope, pod *corev1.Pod, reason string) {
-	if pod.Namespace != c.Namespace {
-		reason = " from " + pod.Namespace + reason
+	if pod.Namespace != s.Namespace {
+		note = " from " + pod.Namespace + note
 	}
-	fmt.Fprintf(env.Out, "pod/%s deleted%s\n", pod.Name, reason)
+	fmt.Fprintf(out, "pod/%s deleted%s\n", pod.Name, note)
+	return nil
 }

@@ -10,8 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
@@ -45,6 +43,7 @@ type inspection struct {
 	TemplateVersion string           `json:"templateVersion,omitempty"`
 	Layers          []podspec.Origin `json:"layers,omitempty"`
 	Services        []string         `json:"services,omitempty"`
+	ServicesErr     error            `json:"-"`
 	State           string           `json:"state"`
 	Health          string           `json:"health"`
 	Cause           string           `json:"cause,omitempty"`
@@ -93,102 +92,81 @@ func (o *inspectOptions) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	var reports []podReport
+	var reports []*inspection
 	if found.Refusal != nil {
-		reports = append(reports, inspectRefusal(*found.Refusal))
+		reports = append(reports, inspectRefusal(found.Refusal))
 	}
 	for _, pod := range found.Pods {
 		reports = append(reports, c.inspect(ctx, pod))
 	}
-	if o.printer == nil {
-		for i, report := range reports {
-			if i > 0 {
-				fmt.Fprintln(env.Out)
-			}
-			report.print(env.Out)
+	if o.printer != nil {
+		return cli.PrintObjects(o.printer, env.Out, reports, false)
+	}
+	for i, report := range reports {
+		if i > 0 {
+			fmt.Fprintln(env.Out)
 		}
-		return nil
+		report.print(env.Out)
 	}
-	var objects []*unstructured.Unstructured
-	for _, report := range reports {
-		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&report.inspection)
-		if err != nil {
-			return err
-		}
-		objects = append(objects, &unstructured.Unstructured{Object: content})
-	}
-	return cli.PrintObjects(o.printer, env.Out, objects, false)
+	return nil
 }
 
-// A podReport is an inspection, with the error of listing the pod's Services.
-type podReport struct {
-	inspection
-	servicesErr error
+// newInspection fills in what follows from a pod's spec alone.
+func newInspection(name, namespace string, pod *corev1.Pod) *inspection {
+	r := &inspection{Image: podspec.Image(pod), Contract: verdicts(pod, templating.Check(pod))}
+	r.TypeMeta = metav1.TypeMeta{APIVersion: "fnrunner.dev/v1", Kind: "Inspection"}
+	r.Metadata.Name = name
+	r.Metadata.Namespace = namespace
+	return r
 }
 
-var inspectionType = metav1.TypeMeta{APIVersion: "fnrunner.dev/v1", Kind: "Inspection"}
-
-func inspectRefusal(refusal workload.Refusal) podReport {
-	pod := &refusal.Template
-	r := inspection{
-		TypeMeta: inspectionType,
-		Image:    podspec.Image(pod),
-		Contract: verdicts(templating.Check(pod), templating.Function(pod) != nil),
-		State:    refused,
-		Health:   "its new pods are not admitted",
-		Cause:    refusal.Reason,
-		Remedy:   "correct its pod template; if the cause lay elsewhere, its controller tries again by itself",
-	}
-	r.Metadata.Name = refusal.String()
-	r.Metadata.Namespace = refusal.Namespace
-	return podReport{inspection: r}
+func inspectRefusal(refusal *workload.Refusal) *inspection {
+	r := newInspection(refusal.String(), refusal.Namespace, &refusal.Template)
+	r.State = refused
+	r.Health = "its new pods are not admitted"
+	r.Cause = refusal.Reason
+	r.Remedy = "correct its pod template; if the cause lay elsewhere, its controller tries again by itself"
+	return r
 }
 
-func (c scope) inspect(ctx context.Context, pod *corev1.Pod) podReport {
-	findings := templating.Check(pod)
+func (c scope) inspect(ctx context.Context, pod *corev1.Pod) *inspection {
 	state := podstate.Investigate(ctx, c.Client, pod)
 	status, probeErr := c.Inventory().Probe(ctx, pod)
-	services, servicesErr := c.Inventory().Services(ctx, pod)
+	r := newInspection(pod.Name, pod.Namespace, pod)
+	r.Digest = cmp.Or(podspec.Digest(pod), pulledDigest(pod))
+	r.Isolation = isolationOf(pod)
+	r.Template = pod.Annotations[podspec.TemplateAnnotation]
+	r.TemplateVersion = cmp.Or(pod.Annotations[podspec.TemplateVersionAnnotation], pod.Annotations[porchTemplateVersion])
+	r.Layers = podspec.Origins(pod)
+	r.Services, r.ServicesErr = c.Inventory().Services(ctx, pod)
+	r.State = stateOf(pod, state, status)
+	r.Health = healthOf(status, probeErr)
+	r.Cause = state.Cause
+	r.Remedy = cmp.Or(state.Remedy, cli.Remedies[state.Reason])
 	_, argv := templating.Argv(pod)
-	r := inspection{
-		TypeMeta:        inspectionType,
-		Image:           podspec.Image(pod),
-		Digest:          cmp.Or(podspec.Digest(pod), pulledDigest(pod)),
-		Contract:        verdicts(findings, templating.Function(pod) != nil),
-		Isolation:       isolationOf(pod),
-		Template:        pod.Annotations[podspec.TemplateAnnotation],
-		TemplateVersion: cmp.Or(pod.Annotations[podspec.TemplateVersionAnnotation], pod.Annotations[porchTemplateVersion]),
-		Layers:          podspec.Origins(pod),
-		Services:        services,
-		State:           stateOf(pod, state, status),
-		Health:          healthOf(status, probeErr),
-		Cause:           state.Cause,
-		Remedy:          cmp.Or(state.Remedy, cli.Remedies[state.Reason]),
-	}
-	r.Metadata.Name = pod.Name
-	r.Metadata.Namespace = pod.Namespace
 	for _, word := range argv {
 		r.Argv = append(r.Argv, expansion.Unescape(word))
 	}
 	r.Argv = script.ShownArgv(r.Argv)
+	describe := fmt.Sprintf("`kubectl describe pod %s -n %s`", pod.Name, pod.Namespace)
 	switch {
 	case admission.MissedWebhook(pod):
 		r.Cause = admission.MissedWebhookCause
 		r.Remedy = admission.MissedWebhookRemedy
-	case len(findings) > 0:
+	case r.State == nonconforming:
 		r.Cause = "the pod does not meet the contract"
 		r.Remedy = "recreate it with the label " + templating.EvaluatorLabel + "=true, where the webhook is installed"
 	case r.State == notReady:
 		// An event about a failed probe may have arrived, or not yet. It adds to the cause, and changes nothing else.
 		r.Cause = strings.TrimSuffix("its wrapper answers, but Kubernetes says that the pod is not ready: "+r.Cause, ": ")
-		r.Remedy = cmp.Or(r.Remedy, "if that lasts, see its readiness probes in `kubectl describe pod "+pod.Name+"`")
+		r.Remedy = cmp.Or(r.Remedy, "if that lasts, see its readiness probes in "+describe)
 	case r.Cause != "" && r.Remedy == "":
-		r.Remedy = "see its events in `kubectl describe pod " + pod.Name + "`"
+		r.Remedy = "see its events in " + describe
 	}
 	if written := podspec.WrittenImage(pod); !strings.Contains(r.Image, written) {
 		r.WrittenImage = written
 	}
-	return podReport{inspection: r, servicesErr: cli.Explain(servicesErr)}
+	return r
 }
 
 // porchTemplateVersion is the annotation in which Porch's own runner records its template's version.
@@ -216,7 +194,7 @@ func healthOf(status *wrapperpb.StatusResponse, probeErr error) string {
 	}
 }
 
-func (r podReport) print(out io.Writer) {
+func (r *inspection) print(out io.Writer) {
 	field := func(name, value string) {
 		fmt.Fprintf(out, "%-11s%s\n", name+":", plaintext.Escape(cmp.Or(value, none)))
 	}
@@ -233,8 +211,8 @@ func (r podReport) print(out io.Writer) {
 	} else {
 		field("Template", strings.TrimSpace(r.Template+" version "+r.TemplateVersion+" (as its creator recorded)"))
 	}
-	if r.servicesErr != nil {
-		field("Service", unknown+": "+r.servicesErr.Error())
+	if r.ServicesErr != nil {
+		field("Service", unknown+": "+cli.Explain(r.ServicesErr).Error())
 	} else {
 		field("Service", strings.Join(r.Services, ", "))
 	}

@@ -53,10 +53,10 @@ func newList(env *cli.Env) *cobra.Command {
 	return cmd
 }
 
-func (o *listOptions) Complete(_ *cobra.Command, args []string) (err error) {
+func (o *listOptions) Complete(cmd *cobra.Command, args []string) (err error) {
 	o.targets = args
 	o.table.WithNamespace = o.scope.allNamespaces
-	o.printer, err = newListPrinter(&o.print, o.table, o.sortBy)
+	o.printer, err = newListPrinter(cmd.OutOrStdout(), &o.print, o.table, o.sortBy)
 	return err
 }
 
@@ -74,7 +74,7 @@ func (o *listOptions) Run(ctx context.Context, env *cli.Env) error {
 	if len(pods)+len(refusals) == 0 && o.printer.objects == nil && !o.watch {
 		fmt.Fprintf(env.ErrOut, "No evaluator pods found%s.\n", s.within())
 	}
-	if err := o.printer.print(env.Out, s.describe(ctx, pods), refusals); err != nil {
+	if err := o.printer.print(ctx, s, pods, refusals); err != nil {
 		return err
 	}
 	for _, refusal := range refusals {
@@ -83,7 +83,7 @@ func (o *listOptions) Run(ctx context.Context, env *cli.Env) error {
 	if !o.watch {
 		return nil
 	}
-	return o.follow(ctx, env, s, pods)
+	return o.follow(ctx, s, pods)
 }
 
 // find returns the pods that the arguments name, or all evaluators without arguments.
@@ -116,7 +116,7 @@ func (o *listOptions) find(ctx context.Context, env *cli.Env, s scope) ([]*corev
 }
 
 // follow prints each pod that changes, until ctx ends.
-func (o *listOptions) follow(ctx context.Context, env *cli.Env, s scope, printed []*corev1.Pod) error {
+func (o *listOptions) follow(ctx context.Context, s scope, printed []*corev1.Pod) error {
 	bySelector := func(options *metav1.ListOptions) { options.LabelSelector = s.chosen.Selector }
 	pods := cache.NewFilteredListWatchFromClient(s.Client.RESTClient(), "pods", s.chosen.Namespace, bySelector)
 	// Try one watch first, because an informer would retry a missing RBAC permission for ever.
@@ -138,7 +138,7 @@ func (o *listOptions) follow(ctx context.Context, env *cli.Env, s scope, printed
 		if i < 0 && !o.isNamed(ctx, s, pod) {
 			return false, nil
 		}
-		return false, o.printer.print(env.Out, s.describe(ctx, []*corev1.Pod{pod}), nil)
+		return false, o.printer.print(ctx, s, []*corev1.Pod{pod}, nil)
 	})
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // An interrupt is the normal end of a watch.

@@ -20,17 +20,17 @@ import (
 )
 
 type pruneOptions struct {
-	scope  scopeFlags
-	dryRun cli.DryRunFlag
-	idle   bool
-	node   string
+	deletionFlags
+	scope scopeFlags
+	idle  bool
+	node  string
 }
 
 func newPrune(env *cli.Env) *cobra.Command {
 	o := new(pruneOptions)
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Delete fnrunner's finished, broken, outdated and no longer allowed pods",
+		Short: "Delete fnrunner's pods that are finished, broken, outdated or no longer allowed",
 		Long: `Delete the pods that fnrunner created and that are finished, broken, abandoned before
 they ever started, or made from a template in the cluster that has changed since. Also delete those
 that the namespace's isolation rule or the cluster's allow-list would refuse today.
@@ -78,7 +78,7 @@ func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
 			env.Console.Warn(cli.Explain(err).Error())
 		}
 		if reason != "" {
-			outcomes = append(outcomes, retire(ctx, env, c, pod, " ("+reason+")", o.dryRun.IsOn()))
+			outcomes = append(outcomes, o.delete(ctx, env.Out, c, pod, " ("+reason+")"))
 		}
 	}
 	if len(outcomes) == 0 {
@@ -112,18 +112,19 @@ func reasonToPrune(ctx context.Context, c scope, pod *corev1.Pod, templates *tem
 	return "outdated", nil
 }
 
-// idleReason returns "idle" for a pod of fnrunner's that serves no call.
-// A pod that is still starting is not idle, since a call is waiting for it.
+// idleReason returns "idle" for a pod of fnrunner's that serves no call. A pod that is still starting is not idle, since
+// a call is waiting for it. Its status lags by seconds, so a pod that has served a call has started, whatever that says.
 func idleReason(ctx context.Context, c scope, pod *corev1.Pod) (string, error) {
-	if !podspec.IsOurs(pod) || !podstate.IsRunning(pod) || pod.DeletionTimestamp != nil {
+	if !podspec.IsOurs(pod) || pod.DeletionTimestamp != nil {
 		return "", nil
 	}
 	status, err := c.Inventory().Probe(ctx, pod)
-	if err != nil {
-		return "", fmt.Errorf("cannot tell whether pod %s is idle, so it stays: %w", pod.Name, err)
-	}
-	if status.GetCallsActive() > 0 {
+	hasStarted := podstate.IsRunning(pod) || status.GetCallsServed() > 0
+	switch {
+	case !hasStarted || status.GetCallsActive() > 0:
 		return "", nil
+	case err != nil:
+		return "", fmt.Errorf("cannot tell whether pod %s is idle, so it stays: %w", pod.Name, err)
 	}
 	return "idle", nil
 }

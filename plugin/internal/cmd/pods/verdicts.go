@@ -27,12 +27,12 @@ type verdict struct {
 	Findings templating.Findings `json:"findings,omitempty"`
 }
 
-// verdicts groups findings by the contract's points. With no function container, a point without a finding is unknown.
-func verdicts(findings templating.Findings, hasFunction bool) []verdict {
+// verdicts groups a pod's findings by the contract's points. With no function container, the other points are unknown.
+func verdicts(pod *corev1.Pod, findings templating.Findings) []verdict {
 	all := make([]verdict, len(pointNames))
 	for i, name := range pointNames {
 		all[i] = verdict{Point: i + 1, Rule: name, Verdict: "ok"}
-		if !hasFunction {
+		if templating.Function(pod) == nil {
 			all[i].Verdict = "unknown"
 		}
 	}
