@@ -33,7 +33,7 @@ func (r release) writeArchive(name string, p platform) (string, error) {
 	zipper := gzip.NewWriter(io.MultiWriter(file, hash))
 	archive := tar.NewWriter(zipper)
 	err = errors.Join(
-		addFile(archive, p.program(), filepath.Join(r.binaries, p.OS, p.Arch, p.program()), 0o755),
+		addFile(archive, p.Program(), filepath.Join(r.binaries, p.OS, p.Arch, p.Program()), 0o755),
 		addFile(archive, "LICENSE", r.licence, 0o644),
 		addContent(archive, "THIRD-PARTY-LICENSES", others, 0o644),
 		addTree(archive, bundle.DirName, r.images),
@@ -47,9 +47,7 @@ func addTree(archive *tar.Writer, prefix, dir string) error {
 			return err
 		}
 		if entry.IsDir() {
-			return archive.WriteHeader(
-				&tar.Header{Typeflag: tar.TypeDir, Name: path.Join(prefix, name) + "/", Mode: 0o755, ModTime: stamp},
-			)
+			return addContent(archive, path.Join(prefix, name)+"/", nil, 0o755) // tar takes the slash to mean a directory.
 		}
 		return addFile(archive, path.Join(prefix, name), filepath.Join(dir, name), 0o644)
 	})

@@ -1,9 +1,10 @@
-# `make dist` adds the version and the platforms.
+{{/* `make dist` fills in this template. A platform lists no files, so krew installs its whole archive. */ -}}
 apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
 metadata:
   name: fnrunner
 spec:
+  version: {{.Version}}
   homepage: https://github.com/kubectl-fnrunner/fnrunner
   shortDescription: Run kpt (KRM) functions in warm pods
   description: |
@@ -20,3 +21,11 @@ spec:
     An administrator can add the webhook, for labelled pods and faster cold starts:
 
       kubectl fnrunner install --registry REGISTRY/PATH
+  platforms:
+  {{- range .Downloads}}
+  - selector:
+      matchLabels: {os: {{.OS}}, arch: {{.Arch -}} }
+    uri: {{printf "%q" .URI}}
+    sha256: "{{.SHA256}}"
+    bin: {{.Program}}
+  {{- end}}

@@ -5,6 +5,8 @@
 package main
 
 import (
+	"bytes"
+	_ "embed"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,7 +14,9 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"text/template"
 
 	"github.com/Masterminds/semver/v3"
 )
@@ -71,12 +75,54 @@ func (r release) pack(platforms []platform) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		downloads = append(downloads, download{Selector: selector{MatchLabels: p}, URI: strings.TrimSuffix(r.baseURL,
-			"/") + "/" + name, SHA256: sum, Bin: p.program()})
+		downloads = append(downloads, download{platform: p, URI: strings.TrimSuffix(r.baseURL, "/") + "/" + name, SHA256: sum})
 		checksums = fmt.Appendf(checksums, "%s  %s\n", sum, name)
 	}
-	manifest, err := manifestFor(r.version, downloads)
-	return errors.Join(err,
+	var text bytes.Buffer
+	err := template.Must(template.New("").Parse(manifestTemplate)).Execute(&text, manifest{Version: r.version, Downloads: downloads})
+	if err != nil {
+		return err
+	}
+	return errors.Join(
 		os.WriteFile(filepath.Join(r.out, "checksums.txt"), checksums, 0o666),
-		os.WriteFile(filepath.Join(r.out, "fnrunner.yaml"), manifest, 0o666))
+		os.WriteFile(filepath.Join(r.out, "fnrunner.yaml"), text.Bytes(), 0o666))
+}
+
+//go:embed fnrunner.yaml
+var manifestTemplate string
+
+// A manifest is the data of manifestTemplate.
+type manifest struct {
+	Version   string
+	Downloads []download
+}
+
+// A download is one platform's archive.
+type download struct {
+	platform
+	URI, SHA256 string
+}
+
+type platform struct{ OS, Arch string }
+
+// Program returns the name of the plugin's file.
+func (p platform) Program() string {
+	if p.OS == "windows" {
+		return "kubectl-fnrunner.exe"
+	}
+	return "kubectl-fnrunner"
+}
+
+func parsePlatforms(words []string) (platforms []platform, err error) {
+	if len(words) == 0 {
+		words = []string{""}
+	}
+	for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
+		system, arch, _ := strings.Cut(word, "/")
+		if !slices.Contains([]string{"linux", "darwin", "windows"}, system) || (arch != "amd64" && arch != "arm64") {
+			return nil, fmt.Errorf("PLATFORMS: %q must be OS/ARCH: linux, darwin or windows, and amd64 or arm64", word)
+		}
+		platforms = append(platforms, platform{OS: system, Arch: arch})
+	}
+	return platforms, nil
 }

@@ -59,15 +59,30 @@ func TestReleaseIsReproducibleAndDescribed(t *testing.T) {
 	if got, want := files["checksums.txt"], sum(linux)+"  "+linux+"\n"+sum(windows)+"  "+windows+"\n"; got != want {
 		t.Errorf("got the checksums\n%s\nwant\n%s", got, want)
 	}
-	var m manifest
-	if err := yaml.Unmarshal([]byte(files["fnrunner.yaml"]), &m); err != nil {
+	// This parses strictly, since krew ignores a misspelt key.
+	type platformEntry struct {
+		Selector         struct{ MatchLabels platform }
+		URI, SHA256, Bin string
+	}
+	var m struct {
+		APIVersion, Kind string
+		Metadata         struct{ Name string }
+		Spec             struct {
+			Version, Homepage, ShortDescription, Description, Caveats string
+			Platforms                                                 []platformEntry
+		}
+	}
+	if err := yaml.UnmarshalStrict([]byte(files["fnrunner.yaml"]), &m); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff([]download{
-		{selector{platform{"linux", "arm64"}}, "https://downloads.example/r/" + linux, sum(linux), "kubectl-fnrunner"},
-		{selector{platform{"windows", "amd64"}}, "https://downloads.example/r/" + windows, sum(windows), "kubectl-fnrunner.exe"},
-	}, m.Spec.Platforms); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
+	want := []platformEntry{
+		{URI: "https://downloads.example/r/" + linux, SHA256: sum(linux), Bin: "kubectl-fnrunner"},
+		{URI: "https://downloads.example/r/" + windows, SHA256: sum(windows), Bin: "kubectl-fnrunner.exe"},
+	}
+	want[0].Selector.MatchLabels = platform{OS: "linux", Arch: "arm64"}
+	want[1].Selector.MatchLabels = platform{OS: "windows", Arch: "amd64"}
+	if diff := cmp.Diff(want, m.Spec.Platforms); diff != "" || m.Spec.Version != "v1.2.3" {
+		t.Errorf("the version is %q, and the platforms (-want +got):\n%s", m.Spec.Version, diff)
 	}
 }
 

@@ -72,10 +72,8 @@ func licencesOf(linked []linkedPackage) ([]byte, error) {
 		}
 	}
 	// Some packagings of Go move its licence out of GOROOT, so it is not read from there.
-	text := []byte(
-		"fnrunner's programs contain code under these licences.\nGo's runtime and standard library have the same terms as " +
-			"the golang.org/x modules.\n",
-	)
+	text := []byte("fnrunner's programs contain code under these licences.\n" +
+		"Go's runtime and standard library have the same terms as the golang.org/x modules.\n")
 	for _, heading := range slices.Sorted(maps.Keys(files)) {
 		content, err := os.ReadFile(files[heading])
 		if err != nil {

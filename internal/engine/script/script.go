@@ -4,7 +4,7 @@
 // launcher.js). The source travels with each call, so an edit needs no new pod. Only the runtime and
 // the dependencies, together an Environment, decide which pod a script needs.
 //
-// A Function turns the YAML into JSON before the call, and merges the reply back into the original
+// An Evaluator turns the YAML into JSON before the call, and merges the reply back into the original
 // nodes after it. So a script needs no YAML library, and resources keep their comments and spelling.
 package script
 
@@ -118,15 +118,12 @@ func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err er
 		}
 		err = errors.Join(err, dependenciesErr)
 	} else {
-		holder := config
-		if yamlnode.Text(config, "kind") == "ConfigMap" {
-			holder = yamlnode.Get(config, "data")
-		}
-		if n := yamlnode.Get(holder, "dependencies"); n != nil && n.Kind != yaml.ScalarNode {
+		dependencies := keyPath(config, "dependencies")
+		if n := yamlnode.Get(config, dependencies...); n != nil && n.Kind != yaml.ScalarNode {
 			err = errors.New("`dependencies` must be the text of a requirements.txt or a package.json; write `dependencies: |`")
 		}
-		s.Source = []byte(yamlnode.Text(holder, "source"))
-		s.Dependencies = []byte(yamlnode.Text(holder, "dependencies"))
+		s.Source = []byte(yamlnode.Text(config, keyPath(config, "source")...))
+		s.Dependencies = []byte(yamlnode.Text(config, dependencies...))
 	}
 	s.Name = cmp.Or(s.Name, map[string]string{python: "source.py", node: "source.js"}[r.Name])
 	switch {
@@ -134,10 +131,8 @@ func fromConfig(r Runtime, config *yaml.Node) (s Script, rest *yaml.Node, err er
 		err = fmt.Errorf("the function config names the file %q, but only the config reaches a function under kpt, "+
 			"kustomize or Porch, or from stdin; put the script itself in the config, as `source: |`", sourceFileOf(config))
 	case len(s.Source) == 0:
-		err = fmt.Errorf(
-			"%s needs a script: the function config's `source` (in a ConfigMap, `data.source`) is missing or empty",
-			r.Image(),
-		)
+		err = fmt.Errorf("%s needs a script: the function config's `source` (in a ConfigMap, `data.source`) is missing or empty",
+			r.Image())
 	case len(s.Source) > maxSource:
 		err = fmt.Errorf("the script has %d bytes, over the limit of %d MiB", len(s.Source), maxSource>>20)
 	case len(s.Dependencies) > maxDependencies:

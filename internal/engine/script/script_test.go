@@ -90,7 +90,7 @@ func runWithin(t *testing.T, timeout time.Duration, file, source, item string) (
 	if err != nil {
 		t.Fatal(err)
 	}
-	return script.Function{Runtime: runtime, Open: open}.Evaluate(t.Context(), evaluator.Call{Stdin: input, Timeout: timeout})
+	return script.Evaluator{Runtime: runtime, Open: open}.Evaluate(t.Context(), evaluator.Call{Stdin: input, Timeout: timeout})
 }
 
 func TestResourcesKeepTheirForm(t *testing.T) {
