@@ -118,14 +118,13 @@ func evaluateWhen(context.Context, string, krm.Exchange) (bool, error) { return 
 `)
 	u.write("overlay.json",
 		fmt.Sprintf(`{"Replace": {%q: %q}}`, filepath.Join(root, "internal/krm/pipeline/when.go"), filepath.Join(u.dir, "when.go")))
-	start := func(name string, flags ...string) func(int) float64 {
-		program := filepath.Join(u.dir, name)
-		u.run(append(append([]string{"go", "-C", root, "build", "-ldflags=-s -w", "-o", program}, flags...),
-			"./cmd/kubectl-fnrunner")...).
-			ok()
+	without := filepath.Join(u.dir, "without")
+	overlay := filepath.Join(u.dir, "overlay.json")
+	u.run("go", "-C", root, "build", "-ldflags=-s -w", "-overlay", overlay, "-o", without, "./cmd/kubectl-fnrunner").ok()
+	start := func(program string) func(int) float64 {
 		return func(int) float64 { return timed(func() { u.run(program, "--help").ok() }) }
 	}
-	m := medians(201, start("with"), start("without", "-overlay", filepath.Join(u.dir, "overlay.json")))
+	m := medians(201, start(plugin), start(without))
 	row("the plugin's start / without cel-go", "ms", m[0], m[1], goal{})
 	row("what cel-go adds to it / its limit", "ms", m[0]-m[1], 3, goal{atMost: 1})
 }

@@ -65,7 +65,7 @@ func BenchmarkRunnerCall(b *testing.B) {
 	m := medians(51, spaced(hardened), spaced(loose), spaced(direct))
 	row("warm call, --harden / the binary", "ms", m[0], m[2], goal{})
 	row("warm call, without --harden / the binary", "ms", m[1], m[2], goal{})
-	medians(15, inARow(hardened)) // it grows to its pods
+	medians(10, inARow(hardened)) // it grows to its pods
 	m = medians(5, inARow(hardened), inARow(direct))
 	row("warm calls back to back, --harden / the binary", "ms", m[0], m[1], goal{})
 	large := []byte(
@@ -73,6 +73,10 @@ func BenchmarkRunnerCall(b *testing.B) {
 	)
 	m = medians(11, spaced(u.viaRunner(conn, busyboxImage, large)), spaced(u.directly(large, "/bin/busybox", "cat")))
 	row("4.9 MB through cat / the binary", "ms", m[0], m[1], goal{})
+	underLoad := callRate(25, hardened)
+	medians(2, underLoad) // it grows to its pods
+	m = medians(3, underLoad, callRate(25, direct))
+	row("16 callers, --harden / the binary, 16 at once", "calls/s", m[0], m[1], goal{})
 }
 
 // callRate measures the calls in a second of 16 callers, who each make so many.
@@ -100,14 +104,4 @@ func BenchmarkRunnerGrowth(b *testing.B) {
 	ours(0) // it grows to its pods
 	m := medians(1, ours, callRate(5, r.directly(input, functions+"/probe")))
 	row("16 callers of a function of 1 s / the binary, 16 at once", "calls/s", m[0], m[1], goal{})
-}
-
-func BenchmarkRunnerLoad(b *testing.B) {
-	u := newUser(b)
-	conn, small := u.installRunner()
-	defer u.reinstall("--with-runner=false")
-	ours := callRate(25, u.viaRunner(conn, setNamespace, small))
-	medians(2, ours) // it grows to its pods
-	m := medians(3, ours, callRate(25, u.directly(small, functions+"/set-namespace")))
-	row("16 callers / the binary, 16 at once", "calls/s", m[0], m[1], goal{})
 }
