@@ -380,3 +380,19 @@ func TestOverwriteTakesOverADirectoryThatHasNoIndex(t *testing.T) {
 	w.says(0, "Deleted out/c.yaml", overwrite...)
 	w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/.fnrunner-output": "a.yaml\n"})
 }
+
+func TestChangedSinceSeesALinkToAnotherPolicy(t *testing.T) {
+	w := enter(t, files{
+		"p/Kptfile":             kptfile("p", ""),
+		"lax/policy/Kptfile":    kptfile("policy", "pipeline: {validators: [{exec: cat}]}\n"),
+		"strict/policy/Kptfile": kptfile("policy", "pipeline: {validators: [{exec: 'false'}]}\n"),
+	})
+	w.must(os.Symlink("lax", "current"))
+	for _, args := range []string{"init", "add .", "commit -m base"} {
+		w.runGit(strings.Fields(args)...)
+	}
+	w.must(os.Remove("current"))
+	w.must(os.Symlink("strict", "current"))
+	// Without --allow-exec, a package that is rendered fails at the policy's step.
+	w.says(1, `the local command "false"`, strings.Fields("render -R p --policy current/policy --changed-since HEAD")...)
+}

@@ -44,7 +44,9 @@ func (o *renderOptions) changes(ctx context.Context, env *cli.Env) (*steps.Chang
 
 	named, mounted := o.functions.Files()
 	flagFiles := slices.DeleteFunc(slices.Concat(named, mounted), isEmpty)
-	if slices.ContainsFunc(flagFiles, checkout.lacks) || (o.policyDir != "" && checkout.lacks(o.policyDir)) {
+	// A policy behind a link is unknown too, since the link may have led to another.
+	isPolicyUnknown := o.policyDir != "" && (checkout.lacks(o.policyDir) || passesLink(o.policyDir))
+	if isPolicyUnknown || slices.ContainsFunc(flagFiles, checkout.lacks) {
 		return nil, nil
 	}
 	// Nothing says which files a local command reads, or which packages a mount or a pod template affects.

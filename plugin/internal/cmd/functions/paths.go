@@ -24,6 +24,12 @@ func resolveDirs(path string) string {
 	return filepath.Join(resolvedPath(filepath.Dir(path)), filepath.Base(path))
 }
 
+// passesLink reports whether one of a path's own elements is a symbolic link.
+func passesLink(path string) bool {
+	resolved, _ := filepath.EvalSymlinks(path)
+	return resolved != filepath.Clean(path)
+}
+
 // isInside reports whether an absolute path is dir, or is below it.
 func isInside(dir, path string) bool {
 	rel, err := filepath.Rel(dir, path)
