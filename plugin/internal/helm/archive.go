@@ -22,15 +22,19 @@ const maxUnpacked = 100 << 20
 var pullFlags = strings.Fields(`ca-file cert-file content-cache devel insecure-skip-tls-verify key-file keyring
 	pass-credentials password plain-http registry-config repo repository-cache repository-config username verify version`)
 
-// pull downloads the chart into an empty directory, and returns the path of its archive.
-func pull(ctx context.Context, command Command, program, dir string) (string, error) {
+// pull downloads the chart into a new temporary directory, and returns the path of its archive.
+func (l *Loader) pull(ctx context.Context, command Command) (string, error) {
+	dir, err := l.newTempDir()
+	if err != nil {
+		return "", err
+	}
 	args := []string{"pull", "--destination", dir}
 	for _, name := range pullFlags {
 		if value := command.flag(name); value != "" {
 			args = append(args, "--"+name+"="+value)
 		}
 	}
-	said, err := exec.CommandContext(ctx, program, append(args, "--", command.Chart())...).CombinedOutput()
+	said, err := exec.CommandContext(ctx, l.Helm, append(args, "--", command.Chart())...).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("helm pull: %w: %s", err, strings.TrimSpace(string(said)))
 	}

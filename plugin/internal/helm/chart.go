@@ -120,18 +120,12 @@ func (l *Loader) loadNamed(ctx context.Context, command Command) (*Chart, error)
 		}
 		isLocal = false
 	}
-	if isLocal {
-		return l.load(name, "")
+	if !isLocal {
+		if name, err = l.pull(ctx, command); err != nil {
+			return nil, err
+		}
 	}
-	dir, err := l.newTempDir()
-	if err != nil {
-		return nil, err
-	}
-	archive, err := pull(ctx, command, l.Helm, dir)
-	if err != nil {
-		return nil, err
-	}
-	return l.load(archive, "")
+	return l.load(name, "")
 }
 
 func exists(name string) bool {
@@ -168,7 +162,7 @@ func (l *Loader) load(name, topName string) (*Chart, error) {
 	}
 	if pipeline := filepath.Join(dir, pipelineDir); isDir(pipeline) && exists(filepath.Join(pipeline, "Kptfile")) {
 		chart.Pipeline = pipeline
-		if err := checkLinks(dir, pipeline); err != nil {
+		if err := checkLinks(pipeline); err != nil {
 			return nil, err
 		}
 	}
@@ -256,36 +250,17 @@ func (c *Chart) addDependency(dependency *Chart) error {
 
 // checkLinks fails if a link in the pipeline leads outside the chart. Such a link could send one of this machine's
 // files to a function, or into the manifests.
-func checkLinks(chart, pipeline string) error {
-	chart, err := realPath(chart)
+func checkLinks(pipeline string) error {
+	chartDir := filepath.Dir(pipeline)
+	chart, err := os.OpenRoot(chartDir)
 	if err != nil {
 		return err
 	}
-	// The separator makes the walk enter a pipeline that is itself a link.
-	return filepath.WalkDir(pipeline+string(filepath.Separator), func(name string, _ fs.DirEntry, err error) error {
-		if err != nil {
-			return err
+	defer chart.Close()
+	return fs.WalkDir(chart.FS(), pipelineDir, func(name string, _ fs.DirEntry, walkErr error) error {
+		if _, err := chart.Stat(name); err != nil {
+			return fmt.Errorf("%s is a link that leaves the chart; put a copy there", filepath.Join(chartDir, name))
 		}
-		target, err := realPath(name)
-		if err != nil {
-			return err
-		}
-		if rel, err := filepath.Rel(chart, target); err != nil || !filepath.IsLocal(rel) {
-			return fmt.Errorf("%s is a link that leaves the chart; put a copy there", filepath.Clean(name))
-		}
-		return nil
+		return walkErr
 	})
-}
-
-// realPath returns an absolute path with all links resolved. It avoids filepath.Abs, which would remove ".." before the
-// links in front of it are resolved.
-func realPath(name string) (string, error) {
-	dir, err := os.Getwd()
-	if err != nil {
-		return "", err
-	}
-	if !filepath.IsAbs(name) {
-		name = dir + string(filepath.Separator) + name
-	}
-	return filepath.EvalSymlinks(name)
 }

@@ -24,7 +24,7 @@ type Source struct {
 
 // Images returns the bundle beside the program, or else builds one for these architectures.
 func (s Source) Images(ctx context.Context, architectures []string) (bundle.Bundle, error) {
-	dir, err := programDir()
+	dir, err := ProgramDir()
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func wrapperFile(architecture string) string { return "fnrunner-wrapper-" + arch
 // installedWrappers returns the wrapper archives that need no build. It looks in the image bundle,
 // then beside the program, and then in the container image that the program runs in.
 func installedWrappers() (map[string][]byte, error) {
-	dir, err := programDir()
+	dir, err := ProgramDir()
 	if err != nil {
 		return nil, err
 	}
@@ -102,11 +102,12 @@ func archiveOf(wrapper string) ([]byte, error) {
 	return bundle.Archive(bundle.File{Path: bundle.WrapperPath, Source: wrapper})
 }
 
-func programDir() (string, error) {
+// ProgramDir returns the directory of this program, and not of a link to it, such as krew's or a shim's.
+func ProgramDir() (string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", err
 	}
-	self, err = filepath.EvalSymlinks(self) // krew installs the plugin as a link.
+	self, err = filepath.EvalSymlinks(self)
 	return filepath.Dir(self), err
 }

@@ -142,15 +142,11 @@ func replace(target string, write func(temp string) error) error {
 
 // Recorded returns the settings that Install left beside this program, or nil if this is not an installed shim.
 func Recorded() (map[string]string, error) {
-	self, err := os.Executable()
+	dir, err := payload.ProgramDir()
 	if err != nil {
 		return nil, err
 	}
-	// On macOS, Executable returns the link through which the shim was started.
-	if self, err = filepath.EvalSymlinks(self); err != nil {
-		return nil, err
-	}
-	return readSettings(filepath.Join(filepath.Dir(self), settingsName))
+	return readSettings(filepath.Join(dir, settingsName))
 }
 
 func readSettings(name string) (map[string]string, error) {

@@ -1,7 +1,6 @@
 package shim
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
 // FailureStatus is the exit status with which Docker reports its own failures, as opposed to a container's.
@@ -52,22 +52,17 @@ func WithoutDefaults(env []string) []string {
 
 // Parse parses the arguments of docker, podman or nerdctl. Its error names each argument that is not supported.
 func Parse(args []string) (Request, error) {
-	var request Request
-	var err error
 	switch words := strings.Join(args, " ") + " "; {
 	case strings.HasPrefix(words, "version ") || words == "--version " || words == "-v ":
-		request.Answer = dockerVersion + "\n"
-	case strings.HasPrefix(words, "image ls ") || strings.HasPrefix(words, "images "): // The list of local images is empty.
+		return Request{Answer: dockerVersion + "\n"}, nil
+	case strings.HasPrefix(words, "image ls ") || strings.HasPrefix(words, "images "):
+		return Request{}, nil // The list of local images is empty.
 	case strings.HasPrefix(words, "run "):
-		request, err = parseRun(args[1:])
+		return parseRun(args[1:])
 	default:
-		err = fmt.Errorf("the command %q is not supported, only run, version and image ls",
-			strings.Join(args[:min(len(args), 1)], ""))
+		command, _, _ := strings.Cut(words, " ")
+		return Request{}, fmt.Errorf("the command %q is not supported, only run, version and image ls", command)
 	}
-	if err != nil {
-		return request, fmt.Errorf("fnrunner's docker shim: %w", err)
-	}
-	return request, nil
 }
 
 func parseRun(args []string) (Request, error) {
@@ -92,29 +87,24 @@ func parseRun(args []string) (Request, error) {
 	r.Network = *network == "host"
 	r.IsStep = len(*securityOptions) > 0
 
-	var errs []error
-	refuse := func(refused bool, format string, values ...any) {
-		if refused {
-			errs = append(errs, fmt.Errorf(format, values...))
-		}
-	}
+	var refuse cli.Refusals
 	extra := flags.Args()[min(flags.NArg(), 1):]
-	refuse(r.Image == "", "run needs an image")
-	refuse(len(extra) > 0 && !r.WantsHelp, "arguments after the image are not supported: %q", extra)
-	refuse(!r.Network && *network != "none", "--network %s is not supported, only none and host", *network)
+	refuse.If(r.Image == "", "run needs an image")
+	refuse.If(len(extra) > 0 && !r.WantsHelp, "arguments after the image are not supported: %q", extra)
+	refuse.If(!r.Network && *network != "none", "--network %s is not supported, only none and host", *network)
 	var ok bool
 	r.PullPolicy, ok = pullPolicies[*pull]
-	refuse(!ok, "--pull %s is not supported, only missing, always and never", *pull)
+	refuse.If(!ok, "--pull %s is not supported, only missing, always and never", *pull)
 	for _, option := range *securityOptions {
-		refuse(strings.TrimSuffix(option, ":true") != "no-new-privileges", "--security-opt %s is not supported", option)
+		refuse.If(strings.TrimSuffix(option, ":true") != "no-new-privileges", "--security-opt %s is not supported", option)
 	}
 	for _, mount := range r.Mounts {
-		refuse(!isReadOnly(mount),
+		refuse.If(!isReadOnly(mount),
 			"--mount %s: a writable mount (rw=true) is not supported: the files are uploaded, and nothing is copied back", mount)
 	}
 	r.User, ok = parseUser(*user)
-	refuse(!ok, "--user %s is not supported, only nobody and UID:GID", *user)
-	return r, errors.Join(errs...)
+	refuse.If(!ok, "--user %s is not supported, only nobody and UID:GID", *user)
+	return r, refuse.Err()
 }
 
 // isReadOnly reports whether a --mount value says so. Docker's mounts, unlike kpt's, are writable by default.

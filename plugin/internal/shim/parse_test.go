@@ -48,7 +48,7 @@ func TestParseNamesWhatItRefuses(t *testing.T) {
 	} {
 		t.Run(args, func(t *testing.T) {
 			_, err := Parse(strings.Fields(args))
-			equal(t, fmt.Sprint(err), "fnrunner's docker shim: "+want)
+			equal(t, fmt.Sprint(err), want)
 		})
 	}
 }

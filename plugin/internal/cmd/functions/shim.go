@@ -141,7 +141,7 @@ func absoluteKubeconfigs() string {
 func RunDockerShim(ctx context.Context, env *cli.Env, args []string) error {
 	request, err := shim.Parse(args)
 	if err != nil {
-		return err
+		return fmt.Errorf("fnrunner's docker shim: %w", err)
 	}
 	if request.Image == "" {
 		_, err := fmt.Fprint(env.Out, request.Answer)
