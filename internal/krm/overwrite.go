@@ -229,7 +229,7 @@ func (w *Overwrite) isInNestedCheckout(name string) bool {
 func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]bool) error {
 	paths := newPathResolver(w.Dir)
 	claimed := map[string]bool{}
-	for _, change := range files {
+	for i, change := range files {
 		name, err := paths.resolve(path.Split(change.Path))
 		if err != nil {
 			return err
@@ -241,6 +241,7 @@ func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]
 		isProtected := unclaimed[name]
 		delete(unclaimed, name)
 
+		files[i].Path = name // The index lists the file by this name too.
 		change.Path = name
 		change.Before, err = limitio.ReadRegularFile(w.Dir.Abs(name), maxBytes)
 		switch {
@@ -299,13 +300,17 @@ func (w *Overwrite) planDeletion(name string, isProtected bool) error {
 }
 
 // Apply makes all of the changes or none. It then removes the directories that the deletions have emptied.
-// It refuses to delete a file that was not in an earlier output.
+// It refuses to delete a file that the index does not list, and once there is an index, to replace one.
 func (w *Overwrite) Apply(ctx context.Context) error {
 	var errs []error
 	for _, change := range w.Changes {
-		if change.After == nil && !w.listed[change.Path] {
+		switch shown := w.Dir.Show(change.Path); {
+		case change.Before == nil || w.listed[change.Path]:
+		case change.After == nil:
 			errs = append(errs, fmt.Errorf("%s is not in the output, and no earlier overwrite wrote it; delete it, or list it in %s",
-				w.Dir.Show(change.Path), w.Dir.Show(ignoreFile)))
+				shown, w.Dir.Show(ignoreFile)))
+		case w.index.Before != nil:
+			errs = append(errs, fmt.Errorf("%s differs from the output, and no earlier overwrite wrote it; delete or rename it", shown))
 		}
 	}
 	if len(errs) > 0 {

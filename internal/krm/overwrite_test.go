@@ -170,6 +170,18 @@ func TestOverwriteDeletesOnlyWhatItWrote(t *testing.T) {
 	}
 }
 
+func TestOverwriteReplacesNoFileThatItsIndexLacks(t *testing.T) {
+	out := create(t, files{"real/README": ""})
+	must(0, os.Symlink("real", filepath.Join(out, "link")))
+	for _, name := range []string{"a", "b"} { // The index has the file under its real name.
+		must(overwrite(t, create(t, files{"link/a.yaml": thing(name)}), out))
+	}
+	must(0, os.WriteFile(filepath.Join(out, "mine.yaml"), []byte(thing("mine")), 0o666))
+	_, err := overwrite(t, create(t, files{"mine.yaml": head}), out)
+	refused(t, err, "mine.yaml differs from the output, and no earlier overwrite wrote it")
+	equal(t, string(must(os.ReadFile(filepath.Join(out, "mine.yaml")))), thing("mine"))
+}
+
 func TestCheckOverwrite(t *testing.T) {
 	t.Chdir(create(t, files{"repo/pkg/a.yaml": head, "repo/pkg2/a.yaml": head}))
 	must(0, os.Symlink("repo/pkg", "link"))
