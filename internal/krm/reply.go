@@ -92,7 +92,6 @@ func ParseReply(stdout []byte) (*Reply, error) {
 			return nil, invalidOutput(doc.root.Line, "the function's output is not a ResourceList")
 		}
 	}
-	s.wrapDocuments()
 	return &Reply{stream: s}, nil
 }
 
@@ -103,9 +102,9 @@ func (r *Reply) addResults(list *yaml.Node) error {
 	return nil
 }
 
-// HasItems reports whether the reply has `items`, with a value other than null.
+// HasItems reports whether the reply is bare resources, or has `items` with a value other than null.
 func (r *Reply) HasItems() bool {
-	return !yamlnode.IsNull(yamlnode.Get(r.stream.envelope, "items"))
+	return r.stream.envelope == nil || !yamlnode.IsNull(yamlnode.Get(r.stream.envelope, "items"))
 }
 
 // quotedText matches the two forms in which an error repeats its input: a quoted string and an alias.

@@ -116,9 +116,9 @@ func (s *stream) visitRest(key string, visited int, visit func(*yaml.Node) error
 	return visit(yamlnode.Sequence(list.Content[visited:]...))
 }
 
-// eachItem visits the envelope's items. For a nested list, it visits that list's items.
+// eachItem visits the envelope's items, or else the plain documents. For a nested list, it visits that list's items.
 func (s *stream) eachItem(visit func(*yaml.Node) error) error {
-	return s.eachPart("items", func(part *yaml.Node) error {
+	visitPart := func(part *yaml.Node) error {
 		items, err := (&resourceList{node: yamlnode.Set(nil, part, "items")}).flatten()
 		if err != nil {
 			return err
@@ -129,7 +129,15 @@ func (s *stream) eachItem(visit func(*yaml.Node) error) error {
 			}
 		}
 		return nil
-	})
+	}
+	if s.envelope != nil {
+		return s.eachPart("items", visitPart)
+	}
+	documents := yamlnode.Sequence()
+	for _, doc := range s.file.dataDocs() {
+		documents.Content = append(documents.Content, doc.root)
+	}
+	return visitPart(documents)
 }
 
 // ReadStream reads the resources of a stream. That is either plain documents, any of which may be a List, or one
@@ -181,19 +189,7 @@ func ParseObjects(raw []byte) ([]*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.envelope == nil {
-		s.wrapDocuments()
-	}
 	return s.items()
-}
-
-// wrapDocuments makes plain documents the items of an envelope.
-func (s *stream) wrapDocuments() {
-	items := yamlnode.Sequence()
-	for _, doc := range s.file.dataDocs() {
-		items.Content = append(items.Content, doc.root)
-	}
-	s.envelope = yamlnode.Set(nil, items, "items")
 }
 
 func (s *stream) items() ([]*yaml.Node, error) {
