@@ -115,7 +115,7 @@ func splitAnnotations(annotations *yaml.Node) (users *yaml.Node, ours []*yaml.No
 	entries := users.Content
 	users.Content = nil
 	for pair := range slices.Chunk(entries, 2) {
-		if isPlaceKey(pair[0].Value) {
+		if isPlaceKey(yamlnode.Target(pair[0]).Value) {
 			ours = append(ours, pair...)
 		} else {
 			users.Content = append(users.Content, pair...)

@@ -89,13 +89,14 @@ func TestAGeneratorMustReturnItsInput(t *testing.T) {
 	dropping := func(key string) function {
 		return func(list []byte) []byte { return regexp.MustCompile(`(?m)^.*/`+key+`: .*\n`).ReplaceAll(list, nil) }
 	}
+	const inFileA = "  annotations: {config.kubernetes.io/path: a.yaml}\n"
 	renaming := replacing("name: ", "name: new-")
 	for name, test := range map[string]struct {
 		f         function
 		isRefused bool
 	}{
 		"a generator":                          {f: say(thing("new")), isRefused: true},
-		"a generator with a path":              {f: say(thing("new") + "  annotations: {config.kubernetes.io/path: a.yaml}\n"), isRefused: true},
+		"a generator with a path":              {f: say(thing("new") + inFileA), isRefused: true},
 		"a generator whose output is in place": {f: say(thing("a")), isRefused: true},
 		"one that makes all of its input":      {f: say(thing("a") + "---\n" + thing("b") + "---\n" + thing("c"))},
 		"a filter":                             {f: keeping(1)},
@@ -148,4 +149,13 @@ func TestLongListsOfResults(t *testing.T) {
 	}
 	_, err := krm.ParseReply([]byte(strings.Replace(itemsFirst, "message: m400\n", "message: m400: a\n", 1)))
 	refused(t, err, "line 5705: invalid YAML")
+}
+
+// Some libraries write an alias for a string that they have written before, even as a key.
+func TestAnAliasAsAKeyOfOurAnnotationsIsRemoved(t *testing.T) {
+	const key = "internal.config.kubernetes.io/path"
+	content := files{"a.yaml": "note: " + key + "\n" + head}
+	dir := create(t, content)
+	must(0, eval(t, dir, replacing("note: ", "note: &k ", key+":", "*k :")))
+	holds(t, dir, content)
 }
