@@ -287,8 +287,9 @@ func (c cluster) testPullSecrets(t *testing.T, namespace string) {
 		"imagePullSecrets: [{name: wrong}], serviceAccountName: puller":    "private",
 		"imagePullSecrets: [{name: wrong}]":                                denied + "none of the pod's pull secrets was accepted",
 		"imagePullSecrets: [{name: absent}]":                               denied + `the pull secret "absent": secrets "absent" not found`,
-		"": denied + "give the pod a pull secret, and let the webhook read it with " +
-			"`kubectl fnrunner install --pull-secrets-from " + namespace + "`",
+		"": denied + "give the pod a pull secret, and to let the webhook read it, " +
+			"run `kubectl fnrunner install --reuse-flags --pull-secrets-from " + namespace + "`, " +
+			"keeping any earlier values of that flag, which `kubectl fnrunner version` shows",
 	} {
 		equal(t, c.outcome(t, namespace, evaluator(c.front+"/private/fn/secret:v1", "", spec)), want)
 	}

@@ -270,7 +270,7 @@ func TestInstallOptions(t *testing.T) {
 	eval := []string{"eval", "pkg", "-i", private.image, "--image-pull-secret", "right", "--registry-ca-file", private.caFile}
 	other.with("DOCKER_CONFIG="+other.dir).
 		fn(eval...).
-		fails("install --pull-secrets-from "+other.ns, "your own Docker credentials")
+		fails("install --reuse-flags --pull-secrets-from "+other.ns, "your own Docker credentials")
 	other.write("config.json",
 		fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, private.host, registryUser, registryPassword))
 	other.with("DOCKER_CONFIG=" + other.dir).fn(eval...).ok()

@@ -43,14 +43,18 @@ var Remedies = problem.Remedies{
 
 // WebhookRemedies are Remedies for a lookup that the webhook made. The same flags on a user's own command do not reach it.
 var WebhookRemedies = Remedies.With(problem.Remedies{
-	problem.RegistryCertificate: "it is the webhook that lacks the CA: " + reinstallWith + "--registry-ca-file FILE`",
-	problem.RegistryPlainHTTP:   "to let the webhook read it, " + reinstallWith + "--plain-http HOST[:PORT]`",
+	problem.RegistryCertificate: "it is the webhook that lacks the CA: " + Reinstall("--registry-ca-file FILE"),
+	problem.RegistryPlainHTTP:   "to let the webhook read it, " + Reinstall("--plain-http HOST[:PORT]"),
 	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
-		"if it has another address inside the cluster, " + reinstallWith + "--registry-mirror FROM=TO`",
-	problem.RegistryAddressForbidden: "to let the webhook read it, " + reinstallWith + "--allow-registry-network CIDR`",
+		"if it has another address inside the cluster, " + Reinstall("--registry-mirror FROM=TO"),
+	problem.RegistryAddressForbidden: "to let the webhook read it, " + Reinstall("--allow-registry-network CIDR"),
 })
 
-const reinstallWith = "run `kubectl fnrunner install --reuse-flags "
+// Reinstall says how to give the webhook a flag. The flag replaces what the last install had, which others may depend on.
+func Reinstall(flag string) string {
+	return "run `kubectl fnrunner install --reuse-flags " + flag + "`, " +
+		"keeping any earlier values of that flag, which `kubectl fnrunner version` shows"
+}
 
 // Flags holds the values of the registry flags.
 type Flags struct {

@@ -136,7 +136,7 @@ func TestPodsBeforeAndAfterAdmission(t *testing.T) {
 
 func TestWhoMadeThePodDecidesWhatItGets(t *testing.T) {
 	const spec = `{containers: [{name: function, image: ` + functionImage + `}]}`
-	const contract = "command args image /spec/volumes volumeMounts /spec/initContainers"
+	const contract = "args command image volumeMounts /spec/initContainers /spec/volumes"
 	for name, c := range map[string]struct {
 		pod        *corev1.Pod
 		isPrebuilt bool
@@ -144,12 +144,12 @@ func TestWhoMadeThePodDecidesWhatItGets(t *testing.T) {
 	}{
 		"Porch's pod gets only the contract": {
 			pod:  parse[corev1.Pod](`{metadata: {labels: {fn.kpt.dev/image: x}}, spec: ` + spec + `}`),
-			want: contract + " /metadata/annotations",
+			want: "/metadata/annotations " + contract,
 		},
 		"a prebuilt pod gets no defaults": {
 			pod:        labelled(spec),
 			isPrebuilt: true,
-			want:       contract + " /spec/affinity /metadata/annotations",
+			want:       "/metadata/annotations /spec/affinity " + contract,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

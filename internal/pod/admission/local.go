@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,7 +52,7 @@ func (r Registries) LookUp(ctx context.Context, pod *corev1.Pod) (image.Config, 
 		config, err = r.Resolver.Resolve(ctx, request)
 	}
 	if image.IsDenied(err) {
-		return config, &DeniedError{Err: err, PodSecretsErr: ownErr, serviceAccountErr: accountErr}
+		return config, &DeniedError{Err: err, SecretsErr: errors.Join(ownErr, accountErr)}
 	}
 	return config, err
 }

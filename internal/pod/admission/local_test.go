@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/testcluster"
 )
 
@@ -72,4 +73,33 @@ func TestPullSecretsThatCannotBeUsedAreSkipped(t *testing.T) {
 	credentials, err := admission.PullCredentials(t.Context(), client.CoreV1(), namespace, secrets)
 	equal(t, len(credentials), 2)
 	equal(t, errorText(err), `the pull secret "absent": secrets "absent" not found`)
+}
+
+type closedRegistry struct{}
+
+func (closedRegistry) Resolve(context.Context, image.Request) (image.Config, error) {
+	return image.Config{}, problem.New(problem.ImageDenied, "it is private")
+}
+
+func TestARefusalNamesEachPullSecretThatWasNotTried(t *testing.T) {
+	client, namespace := testcluster.Namespace(t)
+	core := client.CoreV1()
+	must(core.Secrets(namespace).Create(t.Context(), parse[corev1.Secret]("metadata: {name: opaque}"), metav1.CreateOptions{}))
+	for _, name := range []string{"absent", "opaque"} {
+		account := parse[corev1.ServiceAccount](fmt.Sprintf("{metadata: {name: %s}, imagePullSecrets: [{name: %[1]s}]}", name))
+		must(core.ServiceAccounts(namespace).Create(t.Context(), account, metav1.CreateOptions{}))
+	}
+	const notTried = "it is private; some pull secrets were not tried: "
+	const absent = `the pull secret "absent": secrets "absent" not found`
+	const opaque = `the pull secret "opaque": its type is not kubernetes.io/dockerconfigjson`
+	for spec, want := range map[string]string{
+		"serviceAccountName: absent":                                     notTried + absent,
+		"serviceAccountName: opaque":                                     notTried + opaque,
+		"serviceAccountName: opaque, imagePullSecrets: [{name: absent}]": notTried + absent + "\n" + opaque,
+		"": "it is private; for a private image, add a pull secret to the pod or to its ServiceAccount",
+	} {
+		pod := labelled("{containers: [{name: function, image: i}], " + spec + "}")
+		_, err := admission.Registries{Resolver: closedRegistry{}, Core: core, Namespace: namespace}.LookUp(t.Context(), pod)
+		equal(t, errorText(err), want)
+	}
 }

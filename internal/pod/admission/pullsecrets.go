@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,20 +19,20 @@ import (
 // maxPullSecrets bounds the requests that one pod can cause.
 const maxPullSecrets = 16
 
-// A DeniedError is a registry's refusal, with the reasons why some pull secrets could not be tried.
+// A DeniedError is a registry's refusal of every credential that was tried.
 type DeniedError struct {
-	Err               error
-	PodSecretsErr     error
-	serviceAccountErr error
+	Err error
+	// SecretsErr says why some pull secrets, of the pod or of its ServiceAccount, could not be tried.
+	SecretsErr error
 }
 
 func (e *DeniedError) Unwrap() error { return e.Err }
 
 func (e *DeniedError) Error() string {
-	if e.PodSecretsErr == nil && !apierrors.IsForbidden(e.serviceAccountErr) {
-		return e.Err.Error()
+	if e.SecretsErr == nil {
+		return fmt.Sprintf("%v; for a private image, add a pull secret to the pod or to its ServiceAccount", e.Err)
 	}
-	return fmt.Sprintf("%v; some pull secrets were not tried: %v", e.Err, kube.Explain(cmp.Or(e.PodSecretsErr, e.serviceAccountErr)))
+	return fmt.Sprintf("%v; some pull secrets were not tried: %v", e.Err, kube.Explain(e.SecretsErr))
 }
 
 // PullCredentials returns the registry credentials in a pod's pull secrets, in order. Like the kubelet, it skips
@@ -58,6 +57,9 @@ func serviceAccountCredentials(
 	ctx context.Context, client corev1client.CoreV1Interface, namespace string, pod *corev1.Pod,
 ) ([]image.Credential, error) {
 	account, err := client.ServiceAccounts(namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) { // The API server reports this when the pod is created.
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -157,6 +157,9 @@ func diagnoseContainer(pod *corev1.Pod, status corev1.ContainerStatus) State {
 		if status.Name == templating.CopyContainer && podspec.TakesUpload(pod) {
 			broken.Reason = problem.UploadImagePull
 		}
+		if strings.Contains(waiting.Message, "x509: certificate signed by unknown authority") {
+			broken.Cause += "; the node does not trust the registry's certificate, so give the CA to its container runtime"
+		}
 		if hint := image.Hint(status.Image); hint != "" {
 			broken.Cause += hint
 			broken.Reason = problem.CatalogMoved

@@ -80,6 +80,15 @@ func TestDiagnose(t *testing.T) {
 				Reason: problem.CatalogMoved,
 			},
 		},
+		"a node that lacks a registry's CA": {
+			functionIs("state: {waiting: {reason: ErrImagePull, message: 'x509: certificate signed by unknown authority'}}"),
+			podstate.State{
+				Stage: podstate.Broken,
+				Cause: `container "function": ErrImagePull: x509: certificate signed by unknown authority; ` +
+					"the node does not trust the registry's certificate, so give the CA to its container runtime",
+				Reason: problem.ImagePull,
+			},
+		},
 		"a failed pull of the wrapper": {
 			"status: {initContainerStatuses: [{name: copy-wrapper-server, " + waiting("ImagePullBackOff") + "}]}",
 			podstate.State{

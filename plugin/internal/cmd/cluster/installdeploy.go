@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/pool"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image/bundle"
+	"github.com/kubectl-fnrunner/fnrunner/internal/image/registryflags"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/templates"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/workload"
@@ -127,7 +128,7 @@ func (o *installOptions) tryPod(ctx context.Context, env *cli.Env) error {
 	case err == nil:
 	case image.IsDenied(err):
 		env.Console.Warn("the webhook has no credentials for this registry. For functions that are kept there, " +
-			"the plugin uses your Docker credentials; other pods need `install --pull-secrets-from NAMESPACE`")
+			"the plugin uses your Docker credentials; for other pods, " + registryflags.Reinstall("--pull-secrets-from NAMESPACE"))
 	default:
 		env.Console.Warn(fmt.Sprintf("the nodes can pull from this registry, but the webhook cannot read it: %v", err))
 	}
