@@ -40,7 +40,7 @@ func (r *Resolver) Copy(ctx context.Context, from, to Ref) error {
 // Push uploads an image or an index with the Keychain's credentials.
 func (r *Resolver) Push(ctx context.Context, ref name.Reference, image remote.Taggable) error {
 	if err := remote.Push(ref, image, r.transferOptions(ctx)...); err != nil {
-		return PushError(ref.String(), fmt.Errorf("%w%s", err, r.keychain.note()))
+		return pushError(ref.String(), fmt.Errorf("%w%s", err, r.keychain.note()))
 	}
 	return nil
 }

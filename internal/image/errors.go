@@ -97,8 +97,8 @@ func isUntrusted(err error) bool {
 	return ok
 }
 
-// PushError describes a failure to push an image. It quotes the registry, since only a user's own commands push.
-func PushError(image string, err error) error {
+// pushError describes a failure to push an image. It quotes the registry, since only a user's own commands push.
+func pushError(image string, err error) error {
 	if isUntrusted(err) {
 		return problem.Errorf(problem.RegistryCertificate, "cannot push %s: the registry's certificate is not trusted", image)
 	}

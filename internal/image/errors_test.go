@@ -82,10 +82,10 @@ func TestExplain(t *testing.T) {
 
 func TestPushError(t *testing.T) {
 	missing := &transport.Error{Errors: []transport.Diagnostic{{Code: transport.NameUnknownErrorCode}}}
-	if err := PushError("r.test/fn", missing); problem.ReasonOf(err) != "" || !strings.HasSuffix(err.Error(), "create it first") {
+	if err := pushError("r.test/fn", missing); problem.ReasonOf(err) != "" || !strings.HasSuffix(err.Error(), "create it first") {
 		t.Errorf("for a missing repository, got %v", err)
 	}
-	if err := PushError("r.test/fn", errors.New("no")); problem.ReasonOf(err) != problem.ImagePush {
+	if err := pushError("r.test/fn", errors.New("no")); problem.ReasonOf(err) != problem.ImagePush {
 		t.Errorf("got %v", err)
 	}
 }

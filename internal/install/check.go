@@ -19,18 +19,9 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
-// Deployment returns one of the installation's Deployments, or nil if it does not exist.
-func (c Cluster) Deployment(ctx context.Context, name string) (*appsv1.Deployment, error) {
-	deployment, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil //nolint:nilnil // The caller checks for nil.
-	}
-	return deployment, kube.Explain(err)
-}
-
-// CheckOwner fails unless install may upgrade a webhook's Deployment: install itself must have set its image,
+// checkOwner fails unless install may upgrade a webhook's Deployment: install itself must have set its image,
 // or kubectl from the manifests that install printed. Any other tool would undo the upgrade, or lose its settings to it.
-func CheckOwner(webhook *appsv1.Deployment) error {
+func checkOwner(webhook *appsv1.Deployment) error {
 	hasRecord := webhook.Annotations[recordAnnotation] != ""
 	var others []string
 	isOurs := hasRecord
@@ -103,11 +94,34 @@ func (c Cluster) Check(ctx context.Context, objects []*unstructured.Unstructured
 	return errors.Join(errs...)
 }
 
-// Describe returns an object's KIND/NAME, and its namespace if it has one.
-func Describe(object *unstructured.Unstructured) string {
-	name := strings.ToLower(object.GetKind()) + "/" + object.GetName()
-	if object.GetNamespace() == "" {
-		return name
+// CheckPullSecret fails if one of the namespaces is known to lack the Secret.
+func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ...string) error {
+	var errs []error
+	for _, namespace := range namespaces {
+		if _, err := c.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			continue
+		}
+		remedy := "kubectl create secret docker-registry " + name + " -n " + namespace +
+			" --docker-server HOST --docker-username USER --docker-password PASSWORD"
+		if _, err := c.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			remedy = "kubectl create namespace " + namespace + "\n  " + remedy
+		}
+		errs = append(errs, fmt.Errorf("the namespace %s has no Secret %q; create it first:\n  %s", namespace, name, remedy))
 	}
-	return name + " in " + object.GetNamespace()
+	return errors.Join(errs...)
+}
+
+// RequiresClientCertificates reports whether a runner with this pod spec refuses callers that have no client certificate.
+func RequiresClientCertificates(runner corev1.PodSpec) bool {
+	return slices.ContainsFunc(runner.Containers, func(container corev1.Container) bool {
+		return slices.ContainsFunc(container.Args, func(arg string) bool {
+			flag := strings.TrimLeft(arg, "-")
+			return strings.HasPrefix(flag, "tls-client-ca-file") && flag != "tls-client-ca-file="
+		})
+	})
+}
+
+// MayCallRunner reports whether the runner's NetworkPolicy admits the pods of a namespace.
+func MayCallRunner(namespace *corev1.Namespace) bool {
+	return namespace.Name == "porch-system" || namespace.Labels["fnrunner.dev/runner-client"] == "true"
 }

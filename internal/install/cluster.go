@@ -1,14 +1,16 @@
+// Package install puts fnrunner into a cluster and takes it out again.
+//
+// [Render] renders the embedded Helm chart, with the pushed images named by digest, and applies the operator's patches.
+// [Cluster.Check] then finds what would stop the installation, before [Cluster.Apply] changes anything.
+// The objects are applied server-side, so installing again is an upgrade, and leaves the caBundle to the webhook.
 package install
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,60 +35,33 @@ func (c Cluster) resource(object *unstructured.Unstructured) dynamic.ResourceInt
 	return c.Dynamic.Resource(plural).Namespace(object.GetNamespace())
 }
 
-// CheckNodes returns the number of nodes, or zero if the user may not list them.
-// It fails if no node can run images of these architectures.
-func (c Cluster) CheckNodes(ctx context.Context, architectures []string) (int, error) {
+// NodeArchitectures returns the architecture of each node. It returns none if the user may not list nodes.
+func (c Cluster) NodeArchitectures(ctx context.Context) ([]string, error) {
 	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 500})
-	if apierrors.IsForbidden(err) || (err == nil && len(nodes.Items) == 0) {
-		return 0, nil
+	if err != nil && !apierrors.IsForbidden(err) {
+		return nil, kube.Explain(err)
 	}
-	if err != nil {
-		return 0, kube.Explain(err)
+	var architectures []string
+	for _, node := range nodes.Items {
+		architectures = append(architectures, node.Status.NodeInfo.Architecture)
 	}
-	canRun := func(n corev1.Node) bool { return slices.Contains(architectures, n.Status.NodeInfo.Architecture) }
-	if slices.ContainsFunc(nodes.Items, canRun) {
-		return len(nodes.Items), nil
-	}
-	theirs := nodes.Items[0].Status.NodeInfo.Architecture
-	return 0, fmt.Errorf(
-		"the images are for %s, and the nodes are %s; build them with `make install ARCHS=%s`, or use a release archive",
-		strings.Join(architectures, " and "),
-		theirs,
-		theirs,
-	)
+	return architectures, nil
 }
 
-// NodeArchitectures returns those of the candidates that a node has, or all of them if that is not known.
-func (c Cluster) NodeArchitectures(ctx context.Context, candidates []string) []string {
-	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 500})
-	if err != nil { // CheckNodes reports the error.
-		return candidates
+// Deployment returns one of the installation's Deployments, or nil if it does not exist.
+func (c Cluster) Deployment(ctx context.Context, name string) (*appsv1.Deployment, error) {
+	deployment, err := c.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil //nolint:nilnil // The caller checks for nil.
 	}
-	found := slices.DeleteFunc(slices.Clone(candidates), func(architecture string) bool {
-		return !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Status.NodeInfo.Architecture == architecture })
-	})
-	if len(found) == 0 {
-		return candidates
-	}
-	return found
+	return deployment, kube.Explain(err)
 }
 
-// CheckPullSecret fails if one of the namespaces is known to lack the Secret.
-func (c Cluster) CheckPullSecret(ctx context.Context, name string, namespaces ...string) error {
-	var errs []error
-	for _, namespace := range namespaces {
-		if _, err := c.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			continue
-		}
-		remedy := fmt.Sprintf(
-			"kubectl create secret docker-registry %s -n %s --docker-server HOST --docker-username USER --docker-password PASSWORD",
-			name,
-			namespace,
-		)
-		if _, err := c.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			remedy = "kubectl create namespace " + namespace + "\n  " + remedy
-		}
-		errs = append(errs, fmt.Errorf("the namespace %s has no Secret %q; create it first:\n  %s", namespace, name, remedy))
+// Describe returns an object's KIND/NAME, and its namespace if it has one.
+func Describe(object *unstructured.Unstructured) string {
+	name := strings.ToLower(object.GetKind()) + "/" + object.GetName()
+	if object.GetNamespace() == "" {
+		return name
 	}
-	return errors.Join(errs...)
+	return name + " in " + object.GetNamespace()
 }

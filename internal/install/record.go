@@ -57,7 +57,7 @@ func (c Cluster) ReadRecord(ctx context.Context) (Record, error) {
 	if webhook == nil {
 		return nil, ErrNotInstalled
 	}
-	if err := CheckOwner(webhook); err != nil {
+	if err := checkOwner(webhook); err != nil {
 		return nil, err
 	}
 	record, err := RecordOf(webhook)

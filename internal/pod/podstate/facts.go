@@ -73,14 +73,10 @@ func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *cor
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	selector := fields.Set{"involvedObject.uid": string(pod.UID), "type": corev1.EventTypeWarning}
-	events, err := client.Events(pod.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
-	if err != nil || len(events.Items) == 0 {
+	last, ok := LastEvent(ctx, client, pod, fields.Set{"type": corev1.EventTypeWarning})
+	if !ok {
 		return state
 	}
-	last := slices.MaxFunc(events.Items, func(a, b corev1.Event) int {
-		return a.LastTimestamp.Compare(b.LastTimestamp.Time)
-	})
 	state.Cause = last.Reason + ": " + last.Message
 	// An event outlives its cause. Once the sandbox exists, the volumes have been mounted.
 	mounted := isTrue(pod, corev1.PodReadyToStartContainers)
@@ -89,6 +85,16 @@ func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *cor
 		state.Remedy = "create it in the namespace " + pod.Namespace
 	}
 	return state
+}
+
+// LastEvent returns the latest of an object's events that has these fields. It reports false if none can be read.
+func LastEvent(ctx context.Context, client corev1client.EventsGetter, object metav1.Object, with fields.Set) (corev1.Event, bool) {
+	with["involvedObject.uid"] = string(object.GetUID())
+	events, err := client.Events(object.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: with.String()})
+	if err != nil || len(events.Items) == 0 {
+		return corev1.Event{}, false
+	}
+	return slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }), true
 }
 
 // IsCopying reports whether the status shows the init container that provides the wrapper as running.

@@ -6,12 +6,11 @@ import (
 	"slices"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
@@ -35,19 +34,10 @@ func (c Client) Refusal(ctx context.Context, w Workload) (Refusal, bool) {
 	// Only a Deployment has the failure in its status. Events outlive their cause, so read them only while pods are
 	// missing.
 	if w.Kind != Deployment && w.created < w.wanted {
-		reason = c.lastFailedCreate(ctx, w)
+		event, _ := podstate.LastEvent(ctx, c, &w, fields.Set{"reason": failedCreate})
+		reason = event.Message
 	}
 	return Refusal{Workload: w, Reason: kube.Explain(errors.New(reason)).Error()}, reason != ""
-}
-
-func (c Client) lastFailedCreate(ctx context.Context, w Workload) string {
-	selector := fields.Set{"involvedObject.uid": string(w.UID), "reason": failedCreate}
-	events, err := c.Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
-	if err != nil || len(events.Items) == 0 {
-		return ""
-	}
-	last := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	return last.Message
 }
 
 // OfEvaluators returns the workloads whose pods are labelled as evaluators. It skips the kinds that the caller may not

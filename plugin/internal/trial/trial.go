@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,7 +36,7 @@ type Trial struct {
 	Pool     *pool.Pool
 	Template podspec.Template
 	Settings podspec.Settings
-	// Image is the wrapper's image. If it is empty, a dry run learns it from the webhook.
+	// Image is the wrapper's image. Only Admit, which learns it from the webhook, and HasWebhook work without it.
 	Image string
 	// Uploads is set where there is no webhook. The function is then busybox, which such pods need anyway.
 	Uploads bool
@@ -91,34 +90,32 @@ func (t Trial) Admit(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	containers := pod.Spec.InitContainers
-	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == templating.CopyContainer })
-	return containers[i].Image, nil // An admitted pod always has this container.
+	return podspec.InitContainer(pod, templating.CopyContainer).Image, nil
 }
 
-// LookUp checks, with a dry run, that the webhook can read an image from its registry.
-func (t Trial) LookUp(ctx context.Context, name string) error {
-	_, err := t.dryRun(ctx, name, nil)
+// LookUp checks, with a dry run, that the webhook can read the wrapper's image from its registry.
+func (t Trial) LookUp(ctx context.Context) error {
+	_, err := t.dryRun(ctx, t.Image, nil)
 	return err
 }
 
 // RoundTrip creates a pod, and checks that it returns a call's input.
-func (t Trial) RoundTrip(ctx context.Context, wrapperImage string) error {
+func (t Trial) RoundTrip(ctx context.Context) error {
 	sent := rand.Text()
 	argv := echoArgv
 	if t.Uploads {
-		wrapperImage = podspec.UploadImage
+		t.Image = podspec.UploadImage
 		argv = []string{podspec.Busybox, "cat"}
 	}
-	answer, err := t.call(ctx, wrapperImage, argv, sent)
+	answer, err := t.call(ctx, argv, sent)
 	if err == nil && answer != sent {
 		return fmt.Errorf("the answer was %q, and not what was sent", answer)
 	}
 	return err
 }
 
-func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, input string) (string, error) {
-	spec, err := t.spec(wrapperImage, argv)
+func (t Trial) call(ctx context.Context, argv []string, input string) (string, error) {
+	spec, err := t.spec(t.Image, argv)
 	if err != nil {
 		return "", err
 	}
@@ -131,23 +128,23 @@ func (t Trial) call(ctx context.Context, wrapperImage string, argv []string, inp
 }
 
 // Reaches reports whether a pod of the namespace can call the runner or the wrapper at HOST:PORT.
-func (t Trial) Reaches(ctx context.Context, wrapperImage, address string) (bool, error) {
+func (t Trial) Reaches(ctx context.Context, address string) (bool, error) {
 	t.Settings.Network = true
-	answer, err := t.call(ctx, wrapperImage, []string{bundle.WrapperPath, "reach", address}, "")
+	answer, err := t.call(ctx, []string{bundle.WrapperPath, "reach", address}, "")
 	return answer != "closed", err
 }
 
 // AdmitsNetwork reports whether the namespace admits a trial pod whose function has the network.
-func (t Trial) AdmitsNetwork(ctx context.Context, wrapperImage string) bool {
+func (t Trial) AdmitsNetwork(ctx context.Context) bool {
 	t.Settings.Network = true
-	_, err := t.dryRun(ctx, wrapperImage, echoArgv)
+	_, err := t.dryRun(ctx, t.Image, echoArgv)
 	return err == nil
 }
 
 // PodsReachEachOther reports whether one pod of the namespace can call another.
 // In a namespace whose NetworkPolicy forbids that, it shows whether the cluster enforces policies.
-func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (bool, error) {
-	spec, err := t.spec(wrapperImage, echoArgv)
+func (t Trial) PodsReachEachOther(ctx context.Context) (bool, error) {
+	spec, err := t.spec(t.Image, echoArgv)
 	if err != nil {
 		return false, err
 	}
@@ -164,17 +161,17 @@ func (t Trial) PodsReachEachOther(ctx context.Context, wrapperImage string) (boo
 	if err != nil {
 		return false, err
 	}
-	return t.Reaches(ctx, wrapperImage, net.JoinHostPort(target.Status.PodIP, strconv.Itoa(spec.Port())))
+	return t.Reaches(ctx, net.JoinHostPort(target.Status.PodIP, strconv.Itoa(spec.Port())))
 }
 
 // ErrNoAdmission means that the time ran out in AwaitAdmission.
 var ErrNoAdmission = errors.New("admission did not begin to work in time")
 
-// AwaitAdmission waits until a dry-run pod gets the given wrapper image. Just after an install, the API server
+// AwaitAdmission waits until a dry-run pod gets the Trial's Image. Just after an install, the API server
 // may not know the webhook's configuration yet, or may not reach its pods.
-func (t Trial) AwaitAdmission(ctx context.Context, wrapperImage string) error {
+func (t Trial) AwaitAdmission(ctx context.Context) error {
 	// Compare only the digest, since another webhook may rewrite the image's registry.
-	_, _, digest := image.Split(wrapperImage)
+	_, _, digest := image.Split(t.Image)
 	var last error
 	err := wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		injected, err := t.Admit(ctx)

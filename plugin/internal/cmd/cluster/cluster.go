@@ -13,8 +13,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
 
-const unknown = "<unknown>"
-
 // Commands returns this package's commands.
 func Commands(env *cli.Env) []*cobra.Command {
 	return []*cobra.Command{newInstall(env), newUninstall(env), newDoctor(env), newDisconnect(env), newVersion(env)}

@@ -11,8 +11,8 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/install"
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -48,7 +48,7 @@ type doctor struct {
 	env       *cli.Env
 	runtime   *steps.Runtime
 	cluster   *cli.Cluster
-	client    kubernetes.Interface
+	target    install.Cluster
 	failed    int
 }
 
@@ -56,20 +56,15 @@ func (d *doctor) Complete(*cobra.Command, []string) error { return d.functions.C
 
 func (d *doctor) Validate() error { return errors.Join(d.functions.Validate(), d.output.Validate()) }
 
-func (d *doctor) Run(ctx context.Context, env *cli.Env) error {
-	runtime, err := d.functions.NewRuntime(env)
-	if err != nil {
+func (d *doctor) Run(ctx context.Context, env *cli.Env) (err error) {
+	if d.runtime, err = d.functions.NewRuntime(env); err != nil {
 		return err
 	}
-	defer runtime.Close()
-	cluster, target, err := connectInstaller(env)
-	if err != nil {
+	defer d.runtime.Close()
+	if d.cluster, d.target, err = connectInstaller(env); err != nil {
 		return err
 	}
 	d.env = env
-	d.runtime = runtime
-	d.cluster = cluster
-	d.client = target.Client
 	d.examine(ctx)
 	if d.output != "" {
 		if err := cli.PrintAs(d.output, env.Out, d.results); err != nil {
@@ -90,30 +85,25 @@ type checkResult struct {
 	Detail  string `json:"detail"`
 }
 
-// A skipped error says why a check could not be made. It does not fail the command.
-type skipped string
+// A notice is the result of a check that neither passes nor fails the command.
+type notice struct{ verdict, text string }
 
-func (s skipped) Error() string { return string(s) }
+func (n notice) Error() string { return n.text }
 
-// A warning is a problem that does not stop the caller's own functions. It does not fail the command.
-type warning string
+// skipped says why a check could not be made.
+func skipped(text string) error { return notice{verdict: "skip", text: text} }
 
-func (w warning) Error() string { return string(w) }
+// warning reports a problem that does not stop the caller's own functions.
+func warning(text string) error { return notice{verdict: "warn", text: text} }
 
 // check runs one check and prints its line. It returns false if the check failed.
 func (d *doctor) check(ctx context.Context, name string, run func(context.Context) (string, error)) bool {
 	detail, err := run(ctx)
-	_, isSkipped := errors.AsType[skipped](err)
-	_, isWarning := errors.AsType[warning](err)
 	verdict := "ok"
-	switch {
-	case isSkipped:
-		verdict = "skip"
-		detail = err.Error()
-	case isWarning:
-		verdict = "warn"
-		detail = err.Error()
-	case err != nil:
+	if n, ok := errors.AsType[notice](err); ok {
+		verdict = n.verdict
+		detail = n.text
+	} else if err != nil {
 		verdict = "FAIL"
 		detail = cli.Explain(kube.Explain(err)).Error()
 		d.failed++
@@ -161,21 +151,20 @@ func (d *doctor) examine(ctx context.Context) {
 	}
 	d.check(ctx, "workloads", d.workloads)
 	d.check(ctx, "pods", d.evaluators)
-	var wrapperImage string
 	admitted := isPermitted && hasTemplate && d.check(ctx, "admission", func(ctx context.Context) (_ string, err error) {
-		wrapperImage, err = t.Admit(ctx)
-		return "a new pod gets " + wrapperImage, err
+		t.Image, err = t.Admit(ctx)
+		return "a new pod gets " + t.Image, err
 	})
 	d.check(ctx, "round trip", func(ctx context.Context) (string, error) {
 		if !admitted {
 			return "", skipped("a check before it failed")
 		}
 		begun := time.Now()
-		err := t.RoundTrip(ctx, wrapperImage)
+		err := t.RoundTrip(ctx)
 		return fmt.Sprintf("a new pod answered after %s", time.Since(begun).Round(100*time.Millisecond)), err
 	})
 	if admitted && !t.Uploads {
-		d.check(ctx, "runner", func(ctx context.Context) (string, error) { return d.runner(ctx, t, wrapperImage) })
+		d.check(ctx, "runner", func(ctx context.Context) (string, error) { return d.runner(ctx, t) })
 	}
 }
 
@@ -301,7 +290,7 @@ func (d *doctor) isAllowed(ctx context.Context, permission string) (bool, error)
 		Resource:    resource,
 		Subresource: subresource,
 	}
-	review, err := d.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	review, err := d.target.Client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 	if err != nil {
 		return false, err
 	}

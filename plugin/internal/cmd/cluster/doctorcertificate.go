@@ -61,7 +61,7 @@ func (d *doctor) certificate(ctx context.Context) (string, error) {
 }
 
 func (d *doctor) caBundles(ctx context.Context) ([][]byte, error) {
-	client := d.client.AdmissionregistrationV1()
+	client := d.target.Client.AdmissionregistrationV1()
 	mutating, err := client.MutatingWebhookConfigurations().Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
@@ -120,11 +120,6 @@ func verify(chain []*x509.Certificate, bundle []byte) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	expiry := chain[0].NotAfter
-	for _, certificate := range paths[0] {
-		if certificate.NotAfter.Before(expiry) {
-			expiry = certificate.NotAfter
-		}
-	}
-	return expiry, nil
+	first := slices.MinFunc(paths[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	return first.NotAfter, nil
 }

@@ -33,16 +33,16 @@ func explainUnread(err error) error {
 
 // isUnregistered reports whether the cluster is known to have neither the webhook's configuration nor its Deployment.
 func (d *doctor) isUnregistered(ctx context.Context) bool {
-	_, err := d.client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, install.WebhookName, metav1.GetOptions{})
-	if !apierrors.IsNotFound(err) {
+	configurations := d.target.Client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	if _, err := configurations.Get(ctx, install.WebhookName, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		return false
 	}
-	_, err = d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
-	return apierrors.IsNotFound(err)
+	deployment, err := d.target.Deployment(ctx, install.WebhookName)
+	return deployment == nil && err == nil
 }
 
 func (d *doctor) webhook(ctx context.Context) (string, error) {
-	deployment, err := d.client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
+	deployment, err := d.target.Client.AppsV1().Deployments(kube.SystemNamespace).Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
 		return "", explainUnread(err)
 	}
@@ -66,7 +66,7 @@ func (d *doctor) checkAllowlistFailsClosed(ctx context.Context, webhook *appsv1.
 	if !slices.ContainsFunc(webhook.Spec.Template.Spec.Containers[0].Args, isAllowlist) {
 		return nil
 	}
-	configurations := d.client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	configurations := d.target.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
 	config, err := configurations.Get(ctx, install.WebhookName, metav1.GetOptions{})
 	if err != nil {
 		return explainUnread(err)
@@ -96,9 +96,8 @@ func (d *doctor) replicas(ctx context.Context, deployment *appsv1.Deployment) (s
 }
 
 // runner checks that the runner has a replica, and that a pod of the user's namespace cannot call it.
-func (d *doctor) runner(ctx context.Context, t trial.Trial, wrapperImage string) (string, error) {
-	target := install.Cluster{Client: d.client}
-	deployment, err := target.Deployment(ctx, install.RunnerName)
+func (d *doctor) runner(ctx context.Context, t trial.Trial) (string, error) {
+	deployment, err := d.target.Deployment(ctx, install.RunnerName)
 	if err != nil {
 		return "", skipped("you may not read its Deployment, so it was not tested")
 	}
@@ -109,19 +108,19 @@ func (d *doctor) runner(ctx context.Context, t trial.Trial, wrapperImage string)
 	if err != nil {
 		return "", err
 	}
-	service, err := d.client.CoreV1().Services(kube.SystemNamespace).Get(ctx, install.RunnerName, metav1.GetOptions{})
+	service, err := d.target.Client.CoreV1().Services(kube.SystemNamespace).Get(ctx, install.RunnerName, metav1.GetOptions{})
 	if err != nil {
 		return "", fmt.Errorf("%s, but its Service cannot be read: %w", available, kube.Explain(err))
 	}
-	namespace, err := d.client.CoreV1().Namespaces().Get(ctx, d.cluster.Namespace, metav1.GetOptions{})
+	namespace, err := d.target.Client.CoreV1().Namespaces().Get(ctx, d.cluster.Namespace, metav1.GetOptions{})
 	if err == nil && install.MayCallRunner(namespace) {
 		return "", skipped(available + ", and this namespace may call it; run doctor in another, to test that it keeps strangers out")
 	}
-	if !t.AdmitsNetwork(ctx, wrapperImage) {
+	if !t.AdmitsNetwork(ctx) {
 		return "", skipped(available + "; this namespace admits no function with the network, so run doctor in another " +
 			"to test that it keeps strangers out")
 	}
-	isOpen, err := t.Reaches(ctx, wrapperImage, net.JoinHostPort(service.Spec.ClusterIP, install.RunnerPort))
+	isOpen, err := t.Reaches(ctx, net.JoinHostPort(service.Spec.ClusterIP, install.RunnerPort))
 	if err != nil || !isOpen {
 		return "a pod of this namespace cannot call it; " + available, err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,6 +28,8 @@ type installOptions struct {
 	// resolver looks images up from this machine, with the user's credentials.
 	resolver *image.Resolver
 	cluster  *cli.Cluster
+	// nodes holds the architecture of each node. It is empty if they are not known.
+	nodes []string
 }
 
 func newInstall(env *cli.Env) *cobra.Command {
@@ -83,8 +86,11 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 		if o.cluster, o.target, err = connectInstaller(env); err != nil {
 			return err
 		}
+		if o.nodes, err = o.target.NodeArchitectures(ctx); err != nil {
+			return err
+		}
 	}
-	images, err := o.findImages(ctx, env, isOffline)
+	images, err := o.findImages(ctx, env)
 	if err != nil {
 		return err
 	}
@@ -129,15 +135,19 @@ func (o *installOptions) Run(ctx context.Context, env *cli.Env) error {
 }
 
 // findImages returns fnrunner's images. If they must be built, it builds only the architectures that the nodes have.
-func (o *installOptions) findImages(ctx context.Context, env *cli.Env, isOffline bool) (bundle.Bundle, error) {
+func (o *installOptions) findImages(ctx context.Context, env *cli.Env) (bundle.Bundle, error) {
 	if o.images != "" {
 		return bundle.Read(o.images)
 	}
-	architectures := payload.Architectures
-	if !isOffline {
-		architectures = o.target.NodeArchitectures(ctx, architectures)
+	architectures := slices.DeleteFunc(slices.Clone(payload.Architectures), func(a string) bool { return !o.hasNodeFor(a) })
+	if len(architectures) == 0 {
+		architectures = payload.Architectures
 	}
 	return payload.Source{Progress: env.ErrOut}.Images(ctx, architectures)
+}
+
+func (o *installOptions) hasNodeFor(architecture string) bool {
+	return slices.Contains(o.nodes, architecture)
 }
 
 // describeImages puts the images' tag, digests and architectures into the values.

@@ -23,11 +23,11 @@ import (
 
 // readCluster completes the values from the cluster, and returns its local registry, if it has one.
 func (o *installOptions) readCluster(ctx context.Context) (install.Hosting, error) {
-	nodes, err := o.target.CheckNodes(ctx, o.values.Image.Architectures)
-	if err != nil {
-		return install.Hosting{}, err
+	if ours := o.values.Image.Architectures; len(o.nodes) > 0 && !slices.ContainsFunc(ours, o.hasNodeFor) {
+		return install.Hosting{}, fmt.Errorf("the images are for %s, and the nodes are %s; "+
+			"build them with `make install ARCHS=%[2]s`, or use a release archive", strings.Join(ours, " and "), o.nodes[0])
 	}
-	if nodes == 1 && o.values.Webhook.HostNetwork { // Only one replica can listen on a node's port.
+	if len(o.nodes) == 1 && o.values.Webhook.HostNetwork { // Only one replica can listen on a node's port.
 		o.values.Webhook.Replicas = 1
 	}
 	// Keep an installed runner unless --with-runner=false is given, since Porch depends on it.
@@ -68,28 +68,6 @@ func (o *installOptions) checkCluster(ctx context.Context, objects []*unstructur
 	return errors.Join(errs...)
 }
 
-// checkHandEdits fails if a server has an argument that the new Deployment lacks and that no flag of this install names.
-func (o *installOptions) checkHandEdits(ctx context.Context, deployment *unstructured.Unstructured) error {
-	live, err := o.target.Deployment(ctx, deployment.GetName())
-	if err != nil || live == nil {
-		return err
-	}
-	wanted, err := install.PodSpecOf(deployment)
-	if err != nil {
-		return err
-	}
-	for _, arg := range live.Spec.Template.Spec.Containers[0].Args {
-		name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		flag := o.flags.Lookup(name)
-		if flag == nil || flag.Changed || slices.Contains(wanted.Containers[0].Args, arg) {
-			continue
-		}
-		return fmt.Errorf("deployment/%s has the argument %s, which this install would drop; pass it too, or clear it with --%s=%s",
-			live.Name, arg, name, clearingValue(flag))
-	}
-	return nil
-}
-
 // checkPushedImages runs the checks that need the namespace fnrunner-system. If they fail, it leaves no new namespace behind.
 func (o *installOptions) checkPushedImages(ctx context.Context, env *cli.Env, objects []*unstructured.Unstructured) (err error) {
 	// Outlast a trial pod's own timeout, whose error says why the pod did not start.
@@ -127,9 +105,8 @@ func (o *installOptions) checkWithPods(ctx context.Context, env *cli.Env, object
 		ReadyTimeout: o.timeout,
 	})
 	defer pods.Close()
-	wrapperImage := o.values.ImageName(bundle.Wrapper)
-	t := trial.Trial{Pool: pods, Image: wrapperImage}
-	t.Settings.WrapperImage = wrapperImage
+	t := trial.Trial{Pool: pods, Image: o.values.ImageName(bundle.Wrapper)}
+	t.Settings.WrapperImage = t.Image
 	t.Settings.WrapperArchitectures = o.values.Image.Architectures
 	t.Settings.Labels = install.TrialLabels
 	t.Settings.Edit = func(pod *corev1.Pod) {
@@ -139,7 +116,7 @@ func (o *installOptions) checkWithPods(ctx context.Context, env *cli.Env, object
 	}
 
 	fmt.Fprintln(env.ErrOut, "Checking that the nodes can run the images")
-	err = t.RoundTrip(ctx, wrapperImage)
+	err = t.RoundTrip(ctx)
 	if problem.ReasonOf(err) == problem.PodNotReady { // Drop the reason, whose remedy names a flag that install lacks.
 		return fmt.Errorf("--timeout: in the namespace %s, the trial %s", kube.SystemNamespace, err.Error())
 	}
@@ -155,7 +132,7 @@ func (o *installOptions) checkWithPods(ctx context.Context, env *cli.Env, object
 		return err
 	}
 	defer removePolicy()
-	isOpen, err := t.PodsReachEachOther(ctx, wrapperImage)
+	isOpen, err := t.PodsReachEachOther(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot test NetworkPolicy (--allow-open-runner skips the test): %w", cli.Explain(err))
 	}

@@ -108,22 +108,21 @@ func (o *installOptions) tryPod(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	wrapperImage := o.values.ImageName(bundle.Wrapper)
-	t := trial.Trial{Pool: pods, Template: template, Image: wrapperImage}
+	t := trial.Trial{Pool: pods, Template: template, Image: o.values.ImageName(bundle.Wrapper)}
 	if name := o.values.Image.PullSecret; name != "" {
 		t.Settings.PullSecrets = []string{name}
 	}
-	err = t.AwaitAdmission(ctx, wrapperImage)
+	err = t.AwaitAdmission(ctx)
 	if errors.Is(err, trial.ErrNoAdmission) {
 		return fmt.Errorf("after --timeout: %w", err)
 	}
 	if err != nil {
 		return err
 	}
-	if err := t.RoundTrip(ctx, wrapperImage); err != nil {
+	if err := t.RoundTrip(ctx); err != nil {
 		return fmt.Errorf("the webhook is installed, but a trial pod in the namespace %s failed: %w", c.Namespace, err)
 	}
-	err = t.LookUp(ctx, wrapperImage)
+	err = t.LookUp(ctx)
 	switch {
 	case err == nil:
 	case image.IsDenied(err):

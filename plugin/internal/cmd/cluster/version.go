@@ -7,12 +7,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/install"
-	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 	"github.com/kubectl-fnrunner/fnrunner/internal/version"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 )
@@ -52,7 +49,7 @@ func (o *versionOptions) Run(ctx context.Context, env *cli.Env) error {
 	if !o.clientOnly {
 		var err error
 		if v.Webhook, v.Flags, err = webhookVersion(ctx, env); err != nil {
-			v.Webhook = unknown
+			v.Webhook = "<unknown>"
 			env.Console.Warn(cli.Explain(err).Error())
 		}
 	}
@@ -76,13 +73,12 @@ func webhookVersion(ctx context.Context, env *cli.Env) (tag, flags string, err e
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	deployments := target.Client.AppsV1().Deployments(kube.SystemNamespace)
-	deployment, err := deployments.Get(ctx, install.WebhookName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return "not installed", "", nil
-	}
+	deployment, err := target.Deployment(ctx, install.WebhookName)
 	if err != nil {
-		return "", "", kube.Explain(err)
+		return "", "", err
+	}
+	if deployment == nil {
+		return "not installed", "", nil
 	}
 	_, tag, _ = image.Split(deployment.Spec.Template.Spec.Containers[0].Image)
 	record, _ := install.RecordOf(deployment) // An installation from the plain manifests has no record.
