@@ -47,7 +47,8 @@ var WebhookRemedies = Remedies.With(problem.Remedies{
 	problem.RegistryPlainHTTP:   "to let the webhook read it, " + Reinstall("--plain-http HOST[:PORT]"),
 	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
 		"if it has another address inside the cluster, " + Reinstall("--registry-mirror FROM=TO"),
-	problem.RegistryAddressForbidden: "to let the webhook read it, " + Reinstall("--allow-registry-network CIDR"),
+	problem.RegistryAddressForbidden: "if the webhook does reach it there, " + Reinstall("--allow-registry-network CIDR") +
+		"; a registry on the nodes' own localhost needs --registry-mirror FROM=TO instead",
 })
 
 // Reinstall says how to give the webhook a flag. The flag replaces what the last install had, which others may depend on.
