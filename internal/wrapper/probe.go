@@ -48,19 +48,18 @@ func probe(ctx context.Context, stderr io.Writer, args []string) error {
 // reach prints "open" if a runner at address takes calls from this pod, and "closed" if not. Its call names
 // no image, so nothing runs. It tries several times, because a new NetworkPolicy takes a while to apply.
 func reach(ctx context.Context, stdout io.Writer, address string) error {
-	const tries, pause = 4, time.Second
-	verdict := "open"
-	for try := 0; try < tries && verdict == "open"; try++ {
-		time.Sleep(pause * time.Duration(min(try, 1)))
+	for _, pause := range []time.Duration{0, time.Second, time.Second, time.Second} {
+		time.Sleep(pause)
 		isOpen, err := takesCalls(ctx, address)
 		if err != nil {
 			return err
 		}
 		if !isOpen {
-			verdict = "closed"
+			_, err := fmt.Fprint(stdout, "closed")
+			return err
 		}
 	}
-	_, err := fmt.Fprint(stdout, verdict)
+	_, err := fmt.Fprint(stdout, "open")
 	return err
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"strings"
 
 	"github.com/google/shlex"
@@ -38,27 +37,15 @@ type Function struct {
 
 // A Runtime turns a step's function into something that can be called. Its methods may be called concurrently.
 type Runtime interface {
-	// Resolve works out what a function would run, with no request to a cluster or a registry. The config may be nil,
-	// and dir is the package's directory, or "" for a stream. The Request's Image is valid even with an error.
-	Resolve(fn Function, config *yaml.Node, dir string) (Request, error)
-	// OpenAll yields a result for each request, in order. It does not wait for pods, so they all start together.
-	OpenAll(ctx context.Context, requests ...Request) iter.Seq2[Opened, error]
-}
-
-// A Request is a function that a Runtime has resolved.
-type Request struct {
-	Function Function
-	// Image is the function's image with its prefix and tag, or "" for a local command.
-	Image string
-	// Config is the function config as it will be sent. For a script it carries the source.
-	Config *yaml.Node
-}
-
-// Opened is a function that can be called, although its pod may still be starting.
-type Opened struct {
-	Evaluator evaluator.Evaluator
-	// Image is the Request's, with a range of tags narrowed to one.
-	Image string
+	// Resolve works out what a function would run, with no request to a cluster or a registry. The config may be nil, and
+	// dir is the package's directory, or "" for a stream. It returns the config as it will be sent, which for a script
+	// carries the source. The image has its prefix and tag, is "" for a local command, and is valid even with an error.
+	Resolve(fn Function, config *yaml.Node, dir string) (image string, sent *yaml.Node, err error)
+	// ConnectEarly begins the requests that Open may have to wait for.
+	ConnectEarly(ctx context.Context, fn Function)
+	// Open returns a function that can be called, although its pod may still be starting. It takes the config that
+	// Resolve gave. The image is Resolve's too, with a range of tags narrowed to one.
+	Open(ctx context.Context, fn Function, config *yaml.Node) (function evaluator.Evaluator, image string, err error)
 }
 
 // SplitExec splits a command into words. It follows a shell's quotes and backslashes, and expands nothing.

@@ -40,7 +40,7 @@ func (r Renderer) RunPolicy(ctx context.Context, tree *krm.Tree, manifests []*kr
 	if err != nil {
 		return result, err
 	}
-	if err := prepareSteps(ctx, r.Runtime, p.steps, r.KeepGoing); err != nil {
+	if err := prepareSteps(ctx, p.steps, r.KeepGoing); err != nil {
 		return result, err
 	}
 	result.Resources, result.Reports, err = r.runPolicy(ctx, p, policySubject{resources: manifests})

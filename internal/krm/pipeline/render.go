@@ -72,7 +72,7 @@ func (r Renderer) Render(ctx context.Context, tree *krm.Tree) (Rendering, error)
 	if err != nil {
 		return result, err
 	}
-	if err := prepareSteps(ctx, r.Runtime, slices.Concat(steps, policy.steps), r.KeepGoing); err != nil {
+	if err := prepareSteps(ctx, slices.Concat(steps, policy.steps), r.KeepGoing); err != nil {
 		return result, err
 	}
 	if root != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,9 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"sigs.k8s.io/kustomize/kyaml/yaml"
-
 	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
@@ -29,19 +27,15 @@ type stamp struct {
 	meet chan struct{}
 }
 
-func (stamp) Resolve(fn pipeline.Function, config *yaml.Node, _ string) (pipeline.Request, error) {
-	return pipeline.Request{Function: fn, Image: fn.Image, Config: config}, nil
+func (stamp) Resolve(fn pipeline.Function, config *yaml.Node, _ string) (string, *yaml.Node, error) {
+	return fn.Image, config, nil
 }
 
-func (s stamp) OpenAll(_ context.Context, requests ...pipeline.Request) iter.Seq2[pipeline.Opened, error] {
-	return func(yield func(pipeline.Opened, error) bool) {
-		for _, request := range requests {
-			s.name = request.Image
-			if !yield(pipeline.Opened{Evaluator: s, Image: request.Image}, nil) {
-				return
-			}
-		}
-	}
+func (stamp) ConnectEarly(context.Context, pipeline.Function) {}
+
+func (s stamp) Open(_ context.Context, fn pipeline.Function, _ *yaml.Node) (evaluator.Evaluator, string, error) {
+	s.name = fn.Image
+	return s, fn.Image, nil
 }
 
 func (s stamp) Evaluate(_ context.Context, call evaluator.Call) (out evaluator.Outcome, err error) {

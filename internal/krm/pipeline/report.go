@@ -94,11 +94,11 @@ func ResultsFile(dir string) string { return filepath.Join(dir, "results.yaml") 
 // WriteResults writes kpt's results.yaml into a directory, and returns its path.
 func WriteResults(ctx context.Context, dir string, reports []Report, failed bool) (string, error) {
 	text, err := encodeResults(reports, failed)
-	if err == nil {
-		// Ignore cancellation, so that an interrupted run still leaves its results.
-		err = atomicwrite.WriteFile(context.WithoutCancel(ctx), ResultsFile(dir), text)
-	}
 	if err != nil {
+		return "", fmt.Errorf("cannot encode the results: %w", err)
+	}
+	// Ignore cancellation, so that an interrupted run still leaves its results.
+	if err := atomicwrite.WriteFile(context.WithoutCancel(ctx), ResultsFile(dir), text); err != nil {
 		return "", fmt.Errorf("cannot write the results: %w", err)
 	}
 	return ResultsFile(dir), nil

@@ -29,8 +29,9 @@ type Step struct {
 	// Dir is the package's directory, or "" for a stream.
 	Dir string
 
-	// opened has the image after Prepare, and the evaluator once the step's pod has been asked for.
-	opened    Opened
+	// image is the function's resolved image, after Prepare. function is nil until the step's pod has been asked for.
+	image     string
+	function  evaluator.Evaluator
 	validator bool
 	builtin   bool
 	// mayHaveSecret is set if this step, or one that changed its input, may have had a secret. Its output is then never quoted.
@@ -49,35 +50,42 @@ type Step struct {
 
 // Prepare starts the step's pod. It must be called before Run.
 func (s *Step) Prepare(ctx context.Context) error {
-	return prepareSteps(ctx, s.Runtime, []*Step{s}, false)
+	return prepareSteps(ctx, []*Step{s}, false)
 }
 
 // prepareSteps starts the pods of steps, in order. It leaves out a step with a condition, whose image need not even
 // exist if it is skipped. With keepGoing it ignores errors: the step's Run meets the same error, after the earlier steps.
-func prepareSteps(ctx context.Context, runtime Runtime, steps []*Step, keepGoing bool) error {
-	var requests []Request
-	var waiting []*Step
+func prepareSteps(ctx context.Context, steps []*Step, keepGoing bool) error {
+	var opens []func() error
 	for _, step := range steps {
 		if step.builtin {
-			step.opened.Image = step.Image
+			step.image = step.Image
 			continue
 		}
 		// An error waits for Run, since an earlier step may still fix the config.
-		request, err := runtime.Resolve(step.Function, step.Config, step.Dir)
-		step.opened.Image = request.Image
+		image, config, err := step.Runtime.Resolve(step.Function, step.Config, step.Dir)
+		step.image = image
 		if err == nil && step.When == "" {
-			requests = append(requests, request)
-			waiting = append(waiting, step)
+			step.Runtime.ConnectEarly(ctx, step.Function)
+			opens = append(opens, func() error { return step.open(ctx, config) })
 		}
 	}
-	for opened, err := range runtime.OpenAll(ctx, requests...) {
-		if err == nil {
-			waiting[0].opened = opened
-		} else if !keepGoing {
+	for _, open := range opens {
+		if err := open(); err != nil && !keepGoing {
 			return err
 		}
-		waiting = waiting[1:]
 	}
+	return nil
+}
+
+// open starts the step's pod, and does not wait for it.
+func (s *Step) open(ctx context.Context, config *yaml.Node) error {
+	function, image, err := s.Runtime.Open(ctx, s.Function, config)
+	if err != nil {
+		return err
+	}
+	s.function = function
+	s.image = image
 	return nil
 }
 
@@ -104,7 +112,7 @@ func (s *Step) Run(ctx context.Context, all []*krm.Resource, progress io.Writer)
 	report := Report{
 		Name:       s.Name,
 		Label:      s.Label,
-		Image:      s.opened.Image,
+		Image:      s.image,
 		Exec:       s.Exec,
 		Step:       s.location,
 		validator:  s.validator,
@@ -188,17 +196,12 @@ func (s *Step) getReady(ctx context.Context, all []*krm.Resource) (*yaml.Node, e
 	if err := s.refreshConfig(all); err != nil || s.builtin {
 		return nil, err
 	}
-	request, err := s.Runtime.Resolve(s.Function, s.Config, s.Dir)
-	if err != nil || s.opened.Evaluator != nil {
-		return request.Config, err
+	_, config, err := s.Runtime.Resolve(s.Function, s.Config, s.Dir)
+	if err != nil || s.function != nil {
+		return config, err
 	}
-	for opened, err := range s.Runtime.OpenAll(ctx, request) {
-		if err != nil {
-			return nil, err
-		}
-		s.opened = opened
-	}
-	return request.Config, nil
+	s.Runtime.ConnectEarly(ctx, s.Function)
+	return config, s.open(ctx, config)
 }
 
 // call sends the items to the function, records its outcome in the report, and returns the items of its output.
@@ -264,7 +267,7 @@ func (s *Step) evaluate(ctx context.Context, input []byte, t *stepTiming) (evalu
 		call.LiveStderr = t.live
 	}
 	t.sent = time.Now()
-	out, err := s.opened.Evaluator.Evaluate(ctx, call)
+	out, err := s.function.Evaluate(ctx, call)
 	t.answered = time.Now()
 	if e, ok := errors.AsType[*evaluator.Error](err); ok {
 		out.Stderr = e.Outcome.Stderr

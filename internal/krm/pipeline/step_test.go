@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"regexp"
 	"strings"
 	"testing"
@@ -28,18 +27,14 @@ func (f fakeFunction) Evaluate(_ context.Context, call evaluator.Call) (evaluato
 	return f(call)
 }
 
-func (fakeFunction) Resolve(fn pipeline.Function, config *yaml.Node, _ string) (pipeline.Request, error) {
-	return pipeline.Request{Function: fn, Image: fn.Image, Config: config}, nil
+func (fakeFunction) Resolve(fn pipeline.Function, config *yaml.Node, _ string) (string, *yaml.Node, error) {
+	return fn.Image, config, nil
 }
 
-func (f fakeFunction) OpenAll(_ context.Context, requests ...pipeline.Request) iter.Seq2[pipeline.Opened, error] {
-	return func(yield func(pipeline.Opened, error) bool) {
-		for _, request := range requests {
-			if !yield(pipeline.Opened{Evaluator: f, Image: request.Image}, nil) {
-				return
-			}
-		}
-	}
+func (fakeFunction) ConnectEarly(context.Context, pipeline.Function) {}
+
+func (f fakeFunction) Open(_ context.Context, fn pipeline.Function, _ *yaml.Node) (evaluator.Evaluator, string, error) {
+	return f, fn.Image, nil
 }
 
 const twoResources = "apiVersion: v1\nkind: A\nmetadata:\n  name: a\n  labels: {tier: web}\n---\n" +

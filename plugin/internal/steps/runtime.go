@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"iter"
 	"os"
 	"sync"
 
@@ -50,28 +49,12 @@ func (r *Runtime) Close() {
 }
 
 // Resolve implements pipeline.Runtime. It runs before each call, so it also refuses a step that CheckSteps could not foresee.
-func (r *Runtime) Resolve(fn pipeline.Function, config *yaml.Node, dir string) (pipeline.Request, error) {
+func (r *Runtime) Resolve(fn pipeline.Function, config *yaml.Node, dir string) (string, *yaml.Node, error) {
 	config, err := r.CompleteConfig(fn, config, dir)
-	request := pipeline.Request{Function: fn, Image: r.imageOf(fn), Config: config}
 	for _, rule := range r.rules {
-		err = cmp.Or(err, r.checkReceiver(rule, request))
+		err = cmp.Or(err, r.checkReceiver(rule, fn, config))
 	}
-	return request, err
-}
-
-// OpenAll implements pipeline.Runtime. It first begins every connection, since Open may wait for the pod templates.
-func (r *Runtime) OpenAll(ctx context.Context, requests ...pipeline.Request) iter.Seq2[pipeline.Opened, error] {
-	return func(yield func(pipeline.Opened, error) bool) {
-		for _, request := range requests {
-			r.ConnectEarly(ctx, request.Function)
-		}
-		for _, request := range requests {
-			function, image, err := r.Open(ctx, request.Function, request.Config)
-			if !yield(pipeline.Opened{Evaluator: function, Image: image}, err) {
-				return
-			}
-		}
-	}
+	return r.imageOf(fn), config, err
 }
 
 // Open returns a function and its image, and starts its pod without waiting. The config may be nil; a script's pod depends on it.

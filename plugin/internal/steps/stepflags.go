@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine"
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
@@ -100,11 +101,11 @@ func (r stepRule) matches(fn pipeline.Function, prefix string) bool {
 
 // checkReceiver fails if a rule would give its value to two different functions. A short STEP can match both,
 // and any Kptfile can give its step any name, so a vendored package could otherwise receive a secret.
-func (r *Runtime) checkReceiver(rule stepRule, request pipeline.Request) error {
-	if rule.flag == "replace" || !rule.matches(request.Function, r.Config.Prefix) {
+func (r *Runtime) checkReceiver(rule stepRule, fn pipeline.Function, config *yaml.Node) error {
+	if rule.flag == "replace" || !rule.matches(fn, r.Config.Prefix) {
 		return nil
 	}
-	receiver := r.receiverOf(request)
+	receiver := r.receiverOf(fn, config)
 	if first, _ := r.receivers.LoadOrStore(rule, receiver); first != receiver {
 		return fmt.Errorf("--%s: %q matches steps of both %s and %s; use a step name that only the intended steps have, "+
 			"or their image's whole repository", rule.flag, rule.step, first, receiver)
@@ -113,8 +114,7 @@ func (r *Runtime) checkReceiver(rule stepRule, request pipeline.Request) error {
 }
 
 // receiverOf names the code that a step runs: an image repository, a local command, or a script by its checksum.
-func (r *Runtime) receiverOf(request pipeline.Request) string {
-	fn := request.Function
+func (r *Runtime) receiverOf(fn pipeline.Function, config *yaml.Node) string {
 	written := cmp.Or(fn.Replaced, fn.Image)
 	if written == "" {
 		return fmt.Sprintf("the command %q", fn.Exec)
@@ -125,11 +125,11 @@ func (r *Runtime) receiverOf(request pipeline.Request) string {
 	}
 	sum := sha256.New()
 	for _, key := range []string{"source", "dependencies"} {
-		fmt.Fprintf(sum, "%q%q%q", yamlnode.Text(request.Config, key), yamlnode.Text(request.Config, "data", key),
-			yamlnode.Text(request.Config, "metadata", "annotations", "fnrunner.dev/script-"+key))
+		fmt.Fprintf(sum, "%q%q%q", yamlnode.Text(config, key), yamlnode.Text(config, "data", key),
+			yamlnode.Text(config, "metadata", "annotations", "fnrunner.dev/script-"+key))
 	}
 	// A ConfigMap has its script under data, and any other kind at the top, so the kind is part of the checksum.
-	fmt.Fprint(sum, yamlnode.Text(request.Config, "kind") == "ConfigMap")
+	fmt.Fprint(sum, yamlnode.Text(config, "kind") == "ConfigMap")
 	return fmt.Sprintf("the %s script with the checksum %x", path.Base(repository), sum.Sum(nil)[:16])
 }
 
@@ -197,7 +197,7 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 		return nil
 	}
 	// Ignore the errors of reading the packages: the render reports them.
-	var all []pipeline.Request
+	var all []*pipeline.Step
 	roots, _ := RootQuery{Dirs: dirs, Recursive: true}.Find()
 	for _, root := range roots {
 		tree, err := krm.ReadTree(ctx, root.Dir, krm.ReadOptions{ByPackage: true, SkipNonKRM: true})
@@ -205,20 +205,18 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 			continue
 		}
 		steps, _ := pipeline.AllSteps(tree)
-		for _, step := range steps {
-			config, _ := r.CompleteConfig(step.Function, step.Config, step.Dir)
-			all = append(all, pipeline.Request{Function: step.Function, Config: config})
-		}
+		all = append(all, steps...)
 	}
 	var refuse cli.Refusals
 	for _, rule := range r.rules {
-		isOther := func(step pipeline.Request) bool { return !rule.matches(step.Function, r.Config.Prefix) }
+		isOther := func(step *pipeline.Step) bool { return !rule.matches(step.Function, r.Config.Prefix) }
 		matches := slices.DeleteFunc(slices.Clone(all), isOther)
 		refuse.If(len(matches) == 0 && len(all) > 0, "--%s: no step has the name or image repository %q; there are %s",
 			rule.flag, rule.step, stepNames(all))
 		refuse.If(len(all) == 0, "--%s: no step has the name or image repository %q", rule.flag, rule.step)
 		for _, step := range matches {
-			if err := r.checkReceiver(rule, step); err != nil {
+			config, _ := r.CompleteConfig(step.Function, step.Config, step.Dir)
+			if err := r.checkReceiver(rule, step.Function, config); err != nil {
 				refuse = append(refuse, err)
 				break
 			}
@@ -231,12 +229,11 @@ func (r *Runtime) CheckSteps(ctx context.Context, console *cli.Console, dirs []s
 }
 
 // stepNames lists up to 20 values of STEP that would match, for an error message.
-func stepNames(all []pipeline.Request) string {
+func stepNames(all []*pipeline.Step) string {
 	var names []string
 	for _, step := range all {
-		fn := step.Function
-		repository, _, _ := image.Split(fn.Image)
-		names = append(names, cmp.Or(fn.Label, repository, fn.Exec))
+		repository, _, _ := image.Split(step.Image)
+		names = append(names, cmp.Or(step.Label, repository, step.Exec))
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
