@@ -2,7 +2,6 @@ package templating
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -288,5 +287,5 @@ func Version(layers []Layer) string {
 	for _, layer := range layers {
 		_ = json.NewEncoder(hash).Encode(layer.patch) // Decoded JSON always encodes.
 	}
-	return hex.EncodeToString(hash.Sum(nil))[:12]
+	return fmt.Sprintf("%.6x", hash.Sum(nil))
 }

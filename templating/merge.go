@@ -24,11 +24,11 @@ func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
 	for _, layer := range layers {
 		d.source = layer.source
 		merged, err := merge.PodOver(pod, layer.patch)
-		if err == nil {
-			pod = new(corev1.Pod)
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(merged, pod)
-		}
 		if err != nil {
+			return nil, d.warnings, layer.explain(err)
+		}
+		pod = new(corev1.Pod)
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(merged, pod); err != nil {
 			return nil, d.warnings, layer.explain(err)
 		}
 		if i := containerIndex(pod.Spec.Containers, FunctionContainer); i >= 0 && Function(base) != nil {
@@ -51,12 +51,12 @@ func Merge(base *corev1.Pod, layers []Layer) (*corev1.Pod, []string, error) {
 
 // MergeService lays a layer from ParseServiceTemplate over a Service.
 func MergeService(base *corev1.Service, layer Layer) (*corev1.Service, error) {
-	service := new(corev1.Service)
 	merged, err := merge.ServiceOver(base, layer.patch)
-	if err == nil {
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(merged, service)
-	}
 	if err != nil {
+		return nil, layer.explain(err)
+	}
+	service := new(corev1.Service)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(merged, service); err != nil {
 		return nil, layer.explain(err)
 	}
 	return service, nil

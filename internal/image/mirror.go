@@ -21,16 +21,12 @@ func ParseMirror(text string) (Mirror, error) {
 	from, to, _ := strings.Cut(text, "=")
 	to, plain := strings.CutPrefix(to, "http://")
 	to, secure := strings.CutPrefix(to, "https://")
-	source, fromErr := parsePrefix(from)
-	target, toErr := parsePrefix(to)
+	from, isLocal, fromErr := parsePrefix(from)
+	to, _, toErr := parsePrefix(to)
 	if fromErr != nil || toErr != nil {
 		return Mirror{}, fmt.Errorf("%q is not a mirror; write FROM=TO, such as localhost:5001=http://kind-registry:5000", text)
 	}
-	return Mirror{
-		From:      source.String(),
-		To:        target.String(),
-		PlainHTTP: plain || (!secure && source.registry.Scheme() == "http"),
-	}, nil
+	return Mirror{From: from, To: to, PlainHTTP: plain || (!secure && isLocal)}, nil
 }
 
 // String returns the form that ParseMirror reads, with the scheme spelled out.
@@ -41,22 +37,15 @@ func (m Mirror) String() string {
 	return m.From + "=https://" + m.To
 }
 
-// A prefix is a registry and the first segments of a repository's path.
-type prefix struct {
-	registry name.Registry
-	path     string
-}
-
-func parsePrefix(text string) (prefix, error) {
+// parsePrefix reads REGISTRY[/PATH]. It returns the canonical spelling, and whether that registry is read without TLS.
+func parsePrefix(text string) (prefix string, isPlainHTTP bool, err error) {
 	host, path, _ := strings.Cut(strings.TrimSuffix(text, "/"), "/")
 	registry, err := name.NewRegistry(host, name.StrictValidation)
 	if err == nil && path != "" {
 		_, err = name.NewRepository("example.test/" + path + "/x")
 	}
-	return prefix{registry: registry, path: path}, err
+	return strings.TrimSuffix(registry.Name()+"/"+path, "/"), registry.Scheme() == "http", err
 }
-
-func (p prefix) String() string { return strings.TrimSuffix(p.registry.Name()+"/"+p.path, "/") }
 
 // below returns the part of a path that follows a prefix. The prefix must end at a segment boundary.
 func below(repository, prefix string) (rest string, ok bool) {

@@ -21,13 +21,13 @@ func ParseRewrite(text string) (Rewrite, error) {
 	from, to, _ := strings.Cut(text, "=")
 	from = strings.TrimSpace(from)
 	to = strings.TrimSuffix(strings.TrimSpace(to), "/")
-	source, fromErr := parsePrefix(from)
-	_, toErr := parsePrefix(to)
+	source, _, fromErr := parsePrefix(from)
+	_, _, toErr := parsePrefix(to)
 	if fromErr != nil || toErr != nil || !namesRegistry(from) || !namesRegistry(to) {
 		return Rewrite{}, fmt.Errorf("%q is not a rewrite rule; write FROM=TO, each as REGISTRY[/PATH] in lower case "+
 			"with no scheme, tag or *, such as ghcr.io/kptdev=registry.example/kpt", text)
 	}
-	return Rewrite{From: source.String(), To: to}, nil
+	return Rewrite{From: source, To: to}, nil
 }
 
 // namesRegistry reports whether a name's first segment is a host and not part of a path, by Docker's rule.

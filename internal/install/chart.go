@@ -58,7 +58,8 @@ func renderChart(values Values) (map[string]string, error) {
 			return err
 		}
 		text, err := execute(chart, path.Base(name), data)
-		if text = strings.TrimSpace(text); text != "" {
+		text = strings.TrimSpace(text)
+		if text != "" {
 			rendered[name] = text + "\n"
 		}
 		return err

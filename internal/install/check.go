@@ -68,17 +68,21 @@ func (c Cluster) CheckCertificate(ctx context.Context, name string) error {
 	if err != nil {
 		return kube.Explain(err)
 	}
-	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
-	if err == nil {
-		err = pair.Leaf.VerifyHostname(WebhookHost)
-	}
-	if err == nil && time.Now().After(pair.Leaf.NotAfter) {
-		err = errors.New("it has expired")
-	}
-	if err != nil {
+	if err := checkKeyPair(secret); err != nil {
 		return fmt.Errorf("the webhook cannot serve the tls.crt and tls.key of the Secret %q: %w", name, err)
 	}
 	return nil
+}
+
+func checkKeyPair(secret *corev1.Secret) error {
+	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err != nil {
+		return err
+	}
+	if time.Now().After(pair.Leaf.NotAfter) {
+		return errors.New("it has expired")
+	}
+	return pair.Leaf.VerifyHostname(WebhookHost)
 }
 
 // Check applies the objects as a server-side dry run, and returns all that the API server would refuse.

@@ -34,11 +34,7 @@ func (d *draft) addClusterTemplate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defaults, err := cluster.Defaults(written, running)
-	if err == nil {
-		err = layUnder(d.pod, defaults)
-	}
-	if err != nil {
+	if err := layUnder(d.pod, cluster, written, running); err != nil {
 		return fmt.Errorf("the defaults of %s do not fit this pod: %w", cluster.Source, err)
 	}
 	d.creditTo(cluster.Source)
@@ -52,7 +48,11 @@ func (d *draft) addClusterTemplate(ctx context.Context) error {
 }
 
 // layUnder fits a template's pod to the author's, and adds it. It fails if the result would break the contract.
-func layUnder(pod, defaults *corev1.Pod) error {
+func layUnder(pod *corev1.Pod, template *podspec.Template, written, running image.Ref) error {
+	defaults, err := template.Defaults(written, running)
+	if err != nil {
+		return err
+	}
 	// If the pod has a container with a sidecar's name, the author's container stands in for that sidecar.
 	defaults.Spec.InitContainers = slices.DeleteFunc(defaults.Spec.InitContainers, func(c corev1.Container) bool {
 		return slices.ContainsFunc(pod.Spec.Containers, func(own corev1.Container) bool { return own.Name == c.Name })

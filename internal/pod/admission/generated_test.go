@@ -141,7 +141,8 @@ func TestUnknownFieldsStayWithTheirObjects(t *testing.T) {
 		pod.Spec.AutomountServiceAccountToken = nil
 		pod.Spec.ServiceAccountName = "default"
 		pod.Spec.Volumes = slices.Insert(pod.Spec.Volumes, seed%(len(pod.Spec.Volumes)+1), corev1.Volume{Name: token})
-		fn.VolumeMounts = slices.Insert(fn.VolumeMounts, seed%(len(fn.VolumeMounts)+1), corev1.VolumeMount{Name: token, MountPath: "/t"})
+		mount := corev1.VolumeMount{Name: token, MountPath: "/token"}
+		fn.VolumeMounts = slices.Insert(fn.VolumeMounts, seed%(len(fn.VolumeMounts)+1), mount)
 		fn.Name = templating.FunctionContainer
 		result, err := admit(t, pod, inputs())
 		if err != nil {

@@ -52,7 +52,8 @@ func (r Registries) LookUp(ctx context.Context, pod *corev1.Pod) (image.Config, 
 		return config, err
 	}
 	// The ServiceAccount is read only now, so that a public image costs no further request.
-	if request.Credentials, accountErr = serviceAccountCredentials(ctx, r.Core, r.Namespace, pod); len(request.Credentials) > 0 {
+	request.Credentials, accountErr = r.serviceAccountCredentials(ctx, pod)
+	if len(request.Credentials) > 0 {
 		config, err = r.Resolver.Resolve(ctx, request)
 	}
 	if image.IsDenied(err) {
@@ -141,10 +142,8 @@ func PullCredentials(
 }
 
 // serviceAccountCredentials is PullCredentials for those of the ServiceAccount's pull secrets that the pod does not name.
-func serviceAccountCredentials(
-	ctx context.Context, client corev1client.CoreV1Interface, namespace string, pod *corev1.Pod,
-) ([]image.Credential, error) {
-	account, err := client.ServiceAccounts(namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})
+func (r Registries) serviceAccountCredentials(ctx context.Context, pod *corev1.Pod) ([]image.Credential, error) {
+	account, err := r.Core.ServiceAccounts(r.Namespace).Get(ctx, podspec.ServiceAccount(pod), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) { // The API server reports this when the pod is created.
 		return nil, nil
 	}
@@ -154,7 +153,7 @@ func serviceAccountCredentials(
 	others := slices.DeleteFunc(account.ImagePullSecrets, func(secret corev1.LocalObjectReference) bool {
 		return slices.Contains(pod.Spec.ImagePullSecrets, secret)
 	})
-	return PullCredentials(ctx, client, namespace, others)
+	return PullCredentials(ctx, r.Core, r.Namespace, others)
 }
 
 func readPullSecret(ctx context.Context, secrets corev1client.SecretInterface, name string) ([]image.Credential, error) {

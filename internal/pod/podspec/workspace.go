@@ -58,7 +58,8 @@ func CheckWritable(dir string) error {
 func writableDirs(pod *corev1.Pod) []string {
 	var dirs []string
 	for dir := range strings.SplitSeq(pod.Annotations[evaluator.WritableAnnotation], ",") {
-		if dir = strings.TrimSpace(dir); dir != "" {
+		dir = strings.TrimSpace(dir)
+		if dir != "" {
 			dirs = append(dirs, path.Clean(dir))
 		}
 	}

@@ -88,9 +88,9 @@ func Investigate(ctx context.Context, client corev1client.EventsGetter, pod *cor
 }
 
 // LastEvent returns the latest of an object's events that has these fields. It reports false if none can be read.
-func LastEvent(ctx context.Context, client corev1client.EventsGetter, object metav1.Object, with fields.Set) (corev1.Event, bool) {
-	with["involvedObject.uid"] = string(object.GetUID())
-	events, err := client.Events(object.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: with.String()})
+func LastEvent(ctx context.Context, client corev1client.EventsGetter, of metav1.Object, with fields.Set) (corev1.Event, bool) {
+	with["involvedObject.uid"] = string(of.GetUID())
+	events, err := client.Events(of.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: with.String()})
 	if err != nil || len(events.Items) == 0 {
 		return corev1.Event{}, false
 	}

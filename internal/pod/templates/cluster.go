@@ -40,27 +40,25 @@ func ParseCluster(configMap *corev1.ConfigMap) (*podspec.Template, error) {
 	if len(configMap.Data) == 0 {
 		return new(podspec.Template), nil
 	}
-	template, err := fromConfigMap(configMap)
-	if err == nil {
-		err = tryOut(template)
-	}
+	template, err := tryOut(configMap)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBrokenCluster, err)
 	}
 	return &template, nil
 }
 
-func tryOut(template podspec.Template) error {
-	specs, _, err := Examples(template)
+func tryOut(configMap *corev1.ConfigMap) (podspec.Template, error) {
+	template, err := fromConfigMap(configMap)
 	if err != nil {
-		return err
+		return template, err
 	}
+	specs, _, err := Examples(template)
 	for _, spec := range specs {
 		if errs := validate(spec.BasePod()); len(errs) > 0 {
-			return fmt.Errorf("ConfigMap %s/%s: %w", kube.SystemNamespace, DefaultName, errs.ToAggregate())
+			return template, fmt.Errorf("ConfigMap %s/%s: %w", kube.SystemNamespace, DefaultName, errs.ToAggregate())
 		}
 	}
-	return nil
+	return template, err
 }
 
 // Examples builds the template first for an image that no overlay selects, and then for each image that one does.
