@@ -193,17 +193,39 @@ func checkRequirements(text string) error {
 
 // checkPackage refuses a package.json that could make npm run code.
 func checkPackage(text string) error {
-	var file struct{ Dependencies, OptionalDependencies, PeerDependencies map[string]string }
+	var file map[string]any // A struct would also take keys in another letter case, which npm does not.
 	if err := json.Unmarshal([]byte(text), &file); err != nil {
 		return fmt.Errorf("the dependencies are not a package.json: %w", err)
 	}
-	for _, group := range []map[string]string{file.Dependencies, file.OptionalDependencies, file.PeerDependencies} {
-		for name, wanted := range group {
-			// npm builds what it takes from git or a directory, whatever --ignore-scripts says.
-			if !strings.HasPrefix(wanted, "npm:") && (strings.ContainsAny(wanted, "/:") || strings.HasPrefix(wanted, ".")) {
-				return mayRunCode(name + "@" + wanted)
+	keys := []string{"dependencies", "optionalDependencies", "peerDependencies", "overrides"}
+	if file["overrides"] != nil { // An override may refer to any dependency, as $NAME.
+		keys = append(keys, "devDependencies")
+	}
+	for _, key := range keys {
+		if err := checkSources(key, file[key]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSources refuses a source other than the registry, at any depth of a package.json's value.
+// npm builds what it takes from git or a directory, whatever --ignore-scripts says.
+func checkSources(name string, value any) error {
+	switch wanted := value.(type) {
+	case map[string]any:
+		for name, inner := range wanted {
+			if err := checkSources(name, inner); err != nil {
+				return err
 			}
 		}
+	case string:
+		if !strings.HasPrefix(wanted, "npm:") && (strings.ContainsAny(wanted, "/:") || strings.HasPrefix(wanted, ".")) {
+			return mayRunCode(name + "@" + wanted)
+		}
+	case nil:
+	default:
+		return fmt.Errorf("the dependencies are not a package.json: %q must be an object or a string", name)
 	}
 	return nil
 }

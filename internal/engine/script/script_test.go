@@ -50,6 +50,12 @@ func TestDependenciesThatRunCodeNeedConsent(t *testing.T) {
 		{"python", "./a", true},
 		{"node", `{"dependencies": {"a": "^1.0.0", "b": "npm:@c/d@1"}}`, false},
 		{"node", `{"optionalDependencies": {"a": "owner/repo"}}`, true},
+		{"node", `{"dependencies": {"a": "owner/repo"}, "Dependencies": {"a": "1"}}`, true},
+		{"node", `{"dependencies": {"a": "1"}, "overrides": {"b": "git+https://git.example/b"}}`, true},
+		{"node", `{"overrides": {"a": {".": "1", "@b/c@2": {"d": "github:owner/d"}}}}`, true},
+		{"node", `{"devDependencies": {"b": "owner/b"}, "overrides": {"c": "$b"}}`, true},
+		{"node", `{"devDependencies": {"b": "owner/b"}, "dependencies": {"a": "1"}, "repository": "owner/repo"}`, false},
+		{"node", `{"dependencies": {"a": "1"}, "overrides": {"b": "2", "c": {".": "npm:@d/e@1", "a": "$a"}}}`, false},
 	} {
 		env := script.Environment{Runtime: script.Runtime{Name: c.runtime}, Dependencies: c.dependencies}
 		if _, err := (script.Policy{}).Shape(env, podspec.Settings{}); (err != nil) != c.runsCode {
