@@ -374,3 +374,10 @@ func TestCheckNamesAMisplacedLabel(t *testing.T) {
 	equal(t, stderr, "Warning: d.yaml: line 3: CronJob late has the label fn.kpt.dev/evaluator, but its pods do not, "+
 		"so the webhook will not see them; add it to spec.jobTemplate.spec.template.metadata.labels\n")
 }
+
+func TestCheckEscapesTheTextOfAFile(t *testing.T) {
+	w := enter(t, files{"pod.yaml": thing("Pod", `"a\e[2J"`, `spec: {containers: [{name: "b\e[2J"}, {name: c}]}`)})
+	if stdout, _ := w.run(1, "check", "-f", "pod.yaml"); strings.Contains(stdout, "\x1b") || !strings.Contains(stdout, "[2J") {
+		t.Errorf("got %q", stdout)
+	}
+}

@@ -86,7 +86,8 @@ func (c *Connection) connect(ctx context.Context) (*Cluster, error) {
 		return nil, err
 	}
 	router := &pool.PortForward{Config: c.withRequestLog(config)}
-	if c.kept = c.joinKeptConnection(ctx, config, namespace); c.kept != nil {
+	c.kept = c.joinKeptConnection(ctx, config, namespace)
+	if c.kept != nil {
 		config = c.kept.Config()
 		router.Shared = c.kept
 	}

@@ -68,14 +68,15 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 
 	problem.ReadOnlyRoot: "to let it write to a directory of its image, pass --writable DIR, " +
 		"or with --runner or --pod list it in the pod's annotation fnrunner.dev/writable",
-	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters, or pass --network (--allow-network for render)",
+	problem.NetworkNotBlocked: "run it on a node that allows seccomp filters, " +
+		"or pass --network (--allow-network for render and post-render)",
 
 	problem.NonKRMFile:     "--skip-non-krm skips all such files",
 	problem.NoKptfile:      "`render --recursive` renders the packages below it, and eval needs no Kptfile",
 	problem.ExecNotAllowed: "must run with `--allow-exec` option to allow running function binaries",
 	problem.PackageEmptied: "if that is meant, pass --allow-empty",
 	problem.FailingResult:  "see --fail-on",
-	problem.InvalidOutput:  "eval and render keep the whole output in the directory of --trace",
+	problem.InvalidOutput:  "--trace DIR keeps the whole output",
 })
 
 // Explain appends the remedy to an error that does not have it yet. It returns nil for nil.

@@ -3,6 +3,7 @@ package pods
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -129,7 +130,7 @@ func (o *checkOptions) report(env *cli.Env, all []checkResult) error {
 			refused++
 		}
 		if o.output == "" {
-			c.print(env, o.showPatch)
+			c.print(plainWriter{Writer: env.Out}, o.showPatch)
 		}
 	}
 	if o.output != "" {
@@ -146,19 +147,19 @@ func (o *checkOptions) report(env *cli.Env, all []checkResult) error {
 	return nil
 }
 
-func (c checkResult) print(env *cli.Env, withPatch bool) {
-	fmt.Fprintf(env.Out, "%s: %s\n", c.Source, c.Object)
+func (c checkResult) print(out io.Writer, withPatch bool) {
+	fmt.Fprintf(out, "%s: %s\n", c.Source, c.Object)
 	if c.Error != "" {
-		fmt.Fprintf(env.Out, "  %s\n", c.Error)
+		fmt.Fprintf(out, "  %s\n", c.Error)
 	}
-	printVerdicts(env.Out, c.Contract, true)
-	c.Isolation.print(env.Out, "  ")
+	printVerdicts(out, c.Contract, true)
+	c.Isolation.print(out, "  ")
 	if !withPatch || len(c.Patch) == 0 {
 		return
 	}
-	fmt.Fprintln(env.Out, "  The webhook's patch:")
+	fmt.Fprintln(out, "  The webhook's patch:")
 	for _, op := range c.Patch {
-		fmt.Fprintf(env.Out, "    %s %s %s\n", op.Op, op.Path, op.Value)
+		fmt.Fprintf(out, "    %s %s %s\n", op.Op, op.Path, op.Value)
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 
 type deleteOptions struct {
 	deletionFlags
-	scope          scopeFlags
+	scopeFlags
 	all, wait      bool
 	ignoreNotFound bool
 	targets        []string
@@ -38,7 +38,7 @@ func newDelete(env *cli.Env) *cobra.Command {
 		ValidArgsFunction: env.CompletePods,
 		RunE:              env.RunE(o),
 	}
-	o.scope.add(cmd)
+	o.addScope(cmd)
 	cmd.Flags().BoolVar(&o.all, "all", false, "Delete every evaluator pod")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the pods are gone")
 	cmd.Flags().BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "Ignore an argument that matches no pod")
@@ -60,14 +60,14 @@ func (o *deleteOptions) Complete(_ *cobra.Command, args []string) error {
 }
 
 func (o *deleteOptions) Validate() error {
-	if (len(o.targets) > 0 && o.all) || (len(o.targets) == 0 && !o.all && o.scope.selector == "") {
+	if (len(o.targets) > 0 && o.all) || (len(o.targets) == 0 && !o.all && o.selector == "") {
 		return errors.New("name pods or images, or give one of -l and --all")
 	}
-	return o.scope.validate()
+	return o.scopeFlags.Validate()
 }
 
 func (o *deleteOptions) Run(ctx context.Context, env *cli.Env) error {
-	c, err := o.scope.connect(env)
+	c, err := o.connect(env)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/engine/script"
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator/wrapperpb"
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/expansion"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -51,7 +50,7 @@ type inspection struct {
 }
 
 type inspectOptions struct {
-	scope   scopeFlags
+	scopeFlags
 	print   cli.PrintFlags
 	target  string
 	printer printers.ResourcePrinter
@@ -70,7 +69,7 @@ func newInspect(env *cli.Env) *cobra.Command {
 		ValidArgsFunction: env.CompletePods,
 		RunE:              env.RunE(o),
 	}
-	o.scope.add(cmd)
+	o.addScope(cmd)
 	o.print.Add(cmd, "")
 	return cmd
 }
@@ -81,10 +80,8 @@ func (o *inspectOptions) Complete(_ *cobra.Command, args []string) (err error) {
 	return err
 }
 
-func (o *inspectOptions) Validate() error { return o.scope.validate() }
-
 func (o *inspectOptions) Run(ctx context.Context, env *cli.Env) error {
-	c, err := o.scope.connect(env)
+	c, err := o.connect(env)
 	if err != nil {
 		return err
 	}
@@ -106,7 +103,7 @@ func (o *inspectOptions) Run(ctx context.Context, env *cli.Env) error {
 		if i > 0 {
 			fmt.Fprintln(env.Out)
 		}
-		report.print(env.Out)
+		report.print(plainWriter{Writer: env.Out})
 	}
 	return nil
 }
@@ -196,7 +193,7 @@ func healthOf(status *wrapperpb.StatusResponse, probeErr error) string {
 
 func (r *inspection) print(out io.Writer) {
 	field := func(name, value string) {
-		fmt.Fprintf(out, "%-11s%s\n", name+":", plaintext.Escape(cmp.Or(value, none)))
+		fmt.Fprintf(out, "%-11s%s\n", name+":", cmp.Or(value, none))
 	}
 	field("Name", r.Metadata.Name)
 	field("Namespace", r.Metadata.Namespace)
@@ -227,7 +224,7 @@ func (r *inspection) print(out io.Writer) {
 		fmt.Fprintln(out, "Layers (the fields that each has set):")
 	}
 	for _, layer := range r.Layers {
-		fmt.Fprintf(out, "  %s\n    %s\n", plaintext.Escape(layer.Source), plaintext.Escape(strings.Join(layer.Fields, "\n    ")))
+		fmt.Fprintf(out, "  %s\n    %s\n", layer.Source, strings.Join(layer.Fields, "\n    "))
 	}
 	fmt.Fprintln(out, "Contract:")
 	printVerdicts(out, r.Contract, r.State == refused)

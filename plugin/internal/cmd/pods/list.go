@@ -20,7 +20,7 @@ import (
 )
 
 type listOptions struct {
-	scope   scopeFlags
+	scopeFlags
 	print   cli.PrintFlags
 	table   printers.PrintOptions
 	sortBy  string
@@ -43,7 +43,7 @@ func newList(env *cli.Env) *cobra.Command {
 		ValidArgsFunction: env.CompletePods,
 		RunE:              env.RunE(o),
 	}
-	o.scope.add(cmd)
+	o.addScope(cmd)
 	o.print.Add(cmd, "", "wide", "custom-columns")
 	flags := cmd.Flags()
 	flags.BoolVar(&o.table.NoHeaders, "no-headers", false, "Leave out the table's header")
@@ -55,15 +55,13 @@ func newList(env *cli.Env) *cobra.Command {
 
 func (o *listOptions) Complete(cmd *cobra.Command, args []string) (err error) {
 	o.targets = args
-	o.table.WithNamespace = o.scope.allNamespaces
+	o.table.WithNamespace = o.allNamespaces
 	o.printer, err = newListPrinter(cmd.OutOrStdout(), &o.print, o.table, o.sortBy)
 	return err
 }
 
-func (o *listOptions) Validate() error { return o.scope.validate() }
-
 func (o *listOptions) Run(ctx context.Context, env *cli.Env) error {
-	s, err := o.scope.connect(env)
+	s, err := o.connect(env)
 	if err != nil {
 		return err
 	}

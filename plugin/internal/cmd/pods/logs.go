@@ -21,7 +21,7 @@ import (
 )
 
 type logsOptions struct {
-	scope  scopeFlags
+	scopeFlags
 	log    corev1.PodLogOptions
 	tail   int64
 	since  time.Duration
@@ -39,7 +39,7 @@ func newLogs(env *cli.Env) *cobra.Command {
 		ValidArgsFunction: env.CompletePods,
 		RunE:              env.RunE(o),
 	}
-	o.scope.add(cmd)
+	o.addScope(cmd)
 	flags := cmd.Flags()
 	flags.BoolVarP(&o.log.Follow, "follow", "f", false, "Keep printing new lines")
 	flags.BoolVarP(&o.log.Previous, "previous", "p", false, "Print the log from before the container's last restart")
@@ -64,11 +64,11 @@ func (o *logsOptions) Complete(_ *cobra.Command, args []string) error {
 func (o *logsOptions) Validate() error {
 	var refuse cli.Refusals
 	refuse.If(o.since < 0, "--since: %s must be positive", o.since)
-	return refuse.Err(o.scope.validate())
+	return refuse.Err(o.scopeFlags.Validate())
 }
 
 func (o *logsOptions) Run(ctx context.Context, env *cli.Env) error {
-	c, err := o.scope.connect(env)
+	c, err := o.connect(env)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ package pods
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/cli"
 	"github.com/kubectl-fnrunner/fnrunner/plugin/internal/inventory"
@@ -33,12 +35,12 @@ type scopeFlags struct {
 	selector      string
 }
 
-func (f *scopeFlags) add(cmd *cobra.Command) {
+func (f *scopeFlags) addScope(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
 	cmd.Flags().StringVarP(&f.selector, "selector", "l", "", "Only the pods that match this label `SELECTOR`")
 }
 
-func (f *scopeFlags) validate() error {
+func (f *scopeFlags) Validate() error {
 	_, err := labels.Parse(f.selector)
 	return cli.FlagError("selector", err)
 }
@@ -117,3 +119,11 @@ func appendNew(pods, more []*corev1.Pod) []*corev1.Pod {
 
 // A notFoundError means that an argument matches no pod.
 type notFoundError struct{ error }
+
+// A plainWriter escapes control characters, so that text from a pod or a file cannot steer the terminal.
+type plainWriter struct{ io.Writer }
+
+func (w plainWriter) Write(text []byte) (int, error) {
+	_, err := io.WriteString(w.Writer, plaintext.Escape(string(text)))
+	return len(text), err
+}

@@ -21,9 +21,9 @@ import (
 
 type pruneOptions struct {
 	deletionFlags
-	scope scopeFlags
-	idle  bool
-	node  string
+	scopeFlags
+	idle bool
+	node string
 }
 
 func newPrune(env *cli.Env) *cobra.Command {
@@ -42,7 +42,7 @@ Calls under way are finished first.`,
 		Args: cobra.NoArgs,
 		RunE: env.RunE(o),
 	}
-	o.scope.add(cmd)
+	o.addScope(cmd)
 	cmd.Flags().BoolVar(&o.idle, "idle", false, "Also delete healthy pods that are not serving a call")
 	cmd.Flags().StringVar(&o.node, "node", "", "Only the pods on the node `NAME`")
 	o.dryRun.Add(cmd, "Only say what would be deleted")
@@ -51,10 +51,8 @@ Calls under way are finished first.`,
 
 func (*pruneOptions) Complete(*cobra.Command, []string) error { return nil }
 
-func (o *pruneOptions) Validate() error { return o.scope.validate() }
-
 func (o *pruneOptions) Run(ctx context.Context, env *cli.Env) error {
-	c, err := o.scope.connect(env)
+	c, err := o.connect(env)
 	if err != nil {
 		return err
 	}

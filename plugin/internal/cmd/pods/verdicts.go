@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
@@ -73,7 +72,7 @@ func (i *isolation) print(out io.Writer, margin string) {
 	}
 	fmt.Fprintf(out, "%sIsolation: loosened\n", margin)
 	for _, exemption := range i.Exemptions {
-		fmt.Fprintf(out, "%s  %s\n", margin, plaintext.Escape(exemption.What+" (by "+exemption.By+")"))
+		fmt.Fprintf(out, "%s  %s (by %s)\n", margin, exemption.What, exemption.By)
 	}
 }
 
