@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"sigs.k8s.io/yaml"
@@ -30,8 +31,8 @@ type binaries struct {
 	maxOutput int
 	// rules map images to binaries. The first that matches wins.
 	rules []binaryRule
-	// slots is a semaphore that bounds the running processes.
-	slots chan struct{}
+	// slots bounds the running processes.
+	slots *semaphore.Weighted
 }
 
 func newBinaries(opts *options) (binaries, error) {
@@ -43,7 +44,7 @@ func newBinaries(opts *options) (binaries, error) {
 		return binaries{}, fmt.Errorf("--config %s: %w", opts.binariesFile, err)
 	}
 	dir, err := filepath.Abs(opts.functionsDir)
-	slots := make(chan struct{}, 4*runtime.GOMAXPROCS(0))
+	slots := semaphore.NewWeighted(4 * int64(runtime.GOMAXPROCS(0)))
 	return binaries{dir: dir, maxOutput: opts.maxMessage + outputSlack, rules: rules, slots: slots}, err
 }
 
@@ -143,12 +144,10 @@ type binary struct {
 }
 
 func (b binary) Evaluate(ctx context.Context, call evaluator.Call) (evaluator.Outcome, error) {
-	select {
-	case b.limits.slots <- struct{}{}:
-		defer func() { <-b.limits.slots }()
-	case <-ctx.Done():
-		return evaluator.Outcome{}, ctx.Err()
+	if err := b.limits.slots.Acquire(ctx, 1); err != nil {
+		return evaluator.Outcome{}, err
 	}
+	defer b.limits.slots.Release(1)
 	return process.Command{Argv: []string{b.path}, Env: os.Environ(), MaxStdout: b.limits.maxOutput}.Evaluate(ctx, call)
 }
 

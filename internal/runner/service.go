@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -167,18 +168,22 @@ func (s *service) evaluate(ctx context.Context, req *request, record *callRecord
 		return nil, err
 	}
 	record.image = function.name
-	var reply *response
-	out, err := function.Evaluate(ctx, evaluator.CallOf(ctx, req))
-	if out.OutOfMemory { // A caller with --runner sees only the exit code and stderr.
-		out.Stderr = fmt.Appendf(out.Stderr, "\nfnrunner: %v\n", remedies.Add(evaluator.ErrOutOfMemory))
-	}
-	if err == nil {
-		reply, err = out.Reply(function.name, s.opts.maxMessage)
-	}
+	reply, err := s.call(ctx, function, req)
 	if err != nil && function.kind == podKind {
 		err = inPorchsWords(function.name, err)
 	}
 	return reply, err
+}
+
+func (s *service) call(ctx context.Context, function namedEvaluator, req *request) (*response, error) {
+	out, err := function.Evaluate(ctx, evaluator.CallOf(ctx, req))
+	if err != nil {
+		return nil, err
+	}
+	if out.OutOfMemory { // A caller with --runner sees only the exit code and stderr.
+		out.Stderr = bytes.TrimSpace(fmt.Appendf(out.Stderr, "\nfnrunner: %v", remedies.Add(evaluator.ErrOutOfMemory)))
+	}
+	return out.Reply(function.name, s.opts.maxMessage)
 }
 
 // inPorchsWords prefixes a pod's error with the phrases of Porch's runner, which its users search for.

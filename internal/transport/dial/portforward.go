@@ -27,6 +27,11 @@ type Endpoint struct {
 
 // PortForward returns the Route through a pod's portforward subresource.
 func PortForward(config *rest.Config, to Endpoint) Route {
+	return RenewablePortForward(func() *rest.Config { return config }, to)
+}
+
+// RenewablePortForward is like PortForward, but asks for the config again whenever it opens a tunnel.
+func RenewablePortForward(config func() *rest.Config, to Endpoint) Route {
 	return &portForward{config: config, to: to}
 }
 
@@ -36,7 +41,7 @@ func PortForward(config *rest.Config, to Endpoint) Route {
 // If the node cannot connect a stream, it never reads the data that was sent on it, and that blocks the
 // whole tunnel. So a caller that may retry must Confirm each stream before it writes.
 type portForward struct {
-	config *rest.Config
+	config func() *rest.Config
 	to     Endpoint
 
 	mu       sync.Mutex
@@ -125,7 +130,7 @@ func (p *portForward) currentTunnel(ctx context.Context) (current *tunnel, reque
 			return current, requestID, nil
 		}
 	}
-	if current, err = openTunnel(ctx, p.config, p.to); err != nil {
+	if current, err = openTunnel(ctx, p.config(), p.to); err != nil {
 		return nil, 0, err
 	}
 	p.mu.Lock()

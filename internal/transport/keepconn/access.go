@@ -29,10 +29,9 @@ type Identity struct {
 
 // An access is a rest.Config in a form that can be sent to the server: it refers to no file and no credential plugin.
 type access struct {
-	Host               string
-	ServerName         string
-	CA                 []byte
-	Insecure           bool
+	Host string
+	// TLS says how the server is verified. The client's certificate is in Credential.
+	TLS                rest.TLSClientConfig
 	Proxy              string
 	DisableCompression bool
 	UserAgent          string
@@ -62,9 +61,7 @@ func accessOf(config *rest.Config) (access, error) {
 	}
 	return access{
 		Host:               server.String(),
-		ServerName:         config.ServerName,
-		CA:                 config.CAData,
-		Insecure:           config.Insecure,
+		TLS:                rest.TLSClientConfig{ServerName: config.ServerName, CAData: config.CAData, Insecure: config.Insecure},
 		Proxy:              proxy,
 		DisableCompression: config.DisableCompression,
 		UserAgent:          config.UserAgent,
@@ -93,6 +90,7 @@ func (a access) isExpired() bool { return !a.Expires.IsZero() && time.Now().Afte
 func (a access) restConfig() *rest.Config {
 	config := &rest.Config{
 		Host:               a.Host,
+		TLSClientConfig:    a.TLS,
 		UserAgent:          a.UserAgent,
 		DisableCompression: a.DisableCompression,
 		Impersonate:        a.Impersonate,
@@ -102,9 +100,6 @@ func (a access) restConfig() *rest.Config {
 		Dial:               kube.Dial,
 		QPS:                -1, // Each command has its own rate limit.
 	}
-	config.ServerName = a.ServerName
-	config.CAData = a.CA
-	config.Insecure = a.Insecure
 	config.CertData = []byte(a.Credential.Cert)
 	config.KeyData = []byte(a.Credential.Key)
 	config.Proxy = func(*http.Request) (*url.URL, error) {
@@ -118,17 +113,15 @@ func (a access) restConfig() *rest.Config {
 
 // keyOf returns the key under which commands share an upstream. It differs for any two commands
 // that might not be the same user of the same cluster. The plugin is nil if none is used.
-func keyOf(identity Identity, a access, plugin *clientcmdapi.ExecConfig) (string, error) {
+func keyOf(identity Identity, a access, plugin *clientcmdapi.ExecConfig) string {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q", identity)
-	if err := json.NewEncoder(hash).Encode(a); err != nil {
-		return "", err
-	}
+	_ = json.NewEncoder(hash).Encode(a) // An access always encodes.
 	if plugin != nil {
 		path, _ := exec.LookPath(plugin.Command) // Running the plugin reports a missing one.
 		fmt.Fprintf(hash, "%q %q %q %q %q", path, plugin.Args, plugin.Env, plugin.PluginPolicy, pluginEnvironment())
 	}
-	return fmt.Sprintf("%.10x", hash.Sum(nil)), nil
+	return fmt.Sprintf("%.10x", hash.Sum(nil))
 }
 
 // volatileVariables lists prefixes of variables that differ between commands, terminals or CI steps, and select no account.

@@ -1,6 +1,7 @@
 package keepconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -36,8 +37,8 @@ func startBackground(ctx context.Context, socket string) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	klog.FromContext(ctx).V(4).Info("Started a process to keep the connection", "pid", cmd.Process.Pid, "log", logFileOf(socket))
-	if err := os.WriteFile(pidFileOf(socket), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
+	klog.FromContext(ctx).V(4).Info("Started a process to keep the connection", "pid", cmd.Process.Pid, "log", socket+logSuffix)
+	if err := os.WriteFile(socket+pidSuffix, []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -65,14 +66,11 @@ type Process struct {
 
 // List returns the background processes, and removes the sockets of those that have ended.
 func List(ctx context.Context) ([]Process, error) {
-	if err := checkPrivate(userDir()); err != nil {
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
-		}
-		return nil, err
-	}
 	entries, err := os.ReadDir(userDir())
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err := cmp.Or(checkPrivate(userDir()), err); err != nil {
 		return nil, err
 	}
 	var found []Process
@@ -87,7 +85,7 @@ func List(ctx context.Context) ([]Process, error) {
 			return nil, context.Cause(ctx)
 		case errors.Is(err, context.DeadlineExceeded): // It is stopped or stuck, and still holds its credentials.
 			p.IsSilent = true
-			pid, _ := os.ReadFile(pidFileOf(p.Socket)) // If this fails, Stop reports it.
+			pid, _ := os.ReadFile(p.Socket + pidSuffix) // If this fails, Stop reports it.
 			p.PID, _ = strconv.Atoi(string(pid))
 			found = append(found, p)
 		case err != nil:
@@ -130,13 +128,13 @@ const (
 )
 
 // LogFile returns the path of the process's log. The file is removed when the process ends.
-func (p Process) LogFile() string { return logFileOf(p.Socket) }
+func (p Process) LogFile() string { return p.Socket + logSuffix }
 
 // openLog returns the logger of the background process that listens on socket.
 func openLog(socket string) (klog.Logger, error) {
 	// Start a new file, because a stalled process that this one replaces may still have the old one open.
-	_ = os.Remove(logFileOf(socket))
-	file, err := os.OpenFile(logFileOf(socket), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	_ = os.Remove(socket + logSuffix)
+	file, err := os.OpenFile(socket+logSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return klog.Logger{}, err
 	}

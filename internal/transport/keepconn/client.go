@@ -2,6 +2,7 @@ package keepconn
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -10,10 +11,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
+	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
@@ -94,8 +99,8 @@ type Client struct {
 	plugin *kube.CredentialPlugin
 	server *connection
 
-	// authenticating is a mutex that is held while new credentials are obtained. It is a channel, so that waiting can be cancelled.
-	authenticating chan struct{}
+	// authenticating is a mutex that is held while new credentials are obtained. Waiting for it can be cancelled.
+	authenticating *semaphore.Weighted
 	session        atomic.Pointer[session]
 
 	usesCache atomic.Bool
@@ -123,11 +128,8 @@ func newClient(options Options) (*Client, error) {
 	if plugin != nil {
 		pluginConfig = options.Config.ExecProvider
 	}
-	key, err := keyOf(options.Identity, base, pluginConfig)
-	if err != nil {
-		return nil, err
-	}
-	return &Client{options: options, key: key, base: base, plugin: plugin, authenticating: make(chan struct{}, 1)}, nil
+	key := keyOf(options.Identity, base, pluginConfig)
+	return &Client{options: options, key: key, base: base, plugin: plugin, authenticating: semaphore.NewWeighted(1)}, nil
 }
 
 // Config returns a config whose requests go through the Client. Call Authenticate before using it.
@@ -153,12 +155,10 @@ func (c *Client) Close() { c.server.abandon() }
 
 // Authenticate uses the server's credential if that is valid, and otherwise gets a new one and sends it there.
 func (c *Client) Authenticate(ctx context.Context) error {
-	select {
-	case c.authenticating <- struct{}{}:
-		defer func() { <-c.authenticating }()
-	case <-ctx.Done():
+	if c.authenticating.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	defer c.authenticating.Release(1)
 	last := c.session.Load()
 	isRenewable := c.plugin != nil || c.options.Config.BearerTokenFile != ""
 	if last != nil && (!isRenewable || (!last.isExpired() && !last.isRefused.Load())) {
@@ -270,4 +270,59 @@ func (c *Client) viaServer(req *http.Request) *http.Request {
 		req.Header.Set(cachedHeader, "true")
 	}
 	return req
+}
+
+// OwnConfig returns a config that connects directly, with the current credentials.
+func (c *Client) OwnConfig() *rest.Config { return c.session.Load().restConfig() }
+
+// Route returns a route through the server's tunnel to a pod. The uid is empty if the pod has not been read yet.
+func (c *Client) Route(to dial.Endpoint, uid types.UID) dial.Route {
+	direct := dial.RenewablePortForward(c.OwnConfig, to)
+	return &route{Route: direct, client: c, request: tunnelRequest{To: to, UID: uid}, isShared: true}
+}
+
+// OwnRoute returns a route that bypasses the server, for calls that must not be cut off if the server dies.
+func (c *Client) OwnRoute(to dial.Endpoint) dial.Route {
+	return &route{Route: dial.RenewablePortForward(c.OwnConfig, to), client: c, request: tunnelRequest{To: to}}
+}
+
+// A route uses the server's tunnel if isShared is set and the server works. Otherwise it uses the direct Route.
+type route struct {
+	dial.Route
+	client   *Client
+	request  tunnelRequest
+	isShared bool
+}
+
+func (r *route) Authority() string { return tunnelHost(r.client.key, r.request.To) }
+
+// Open connects to the pod. If the API server refuses the credential, it gets a new one and tries once more.
+func (r *route) Open(ctx context.Context) (net.Conn, error) {
+	current := r.client.session.Load()
+	conn, err := r.open(ctx)
+	if problem.ReasonOf(err) != problem.Unauthorized {
+		return conn, err
+	}
+	current.isRefused.Store(true)
+	if err := r.client.Authenticate(ctx); err != nil {
+		return nil, err
+	}
+	return r.open(ctx)
+}
+
+func (r *route) open(ctx context.Context) (net.Conn, error) {
+	server := r.client.server
+	if r.isShared && server.isAlive() {
+		var refusal tunnelRefusal
+		err := server.ask(ctx, http.MethodPost, "/tunnel", r.request, &refusal)
+		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case err == nil && refusal.Text != "":
+			return nil, problem.New(refusal.Reason, refusal.Text)
+		case err == nil:
+			return server.dial(ctx)
+		}
+	}
+	return r.Route.Open(ctx)
 }

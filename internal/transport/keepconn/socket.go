@@ -90,19 +90,19 @@ func (s *socketFile) remove() {
 	}
 }
 
+// These suffixes name the files beside a socket.
+const (
+	logSuffix  = ".log"
+	lockSuffix = ".lock"
+	// pidSuffix is for the server's pid, by which it can be killed if it does not answer.
+	pidSuffix = ".pid"
+)
+
 func removeSocket(path string) {
-	_ = os.Remove(path)
-	_ = os.Remove(lockOf(path))
-	_ = os.Remove(pidFileOf(path))
-	_ = os.Remove(logFileOf(path))
+	for _, suffix := range []string{"", lockSuffix, pidSuffix, logSuffix} {
+		_ = os.Remove(path + suffix)
+	}
 }
-
-func logFileOf(socket string) string { return socket + ".log" }
-
-// pidFileOf returns the file with the server's pid, by which it can be killed if it does not answer.
-func pidFileOf(socket string) string { return socket + ".pid" }
-
-func lockOf(socket string) string { return socket + ".lock" }
 
 func dialSocket(ctx context.Context, path string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", path)
@@ -110,7 +110,7 @@ func dialSocket(ctx context.Context, path string) (net.Conn, error) {
 
 // lock takes the lock that a command holds while it starts the server or gets credentials.
 func lock(ctx context.Context, socket string) (unlock func(), err error) {
-	file := flock.New(lockOf(socket))
+	file := flock.New(socket + lockSuffix)
 	if _, err := file.TryLockContext(ctx, 10*time.Millisecond); err != nil {
 		return nil, fmt.Errorf("cannot lock %s: %w", file.Path(), err)
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -44,7 +45,7 @@ type tunnel struct {
 	route dial.Route
 	since time.Time
 	// connecting is a mutex that is held during an attempt to connect.
-	connecting chan struct{}
+	connecting *semaphore.Weighted
 	conn       atomic.Pointer[http.ClientConn]
 	// skipsGreeting is set for a pod that was just listed as ready.
 	skipsGreeting atomic.Bool
@@ -62,7 +63,7 @@ func (s *tunnelSet) newTunnel(request tunnelRequest) *tunnel {
 		tunnelRequest: request,
 		route:         dial.PortForward(s.config, request.To),
 		since:         time.Now(),
-		connecting:    make(chan struct{}, 1),
+		connecting:    semaphore.NewWeighted(1),
 	}
 	time.AfterFunc(renewAfter, func() { s.renew(t) })
 	return t
@@ -226,12 +227,10 @@ func (t *tunnel) isBroken() bool {
 }
 
 func (t *tunnel) connect(ctx context.Context) error {
-	select {
-	case t.connecting <- struct{}{}:
-		defer func() { <-t.connecting }()
-	case <-ctx.Done():
+	if t.connecting.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	defer t.connecting.Release(1)
 	if t.conn.Load() != nil {
 		return nil
 	}
@@ -242,7 +241,7 @@ func (t *tunnel) connect(ctx context.Context) error {
 		DisableCompression: true,
 		// A node that dies sends no reset.
 		HTTP2:       &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 20 * time.Second},
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return t.openStream(ctx) },
+		DialContext: t.openStream,
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	conn, err := transport.NewClientConn(ctx, "http", net.JoinHostPort(t.route.Authority(), "80"))
@@ -255,13 +254,10 @@ func (t *tunnel) connect(ctx context.Context) error {
 
 // openStream opens a stream, and waits for the wrapper to answer unless skipsGreeting is set. Skipping saves
 // a round trip. If the wrapper is gone after all, the tunnel breaks, and its replacement does wait.
-func (t *tunnel) openStream(ctx context.Context) (net.Conn, error) {
+func (t *tunnel) openStream(ctx context.Context, _, _ string) (net.Conn, error) {
 	conn, err := t.route.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if t.skipsGreeting.Swap(false) {
-		return conn, nil
+	if err != nil || t.skipsGreeting.Swap(false) {
+		return conn, err
 	}
 	return dial.Confirm(ctx, conn)
 }
