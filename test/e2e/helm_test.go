@@ -162,7 +162,7 @@ func TestAChartCannotLeaveItsBounds(t *testing.T) {
 		template().ok("generateName: migrate-", "owner: payments")
 
 		for step, want := range map[string]string{
-			"{exec: touch ran}": "--allow-exec",
+			"{exec: touch ran}": "no pipeline may do that under the helm shim",
 			"{image: fnrunner.internal/python, configMap: {source: pass, dependencies: six}}":                                            "has no network",
 			"{image: '" + probeImage + "', configMap: {1glob: /given/*, 2say: done, 3exit: '1'}}":                                        "say=done",
 			"{image: 'starlark:v0.5.5', configMap: {source: 'ctx.resource_list[\"items\"][0][\"metadata\"][\"name\"] = \"forbidden\"'}}": "no ",
