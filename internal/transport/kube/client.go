@@ -17,6 +17,7 @@ import (
 	batchv1client "k8s.io/client-go/kubernetes/typed/batch/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -159,6 +160,9 @@ func (c *Client) window(err error) time.Duration {
 func retry[T any](ctx context.Context, call func(context.Context) (T, error), window func(error) time.Duration) (T, error) {
 	var result T
 	var err error
+	if log := klog.FromContext(ctx); log.GetSink() != nil {
+		ctx = klog.NewContext(ctx, log.WithSink(errorsAtLevel4{LogSink: log.GetSink()}))
+	}
 	begun := time.Now()
 	delays := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: maxRetryDelay, Steps: math.MaxInt}
 	// Ignore the wait's error, and return the call's, which names the cause.
@@ -169,4 +173,13 @@ func retry[T any](ctx context.Context, call func(context.Context) (T, error), wi
 		return err == nil || time.Since(begun) >= window(err), nil
 	})
 	return result, Explain(err)
+}
+
+// errorsAtLevel4 keeps client-go from printing errors that it also returns, such as a response that is cut off.
+type errorsAtLevel4 struct{ klog.LogSink }
+
+func (s errorsAtLevel4) Error(err error, message string, keysAndValues ...any) {
+	if s.Enabled(4) {
+		s.Info(4, message, append(keysAndValues, "err", err)...)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -20,6 +21,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
@@ -165,10 +168,15 @@ func TestAResponseThatIsCutOffIsAskedForAgain(t *testing.T) {
 	}))
 	defer server.Close()
 	core := corev1client.NewForConfigOrDie(&rest.Config{Host: server.URL})
-	pod, err := RetryThroughOutage(t.Context(), new(Client), func(ctx context.Context) (*corev1.Pod, error) {
+	var printed strings.Builder
+	ctx := klog.NewContext(t.Context(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&printed))))
+	pod, err := RetryThroughOutage(ctx, new(Client), func(ctx context.Context) (*corev1.Pod, error) {
 		return core.Pods("n").Get(ctx, "p", metav1.GetOptions{})
 	})
 	if err != nil || pod.Name != "p" || requests.Load() != 2 {
 		t.Errorf("got %v after %d requests", err, requests.Load())
+	}
+	if printed.Len() > 0 {
+		t.Errorf("without -v, the log has %s", &printed)
 	}
 }
