@@ -102,7 +102,7 @@ func decide(l *ledger) decision {
 // mayPipeline reports whether the function is known to be quick, and no further pod is about to be available.
 func (l *ledger) mayPipeline() bool {
 	isQuick := l.callTime > 0 && l.expectedCallTime() < quickCall
-	return isQuick && l.count(listed, starting) == 0
+	return isQuick && !slices.ContainsFunc(l.pods, func(r *record) bool { return r.state == listed || r.isOnItsWay() })
 }
 
 // pipeline assigns waiting calls to pods that are busy with the Group's own. It stops at the first call that cannot be

@@ -61,9 +61,7 @@ func (g *Group) updateLocked(change func(l *ledger)) {
 	l := &g.ledger
 	l.now = time.Now()
 	change(l)
-	if len(l.waiters) > 0 {
-		l.others = g.otherGroups()
-	}
+	l.others = g.otherGroups()
 	if g.pool.life.Err() == nil {
 		g.execute(decide(l))
 	}
@@ -102,12 +100,17 @@ func (g *Group) execute(d decision) {
 	for _, r := range d.connect {
 		g.begin(r, 0)
 	}
+	if len(d.create) > 0 && d.createsAdded {
+		s := l.throughput.scaling(l.now)
+		g.log.V(4).Info("Adding pods", "count", len(d.create), "pods", l.count(ready, starting), "queuedCalls", l.queuedCalls(),
+			"callTime", l.expectedCallTime(), "startTime", l.expectedStartTime(), "speedUp", s.speedUp, "busyPods", s.bestPods)
+	}
 	for _, slot := range d.create {
 		r := &record{name: g.spec.Name(slot), isAdded: d.createsAdded}
 		l.pods = append(l.pods, r)
 		g.begin(r, slot)
 	}
-	if countCalls(l.waiters) > 0 {
+	if l.queuedCalls() > 0 || len(d.create) > 0 {
 		l.queuedAt = l.now
 	}
 	if d.again && g.decideTimer == nil {

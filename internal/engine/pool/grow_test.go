@@ -25,7 +25,7 @@ func TestLimitsFollowTheThroughput(t *testing.T) {
 		age        time.Duration
 		want       limits
 	}{
-		"before the first answer":     {want: limits{1, 6}},
+		"before the first answer": {want: limits{1, 1}},
 		"one pod":                     {seconds: map[float64]float64{1: 1}, want: limits{6, 6}},
 		"three were thrice as fast":   {seconds: map[float64]float64{1: 1, 3: 1}, want: limits{14, 14}},
 		"eight were too":              {seconds: map[float64]float64{1: 1, 8: 1}, want: limits{34, DefaultMaxPods}},
@@ -36,7 +36,7 @@ func TestLimitsFollowTheThroughput(t *testing.T) {
 		"most of the timeout":         {seconds: map[float64]float64{1: 1}, timeoutUse: 0.9, want: limits{1, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := ledger{throughput: measured(c.seconds), others: demand{timeoutUsed: c.timeoutUse}, now: now.Add(c.age)}
+			l := ledger{throughput: measured(c.seconds), answers: 1000, others: demand{timeoutUsed: c.timeoutUse}, now: now.Add(c.age)}
 			if c.seconds != nil {
 				l.callTime = time.Second
 			}
@@ -96,9 +96,19 @@ func TestGrowth(t *testing.T) {
 		"an added pod waits for the first answer": {ledger{waiters: calls(1), pods: busy(idleAdded)}, ""},
 		"a requested replica does not":            {ledger{waiters: calls(1), pods: busy(serving("1", 0))}, "call 1 for 100ms"},
 
+		"another function waits longer": {
+			ledger{callTime: time.Second, waiters: calls(9), pods: busy(), others: demand{wait: 10 * time.Second}}, "",
+		},
+		"a slow next step makes the trial small": {
+			ledger{callTime: time.Second, waiters: calls(24), pods: busy(), others: demand{callTime: time.Second}}, "create 1",
+		},
+		"other functions' trials have spent the budget": {
+			ledger{callTime: time.Second, waiters: calls(9), pods: busy(), others: demand{podsOnTrial: 2}}, "",
+		},
+
 		"a short wait behind others": {ledger{waiters: rejected(time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 100ms"},
 		"a long one": {
-			ledger{slotOffset: 1, waiters: rejected(2 * time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 200ms, create 2",
+			ledger{slotOffset: 1, waiters: rejected(4 * time.Second), pods: []*record{refusing("0", 0)}}, "call 0 for 400ms, create 2",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

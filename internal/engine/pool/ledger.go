@@ -66,6 +66,8 @@ type record struct {
 // wasAdded reports whether any process added the pod for its load.
 func (r *record) wasAdded() bool { return r.isAdded || (r.pod != nil && podspec.IsAdded(r.pod)) }
 
+func (r *record) isOnItsWay() bool { return r.state == starting && !r.lacksRoom }
+
 // A waiter is a call that needs a pod, or a request that some pods be ready.
 type waiter struct {
 	// pods is the number of pods that must be ready. It is 0 for a call.
@@ -122,11 +124,14 @@ type ledger struct {
 	callTime   time.Duration
 	startTime  time.Duration
 	throughput throughput
-	// answeredAt is when a pod last completed one of the calls.
+	// answers counts the completed calls, of which the last ended at answeredAt.
+	answers    int
 	answeredAt time.Time
 	// timeoutUse is the largest fraction of its timeout that a recent call has used.
 	timeoutUse float64
-	// queuedAt is when a call was last seen to be waiting.
+	// isShared is set once another process has kept one of the pods busy.
+	isShared bool
+	// queuedAt is when the Group last had a use for more pods.
 	queuedAt time.Time
 	others   demand
 	// silentNode is the node of the last pod that stopped answering, which happened at silentSince.
@@ -138,7 +143,22 @@ func (l *ledger) inState(states ...podState) []*record {
 	return slices.DeleteFunc(slices.Clone(l.pods), func(r *record) bool { return !slices.Contains(states, r.state) })
 }
 
-func (l *ledger) count(states ...podState) int { return len(l.inState(states...)) }
+func (l *ledger) busyPods() []*record {
+	return slices.DeleteFunc(l.inState(ready), func(r *record) bool { return r.calls == 0 })
+}
+
+func (l *ledger) count(states ...podState) int {
+	return l.countIf(func(r *record) bool { return slices.Contains(states, r.state) })
+}
+
+func (l *ledger) countIf(matches func(*record) bool) (count int) {
+	for _, r := range l.pods {
+		if matches(r) {
+			count++
+		}
+	}
+	return count
+}
 
 // maySkipSilent reports whether another silent pod may be given up for a different one. It allows only a few, because if
 // several pods are silent, new ones will be too.
@@ -146,7 +166,7 @@ func (l *ledger) maySkipSilent() bool {
 	if l.attached {
 		return l.count(listed) > 0
 	}
-	return len(slices.DeleteFunc(l.inState(unreachable), (*record).wasAdded)) <= l.policy.eagerPods()
+	return l.countIf(func(r *record) bool { return r.state == unreachable && !r.wasAdded() }) <= l.policy.eagerPods()
 }
 
 func (l *ledger) remove(r *record) {
@@ -176,6 +196,15 @@ func countCalls(waiters []*waiter) int {
 	return calls
 }
 
+// queuedCalls counts the calls that wait in the Group, and those that wait inside a pod behind the Group's own.
+func (l *ledger) queuedCalls() int {
+	queued := countCalls(l.waiters)
+	for _, r := range l.pods {
+		queued += max(r.calls-cmp.Or(r.capacity, maxShared), 0)
+	}
+	return queued
+}
+
 func (l *ledger) noteAssignment(a assignment) {
 	r := a.pod
 	if r.calls == 0 {
@@ -187,6 +216,7 @@ func (l *ledger) noteAssignment(a assignment) {
 	r.assigned++
 	r.timeout = a.waiter.timeout
 	if a.waiter.wasRejected() {
+		l.isShared = true
 		l.queuedAt = l.now
 	}
 }
@@ -197,11 +227,13 @@ func (l *ledger) noteRelease(r *record, isCompleted bool) {
 	l.throughput.addBusyPods(min(r.calls, 1)-1, l.now)
 	if isCompleted {
 		took := max(l.now.Sub(r.busySince), 1)
+		l.answers++
 		l.answeredAt = l.now
 		l.callTime = lowAverage(l.callTime, took)
-		l.timeoutUse = max(took.Seconds()/r.timeout.Seconds(), timeoutUseDecay*l.timeoutUse)
+		// The weight of a slow call fades with each later one.
+		l.timeoutUse = max(took.Seconds()/r.timeout.Seconds(), 0.95*l.timeoutUse)
 		overlapsStart := slices.ContainsFunc(l.pods, func(other *record) bool {
-			return other.readyAt.After(r.busySince) || (other.state == starting && !other.lacksRoom)
+			return other.readyAt.After(r.busySince) || other.isOnItsWay()
 		})
 		l.throughput.noteCall(took, l.throughput.podSeconds-r.podSeconds, overlapsStart, l.now)
 	}

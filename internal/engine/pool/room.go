@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -145,7 +144,7 @@ func (r *roomSearch) claimIdlePods(short podclient.Shortage) ([]*corev1.Pod, err
 	l.now = time.Now()
 	l.others = g.otherGroups()
 	// Give way to a function that has no pod, since its first pod needs the same room.
-	if l.count(ready) == 0 || l.others.longestWait == math.MaxInt64 || l.now.Sub(l.queuedAt) > l.expectedStartTime() {
+	if l.count(ready) == 0 || l.others.wait == forever || l.now.Sub(l.queuedAt) > l.expectedStartTime() {
 		return nil, errNotNeeded
 	}
 	if !l.waitsLongest() || l.expectedWait() < l.expectedStartTime() || l.now.Sub(r.freedAt) < 5*quotaLag {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"net"
 	"slices"
@@ -170,9 +171,12 @@ func (c *simCluster) locked(do func()) {
 	do()
 }
 
+// jitter returns a few microseconds that depend on a key. It orders events that would otherwise fall on one instant.
+func jitter(key string) time.Duration { return time.Duration(crc32.ChecksumIEEE([]byte(key)) % 50000) }
+
 // request counts a request to the API server, and runs its handler half a round trip later.
-func (c *simCluster) request(handle func()) {
-	time.Sleep(c.roundTrip / 2)
+func (c *simCluster) request(key string, handle func()) {
+	time.Sleep(c.roundTrip/2 + jitter(key))
 	c.locked(func() {
 		c.requests++
 		handle()
@@ -280,7 +284,7 @@ func (c *simCluster) remove(pod *simPod) {
 
 func (c *simCluster) upload(ctx context.Context, object *corev1.Pod, _ func(int)) error {
 	var pod *simPod
-	c.request(func() { pod = c.podWithUID(string(object.UID)) })
+	c.request("attach "+object.Name, func() { pod = c.podWithUID(string(object.UID)) })
 	if pod == nil {
 		return podclient.ErrGone
 	}
@@ -316,7 +320,7 @@ func (c *simCluster) Pods(string) corev1client.PodInterface     { return simPods
 func (c *simCluster) Events(string) corev1client.EventInterface { return simEvents{cluster: c} }
 
 func (e simEvents) List(context.Context, metav1.ListOptions) (*corev1.EventList, error) {
-	e.cluster.request(func() {})
+	e.cluster.request("events", func() {})
 	return new(corev1.EventList), nil
 }
 
@@ -338,7 +342,7 @@ func admit(pod *corev1.Pod) *corev1.Pod {
 }
 
 func (c simPods) Create(_ context.Context, object *corev1.Pod, _ metav1.CreateOptions) (created *corev1.Pod, err error) {
-	c.request(func() {
+	c.request("create "+object.Name, func() {
 		if c.quota > 0 && len(c.pods) >= c.quota {
 			refusal := fmt.Errorf("exceeded quota: q, requested: pods=1, used: pods=%d, limited: pods=%d", len(c.pods), c.quota)
 			err = apierrors.NewForbidden(corev1.Resource("pods"), object.Name, refusal)
@@ -368,7 +372,7 @@ func (c simPods) Create(_ context.Context, object *corev1.Pod, _ metav1.CreateOp
 }
 
 func (c simPods) Get(_ context.Context, name string, _ metav1.GetOptions) (found *corev1.Pod, err error) {
-	c.request(func() {
+	c.request("get "+name, func() {
 		if pod := c.pods[name]; pod != nil {
 			found = pod.object
 		} else {
@@ -382,7 +386,7 @@ func (c simPods) List(_ context.Context, options metav1.ListOptions) (*corev1.Po
 	_, hash, _ := strings.Cut(options.LabelSelector, "=")
 	_, name, _ := strings.Cut(options.FieldSelector, "=")
 	list := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}}
-	c.request(func() {
+	c.request("list "+hash+name, func() {
 		for _, pod := range c.sortedPods() {
 			if (hash == "" || pod.object.Labels[podspec.HashLabel] == hash) && (name == "" || pod.object.Name == name) {
 				list.Items = append(list.Items, *pod.object)
@@ -394,16 +398,16 @@ func (c simPods) List(_ context.Context, options metav1.ListOptions) (*corev1.Po
 
 // GetLogs returns a log that is not empty, since no simulated command dies before its upload.
 func (c simPods) GetLogs(name string, options *corev1.PodLogOptions) *rest.Request {
-	c.request(func() {})
+	c.request("logs "+name, func() {})
 	return (&corev1fake.FakeCoreV1{Fake: new(clienttesting.Fake)}).Pods("").GetLogs(name, options)
 }
 
 func (c simPods) Watch(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	_, name, _ := strings.Cut(options.FieldSelector, "=")
 	watcher := watch.NewRaceFreeFake()
-	c.request(func() {
+	c.request("watch "+name, func() {
 		pod := c.pods[name]
-		if pod == nil { // It went after the informer's list.
+		if pod == nil { // It went after the list.
 			watcher.Delete(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}})
 			return
 		}
@@ -413,8 +417,8 @@ func (c simPods) Watch(_ context.Context, options metav1.ListOptions) (watch.Int
 	return watcher, nil
 }
 
-func (c simPods) Delete(_ context.Context, _ string, options metav1.DeleteOptions) error {
-	c.request(func() {
+func (c simPods) Delete(_ context.Context, name string, options metav1.DeleteOptions) error {
+	c.request("delete "+name, func() {
 		pod := c.podWithUID(string(*options.Preconditions.UID))
 		if pod == nil || pod.object.DeletionTimestamp != nil {
 			return
@@ -454,7 +458,7 @@ func (c *simCluster) Route(pod *corev1.Pod, _ *podspec.Spec) dial.Route {
 
 func (r simRoute) Open(ctx context.Context) (net.Conn, error) {
 	isListening := false
-	r.cluster.request(func() {
+	r.cluster.request("dial "+string(r.uid), func() {
 		pod := r.cluster.podWithUID(string(r.uid))
 		isListening = pod != nil && pod.isListening
 	})
@@ -472,7 +476,7 @@ func (simRoute) Close()            {}
 var errPodIsGone = status.Error(codes.Unavailable, "the pod is gone")
 
 func (c *simCluster) Status(_ context.Context, req *wrapperpb.StatusRequest) (reply *wrapperpb.StatusResponse, err error) {
-	time.Sleep(c.roundTrip)
+	time.Sleep(c.roundTrip + jitter(req.GetPodUid()))
 	c.locked(func() {
 		pod := c.podWithUID(req.GetPodUid())
 		if pod == nil || !pod.isListening {
@@ -500,7 +504,7 @@ func (c *simCluster) Run(stream wrapperpb.Wrapper_RunServer) error {
 	if _, err := fmt.Sscan(begin.GetEnv()[0], &id, &wait, &cpu); err != nil {
 		return err
 	}
-	time.Sleep(c.roundTrip)
+	time.Sleep(c.roundTrip + jitter(id))
 	pod, err := c.enter(begin)
 	if err != nil {
 		return err

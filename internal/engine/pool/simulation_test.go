@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -24,6 +26,7 @@ import (
 var (
 	seeds     = flag.Uint64("seeds", 200, "how many workloads TestGeneratedWorkloads simulates")
 	firstSeed = flag.Uint64("first-seed", 0, "the seed of the first of them")
+	trace     = flag.Bool("trace-pool", false, "print the pools' decisions")
 )
 
 // A simStep is a function of a pipeline. Each of its calls waits, and then uses the CPU.
@@ -87,6 +90,17 @@ func (s simStep) spec() *podspec.Spec {
 	return spec
 }
 
+// simLog returns a logger that prints a command's decisions with -trace.
+func simLog(command int, begun time.Time) logr.Logger {
+	if !*trace {
+		return logr.Discard()
+	}
+	write := func(_, args string) {
+		fmt.Printf("%7.2f s, command %d: %s\n", time.Since(begun).Seconds(), command, args)
+	}
+	return funcr.New(write, funcr.Options{Verbosity: 4})
+}
+
 func (w workload) simulate(t *testing.T) (o outcome) {
 	synctest.Test(t, func(*testing.T) {
 		cluster := newSimCluster(w.machine)
@@ -106,7 +120,7 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 		for i, c := range w.commands {
 			commands.Go(func() {
 				time.Sleep(c.startsAt)
-				p := New(Options{Client: &kube.Client{CoreV1Interface: cluster}, Router: cluster, Backoff: time.Hour, Retries: len(w.kills)})
+				p := New(Options{Client: &kube.Client{CoreV1Interface: cluster}, Router: cluster, Backoff: time.Hour, Retries: len(w.kills), Log: simLog(i, begun)})
 				p.upload = cluster.upload
 				o.errs[i] = c.render(p, i)
 				p.Close()
@@ -218,8 +232,8 @@ func generateWorkload(seed uint64) workload {
 	return w
 }
 
-// TestGeneratedWorkloads compares each workload with itself on one pod for each function. A seed fixes the workload and
-// the cluster. It does not fix the order of events that fall on the same instant.
+// TestGeneratedWorkloads compares each workload with itself on one pod for each function. A seed fixes the workload, the
+// cluster and the order of events. -trace-pool prints the decisions.
 func TestGeneratedWorkloads(t *testing.T) {
 	count := *seeds
 	if testing.Short() {
@@ -252,9 +266,7 @@ func TestGeneratedWorkloads(t *testing.T) {
 				fail("it fails with %v, and on one pod with %v", got.err(), onePod.err())
 			}
 			// Where a pod is lost, the time depends on whether a call needed just that pod.
-			// A command that waits behind another cannot tell how long that will take, and may start one pod in vain.
-			slack := time.Duration(len(w.commands)-1) * defaultStartTime
-			if len(w.kills) == 0 && !isCrowded && got.total > onePod.total*11/10+slack {
+			if len(w.kills) == 0 && !isCrowded && got.total > onePod.total*11/10 {
 				fail("it takes %s, and %s on one pod", got.total, onePod.total)
 			}
 			calls, runs := 0, 0

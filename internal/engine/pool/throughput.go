@@ -13,6 +13,8 @@ const (
 	// before a lack of gain is believed.
 	minStep    = 1.8
 	minSamples = 2
+	// minEfficiency is the fraction of its speed that a call must keep beside other calls, to count as not slowed down.
+	minEfficiency = 0.85
 	// measurementLife is how long a measurement is trusted. That of a slow function lasts for ten of its calls.
 	measurementLife = 30 * time.Second
 )
@@ -73,18 +75,32 @@ type scaling struct {
 	bestPods float64
 	// speedUp is that throughput, as a multiple of one pod's.
 	speedUp float64
+	// soloTime is the time of a call that no other slows down.
+	soloTime time.Duration
 	// isSaturated is set if clearly more pods have been tried, and did not raise the throughput.
 	isSaturated bool
 }
 
+// provenSpeedUp returns the speedUp if it came without slowing the calls down, and otherwise 1. Slower calls mean that
+// the pods compete for CPU, and may only have taken it from another function.
+func (s scaling) provenSpeedUp() float64 {
+	if s.speedUp < minEfficiency*max(s.bestPods, 2) {
+		return 1
+	}
+	return s.speedUp
+}
+
 func (t *throughput) scaling(now time.Time) scaling {
-	var lowest, best level
+	var best level
+	solo := math.Inf(1)
 	isSaturated := false
 	for _, l := range t.levels {
+		if l.isCurrent(now) {
+			solo = min(solo, l.seconds)
+		}
 		switch {
 		case !l.isCurrent(now):
 		case best.samples == 0:
-			lowest = l
 			best = l
 		case l.callsPerSecond() >= minGain*best.callsPerSecond():
 			best = l
@@ -96,6 +112,6 @@ func (t *throughput) scaling(now time.Time) scaling {
 	if best.samples == 0 {
 		return scaling{bestPods: 1, speedUp: 1}
 	}
-	speedUp := min(best.callsPerSecond()*lowest.seconds, best.busyPods)
-	return scaling{bestPods: best.busyPods, speedUp: speedUp, isSaturated: isSaturated}
+	speedUp := best.callsPerSecond() * solo
+	return scaling{bestPods: best.busyPods, speedUp: speedUp, soloTime: time.Duration(solo * 1e9), isSaturated: isSaturated}
 }

@@ -31,31 +31,40 @@ func (c *Client) Watch(ctx context.Context, pod *corev1.Pod, versions chan<- *co
 }
 
 func (c *Client) watchOnce(ctx context.Context, pod *corev1.Pod, versions chan<- *corev1.Pod) error {
+	pods := c.Kube.Pods(c.Namespace)
+	options := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
+	send := func(version *corev1.Pod) {
+		select {
+		case versions <- version:
+		case <-ctx.Done():
+		}
+	}
+	list, err := kube.RetryThroughOutage(ctx, c.Kube, func(ctx context.Context) (*corev1.PodList, error) {
+		return pods.List(ctx, options)
+	})
+	if err != nil {
+		return err
+	}
+	if len(list.Items) == 0 || list.Items[0].UID != pod.UID {
+		return ErrGone
+	}
+	send(&list.Items[0])
+	options.ResourceVersion = list.ResourceVersion
 	// Use the outer context, since the watch must outlive the time limit of one request.
 	watcher, err := kube.RetryThroughOutage(ctx, c.Kube, func(context.Context) (watch.Interface, error) {
-		return c.Kube.Pods(c.Namespace).Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name})
+		return pods.Watch(ctx, options)
 	})
 	if err != nil {
 		return err
 	}
 	defer watcher.Stop()
 	defer context.AfterFunc(ctx, watcher.Stop)()
-	// A watch begins with the pod's current version, and says nothing if the pod has gone already.
-	if _, err := c.Refresh(ctx, pod); err != nil {
-		return err
-	}
 	for event := range watcher.ResultChan() {
-		version, isPod := event.Object.(*corev1.Pod)
-		if !isPod || version.UID != pod.UID || event.Type == watch.Deleted {
-			// The API server's cache may still show an earlier pod of this name, so ask whether ours is gone.
-			if _, err := c.Refresh(ctx, pod); err != nil {
-				return err
-			}
-			continue
+		if event.Type == watch.Deleted {
+			return ErrGone
 		}
-		select {
-		case versions <- version:
-		case <-ctx.Done():
+		if version, isPod := event.Object.(*corev1.Pod); isPod { // Otherwise it is an error, which ends the watch.
+			send(version)
 		}
 	}
 	return nil

@@ -1,0 +1,179 @@
+package pool
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+// This file holds the rule for how many pods a function gets. More pods are a trial, since they may only take CPU from
+// the others. So a trial is as large as the command can afford to lose:
+//
+//   - It may cost a tenth of the work, multiplied by the speed-up that earlier trials have proven.
+//   - It may not make a call use more than half of its timeout.
+//   - If it does not raise the throughput, the function goes back to the best number of pods.
+//
+// Only the function whose calls wait longest makes a trial, since that function is the one that holds the work up.
+
+const (
+	// defaultStartTime is about what a pod takes to start on a node that has its image. It is used until a start has been
+	// measured.
+	defaultStartTime = 1500 * time.Millisecond
+	// startCost is about the CPU time that a start takes from the calls.
+	startCost = 400 * time.Millisecond
+	// unknownCallTime is assumed for a call that has only waited behind other processes' calls so far.
+	unknownCallTime = 9 * time.Second
+)
+
+// A demand sums up the other Groups of a Pool, with which a Group shares the cluster's room and CPU.
+type demand struct {
+	// wait, callTime, work and timeoutUsed are the largest of any Group.
+	wait        time.Duration
+	callTime    time.Duration
+	work        time.Duration
+	timeoutUsed float64
+	// speedUps has the proven speed-up of each Group that has a long queue.
+	speedUps []float64
+	// podsOnTrial counts the added pods that have not proven useful.
+	podsOnTrial int
+}
+
+// otherGroups returns the demand of the Pool's other Groups. The caller holds the mutex.
+func (g *Group) otherGroups() (d demand) {
+	if g.ledger.policy.EagerPods > 0 { // Independent callers gain from each function's speed, whatever the others do.
+		return d
+	}
+	for _, other := range g.pool.groups {
+		if other != g {
+			other.ledger.now = g.ledger.now
+			d.add(&other.ledger)
+		}
+	}
+	return d
+}
+
+func (d *demand) add(l *ledger) {
+	d.wait = max(d.wait, l.expectedWait())
+	d.callTime = max(d.callTime, cmp.Or(l.callTime, forever))
+	d.work = max(d.work, l.work())
+	d.timeoutUsed = max(d.timeoutUsed, l.timeoutUsed())
+	speedUp := l.throughput.scaling(l.now).provenSpeedUp()
+	if l.expectedWait() > l.expectedStartTime() {
+		d.speedUps = append(d.speedUps, speedUp)
+	}
+	if speedUp == 1 {
+		d.podsOnTrial += l.countIf(func(r *record) bool { return r.isAdded && !r.lacksRoom })
+	}
+}
+
+// limits returns how many of its pods a Group may keep busy, and how many pods it may have.
+func (l *ledger) limits() (busyPods, pods int) {
+	s := l.throughput.scaling(l.now)
+	trial := min(l.affordablePods(s), 4*s.speedUp+2)
+	if !l.waitsLongest() && s.provenSpeedUp() == 1 { // Its pods may be taking CPU from the function that waits longest.
+		trial = 0
+		s.bestPods = 1
+	}
+	if slices.ContainsFunc(l.waiters, l.isStuckBehindOthers) {
+		trial = max(trial, float64(l.count(ready)+1)) // This process cannot measure the others' work.
+	}
+	if s.isSaturated {
+		trial = 0
+	}
+	isEager := l.policy.EagerPods > 0
+	if !isEager {
+		trial = min(trial, s.bestPods/(2*max(l.timeoutUsed(), l.others.timeoutUsed)))
+	}
+	limit := max(int(trial), int(math.Round(s.bestPods)))
+	pods = min(limit, l.policy.maxPods())
+	if isEager {
+		return math.MaxInt, pods
+	}
+	if l.callTime == 0 {
+		limit = 1 // Until a call has ended, nothing shows how much of its timeout it needs.
+	}
+	// Pods that were not added for load are there because somebody asked for them.
+	return max(limit, l.countIf(func(r *record) bool { return r.state == ready && !r.wasAdded() })), pods
+}
+
+// affordablePods returns how many pods a trial may have. If it fails, each added pod has cost its start. It has also
+// held back one call's answer from the pipeline's next step, which matters only as far as that step is slow.
+func (l *ledger) affordablePods(s scaling) float64 {
+	speedUp := slices.Min(append([]float64{s.provenSpeedUp()}, l.others.speedUps...))
+	budget := speedUp * max(l.work(), l.others.work).Seconds() / 10
+	budget -= float64(l.others.podsOnTrial) * startCost.Seconds()
+	nextStep := l.others.callTime
+	if l.isShared { // The steps of other commands are unknown.
+		nextStep = forever
+	}
+	cost := startCost + min(l.expectedCallTime(), nextStep)
+	return 1 + budget/cost.Seconds()
+}
+
+// work returns how long one pod would need for the calls that have been answered and those that are queued.
+func (l *ledger) work() time.Duration {
+	callTime := cmp.Or(l.throughput.scaling(l.now).soloTime, l.callTime)
+	// Starts and other calls slow a call down, and must not pay for further starts. A far longer call is a first one, or
+	// hangs.
+	if expected := l.expectedCallTime(); expected > 10*callTime {
+		return time.Duration(l.queuedCalls()) * expected
+	}
+	return time.Duration(l.answers+l.queuedCalls()) * callTime
+}
+
+// expectedCallTime returns callTime, or more if all running calls have lasted longer.
+func (l *ledger) expectedCallTime() time.Duration {
+	patience := warmUpTime // Any call may stall for a moment.
+	if l.callTime == 0 {
+		patience = defaultStartTime // Starts would slow the first call down, and all later ones are compared with it.
+	}
+	var running []time.Duration
+	for _, r := range l.busyPods() {
+		running = append(running, l.now.Sub(r.busySince))
+	}
+	if len(running) == 0 || slices.Min(running) < patience {
+		return l.callTime
+	}
+	return max(l.callTime, slices.Min(running))
+}
+
+func (l *ledger) expectedStartTime() time.Duration { return cmp.Or(l.startTime, defaultStartTime) }
+
+// forever stands for a time that has no known bound.
+const forever time.Duration = math.MaxInt64
+
+// expectedWait returns how long the last queued call will wait for the pods that are ready or on their way.
+func (l *ledger) expectedWait() time.Duration {
+	queued := l.queuedCalls()
+	if queued > 0 && l.count(ready) == 0 {
+		return forever
+	}
+	pods := l.count(ready) + l.countIf((*record).isOnItsWay)
+	return time.Duration(queued) * l.expectedCallTime() / time.Duration(max(pods, 1))
+}
+
+func (l *ledger) waitsLongest() bool { return l.expectedWait() >= l.others.wait }
+
+// isStuckBehindOthers reports whether a call has waited behind other processes' calls for as long as a start takes,
+// and for ten times what it costs.
+func (l *ledger) isStuckBehindOthers(w *waiter) bool {
+	return w.wasRejected() && l.now.Sub(w.rejectedAt) >= max(l.expectedStartTime(), 10*startCost)
+}
+
+// timeoutUsed returns the largest fraction of its timeout that a recent or running call needs. Before the Group's first
+// answer, it makes a guess for the calls that wait behind other processes' calls.
+func (l *ledger) timeoutUsed() (used float64) {
+	if l.now.Sub(l.answeredAt) < max(measurementLife, 2*l.callTime) {
+		used = l.timeoutUse
+	}
+	for _, r := range l.busyPods() {
+		used = max(used, l.now.Sub(r.busySince).Seconds()/r.timeout.Seconds())
+	}
+	for _, w := range l.waiters {
+		if w.wasRejected() && l.callTime == 0 {
+			used = max(used, unknownCallTime.Seconds()/w.timeout.Seconds())
+		}
+	}
+	return used
+}
