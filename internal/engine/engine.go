@@ -107,7 +107,7 @@ func (e *Engine) Evaluator(target Target) PodEvaluator {
 	open := func(env script.Environment) script.Launcher {
 		return targetEvaluator{engine: e, target: target.In(env)}
 	}
-	return script.Function{Runtime: target.Script.Runtime, Open: open}
+	return script.Evaluator{Runtime: target.Script.Runtime, Open: open}
 }
 
 // Target resolves a name to an image and a tag. Only a script needs its function config here; it may be nil.

@@ -25,7 +25,7 @@ func TestLimitsFollowTheThroughput(t *testing.T) {
 		age        time.Duration
 		want       limits
 	}{
-		"before the first answer": {want: limits{1, 1}},
+		"before the first answer":     {want: limits{1, 1}},
 		"one pod":                     {seconds: map[float64]float64{1: 1}, want: limits{6, 6}},
 		"three were thrice as fast":   {seconds: map[float64]float64{1: 1, 3: 1}, want: limits{14, 14}},
 		"eight were too":              {seconds: map[float64]float64{1: 1, 8: 1}, want: limits{34, DefaultMaxPods}},
