@@ -45,7 +45,8 @@ var Remedies = problem.Remedies{
 var WebhookRemedies = Remedies.With(problem.Remedies{
 	problem.RegistryCertificate: "it is the webhook that lacks the CA: " + Reinstall("--registry-ca-file FILE"),
 	problem.RegistryPlainHTTP:   "to let the webhook read it, " + Reinstall("--plain-http HOST[:PORT]"),
-	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule (--image-rewrite); " +
+	problem.RegistryRateLimit:   "give the pod a pull secret for it, or use a copy, with a rewrite rule in the cluster's template",
+	problem.RegistryUnreachable: "to use a copy in another registry, add a rewrite rule to the cluster's template; " +
 		"if it has another address inside the cluster, " + Reinstall("--registry-mirror FROM=TO"),
 	problem.RegistryAddressForbidden: "if the webhook does reach it there, " + Reinstall("--allow-registry-network CIDR") +
 		"; a registry on the nodes' own localhost needs --registry-mirror FROM=TO instead",

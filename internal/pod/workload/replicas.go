@@ -51,7 +51,7 @@ func (c Client) Replicas(ctx context.Context, namespace string, name Name) ([]*c
 		}
 		isComing := w.wanted > 0 || (w.Kind == Service && isBeingReplaced)
 		if !isComing || time.Now().After(deadline) {
-			return false, fmt.Errorf("%s has no pods; scale it up, or see `kubectl describe %[1]s`", w)
+			return false, fmt.Errorf("%s has no pods; scale it up, or see `kubectl describe %[1]s -n %s`", w, namespace)
 		}
 		return false, nil
 	})

@@ -64,17 +64,17 @@ func TestReplicas(t *testing.T) {
 			name: "svc/w", objects: []string{object("v1", "Service", "w", ""), live},
 			want: "service/w has no selector, and so no pods; name a pod or a workload",
 		},
-		"a Service with no pods": {name: "svc/w", objects: []string{service}, want: "service/w" + noPods + "service/w`"},
+		"a Service with no pods": {name: "svc/w", objects: []string{service}, want: "service/w" + noPods + "service/w -n ci`"},
 		"a Service whose last pod is being replaced": {
-			name: "svc/w", objects: []string{service, terminating}, want: "service/w" + noPods + "service/w`", waits: time.Minute,
+			name: "svc/w", objects: []string{service, terminating}, want: "service/w" + noPods + "service/w -n ci`", waits: time.Minute,
 		},
 		"a Deployment that is scaled to zero": {
 			name: "deploy/w", objects: []string{object("apps/v1", "Deployment", "w", "spec: {replicas: 0, selector: {matchLabels: {app: a}}}")},
-			want: "deployment/w" + noPods + "deployment/w`",
+			want: "deployment/w" + noPods + "deployment/w -n ci`",
 		},
 		"a Deployment whose controller is slow": {
 			name: "deploy/w", objects: []string{object("apps/v1", "Deployment", "w", selects)},
-			want: "deployment/w" + noPods + "deployment/w`", waits: time.Minute,
+			want: "deployment/w" + noPods + "deployment/w -n ci`", waits: time.Minute,
 		},
 		"a StatefulSet whose pods are refused": {
 			name: "sts/w", objects: []string{object("apps/v1", "StatefulSet", "w", selects), refused},

@@ -144,11 +144,13 @@ func printDeletions(out io.Writer, objects []*unstructured.Unstructured, pods []
 
 // printLosses shows the operator's own objects in the namespaces that are about to be deleted. It prints ConfigMaps and
 // PodTemplates as documents that kubectl can apply again. It only names other objects, which may hold credentials.
+// After a document, the rest of the command's stdout becomes YAML comments, so that all of it can be applied.
 func printLosses(ctx context.Context, env *cli.Env, target install.Cluster, deleted []*unstructured.Unstructured) error {
 	objects, err := target.OperatorsObjects(ctx, deleted)
 	if err != nil {
 		return err
 	}
+	out := env.Out
 	for _, object := range objects {
 		if object.GetKind() != "ConfigMap" && object.GetKind() != "PodTemplate" {
 			env.Console.Warn(install.Describe(object) + " is not fnrunner's, and is deleted with its namespace")
@@ -163,9 +165,18 @@ func printLosses(ctx context.Context, env *cli.Env, target install.Cluster, dele
 			return err
 		}
 		const heading = "# This object is deleted with its namespace. Keep this copy, to apply it again."
-		if _, err := fmt.Fprintf(env.Out, "%s\n%s---\n", heading, text); err != nil {
+		if _, err := fmt.Fprintf(out, "%s\n%s---\n", heading, text); err != nil {
 			return err
 		}
+		env.Out = commentWriter{out: out}
 	}
 	return nil
+}
+
+// A commentWriter turns lines into YAML comments. Each write must be one whole line.
+type commentWriter struct{ out io.Writer }
+
+func (w commentWriter) Write(line []byte) (int, error) {
+	_, err := fmt.Fprintf(w.out, "# %s", line)
+	return len(line), err
 }
