@@ -76,7 +76,7 @@ func (l *ledger) limits() (busyPods, pods int) {
 		s.bestPods = 1
 	}
 	if slices.ContainsFunc(l.waiters, l.isStuckBehindOthers) {
-		trial = max(trial, float64(l.count(ready)+1)) // This process cannot measure the others' work.
+		trial = max(trial, float64(3*l.count(ready))) // This process cannot measure the others' work.
 	}
 	if s.isSaturated {
 		trial = 0

@@ -31,9 +31,6 @@ type Evaluator struct {
 	Open func(Environment) Launcher
 }
 
-// Function is the former name of Evaluator.
-type Function = Evaluator
-
 // A Launcher is the evaluator for pods that run the script launcher. Its input and output are the launcher's JSON.
 type Launcher interface {
 	evaluator.Evaluator
