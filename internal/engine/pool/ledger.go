@@ -186,6 +186,10 @@ func (l *ledger) removeWaiter(w *waiter) {
 	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
 }
 
+func (l *ledger) isAwaited() bool {
+	return slices.ContainsFunc(l.waiters, func(w *waiter) bool { return !w.isPrestart })
+}
+
 func countCalls(waiters []*waiter) int {
 	calls := 0
 	for _, w := range waiters {

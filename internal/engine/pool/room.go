@@ -72,13 +72,10 @@ func (r *roomSearch) awaitQuota(ctx context.Context, wanted *corev1.Pod, refusal
 	}
 	err := r.makeRoom(ctx, podclient.QuotaShortage(wanted, refusal))
 	// The quota may still count a pod that has just gone, so give up only after several attempts.
-	if r.failures < 3 && !errors.Is(err, errNotInTime) {
+	if (err != nil || r.failures < 3) && !errors.Is(err, errNotInTime) {
 		return err
 	}
-	isAwaited := read(r.group, func(l *ledger) bool {
-		return slices.ContainsFunc(l.waiters, func(w *waiter) bool { return !w.isPrestart })
-	})
-	if r.record.isAdded || !isAwaited {
+	if r.record.isAdded {
 		return errNotNeeded
 	}
 	if problem.ReasonOf(refusal) != problem.PodCountQuota {
@@ -102,6 +99,10 @@ func (r *roomSearch) makeRoom(ctx context.Context, short podclient.Shortage) err
 	defer func() { r.pause += r.pause / 2 }()
 	r.group.update(func(*ledger) { r.record.lacksRoom = true })
 	if !r.record.isAdded {
+		// A pod that is started ahead of its calls displaces none.
+		if !read(r.group, (*ledger).isAwaited) {
+			return errNotNeeded
+		}
 		r.failures++
 		if r.displaceForFirstPod(ctx, short) {
 			r.failures = 0
@@ -194,7 +195,7 @@ func (r *roomSearch) displaceForFirstPod(ctx context.Context, short podclient.Sh
 	pods, _ := p.Pods.List(ctx, podspec.HashLabel) // Ignore the list error: the caller reports the lack of room.
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) })
 	r.occupants = len(pods)
-	// The pods of this process's other functions make way for a call, but not for a pod that is started ahead of its calls.
+	// The pods of this process's other functions make way for a call, but not for Warm, whose caller wants them all.
 	hasCalls := read(r.group, func(l *ledger) bool { return countCalls(l.waiters) > 0 })
 	var leaving, useless, serving []*corev1.Pod
 	for _, pod := range pods {
