@@ -196,8 +196,11 @@ func TestNoOldImageAnswersWhileTheRegistryFails(t *testing.T) {
 			f.start("--tag-ttl=1ns")
 			f.push("fn:dev", "old")
 			f.expect("fn:dev", "", "old")
+			pinned := "fn@" + f.lastCall.Load().Digest
+			f.expect(pinned, "", "old")
 			f.push("fn:dev", "new")
 			isFailing.Store(true)
+			f.expect(pinned, "", "old")
 			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 			defer cancel()
 			if reply, err := f.EvaluateFunction(ctx, &request{Image: "fn:dev", ResourceList: emptyList}); err == nil {

@@ -286,10 +286,7 @@ func TestRunnerWithAPrivateRegistry(t *testing.T) {
 	r.expect(request(private.image, "env=EDITION"), codes.OK, "env="+private.host)
 	equal(r.user, r.fns.onlyPod().Spec.ImagePullSecrets[0].Name, "auth-secret")
 	private.stop()
-	r.await("a failed look-up", func() bool {
-		r.expect(request(private.image), codes.OK)
-		return strings.Contains(r.kubectl("logs", r.lastPod), "keeping the last answer")
-	})
+	r.eventually(request(private.image), "only for a digest, or within --tag-ttl")
 }
 
 func TestRunnerLimits(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	constants "k8s.io/apimachinery/pkg/util/portforward"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
@@ -86,6 +87,7 @@ func overSPDY(config *rest.Config, req *http.Request) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer utilnet.CloseIdleConnectionsFor(transport) // A refused upgrade leaves one.
 	req.Method = http.MethodPost
 	req.Header.Set(httpstream.HeaderConnection, httpstream.HeaderUpgrade)
 	req.Header.Set(httpstream.HeaderUpgrade, "SPDY/3.1")

@@ -229,7 +229,8 @@ func TestRotatedTokenIsReadAgain(t *testing.T) {
 	must(t, os.WriteFile(file, []byte("old"), 0o600))
 	c, core := command(t, &rest.Config{Host: api.URL, BearerToken: "old", BearerTokenFile: file})
 	must(t, os.WriteFile(file, []byte("new\n"), 0o600))
-	_, err := kube.RetryThroughOutage(t.Context(), &kube.Client{Authenticate: c.Authenticate}, func(ctx context.Context) ([]byte, error) {
+	client := &kube.Client{Authenticate: c.Authenticate}
+	_, err := kube.RetryThroughOutage(t.Context(), client, func(ctx context.Context) ([]byte, error) {
 		return core.RESTClient().Get().AbsPath("/api").DoRaw(ctx)
 	})
 	must(t, err)

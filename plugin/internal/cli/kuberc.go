@@ -40,7 +40,8 @@ func credentialPluginPolicy() (clientcmdapi.PluginPolicy, error) {
 	if err == nil || (named == "" && errors.Is(err, fs.ErrNotExist)) {
 		return policy, nil
 	}
-	return policy, fmt.Errorf("cannot tell which credential plugins the kuberc %s allows: %w; correct it, or set KUBERC=off", file, err)
+	return policy, fmt.Errorf("cannot tell which credential plugins the kuberc %s allows: %w; correct it, or set KUBERC=off",
+		file, err)
 }
 
 // readPluginPolicy returns the policy of the first YAML document that has one.
