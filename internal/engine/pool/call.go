@@ -7,15 +7,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/dial"
-	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // maxMisses limits the attempts of a call that fail before the function has started.
@@ -68,7 +65,7 @@ func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.O
 			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
 			err = c.afterRejection(ctx, a.pod.name)
-		case isLost && lost.Started && !errors.Is(err, errUnreachable) && g.pool.ranOutOfMemory(ctx, a.pod.conn.Pod):
+		case isLost && lost.Started && !errors.Is(err, errUnreachable) && g.pool.Pods.RanOutOfMemory(ctx, a.pod.conn.Pod):
 			return evaluator.Outcome{ExitCode: 137, OutOfMemory: true}, nil
 		case isLost && lost.Started:
 			err = c.afterLoss(a.pod.conn.Pod, err)
@@ -201,21 +198,4 @@ func (c *call) afterLoss(pod *corev1.Pod, err error) error {
 		return fmt.Errorf("pod %s was lost in mid-call, on try %d: %w", pod.Name, c.misses+c.losses, err)
 	}
 	return nil
-}
-
-// ranOutOfMemory reports whether a pod was lost because its function ran out of memory. Under cgroup v2 the kernel kills
-// the wrapper too, so only the pod's status shows that.
-func (p *Pool) ranOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
-	var isOutOfMemory bool
-	hasExited := func(ctx context.Context) (bool, error) {
-		pod, err := p.Pods.Refresh(ctx, before)
-		if err != nil || pod.DeletionTimestamp != nil {
-			return true, err
-		}
-		exit := podstate.ExitSince(before, pod)
-		isOutOfMemory = exit != nil && podstate.IsOutOfMemory(pod, templating.FunctionContainer, exit)
-		return exit != nil, nil
-	}
-	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, hasExited) // Unknown counts as no.
-	return isOutOfMemory
 }

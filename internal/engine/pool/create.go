@@ -3,11 +3,9 @@ package pool
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
@@ -37,9 +35,6 @@ func (s *podStart) create(ctx context.Context) (*corev1.Pod, error) {
 	if s.nodeToAvoid != "" {
 		podspec.AvoidNode(wanted, s.nodeToAvoid)
 	}
-	if injected := p.injectedMounts.Load(); injected != nil {
-		podspec.KeepMounts(wanted, *injected)
-	}
 	pod, created, err := s.createOrGet(ctx, wanted)
 	if err != nil {
 		return nil, err
@@ -51,22 +46,7 @@ func (s *podStart) create(ctx context.Context) (*corev1.Pod, error) {
 			p.work.Go(func() { _, _ = p.deleteDeadPods(p.life) }) // If this fails, the next command tries again.
 		})
 	}
-	if pod.Labels[podspec.HashLabel] != spec.Hash {
-		return nil, fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
-			"delete it, or use another namespace", pod.Name)
-	}
-	if !created && !id.Matches(pod) { // Another command took the name first, or somebody has edited the pod.
-		return nil, podclient.ErrGone
-	}
-	// If another webhook has added mounts, create the pod again, and tell its wrapper to leave those alone.
-	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
-		p.Pods.Discard(ctx, pod)
-		known := ptr.Deref(p.injectedMounts.Load(), nil)
-		p.injectedMounts.Store(new(slices.Concat(known, unlisted)))
-		return nil, podclient.ErrGone
-	}
-	if err := id.CheckAdmitted(pod); err != nil {
-		p.Pods.Discard(ctx, pod)
+	if err := p.Pods.Accept(ctx, id, pod, created); err != nil {
 		return nil, err
 	}
 	if created {

@@ -3,7 +3,7 @@
 // A [Pool] serves one namespace for one process. It holds a [Group] for each pod spec and image digest.
 //
 // Processes never talk to each other. A pod's name is a hash of its spec and a slot number, so a process either creates
-// that name or adopts the pod that has it, after checking the pod's image and argv (identity.go). A pod exits by itself
+// that name or adopts the pod that has it, after checking it against a podclient.Identity. A pod exits by itself
 // when it has been idle, and whoever lists a finished or broken pod deletes it. When a quota or a node has no room,
 // idle pods give theirs up (room.go). Once a pod is connected, a call makes no request to the API server.
 //
@@ -11,8 +11,8 @@
 // Then decide, a pure function of the ledger and the time, says which call goes to which pod, and which pods to list,
 // connect to or create (decide.go, grow.go). group.go executes those decisions. Read these four files first.
 //
-// A Group adds pods while that raises its measured throughput (throughput.go). simulation_test.go runs the whole Pool
-// against a simulated cluster.
+// limit.go has the rule for how many pods a Group gets, which rests on its measured throughput (throughput.go).
+// simulation_test.go runs the whole Pool against a simulated cluster.
 //
 // A [Router] says how a pod is reached: by port-forward from outside the cluster, or directly from inside it.
 package pool

@@ -25,7 +25,7 @@ func (d *decision) grow(l *ledger, load load, unserved []*waiter, podLimit int) 
 	count := l.shortfall(load, unserved, wanted)
 	limit := max(l.policy.eagerPods(), wanted)
 	slotOffset := 0
-	if worthwhile := l.podsWorthStarting(load, unserved); d.createsAdded && worthwhile > 0 {
+	if worthwhile := l.podsWorthStarting(load, l.queuedCalls()-len(d.assign)); d.createsAdded && worthwhile > 0 {
 		count = max(count, worthwhile)
 		podLimit = min(podLimit, l.policy.maxPods()-l.count(unreachable), len(load)+l.startsAtOnce(load))
 		limit = max(limit, podLimit)
@@ -47,17 +47,11 @@ func (l *ledger) startsAtOnce(load load) int {
 }
 
 // podsWorthStarting divides the queued work by a pod's start time, and subtracts the pods that are already starting.
-// Other processes' work cannot be measured, so each call that has waited behind it for a start's time counts as one pod.
-func (l *ledger) podsWorthStarting(load load, unserved []*waiter) int {
+// Other processes' work cannot be measured, so each call that is stuck behind it counts as one pod.
+func (l *ledger) podsWorthStarting(load load, waiting int) int {
 	isWarm := slices.ContainsFunc(load, func(p podLoad) bool { return l.now.Sub(p.readyAt) >= warmUpTime })
 	if !isWarm || l.others.wait == forever {
 		return 0
-	}
-	waiting := len(unserved)
-	for _, p := range load {
-		if p.capacity > 0 {
-			waiting += max(p.calls-p.capacity, 0)
-		}
 	}
 	forOwn := 0
 	if l.waitsLongest() {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -86,9 +85,6 @@ type Pool struct {
 	end   context.CancelFunc
 	work  sync.WaitGroup
 	early earlyState
-	// injectedMounts are the mounts that other admission webhooks have added to our pods. The wrapper must not reset
-	// them.
-	injectedMounts atomic.Pointer[[]string]
 	// sweepAfterCreation runs once, after the Pool's first creation.
 	sweepAfterCreation sync.Once
 	// upload is Pods.Upload. A simulation replaces it.

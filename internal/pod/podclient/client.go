@@ -35,6 +35,9 @@ type Client struct {
 
 	// assignsUIDs is set once the cluster has refused our default uid, as OpenShift does.
 	assignsUIDs atomic.Bool
+	// injectedMounts are the mounts that other admission webhooks have added to our pods. The wrapper must not reset
+	// them.
+	injectedMounts atomic.Pointer[[]string]
 }
 
 // Get reads a pod.

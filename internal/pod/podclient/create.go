@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
@@ -33,7 +34,35 @@ func (c *Client) FillIn(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod
 
 // Create creates a pod that has been through FillIn.
 func (c *Client) Create(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod) (*corev1.Pod, error) {
+	pod = pod.DeepCopy()
+	if injected := c.injectedMounts.Load(); injected != nil {
+		podspec.KeepMounts(pod, *injected)
+	}
 	return c.submit(ctx, spec, pod, false)
+}
+
+// Accept returns an error if the pod that has a slot's name, and that this process may have created, is unfit for calls.
+// ErrGone means that the caller should list the pods, and try again.
+func (c *Client) Accept(ctx context.Context, id Identity, pod *corev1.Pod, created bool) error {
+	if pod.Labels[podspec.HashLabel] != id.Spec.Hash {
+		return fmt.Errorf("pod %s has the name that this function needs, but is not fnrunner's; "+
+			"delete it, or use another namespace", pod.Name)
+	}
+	if !created && !id.Matches(pod) { // Another command took the name first, or somebody has edited the pod.
+		return ErrGone
+	}
+	// If another webhook has added mounts, create the pod again, and tell its wrapper to leave those alone.
+	if unlisted := podspec.UnlistedMounts(pod); len(unlisted) > 0 {
+		c.Discard(ctx, pod)
+		known := ptr.Deref(c.injectedMounts.Load(), nil)
+		c.injectedMounts.Store(new(slices.Concat(known, unlisted)))
+		return ErrGone
+	}
+	if err := id.CheckAdmitted(pod); err != nil {
+		c.Discard(ctx, pod)
+		return err
+	}
+	return nil
 }
 
 // Preview returns a slot's pod as it would be sent or, with onServer set, as it would be stored.

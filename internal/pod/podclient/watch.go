@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
+	"github.com/kubectl-fnrunner/fnrunner/templating"
 )
 
 // Refresh reads a pod again. It returns ErrGone if the pod has been deleted or replaced.
@@ -68,4 +70,21 @@ func (c *Client) watchOnce(ctx context.Context, pod *corev1.Pod, versions chan<-
 		}
 	}
 	return nil
+}
+
+// RanOutOfMemory reports whether a pod was lost because its function ran out of memory. Under cgroup v2 the kernel kills
+// the wrapper too, so only the pod's status shows that.
+func (c *Client) RanOutOfMemory(ctx context.Context, before *corev1.Pod) bool {
+	var isOutOfMemory bool
+	hasExited := func(ctx context.Context) (bool, error) {
+		pod, err := c.Refresh(ctx, before)
+		if err != nil || pod.DeletionTimestamp != nil {
+			return true, err
+		}
+		exit := podstate.ExitSince(before, pod)
+		isOutOfMemory = exit != nil && podstate.IsOutOfMemory(pod, templating.FunctionContainer, exit)
+		return exit != nil, nil
+	}
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, hasExited) // Unknown counts as no.
+	return isOutOfMemory
 }
