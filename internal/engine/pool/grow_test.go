@@ -102,6 +102,12 @@ func TestGrowth(t *testing.T) {
 		"a slow next step makes the trial small": {
 			ledger{callTime: time.Second, waiters: calls(24), pods: busy(), others: demand{callTime: time.Second}}, "create 1",
 		},
+		"so does one that is unknown": {
+			ledger{callTime: time.Second, answers: 1, waiters: calls(4), pods: busy(), others: demand{hasUnmeasured: true}}, "",
+		},
+		"but not one that gets no calls": {
+			ledger{callTime: time.Second, answers: 2, waiters: calls(4), pods: busy(), others: demand{hasUnmeasured: true}}, "create 1",
+		},
 		"other functions' trials have spent the budget": {
 			ledger{callTime: time.Second, waiters: calls(9), pods: busy(), others: demand{podsOnTrial: 2}}, "",
 		},

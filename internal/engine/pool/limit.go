@@ -33,6 +33,8 @@ type demand struct {
 	callTime    time.Duration
 	work        time.Duration
 	timeoutUsed float64
+	// hasUnmeasured is set if a Group has not answered a call yet.
+	hasUnmeasured bool
 	// speedUps has the proven speed-up of each Group that has a long queue.
 	speedUps []float64
 	// podsOnTrial counts the added pods that have not proven useful.
@@ -55,7 +57,8 @@ func (g *Group) otherGroups() (d demand) {
 
 func (d *demand) add(l *ledger) {
 	d.wait = max(d.wait, l.expectedWait())
-	d.callTime = max(d.callTime, cmp.Or(l.callTime, forever))
+	d.callTime = max(d.callTime, l.expectedCallTime())
+	d.hasUnmeasured = d.hasUnmeasured || l.callTime == 0
 	d.work = max(d.work, l.work())
 	d.timeoutUsed = max(d.timeoutUsed, l.timeoutUsed())
 	speedUp := l.throughput.scaling(l.now).provenSpeedUp()
@@ -104,7 +107,8 @@ func (l *ledger) affordablePods(s scaling) float64 {
 	budget := speedUp * max(l.work(), l.others.work).Seconds() / 10
 	budget -= float64(l.others.podsOnTrial) * startCost.Seconds()
 	nextStep := l.others.callTime
-	if l.isShared { // The steps of other commands are unknown.
+	// The next step is unknown until it has had a call, and those of other commands always are.
+	if l.isShared || (l.others.hasUnmeasured && l.answers < 2) {
 		nextStep = forever
 	}
 	cost := startCost + min(l.expectedCallTime(), nextStep)
