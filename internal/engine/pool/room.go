@@ -197,12 +197,14 @@ func (r *roomSearch) displaceForFirstPod(ctx context.Context, short podclient.Sh
 	r.occupants = len(pods)
 	// The pods of this process's other functions make way for a call, but not for Warm, whose caller wants them all.
 	hasCalls := read(r.group, func(l *ledger) bool { return countCalls(l.waiters) > 0 })
-	var leaving, useless, serving []*corev1.Pod
+	var rivals, leaving, useless, serving []*corev1.Pod
 	for _, pod := range pods {
 		stage := podstate.Diagnose(pod).Stage
 		switch {
 		case stage == podstate.Terminating:
 			leaving = append(leaving, pod)
+		case stage == podstate.Scheduling && podspec.IsAdded(pod) && short.IsOnNode:
+			rivals = append(rivals, pod)
 		case stage > podstate.Ready || (stage < podstate.Ready && podspec.IsAdded(pod)):
 			useless = append(useless, pod)
 		case pod.Annotations[irreplaceableAnnotation] == "" && (hasCalls || !p.hasGroup(pod.Labels[podspec.HashLabel])):
@@ -223,7 +225,8 @@ func (r *roomSearch) displaceForFirstPod(ctx context.Context, short podclient.Sh
 		victims = short.Choose(slices.Concat(leaving, useless, p.idleOrAdded(ctx, serving)))
 	}
 	if victims != nil {
-		r.displace(ctx, victims)
+		// Added pods that wait for a node go first, since the scheduler would give them the room.
+		r.displace(ctx, slices.Concat(rivals, victims))
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.forget(victims)

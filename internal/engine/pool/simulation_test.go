@@ -120,7 +120,14 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 		for i, c := range w.commands {
 			commands.Go(func() {
 				time.Sleep(c.startsAt)
-				p := New(Options{Client: &kube.Client{CoreV1Interface: cluster}, Router: cluster, Backoff: time.Hour, Retries: len(w.kills), Log: simLog(i, begun)})
+				p := New(Options{
+					Client:       &kube.Client{CoreV1Interface: cluster},
+					Router:       cluster,
+					ReadyTimeout: 30 * time.Minute, // Other commands may keep all room busy until they end.
+					Backoff:      time.Hour,
+					Retries:      len(w.kills),
+					Log:          simLog(i, begun),
+				})
 				p.upload = cluster.upload
 				o.errs[i] = c.render(p, i)
 				p.Close()
@@ -232,6 +239,22 @@ func generateWorkload(seed uint64) workload {
 	return w
 }
 
+// slowestOnOnePod is for commands that compete for less room than they have functions. Even on one pod, a few
+// milliseconds decide which of them waits, and so change the time by a fifth. It returns the slowest of eight such runs,
+// and 0 for other workloads.
+func (w workload) slowestOnOnePod(t *testing.T) (slowest time.Duration) {
+	if len(w.commands) == 1 || min(cmp.Or(w.quota, 3), cmp.Or(w.nodePods, 3)) >= 3 {
+		return 0
+	}
+	w = w.withMaxPods(1)
+	for range 8 {
+		w.commands[0].startsAt += 7 * time.Millisecond
+		w.roundTrip += time.Millisecond / 8
+		slowest = max(slowest, w.simulate(t).total)
+	}
+	return slowest
+}
+
 // TestGeneratedWorkloads compares each workload with itself on one pod for each function. A seed fixes the workload, the
 // cluster and the order of events. -trace-pool prints the decisions.
 func TestGeneratedWorkloads(t *testing.T) {
@@ -252,22 +275,19 @@ func TestGeneratedWorkloads(t *testing.T) {
 				t.Fatalf("%s\n%+v", fmt.Sprintf(format, args...), w)
 			}
 			onePod := w.withMaxPods(1).simulate(t)
-			// If several commands compete for less room than they have functions, chance decides who waits, and how long.
-			isCrowded := len(w.commands) > 1 && min(cmp.Or(w.quota, 3), cmp.Or(w.nodePods, 3)) < 3
-			for _, o := range []outcome{onePod, got} {
-				if o.err() != nil && isCrowded && o.total > DefaultReadyTimeout {
-					t.Skip("a function found no room in time:", o.err())
-				}
-			}
-			if onePod.err() != nil && strings.Contains(onePod.err().Error(), "timed out") {
+			if err := onePod.err(); err != nil && strings.Contains(err.Error(), "timed out") {
 				t.Skip("a call times out on one pod too")
 			}
 			if onePod.err() != nil || got.err() != nil {
 				fail("it fails with %v, and on one pod with %v", got.err(), onePod.err())
 			}
 			// Where a pod is lost, the time depends on whether a call needed just that pod.
-			if len(w.kills) == 0 && !isCrowded && got.total > onePod.total*11/10 {
-				fail("it takes %s, and %s on one pod", got.total, onePod.total)
+			if len(w.kills) == 0 && got.total > onePod.total*11/10 {
+				slowest := w.slowestOnOnePod(t)
+				t.Logf("it takes %s, and on one pod %s, or %s by chance", got.total, onePod.total, slowest)
+				if got.total > slowest*11/10 {
+					fail("it is too slow")
+				}
 			}
 			calls, runs := 0, 0
 			for _, c := range w.commands {
@@ -278,6 +298,11 @@ func TestGeneratedWorkloads(t *testing.T) {
 			}
 			if len(got.runs) != calls || runs != calls+got.killedRuns || got.killedRuns > len(w.kills) {
 				fail("%d calls of %d ran %d times, and %d runs were lost", len(got.runs), calls, runs, got.killedRuns)
+			}
+			// A function that waits for another command's room asks again every maxRoomPause.
+			polls := (len(w.commands) - 1) * int(got.total/maxRoomPause)
+			if got.requests > 100*(got.created+len(w.commands))+15*polls {
+				fail("%d pods took %d requests", got.created, got.requests)
 			}
 			if limit := cmp.Or(w.commands[0].maxPods, DefaultMaxPods); len(w.commands) == 1 && got.peakPods > limit {
 				fail("a function had %d pods", got.peakPods)

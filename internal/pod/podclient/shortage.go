@@ -17,8 +17,8 @@ type Shortage struct {
 	pod *corev1.Pod
 	// missing is keyed by a quota's names, such as "pods" and "limits.memory".
 	missing map[string]resource.Quantity
-	// isOnNode is set if all of it must be freed on one node.
-	isOnNode bool
+	// IsOnNode is set if all of it must be freed on one node.
+	IsOnNode bool
 }
 
 // quotaFigures matches the API server's refusal, which lists only the resources that are exceeded.
@@ -48,7 +48,7 @@ func QuotaShortage(pod *corev1.Pod, refusal error) Shortage {
 // NodeShortage returns what an unscheduled pod lacks. The scheduler does not say how much is free on a node, so the
 // pod's whole request counts as missing.
 func NodeShortage(pod *corev1.Pod) Shortage {
-	short := Shortage{pod: pod, missing: map[string]resource.Quantity{}, isOnNode: true}
+	short := Shortage{pod: pod, missing: map[string]resource.Quantity{}, IsOnNode: true}
 	for _, name := range podstate.InsufficientResources(pod) {
 		short.missing[name] = usage(pod, name)
 	}
@@ -65,7 +65,7 @@ func (s Shortage) Choose(candidates []*corev1.Pod) []*corev1.Pod {
 		// Only a pod that is placed like ours is sure to be on a node that ours may use, or in the same scoped quota.
 		place := ""
 		isAlike := pod.Spec.PriorityClassName == s.pod.Spec.PriorityClassName
-		if s.isOnNode {
+		if s.IsOnNode {
 			place = pod.Spec.NodeName
 			isAlike = place != "" && isPlacedAlike(pod, s.pod)
 		}
