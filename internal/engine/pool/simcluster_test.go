@@ -138,6 +138,8 @@ type simCluster struct {
 // A tally is what a simulated cluster has counted.
 type tally struct {
 	requests, created, deleted int
+	// addedPodsRun counts the pods that were added for load, and got a node.
+	addedPodsRun int
 	// runs counts how often each call's function has started, and killedRuns the runs that ended with their pod.
 	runs       map[string]int
 	killedRuns int
@@ -228,6 +230,9 @@ func (c *simCluster) schedule() {
 		if reason == "" {
 			bound++
 			free -= memoryOf(pod)
+			if podspec.IsAdded(pod.object) {
+				c.addedPodsRun++
+			}
 			go c.runKubelet(pod)
 		}
 	}
