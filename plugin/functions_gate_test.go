@@ -310,10 +310,7 @@ func TestOverwriteKeepsRenderedManifestsCurrent(t *testing.T) {
 		"render": "render p --drop-local-config -o out", "eval": "eval - --exec cat -o out", "sink": "sink out",
 	} {
 		t.Run(name, func(t *testing.T) {
-			stale := files{
-				"out/a.yaml": colour("a", "red"), "out/gone.yaml": colour("gone", "red"), "out/README": "mine",
-				"out/.fnrunner-output": "a.yaml\ngone.yaml\n",
-			}
+			stale := files{"out/a.yaml": colour("a", "red"), "out/gone.yaml": colour("gone", "red"), "out/README": "mine"}
 			w := enter(t, files{"q/a.yaml": colour("a", "blue"), "p/a.yaml": colour("a", "blue"), "p/Kptfile": kptfile("p", "")})
 			w.write(stale)
 			w.stdin, _ = w.run(0, "source", "q")
@@ -325,16 +322,8 @@ func TestOverwriteKeepsRenderedManifestsCurrent(t *testing.T) {
 			equal(t, len(w.sarifFindings("f.sarif")), 2)
 
 			w.says(0, "Deleted out/gone.yaml", strings.Fields(command+" --overwrite")...)
-			w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/README": "mine", "out/.fnrunner-output": "a.yaml\n"})
+			w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/README": "mine"})
 			w.says(0, "Nothing would change.", check...)
-
-			// A manifest that somebody else has put there is drift, and is never deleted.
-			w.write(files{"out/gone.yaml": colour("mine", "red")})
-			w.says(2, "--- a/out/gone.yaml", check...)
-			w.says(1, "out/gone.yaml is not in the output, and no earlier overwrite wrote it", strings.Fields(command+" --overwrite")...)
-			equal(t, w.read("out/gone.yaml"), colour("mine", "red"))
-			w.write(files{"out/.krmignore": "gone.yaml"})
-			w.says(0, "is left as it is", strings.Fields(command+" --overwrite")...)
 		})
 	}
 }
@@ -357,28 +346,7 @@ func TestOverwriteRefusesToDeleteByMistake(t *testing.T) {
 		w.says(1, want, strings.Fields(command)...)
 	}
 	w.holds(".", content)
-	w.write(files{"out/.fnrunner-output": "a.yaml\n"})
 	w.says(0, "Deleted out/a.yaml", "sink", "out", "--overwrite", "--allow-empty")
-}
-
-func TestOverwriteTakesOverADirectoryThatHasNoIndex(t *testing.T) {
-	w := enter(t, files{"p/Kptfile": kptfile("p", ""), "p/a.yaml": colour("a", "red"), "p/b.yaml": colour("b", "red")})
-	w.write(files{"p/c.yaml": colour("c", "red")})
-	w.run(0, "render", "p", "--drop-local-config", "-o", "out")
-	overwrite := strings.Fields("render p --drop-local-config -o out --overwrite")
-	w.says(0, "Nothing would change.", append(overwrite, "--diff", "--exit-code")...)
-
-	w.write(files{"p/a.yaml": colour("a", "blue")})
-	w.must(os.Remove("p/b.yaml"))
-	w.says(1, "out/b.yaml is not in the output", overwrite...)
-	equal(t, w.read("out/a.yaml"), colour("a", "red"))
-	w.must(os.Remove("out/b.yaml"))
-	w.run(0, overwrite...)
-
-	// That run has listed c.yaml too, although it did not have to write it.
-	w.must(os.Remove("p/c.yaml"))
-	w.says(0, "Deleted out/c.yaml", overwrite...)
-	w.holds("out", files{"out/a.yaml": colour("a", "blue"), "out/.fnrunner-output": "a.yaml\n"})
 }
 
 func TestChangedSinceSeesALinkToAnotherPolicy(t *testing.T) {

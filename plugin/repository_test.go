@@ -244,7 +244,6 @@ func TestOverwriteWithSeveralRoots(t *testing.T) {
 	}
 	want := files{
 		"out/apps/a/cm.yaml": colour("a", "red"), "out/apps/b/cm.yaml": colour("b", "red"), "out/apps/c/cm.yaml": colour("c", "red"),
-		"out/.fnrunner-output": "apps/a/cm.yaml\napps/b/cm.yaml\napps/c/cm.yaml\n",
 	}
 
 	w.write(files{"out/apps/b/extra.yaml": colour("extra", "red")})
@@ -266,7 +265,6 @@ func TestOverwriteWithSeveralRoots(t *testing.T) {
 	render(0, "-R --changed-since HEAD")
 	want["out/apps/a/cm.yaml"] = colour("a", "blue")
 	delete(want, "out/apps/c/cm.yaml")
-	want["out/.fnrunner-output"] = "apps/a/cm.yaml\napps/b/cm.yaml\n"
 	w.holds("out", want)
 
 	w.says(1, "cannot overwrite apps, since it overlaps apps/a",

@@ -125,10 +125,6 @@ func (l lineage) contains(other lineage) bool {
 	return slices.ContainsFunc(other.existing, func(parent fs.FileInfo) bool { return os.SameFile(l.existing[0], parent) })
 }
 
-// outputIndex is the file in which an overwrite lists the files of its output, with one path on each line.
-// The next overwrite deletes only files that it lists, since any other may have been written by hand.
-const outputIndex = ".fnrunner-output"
-
 // An Overwrite is a plan that makes a directory hold exactly an Output.
 type Overwrite struct {
 	Dir atomicwrite.Dir
@@ -139,18 +135,15 @@ type Overwrite struct {
 	Hidden []string
 	// isNew is set if the directory does not exist yet.
 	isNew bool
-	// index is the change of the outputIndex, and listed has the paths in its old text.
-	index  atomicwrite.Change
-	listed map[string]bool
 }
 
 // Plan compares the output with a directory, which need not exist. A manifest that the output lacks is to be deleted,
 // unless .krmignore lists it. All other files stay. With toWrite, Plan first undoes an interrupted write, and tells warn.
 func (o *Output) Plan(ctx context.Context, dir string, toWrite bool, warn func(string)) (*Overwrite, error) {
 	for _, f := range o.files {
-		if !isResourceFile(path.Base(f.Path)) || strings.Contains(f.Path, "\n") {
-			return nil, fmt.Errorf("the output has %q, which a later overwrite would not know for a manifest; "+
-				"give it a path that ends in .yaml, .yml or .json, and has no line break", f.Path)
+		if !isResourceFile(path.Base(f.Path)) {
+			return nil, fmt.Errorf("the output has %s, which a later overwrite would not know for a manifest; "+
+				"give it a path that ends in .yaml, .yml or .json", f.Path)
 		}
 	}
 	// The caller has checked the packages' directories, but a link in one of them can lead here.
@@ -159,8 +152,7 @@ func (o *Output) Plan(ctx context.Context, dir string, toWrite bool, warn func(s
 	}
 	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
 		abs, err := filepath.Abs(dir)
-		w := &Overwrite{Dir: atomicwrite.Dir{Path: abs, Shown: dir}, Changes: o.files, isNew: true}
-		return w, cmp.Or(err, w.planIndex(o))
+		return &Overwrite{Dir: atomicwrite.Dir{Path: abs, Shown: dir}, Changes: o.files, isNew: true}, err
 	}
 	found, err := findSettledFiles(ctx, dir, ReadOptions{ToWrite: toWrite, Hidden: ReadHidden, Warn: warn})
 	if err != nil {
@@ -179,41 +171,14 @@ func (o *Output) Plan(ctx context.Context, dir string, toWrite bool, warn func(s
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(unclaimed)) {
-		if o.keeps(name) {
+		if slices.ContainsFunc(o.kept, func(subdir string) bool { return isWithin(subdir, name) }) {
 			continue
 		}
 		if err := w.planDeletion(name, unclaimed[name]); err != nil {
 			return nil, err
 		}
 	}
-	return w, w.planIndex(o)
-}
-
-func (o *Output) keeps(name string) bool {
-	return slices.ContainsFunc(o.kept, func(subdir string) bool { return isWithin(subdir, name) })
-}
-
-// planIndex reads the old index, and lists in the new one the output's files and those that are kept.
-func (w *Overwrite) planIndex(o *Output) error {
-	before, err := limitio.ReadRegularFile(w.Dir.Abs(outputIndex), maxBytes)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	w.listed = map[string]bool{}
-	var lines []string
-	for line := range strings.Lines(string(before)) {
-		name := strings.TrimRight(line, "\r\n")
-		w.listed[name] = true
-		if o.keeps(name) {
-			lines = append(lines, name+"\n")
-		}
-	}
-	for _, f := range o.files {
-		lines = append(lines, f.Path+"\n")
-	}
-	slices.Sort(lines)
-	w.index = atomicwrite.Change{Path: outputIndex, Before: before, After: []byte(strings.Join(lines, "")), Mode: 0o666}
-	return nil
+	return w, nil
 }
 
 func (w *Overwrite) isInNestedCheckout(name string) bool {
@@ -229,7 +194,7 @@ func (w *Overwrite) isInNestedCheckout(name string) bool {
 func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]bool) error {
 	paths := newPathResolver(w.Dir)
 	claimed := map[string]bool{}
-	for i, change := range files {
+	for _, change := range files {
 		name, err := paths.resolve(path.Split(change.Path))
 		if err != nil {
 			return err
@@ -241,7 +206,6 @@ func (w *Overwrite) planWrites(files []atomicwrite.Change, unclaimed map[string]
 		isProtected := unclaimed[name]
 		delete(unclaimed, name)
 
-		files[i].Path = name // The index lists the file by this name too.
 		change.Path = name
 		change.Before, err = limitio.ReadRegularFile(w.Dir.Abs(name), maxBytes)
 		switch {
@@ -299,31 +263,39 @@ func (w *Overwrite) planDeletion(name string, isProtected bool) error {
 	return nil
 }
 
-// Apply makes all of the changes or none. It then removes the directories that the deletions have emptied.
-// It refuses to delete a file that the index does not list, and once there is an index, to replace one.
-func (w *Overwrite) Apply(ctx context.Context) error {
-	var errs []error
+// CheckUnknownSource returns an error if the plan deletes what may be the source of an output that came from a pipe:
+// the pipe's own input file, which may be nil, a Kptfile, a kustomization, or any file if the directory holds the
+// working directory.
+func (w *Overwrite) CheckUnknownSource(input fs.FileInfo) error {
+	output, outputErr := lineageOf(w.Dir.Path)
+	workingDir, err := lineageOf(".")
+	if err := cmp.Or(outputErr, err); err != nil {
+		return err
+	}
 	for _, change := range w.Changes {
-		switch shown := w.Dir.Show(change.Path); {
-		case change.Before == nil || w.listed[change.Path]:
-		case change.After == nil:
-			errs = append(errs, fmt.Errorf("%s is not in the output, and no earlier overwrite wrote it; delete it, or list it in %s",
-				shown, w.Dir.Show(ignoreFile)))
-		case w.index.Before != nil:
-			errs = append(errs, fmt.Errorf("%s differs from the output, and no earlier overwrite wrote it; delete or rename it", shown))
+		if change.After != nil {
+			continue
+		}
+		info, err := os.Stat(w.Dir.Abs(change.Path))
+		isInput := err == nil && os.SameFile(info, input)
+		isPackage := path.Base(change.Path) == Kptfile || hasKustomizationName(change.Path)
+		if isInput || isPackage || output.contains(workingDir) {
+			return fmt.Errorf("%s would be deleted, but may be a source of the input; "+
+				"delete it yourself, or name a directory that holds only output", w.Dir.Show(change.Path))
 		}
 	}
-	if len(errs) > 0 {
-		return errors.Join(errs...)
-	}
-	changes := w.Changes
-	if !equalButForLineEnds(w.index.Before, w.index.After) {
-		changes = append(slices.Clip(changes), w.index)
-	}
+	return nil
+}
+
+// HasSources reports whether the output was read from files, and not from a pipe.
+func (o *Output) HasSources() bool { return len(o.sources)+len(o.kept) > 0 }
+
+// Apply makes all of the changes or none. It then removes the directories that the deletions have emptied.
+func (w *Overwrite) Apply(ctx context.Context) error {
 	if w.isNew {
-		return atomicwrite.CreateDir(ctx, w.Dir.Shown, changes)
+		return atomicwrite.CreateDir(ctx, w.Dir.Shown, w.Changes)
 	}
-	if err := w.Dir.Apply(ctx, changes); err != nil {
+	if err := w.Dir.Apply(ctx, w.Changes); err != nil {
 		return err
 	}
 	for _, change := range w.Changes {

@@ -12,8 +12,6 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
 )
 
-const outputIndex = ".fnrunner-output"
-
 // overwrite makes the directory out hold the resources of the directory src, and returns the paths that it changed.
 func overwrite(t *testing.T, src, out string, kept ...string) ([]string, error) {
 	tree := must(read(src))
@@ -78,14 +76,12 @@ func TestOverwrite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			want := maps.Clone(source)
 			maps.Copy(want, test.before)
-			want[outputIndex] = "a.yaml\r\n" + strings.Join(append(test.changed, "sub/b.yaml\n"), "\r\n")
 			out := create(t, want)
 			changed, err := overwrite(t, create(t, source), out, test.kept...)
 			if test.refusal != "" {
 				refused(t, err, test.refusal)
 			} else {
 				equal(t, must(changed, err), test.changed)
-				want[outputIndex] = snapshot(out)[outputIndex]
 			}
 			for _, name := range test.changed {
 				delete(want, name)
@@ -121,7 +117,6 @@ func TestOverwriteLeavesWhatIsBehindLinks(t *testing.T) {
 		t.Chdir(create(t, before))
 		must(0, os.Symlink("../other/c.yaml", "out/c.yaml"))
 		must(0, os.Symlink("../other", "out/linked"))
-		must(0, os.WriteFile("out/"+outputIndex, []byte("c.yaml\nd.yaml\nlinked/c.yaml\n"), 0o666))
 		equal(t, must(overwrite(t, "src", "out")), []string{"a.yaml", "sub/b.yaml", "c.yaml", "d.yaml"})
 		holds(t, "other", files{"c.yaml": thing("c")})
 	})
@@ -149,37 +144,28 @@ func TestOverwriteNamesTheResourcesThatItLeaves(t *testing.T) {
 	equal(t, plan.Changes, nil)
 }
 
-func TestOverwriteDeletesOnlyWhatItWrote(t *testing.T) {
-	for _, name := range []string{"mine.yaml", "gone.yaml", "pkg/Kptfile", "prod/kustomization.yaml", "kept/b.yaml"} {
+func TestAPipeDeletesNothingThatMayBeItsSource(t *testing.T) {
+	for name, test := range map[string]struct {
+		old, workingDir string
+		allowed         bool
+	}{
+		"an old manifest":       {old: "old.yaml", allowed: true},
+		"the input":             {old: "input.yaml"},
+		"a package":             {old: "pkg/Kptfile"},
+		"an overlay":            {old: "prod/kustomization.yaml"},
+		"the working directory": {old: "sub/old.yaml", workingDir: "sub"},
+	} {
 		t.Run(name, func(t *testing.T) {
-			out := filepath.Join(t.TempDir(), "out")
-			must(overwrite(t, create(t, files{"gone.yaml": head, "kept/a.yaml": thing("a")}), out))
-			must(overwrite(t, create(t, files{"b.yaml": head}), out, "kept"))
-			must(0, os.MkdirAll(filepath.Dir(filepath.Join(out, name)), 0o777))
-			must(0, os.WriteFile(filepath.Join(out, name), []byte(head), 0o666))
-			before := snapshot(out)
-
-			src := create(t, files{"c.yaml": head})
-			_, err := overwrite(t, src, out)
-			refused(t, err, filepath.FromSlash(name)+" is not in the output, and no earlier overwrite wrote it")
-			holds(t, out, before)
-
-			must(0, os.Remove(filepath.Join(out, name)))
-			equal(t, must(overwrite(t, src, out)), []string{"c.yaml", "b.yaml", "kept/a.yaml"})
+			out := create(t, files{test.old: head})
+			if test.workingDir != "" {
+				t.Chdir(filepath.Join(out, test.workingDir))
+			}
+			input, _ := os.Stat(filepath.Join(out, "input.yaml"))
+			if err := must(planFromPipe(t, out, "a.yaml")).CheckUnknownSource(input); (err == nil) != test.allowed {
+				t.Errorf("got %v", err)
+			}
 		})
 	}
-}
-
-func TestOverwriteReplacesNoFileThatItsIndexLacks(t *testing.T) {
-	out := create(t, files{"real/README": ""})
-	must(0, os.Symlink("real", filepath.Join(out, "link")))
-	for _, name := range []string{"a", "b"} { // The index has the file under its real name.
-		must(overwrite(t, create(t, files{"link/a.yaml": thing(name)}), out))
-	}
-	must(0, os.WriteFile(filepath.Join(out, "mine.yaml"), []byte(thing("mine")), 0o666))
-	_, err := overwrite(t, create(t, files{"mine.yaml": head}), out)
-	refused(t, err, "mine.yaml differs from the output, and no earlier overwrite wrote it")
-	equal(t, string(must(os.ReadFile(filepath.Join(out, "mine.yaml")))), thing("mine"))
 }
 
 func TestCheckOverwrite(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -84,6 +86,15 @@ func (o *outcome) overwriteDir(ctx context.Context) error {
 				errors.New("it is not in the output, so the policy has not checked its resources; move it into a package, or delete it"))
 		}
 		o.env.Console.Warn(plan.Dir.Show(name) + " holds resources that are not in the output, and is left as it is")
+	}
+	if !o.files.HasSources() && !o.diff {
+		var input fs.FileInfo
+		if stdin, ok := o.env.In.(*os.File); ok {
+			input, _ = stdin.Stat() // On an error it is nil, which matches no file.
+		}
+		if err := plan.CheckUnknownSource(input); err != nil {
+			return err
+		}
 	}
 	o.diffPaths = cmp.Or(o.diffPaths, fromCwd)
 	return o.applyOrDiff(plan.Dir, plan.Changes, func() error { return plan.Apply(ctx) })
