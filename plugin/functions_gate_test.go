@@ -100,6 +100,23 @@ func TestThePolicyJudgesManifestsInNoPackage(t *testing.T) {
 	w.run(0, render("apps")...)
 }
 
+func TestChangedSinceWritesTheOutputThatIsMissing(t *testing.T) {
+	for name, out := range map[string]string{"a new directory": "out", "one outside the checkout": t.TempDir()} {
+		t.Run(name, func(t *testing.T) {
+			w := enter(t, files{"p/Kptfile": kptfile("p", ""), "p/a.yaml": colour("a", "red")})
+			for _, args := range []string{"init", "add .", "commit -m base"} {
+				w.runGit(strings.Fields(args)...)
+			}
+			render := []string{"render", "-R", "p", "--changed-since", "HEAD", "-o", out, "--overwrite"}
+			w.run(0, render...)
+			equal(t, w.read(out+"/p/a.yaml"), colour("a", "red"))
+			w.write(files{out + "/p/a.yaml": colour("a", "edited")})
+			w.run(0, render...)
+			equal(t, w.read(out+"/p/a.yaml"), colour("a", "red"))
+		})
+	}
+}
+
 // generateHelmLine returns a `helm template` with flags before and after its verb and its chart.
 func generateHelmLine(random *rand.Rand) []string {
 	global := func() string {

@@ -193,3 +193,14 @@ func TestAGeneratorIsToldToReturnItsInput(t *testing.T) {
 		})
 	}
 }
+
+func TestAKptfileThatLostItsPathIsNotCalledRemoved(t *testing.T) {
+	w := enter(t, files{
+		"fn":        "#!/bin/sh\ncat >/dev/null; printf '" + kptfile("p", "") + "---\n" + colour("a", "red") + "'\n",
+		"p/Kptfile": kptfile("p", ""),
+		"p/a.yaml":  colour("a", "red"),
+	})
+	_, stderr := w.run(1, "eval", "p", "--exec", "./fn", "--quiet")
+	equal(t, strings.Contains(stderr, "must keep each item's metadata.annotations"), true)
+	equal(t, strings.Contains(stderr, "--allow-empty"), false)
+}

@@ -126,6 +126,12 @@ func parseResult(n *yaml.Node) Result {
 		return Result{Message: textOf(n)}
 	}
 	get := func(keys ...string) string { return textOf(lookup(n, keys...)) }
+	pathIn := func(key string) string {
+		if path := lookup(n, key, "path"); path != nil && path.Kind == yaml.ScalarNode {
+			return textOf(path)
+		}
+		return ""
+	}
 	r := Result{
 		Message:  get("message"),
 		Severity: get("severity"),
@@ -136,11 +142,11 @@ func parseResult(n *yaml.Node) Result {
 			Namespace:  cmp.Or(get("resourceRef", "namespace"), get("resourceRef", "metadata", "namespace")),
 		},
 		Field: Field{
-			Path:          get("field", "path"),
+			Path:          pathIn("field"),
 			CurrentValue:  get("field", "currentValue"),
 			ProposedValue: cmp.Or(get("field", "proposedValue"), get("field", "suggestedValue")),
 		},
-		File: FileRef{Path: get("file", "path")},
+		File: FileRef{Path: pathIn("file")},
 	}
 	if index, err := strconv.Atoi(get("file", "index")); err == nil {
 		r.File.Index = index
@@ -155,16 +161,20 @@ func parseResult(n *yaml.Node) Result {
 	if r.ResourceRef == (ResourceRef{}) {
 		r.Message += wrongShape(n, "resourceRef", "{kind: KIND, name: NAME}")
 	}
-	if r.Field == (Field{}) {
+	if r.Field == (Field{}) || r.Field.Path != get("field", "path") {
 		r.Message += wrongShape(n, "field", "{path: PATH}")
 	}
-	if r.File == (FileRef{}) {
-		r.Message += wrongShape(n, "file", "{path: PATH}")
+	hasBadIndex := !r.File.HasIndex && get("file", "index") != ""
+	if r.File == (FileRef{}) || r.File.Path != get("file", "path") || hasBadIndex {
+		r.Message += wrongShape(n, "file", "{path: PATH, index: NUMBER}")
+	}
+	if r.Tags == nil {
+		r.Message += wrongShape(n, "tags", "{KEY: VALUE}")
 	}
 	return r
 }
 
-// wrongShape returns a remark on a key of a result from which nothing could be read, or "" if it is empty anyway.
+// wrongShape returns a remark on a key of a result that could not be read, or "" if it is empty anyway.
 func wrongShape(result *yaml.Node, key, shape string) string {
 	value := lookup(result, key)
 	if isBlank(value) {
@@ -173,10 +183,10 @@ func wrongShape(result *yaml.Node, key, shape string) string {
 	return fmt.Sprintf(" (the result's %s is %q, but must have the form %s)", key, textOf(value), shape)
 }
 
-// isBlank reports whether a node is null, an empty string, or a mapping with only such values.
+// isBlank reports whether a node is null, an empty string, an empty list, or a mapping with only such values.
 func isBlank(n *yaml.Node) bool {
 	if n == nil || n.Kind != yaml.MappingNode {
-		return textOf(n) == ""
+		return textOf(n) == "" || textOf(n) == "[]"
 	}
 	for pair := range slices.Chunk(n.Content, 2) {
 		if !isBlank(pair[1]) {

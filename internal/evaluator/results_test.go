@@ -83,8 +83,19 @@ func TestParseResults(t *testing.T) {
 			text: "[{message: m, field: spec.a}, {message: m, file: {name: f}}, {message: m, resourceRef: [a]}]",
 			want: results{
 				{Message: `m (the result's field is "spec.a", but must have the form {path: PATH})`},
-				{Message: `m (the result's file is "{name: f}", but must have the form {path: PATH})`},
+				{Message: `m (the result's file is "{name: f}", but must have the form {path: PATH, index: NUMBER})`},
 				{Message: `m (the result's resourceRef is "[a]", but must have the form {kind: KIND, name: NAME})`},
+			},
+		},
+		"wrong shapes inside": {
+			text: "[{message: m, field: {path: [a]}}, {message: m, file: {path: f, index: zero}}, {message: m, tags: [x]}]",
+			want: results{
+				{Message: `m (the result's field is "{path: [a]}", but must have the form {path: PATH})`},
+				{
+					Message: `m (the result's file is "{path: f, index: zero}", but must have the form {path: PATH, index: NUMBER})`,
+					File:    evaluator.FileRef{Path: "f"},
+				},
+				{Message: `m (the result's tags is "[x]", but must have the form {KEY: VALUE})`},
 			},
 		},
 		"only text": {text: "it failed", want: results{{Message: "it failed"}}},

@@ -86,23 +86,38 @@ func (e Exchange) Receive(reply *Reply) ([]Item, error) {
 	return r.received, nil
 }
 
-// CheckInputReturned fails if a function made all of its output itself, and a resource that it was sent is missing there.
-// That is a generator which forgot its input. A filter or a rename passes on some of the items that it was sent.
+// CheckInputReturned fails if a function made all of its output itself, and a resource that it was sent is missing there,
+// by kind and name. That is a generator which forgot its input. A filter or a rename passes on some of the items that it
+// was sent. Kptfiles do not count, since they have a check of their own.
 func (e Exchange) CheckInputReturned(output []Item) error {
-	if len(output) == 0 || slices.ContainsFunc(output, func(item Item) bool { return item.isPassedOn }) {
-		return nil
+	kindAndName := func(r *Resource) identity {
+		id := identityOf(r.Node)
+		return identity{kind: id.kind, name: id.name}
 	}
-	returned := map[int]bool{}
+	returned := map[identity]int{}
 	for _, item := range output {
-		if item.From >= 0 {
-			returned[item.From] = true
+		id := kindAndName(item.Resource)
+		if id.kind == Kptfile {
+			continue
+		}
+		if item.isPassedOn {
+			return nil
+		}
+		returned[id]++
+	}
+	lost := 0
+	for _, sent := range e.Items {
+		if id := kindAndName(sent); returned[id] > 0 {
+			returned[id]--
+		} else if id.kind != Kptfile {
+			lost++
 		}
 	}
-	if len(returned) == len(e.Items) {
+	if lost == 0 || len(returned) == 0 { // An empty result has a check of its own too.
 		return nil
 	}
-	return fmt.Errorf("the function returned only resources of its own, which would delete %d that it was given; "+
-		"a function's output replaces its input, so a generator must return its input too", len(e.Items)-len(returned))
+	return fmt.Errorf("the function's output would delete %d of the resources that it was given; a generator must return "+
+		"its input too, and a function that filters or renames must keep each item's metadata.annotations", lost)
 }
 
 // A slot is a position in a file.

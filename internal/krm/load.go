@@ -178,7 +178,7 @@ func (l *loader) judge(p parsedFile) {
 	hidden, err := p.deployable(&l.parser)
 	l.tree.Hidden = append(l.tree.Hidden, hidden...)
 	if err != nil {
-		err = fmt.Errorf("%w; the policy must read this file, although the package's pipeline skips it", err)
+		err = fmt.Errorf("%w; the policy must read this file, although no package's pipeline gets it", err)
 		l.problems = append(l.problems, InFile(p.shown, err))
 	}
 }

@@ -99,13 +99,16 @@ func TestAGeneratorMustReturnItsInput(t *testing.T) {
 		"a generator with a path":              {f: say(thing("new") + inFileA), isRefused: true},
 		"a generator whose output is in place": {f: say(thing("a")), isRefused: true},
 		"one that makes all of its input":      {f: say(thing("a") + "---\n" + thing("b") + "---\n" + thing("c"))},
-		"a filter":                             {f: keeping(1)},
-		"a filter that keeps nothing":          {f: keeping()},
-		"a filter that drops ids":              {f: keeping(1).then(dropping("id"))},
-		"a rename":                             {f: renaming},
-		"a rename in JSON":                     {f: renaming.then(viaJSON)},
-		"a rename that drops ids":              {f: renaming.then(dropping("id"))},
-		"a rename that drops seqindent":        {f: renaming.then(dropping("seqindent"))},
+		"a function that rebuilds its input, in a namespace": {
+			f: say(thing("a") + "  namespace: x\n---\n" + thing("b") + "  namespace: x\n"),
+		},
+		"a filter":                      {f: keeping(1)},
+		"a filter that keeps nothing":   {f: keeping()},
+		"a filter that drops ids":       {f: keeping(1).then(dropping("id"))},
+		"a rename":                      {f: renaming},
+		"a rename in JSON":              {f: renaming.then(viaJSON)},
+		"a rename that drops ids":       {f: renaming.then(dropping("id"))},
+		"a rename that drops seqindent": {f: renaming.then(dropping("seqindent"))},
 	} {
 		t.Run(name, func(t *testing.T) {
 			exchange := krm.Exchange{Items: must(read(create(t, files{"a.yaml": thing("a"), "b.yaml": thing("b")}))).Resources}
@@ -113,6 +116,14 @@ func TestAGeneratorMustReturnItsInput(t *testing.T) {
 			equal(t, exchange.CheckInputReturned(items) != nil, test.isRefused)
 		})
 	}
+}
+
+func TestTheKptfileDoesNotCountAsReturnedInput(t *testing.T) {
+	const kptfile = "apiVersion: kpt.dev/v1\nkind: Kptfile\nmetadata:\n  name: p\n"
+	exchange := krm.Exchange{Items: must(read(create(t, files{"Kptfile": kptfile, "a.yaml": thing("a")}))).Resources}
+	passedOn := kptfile + "  annotations: {internal.config.kubernetes.io/id: '1'}\n"
+	items := must(exchange.Receive(must(krm.ParseReply([]byte(passedOn + "---\n" + thing("new"))))))
+	refused(t, exchange.CheckInputReturned(items), "a generator must return its input too")
 }
 
 // A long list of results is parsed in batches, which must not show.

@@ -291,8 +291,8 @@ func (w *podWait) giveUp(ctx context.Context) error {
 }
 
 func (w *podWait) obstacle() string {
-	if w.state.Cause != "" && w.state.Stage == podstate.Scheduling {
-		return w.state.String() + podspec.AffinityHint(w.pod)
+	if hint := podspec.AffinityHint(w.pod); hint != "" && w.state.Stage == podstate.Scheduling {
+		return hint + "; " + w.state.Cause
 	}
 	if w.state.Cause != "" {
 		return w.state.String()

@@ -120,7 +120,7 @@ func (l *ledger) work() time.Duration {
 	callTime := cmp.Or(l.throughput.scaling(l.now).soloTime, l.callTime)
 	// Starts and other calls slow a call down, and must not pay for further starts. A far longer call is a first one, or
 	// hangs.
-	if expected := l.expectedCallTime(); expected > 10*callTime {
+	if expected := l.expectedCallTime(); expected > max(10*callTime, defaultStartTime) {
 		return time.Duration(l.queuedCalls()) * expected
 	}
 	return time.Duration(l.answers+l.queuedCalls()) * callTime

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/krm"
+	"github.com/kubectl-fnrunner/fnrunner/internal/krm/yamlnode"
 	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 )
 
@@ -57,6 +58,13 @@ func CheckNotEmptied(what string, before, after []*krm.Resource, steps ...*Step)
 func CheckKptfileStays(what, dir string, before, after []*krm.Resource) error {
 	if len(inFile(before, dir, krm.Kptfile)) == 0 || len(inFile(after, dir, krm.Kptfile)) > 0 {
 		return nil
+	}
+	isMoved := func(r *krm.Resource) bool {
+		return r.Path != krm.Kptfile && yamlnode.Text(r.Node, "kind") == krm.Kptfile
+	}
+	if slices.ContainsFunc(after, isMoved) {
+		return EmptiedError("the result moves the Kptfile of " + what + "; a function must keep each item's metadata.annotations, " +
+			"which hold its path")
 	}
 	return emptied("the result removes the Kptfile of " + what)
 }

@@ -221,7 +221,7 @@ func TestAffinityHint(t *testing.T) {
   {matchExpressions: [{key: KEY, operator: In, values: [arm64]}]}]}}}`
 	const mismatch = "1 node(s) didn't match Pod's node affinity/selector"
 	for name, c := range map[string]struct{ key, message, want string }{
-		"the architecture": {key: corev1.LabelArchStable, message: mismatch, want: "; the pod needs a node for arm64"},
+		"the architecture": {key: corev1.LabelArchStable, message: mismatch, want: "the pod needs a node for arm64"},
 		"another label":    {key: "zone", message: mismatch},
 		"another cause":    {key: corev1.LabelArchStable, message: "Insufficient cpu"},
 	} {

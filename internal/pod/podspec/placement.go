@@ -138,7 +138,7 @@ func AffinityHint(pod *corev1.Pod) string {
 	for _, term := range nodes.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
 		for _, rule := range slices.Backward(term.MatchExpressions) {
 			if rule.Key == corev1.LabelArchStable && rule.Operator == corev1.NodeSelectorOpIn {
-				return "; the pod needs a node for " + strings.Join(rule.Values, " or ") + ", since only that is in both the function's " +
+				return "the pod needs a node for " + strings.Join(rule.Values, " or ") + ", since only that is in both the function's " +
 					"image and fnrunner's wrapper"
 			}
 		}

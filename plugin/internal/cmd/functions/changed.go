@@ -31,6 +31,9 @@ func (o *renderOptions) changes(ctx context.Context, env *cli.Env) (*steps.Chang
 	}
 	if o.out.overwrite { // A change to a package's output counts as a change to the package.
 		output := resolvedPath(o.out.output)
+		if checkout.lacks(output) {
+			return nil, nil
+		}
 		workingDir := cli.RealPath(".")
 		for i, file := range changes.Files {
 			if isInside(output, file) {

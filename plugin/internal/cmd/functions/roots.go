@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -85,18 +86,32 @@ func (o *renderOptions) findRoots(ctx context.Context, out *outcome) ([]krm.Root
 	if out.output == toStdout && len(rendered) > 1 {
 		return nil, errors.New("-o stdout writes one package's ResourceList; for several use -o unwrap or -o DIR")
 	}
-	for _, root := range rendered {
-		if out.toDir() && !filepath.IsLocal(outputDirOf(root.Dir)) {
-			return nil, fmt.Errorf("-o DIR puts each package at its path from the working directory, and %s lies outside that",
-				root.Dir)
-		}
+	if err := out.checkOutputDirs(rendered); err != nil {
+		return nil, err
 	}
 	if !out.overwrite {
 		return roots, nil
 	}
 	query.Changes = nil
 	all, err := query.Find()
-	return roots, cmp.Or(err, out.prepareOverwrite(withoutIgnored(all), rendered))
+	all = withoutIgnored(all)
+	// Git shows no change in output that was never written.
+	for _, root := range all {
+		written, _ := os.ReadDir(filepath.Join(out.output, outputDirOf(root.Dir)))
+		if len(written) == 0 && !slices.Contains(roots, root) {
+			roots = append(roots, root)
+		}
+	}
+	return roots, cmp.Or(err, out.checkOutputDirs(all), out.prepareOverwrite(all, withoutIgnored(roots)))
+}
+
+func (o *outcome) checkOutputDirs(roots []krm.Root) error {
+	for _, root := range roots {
+		if o.toDir() && !filepath.IsLocal(outputDirOf(root.Dir)) {
+			return fmt.Errorf("-o DIR puts each package at its path from the working directory, and %s lies outside that", root.Dir)
+		}
+	}
+	return nil
 }
 
 func withoutIgnored(roots []krm.Root) []krm.Root {

@@ -86,6 +86,7 @@ func (o *runOptions) filter(ctx context.Context, env *cli.Env, runtime *steps.Ru
 	if err != nil {
 		return err
 	}
+	announceStdin(env)
 	input, err := env.ReadInput(ctx)
 	if err != nil {
 		return err

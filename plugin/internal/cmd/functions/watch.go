@@ -2,6 +2,7 @@ package functions
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -27,6 +28,8 @@ func (f *outputFlags) run(ctx context.Context, env *cli.Env, flags *steps.Flags,
 	watcher{env: env, flags: flags, outputs: f.reportFiles()}.watch(ctx, inputs, once)
 	return nil
 }
+
+var errFileChanged = fmt.Errorf("a file has changed: %w", context.Canceled)
 
 // A watcher runs a command again after each change to its files.
 // It polls, because that works with every editor's way of saving, and on every file system.
@@ -64,11 +67,11 @@ func (w watcher) watch(ctx context.Context, inputs []string, run runFunc) {
 
 // start begins a run. The function that it returns cancels that run, and waits for it to end.
 func (w watcher) start(ctx context.Context, run runFunc) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { w.runOnce(ctx, run) })
 	return func() {
-		cancel()
+		cancel(errFileChanged)
 		running.Wait()
 	}
 }
@@ -81,6 +84,8 @@ func (w watcher) runOnce(ctx context.Context, run runFunc) {
 	}
 	if ctx.Err() == nil {
 		_ = printError(w.env, err)
+	} else if err != nil && errors.Is(context.Cause(ctx), errFileChanged) {
+		fmt.Fprintln(w.env.ErrOut, "A file has changed, so that run was cancelled.")
 	}
 	w.env.DeleteDisposablePods()
 	if ctx.Err() == nil {

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/kubectl-fnrunner/fnrunner/internal/plaintext"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
@@ -96,7 +99,13 @@ func (o *logsOptions) Run(ctx context.Context, env *cli.Env) error {
 }
 
 func (o *logsOptions) readLog(ctx context.Context, c scope, pod *corev1.Pod, printLine func(string)) error {
-	log, err := c.Client.Pods(pod.Namespace).GetLogs(pod.Name, &o.log).Stream(ctx)
+	// A new pod answers calls before its status shows that it runs, and until then the kubelet refuses to read its log.
+	isStarting := func(err error) bool { return ctx.Err() == nil && strings.Contains(err.Error(), "is waiting to start") }
+	var log io.ReadCloser
+	err := retry.OnError(wait.Backoff{Duration: 250 * time.Millisecond, Steps: 12}, isStarting, func() (err error) {
+		log, err = c.Client.Pods(pod.Namespace).GetLogs(pod.Name, &o.log).Stream(ctx)
+		return err
+	})
 	if err != nil {
 		return kube.Explain(err)
 	}
