@@ -256,7 +256,8 @@ func TestRemediesUnderTheHelmShimNameNoFlagThatItLacks(t *testing.T) {
 	})
 	w.registry.Push("result:v1.0.0", "cat; echo 'results: [{message: no, severity: error}]'")
 	w.useFakeHelm(helmSource + colour("a", "red"))
-	for chart, remedy := range map[string]string{"local": "", "values": "FNRUNNER_SKIP_NON_KRM=true", "result": "FNRUNNER_FAIL_ON=none"} {
+	remedies := map[string]string{"local": "", "values": "FNRUNNER_SKIP_NON_KRM=true", "result": "FNRUNNER_FAIL_ON=none"}
+	for chart, remedy := range remedies {
 		t.Run(chart, func(t *testing.T) {
 			variable, value, hasVariable := strings.Cut(remedy, "=")
 			got := w.runAs("helm", "template", chart)

@@ -73,6 +73,8 @@ const (
 	OutOfMemory     Reason = "OutOfMemory"
 	RunnerTimeout   Reason = "RunnerTimeout"
 	FunctionTimeout Reason = "FunctionTimeout"
+	// TimeoutAmongPods is a FunctionTimeout of a call that may have competed for CPU with the same caller's other calls.
+	TimeoutAmongPods Reason = "TimeoutAmongPods"
 
 	// RegistryCertificate means that a registry's certificate is not trusted, and RegistryPlainHTTP that it has no TLS.
 	RegistryCertificate Reason = "RegistryCertificate"

@@ -164,7 +164,7 @@ func (w *podWait) searchRoomWhileUnscheduled(ctx context.Context) {
 		ctx, w.stopRoomSearch = context.WithCancel(ctx)
 		short := podclient.NodeShortage(w.pod)
 		go func() {
-			if err := w.newRoomSearch().awaitNode(ctx, short); errors.Is(err, errNotNeeded) {
+			if err := w.newRoomSearch().awaitNode(ctx, short); ctx.Err() == nil {
 				w.fail(err)
 			}
 		}()
@@ -308,7 +308,7 @@ func (w *podWait) checkSlowPod(ctx context.Context) error {
 	lackedUploader := w.lackedUploader
 	w.lackedUploader = w.awaitsOthersUpload() && w.group.replicas == nil && client.LacksUploader(ctx, w.pod)
 	if lackedUploader && w.lackedUploader {
-		w.discard(ctx)
+		client.ForceDelete(ctx, w.pod)
 		return podclient.ErrGone
 	}
 	if w.maySkipSilent && w.isNodeSilent(ctx) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -101,8 +102,7 @@ func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, e
 	out, err := c.try(ctx, a)
 	// Log only the error's kind, since its text may quote the function's output.
 	log.Info("A call has ended", "pod", a.pod.name, "took", time.Since(c.tryBegan), "result", describeAttempt(out, err))
-	g.release(a, err)
-	return a, out, err
+	return a, out, g.release(a, err)
 }
 
 func describeAttempt(out evaluator.Outcome, err error) string {
@@ -138,11 +138,15 @@ func isConnectionFault(err error) bool {
 	return isLost || problem.ReasonOf(err) == problem.ConnectionStalled
 }
 
-// release frees a call's place in its pod, and records what the attempt's error says about the pod.
-func (g *Group) release(a assignment, err error) {
+// release frees a call's place in its pod, and records what the attempt's error says about the pod. It returns
+// that error, and adds to a timeout if other pods may have caused it.
+func (g *Group) release(a assignment, err error) error {
 	r := a.pod
 	g.update(func(l *ledger) {
-		l.noteRelease(r, err == nil)
+		busyPods := math.Round(l.noteRelease(r, err == nil))
+		if evaluator.KindOf(err) == evaluator.TimedOut && problem.ReasonOf(err) == "" && busyPods > 1 && l.policy.EagerPods == 0 {
+			err = problem.Errorf(problem.TimeoutAmongPods, "%w, while %.0f of the function's pods were busy", err, busyPods)
+		}
 		if errors.Is(err, errUnreachable) {
 			l.noteSilence(r.pod)
 		}
@@ -157,6 +161,7 @@ func (g *Group) release(a assignment, err error) {
 			r.busyAt = time.Time{}
 		}
 	})
+	return err
 }
 
 // afterRejection handles a busy pod's rejection. It returns nil if the call should be tried again.

@@ -9,7 +9,8 @@
 //
 // A Group keeps a ledger of its pods and of the calls that wait for one (ledger.go). Every event updates the ledger.
 // Then decide, a pure function of the ledger and the time, says which call goes to which pod, and which pods to list,
-// connect to or create (decide.go, grow.go). group.go executes those decisions. Read these four files first.
+// connect to or create (decide.go, grow.go). group.go executes those decisions. Read ledger.go, decide.go,
+// grow.go and group.go first.
 //
 // limit.go has the rule for how many pods a Group gets, which rests on its measured throughput (throughput.go).
 // simulation_test.go runs the whole Pool against a simulated cluster.

@@ -110,7 +110,10 @@ func (p *Pool) connectEarly(address podAddress) *earlyListing {
 		time.AfterFunc(maxInfoAge, forget)
 	}()
 	router, isForwarded := p.options.Router.(*PortForward)
-	if isForwarded && !p.hasGroup(address.hash) {
+	p.mu.Lock()
+	hasGroup := p.groupOf(address.hash) != nil
+	p.mu.Unlock()
+	if isForwarded && !hasGroup {
 		p.options.Log.V(4).Info("Connecting early to a likely pod", "pod", address.name)
 		router.openEarly(dial.Endpoint{Namespace: p.Pods.Namespace, Pod: address.name, Port: address.port})
 	}

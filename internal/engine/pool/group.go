@@ -98,6 +98,7 @@ func (g *Group) execute(d decision) {
 		g.pool.work.Go(g.list)
 	}
 	for _, r := range d.connect {
+		r.isAdded = d.createsAdded && !l.attached && r.wasAdded() && r.pod.Spec.NodeName == ""
 		g.begin(r, 0)
 	}
 	if len(d.create) > 0 && d.createsAdded {
@@ -110,7 +111,7 @@ func (g *Group) execute(d decision) {
 		l.pods = append(l.pods, r)
 		g.begin(r, slot)
 	}
-	if l.queuedCalls() > 0 || len(d.create) > 0 {
+	if l.queuedCalls() > 0 || len(d.create)+len(d.connect) > 0 {
 		l.queuedAt = l.now
 	}
 	if d.again && g.decideTimer == nil {
@@ -199,7 +200,7 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 	l.listedAt = time.Time{}
 	switch {
 	case errors.Is(err, errNotNeeded):
-		l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.isPrestart })
+		l.dropPrestart()
 	case errors.Is(err, podclient.ErrGone) && g.vanishedStarts < maxVanishedStarts:
 		g.vanishedStarts++
 	case l.attached && l.count(listed) > 0: // Try another replica.

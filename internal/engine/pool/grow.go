@@ -105,7 +105,7 @@ func (d *decision) addPods(l *ledger, count, limit, slotOffset int) {
 	if l.attached {
 		return
 	}
-	// Pick among the first few free slots, so that processes that add a pod at the same moment at most treble the pods.
+	// Pick among the first 2×inUse free slots, so that many processes that add a pod at once mostly pick the same names.
 	free := l.freeSlots(max(count, min(2*inUse, limit-inUse)))
 	for i := range count {
 		d.create = append(d.create, free[(slotOffset+i)%len(free)])

@@ -38,7 +38,7 @@ type record struct {
 	pod *corev1.Pod
 	// conn is set in the states ready and draining.
 	conn *connection
-	// isAdded is set if this Group created the pod because of its load.
+	// isAdded is set if this Group created the pod because of its load, or waits for such a pod to get a node.
 	isAdded bool
 	// lacksRoom is set once a quota or the scheduler has had no room for the pod.
 	lacksRoom bool
@@ -186,6 +186,10 @@ func (l *ledger) removeWaiter(w *waiter) {
 	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
 }
 
+func (l *ledger) dropPrestart() {
+	l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.isPrestart })
+}
+
 func (l *ledger) isAwaited() bool {
 	return slices.ContainsFunc(l.waiters, func(w *waiter) bool { return !w.isPrestart })
 }
@@ -226,11 +230,13 @@ func (l *ledger) noteAssignment(a assignment) {
 }
 
 // noteRelease frees a call's place in its pod. If the pod has completed the call, that is measured.
-func (l *ledger) noteRelease(r *record, isCompleted bool) {
+// It returns how many pods were busy during the call, on average.
+func (l *ledger) noteRelease(r *record, isCompleted bool) (busyPods float64) {
 	r.calls--
 	l.throughput.addBusyPods(min(r.calls, 1)-1, l.now)
+	took := max(l.now.Sub(r.busySince), 1)
+	podSeconds := l.throughput.podSeconds - r.podSeconds
 	if isCompleted {
-		took := max(l.now.Sub(r.busySince), 1)
 		l.answers++
 		l.answeredAt = l.now
 		l.callTime = lowAverage(l.callTime, took)
@@ -239,10 +245,11 @@ func (l *ledger) noteRelease(r *record, isCompleted bool) {
 		overlapsStart := slices.ContainsFunc(l.pods, func(other *record) bool {
 			return other.readyAt.After(r.busySince) || other.isOnItsWay()
 		})
-		l.throughput.noteCall(took, l.throughput.podSeconds-r.podSeconds, overlapsStart, l.now)
+		l.throughput.noteCall(took, podSeconds, overlapsStart, l.now)
 	}
 	r.busySince = l.now
 	r.podSeconds = l.throughput.podSeconds
+	return podSeconds / took.Seconds()
 }
 
 // lowAverage adds a sample to a moving average that falls quickly and rises slowly, since a busy node or link only ever
@@ -270,6 +277,9 @@ func (l *ledger) drain(r *record) {
 // forget stops using a pod that this process is about to delete.
 func (l *ledger) forget(pod *corev1.Pod) {
 	for _, r := range l.pods {
+		if r.name == pod.Name {
+			l.dropPrestart()
+		}
 		if r.pod == nil || r.pod.UID != pod.UID {
 			continue
 		}

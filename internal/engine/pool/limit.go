@@ -10,8 +10,9 @@ import (
 // This file holds the rule for how many pods a function gets. More pods are a trial, since they may only take CPU from
 // the others. So a trial is as large as the command can afford to lose:
 //
-//   - It may cost a tenth of the work, multiplied by the speed-up that earlier trials have proven.
-//   - It may not make a call use more than half of its timeout.
+//   - If it fails, it must have cost at most a tenth of the work, times the speed-up that earlier trials have proven.
+//   - It has about four times as many pods as have been useful so far.
+//   - Calls like the recent ones must fit in half of their timeout, even if the new pods get no CPU of their own.
 //   - If it does not raise the throughput, the function goes back to the best number of pods.
 //
 // Only the function whose calls wait longest makes a trial, since that function is the one that holds the work up.
@@ -101,7 +102,7 @@ func (l *ledger) limits() (busyPods, pods int) {
 }
 
 // affordablePods returns how many pods a trial may have. If it fails, each added pod has cost its start. It has also
-// held back one call's answer from the pipeline's next step, which matters only as far as that step is slow.
+// delayed one answer, which costs at most one call of the slowest other step.
 func (l *ledger) affordablePods(s scaling) float64 {
 	speedUp := slices.Min(append([]float64{s.provenSpeedUp()}, l.others.speedUps...))
 	budget := speedUp * max(l.work(), l.others.work).Seconds() / 10
@@ -118,8 +119,8 @@ func (l *ledger) affordablePods(s scaling) float64 {
 // work returns how long one pod would need for the calls that have been answered and those that are queued.
 func (l *ledger) work() time.Duration {
 	callTime := cmp.Or(l.throughput.scaling(l.now).soloTime, l.callTime)
-	// Starts and other calls slow a call down, and must not pay for further starts. A far longer call is a first one, or
-	// hangs.
+	// Use the solo time, so that a slowdown that growth has caused does not justify more growth. The exception is a far
+	// longer call, which is a first one, or hangs.
 	if expected := l.expectedCallTime(); expected > max(10*callTime, defaultStartTime) {
 		return time.Duration(l.queuedCalls()) * expected
 	}
@@ -160,7 +161,7 @@ func (l *ledger) expectedWait() time.Duration {
 func (l *ledger) waitsLongest() bool { return l.expectedWait() >= l.others.wait }
 
 // isStuckBehindOthers reports whether a call has waited behind other processes' calls for as long as a start takes,
-// and for ten times what it costs.
+// and for at least ten times its startCost.
 func (l *ledger) isStuckBehindOthers(w *waiter) bool {
 	return w.wasRejected() && l.now.Sub(w.rejectedAt) >= max(l.expectedStartTime(), 10*startCost)
 }

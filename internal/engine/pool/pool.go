@@ -85,6 +85,9 @@ type Pool struct {
 	end   context.CancelFunc
 	work  sync.WaitGroup
 	early earlyState
+	// displacing keeps two starts from choosing the same pod to displace. It is a channel and not a mutex, because
+	// the clock of testing/synctest stands still while a goroutine waits for a mutex.
+	displacing chan struct{}
 	// sweepAfterCreation runs once, after the Pool's first creation.
 	sweepAfterCreation sync.Once
 	// upload is Pods.Upload. A simulation replaces it.
@@ -114,6 +117,7 @@ func New(options Options) *Pool {
 		pods.AttachConfig = router.ownConfig
 	}
 	p := &Pool{Pods: pods, options: options, upload: pods.Upload, groups: map[string]*Group{}}
+	p.displacing = make(chan struct{}, 1)
 	p.life, p.end = context.WithCancel(klog.NewContext(context.Background(), options.Log))
 	return p
 }
@@ -160,22 +164,20 @@ func (p *Pool) Load() (pods, waiting int) {
 	return pods, waiting
 }
 
-// hasGroup reports whether a Spec's hash is that of one of the Pool's Groups.
-func (p *Pool) hasGroup(hash string) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// groupOf returns the most recently used Group of a Spec's hash, or nil. The caller holds the mutex.
+func (p *Pool) groupOf(hash string) (found *Group) {
 	for _, g := range p.groups {
-		if g.spec != nil && g.spec.Hash == hash {
-			return true
+		if g.spec != nil && g.spec.Hash == hash && (found == nil || g.lastUsed.After(found.lastUsed)) {
+			found = g
 		}
 	}
-	return false
+	return found
 }
 
 // DeleteDisposable deletes the pods of the Disposable Groups, and forgets those Groups. They must have no calls.
 func (p *Pool) DeleteDisposable() {
 	for _, g := range p.removeGroups(func(g *Group) bool { return g.ledger.policy.Disposable }) {
-		p.Pods.ForceDelete(p.life, g.spec)
+		p.Pods.ForceDeleteAll(p.life, g.spec)
 	}
 }
 

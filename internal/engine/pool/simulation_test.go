@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +21,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
+	"github.com/kubectl-fnrunner/fnrunner/internal/problem"
 	"github.com/kubectl-fnrunner/fnrunner/internal/transport/kube"
 )
 
@@ -45,6 +47,8 @@ type command struct {
 	scale   []float64
 	timeout time.Duration
 	maxPods int
+	// prestartsBackward starts the last step's pod first, as when the first step's registry is slow.
+	prestartsBackward bool
 }
 
 // A workload is some commands on one cluster. At each of the times in kills, a pod is lost.
@@ -146,7 +150,11 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 // render keeps as many packages in flight as the pipeline's window does.
 func (c command) render(p *Pool, index int) error {
 	policy := Policy{MaxPods: c.maxPods, Pipelining: true}
-	for _, step := range c.steps {
+	prestarted := slices.Clone(c.steps)
+	if c.prestartsBackward {
+		slices.Reverse(prestarted)
+	}
+	for _, step := range prestarted {
 		p.Group(step.spec(), "", policy).Prestart(p.life)
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -359,6 +367,17 @@ func TestACPUBoundFunctionPassesOnABusyNode(t *testing.T) {
 	}
 }
 
+func TestATimeoutNamesTheOtherBusyPods(t *testing.T) {
+	scale := slices.Concat(slices.Repeat([]float64{1}, 60), slices.Repeat([]float64{100}, 8))
+	for maxPods, want := range map[int]problem.Reason{1: "", 8: problem.TimeoutAmongPods} {
+		c := command{packages: len(scale), steps: []simStep{sleeper("a")}, scale: scale, timeout: time.Minute, maxPods: maxPods}
+		err := workload{machine: idleCluster, commands: []command{c}}.simulate(t).err()
+		if evaluator.KindOf(err) != evaluator.TimedOut || problem.ReasonOf(err) != want {
+			t.Errorf("with %d pods, got %v", maxPods, err)
+		}
+	}
+}
+
 func TestALongCallIsNeverStopped(t *testing.T) {
 	steps := make([]simStep, 8)
 	for i := range steps {
@@ -388,6 +407,37 @@ func TestAnIdlePodMakesWay(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAFinishedCommandsAddedPodsMakeWay(t *testing.T) {
+	for _, limit := range []machine{{quota: 5}, {nodePods: 5}} {
+		first := command{packages: 40, steps: []simStep{sleeper("a")}}
+		second := command{startsAt: 30 * time.Second, packages: 40, steps: []simStep{sleeper("b")}}
+		w := workload{machine: idleCluster, commands: []command{first, second}}
+		w.quota = limit.quota
+		w.nodePods = limit.nodePods
+		got := w.mustPass(t)
+		wantAtMost(t, "the second command's time", got.took[1], got.took[0]*3/2)
+	}
+}
+
+func TestCommandsOfOneFunctionDisplaceNoneOfItsPods(t *testing.T) {
+	first := command{packages: 60, steps: []simStep{sleeper("a")}}
+	second := first
+	second.startsAt = 6 * time.Second
+	w := workload{machine: idleCluster, commands: []command{first, second}}
+	w.nodePods = 2
+	wantAtMost(t, "the pods that got a node", w.mustPass(t).addedPodsRun, 1)
+}
+
+func TestTheFirstStepTakesTheRoomOfALaterOne(t *testing.T) {
+	steps := []simStep{sleeper("a"), sleeper("b"), sleeper("c")}
+	w := workload{machine: idleCluster, commands: []command{{packages: 1, steps: steps}}}
+	w.quota = 2
+	w.startTime = 20 * time.Second
+	inOrder := w.mustPass(t).total
+	w.commands[0].prestartsBackward = true
+	wantAtMost(t, "the time", w.mustPass(t).total, inOrder+5*time.Second)
 }
 
 func TestAPodThatNeverFitsDisplacesNone(t *testing.T) {

@@ -58,7 +58,7 @@ func (s *podStart) run(ctx context.Context) (conn *connection, err error) {
 	}
 	defer func() {
 		if s.mustUpload { // No other process would finish the upload.
-			s.discard(ctx)
+			g.pool.Pods.ForceDelete(ctx, s.pod)
 		}
 	}()
 	if err := s.ensureService(ctx); err != nil {

@@ -50,7 +50,7 @@ func (t *throughput) addBusyPods(change int, now time.Time) {
 	t.changedAt = now
 }
 
-// noteCall records a call that has just ended. The pods were busy for so many seconds in all while it ran.
+// noteCall records a call that has just ended. podSeconds is the total busy time of all pods during the call.
 // If pods were starting meanwhile, they may have slowed it down, so it may only lower an average.
 func (t *throughput) noteCall(took time.Duration, podSeconds float64, overlapsStart bool, now time.Time) {
 	seconds := max(took.Seconds(), 1e-6)

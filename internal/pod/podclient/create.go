@@ -41,7 +41,7 @@ func (c *Client) Create(ctx context.Context, spec *podspec.Spec, pod *corev1.Pod
 	return c.submit(ctx, spec, pod, false)
 }
 
-// Accept returns an error if the pod that has a slot's name, and that this process may have created, is unfit for calls.
+// Accept returns an error if a slot's pod, whether created or found, is unfit for calls.
 // ErrGone means that the caller should list the pods, and try again.
 func (c *Client) Accept(ctx context.Context, id Identity, pod *corev1.Pod, created bool) error {
 	if pod.Labels[podspec.HashLabel] != id.Spec.Hash {

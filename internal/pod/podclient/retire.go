@@ -59,14 +59,22 @@ func (c *Client) Discard(ctx context.Context, pod *corev1.Pod) bool {
 	return Retire(ctx, c.Kube, pod) == nil && gracePeriod(pod) == 0 && len(pod.Finalizers) == 0
 }
 
-// ForceDelete deletes all pods of a Spec that no other process uses, with no grace period, even if ctx has ended.
-// It ignores errors, since the pods also retire by themselves.
-func (c *Client) ForceDelete(ctx context.Context, spec *podspec.Spec) {
+// ForceDelete deletes a pod that serves no call, with no grace period, even if ctx has ended.
+// It ignores errors, since the pod also ends by itself.
+func (c *Client) ForceDelete(ctx context.Context, pod *corev1.Pod) {
+	klog.FromContext(ctx).V(4).Info("Deleting a pod at once", "pod", pod.Name)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpLimit)
+	defer cancel()
+	_ = deletePod(ctx, c.Kube, pod, 0)
+}
+
+// ForceDeleteAll calls ForceDelete for each pod of a Spec, which must be private to this process.
+func (c *Client) ForceDeleteAll(ctx context.Context, spec *podspec.Spec) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpLimit)
 	defer cancel()
 	pods, _ := c.List(ctx, podspec.HashSelector(spec.Hash))
 	for _, pod := range pods {
-		_ = deletePod(ctx, c.Kube, pod, 0)
+		c.ForceDelete(ctx, pod)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podstate"
 )
 
-// A Shortage says what must be freed for a pod to fit. If that is not known, nothing is missing, and no pod is deleted.
+// A Shortage says what must be freed for a pod to fit. If the cluster has not said, Choose picks no pod.
 type Shortage struct {
 	pod *corev1.Pod
 	// missing is keyed by a quota's names, such as "pods" and "limits.memory".
@@ -74,10 +74,20 @@ func (s Shortage) Choose(candidates []*corev1.Pod) []*corev1.Pod {
 		}
 		chosen[place] = append(chosen[place], pod)
 		if s.isCoveredBy(chosen[place]) {
-			return chosen[place]
+			return s.withoutNeedless(chosen[place])
 		}
 	}
 	return nil
+}
+
+// withoutNeedless leaves out each pod without which the others still free what is missing.
+func (s Shortage) withoutNeedless(pods []*corev1.Pod) []*corev1.Pod {
+	for i := len(pods) - 2; i >= 0; i-- {
+		if rest := slices.Concat(pods[:i], pods[i+1:]); s.isCoveredBy(rest) {
+			pods = rest
+		}
+	}
+	return pods
 }
 
 // isPlacedAlike reports whether a node that runs one pod also meets another's node selector, and has no taint against it.

@@ -19,7 +19,7 @@ func TestOnlyPodsThatMakeEnoughRoomAreChosen(t *testing.T) {
 	}
 	finished := pod("finished", "n1", "1Gi")
 	finished.Status.Phase = corev1.PodSucceeded
-	candidates := []*corev1.Pod{finished, pod("a", "n1", "1Gi"), pod("b", "n2", "1Gi"), pod("c", "n2", "1Gi")}
+	candidates := []*corev1.Pod{finished, pod("a", "n1", "1Gi"), pod("b", "n2", "1Gi"), pod("c", "n2", "1Gi"), pod("big", "n3", "4Gi")}
 	quota := func(figures string) Shortage {
 		return QuotaShortage(pod("new", "", "1Gi"), errors.New("exceeded quota: q, "+figures))
 	}
@@ -40,13 +40,16 @@ func TestOnlyPodsThatMakeEnoughRoomAreChosen(t *testing.T) {
 			quota("requested: limits.memory=2Gi,pods=1, used: limits.memory=3Gi,pods=3, limited: limits.memory=3500Mi,pods=3"),
 			[]string{"a", "b"},
 		},
+		"a later pod that is enough alone": {
+			quota("requested: limits.memory=4Gi, used: limits.memory=7Gi, limited: limits.memory=7Gi"), []string{"big"},
+		},
 		"more than the quota": {
 			quota("requested: requests.memory=400Gi, used: requests.memory=3Gi, limited: requests.memory=8Gi"), nil,
 		},
 		"a resource of nobody's": {quota("requested: requests.cpu=1, used: requests.cpu=1, limited: requests.cpu=1"), nil},
 		"an unknown refusal":     {quota("no figures"), nil},
 		"room on one node":       {unscheduled("2Gi", full, nil), []string{"b", "c"}},
-		"room on no single node": {unscheduled("3Gi", full, nil), nil},
+		"room on no single node": {unscheduled("5Gi", full, nil), nil},
 		"other nodes":            {unscheduled("1Gi", full, map[string]string{"pool": "gpu"}), nil},
 		"a taint":                {unscheduled("1Gi", "2 node(s) had untolerated taint", nil), nil},
 	} {

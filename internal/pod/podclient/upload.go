@@ -77,7 +77,7 @@ func (c *Client) Upload(ctx context.Context, pod *corev1.Pod, onProgress func(pe
 		current, getErr := c.Refresh(ctx, pod)
 		switch {
 		case errors.Is(getErr, ErrGone) || (getErr == nil && current.DeletionTimestamp != nil):
-			return true, ErrGone // Another caller took the pod for abandoned.
+			return true, ErrGone // Somebody has deleted the pod, perhaps as abandoned.
 		case hasBegun || problem.ReasonOf(err) != "":
 			return true, err
 		case time.Since(begun) > attachLimit:

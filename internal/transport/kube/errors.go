@@ -51,7 +51,7 @@ var (
 		`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "[^"]*"( in the namespace "[^"]+"| at the cluster scope)?`)
 	webhookDenial = regexp.MustCompile(`(?s)admission webhook "\w+\.fnrunner\.dev" denied the request: (.*)`)
 	// The quota plugin lists only the resources that are exceeded.
-	podCountExceeded = regexp.MustCompile(`exceeded quota: .*requested: (\S+,)?(count/)?pods=`)
+	podCountExceeded = regexp.MustCompile(`exceeded quota: .*requested: ((count/)?pods=\d+,?)+( |$)`)
 )
 
 func mentions(err error, phrases ...string) bool {

@@ -95,7 +95,10 @@ func TestReasonsOfAdmissionErrors(t *testing.T) {
 			err:  apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "n"),
 			want: verdict{reason: problem.NamespaceNotFound},
 		},
-		"no pod":         {err: apierrors.NewNotFound(schema.GroupResource{Resource: "pods"}, "p")},
+		"no pod": {err: apierrors.NewNotFound(schema.GroupResource{Resource: "pods"}, "p")},
+		"pods and CPU": {
+			err: forbidden("exceeded quota: q, requested: count/pods=1,requests.cpu=50, used: …"), want: verdict{reason: problem.PodSizeQuota},
+		},
 		"a memory quota": {err: forbidden("exceeded quota: q, requested: memory=1Gi"), want: verdict{reason: problem.PodSizeQuota}},
 		"a policy":       {err: forbidden("no stdin"), want: verdict{isPolicy: true}},
 		"an assigned uid": {

@@ -54,12 +54,13 @@ var Remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.WrapperImagePull: "the nodes must be able to pull the wrapper's image; for a private one add --image-pull-secret",
 	problem.ImageNeverPull:   "load the image onto the node, or change --image-pull-policy",
 
-	problem.PodNotReady:     "the limit is --pod-ready-timeout",
-	problem.Sandboxed:       "call such pods from inside the cluster, with --runner, or leave the runtime class out",
-	problem.PodBusy:         "add pods with --max-pods, or wait longer with --pod-ready-timeout",
-	problem.OutOfMemory:     "raise its limit with --profile or --limits, or in the pod template",
-	problem.RunnerTimeout:   raiseTimeout,
-	problem.FunctionTimeout: raiseTimeout,
+	problem.PodNotReady:      "the limit is --pod-ready-timeout",
+	problem.Sandboxed:        "call such pods from inside the cluster, with --runner, or leave the runtime class out",
+	problem.PodBusy:          "add pods with --max-pods, or wait longer with --pod-ready-timeout",
+	problem.OutOfMemory:      "raise its limit with --profile or --limits, or in the pod template",
+	problem.RunnerTimeout:    raiseTimeout,
+	problem.FunctionTimeout:  raiseTimeout,
+	problem.TimeoutAmongPods: raiseTimeout + ", or pass --max-pods 1 if they compete for CPU",
 
 	problem.ImagePush: "check the address, log in as for Docker, or allow the registry with --plain-http",
 
