@@ -19,7 +19,7 @@ SEQUENTIAL := ^TestGenerated|^TestTooManyValues
 LINT := test/tools.sh lint
 EXE := $(shell go env GOEXE)
 
-.PHONY: build linux install dist release publish functions demo demo-down test quick unit cover fuzz e2e e2e-release bench soak lint vulncheck generate clean
+.PHONY: build linux install dist release publish functions demo demo-kind demo-down test quick unit cover fuzz e2e e2e-release bench soak lint vulncheck generate clean
 
 build: linux ## The plugin in bin/, and the images beside it
 	$(BUILD) -o bin/ ./cmd/kubectl-fnrunner
@@ -65,6 +65,12 @@ functions: ## The functions that the demo and the tests push
 
 demo: ## Run set-namespace in a pod: on a new local cluster, or with REGISTRY=... on the current one
 	@test/demo.sh
+
+# The registry has no TLS, which the demo accepts for a private IP address, but not for the name kind-registry.
+demo-kind: ## The demo on a kind cluster whose node is KIND_NODE, with a registry in the container kind-registry
+	registry=$$(docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' kind-registry):5000 && \
+	  docker exec '$(KIND_NODE)' cp -r /etc/containerd/certs.d/kind-registry:5000 "/etc/containerd/certs.d/$$registry" && \
+	  $(MAKE) demo REGISTRY="$$registry"
 
 demo-down: ## Remove the demo's local cluster
 	test/cluster/cluster.sh down

@@ -52,10 +52,4 @@ jobs:
         cluster_name: demo
         node_image: kindest/node:${{ matrix.kubernetes }}
         registry: true
-    # The registry has no TLS, which the demo accepts for a private IP address, but not for the name kind-registry.
-    - name: Let the node pull from the registry's IP address
-      run: |
-        registry=$(docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' kind-registry):5000
-        docker exec demo-control-plane cp -r /etc/containerd/certs.d/kind-registry:5000 "/etc/containerd/certs.d/$registry"
-        echo "REGISTRY=$registry" >>"$GITHUB_ENV"
-    - run: make demo REGISTRY="$REGISTRY"
+    - run: make demo-kind KIND_NODE=demo-control-plane
