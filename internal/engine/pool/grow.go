@@ -47,24 +47,23 @@ func (l *ledger) startsAtOnce(load load) int {
 }
 
 // podsWorthStarting divides the queued work by a pod's start time, and subtracts the pods that are already starting.
-// Other processes' work cannot be measured, so each call that is stuck behind it counts as one pod.
+// Other processes' work cannot be measured, so if calls are stuck behind it, each of those counts as one pod instead.
 func (l *ledger) podsWorthStarting(load load, waiting int) int {
 	isWarm := slices.ContainsFunc(load, func(p podLoad) bool { return l.now.Sub(p.readyAt) >= warmUpTime })
 	if !isWarm || l.others.wait == forever {
 		return 0
 	}
-	forOwn := 0
-	if l.waitsLongest() {
-		work := time.Duration(waiting) * l.expectedCallTime()
-		forOwn = min(int(work/l.expectedStartTime()), waiting)
-	}
-	forOthers := 0
+	pods := 0
 	for _, w := range l.waiters {
 		if l.isStuckBehindOthers(w) {
-			forOthers++
+			pods++
 		}
 	}
-	return max(forOwn, forOthers) - l.count(starting)
+	if pods == 0 && l.waitsLongest() {
+		work := time.Duration(waiting) * l.expectedCallTime()
+		pods = min(int(work/l.expectedStartTime()), waiting)
+	}
+	return pods - l.count(starting)
 }
 
 // shortfall returns how many more pods the Group needs whatever its call time: for Warm, for a first call, or for
