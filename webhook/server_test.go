@@ -198,12 +198,15 @@ func (c cluster) testPush(t *testing.T, namespace string) {
 	}
 }
 
-// No pod gets a digest that the registry has not confirmed, however recently the tag was looked up.
+// No pod gets a floating tag's digest that the registry has not confirmed, however recently the tag was looked up.
 func (c cluster) testOutage(t *testing.T, namespace string) {
 	c.registry.Push("known:v1", "known")
 	known := c.front + "/fn/known:v1"
 	pinned := podspec.Image(must(c.dryRun(t, namespace, evaluator(known, "", ""))))
 	c.registry.Push("known:v1", "newer")
+	c.registry.Push("known:v1.0.0", "version")
+	version := known + ".0.0"
+	must(c.dryRun(t, namespace, evaluator(version, "", "")))
 	defer c.outage.Store(0)
 
 	for _, status := range []int{http.StatusTeapot, http.StatusServiceUnavailable, http.StatusTooManyRequests} {
@@ -213,6 +216,8 @@ func (c cluster) testOutage(t *testing.T, namespace string) {
 				"refused: cannot read the image REGISTRY/fn/known:v1: ", fmt.Sprint("HTTP ", status))
 		}
 		equal(t, c.outcome(t, namespace, evaluator(pinned, "", "")), "known")
+		equal(t, c.outcome(t, namespace, evaluator(version, "", "")), "version")
+		contains(t, c.outcome(t, namespace, evaluator(version, "imagePullPolicy: Always", "")), "refused: cannot read the image")
 		equal(t, c.outcome(t, namespace, evaluator(known, "command: [own]", "")), "own")
 	}
 

@@ -60,6 +60,8 @@ type Request struct {
 	Architecture string
 	// Fresh makes the Resolver ask the registry which digest the tag names now. No earlier lookup is reused.
 	Fresh bool
+	// KeepsLast accepts the last answer if the registry gives none now. It is for a tag that is not meant to move.
+	KeepsLast bool
 	// KnownDigest is for a caller that only wants to know whether the tag has moved.
 	// If the tag still names this digest, only the Config's Digest need be set.
 	KnownDigest string
@@ -112,19 +114,30 @@ func NewResolver(options Options) *Resolver {
 	}
 }
 
-// Resolve returns an image's Config. If the registry must be asked and gives no answer, Resolve fails: an earlier answer
-// may be older than a push. The lookup continues if ctx ends, so that a retry finds the config downloaded.
-// Failures are not cached, so a retry works as soon as their cause is fixed.
+// Resolve returns an image's Config. If the registry must be asked and gives no answer, Resolve fails unless KeepsLast
+// is set: an earlier answer may be older than a push. The lookup continues if ctx ends, so that a retry finds the config
+// downloaded. Failures are not cached, so a retry works as soon as their cause is fixed.
 func (r *Resolver) Resolve(ctx context.Context, req Request) (Config, error) {
 	log := klog.FromContext(ctx).V(4).WithValues("image", req.Image.String())
 	source := r.locate(req.Image, req.Credentials)
 	last := r.lastResolved(source.key(source.ref))
 	isRecent := !req.Fresh && time.Since(last.begun) < r.options.TagTTL
-	if config, ok := r.cachedConfig(last.digest, req.Architecture); ok && (isRecent || req.Image.Digest() != "") {
-		log.Info("Using the cached image config", "digest", config.Digest)
-		return config, nil
+	cached, isCached := r.cachedConfig(last.digest, req.Architecture)
+	if isCached && (isRecent || req.Image.Digest() != "") {
+		log.Info("Using the cached image config", "digest", cached.Digest)
+		return cached, nil
 	}
+	config, err := r.askRegistry(ctx, source, req)
+	if isCached && req.KeepsLast && problem.ReasonOf(err) == problem.ImageLookup {
+		log.Info("Using a full version's last digest, since the registry gives no answer", "digest", cached.Digest)
+		return cached, nil
+	}
+	return config, err
+}
 
+// askRegistry starts a lookup or joins one, and waits for it until ctx ends.
+func (r *Resolver) askRegistry(ctx context.Context, source location, req Request) (Config, error) {
+	log := klog.FromContext(ctx).V(4).WithValues("image", req.Image.String())
 	flight := fmt.Sprintln(source.key(source.ref), req.Architecture, req.KnownDigest)
 	if req.Fresh { // A lookup that is under way may have begun before a push.
 		r.lookups.Forget(flight)

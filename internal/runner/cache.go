@@ -18,13 +18,15 @@ const (
 	retryDelay = 2 * time.Second
 )
 
-// A tagCache holds a registry's answers about tags. It never gives an expired answer, not even if the
-// registry is down, because the tag may have moved.
+// A tagCache holds a registry's answers about tags. It gives no expired answer, not even if the registry is down,
+// because the tag may have moved.
 type tagCache[V any] struct {
 	// life is the context of the lookups, which outlive the calls that start them.
 	life    context.Context
 	lookups singleflight.Group
 	entries *lru.Cache
+	// keepsLast renews an expired answer if the registry gives none. It is for tags that are not meant to move.
+	keepsLast bool
 }
 
 // A lookup asks the registry.
@@ -72,6 +74,10 @@ func (c *tagCache[V]) load(last cacheEntry[V], maxAge time.Duration, lookUp look
 	value, err := lookUp(c.life)
 	if err == nil {
 		return cacheEntry[V]{value: value, validUntil: validUntil, wasAnswered: true}
+	}
+	if c.keepsLast && last.wasAnswered && last.err == nil && problem.ReasonOf(err) == problem.ImageLookup {
+		last.validUntil = time.Now().Add(max(maxAge, retryDelay))
+		return last
 	}
 	if last.wasAnswered && !slices.Contains(problem.Reasons(err), problem.ImageNotFound) {
 		err = problem.Errorf(problem.TagUnchecked, "cannot tell whether the registry's tags have changed: %w", err)

@@ -210,6 +210,15 @@ func TestNoOldImageAnswersWhileTheRegistryFails(t *testing.T) {
 	}
 }
 
+func TestAFullVersionOutlastsARegistryOutage(t *testing.T) {
+	f := newFixture(t)
+	f.start("--tag-ttl=1ns")
+	f.push("fn:v1.0.0", "only")
+	f.expect("fn:v1.0.0", "", "only")
+	f.registry.Close()
+	f.expect("fn:v1.0.0", "", "only")
+}
+
 func TestAnOutageDoesNotTurnARangeToAnOlderBinary(t *testing.T) {
 	f := newFixture(t)
 	f.start("--tag-ttl=1ns", "--config", f.file("config.yaml", "functions: [{function: /bin/cat, images: ['fn:v1.0.0']}]"))

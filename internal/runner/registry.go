@@ -41,7 +41,9 @@ type registry struct {
 	resolver *image.Resolver
 	allowed  image.Allowlist
 
+	// digests is for the tags that may move, and versions for full versions.
 	digests  *tagCache[string]
+	versions *tagCache[string]
 	tagLists *tagCache[[]string]
 	// pullSecrets holds the last credentials of each pull secret, by its name.
 	pullSecrets *lru.Cache
@@ -56,6 +58,8 @@ func newRegistry(life context.Context, opts *options, c *cluster, log *slog.Logg
 	if opts.registryFlags.CloudCredentials {
 		reach.Keychain = authn.NewMultiKeychain(reach.Keychain, cloudauth.Keychain())
 	}
+	versions := newTagCache[string](life)
+	versions.keepsLast = true
 	return &registry{
 		opts:        opts,
 		log:         log,
@@ -63,6 +67,7 @@ func newRegistry(life context.Context, opts *options, c *cluster, log *slog.Logg
 		resolver:    image.NewResolver(reach),
 		allowed:     allowed,
 		digests:     newTagCache[string](life),
+		versions:    versions,
 		tagLists:    newTagCache[[]string](life),
 		pullSecrets: lru.New(cacheSize),
 	}, nil
@@ -118,11 +123,13 @@ func (r *registry) Tags(ctx context.Context, ref image.Ref, _ ...image.Credentia
 
 // Digest implements engine.DigestSource.
 func (r *registry) Digest(ctx context.Context, request engine.DigestRequest) (engine.Resolution, error) {
+	cache := r.digests
 	maxAge := r.opts.tagTTL
 	if !request.IsChecked {
+		cache = r.versions
 		maxAge *= fullVersionTTLs
 	}
-	digest, err := r.digests.get(ctx, request.Spec.LookUpKey(), maxAge, func(ctx context.Context) (string, error) {
+	digest, err := cache.get(ctx, request.Spec.LookUpKey(), maxAge, func(ctx context.Context) (string, error) {
 		return r.lookUpDigest(ctx, request.Spec.Pod(podspec.PodOptions{Namespace: r.opts.namespace}))
 	})
 	recordDigest(ctx, digest)

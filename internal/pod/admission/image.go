@@ -38,15 +38,17 @@ func (*DigestAnswer) Error() string { return "the pod only asks for its image's 
 
 // ImageRequest returns the registry lookup for the image of a pod's function, without credentials. The tag is checked
 // for each pod, so that one created after a push runs the new image. Only a pool's pod accepts a cached digest,
-// since its caller has checked the tag as far as its own pull policy asks.
+// since its caller has checked the tag as far as its own pull policy asks. A full version is not meant to move, so an
+// outage of its registry stops no pod.
 func ImageRequest(pod *corev1.Pod) (image.Request, error) {
-	acceptsCached := pod.Labels[podspec.HashLabel] != "" && pod.Annotations[podspec.RefreshAnnotation] != "true" &&
-		templating.Function(pod).ImagePullPolicy != corev1.PullAlways
+	mustCheck := pod.Annotations[podspec.RefreshAnnotation] == "true" ||
+		templating.Function(pod).ImagePullPolicy == corev1.PullAlways
 	ref, err := image.Parse(podspec.Image(pod))
 	request := image.Request{
 		Image:        ref,
 		Architecture: pod.Spec.NodeSelector[corev1.LabelArchStable],
-		Fresh:        !acceptsCached,
+		Fresh:        mustCheck || pod.Labels[podspec.HashLabel] == "",
+		KeepsLast:    !mustCheck && !ref.Floats(),
 	}
 	if known := pod.Annotations[digestRequestAnnotation]; known != noDigest {
 		request.KnownDigest = known

@@ -19,7 +19,9 @@ func TestOnlyPodsThatMakeEnoughRoomAreChosen(t *testing.T) {
 	}
 	finished := pod("finished", "n1", "1Gi")
 	finished.Status.Phase = corev1.PodSucceeded
-	candidates := []*corev1.Pod{finished, pod("a", "n1", "1Gi"), pod("b", "n2", "1Gi"), pod("c", "n2", "1Gi"), pod("big", "n3", "4Gi")}
+	candidates := []*corev1.Pod{
+		finished, pod("a", "n1", "1Gi"), pod("b", "n2", "1Gi"), pod("c", "n2", "1Gi"), pod("big", "n3", "4Gi"),
+	}
 	quota := func(figures string) Shortage {
 		return QuotaShortage(pod("new", "", "1Gi"), errors.New("exceeded quota: q, "+figures))
 	}

@@ -97,7 +97,8 @@ func TestReasonsOfAdmissionErrors(t *testing.T) {
 		},
 		"no pod": {err: apierrors.NewNotFound(schema.GroupResource{Resource: "pods"}, "p")},
 		"pods and CPU": {
-			err: forbidden("exceeded quota: q, requested: count/pods=1,requests.cpu=50, used: …"), want: verdict{reason: problem.PodSizeQuota},
+			err:  forbidden("exceeded quota: q, requested: count/pods=1,requests.cpu=50, used: …"),
+			want: verdict{reason: problem.PodSizeQuota},
 		},
 		"a memory quota": {err: forbidden("exceeded quota: q, requested: memory=1Gi"), want: verdict{reason: problem.PodSizeQuota}},
 		"a policy":       {err: forbidden("no stdin"), want: verdict{isPolicy: true}},
