@@ -51,7 +51,7 @@ func BenchmarkGrowth(b *testing.B) {
 		return ms, mb
 	}
 	ms, _ := render(100)
-	row("100 roots of 1 s, cold, no flag / kpt on Docker", "ms", ms, 100*perRoot, goal{atMost: 1. / 10})
+	row("100 roots of 1 s, cold, no flag / kpt on Docker", "ms", ms, 100*perRoot, goal{atMost: 1. / 12})
 	ms, mb := render(1000, "--max-pods", "64")
 	row("1,000 roots of 1 s, cold, --max-pods 64 / kpt on Docker", "ms", ms, 1000*perRoot, goal{atMost: 1. / 40})
 	row("  peak memory / its limit", "MB", mb, 250, goal{atMost: 1})

@@ -141,7 +141,7 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 		commands.Wait()
 		o.total = time.Since(begun)
 		cluster.stop()
-		o.tally = cluster.tally
+		cluster.locked(func() { o.tally = cluster.tally })
 		o.peakUploads = cluster.uplink.peak
 	})
 	return o
