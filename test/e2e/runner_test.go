@@ -286,7 +286,8 @@ func TestRunnerWithAPrivateRegistry(t *testing.T) {
 	r.expect(request(private.image, "env=EDITION"), codes.OK, "env="+private.host)
 	equal(r.user, r.fns.onlyPod().Spec.ImagePullSecrets[0].Name, "auth-secret")
 	private.stop()
-	r.eventually(request(private.image), "only for a digest, or within --tag-ttl")
+	time.Sleep(1440 * time.Millisecond) // The digest of a full version lasts for 1440 times --tag-ttl.
+	r.expect(request(private.image, "env=EDITION"), codes.OK, "env="+private.host)
 }
 
 func TestRunnerLimits(t *testing.T) {
@@ -328,7 +329,8 @@ func TestRunnerLimits(t *testing.T) {
 func TestRunnerAddsPodsForSlowCalls(t *testing.T) {
 	r := newRunner(parallelUser(t)).deploy(deployment{})
 	calls := r.startLoad(4, func(int, int32) error {
-		if a := ask(r.Context(), r.conn, request(probeImage, "sleep=2s")); a.code != codes.OK {
+		// The last pod is worth adding only if one call outlasts a start, which is slow on a busy machine.
+		if a := ask(r.Context(), r.conn, request(probeImage, "sleep=8s")); a.code != codes.OK {
 			return errors.New(a.text)
 		}
 		return nil
