@@ -172,7 +172,7 @@ func TestTheFirstCallAfterTheTTLRunsTheNewImage(t *testing.T) {
 	}
 
 	f.registry.Close()
-	f.expect("cold", "", "Unknown: only for a digest, or within --tag-ttl")
+	f.expect("cold", "", "Unknown: only for a digest or a full version, or within --tag-ttl")
 	f.expect("other", "", "Unknown: set --registry-mirror")
 }
 
@@ -226,7 +226,7 @@ func TestAnOutageDoesNotTurnARangeToAnOlderBinary(t *testing.T) {
 	f.expect("fn", "^1", "pod")
 	f.registry.Close()
 	time.Sleep(minTagListAge)
-	f.expect("fn", "^1", "Unknown: only for a digest, or within --tag-ttl")
+	f.expect("fn", "^1", "Unknown: only for a digest or a full version, or within --tag-ttl")
 }
 
 func TestATagIsNotCheckedWithinTheTTL(t *testing.T) {

@@ -25,7 +25,7 @@ var remedies = registryflags.Remedies.With(problem.Remedies{
 	problem.ImageDenied:        pullSecret,
 	problem.ImageNeverPull:     "load the image onto the node, or change imagePullPolicy in the pod template",
 	problem.PodNotReady:        "the limit is the runner's --pod-ready-timeout",
-	problem.TagUnchecked:       "warm pods answer without the registry only for a digest, or within --tag-ttl",
+	problem.TagUnchecked:       "warm pods answer without the registry only for a digest or a full version, or within --tag-ttl",
 	problem.PodBusy:            "raise maxPods in the pod template, and the FunctionConfig's maxParallelExecutions if it has that",
 	problem.OutOfMemory: "raise the memory limit in the pod template, " +
 		"or in the FunctionConfig or --pod-cache-config if that sets one",

@@ -96,7 +96,8 @@ func BenchmarkShortRoom(b *testing.B) {
 		threeSteps().withPodQuota("2").timeRender(), threeSteps().timeRender(), goal{})
 
 	// Every pod of this function computes on the same core.
-	hog := "--entrypoint=taskset 1 sh -c 'head -c 150000000 /dev/zero | sha256sum >&2; cat'"
+	hog := "--entrypoint=/bin/busybox taskset 1 /bin/busybox sh -c " +
+		"'/bin/busybox head -c 150000000 /dev/zero | /bin/busybox sha256sum >&2; /bin/busybox cat'"
 	cpuBound := func() *user { return rootsWith(b, 40, "{image: '"+busyboxImage+"'}") }
 	flags := []string{hog, "--image-pull-policy", "IfNotPresent"}
 	row("40 roots, CPU-bound on one core / --max-pods 1", "ms",

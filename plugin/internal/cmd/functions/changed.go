@@ -3,8 +3,10 @@ package functions
 import (
 	"context"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/yaml"
@@ -63,49 +65,59 @@ func (o *renderOptions) changes(ctx context.Context, env *cli.Env) (*steps.Chang
 // files that git does not compare, links that lead out of the checkout, and Kptfiles that name an image by a floating tag.
 func (c checkout) changesSince(ctx context.Context, ref string) (*steps.Changes, error) {
 	var differing []string
-	var diff errgroup.Group
-	diff.Go(func() (err error) {
+	var tasks errgroup.Group
+	tasks.Go(func() (err error) {
 		differing, err = c.diff(ctx, ref)
 		return err
 	})
 	files, filesErr := c.files(ctx)
-	changes := new(steps.Changes)
-	pipelines := floatingPipelines{}
+	// Read the Kptfiles side by side, since a repository may have thousands.
+	pipelines := new(floatingPipelines)
+	for part := range slices.Chunk(files, len(files)/runtime.GOMAXPROCS(0)+1) {
+		tasks.Go(func() error {
+			for i, file := range part {
+				if filepath.Base(file.path) == krm.Kptfile && pipelines.floats(file.path) {
+					part[i].isCompared = false
+				}
+			}
+			return nil
+		})
+	}
+	if err := tasks.Wait(); err != nil {
+		return nil, err
+	}
+	changes := &steps.Changes{Files: differing}
 	for _, file := range files {
-		isKptfile := filepath.Base(file.path) == krm.Kptfile
-		if !file.isCompared || (file.isLink && c.lacks(file.path)) || (isKptfile && pipelines.floats(file.path)) {
+		if !file.isCompared || (file.isLink && c.lacks(file.path)) {
 			changes.Files = append(changes.Files, file.path)
 		} else if file.isLink {
 			changes.Links = append(changes.Links, file.path)
 		}
 	}
-	if err := diff.Wait(); err != nil {
-		return nil, err
-	}
-	changes.Files = append(changes.Files, differing...)
 	return changes, filesErr
 }
 
 // floatingPipelines caches the answers of floats by a pipeline's text, since many packages share one.
-type floatingPipelines map[string]bool
+type floatingPipelines struct{ answers sync.Map }
 
 // floats reports whether a Kptfile has a step whose image may have moved. It is true for a pipeline that it cannot read.
-func (known floatingPipelines) floats(kptfile string) bool {
+func (known *floatingPipelines) floats(kptfile string) bool {
 	content, err := cli.ReadSmallFile(kptfile)
 	if err != nil {
 		return true
 	}
 	text := string(content)
 	text = text[strings.Index(text, "\npipeline:")+1:] // This is the whole text if the key is written in another way.
-	if _, isKnown := known[text]; !isKnown {
-		var file struct {
-			Pipeline struct{ Mutators, Validators []stepImage }
-		}
-		err := yaml.Unmarshal([]byte(text), &file)
-		all := slices.Concat(file.Pipeline.Mutators, file.Pipeline.Validators)
-		known[text] = err != nil || slices.ContainsFunc(all, stepImage.floats)
+	if answer, isKnown := known.answers.Load(text); isKnown {
+		return answer.(bool)
 	}
-	return known[text]
+	var file struct {
+		Pipeline struct{ Mutators, Validators []stepImage }
+	}
+	err = yaml.Unmarshal([]byte(text), &file)
+	floats := err != nil || slices.ContainsFunc(slices.Concat(file.Pipeline.Mutators, file.Pipeline.Validators), stepImage.floats)
+	known.answers.Store(text, floats)
+	return floats
 }
 
 // A stepImage has the fields with which a step names its image. Both are empty for a local command.
