@@ -155,6 +155,8 @@ func (u *user) resident(name string) (sizes []float64) {
 
 func (s *soak) memory() (runner, wrapper float64) {
 	wrappers := s.resident("wrapper-server")
+	s.Logf("a runner's heap is collected at %.1f MB, its stacks take %.1f MB, and it has %.0f goroutines",
+		s.metric("go_memstats_next_gc_bytes")/1e6, s.metric("go_memstats_stack_inuse_bytes")/1e6, s.metric("go_goroutines"))
 	return s.metric("process_resident_memory_bytes") / 1e6, wrappers[len(wrappers)*9/10]
 }
 
