@@ -1,18 +1,12 @@
 package pool
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/kubectl-fnrunner/fnrunner/internal/image"
-	"github.com/kubectl-fnrunner/fnrunner/internal/pod/admission"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podclient"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 )
@@ -242,38 +236,13 @@ func TestPipelining(t *testing.T) {
 	}
 }
 
-func testSpec(t *testing.T) *podspec.Spec {
-	ref, _ := image.Parse("registry.example/f:v1.0.0")
-	spec, _, err := podspec.Build(ref, podspec.Template{}, podspec.Settings{Entrypoint: []string{"f"}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return spec
-}
-
-// scheduledPod is one of ours, on a node, with no status yet.
-func scheduledPod(t *testing.T) *corev1.Pod {
-	admitted, err := admission.Admit(context.Background(), testSpec(t).Pod(podspec.PodOptions{Namespace: "ns"}), admission.Inputs{
-		Wrapper: admission.Wrapper{Image: "registry.example/wrapper"},
-		LookUp: func(context.Context, *corev1.Pod) (image.Config, error) {
-			return image.Config{}, nil
-		},
-		IsPrebuilt: true,
-	})
-	pod := admitted.Pod
-	if err != nil {
-		t.Fatal(err)
-	}
-	pod.Spec.NodeName = "node"
-	pod.CreationTimestamp = metav1.NewTime(now)
-	return pod
-}
-
 func TestAnAddedPodIsSkippedOnlyOnRequest(t *testing.T) {
-	pod := scheduledPod(t)
+	spec := sleeper("a").spec()
+	pod := admit(spec.Pod(podspec.PodOptions{}))
+	pod.Spec.NodeName = "node"
 	pod.Annotations["fnrunner.dev/added"] = "true"
 	for _, skipsAdded := range []bool{false, true} {
-		l := ledger{policy: Policy{SkipsAdded: skipsAdded}, identity: podclient.Identity{Spec: testSpec(t)}}
+		l := ledger{policy: Policy{SkipsAdded: skipsAdded}, identity: podclient.Identity{Spec: spec}}
 		if l.isUsable(pod) == skipsAdded {
 			t.Errorf("with SkipsAdded %t, the reason is %q", skipsAdded, l.whyUnusable(pod))
 		}
