@@ -79,8 +79,8 @@ func (c *Client) ListPods(ctx context.Context, namespace, selector string) ([]*c
 		return nil, err
 	}
 	pods := make([]*corev1.Pod, len(list.Items))
-	for i := range pods {
-		pods[i] = &list.Items[i]
+	for i, pod := range list.Items {
+		pods[i] = &pod // Point to a copy, so that a pod that is kept does not keep the whole list in memory.
 	}
 	return pods, nil
 }

@@ -8,12 +8,14 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -182,5 +184,26 @@ func TestAResponseThatIsCutOffIsAskedForAgain(t *testing.T) {
 	}
 	if printed.Len() > 0 {
 		t.Errorf("without -v, the log has %s", &printed)
+	}
+}
+
+// A runner keeps each pod from the listing in which it first saw it, so its memory would grow with the square of its pods.
+func TestAListedPodDoesNotKeepItsListingInMemory(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"kind": "PodList", "apiVersion": "v1", "items": [{"metadata": {"name": "a"}}, {"metadata": {"name": "b"}}]}`)
+	}))
+	defer server.Close()
+	client := &Client{CoreV1Interface: corev1client.NewForConfigOrDie(&rest.Config{Host: server.URL})}
+	pods, err := client.ListPods(t.Context(), "", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	kept := pods[0]
+	other := weak.Make(pods[1])
+	clear(pods)
+	runtime.GC()
+	if other.Value() != nil {
+		t.Errorf("pod %s keeps pod %s in memory", kept.Name, other.Value().Name)
 	}
 }
