@@ -178,6 +178,7 @@ func (r *response) outcome() Outcome {
 		Stderr:      r.stderr,
 		ExitCode:    int(r.exit.GetCode()),
 		OutOfMemory: r.exit.GetOutOfMemory(),
+		CPUTime:     time.Duration(r.exit.GetCpuTimeUs()) * time.Microsecond,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -22,6 +23,8 @@ type Outcome struct {
 	Stdout, Stderr []byte
 	ExitCode       int
 	OutOfMemory    bool
+	// CPUTime is how long the function computed. It is zero if that is not known.
+	CPUTime time.Duration
 	// InputOnly is set if the function is known to have had nothing but its stdin: no variable, mount,
 	// token or network that could hold a secret. Unless it is set, no message may quote Stdout.
 	InputOnly bool

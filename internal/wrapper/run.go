@@ -79,7 +79,7 @@ func (s runService) Run(stream pb.Wrapper_RunServer) error {
 	}
 	reserved.release()
 	endTurn()
-	exit := &pb.Exit{Code: int32(out.ExitCode), OutOfMemory: out.OutOfMemory}
+	exit := &pb.Exit{Code: int32(out.ExitCode), OutOfMemory: out.OutOfMemory, CpuTimeUs: out.CPUTime.Microseconds()}
 	return stream.Send(&pb.RunResponse{Part: &pb.RunResponse_Exit{Exit: exit}})
 }
 

@@ -153,6 +153,18 @@ func TestRunCarriesEverything(t *testing.T) {
 	}
 }
 
+func TestACallReportsItsCPUTimeAndNotItsWait(t *testing.T) {
+	s := start(t)
+	waiting, err := s.run("sleep 0.5")
+	s.must(err)
+	// The kernel stops the child after a second of CPU time.
+	computing, err := s.run("(ulimit -t 1; while :; do :; done); true")
+	s.must(err)
+	if waiting.CPUTime <= 0 || waiting.CPUTime > time.Second/4 || computing.CPUTime < time.Second/2 {
+		t.Errorf("got %s for a wait, and %s for a child that computes", waiting.CPUTime, computing.CPUTime)
+	}
+}
+
 func TestPorchProtocol(t *testing.T) {
 	s := start(t)
 	for script, want := range map[string]struct {

@@ -9,12 +9,11 @@
 package wrapperpb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -436,8 +435,10 @@ func (*Accepted) Descriptor() ([]byte, []int) {
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 128 plus the signal's number for a function that was killed.
-	Code          int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	OutOfMemory   bool  `protobuf:"varint,2,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
+	Code        int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	OutOfMemory bool  `protobuf:"varint,2,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
+	// The CPU time of the function and of the children that it waited for. An older wrapper leaves it at 0.
+	CpuTimeUs     int64 `protobuf:"varint,3,opt,name=cpu_time_us,json=cpuTimeUs,proto3" json:"cpu_time_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -484,6 +485,13 @@ func (x *Exit) GetOutOfMemory() bool {
 		return x.OutOfMemory
 	}
 	return false
+}
+
+func (x *Exit) GetCpuTimeUs() int64 {
+	if x != nil {
+		return x.CpuTimeUs
+	}
+	return 0
 }
 
 type StatusRequest struct {
@@ -717,10 +725,11 @@ const file_wrapperpb_wrapper_proto_rawDesc = "" +
 	"liveStderrB\x06\n" +
 	"\x04part\"\n" +
 	"\n" +
-	"\bAccepted\">\n" +
+	"\bAccepted\"^\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\"\n" +
-	"\rout_of_memory\x18\x02 \x01(\bR\voutOfMemory\"K\n" +
+	"\rout_of_memory\x18\x02 \x01(\bR\voutOfMemory\x12\x1e\n" +
+	"\vcpu_time_us\x18\x03 \x01(\x03R\tcpuTimeUs\"K\n" +
 	"\rStatusRequest\x12\x17\n" +
 	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12\x1b\n" +
 	"\tkeep_warm\x18\x02 \x01(\bR\bkeepWarmJ\x04\b\x03\x10\x04\"\xb1\x01\n" +
