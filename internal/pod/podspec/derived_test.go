@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubectl-fnrunner/fnrunner/internal/evaluator"
 	"github.com/kubectl-fnrunner/fnrunner/internal/image"
 	"github.com/kubectl-fnrunner/fnrunner/internal/pod/podspec"
 	"github.com/kubectl-fnrunner/fnrunner/templating"
@@ -105,6 +106,7 @@ func TestPodOptions(t *testing.T) {
 	equal(t, []string{pod.Name, podspec.Digest(pod), pod.Spec.InitContainers[0].Image, pod.Spec.InitContainers[1].Image},
 		[]string{spec.Name(3), digest, function + "@" + digest, "other"})
 	equal(t, fmt.Sprint(podspec.IsAdded(pod), podspec.TTL(pod)), "true 1m30s")
+	equal(t, podspec.Env(pod, evaluator.EnvPrestart), "false")
 }
 
 func TestOnlyAPodWithNoUseForTheNetworkLeavesTheMesh(t *testing.T) {

@@ -188,6 +188,8 @@ func (s *Spec) Pod(options PodOptions) *corev1.Pod {
 	if options.IsAdded {
 		pod.Annotations[addedAnnotation] = "true"
 		SetEnv(templating.Function(pod), evaluator.EnvIdleTimeout, min(TTL(pod), addedTTL).String())
+		// An added pod's calls come back to back, and then not at all, so a prestarted process would only waste CPU.
+		SetEnv(templating.Function(pod), evaluator.EnvPrestart, "false")
 	}
 	if options.Refresh {
 		pod.Annotations[RefreshAnnotation] = "true"
