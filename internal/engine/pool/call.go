@@ -101,8 +101,9 @@ func (c *call) waitAndTry(ctx context.Context) (assignment, evaluator.Outcome, e
 	log.Info("Sending a call", "image", g.image, "pod", a.pod.name, "bytes", len(c.Stdin), "waited", time.Since(c.began))
 	out, err := c.try(ctx, a)
 	// Log only the error's kind, since its text may quote the function's output.
-	log.Info("A call has ended", "pod", a.pod.name, "took", time.Since(c.tryBegan), "result", describeAttempt(out, err))
-	return a, out, g.release(a, err)
+	log.Info("A call has ended", "pod", a.pod.name, "took", time.Since(c.tryBegan), "cpuTime", out.CPUTime,
+		"result", describeAttempt(out, err))
+	return a, out, g.release(a, out.CPUTime, err)
 }
 
 func describeAttempt(out evaluator.Outcome, err error) string {
@@ -140,10 +141,14 @@ func isConnectionFault(err error) bool {
 
 // release frees a call's place in its pod, and records what the attempt's error says about the pod. It returns
 // that error, and adds to a timeout if other pods may have caused it.
-func (g *Group) release(a assignment, err error) error {
+func (g *Group) release(a assignment, cpuTime time.Duration, err error) error {
 	r := a.pod
 	g.update(func(l *ledger) {
-		busyPods := math.Round(l.noteRelease(r, err == nil))
+		sample := l.noteRelease(r)
+		if err == nil {
+			l.noteAnswer(r, sample, cpuTime)
+		}
+		busyPods := math.Round(sample.busyPods)
 		if evaluator.KindOf(err) == evaluator.TimedOut && problem.ReasonOf(err) == "" && busyPods > 1 && l.policy.EagerPods == 0 {
 			err = problem.Errorf(problem.TimeoutAmongPods, "%w, while %.0f of the function's pods were busy", err, busyPods)
 		}

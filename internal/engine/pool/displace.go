@@ -30,7 +30,11 @@ func (r *roomSearch) displace(ctx context.Context, short podclient.Shortage, c c
 	}
 	p.displacing <- struct{}{}
 	defer func() { <-p.displacing }()
-	o := r.listOccupants(ctx, short, c)
+	pods, _ := p.Pods.List(ctx, podspec.HashLabel) // Ignore the list error: the caller reports the lack of room.
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) })
+	o := r.group.sortOccupants(pods, short, c)
+	r.ourPods = len(pods)
+	r.canAdopt = c == firstPodClaim && o.hasAdoptable
 	if r.canAdopt {
 		return true
 	}
@@ -68,26 +72,25 @@ type occupants struct {
 	leaving, useless, serving []*corev1.Pod
 	// rivals are added pods that wait for a node. They hold no room, but the scheduler would give them any that is made.
 	rivals []*corev1.Pod
+	// hasAdoptable is set if another process's pod of the Group has a node.
+	hasAdoptable bool
 }
 
-func (r *roomSearch) listOccupants(ctx context.Context, short podclient.Shortage, c claim) (o occupants) {
-	p := r.group.pool
-	pods, _ := p.Pods.List(ctx, podspec.HashLabel) // Ignore the list error: the caller reports the lack of room.
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podspec.IsOurs(pod) })
-	r.ourPods = len(pods)
+func (g *Group) sortOccupants(pods []*corev1.Pod, short podclient.Shortage, c claim) (o occupants) {
+	p := g.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	hasCalls := countCalls(r.group.ledger.waiters) > 0
+	hasCalls := countCalls(g.ledger.waiters) > 0
 	for _, pod := range pods {
 		stage := podstate.Diagnose(pod).Stage
 		isAdded := podspec.IsAdded(pod)
 		owner := p.groupOf(pod.Labels[podspec.HashLabel])
 		switch {
-		case owner == r.group && owner.ledger.isUsable(pod):
+		case owner == g && owner.ledger.isUsable(pod):
 			isInUse := slices.ContainsFunc(owner.ledger.inState(starting, unreachable), func(known *record) bool {
 				return known.name == pod.Name
 			})
-			r.canAdopt = r.canAdopt || (c == firstPodClaim && pod.Spec.NodeName != "" && !isInUse)
+			o.hasAdoptable = o.hasAdoptable || (pod.Spec.NodeName != "" && !isInUse)
 		case c == furtherPodClaim:
 			if isAdded && stage == podstate.Ready {
 				o.serving = append(o.serving, pod)
@@ -99,7 +102,7 @@ func (r *roomSearch) listOccupants(ctx context.Context, short podclient.Shortage
 		case stage > podstate.Ready || (stage < podstate.Ready && isAdded):
 			o.useless = append(o.useless, pod)
 		case pod.Annotations[irreplaceableAnnotation] != "":
-		case owner != nil && owner != r.group && !hasCalls: // The caller of Warm wants each of its functions to have a pod.
+		case owner != nil && owner != g && !hasCalls: // The caller of Warm wants each of its functions to have a pod.
 		case owner != nil && owner.ledger.count(ready) == 0 && owner.ledger.count(starting) > 0 && !owner.ledger.isAwaited():
 			o.useless = append(o.useless, pod) // This process is starting it ahead of its calls.
 		default:
@@ -122,20 +125,24 @@ func (p *Pool) forget(pod *corev1.Pod) {
 // busy added pods. Among equals, the one that has been idle longest comes first.
 func (p *Pool) cheapestFirst(ctx context.Context, pods []*corev1.Pod, c claim) []*corev1.Pod {
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	idleTimes := make(map[*corev1.Pod]*time.Duration)
+	type candidate struct {
+		pod     *corev1.Pod
+		idleFor time.Duration
+	}
+	candidates := make([]candidate, len(pods))
 	var probes sync.WaitGroup
 	for i, pod := range pods {
-		idle := new(time.Duration)
-		idleTimes[pod] = idle
+		candidates[i].pod = pod
 		if i < maxProbes {
-			probes.Go(func() { *idle = p.idleTime(ctx, pod) })
+			probes.Go(func() { candidates[i].idleFor = p.idleTime(ctx, pod) })
 		}
 	}
 	probes.Wait()
-	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(*idleTimes[b], *idleTimes[a]) })
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.idleFor, a.idleFor) })
 	var idleAdded, idle, busyAdded []*corev1.Pod
-	for _, pod := range pods {
-		isIdle := *idleTimes[pod] >= minIdle
+	for _, candidate := range candidates {
+		pod := candidate.pod
+		isIdle := candidate.idleFor >= minIdle
 		switch {
 		case isIdle && podspec.IsAdded(pod):
 			idleAdded = append(idleAdded, pod)

@@ -12,7 +12,7 @@
 // connect to or create (decide.go, grow.go). group.go executes those decisions. Read ledger.go, decide.go,
 // grow.go and group.go first.
 //
-// limit.go has the rule for how many pods a Group gets, which rests on its measured throughput (throughput.go).
+// limit.go has the rule for how many pods a Group gets, which rests on what it has measured (measure.go, throughput.go).
 // simulation_test.go runs the whole Pool against a simulated cluster.
 //
 // A [Router] says how a pod is reached: by port-forward from outside the cluster, or directly from inside it.

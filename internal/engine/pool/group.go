@@ -104,7 +104,8 @@ func (g *Group) execute(d decision) {
 	if len(d.create) > 0 && d.createsAdded {
 		s := l.throughput.scaling(l.now)
 		g.log.V(4).Info("Adding pods", "count", len(d.create), "pods", l.count(ready, starting), "queuedCalls", l.queuedCalls(),
-			"callTime", l.expectedCallTime(), "startTime", l.expectedStartTime(), "speedUp", s.speedUp, "busyPods", s.bestPods)
+			"callTime", l.expectedCallTime(), "cpuTime", l.cpuTime, "startTime", l.expectedStartTime(),
+			"speedUp", s.speedUp, "busyPods", s.bestPods)
 	}
 	for _, slot := range d.create {
 		r := &record{name: g.spec.Name(slot), isAdded: d.createsAdded}
@@ -254,7 +255,7 @@ func (g *Group) withdraw(w *waiter) {
 		select {
 		case answer := <-w.result:
 			if answer.pod != nil {
-				l.noteRelease(answer.pod, false)
+				l.noteRelease(answer.pod)
 			}
 		default:
 		}

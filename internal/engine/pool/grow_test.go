@@ -11,7 +11,7 @@ import (
 func measured(seconds map[float64]float64) (t throughput) {
 	for busyPods, took := range seconds {
 		for range minSamples {
-			t.noteCall(time.Duration(took*float64(time.Second)), busyPods*took, false, now)
+			t.noteCall(callSample{took: time.Duration(took * float64(time.Second)), busyPods: busyPods}, now)
 		}
 	}
 	return t
@@ -19,24 +19,38 @@ func measured(seconds map[float64]float64) (t throughput) {
 
 func TestLimitsFollowTheThroughput(t *testing.T) {
 	type limits struct{ busyPods, pods int }
+	onePod := map[float64]float64{1: 1}
 	for name, c := range map[string]struct {
 		seconds    map[float64]float64
 		timeoutUse float64
+		cpuTime    time.Duration
+		others     demand
 		age        time.Duration
 		want       limits
 	}{
 		"before the first answer":     {want: limits{1, 1}},
-		"one pod":                     {seconds: map[float64]float64{1: 1}, want: limits{6, 6}},
-		"three were thrice as fast":   {seconds: map[float64]float64{1: 1, 3: 1}, want: limits{14, 14}},
-		"eight were too":              {seconds: map[float64]float64{1: 1, 8: 1}, want: limits{34, DefaultMaxPods}},
+		"one pod":                     {seconds: onePod, want: limits{4, 4}},
+		"three were thrice as fast":   {seconds: map[float64]float64{1: 1, 3: 1}, want: limits{12, 12}},
+		"eight were too":              {seconds: map[float64]float64{1: 1, 8: 1}, want: limits{32, DefaultMaxPods}},
 		"three were no faster":        {seconds: map[float64]float64{1: 1, 3: 3}, want: limits{1, 1}},
 		"two helped, and six did not": {seconds: map[float64]float64{1: 1, 2: 1, 6: 3}, want: limits{2, 2}},
-		"that was long ago":           {seconds: map[float64]float64{1: 1, 3: 3}, age: time.Hour, want: limits{6, 6}},
-		"a sixth of the timeout":      {seconds: map[float64]float64{1: 1}, timeoutUse: 0.16, want: limits{3, 3}},
-		"most of the timeout":         {seconds: map[float64]float64{1: 1}, timeoutUse: 0.9, want: limits{1, 1}},
+		"that was long ago":           {seconds: map[float64]float64{1: 1, 3: 3}, age: time.Hour, want: limits{4, 4}},
+		"a sixth of the timeout":      {seconds: onePod, timeoutUse: 0.16, want: limits{3, 3}},
+		"most of the timeout":         {seconds: onePod, timeoutUse: 0.9, want: limits{1, 1}},
+
+		"it mostly waits": {seconds: onePod, cpuTime: time.Second / 20, want: limits{10, 10}},
+		"another step computes": {
+			seconds: onePod, cpuTime: time.Second / 20, others: demand{cpuTime: time.Second / 20}, want: limits{5, 5},
+		},
+		"another step is unknown": {seconds: onePod, cpuTime: time.Second / 20, others: demand{isIncomplete: true}, want: limits{4, 4}},
+		"it waits, and more pods did not help": {
+			seconds: map[float64]float64{1: 1, 3: 3}, cpuTime: time.Second / 20, want: limits{1, 1},
+		},
+		"it waits for most of its timeout": {seconds: onePod, cpuTime: time.Second / 20, timeoutUse: 0.9, want: limits{1, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := ledger{throughput: measured(c.seconds), answers: 1000, others: demand{timeoutUsed: c.timeoutUse}, now: now.Add(c.age)}
+			l := ledger{throughput: measured(c.seconds), answers: 1000, cpuTime: c.cpuTime, others: c.others, now: now.Add(c.age)}
+			l.others.timeoutUsed = c.timeoutUse
 			if c.seconds != nil {
 				l.callTime = time.Second
 			}
@@ -45,6 +59,15 @@ func TestLimitsFollowTheThroughput(t *testing.T) {
 				t.Errorf("got %+v, want %+v", got, c.want)
 			}
 		})
+	}
+}
+
+func TestAnOldTimeOfOnePodStillShowsASlowdown(t *testing.T) {
+	later := now.Add(time.Hour)
+	slowedDown := measured(map[float64]float64{1: 1})
+	slowedDown.noteCall(callSample{took: 4 * time.Second, busyPods: 4}, later)
+	if got := slowedDown.scaling(later).speedUp; got != 1 {
+		t.Errorf("four pods that share one core have a speed-up of %v", got)
 	}
 }
 
@@ -103,10 +126,7 @@ func TestGrowth(t *testing.T) {
 			ledger{callTime: time.Second, waiters: calls(24), pods: busy(), others: demand{callTime: time.Second}}, "create 1",
 		},
 		"so does one that is unknown": {
-			ledger{callTime: time.Second, answers: 1, waiters: calls(4), pods: busy(), others: demand{hasUnmeasured: true}}, "",
-		},
-		"but not one that gets no calls": {
-			ledger{callTime: time.Second, answers: 2, waiters: calls(4), pods: busy(), others: demand{hasUnmeasured: true}}, "create 1",
+			ledger{callTime: time.Second, answers: 1, waiters: calls(4), pods: busy(), others: demand{isIncomplete: true}}, "",
 		},
 		"other functions' trials have spent the budget": {
 			ledger{callTime: time.Second, waiters: calls(9), pods: busy(), others: demand{podsOnTrial: 2}}, "",

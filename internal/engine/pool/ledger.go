@@ -121,14 +121,15 @@ type ledger struct {
 	listedAt time.Time
 	failure  startFailure
 	// callTime and startTime are moving averages of the calls, and of the starts of added pods. Both begin as zero.
-	callTime   time.Duration
-	startTime  time.Duration
+	callTime  time.Duration
+	startTime time.Duration
+	// cpuTime is the most that a recent call has computed, and timeoutUse the largest fraction of its timeout that one took.
+	cpuTime    time.Duration
+	timeoutUse float64
 	throughput throughput
 	// answers counts the completed calls, of which the last ended at answeredAt.
 	answers    int
 	answeredAt time.Time
-	// timeoutUse is the largest fraction of its timeout that a recent call has used.
-	timeoutUse float64
 	// isShared is set once another process has kept one of the pods busy.
 	isShared bool
 	// queuedAt is when the Group last had a use for more pods.
@@ -211,52 +212,6 @@ func (l *ledger) queuedCalls() int {
 		queued += max(r.calls-cmp.Or(r.capacity, maxShared), 0)
 	}
 	return queued
-}
-
-func (l *ledger) noteAssignment(a assignment) {
-	r := a.pod
-	if r.calls == 0 {
-		l.throughput.addBusyPods(1, l.now)
-		r.busySince = l.now
-		r.podSeconds = l.throughput.podSeconds
-	}
-	r.calls++
-	r.assigned++
-	r.timeout = a.waiter.timeout
-	if a.waiter.wasRejected() {
-		l.isShared = true
-		l.queuedAt = l.now
-	}
-}
-
-// noteRelease frees a call's place in its pod. If the pod has completed the call, that is measured.
-// It returns how many pods were busy during the call, on average.
-func (l *ledger) noteRelease(r *record, isCompleted bool) (busyPods float64) {
-	r.calls--
-	l.throughput.addBusyPods(min(r.calls, 1)-1, l.now)
-	took := max(l.now.Sub(r.busySince), 1)
-	podSeconds := l.throughput.podSeconds - r.podSeconds
-	if isCompleted {
-		l.answers++
-		l.answeredAt = l.now
-		l.callTime = lowAverage(l.callTime, took)
-		// The weight of a slow call fades with each later one.
-		l.timeoutUse = max(took.Seconds()/r.timeout.Seconds(), 0.95*l.timeoutUse)
-		overlapsStart := slices.ContainsFunc(l.pods, func(other *record) bool {
-			return other.readyAt.After(r.busySince) || other.isOnItsWay()
-		})
-		l.throughput.noteCall(took, podSeconds, overlapsStart, l.now)
-	}
-	r.busySince = l.now
-	r.podSeconds = l.throughput.podSeconds
-	return podSeconds / took.Seconds()
-}
-
-// lowAverage adds a sample to a moving average that falls quickly and rises slowly, since a busy node or link only ever
-// adds time.
-func lowAverage(average, sample time.Duration) time.Duration {
-	average = cmp.Or(average, sample)
-	return min((average+sample)/2, (15*average+sample)/16)
 }
 
 func (l *ledger) noteFailure(err error) {

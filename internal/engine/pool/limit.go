@@ -7,13 +7,14 @@ import (
 	"time"
 )
 
-// This file holds the rule for how many pods a function gets. More pods are a trial, since they may only take CPU from
-// the others. So a trial is as large as the command can afford to lose:
+// This file holds the rule for how many pods a function gets. More pods may only take CPU from each other, so they are
+// a trial:
 //
-//   - If it fails, it must have cost at most a tenth of the work, times the speed-up that earlier trials have proven.
-//   - It has about four times as many pods as have been useful so far.
+//   - A trial has at most four times as many pods as have been useful so far. If it fails, it must have cost at most a
+//     tenth of the work, times the speed-up that earlier trials have proven.
+//   - A function that mostly waits has no CPU to lose. It may try as many pods as keep the command within half a core.
 //   - Calls like the recent ones must fit in half of their timeout, even if the new pods get no CPU of their own.
-//   - If it does not raise the throughput, the function goes back to the best number of pods.
+//   - If a trial does not raise the throughput, the function goes back to the best number of pods.
 //
 // Only the function whose calls wait longest makes a trial, since that function is the one that holds the work up.
 
@@ -21,9 +22,11 @@ const (
 	// defaultStartTime is about what a pod takes to start on a node that has its image. It is used until a start has been
 	// measured.
 	defaultStartTime = 1500 * time.Millisecond
-	// startCost is about the CPU time that a start takes from the calls.
+	// startCost is about the time that a start takes from the calls, if they need all of a small node's CPU.
 	startCost = 400 * time.Millisecond
-	// unknownCallTime is assumed for a call that has only waited behind other processes' calls so far.
+	// stuckAfter is how long a call waits behind other processes' calls before it adds a pod.
+	stuckAfter = 4 * time.Second
+	// unknownCallTime is compared with a call's timeout until the function has answered.
 	unknownCallTime = 9 * time.Second
 )
 
@@ -34,8 +37,10 @@ type demand struct {
 	callTime    time.Duration
 	work        time.Duration
 	timeoutUsed float64
-	// hasUnmeasured is set if a Group has not answered a call yet.
-	hasUnmeasured bool
+	// cpuTime is that of one call of each Group.
+	cpuTime time.Duration
+	// isIncomplete is set if there are calls that have not been measured, and so may need any time and CPU.
+	isIncomplete bool
 	// speedUps has the proven speed-up of each Group that has a long queue.
 	speedUps []float64
 	// podsOnTrial counts the added pods that have not proven useful.
@@ -44,14 +49,20 @@ type demand struct {
 
 // otherGroups returns the demand of the Pool's other Groups. The caller holds the mutex.
 func (g *Group) otherGroups() (d demand) {
-	if g.ledger.policy.EagerPods > 0 { // Independent callers gain from each function's speed, whatever the others do.
+	l := &g.ledger
+	d.isIncomplete = l.isShared
+	if l.policy.EagerPods > 0 { // Independent callers gain from each function's speed, whatever the others do.
 		return d
 	}
 	for _, other := range g.pool.groups {
-		if other != g {
-			other.ledger.now = g.ledger.now
-			d.add(&other.ledger)
+		if other == g {
+			continue
 		}
+		other.ledger.now = l.now
+		d.add(&other.ledger)
+		// The next step of a pipeline gets its first call just after this Group's first answer.
+		mayGetCalls := l.answers < 2 || other.ledger.queuedCalls() > 0 || len(other.ledger.busyPods()) > 0
+		d.isIncomplete = d.isIncomplete || (other.ledger.answers == 0 && mayGetCalls)
 	}
 	return d
 }
@@ -59,7 +70,7 @@ func (g *Group) otherGroups() (d demand) {
 func (d *demand) add(l *ledger) {
 	d.wait = max(d.wait, l.expectedWait())
 	d.callTime = max(d.callTime, l.expectedCallTime())
-	d.hasUnmeasured = d.hasUnmeasured || l.callTime == 0
+	d.cpuTime += l.cpuTime
 	d.work = max(d.work, l.work())
 	d.timeoutUsed = max(d.timeoutUsed, l.timeoutUsed())
 	speedUp := l.throughput.scaling(l.now).provenSpeedUp()
@@ -74,7 +85,8 @@ func (d *demand) add(l *ledger) {
 // limits returns how many of its pods a Group may keep busy, and how many pods it may have.
 func (l *ledger) limits() (busyPods, pods int) {
 	s := l.throughput.scaling(l.now)
-	trial := min(l.affordablePods(s), 4*s.speedUp+2)
+	trial := min(l.affordablePods(s), math.Round(4*s.speedUp))
+	trial = max(trial, l.podsWithinHalfACore(s))
 	if !l.waitsLongest() && s.provenSpeedUp() == 1 { // Its pods may be taking CPU from the function that waits longest.
 		trial = 0
 		s.bestPods = 1
@@ -108,12 +120,21 @@ func (l *ledger) affordablePods(s scaling) float64 {
 	budget := speedUp * max(l.work(), l.others.work).Seconds() / 10
 	budget -= float64(l.others.podsOnTrial) * startCost.Seconds()
 	nextStep := l.others.callTime
-	// The next step is unknown until it has had a call, and those of other commands always are.
-	if l.isShared || (l.others.hasUnmeasured && l.answers < 2) {
+	if l.others.isIncomplete {
 		nextStep = forever
 	}
 	cost := startCost + min(l.expectedCallTime(), nextStep)
 	return 1 + budget/cost.Seconds()
+}
+
+// podsWithinHalfACore returns how many busy pods would make the command's steps use half a core together, or 0 if that
+// is not known.
+func (l *ledger) podsWithinHalfACore(s scaling) float64 {
+	if l.cpuTime == 0 || l.others.isIncomplete {
+		return 0
+	}
+	coresPerPod := (l.cpuTime + l.others.cpuTime).Seconds() / s.soloTime.Seconds()
+	return 0.5 / coresPerPod
 }
 
 // work returns how long one pod would need for the calls that have been answered and those that are queued.
@@ -121,7 +142,7 @@ func (l *ledger) work() time.Duration {
 	callTime := cmp.Or(l.throughput.scaling(l.now).soloTime, l.callTime)
 	// Use the solo time, so that a slowdown that growth has caused does not justify more growth. The exception is a far
 	// longer call, which is a first one, or hangs.
-	if expected := l.expectedCallTime(); expected > max(10*callTime, defaultStartTime) {
+	if expected := l.expectedCallTime(); callTime == 0 || expected > max(10*callTime, defaultStartTime) {
 		return time.Duration(l.queuedCalls()) * expected
 	}
 	return time.Duration(l.answers+l.queuedCalls()) * callTime
@@ -129,15 +150,11 @@ func (l *ledger) work() time.Duration {
 
 // expectedCallTime returns callTime, or more if all running calls have lasted longer.
 func (l *ledger) expectedCallTime() time.Duration {
-	patience := warmUpTime // Any call may stall for a moment.
-	if l.callTime == 0 {
-		patience = defaultStartTime // Starts would slow the first call down, and all later ones are compared with it.
-	}
 	var running []time.Duration
 	for _, r := range l.busyPods() {
 		running = append(running, l.now.Sub(r.busySince))
 	}
-	if len(running) == 0 || slices.Min(running) < patience {
+	if len(running) == 0 || slices.Min(running) < warmUpTime { // Any call may stall for a moment.
 		return l.callTime
 	}
 	return max(l.callTime, slices.Min(running))
@@ -161,13 +178,13 @@ func (l *ledger) expectedWait() time.Duration {
 func (l *ledger) waitsLongest() bool { return l.expectedWait() >= l.others.wait }
 
 // isStuckBehindOthers reports whether a call has waited behind other processes' calls for as long as a start takes,
-// and for at least ten times its startCost.
+// and for at least stuckAfter.
 func (l *ledger) isStuckBehindOthers(w *waiter) bool {
-	return w.wasRejected() && l.now.Sub(w.rejectedAt) >= max(l.expectedStartTime(), 10*startCost)
+	return w.wasRejected() && l.now.Sub(w.rejectedAt) >= max(l.expectedStartTime(), stuckAfter)
 }
 
 // timeoutUsed returns the largest fraction of its timeout that a recent or running call needs. Before the Group's first
-// answer, it makes a guess for the calls that wait behind other processes' calls.
+// answer, it assumes a long call.
 func (l *ledger) timeoutUsed() (used float64) {
 	if l.now.Sub(l.answeredAt) < max(measurementLife, 2*l.callTime) {
 		used = l.timeoutUse
@@ -176,7 +193,7 @@ func (l *ledger) timeoutUsed() (used float64) {
 		used = max(used, l.now.Sub(r.busySince).Seconds()/r.timeout.Seconds())
 	}
 	for _, w := range l.waiters {
-		if w.wasRejected() && l.callTime == 0 {
+		if w.pods == 0 && l.callTime == 0 {
 			used = max(used, unknownCallTime.Seconds()/w.timeout.Seconds())
 		}
 	}

@@ -26,7 +26,7 @@ const (
 	// requests.
 	roomPeriod = 250 * time.Millisecond
 	// maxRoomPause is where the pauses stop growing for a pod that calls depend on.
-	maxRoomPause = 10 * time.Second
+	maxRoomPause = 8 * time.Second
 	// quotaLag is how long a quota may go on counting a pod that has gone.
 	quotaLag = time.Second
 	// minIdle is how long a pod must have had no call to count as idle.
@@ -150,7 +150,7 @@ func (r *roomSearch) makeRoom(ctx context.Context, short podclient.Shortage) err
 		}
 	}
 	if r.record.isAdded || r.pause < maxRoomPause {
-		r.pause += r.pause / 2
+		r.pause *= 2
 	}
 	return nil
 }

@@ -529,9 +529,10 @@ func (c *simCluster) Run(stream wrapperpb.Wrapper_RunServer) error {
 		c.locked(func() { c.killedRuns++ })
 		return errPodIsGone
 	}
+	exit := &wrapperpb.Exit{CpuTimeUs: max(cpu.Microseconds(), 1)}
 	return errors.Join(
 		stream.Send(&wrapperpb.RunResponse{Part: &wrapperpb.RunResponse_Stdout{Stdout: []byte(id)}}),
-		stream.Send(&wrapperpb.RunResponse{Part: &wrapperpb.RunResponse_Exit{Exit: new(wrapperpb.Exit)}}),
+		stream.Send(&wrapperpb.RunResponse{Part: &wrapperpb.RunResponse_Exit{Exit: exit}}),
 	)
 }
 

@@ -247,6 +247,17 @@ func generateWorkload(seed uint64) workload {
 	return w
 }
 
+// slowestOnOnePod returns the longest time on one pod when the commands start a little later, one at a time. If
+// several commands are short of room, milliseconds decide whose pod is displaced, and how often.
+func (w workload) slowestOnOnePod(t *testing.T) (slowest time.Duration) {
+	for i := range 6 {
+		shifted := w.withMaxPods(1)
+		shifted.commands[i%len(w.commands)].startsAt += time.Duration(i+1) * 50 * time.Millisecond
+		slowest = max(slowest, shifted.simulate(t).total)
+	}
+	return slowest
+}
+
 // TestGeneratedWorkloads compares each workload with itself on one pod for each function. A seed fixes the workload, the
 // cluster and the order of events. -trace-pool prints the decisions.
 func TestGeneratedWorkloads(t *testing.T) {
@@ -274,13 +285,8 @@ func TestGeneratedWorkloads(t *testing.T) {
 				fail("it fails with %v, and on one pod with %v", got.err(), onePod.err())
 			}
 			// Where a pod is lost, the time depends on whether a call needed just that pod.
-			if len(w.kills) == 0 && got.total > onePod.total*11/10 {
-				// If several commands had room for no added pod, both runs were on one pod. Milliseconds then decide whose
-				// pod is displaced, and how often.
-				if len(w.commands) == 1 || got.addedPodsRun > 0 {
-					fail("it takes %s, and %s on one pod", got.total, onePod.total)
-				}
-				t.Logf("with no added pod, it takes %s and %s", got.total, onePod.total)
+			if len(w.kills) == 0 && got.total > onePod.total*11/10 && got.total > w.slowestOnOnePod(t)*11/10 {
+				fail("it takes %s, and %s on one pod", got.total, onePod.total)
 			}
 			calls, runs := 0, 0
 			for _, c := range w.commands {
@@ -333,10 +339,16 @@ func TestASlowFunctionGrowsQuickly(t *testing.T) {
 	for _, c := range []struct {
 		packages, maxPods int
 		limit             time.Duration
-	}{{packages: 100, limit: 13 * time.Second}, {packages: 1000, maxPods: 64, limit: 30 * time.Second}} {
+	}{{packages: 100, limit: 11500 * time.Millisecond}, {packages: 1000, maxPods: 64, limit: 25 * time.Second}} {
 		w := workload{machine: idleCluster, commands: []command{{packages: c.packages, steps: []simStep{sleeper("a")}}}}
 		wantAtMost(t, "the time", w.withMaxPods(c.maxPods).mustPass(t).total, c.limit)
 	}
+}
+
+func TestAFunctionThatComputesGrowsWhereThereAreCores(t *testing.T) {
+	w := workload{machine: idleCluster, commands: []command{{packages: 100, steps: []simStep{{function: "a", cpu: time.Second}}}}}
+	w.cores = 32
+	wantAtMost(t, "the time", w.mustPass(t).total, 14*time.Second)
 }
 
 func TestAQuickFunctionStaysOnOnePod(t *testing.T) {

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"time"
@@ -9,9 +10,9 @@ import (
 const (
 	// minGain is the factor by which more pods must raise the throughput to count as useful.
 	minGain = 1.2
-	// minStep is the factor by which the busy pods must have grown, and minSamples the calls that must have ended since,
-	// before a lack of gain is believed.
-	minStep    = 1.8
+	// minStep is the factor by which the busy pods must have grown before a lack of gain is believed.
+	minStep = 1.8
+	// minSamples is how many calls must have ended on more pods. The first began on fewer, and so looks too fast.
 	minSamples = 2
 	// minEfficiency is the fraction of its speed that a call must keep beside other calls, to count as not slowed down.
 	minEfficiency = 0.85
@@ -50,16 +51,16 @@ func (t *throughput) addBusyPods(change int, now time.Time) {
 	t.changedAt = now
 }
 
-// noteCall records a call that has just ended. podSeconds is the total busy time of all pods during the call.
-// If pods were starting meanwhile, they may have slowed it down, so it may only lower an average.
-func (t *throughput) noteCall(took time.Duration, podSeconds float64, overlapsStart bool, now time.Time) {
-	seconds := max(took.Seconds(), 1e-6)
-	busyPods := max(podSeconds/seconds, 1)
+// noteCall records a call that has just ended. If pods were starting meanwhile, they may have slowed it down, so it may
+// only lower an average.
+func (t *throughput) noteCall(call callSample, now time.Time) {
+	seconds := max(call.took.Seconds(), 1e-6)
+	busyPods := max(call.busyPods, 1)
 	l := &t.levels[min(bits.Len(uint(math.Round(busyPods))), len(t.levels))-1]
 	if !l.isCurrent(now) {
 		*l = level{}
 	}
-	if overlapsStart && l.samples > 0 && seconds > l.seconds {
+	if call.starts > 0 && l.samples > 0 && seconds > l.seconds {
 		return
 	}
 	l.samples++
@@ -92,26 +93,28 @@ func (s scaling) provenSpeedUp() float64 {
 
 func (t *throughput) scaling(now time.Time) scaling {
 	var best level
-	solo := math.Inf(1)
+	// Keep an old time of one pod, since a Group that stays on several pods gets no new one.
+	solo := cmp.Or(t.levels[0].seconds, math.Inf(1))
 	isSaturated := false
 	for _, l := range t.levels {
-		if l.isCurrent(now) {
-			solo = min(solo, l.seconds)
+		if !l.isCurrent(now) {
+			continue
 		}
+		solo = min(solo, l.seconds)
 		switch {
-		case !l.isCurrent(now):
 		case best.samples == 0:
 			best = l
+		case l.samples < minSamples:
 		case l.callsPerSecond() >= minGain*best.callsPerSecond():
 			best = l
 			isSaturated = false
-		case l.busyPods >= minStep*best.busyPods && l.samples >= minSamples:
+		case l.busyPods >= minStep*best.busyPods:
 			isSaturated = true
 		}
 	}
 	if best.samples == 0 {
 		return scaling{bestPods: 1, speedUp: 1}
 	}
-	speedUp := best.callsPerSecond() * solo
+	speedUp := max(best.callsPerSecond()*solo, 1)
 	return scaling{bestPods: best.busyPods, speedUp: speedUp, soloTime: time.Duration(solo * 1e9), isSaturated: isSaturated}
 }
