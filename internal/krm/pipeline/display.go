@@ -137,10 +137,14 @@ func (t *stepTiming) print(text *strings.Builder) {
 	if t.answered.IsZero() {
 		return
 	}
-	assigned := cmp.Or(t.assigned, t.sent)
 	round := func(d time.Duration) time.Duration { return d.Round(100 * time.Microsecond) }
+	onYAML := round(t.sent.Sub(t.started) + time.Since(t.answered))
+	if t.assigned.IsZero() { // The step needs no pod, or got none.
+		fmt.Fprintf(text, "  Time: %s waiting for the answer, %s on YAML\n", round(t.answered.Sub(t.sent)), onYAML)
+		return
+	}
 	fmt.Fprintf(text, "  Time: %s waiting for a pod, %s in the call, %s on YAML\n",
-		round(assigned.Sub(t.sent)), round(t.answered.Sub(assigned)), round(t.sent.Sub(t.started)+time.Since(t.answered)))
+		round(t.assigned.Sub(t.sent)), round(t.answered.Sub(t.assigned)), onYAML)
 }
 
 func indented(lines string) string {

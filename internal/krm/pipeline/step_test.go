@@ -145,6 +145,17 @@ func TestVerboseAndLiveOutput(t *testing.T) {
 	}
 }
 
+func TestAStepThatGotNoPodSpendsNoTimeInTheCall(t *testing.T) {
+	function := fakeFunction(func(evaluator.Call) (evaluator.Outcome, error) {
+		time.Sleep(time.Second)
+		return evaluator.Outcome{}, errors.New("no room")
+	})
+	progress, _, _ := runStep(t, pipeline.Step{Runtime: function, Display: pipeline.Display{Verbose: true}})
+	if !strings.Contains(progress, "  Time: 1s waiting for the answer, 0s on YAML\n") {
+		t.Error(progress)
+	}
+}
+
 func TestSelectors(t *testing.T) {
 	type selectors = []pipeline.Selector
 	deleteAll := fakeFunction(func(evaluator.Call) (evaluator.Outcome, error) {
