@@ -142,7 +142,6 @@ func (p *Process) Finish(ctx context.Context, call evaluator.Call, stdin io.Read
 		failure = evaluator.Errorf(evaluator.Failed, "the function exited but left a process that holds its output open")
 	default:
 		out.ExitCode = ExitCode(p.cmd.ProcessState)
-		out.CPUTime = p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
 		return out, nil
 	}
 	failure.Outcome = out

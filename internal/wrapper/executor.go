@@ -27,6 +27,8 @@ type executor struct {
 	spare     spare
 	log       *slog.Logger
 	served    atomic.Int64
+	// reportedCPU is the childrenCPUTime when the last call ended.
+	reportedCPU atomic.Int64
 }
 
 func newExecutor(c config, log *slog.Logger) (*executor, error) {
@@ -106,6 +108,8 @@ func (t *turn) run(ctx context.Context, call evaluator.Call, in input, stdout *p
 	begun := time.Now()
 	out, err := t.runProcess(ctx, call, in, stdout)
 	t.served.Add(1)
+	cpuTime := childrenCPUTime()
+	out.CPUTime = max(cpuTime-time.Duration(t.reportedCPU.Swap(int64(cpuTime))), 0)
 	switch took := time.Since(begun); {
 	case err != nil:
 		t.log.Warn("call failed", "took", took, "error", err)

@@ -114,3 +114,10 @@ func removeSystemVObjects() error {
 	}
 	return nil
 }
+
+// childrenCPUTime returns the CPU time of all processes that the wrapper has reaped, including the functions' orphans.
+func childrenCPUTime() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &usage) // It fails only for invalid arguments.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
 )
 
 // The wrapper runs in Linux containers. Elsewhere only tests run it, and it has no mounts to reset.
@@ -20,3 +21,4 @@ func canEnter(string) bool                          { return true }
 func readXattrs(string) map[string]string           { return nil }
 func restoreXattrs(string, map[string]string) error { return nil }
 func removeSystemVObjects() error                   { return nil }
+func childrenCPUTime() time.Duration                { return 0 }

@@ -155,13 +155,13 @@ func TestRunCarriesEverything(t *testing.T) {
 
 func TestACallReportsItsCPUTimeAndNotItsWait(t *testing.T) {
 	s := start(t)
+	// The function does not wait for this child, which the kernel stops after a second of CPU time.
+	computing, err := s.run("output=$( (ulimit -t 1; while :; do :; done) & )")
+	s.must(err)
 	waiting, err := s.run("sleep 0.5")
 	s.must(err)
-	// The kernel stops the child after a second of CPU time.
-	computing, err := s.run("(ulimit -t 1; while :; do :; done); true")
-	s.must(err)
 	if waiting.CPUTime <= 0 || waiting.CPUTime > time.Second/4 || computing.CPUTime < time.Second/2 {
-		t.Errorf("got %s for a wait, and %s for a child that computes", waiting.CPUTime, computing.CPUTime)
+		t.Errorf("got %s for a wait, and %s for an orphan that computes", waiting.CPUTime, computing.CPUTime)
 	}
 }
 

@@ -437,7 +437,7 @@ type Exit struct {
 	// 128 plus the signal's number for a function that was killed.
 	Code        int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
 	OutOfMemory bool  `protobuf:"varint,2,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
-	// The CPU time of the function and of the children that it waited for. An older wrapper leaves it at 0.
+	// The CPU time of the pod's processes that have ended since the last call did. An older wrapper leaves it at 0.
 	CpuTimeUs     int64 `protobuf:"varint,3,opt,name=cpu_time_us,json=cpuTimeUs,proto3" json:"cpu_time_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
