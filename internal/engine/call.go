@@ -36,7 +36,7 @@ func (t targetEvaluator) Evaluate(ctx context.Context, call evaluator.Call) (eva
 	group, err := t.engine.currentGroup(ctx, t.target)
 	if err != nil && ctx.Err() != nil {
 		// Start the pod anyway, so that a caller with a short deadline succeeds when it tries again.
-		go t.prestart(context.WithoutCancel(ctx))
+		go t.startAhead(context.WithoutCancel(ctx))
 		return evaluator.Outcome{}, err
 	}
 	if err != nil {
@@ -45,9 +45,9 @@ func (t targetEvaluator) Evaluate(ctx context.Context, call evaluator.Call) (eva
 	return group.Evaluate(ctx, call)
 }
 
-func (t targetEvaluator) prestart(ctx context.Context) {
+func (t targetEvaluator) startAhead(ctx context.Context) {
 	if group, err := t.engine.currentGroup(ctx, t.target); err == nil {
-		group.Prestart(ctx)
+		group.StartAhead(ctx)
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 type workloadEvaluator struct{ *pool.Group }
 
 func (w workloadEvaluator) Prepare(ctx context.Context, _ *yaml.Node) error {
-	w.Prestart(context.WithoutCancel(ctx))
+	w.StartAhead(context.WithoutCancel(ctx))
 	return nil
 }
 

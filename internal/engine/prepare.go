@@ -131,7 +131,7 @@ func (e *Engine) startPreparation(ctx context.Context, plan *Plan, running *futu
 		if err != nil {
 			return nil, err
 		}
-		group.Prestart(ctx)
+		group.StartAhead(ctx)
 		return group, nil
 	})
 	return &preparation{speculative: speculative, confirmed: confirmed, speculation: speculation}
@@ -151,7 +151,7 @@ func (e *Engine) speculate(ctx, speculation context.Context, plan *Plan, running
 	if err != nil {
 		return nil, err
 	}
-	group.Prestart(speculation)
+	group.StartAhead(speculation)
 	if plan.Spec.HasNetwork() {
 		return nil, nil
 	}

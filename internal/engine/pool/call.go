@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,9 @@ import (
 
 // maxMisses limits the attempts of a call that fail before the function has started.
 const maxMisses = 32
+
+// errBehindOwnCalls means that a pod rejected a call that had waited too long behind the Group's own.
+var errBehindOwnCalls = errors.New("the pod is busy with this process's calls")
 
 // A connection leads to the wrapper of one pod.
 type connection struct {
@@ -62,7 +66,7 @@ func (g *Group) Evaluate(ctx context.Context, input evaluator.Call) (evaluator.O
 		}
 		lost, isLost := errors.AsType[*evaluator.LostError](err)
 		switch {
-		case errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
+		case errors.Is(err, errBehindOwnCalls):
 			err = nil
 		case errors.Is(err, evaluator.ErrBusy):
 			err = c.afterRejection(ctx, a.pod.name)
@@ -146,7 +150,8 @@ func (g *Group) release(a assignment, cpuTime time.Duration, err error) error {
 	g.update(func(l *ledger) {
 		sample := l.noteRelease(r)
 		if err == nil {
-			l.noteAnswer(r, sample, cpuTime)
+			sample.cpuTime = cpuTime
+			l.noteAnswer(r, sample)
 		}
 		busyPods := math.Round(sample.busyPods)
 		if evaluator.KindOf(err) == evaluator.TimedOut && problem.ReasonOf(err) == "" && busyPods > 1 && l.policy.EagerPods == 0 {
@@ -158,8 +163,10 @@ func (g *Group) release(a assignment, cpuTime time.Duration, err error) error {
 		switch {
 		case isConnectionFault(err):
 			l.drain(r)
-		case errors.Is(err, evaluator.ErrBusy) && a.isPipelined:
+		case errors.Is(err, evaluator.ErrBusy) && (a.isPipelined || r.calls >= cmp.Or(r.capacity, maxShared)):
+			// A call that was sent first may also be overtaken by those that were pipelined behind it.
 			r.acceptsPipelining = false
+			err = errBehindOwnCalls
 		case errors.Is(err, evaluator.ErrBusy):
 			r.busyAt = l.now
 		default:

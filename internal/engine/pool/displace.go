@@ -18,8 +18,8 @@ import (
 
 // This file chooses and deletes the pods that make room; room.go says when.
 
-// displace deletes the pods whose loss costs least, if they free enough room. It deletes none if some must end their
-// calls first. It returns false if no room can be made.
+// displace deletes the pods whose loss costs least, if they free enough room. If that needs pods that may not be
+// displaced yet, it deletes none, and the caller tries again. It returns false if no room can ever be made.
 func (r *roomSearch) displace(ctx context.Context, short podclient.Shortage, c claim) bool {
 	p := r.group.pool
 	if !short.IsKnown() {

@@ -184,7 +184,7 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 		r.state = ready
 		r.conn = conn
 		r.readyAt = l.now
-		r.busySince = l.now
+		r.usedAt = l.now
 		r.capacity = podspec.Concurrency(conn.Pod)
 		r.acceptsPipelining = r.capacity > 0 && !podspec.HasNetwork(conn.Pod)
 		l.failure = startFailure{}
@@ -199,9 +199,12 @@ func (g *Group) noteStart(r *record, conn *connection, err error) {
 	}
 	l.remove(r)
 	l.listedAt = time.Time{}
+	if r.isAdded && errors.Is(err, podclient.ErrGone) {
+		l.displacedAt = l.now
+	}
 	switch {
 	case errors.Is(err, errNotNeeded):
-		l.dropPrestart()
+		l.dropStartAhead()
 	case errors.Is(err, podclient.ErrGone) && g.vanishedStarts < maxVanishedStarts:
 		g.vanishedStarts++
 	case l.attached && l.count(listed) > 0: // Try another replica.
@@ -262,12 +265,12 @@ func (g *Group) withdraw(w *waiter) {
 	})
 }
 
-// Prestart connects to a pod in the background, and starts one if there is none. Once ctx has ended, it begins no
+// StartAhead connects to a pod in the background, and starts one if there is none. Once ctx has ended, it begins no
 // further start. It reports no error, since the next call meets the same one.
-func (g *Group) Prestart(ctx context.Context) {
-	w := &waiter{pods: 1, isPrestart: true, since: time.Now(), result: make(chan waitResult, 1)}
+func (g *Group) StartAhead(ctx context.Context) {
+	w := &waiter{pods: 1, isStartAhead: true, since: time.Now(), result: make(chan waitResult, 1)}
 	g.update(func(l *ledger) {
-		if !slices.ContainsFunc(l.waiters, func(other *waiter) bool { return other.isPrestart }) {
+		if !slices.ContainsFunc(l.waiters, func(other *waiter) bool { return other.isStartAhead }) {
 			l.addWaiter(w)
 		}
 	})

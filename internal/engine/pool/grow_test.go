@@ -31,7 +31,7 @@ func TestLimitsFollowTheThroughput(t *testing.T) {
 		"before the first answer":     {want: limits{1, 1}},
 		"one pod":                     {seconds: onePod, want: limits{4, 4}},
 		"three were thrice as fast":   {seconds: map[float64]float64{1: 1, 3: 1}, want: limits{12, 12}},
-		"eight were too":              {seconds: map[float64]float64{1: 1, 8: 1}, want: limits{32, DefaultMaxPods}},
+		"eight were too":              {seconds: map[float64]float64{1: 1, 8: 1}, want: limits{DefaultMaxPods, DefaultMaxPods}},
 		"three were no faster":        {seconds: map[float64]float64{1: 1, 3: 3}, want: limits{1, 1}},
 		"two helped, and six did not": {seconds: map[float64]float64{1: 1, 2: 1, 6: 3}, want: limits{2, 2}},
 		"that was long ago":           {seconds: map[float64]float64{1: 1, 3: 3}, age: time.Hour, want: limits{4, 4}},
@@ -43,8 +43,8 @@ func TestLimitsFollowTheThroughput(t *testing.T) {
 			seconds: onePod, cpuTime: time.Second / 20, others: demand{cpuTime: time.Second / 20}, want: limits{5, 5},
 		},
 		"another step is unknown": {seconds: onePod, cpuTime: time.Second / 20, others: demand{isIncomplete: true}, want: limits{4, 4}},
-		"it waits, and more pods did not help": {
-			seconds: map[float64]float64{1: 1, 3: 3}, cpuTime: time.Second / 20, want: limits{1, 1},
+		"it waits, and longer calls came later": {
+			seconds: map[float64]float64{1: 1, 3: 3}, cpuTime: time.Second / 20, want: limits{10, 10},
 		},
 		"it waits for most of its timeout": {seconds: onePod, cpuTime: time.Second / 20, timeoutUse: 0.9, want: limits{1, 1}},
 	} {
@@ -91,10 +91,10 @@ func TestGrowth(t *testing.T) {
 		"a fast function stays": {ledger{callTime: 30 * time.Millisecond, waiters: calls(24), pods: busy()}, ""},
 		"a slow one tries more": {ledger{callTime: time.Second, waiters: calls(9), pods: busy()}, "create 1, create 2"},
 		"and grows once they have helped": {
-			ledger{throughput: scales, callTime: time.Second, waiters: calls(3), pods: busy()}, "create 1, create 2",
+			ledger{throughput: scales, callTime: time.Second, waiters: calls(5), pods: busy()}, "create 1, create 2",
 		},
 		"less if starts are slow": {
-			ledger{throughput: scales, callTime: time.Second, startTime: 3 * time.Second, waiters: calls(3), pods: busy()}, "create 1",
+			ledger{throughput: scales, callTime: time.Second, startTime: 2 * time.Second, waiters: calls(5), pods: busy()}, "create 1",
 		},
 		"less those on their way": {ledger{callTime: time.Second, waiters: calls(9), pods: busy(inState("1", starting))}, "create 2"},
 		"to the limit": {

@@ -52,10 +52,11 @@ type record struct {
 	calls int
 	// assigned counts all calls that the Group has sent to the pod.
 	assigned int
-	// busySince estimates when the pod began the Group's current call.
-	// For an idle pod, it is when the pod became idle. podSeconds is the throughput's at that time.
+	// busySince estimates when the pod began the Group's current call. podSeconds is the throughput's at that time.
 	busySince  time.Time
 	podSeconds float64
+	// usedAt is when the pod became ready, or last completed one of the Group's calls.
+	usedAt time.Time
 	// timeout is that of the Group's latest call in the pod.
 	timeout time.Duration
 	// busyAt is when the pod last rejected a call because other processes kept it busy. It is zero once the pod has
@@ -81,9 +82,9 @@ type waiter struct {
 	timeout time.Duration
 	// isSmall is set if the call's input is small enough to be pipelined.
 	isSmall bool
-	// isPrestart is set if nobody waits for the result.
-	isPrestart bool
-	result     chan waitResult
+	// isStartAhead is set if nobody waits for the result.
+	isStartAhead bool
+	result       chan waitResult
 }
 
 func (w *waiter) wasRejected() bool { return !w.rejectedAt.IsZero() }
@@ -120,13 +121,14 @@ type ledger struct {
 	// listedAt is when the last listing arrived. It is reset to zero when a pod goes away.
 	listedAt time.Time
 	failure  startFailure
-	// callTime and startTime are moving averages of the calls, and of the starts of added pods. Both begin as zero.
+	// callTime is the average time of a call that no other slows down, and startTime that of an added pod's start.
+	// Both begin as zero.
 	callTime  time.Duration
 	startTime time.Duration
-	// cpuTime is the most that a recent call has computed, and timeoutUse the largest fraction of its timeout that one took.
-	cpuTime    time.Duration
-	timeoutUse float64
-	throughput throughput
+	// cpuTime is the most that a recent call has computed, and peakTimeoutShare the largest part of its timeout that one took.
+	cpuTime          time.Duration
+	peakTimeoutShare float64
+	throughput       throughput
 	// answers counts the completed calls, of which the last ended at answeredAt.
 	answers    int
 	answeredAt time.Time
@@ -134,7 +136,9 @@ type ledger struct {
 	isShared bool
 	// queuedAt is when the Group last had a use for more pods.
 	queuedAt time.Time
-	others   demand
+	// displacedAt is when the Group last lost an added pod that it was using or starting.
+	displacedAt time.Time
+	others      demand
 	// silentNode is the node of the last pod that stopped answering, which happened at silentSince.
 	silentNode  string
 	silentSince time.Time
@@ -187,12 +191,12 @@ func (l *ledger) removeWaiter(w *waiter) {
 	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
 }
 
-func (l *ledger) dropPrestart() {
-	l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.isPrestart })
+func (l *ledger) dropStartAhead() {
+	l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool { return w.isStartAhead })
 }
 
 func (l *ledger) isAwaited() bool {
-	return slices.ContainsFunc(l.waiters, func(w *waiter) bool { return !w.isPrestart })
+	return slices.ContainsFunc(l.waiters, func(w *waiter) bool { return !w.isStartAhead })
 }
 
 func countCalls(waiters []*waiter) int {
@@ -224,6 +228,9 @@ func (l *ledger) drain(r *record) {
 		return
 	}
 	r.state = draining
+	if r.wasAdded() && l.now.Sub(r.usedAt) < measurementLife { // Otherwise it has probably retired.
+		l.displacedAt = l.now
+	}
 	l.listedAt = time.Time{}
 	// Forget the last failure: a pod that did not fit beside this one may fit in its place.
 	l.failure = startFailure{}
@@ -233,7 +240,7 @@ func (l *ledger) drain(r *record) {
 func (l *ledger) forget(pod *corev1.Pod) {
 	for _, r := range l.pods {
 		if r.name == pod.Name {
-			l.dropPrestart()
+			l.dropStartAhead()
 		}
 		if r.pod == nil || r.pod.UID != pod.UID {
 			continue

@@ -10,11 +10,13 @@ import (
 // This file holds the rule for how many pods a function gets. More pods may only take CPU from each other, so they are
 // a trial:
 //
-//   - A trial has at most four times as many pods as have been useful so far. If it fails, it must have cost at most a
-//     tenth of the work, times the speed-up that earlier trials have proven.
-//   - A function that mostly waits has no CPU to lose. It may try as many pods as keep the command within half a core.
-//   - Calls like the recent ones must fit in half of their timeout, even if the new pods get no CPU of their own.
-//   - If a trial does not raise the throughput, the function goes back to the best number of pods.
+//   - A trial has at most four times as many pods as have been useful so far.
+//   - A failed trial may waste at most a tenth of the time that one pod needs for all calls. A proven speed-up
+//     multiplies that budget.
+//   - If a trial does not raise the throughput, the function uses only as many pods as worked best.
+//   - Pods that mostly wait do not compete for CPU. They need no trial while the command uses under half a core.
+//   - In either case, calls like the recent ones must fit in half of their timeout, even if the new pods get no CPU
+//     of their own.
 //
 // Only the function whose calls wait longest makes a trial, since that function is the one that holds the work up.
 
@@ -37,7 +39,7 @@ type demand struct {
 	callTime    time.Duration
 	work        time.Duration
 	timeoutUsed float64
-	// cpuTime is that of one call of each Group.
+	// cpuTime is the sum, over the Groups, of one call's CPU time.
 	cpuTime time.Duration
 	// isIncomplete is set if there are calls that have not been measured, and so may need any time and CPU.
 	isIncomplete bool
@@ -45,6 +47,8 @@ type demand struct {
 	speedUps []float64
 	// podsOnTrial counts the added pods that have not proven useful.
 	podsOnTrial int
+	// hasIdlePod is set if an added pod has had no call for minIdle.
+	hasIdlePod bool
 }
 
 // otherGroups returns the demand of the Pool's other Groups. The caller holds the mutex.
@@ -77,16 +81,18 @@ func (d *demand) add(l *ledger) {
 	if l.expectedWait() > l.expectedStartTime() {
 		d.speedUps = append(d.speedUps, speedUp)
 	}
+	d.hasIdlePod = d.hasIdlePod || slices.ContainsFunc(l.inState(ready), func(r *record) bool {
+		return r.wasAdded() && r.calls == 0 && l.now.Sub(r.usedAt) > minIdle
+	})
 	if speedUp == 1 {
 		d.podsOnTrial += l.countIf(func(r *record) bool { return r.isAdded && !r.lacksRoom })
 	}
 }
 
-// limits returns how many of its pods a Group may keep busy, and how many pods it may have.
+// limits returns how many of its pods a Group may keep busy, and up to how many it may create.
 func (l *ledger) limits() (busyPods, pods int) {
 	s := l.throughput.scaling(l.now)
 	trial := min(l.affordablePods(s), math.Round(4*s.speedUp))
-	trial = max(trial, l.podsWithinHalfACore(s))
 	if !l.waitsLongest() && s.provenSpeedUp() == 1 { // Its pods may be taking CPU from the function that waits longest.
 		trial = 0
 		s.bestPods = 1
@@ -97,20 +103,21 @@ func (l *ledger) limits() (busyPods, pods int) {
 	if s.isSaturated {
 		trial = 0
 	}
+	trial = max(trial, l.podsWithinHalfACore())
 	isEager := l.policy.EagerPods > 0
 	if !isEager {
 		trial = min(trial, s.bestPods/(2*max(l.timeoutUsed(), l.others.timeoutUsed)))
 	}
-	limit := max(int(trial), int(math.Round(s.bestPods)))
-	pods = min(limit, l.policy.maxPods())
+	pods = min(max(int(trial), int(math.Round(s.bestPods))), l.policy.maxPods())
 	if isEager {
 		return math.MaxInt, pods
 	}
+	busyPods = pods
 	if l.callTime == 0 {
-		limit = 1 // Until a call has ended, nothing shows how much of its timeout it needs.
+		busyPods = 1 // Until a call has ended, nothing shows how much of its timeout it needs.
 	}
 	// Pods that were not added for load are there because somebody asked for them.
-	return max(limit, l.countIf(func(r *record) bool { return r.state == ready && !r.wasAdded() })), pods
+	return max(busyPods, l.countIf(func(r *record) bool { return r.state == ready && !r.wasAdded() })), pods
 }
 
 // affordablePods returns how many pods a trial may have. If it fails, each added pod has cost its start. It has also
@@ -129,23 +136,21 @@ func (l *ledger) affordablePods(s scaling) float64 {
 
 // podsWithinHalfACore returns how many busy pods would make the command's steps use half a core together, or 0 if that
 // is not known.
-func (l *ledger) podsWithinHalfACore(s scaling) float64 {
+func (l *ledger) podsWithinHalfACore() float64 {
 	if l.cpuTime == 0 || l.others.isIncomplete {
 		return 0
 	}
-	coresPerPod := (l.cpuTime + l.others.cpuTime).Seconds() / s.soloTime.Seconds()
+	coresPerPod := (l.cpuTime + l.others.cpuTime).Seconds() / l.callTime.Seconds()
 	return 0.5 / coresPerPod
 }
 
 // work returns how long one pod would need for the calls that have been answered and those that are queued.
 func (l *ledger) work() time.Duration {
-	callTime := cmp.Or(l.throughput.scaling(l.now).soloTime, l.callTime)
-	// Use the solo time, so that a slowdown that growth has caused does not justify more growth. The exception is a far
-	// longer call, which is a first one, or hangs.
-	if expected := l.expectedCallTime(); callTime == 0 || expected > max(10*callTime, defaultStartTime) {
+	// If there is no answer yet, or the running calls seem to hang, use their time instead.
+	if expected := l.expectedCallTime(); l.callTime == 0 || expected > max(10*l.callTime, defaultStartTime) {
 		return time.Duration(l.queuedCalls()) * expected
 	}
-	return time.Duration(l.answers+l.queuedCalls()) * callTime
+	return time.Duration(l.answers+l.queuedCalls()) * l.callTime
 }
 
 // expectedCallTime returns callTime, or more if all running calls have lasted longer.
@@ -187,7 +192,7 @@ func (l *ledger) isStuckBehindOthers(w *waiter) bool {
 // answer, it assumes a long call.
 func (l *ledger) timeoutUsed() (used float64) {
 	if l.now.Sub(l.answeredAt) < max(measurementLife, 2*l.callTime) {
-		used = l.timeoutUse
+		used = l.peakTimeoutShare
 	}
 	for _, r := range l.busyPods() {
 		used = max(used, l.now.Sub(r.busySince).Seconds()/r.timeout.Seconds())

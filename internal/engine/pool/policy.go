@@ -5,7 +5,7 @@ import "cmp"
 // Policy says how a Group's pods are used. It does not affect their spec or their names.
 type Policy struct {
 	// MaxPods limits how many pods the Group grows to while that raises its throughput; see ledger.limits. Zero means
-	// DefaultMaxPods. Pods that exist already are used regardless.
+	// DefaultMaxPods. Pods that were not added for load, such as requested replicas, are used regardless.
 	MaxPods int
 	// EagerPods is how many pods the Group grows to as soon as GrowAt calls are queued, however quick they are. That is
 	// how Porch grows. For pods with unlimited concurrency, GrowAt counts the calls in the least busy pod. For both

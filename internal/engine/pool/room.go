@@ -26,7 +26,7 @@ const (
 	// requests.
 	roomPeriod = 250 * time.Millisecond
 	// maxRoomPause is where the pauses stop growing for a pod that calls depend on.
-	maxRoomPause = 8 * time.Second
+	maxRoomPause = 10 * time.Second
 	// quotaLag is how long a quota may go on counting a pod that has gone.
 	quotaLag = time.Second
 	// minIdle is how long a pod must have had no call to count as idle.
@@ -43,10 +43,13 @@ var errNotNeeded = errors.New("the pod has no room, and no call needs it now")
 type claim int
 
 const (
-	// noClaim ends the start. weakClaim waits for room, and displaces no pod.
+	// noClaim ends the start.
 	noClaim claim = iota
+	// weakClaim waits for room, and displaces no pod.
 	weakClaim
+	// furtherPodClaim displaces added pods that are idle.
 	furtherPodClaim
+	// firstPodClaim displaces any idle pod, and any added pod.
 	firstPodClaim
 )
 
@@ -59,7 +62,7 @@ func (l *ledger) claimOf(r *record) claim {
 		return firstPodClaim
 	case !r.isAdded:
 		return furtherPodClaim
-	case l.count(ready) == 0 || l.others.wait == forever: // A first pod needs the room.
+	case l.count(ready) == 0 || l.mustLeaveRoom():
 		return noClaim
 	case l.now.Sub(l.queuedAt) > l.expectedStartTime():
 		return noClaim
@@ -67,6 +70,12 @@ func (l *ledger) claimOf(r *record) claim {
 		return furtherPodClaim
 	}
 	return weakClaim
+}
+
+// mustLeaveRoom reports whether another function needs any room that comes free. It may be another process's, which has
+// just displaced one of the Group's pods, and will create its own at its next attempt.
+func (l *ledger) mustLeaveRoom() bool {
+	return l.others.wait == forever || l.now.Sub(l.displacedAt) < maxRoomPause
 }
 
 // A roomSearch looks for room for the pod of one start.
@@ -145,12 +154,19 @@ func (r *roomSearch) makeRoom(ctx context.Context, short podclient.Shortage) err
 		if err := sleep(ctx, roomPeriod); err != nil {
 			return err
 		}
-		if r.claim() == noClaim {
+		c := r.claim()
+		if c == noClaim {
 			return errNotNeeded
 		}
+		hasVictim := c == furtherPodClaim && read(r.group, func(l *ledger) bool { return l.others.hasIdlePod })
+		if hasVictim && waited >= minIdle {
+			return nil
+		}
 	}
-	if r.record.isAdded || r.pause < maxRoomPause {
+	if r.record.isAdded {
 		r.pause *= 2
+	} else {
+		r.pause = min(r.pause+r.pause/2, maxRoomPause)
 	}
 	return nil
 }

@@ -47,8 +47,8 @@ type command struct {
 	scale   []float64
 	timeout time.Duration
 	maxPods int
-	// prestartsBackward starts the last step's pod first, as when the first step's registry is slow.
-	prestartsBackward bool
+	// startsBackward starts the last step's pod first, as when the first step's registry is slow.
+	startsBackward bool
 }
 
 // A workload is some commands on one cluster. At each of the times in kills, a pod is lost.
@@ -150,12 +150,12 @@ func (w workload) simulate(t *testing.T) (o outcome) {
 // render keeps as many packages in flight as the pipeline's window does.
 func (c command) render(p *Pool, index int) error {
 	policy := Policy{MaxPods: c.maxPods, Pipelining: true}
-	prestarted := slices.Clone(c.steps)
-	if c.prestartsBackward {
-		slices.Reverse(prestarted)
+	startedAhead := slices.Clone(c.steps)
+	if c.startsBackward {
+		slices.Reverse(startedAhead)
 	}
-	for _, step := range prestarted {
-		p.Group(step.spec(), "", policy).Prestart(p.life)
+	for _, step := range startedAhead {
+		p.Group(step.spec(), "", policy).StartAhead(p.life)
 		time.Sleep(10 * time.Millisecond)
 	}
 	results := make([]chan error, c.packages)
@@ -236,8 +236,13 @@ func generateWorkload(seed uint64) workload {
 			maxPods:  oneOf(random, 0, 0, 2, 5),
 		}
 		spread := oneOf(random, 0, 0.1, 0.5)
+		tinyShare := oneOf(random, 0, 0, 0.3)
 		for range c.packages {
-			c.scale = append(c.scale, 1+spread*(2*random.Float64()-1))
+			scale := 1 + spread*(2*random.Float64()-1)
+			if random.Float64() < tinyShare {
+				scale /= 50
+			}
+			c.scale = append(c.scale, scale)
 		}
 		w.commands = append(w.commands, c)
 	}
@@ -247,15 +252,17 @@ func generateWorkload(seed uint64) workload {
 	return w
 }
 
-// slowestOnOnePod returns the longest time on one pod when the commands start a little later, one at a time. If
-// several commands are short of room, milliseconds decide whose pod is displaced, and how often.
-func (w workload) slowestOnOnePod(t *testing.T) (slowest time.Duration) {
-	for i := range 6 {
-		shifted := w.withMaxPods(1)
-		shifted.commands[i%len(w.commands)].startsAt += time.Duration(i+1) * 50 * time.Millisecond
-		slowest = max(slowest, shifted.simulate(t).total)
+// meanTime returns the mean time of runs in which one command starts up to three seconds later.
+func (w workload) meanTime(t *testing.T) time.Duration {
+	const runs = 12
+	var sum time.Duration
+	for i := range runs {
+		shifted := w
+		shifted.commands = slices.Clone(w.commands)
+		shifted.commands[i%len(w.commands)].startsAt += time.Duration(i) * 250 * time.Millisecond
+		sum += shifted.simulate(t).total
 	}
-	return slowest
+	return sum / runs
 }
 
 // TestGeneratedWorkloads compares each workload with itself on one pod for each function. A seed fixes the workload, the
@@ -285,8 +292,14 @@ func TestGeneratedWorkloads(t *testing.T) {
 				fail("it fails with %v, and on one pod with %v", got.err(), onePod.err())
 			}
 			// Where a pod is lost, the time depends on whether a call needed just that pod.
-			if len(w.kills) == 0 && got.total > onePod.total*11/10 && got.total > w.slowestOnOnePod(t)*11/10 {
-				fail("it takes %s, and %s on one pod", got.total, onePod.total)
+			if len(w.kills) == 0 && got.total > onePod.total*11/10 {
+				// If several commands are short of room, chance decides whose pod is displaced. So compare the means.
+				mean := w.meanTime(t)
+				onePodMean := w.withMaxPods(1).meanTime(t)
+				if len(w.commands) == 1 || mean > onePodMean*11/10 {
+					fail("it takes %s, and %s on one pod; the means are %s and %s", got.total, onePod.total, mean, onePodMean)
+				}
+				t.Logf("only the means agree: %s, and %s on one pod", mean, onePodMean)
 			}
 			calls, runs := 0, 0
 			for _, c := range w.commands {
@@ -349,6 +362,48 @@ func TestAFunctionThatComputesGrowsWhereThereAreCores(t *testing.T) {
 	w := workload{machine: idleCluster, commands: []command{{packages: 100, steps: []simStep{{function: "a", cpu: time.Second}}}}}
 	w.cores = 32
 	wantAtMost(t, "the time", w.mustPass(t).total, 14*time.Second)
+}
+
+func TestQuickCallsAmongSlowOnesDoNotStopGrowth(t *testing.T) {
+	for name, step := range map[string]simStep{"waits": sleeper("a"), "computes": {function: "a", cpu: time.Second}} {
+		w := workload{machine: idleCluster, commands: []command{{packages: 100, steps: []simStep{step}}}}
+		w.cores = 32
+		allSlow := w.mustPass(t).total
+		for seed := range uint64(8) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			quickAtFirst := oneOf(random, 1, 2, 10)
+			quickShare := oneOf(random, 0, 0.5)
+			w.commands[0].scale = slices.Repeat([]float64{1}, 100)
+			for i := range w.commands[0].scale {
+				if i < quickAtFirst || random.Float64() < quickShare {
+					w.commands[0].scale[i] = 0.01
+				}
+			}
+			wantAtMost(t, fmt.Sprint("the time of a function that ", name, ", seed ", seed), w.mustPass(t).total, allSlow*5/4)
+		}
+	}
+}
+
+// The timeout's error advises one pod, so that must hold beside the pods that the failed command has left.
+func TestMaxPodsAlsoLimitsTheUseOfAddedPods(t *testing.T) {
+	grows := command{packages: 40, steps: []simStep{sleeper("a")}}
+	limited := grows
+	limited.startsAt = 20 * time.Second
+	limited.maxPods = 1
+	got := workload{machine: idleCluster, commands: []command{grows, limited}}.mustPass(t)
+	wantAtMost(t, "the calls' time on one pod", 40*time.Second, got.took[1])
+}
+
+func TestAGrowingCommandLeavesTheRoomThatAnotherHasMade(t *testing.T) {
+	for startsAt := 5 * time.Second; startsAt < 15*time.Second; startsAt += 700 * time.Millisecond {
+		for _, maxPods := range []int{5, DefaultMaxPods} {
+			long := command{packages: 100, steps: []simStep{{function: "a", wait: 2 * time.Second}}, maxPods: maxPods}
+			short := command{startsAt: startsAt, packages: 1, steps: []simStep{{function: "b"}}}
+			w := workload{machine: idleCluster, commands: []command{long, short}}
+			w.quota = 5
+			wantAtMost(t, fmt.Sprint("the time of a command that starts after ", startsAt), w.mustPass(t).took[1], 7*time.Second)
+		}
+	}
 }
 
 func TestAQuickFunctionStaysOnOnePod(t *testing.T) {
@@ -448,7 +503,7 @@ func TestTheFirstStepTakesTheRoomOfALaterOne(t *testing.T) {
 	w.quota = 2
 	w.startTime = 20 * time.Second
 	inOrder := w.mustPass(t).total
-	w.commands[0].prestartsBackward = true
+	w.commands[0].startsBackward = true
 	wantAtMost(t, "the time", w.mustPass(t).total, inOrder+5*time.Second)
 }
 
