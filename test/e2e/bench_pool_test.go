@@ -50,8 +50,11 @@ func BenchmarkGrowth(b *testing.B) {
 		u.kubectl("delete", "pods", "--all")
 		return ms, mb
 	}
-	ms, _ := render(100)
-	row("100 roots of 1 s, cold, no flag / kpt on Docker", "ms", ms, 100*perRoot, goal{atMost: 1. / 12})
+	hundred := medians(5, func(int) float64 {
+		ms, _ := render(100)
+		return ms
+	})
+	row("100 roots of 1 s, cold, no flag / kpt on Docker", "ms", hundred[0], 100*perRoot, goal{atMost: 1. / 12})
 	ms, mb := render(1000, "--max-pods", "64")
 	row("1,000 roots of 1 s, cold, --max-pods 64 / kpt on Docker", "ms", ms, 1000*perRoot, goal{atMost: 1. / 40})
 	row("  peak memory / its limit", "MB", mb, 250, goal{atMost: 1})
@@ -100,8 +103,10 @@ func BenchmarkShortRoom(b *testing.B) {
 		"'/bin/busybox head -c 150000000 /dev/zero | /bin/busybox sha256sum >&2; /bin/busybox cat'"
 	cpuBound := func() *user { return rootsWith(b, 40, "{image: '"+busyboxImage+"'}") }
 	flags := []string{hog, "--image-pull-policy", "IfNotPresent"}
-	row("40 roots, CPU-bound on one core / --max-pods 1", "ms",
-		cpuBound().timeRender(flags...), cpuBound().timeRender(append(flags, "--max-pods", "1")...), goal{atMost: 1.1})
+	grown := func(int) float64 { return cpuBound().timeRender(flags...) }
+	onePod := func(int) float64 { return cpuBound().timeRender(append(flags, "--max-pods", "1")...) }
+	m := medians(3, grown, onePod)
+	row("40 roots, CPU-bound on one core / --max-pods 1", "ms", m[0], m[1], goal{atMost: 1.1})
 
 	u := rootsWith(b, 1, slices.Repeat([]string{probeStep("sleep: 1ms")}, 8)...)
 	u.write("repo/later/Kptfile", kptfile("mutators: ["+probeStep("sleep: 7s")+"]"))

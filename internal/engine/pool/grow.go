@@ -46,8 +46,8 @@ func (l *ledger) startsAtOnce(load load) int {
 	return max(minStartsAtOnce, len(load)/2)
 }
 
-// podsWorthStarting divides the work that will still be queued after a pod's start by the start's time, and subtracts the
-// pods that are already starting. It adds none while one of those has no room.
+// podsWorthStarting divides the queued work by a pod's start time, and subtracts the pods that are already starting.
+// It adds none while one of those has no room.
 // Other processes' work cannot be measured, so if calls are stuck behind it, each of those counts as one pod instead.
 func (l *ledger) podsWorthStarting(load load, waiting int) int {
 	isWarm := slices.ContainsFunc(load, func(p podLoad) bool { return l.now.Sub(p.readyAt) >= warmUpTime })
@@ -63,7 +63,10 @@ func (l *ledger) podsWorthStarting(load load, waiting int) int {
 	}
 	if pods == 0 && l.waitsLongest() {
 		work := time.Duration(waiting) * l.expectedCallTime()
-		pods = min(int(work/l.expectedStartTime())-1, waiting)
+		if len(load) == 1 { // A second pod is of no use if the first has served the queue by then.
+			work -= l.expectedStartTime()
+		}
+		pods = min(int(work/l.expectedStartTime()), waiting)
 	}
 	return pods - l.count(starting)
 }
