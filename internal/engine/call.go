@@ -46,9 +46,11 @@ func (t targetEvaluator) Evaluate(ctx context.Context, call evaluator.Call) (eva
 }
 
 func (t targetEvaluator) startAhead(ctx context.Context) {
-	if group, err := t.engine.currentGroup(ctx, t.target); err == nil {
-		group.StartAhead(ctx)
+	group, err := t.engine.currentGroup(ctx, t.target)
+	if err != nil {
+		return // The next call meets the same error.
 	}
+	group.StartAhead(ctx)
 }
 
 // Warm starts pods for a Target until the given number of them answer, and returns them.

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -163,7 +162,7 @@ func (g *Group) release(a assignment, cpuTime time.Duration, err error) error {
 		switch {
 		case isConnectionFault(err):
 			l.drain(r)
-		case errors.Is(err, evaluator.ErrBusy) && (a.isPipelined || r.calls >= cmp.Or(r.capacity, maxShared)):
+		case errors.Is(err, evaluator.ErrBusy) && (a.isPipelined || r.calls >= r.callsAtOnce()):
 			// A call that was sent first may also be overtaken by those that were pipelined behind it.
 			r.acceptsPipelining = false
 			err = errBehindOwnCalls

@@ -133,7 +133,7 @@ type podLoad struct {
 	calls int
 }
 
-func (p podLoad) isFull() bool { return p.calls >= cmp.Or(p.capacity, maxShared) }
+func (p podLoad) isFull() bool { return p.calls >= p.callsAtOnce() }
 
 // leastLoaded returns the best pod for a call, or nil if every pod is full of the Group's own calls, or enough are busy.
 // It tries the pods that other processes keep busy in turn. Among equal pods it prefers the first, so that the rest go

@@ -51,7 +51,7 @@ func (l *ledger) startsAtOnce(load load) int {
 // Other processes' work cannot be measured, so if calls are stuck behind it, each of those counts as one pod instead.
 func (l *ledger) podsWorthStarting(load load, waiting int) int {
 	isWarm := slices.ContainsFunc(load, func(p podLoad) bool { return l.now.Sub(p.readyAt) >= warmUpTime })
-	lacksRoom := slices.ContainsFunc(l.inState(starting), func(r *record) bool { return r.lacksRoom })
+	lacksRoom := slices.ContainsFunc(l.pods, func(r *record) bool { return r.state == starting && r.lacksRoom })
 	if !isWarm || lacksRoom || l.mustLeaveRoom() {
 		return 0
 	}

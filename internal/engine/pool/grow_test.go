@@ -71,6 +71,26 @@ func TestAnOldTimeOfOnePodStillShowsASlowdown(t *testing.T) {
 	}
 }
 
+func TestSoloTime(t *testing.T) {
+	const s = time.Second
+	for name, c := range map[string]struct {
+		call callSample
+		want time.Duration
+	}{
+		"it computed beside three others": {callSample{took: 4 * s, cpuTime: s, busyPods: 4}, s},
+		"it computed beside two starts":   {callSample{took: 3 * s, cpuTime: s, busyPods: 1, starts: 2}, s},
+		"it mostly waited":                {callSample{took: 40 * s, cpuTime: s, busyPods: 4}, 37 * s},
+		"it computed on two cores":        {callSample{took: s, cpuTime: 2 * s, busyPods: 1}, s},
+		"the wrapper reports no CPU time": {callSample{took: 4 * s, busyPods: 4}, s},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := c.call.soloTime(); got != c.want {
+				t.Errorf("got %s, want %s", got, c.want)
+			}
+		})
+	}
+}
+
 func TestGrowth(t *testing.T) {
 	busy := func(more ...*record) []*record { return append([]*record{serving("0", 1)}, more...) }
 	runningFor := func(d time.Duration) []*record {
@@ -83,6 +103,12 @@ func TestGrowth(t *testing.T) {
 	idleAdded := serving("1", 0)
 	idleAdded.isAdded = true
 	scales := measured(map[float64]float64{1: 1, 8: 1})
+	noRoom := inState("1", starting)
+	noRoom.lacksRoom = true
+	impatient := calls(24)
+	for _, w := range impatient {
+		w.timeout = 35 * time.Second
+	}
 	sevenStarting := slices.Repeat([]*record{inState("1", starting)}, 7)
 	for name, c := range map[string]struct {
 		ledger ledger
@@ -118,6 +144,13 @@ func TestGrowth(t *testing.T) {
 		},
 		"an added pod waits for the first answer": {ledger{waiters: calls(1), pods: busy(idleAdded)}, ""},
 		"a requested replica does not":            {ledger{waiters: calls(1), pods: busy(serving("1", 0))}, "call 1 for 100ms"},
+
+		"pods start during the first call": {ledger{waiters: calls(24), pods: runningFor(time.Second * 3 / 5)}, "create 1, create 2, create 3"},
+		"unless the timeout is short":      {ledger{waiters: impatient, pods: runningFor(time.Second * 3 / 5)}, ""},
+		"none while one has no room":       {ledger{callTime: time.Second, waiters: calls(9), pods: busy(noRoom)}, ""},
+		"no second pod for a queue that ends with its start": {
+			ledger{callTime: time.Second, answers: 100, waiters: calls(2), pods: busy()}, "",
+		},
 
 		"another function waits longer": {
 			ledger{callTime: time.Second, waiters: calls(9), pods: busy(), others: demand{wait: 10 * time.Second}}, "",

@@ -67,6 +67,9 @@ type record struct {
 // wasAdded reports whether any process added the pod for its load.
 func (r *record) wasAdded() bool { return r.isAdded || (r.pod != nil && podspec.IsAdded(r.pod)) }
 
+// callsAtOnce returns how many of the Group's calls the pod runs at once.
+func (r *record) callsAtOnce() int { return cmp.Or(r.capacity, maxShared) }
+
 func (r *record) isOnItsWay() bool { return r.state == starting && !r.lacksRoom }
 
 // A waiter is a call that needs a pod, or a request that some pods be ready.
@@ -213,7 +216,7 @@ func countCalls(waiters []*waiter) int {
 func (l *ledger) queuedCalls() int {
 	queued := countCalls(l.waiters)
 	for _, r := range l.pods {
-		queued += max(r.calls-cmp.Or(r.capacity, maxShared), 0)
+		queued += max(r.calls-r.callsAtOnce(), 0)
 	}
 	return queued
 }

@@ -81,8 +81,8 @@ func (d *demand) add(l *ledger) {
 	if l.expectedWait() > l.expectedStartTime() {
 		d.speedUps = append(d.speedUps, speedUp)
 	}
-	d.hasIdlePod = d.hasIdlePod || slices.ContainsFunc(l.inState(ready), func(r *record) bool {
-		return r.wasAdded() && r.calls == 0 && l.now.Sub(r.usedAt) > minIdle
+	d.hasIdlePod = d.hasIdlePod || slices.ContainsFunc(l.pods, func(r *record) bool {
+		return r.state == ready && r.calls == 0 && r.wasAdded() && l.now.Sub(r.usedAt) > minIdle
 	})
 	if speedUp == 1 {
 		d.podsOnTrial += l.countIf(func(r *record) bool { return r.isAdded && !r.lacksRoom })
